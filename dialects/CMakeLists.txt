@@ -1,0 +1,2 @@
+add_subdirectory(Tpo)
+add_subdirectory(Sched)

@@ -1,0 +1,5 @@
+add_subdirectory(Import)
+add_subdirectory(Transforms)
+add_subdirectory(Conversion)
+add_subdirectory(Export)
+add_subdirectory(Simulator)

@@ -1,0 +1,11 @@
+# The runtime needs no LLVM, and configures by itself: cmake -S runtime -B build-runtime
+cmake_minimum_required(VERSION 3.25)
+project(tpo-runtime VERSION 0.1.0 LANGUAGES C CXX)
+
+include(../cmake/Common.cmake)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+find_package(Threads REQUIRED)
+
+add_subdirectory(plan)
+add_subdirectory(cpu)
+add_subdirectory(harness)

@@ -1,0 +1,84 @@
+#include "plan/Binding.h"
+
+#include <numeric>
+
+namespace tpo::plan {
+
+const Shape &Binding::shapeOf(int buffer) const {
+  return isArgument(buffer) ? function.arguments[buffer].shape : localBuffer(buffer).shape;
+}
+
+int64_t Binding::pitchOf(int buffer) const { return shapeOf(buffer).columnsOn(rank, plan.tp); }
+
+Range Binding::columnsOf(View view) const {
+  if (view.part == View::allParts)
+    return {0, pitchOf(view.buffer)};
+  Range columns;
+  for (int part = 0; part <= view.part; ++part)
+    columns = {columns.end(), shapeOf(view.buffer).parts[part].on(rank, plan.tp).count};
+  return columns;
+}
+
+int64_t Binding::rowsBefore(int block, int owner) const {
+  const int64_t rows = window.shards[owner].count;
+  const auto &shares = variant.blocks;
+  if (block == 0)
+    return 0;
+  if (static_cast<size_t>(block) == shares.size())
+    return rows;
+  const int64_t before = std::accumulate(shares.begin(), shares.begin() + block, int64_t{0});
+  const int64_t total = std::accumulate(shares.begin() + block, shares.end(), before);
+  const int64_t grain = total * variant.rowAlignment;
+  return std::min(rows, ((rows * before) + (grain / 2)) / grain * variant.rowAlignment);
+}
+
+Piece Binding::piece(int block, int owner) const {
+  int64_t token = window.tokens.begin;
+  for (int earlier = 0; earlier < owner; ++earlier)
+    token += window.shards[earlier].count;
+  const int64_t begin = rowsBefore(block, owner);
+  return {block, owner, {token + begin, rowsBefore(block + 1, owner) - begin}};
+}
+
+int64_t Binding::rowCount(Rows rows) const {
+  int64_t count = 0;
+  forEachPiece(rows, [&](const Piece &piece) { count += piece.tokens.count; });
+  return count;
+}
+
+int64_t Binding::rowOf(int buffer, const Piece &piece) const {
+  // Arguments span the batch; a variant's own buffers span only the window.
+  switch (shapeOf(buffer).space) {
+  case RowSpace::Shard:
+  case RowSpace::Inbox:
+    return rowsBefore(piece.block, piece.owner) +
+           (isArgument(buffer) ? window.shards[piece.owner].begin : 0);
+  case RowSpace::Tokens:
+    return piece.tokens.begin - (isArgument(buffer) ? 0 : window.tokens.begin);
+  case RowSpace::Blocks:
+    break;
+  }
+  int64_t row = 0;
+  for (int owner = 0; owner < plan.tp; ++owner)
+    row += rowsBefore(piece.block + (owner < piece.owner ? 1 : 0), owner);
+  return row;
+}
+
+int64_t Binding::firstRow(int buffer, Rows rows) const {
+  return rowOf(buffer, piece(rows.block, rows.shard == Rows::allShards ? 0 : peerRank(rows.shard)));
+}
+
+int64_t Binding::slotRow(int distance) const {
+  return (distance - 1) * plan.capacityRows(variant, RowSpace::Inbox);
+}
+
+Transfer Binding::transfer(Rows rows, int source, int destination, int distance) const {
+  const int receiver = peerRank(distance);
+  const Piece sent =
+      piece(rows.block, rows.shard == Rows::receiverShard ? receiver : peerRank(rows.shard));
+  const bool toInbox = shapeOf(destination).space == RowSpace::Inbox;
+  return {receiver, sent.tokens, rowOf(source, sent),
+          rowOf(destination, sent) + (toInbox ? slotRow(plan.tp - distance) : 0)};
+}
+
+} // namespace tpo::plan

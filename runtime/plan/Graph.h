@@ -1,0 +1,48 @@
+// The model as it was before any pass touched it. A plan carries it so that a run can be checked
+// against arithmetic that knows nothing of ranks.
+#pragma once
+
+#include "plan/Step.h"
+
+#include <string>
+
+namespace tpo::plan {
+
+struct GraphNode {
+  enum class Kind {
+    Input,     ///< The plan's input called `name`.
+    Parameter, ///< The weight part called `name`, `rows` x `columns`. A vector has one column.
+    Linear,    ///< (x, weight)
+    Bias,      ///< (x, vector)
+    Add,       ///< (x, y)
+    RmsNorm,   ///< (x, vector): each run of columns as long as the vector is normalised alone.
+    Activate,  ///< (x) or (x, multiplier)
+    Rotary,    ///< (x)
+    Attention, ///< (query, key, value)
+  };
+
+  Kind kind = Kind::Input;
+  /// Earlier nodes.
+  std::vector<int> operands;
+  std::string name;
+  /// 0 for an activation, whose rows are the batch's tokens.
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t headDim = 0;
+  int64_t window = 0;
+  double epsilon = 0;
+  double rotaryBase = 0;
+  Activation function = Activation::Silu;
+
+  bool operator==(const GraphNode &) const = default;
+};
+
+struct Graph {
+  std::vector<GraphNode> nodes;
+  /// One node for each of the plan's outputs.
+  std::vector<int> results;
+
+  bool operator==(const Graph &) const = default;
+};
+
+} // namespace tpo::plan

@@ -1,0 +1,6 @@
+add_subdirectory(tpo-run)
+if(TPO_COMPILER)
+  add_subdirectory(tpo)
+  add_subdirectory(tpo-opt)
+  add_subdirectory(tpo-translate)
+endif()
