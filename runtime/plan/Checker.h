@@ -1,0 +1,30 @@
+// Proves a bound schedule free of deadlock and races, with every row produced exactly once. It
+// knows what steps mean, and nothing about how the compiler arrives at them.
+#pragma once
+
+#include "plan/Plan.h"
+
+#include <optional>
+#include <span>
+#include <string>
+
+namespace tpo::plan {
+
+struct Fault {
+  /// Complete in itself: names the function, the variant, the step, the ranks and the batch.
+  std::string message;
+  /// Indices into the plan, or -1 where the fault has none.
+  int function = -1;
+  int variant = -1;
+  int step = -1;
+};
+
+/// Checks every function on one batch, given as the rows that each rank owns.
+/// The plan must have passed `validate`. Does not throw.
+std::optional<Fault> checkBatch(const Plan &plan, std::span<const int64_t> shardRows);
+
+/// Checks every variant on the batches most likely to break it: full, uneven, smallest, with empty
+/// shards, and with all rows on one rank. The plan must have passed `validate`. Does not throw.
+std::optional<Fault> checkPlan(const Plan &plan);
+
+} // namespace tpo::plan
