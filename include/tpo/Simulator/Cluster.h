@@ -1,0 +1,123 @@
+// A cluster profile: every hardware number that the cost model uses. docs/cost-model.md describes
+// the YAML form.
+#pragma once
+
+#include "llvm/ADT/StringRef.h"
+#include "llvm/Support/Error.h"
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace tpo {
+
+/// The output tile that one SM computes in one wave of a GEMM.
+struct GemmTile {
+  int64_t rows = 0;
+  int64_t columns = 0;
+  /// Its main loop's speed, as a share of the sustained rate.
+  double efficiency = 0;
+};
+
+struct GemmCosts {
+  /// The main loop's sustained rate with every SM busy, in bf16 and f16.
+  double teraflops = 0;
+  double f32Teraflops = 0;
+  double launchMicros = 0;
+  /// A wave's prologue and epilogue.
+  double waveMicros = 0;
+  std::vector<GemmTile> tiles;
+};
+
+/// Kernels that memory traffic bounds.
+struct KernelCosts {
+  /// The share of the memory's nominal bandwidth that a kernel reaches.
+  double memoryEfficiency = 0;
+  double launchMicros = 0;
+};
+
+struct AttentionCosts {
+  /// Its rate, as a share of a GEMM's.
+  double efficiency = 0;
+  double launchMicros = 0;
+  /// Plans know token counts only, so batches are taken to hold sequences of this length.
+  int64_t sequenceTokens = 0;
+};
+
+/// Device time that ordering costs.
+struct SyncCosts {
+  /// From the end of a step to the start of one on another lane that waits for it.
+  double eventMicros = 0;
+  /// One batch of stream writes.
+  double signalMicros = 0;
+  /// One batch of stream waits whose flags are already up.
+  double waitMicros = 0;
+};
+
+/// Time that the enqueuing thread spends on one call into the driver or a library.
+struct HostCosts {
+  double gemmMicros = 0;
+  double kernelMicros = 0;
+  double attentionMicros = 0;
+  double eventRecordMicros = 0;
+  double eventWaitMicros = 0;
+  double sendMicros = 0;
+  double perCopyMicros = 0;
+  double signalMicros = 0;
+  double waitMicros = 0;
+  double collectiveMicros = 0;
+};
+
+/// Copies into peers' memory.
+struct PeerCopyCosts {
+  /// Shared by all of one rank's outgoing copies.
+  double gigabytesPerSecond = 0;
+  /// Once for a batch of copies. It does not occupy the link.
+  double latencyMicros = 0;
+  /// For each copy of a batch.
+  double perCopyMicros = 0;
+};
+
+struct CurvePoint {
+  /// The whole buffer: an all-gather's output, a reduce-scatter's input.
+  double bytes = 0;
+  double micros = 0;
+};
+
+/// Measured times of one collective on one group size, by rising size.
+struct CollectiveCurve {
+  int64_t ranks = 0;
+  std::vector<CurvePoint> points;
+};
+
+struct Cluster {
+  std::string name;
+  int64_t gpusPerNode = 0;
+  int64_t multiprocessors = 0;
+  int64_t memoryBytes = 0;
+  double memoryGigabytesPerSecond = 0;
+  GemmCosts gemm;
+  KernelCosts kernel;
+  AttentionCosts attention;
+  SyncCosts sync;
+  HostCosts host;
+  PeerCopyCosts peerCopy;
+  /// Without curves, a collective costs what its peer copies and barriers would.
+  std::vector<CollectiveCurve> allGather;
+  std::vector<CollectiveCurve> reduceScatter;
+  /// Multiplies the speed of every link.
+  double linkScale = 1;
+};
+
+/// Loads a built-in profile, or a YAML file.
+llvm::Expected<Cluster> loadCluster(llvm::StringRef nameOrPath);
+
+/// Reads a profile from YAML text. `origin` names it in messages, and is its default name.
+llvm::Expected<Cluster> parseCluster(llvm::StringRef yaml, llvm::StringRef origin);
+
+std::vector<std::string> builtinClusterNames();
+
+/// Fails for a group that does not fit in one node, since only links within a node are modelled.
+llvm::Error checkGroupFits(const Cluster &cluster, int tp);
+
+} // namespace tpo

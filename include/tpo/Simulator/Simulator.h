@@ -1,0 +1,42 @@
+// Plays a variant's steps over lanes, links and the host thread that enqueues them.
+#pragma once
+
+#include "plan/Plan.h"
+#include "tpo/Simulator/Cluster.h"
+
+#include <span>
+#include <vector>
+
+namespace tpo {
+
+/// One call's time when calls run back to back, with the host running ahead of the device.
+struct Timing {
+  double micros = 0;
+  /// The same schedule with no transfers, signals or waits.
+  double computeMicros = 0;
+  /// What the host spends enqueuing. `micros` is never below it.
+  double hostMicros = 0;
+  /// The sends and collectives of the busiest rank, one after the other.
+  double transferMicros = 0;
+};
+
+/// Reads only `tp`, `dtype`, `maxTokens` and `maxShardRows` of the plan, and no workspace offsets.
+/// Every wait must come after its signal in the variant's order, as the checker demands.
+Timing simulateVariant(const Cluster &cluster, const plan::Plan &plan,
+                       const plan::Function &function, const plan::Variant &variant,
+                       std::span<const int64_t> shardRows);
+
+/// When one step held its lane, from the start of the call.
+struct StepSpan {
+  int rank = 0;
+  size_t step = 0;
+  double beginMicros = 0;
+  double endMicros = 0;
+};
+
+/// The device timeline behind `simulateVariant`. Where all ranks behave alike, it has rank 0 only.
+std::vector<StepSpan> traceVariant(const Cluster &cluster, const plan::Plan &plan,
+                                   const plan::Function &function, const plan::Variant &variant,
+                                   std::span<const int64_t> shardRows);
+
+} // namespace tpo
