@@ -10,6 +10,7 @@ namespace tpo::plan::limits {
 constexpr int64_t fileBytes = int64_t{64} << 20;
 /// The format itself nests 10 deep.
 constexpr int nesting = 32;
+constexpr int64_t jsonValues = int64_t{1} << 23;
 constexpr int64_t nameBytes = 1024;
 
 constexpr int64_t tokens = int64_t{1} << 24;
