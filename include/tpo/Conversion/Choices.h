@@ -1,0 +1,31 @@
+#pragma once
+
+#include "plan/Plan.h"
+
+#include <string>
+#include <vector>
+
+namespace tpo {
+
+/// What --tpo-choose-schedule decided for one region and one range of token counts.
+struct Choice {
+  /// The region's symbol, which is also its function's name in the plan.
+  std::string function;
+  /// Where the region lies in the model, such as "between attentions (63 calls)".
+  std::string label;
+  int64_t calls = 0;
+  /// Both ends are included.
+  int64_t fromTokens = 0;
+  int64_t upToTokens = 0;
+  plan::Strategy strategy = plan::Strategy::Serial;
+  std::vector<int64_t> blocks;
+  /// Simulated times of one call at `upToTokens`: with no overlap, as chosen, and of the kernels
+  /// of the serial schedule alone.
+  double serialMicros = 0;
+  double chosenMicros = 0;
+  double computeMicros = 0;
+  /// A clause that can follow the choice, such as "hides 412 of 610 us of communication".
+  std::string reason;
+};
+
+} // namespace tpo

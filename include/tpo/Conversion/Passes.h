@@ -1,0 +1,19 @@
+#pragma once
+
+#include "tpo/Conversion/Choices.h"
+
+#include "mlir/Pass/Pass.h"
+
+namespace tpo {
+
+#define GEN_PASS_DECL
+#include "tpo/Conversion/Passes.h.inc"
+
+/// --tpo-choose-schedule that also appends its choices to `choices`, unless that is null.
+std::unique_ptr<mlir::Pass> createChooseSchedulePass(ChooseSchedulePassOptions options,
+                                                     std::vector<Choice> *choices);
+
+/// Registers the passes of Passes.td, and --tpo-pipeline.
+void registerConversionPasses();
+
+} // namespace tpo
