@@ -8,4 +8,6 @@ find_package(Threads REQUIRED)
 
 add_subdirectory(plan)
 add_subdirectory(cpu)
+add_subdirectory(transport)
+add_subdirectory(core)
 add_subdirectory(harness)
