@@ -20,9 +20,8 @@ struct GemmTile {
 };
 
 struct GemmCosts {
-  /// The main loop's sustained rate with every SM busy, in bf16 and f16.
+  /// The main loop's sustained 16-bit rate with every SM busy.
   double teraflops = 0;
-  double f32Teraflops = 0;
   double launchMicros = 0;
   /// A wave's prologue and epilogue.
   double waveMicros = 0;
@@ -78,6 +77,12 @@ struct PeerCopyCosts {
   double perCopyMicros = 0;
 };
 
+/// One GPU's way to other nodes.
+struct NetworkCosts {
+  double gigabytesPerSecond = 0;
+  double latencyMicros = 0;
+};
+
 struct CurvePoint {
   /// The whole buffer: an all-gather's output, a reduce-scatter's input.
   double bytes = 0;
@@ -91,6 +96,7 @@ struct CollectiveCurve {
 };
 
 struct Cluster {
+  /// What it was loaded by: a built-in name or a path.
   std::string name;
   int64_t gpusPerNode = 0;
   int64_t multiprocessors = 0;
@@ -102,7 +108,9 @@ struct Cluster {
   SyncCosts sync;
   HostCosts host;
   PeerCopyCosts peerCopy;
-  /// Without curves, a collective costs what its peer copies and barriers would.
+  NetworkCosts network;
+  /// By rising group size. Without curves, or across nodes, a collective costs what its copies and
+  /// barriers would.
   std::vector<CollectiveCurve> allGather;
   std::vector<CollectiveCurve> reduceScatter;
   /// Multiplies the speed of every link.
@@ -112,12 +120,9 @@ struct Cluster {
 /// Loads a built-in profile, or a YAML file.
 llvm::Expected<Cluster> loadCluster(llvm::StringRef nameOrPath);
 
-/// Reads a profile from YAML text. `origin` names it in messages, and is its default name.
+/// Reads a profile from YAML text. `origin` becomes its name, and appears in messages.
 llvm::Expected<Cluster> parseCluster(llvm::StringRef yaml, llvm::StringRef origin);
 
 std::vector<std::string> builtinClusterNames();
-
-/// Fails for a group that does not fit in one node, since only links within a node are modelled.
-llvm::Error checkGroupFits(const Cluster &cluster, int tp);
 
 } // namespace tpo

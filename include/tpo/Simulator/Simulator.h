@@ -16,12 +16,12 @@ struct Timing {
   double computeMicros = 0;
   /// What the host spends enqueuing. `micros` is never below it.
   double hostMicros = 0;
-  /// The sends and collectives of the busiest rank, one after the other.
+  /// How long the busiest rank's sends and collectives hold its link.
   double transferMicros = 0;
 };
 
 /// Reads only `tp`, `dtype`, `maxTokens` and `maxShardRows` of the plan, and no workspace offsets.
-/// Every wait must come after its signal in the variant's order, as the checker demands.
+/// A schedule that deadlocks takes infinite time.
 Timing simulateVariant(const Cluster &cluster, const plan::Plan &plan,
                        const plan::Function &function, const plan::Variant &variant,
                        std::span<const int64_t> shardRows);

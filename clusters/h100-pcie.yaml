@@ -1,0 +1,17 @@
+# H100 PCIe 80 GB, with no NVLink bridge.
+version: 1
+base: h100-sxm
+
+gpu:
+  sms: 114                  # lijun99/GPU-Resources
+  memory_gib: 80            # nominal; ai-dynamo/aiconfigurator, systems/h100_pcie.yaml
+  memory_gb_per_s: 2000     # the same
+
+gemm:
+  tflops: 530               # estimate: 70% of the 756.5 peak
+
+peer_copy:
+  gb_per_s: 46              # estimate: host copies over PCIe 5 measure 46 to 53
+
+# No measured curves: collectives follow the peer-copy figures.
+collectives: {}

@@ -1,0 +1,83 @@
+# H100 SXM5 80 GB, eight to a node on NVSwitch. docs/cost-model.md explains the keys.
+# The other built-in profiles take from this one whatever they do not state.
+version: 1
+gpus_per_node: 8
+
+gpu:
+  sms: 132                  # stas00/ml-engineering, compute/accelerator
+  memory_gib: 80            # nominal; ai-dynamo/aiconfigurator, systems/h100_sxm.yaml
+  memory_gb_per_s: 3350     # the same
+
+gemm:
+  tflops: 795               # the best measured bf16 GEMM; stas00/ml-engineering
+  launch_us: 3.0            # estimate
+  wave_us: 1.0              # estimate
+  tiles:                    # [rows, columns, efficiency]; estimates
+    - [128, 256, 1.0]
+    - [192, 192, 1.0]
+    - [128, 320, 1.0]
+    - [128, 192, 0.96]
+    - [128, 160, 0.92]
+    - [128, 128, 0.88]
+    - [128, 96, 0.78]
+    - [128, 64, 0.65]
+    - [64, 64, 0.45]
+    - [64, 32, 0.3]
+
+kernel:
+  memory_efficiency: 0.8    # estimate
+  launch_us: 2.5            # estimate
+
+attention:
+  efficiency: 0.69          # measured: cuDNN takes 258 us for 4 x 4,096 tokens and 8 heads
+  launch_us: 8.0            # estimate
+  sequence_tokens: 4096     # an assumption about the workload
+
+sync:
+  event_us: 2.0             # estimate
+  signal_us: 1.5            # measured: one stream write
+  wait_us: 1.5              # estimate: as a write
+
+host:                       # estimates
+  gemm_us: 6.0
+  kernel_us: 3.0
+  attention_us: 20.0
+  event_record_us: 0.7
+  event_wait_us: 0.7
+  send_us: 4.0
+  per_copy_us: 0.7
+  signal_us: 2.5
+  wait_us: 2.5
+  collective_us: 12.0
+
+peer_copy:
+  gb_per_s: 350             # estimate; copy engines peak at 369 (ParallelKittens, arXiv 2511.13940)
+  latency_us: 4.5           # measured: one small copy takes about 5 us...
+  per_copy_us: 0.5          # ...of which this part is an estimate
+
+network:
+  gb_per_s: 50              # one 400 Gb/s NIC a GPU, as in xxrjun/nccl-tests-cluster@455de4f8d
+  latency_us: 15.0          # estimate
+
+# Measured, NCCL 2.29.2: ai-dynamo/aiconfigurator@095f58a51. Ranks: [[bytes, us], ...].
+collectives:
+  all_gather:
+    2: [[4096, 5.3], [32768, 6.3], [262144, 7.6], [1048576, 11.3], [2097152, 16.6],
+        [4194304, 27.0], [8388608, 36.3], [16777216, 56.0], [33554432, 92.9],
+        [67108864, 159.2], [134217728, 292.5], [268435456, 548.5], [536870912, 1038.6]]
+    4: [[4096, 7.4], [32768, 8.8], [262144, 9.2], [1048576, 13.6], [2097152, 19.1],
+        [4194304, 37.0], [8388608, 45.4], [16777216, 66.2], [33554432, 109.4],
+        [67108864, 195.1], [134217728, 350.3], [268435456, 660.7], [536870912, 1267.5]]
+    8: [[4096, 10.6], [32768, 13.1], [262144, 13.6], [1048576, 17.1], [2097152, 22.2],
+        [4194304, 33.4], [8388608, 44.9], [16777216, 68.9], [33554432, 125.5],
+        [67108864, 208.1], [134217728, 392.8], [268435456, 728.8], [536870912, 1401.5]]
+  reduce_scatter:
+    2: [[4096, 5.3], [32768, 6.2], [262144, 7.3], [1048576, 10.7], [2097152, 15.4],
+        [4194304, 23.8], [8388608, 32.4], [16777216, 53.2], [33554432, 95.7],
+        [67108864, 169.1], [134217728, 311.5], [268435456, 585.1], [536870912, 1077.9]]
+    4: [[4096, 7.3], [32768, 8.0], [262144, 10.1], [1048576, 11.6], [2097152, 17.5],
+        [4194304, 32.9], [8388608, 38.5], [16777216, 59.3], [33554432, 106.3],
+        [67108864, 194.6], [134217728, 355.2], [268435456, 678.4], [536870912, 1299.8]]
+    8: [[4096, 10.6], [32768, 11.5], [262144, 12.2], [1048576, 14.6], [2097152, 17.9],
+        [4194304, 29.9], [8388608, 43.8], [16777216, 69.7], [33554432, 111.3],
+        [67108864, 200.8], [134217728, 382.2], [268435456, 721.7], [536870912, 1399.4]]

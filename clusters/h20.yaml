@@ -1,0 +1,11 @@
+# H20, eight to a node on NVSwitch. It has the H100's NVLink, whose curves serve as an estimate.
+version: 1
+base: h100-sxm
+
+gpu:
+  sms: 78                   # alibaba/InferSim, hardware/gpu.py
+  memory_gib: 96            # nominal; ByteDance-Seed/Triton-distributed
+  memory_gb_per_s: 4000     # the same
+
+gemm:
+  tflops: 140               # estimate: 95% of the 148 peak, as fp8 GEMMs reach in InferSim

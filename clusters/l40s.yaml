@@ -1,0 +1,21 @@
+# L40S on PCIe 4, with peer access between all cards.
+version: 1
+base: h100-sxm
+
+gpu:
+  sms: 142                  # lijun99/GPU-Resources
+  memory_gib: 45            # usable, of a nominal 48
+  memory_gb_per_s: 864      # ai-dynamo/aiconfigurator, systems/l40s.yaml
+
+gemm:
+  tflops: 258               # the best measured bf16 GEMM; ai-dynamo/aiconfigurator
+
+peer_copy:
+  gb_per_s: 19.6            # NCCL's bus bandwidth on two cards; ai-dynamo/aiconfigurator@095f58a51
+
+network:
+  gb_per_s: 6.25            # estimate: two 200 Gb/s NICs a node
+
+# That source's curves for four and eight cards come from one badly connected machine (4.7 and
+# 1.2 GB/s), so collectives follow the peer-copy figures instead.
+collectives: {}

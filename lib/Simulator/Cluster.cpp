@@ -1,0 +1,259 @@
+#include "tpo/Simulator/Cluster.h"
+
+#include "YamlTree.h"
+#include "plan/Files.h"
+#include "plan/Plan.h"
+
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/SetVector.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FileSystem.h"
+
+#include <cmath>
+#include <functional>
+#include <iomanip>
+
+namespace tpo {
+namespace {
+
+using Kind = YamlNode::Kind;
+
+constexpr int formatVersion = 1;
+constexpr int64_t maxProfileBytes = 1 << 20;
+
+struct Builtin {
+  llvm::StringLiteral name;
+  llvm::StringLiteral yaml;
+};
+constexpr Builtin builtins[] = {
+#include "BuiltinClusters.inc"
+};
+
+/// Far wider than any real machine: they catch a wrong unit, and keep every time finite.
+struct Bounds {
+  double least;
+  double most;
+  bool wholeOnly = false;
+};
+constexpr Bounds overheadMicros{0, 1e5};
+constexpr Bounds rate{1e-3, 1e6};
+constexpr Bounds share{1e-3, 1};
+constexpr Bounds count{1, 1e7, true};
+
+double readNumber(const YamlNode &node, llvm::StringRef text, Bounds bounds) {
+  double value = 0;
+  if (!text.empty() && llvm::to_float(text, value) && value >= bounds.least &&
+      value <= bounds.most && (!bounds.wholeOnly || value == std::floor(value)))
+    return value;
+  node.fail("'", node.path, "' cannot be ",
+            text.empty() ? "empty or nested" : "'" + text.str() + "'", "; give a ",
+            bounds.wholeOnly ? "whole " : "", "number from ", std::setprecision(16), bounds.least,
+            " to ", bounds.most);
+}
+
+double readNumber(const YamlNode &node, Bounds bounds) {
+  return readNumber(node, node.text, bounds);
+}
+
+const std::vector<YamlNode> &entriesOf(const YamlNode &node) {
+  if (node.kind != Kind::Mapping)
+    node.fail(node.path.empty() ? "a profile" : "'" + node.path + "'",
+              " must hold keys; write them as 'key: value'");
+  return node.children;
+}
+
+const std::vector<YamlNode> &rowsOf(const YamlNode &node, size_t width, const char *form) {
+  const auto isRow = [&](const YamlNode &row) {
+    return row.kind == Kind::Sequence && row.children.size() == width;
+  };
+  if (node.kind != Kind::Sequence || node.children.empty() || !llvm::all_of(node.children, isRow))
+    node.fail("'", node.path, "' is not a table; give a list of one or more ", form);
+  return node.children;
+}
+
+std::vector<GemmTile> readTiles(const YamlNode &node) {
+  std::vector<GemmTile> tiles;
+  for (const YamlNode &row : rowsOf(node, 3, "[rows, columns, efficiency]"))
+    tiles.push_back({std::llround(readNumber(row.children[0], count)),
+                     std::llround(readNumber(row.children[1], count)),
+                     readNumber(row.children[2], share)});
+  return tiles;
+}
+
+std::vector<CollectiveCurve> readCurves(const YamlNode &node) {
+  std::vector<CollectiveCurve> curves;
+  for (const YamlNode &group : entriesOf(node)) {
+    CollectiveCurve &curve = curves.emplace_back();
+    curve.ranks = std::llround(readNumber(group, group.key, {2, plan::maxRanks, true}));
+    for (const YamlNode &row : rowsOf(group, 2, "[bytes, microseconds]")) {
+      const CurvePoint point{readNumber(row.children[0], {1, 1e15, true}),
+                             readNumber(row.children[1], {1e-3, 1e12})};
+      if (!curve.points.empty() && point.bytes <= curve.points.back().bytes)
+        row.children[0].fail("the sizes in '", group.path, "' do not rise; sort them");
+      curve.points.push_back(point);
+    }
+  }
+  llvm::sort(curves, [](const auto &left, const auto &right) { return left.ranks < right.ranks; });
+  return curves;
+}
+
+struct Field {
+  llvm::StringRef path;
+  std::function<void(const YamlNode &)> read;
+  /// In a profile that has no base.
+  bool isRequired = true;
+};
+
+template <typename Number>
+Field number(llvm::StringRef path, Number &target, Bounds bounds, double unit = 1) {
+  return {path, [&target, bounds, unit](const YamlNode &node) {
+            target = static_cast<Number>(readNumber(node, bounds) * unit);
+          }};
+}
+
+Field optional(Field field) {
+  field.isRequired = false;
+  return field;
+}
+
+std::vector<Field> fieldsOf(Cluster &cluster) {
+  const auto readEarlier = [](const YamlNode &) {};
+  return {
+      {"version", readEarlier},
+      optional({"base", readEarlier}),
+      number("gpus_per_node", cluster.gpusPerNode, count),
+      number("gpu.sms", cluster.multiprocessors, count),
+      number("gpu.memory_gib", cluster.memoryBytes, rate, 1 << 30),
+      number("gpu.memory_gb_per_s", cluster.memoryGigabytesPerSecond, rate),
+      number("gemm.tflops", cluster.gemm.teraflops, rate),
+      number("gemm.launch_us", cluster.gemm.launchMicros, overheadMicros),
+      number("gemm.wave_us", cluster.gemm.waveMicros, overheadMicros),
+      {"gemm.tiles", [&](const YamlNode &node) { cluster.gemm.tiles = readTiles(node); }},
+      number("kernel.memory_efficiency", cluster.kernel.memoryEfficiency, share),
+      number("kernel.launch_us", cluster.kernel.launchMicros, overheadMicros),
+      number("attention.efficiency", cluster.attention.efficiency, share),
+      number("attention.launch_us", cluster.attention.launchMicros, overheadMicros),
+      number("attention.sequence_tokens", cluster.attention.sequenceTokens, count),
+      number("sync.event_us", cluster.sync.eventMicros, overheadMicros),
+      number("sync.signal_us", cluster.sync.signalMicros, overheadMicros),
+      number("sync.wait_us", cluster.sync.waitMicros, overheadMicros),
+      number("host.gemm_us", cluster.host.gemmMicros, overheadMicros),
+      number("host.kernel_us", cluster.host.kernelMicros, overheadMicros),
+      number("host.attention_us", cluster.host.attentionMicros, overheadMicros),
+      number("host.event_record_us", cluster.host.eventRecordMicros, overheadMicros),
+      number("host.event_wait_us", cluster.host.eventWaitMicros, overheadMicros),
+      number("host.send_us", cluster.host.sendMicros, overheadMicros),
+      number("host.per_copy_us", cluster.host.perCopyMicros, overheadMicros),
+      number("host.signal_us", cluster.host.signalMicros, overheadMicros),
+      number("host.wait_us", cluster.host.waitMicros, overheadMicros),
+      number("host.collective_us", cluster.host.collectiveMicros, overheadMicros),
+      number("peer_copy.gb_per_s", cluster.peerCopy.gigabytesPerSecond, rate),
+      number("peer_copy.latency_us", cluster.peerCopy.latencyMicros, overheadMicros),
+      number("peer_copy.per_copy_us", cluster.peerCopy.perCopyMicros, overheadMicros),
+      number("network.gb_per_s", cluster.network.gigabytesPerSecond, rate),
+      number("network.latency_us", cluster.network.latencyMicros, overheadMicros),
+      optional({"collectives.all_gather",
+                [&](const YamlNode &node) { cluster.allGather = readCurves(node); }}),
+      optional({"collectives.reduce_scatter",
+                [&](const YamlNode &node) { cluster.reduceScatter = readCurves(node); }}),
+      optional(number("link_scale", cluster.linkScale, {1e-3, 1e3})),
+  };
+}
+
+/// Reads the keys under `section`, and marks each field that it finds as no longer required.
+void readSection(const YamlNode &section, std::vector<Field> &fields) {
+  const std::string prefix = section.path.empty() ? "" : section.path + ".";
+  llvm::SmallSetVector<llvm::StringRef, 16> keys;
+  for (const Field &field : fields)
+    if (field.path.starts_with(prefix))
+      keys.insert(field.path.drop_front(prefix.size()).split('.').first);
+
+  for (const YamlNode &entry : entriesOf(section)) {
+    if (!keys.contains(entry.key))
+      entry.fail("unknown key '", entry.path, "'; use one of ", llvm::join(keys, ", "));
+    const auto field = std::ranges::find(fields, entry.path, &Field::path);
+    if (field == fields.end()) {
+      readSection(entry, fields);
+      continue;
+    }
+    field->read(entry);
+    field->isRequired = false;
+  }
+}
+
+void checkVersion(const YamlNode &root) {
+  const YamlNode *version = root.find("version");
+  if (!version)
+    root.fail("key 'version' is missing; add 'version: ", formatVersion, "'");
+  if (readNumber(*version, count) > formatVersion)
+    version->fail("version ", version->text, " is newer than this tpo, which reads version ",
+                  formatVersion, "; upgrade tpo");
+}
+
+const Builtin *findBuiltin(llvm::StringRef name) {
+  const Builtin *found = std::ranges::find_if(
+      builtins, [&](const Builtin &builtin) { return builtin.name.equals_insensitive(name); });
+  return found == std::end(builtins) ? nullptr : found;
+}
+
+Cluster readProfile(llvm::StringRef yaml) {
+  const YamlNode root = parseYaml(yaml);
+  checkVersion(root);
+
+  Cluster cluster;
+  const YamlNode *base = root.find("base");
+  if (base) {
+    const Builtin *builtin = findBuiltin(base->text);
+    if (!builtin)
+      base->fail("unknown base '", base->text, "'; use one of ",
+                 llvm::join(builtinClusterNames(), ", "));
+    cluster = readProfile(builtin->yaml);
+  }
+  // Curves describe one machine's links together, so they are never mixed with the base's.
+  if (root.find("collectives"))
+    cluster.allGather = cluster.reduceScatter = {};
+
+  std::vector<Field> fields = fieldsOf(cluster);
+  readSection(root, fields);
+  for (const Field &field : fields)
+    if (field.isRequired && !base)
+      throw Error(ErrorKind::InvalidArgument, "key '", field.path.str(),
+                  "' is missing; add it, or start from a built-in profile with 'base: NAME'");
+  return cluster;
+}
+
+} // namespace
+
+std::vector<std::string> builtinClusterNames() {
+  std::vector<std::string> names;
+  for (const Builtin &builtin : builtins)
+    names.push_back(builtin.name.str());
+  return names;
+}
+
+llvm::Expected<Cluster> parseCluster(llvm::StringRef yaml, llvm::StringRef origin) {
+  try {
+    Cluster cluster = readProfile(yaml);
+    cluster.name = origin;
+    return cluster;
+  } catch (const Error &error) {
+    return llvm::createStringError("cluster profile " + origin + ": " + error.what());
+  }
+}
+
+llvm::Expected<Cluster> loadCluster(llvm::StringRef nameOrPath) {
+  if (const Builtin *builtin = findBuiltin(nameOrPath))
+    return parseCluster(builtin->yaml, builtin->name);
+  if (!llvm::sys::fs::exists(nameOrPath))
+    return llvm::createStringError("unknown cluster '" + nameOrPath +
+                                   "'; give the path of a YAML profile, or one of " +
+                                   llvm::join(builtinClusterNames(), ", "));
+  try {
+    return parseCluster(plan::readTextFile(nameOrPath.str(), maxProfileBytes, "cluster profile"),
+                        nameOrPath);
+  } catch (const Error &error) {
+    return llvm::createStringError(llvm::Twine(error.what()));
+  }
+}
+
+} // namespace tpo

@@ -1,0 +1,140 @@
+#include "tpo/Simulator/Simulator.h"
+
+#include "Timeline.h"
+
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/SmallBitVector.h"
+
+#include <cmath>
+
+namespace tpo {
+namespace {
+
+bool isKernel(const plan::Operation &operation) {
+  return !std::holds_alternative<plan::Send>(operation) &&
+         !std::holds_alternative<plan::Signal>(operation) &&
+         !std::holds_alternative<plan::Wait>(operation) &&
+         !std::holds_alternative<plan::Collective>(operation);
+}
+
+/// Host time for the events of one window: `after` edges, and the fork and join of side lanes.
+double eventHostMicros(const HostCosts &host, const plan::Variant &variant) {
+  llvm::SmallBitVector recorded(variant.steps.size());
+  llvm::SmallBitVector sideLanes(plan::maxLanes);
+  size_t edges = 0;
+  for (const plan::Step &step : variant.steps) {
+    if (step.lane != plan::computeLane)
+      sideLanes.set(step.lane);
+    for (const int earlier : step.after)
+      recorded.set(earlier);
+    edges += step.after.size();
+  }
+  const size_t records = recorded.count() + sideLanes.count() + (sideLanes.any() ? 1 : 0);
+  const size_t waits = edges + (2 * sideLanes.count());
+  return (records * host.eventRecordMicros) + (waits * host.eventWaitMicros);
+}
+
+/// One call of a function, with the cost of every step in every window.
+class PricedCall {
+public:
+  PricedCall(const Cluster &cluster, const plan::Plan &plan, const plan::Function &function,
+             const plan::Variant &variant, std::span<const int64_t> shardRows)
+      : cluster(cluster), variant(variant), tp(plan.tp) {
+    std::vector<plan::Window> windows;
+    plan::WindowCursor cursor = plan::windowsOf(plan, function, shardRows);
+    for (plan::Window window; cursor.next(window);)
+      windows.push_back(window);
+
+    // Rank 0 takes the remainder of every even split, so there it is the slowest, and can stand
+    // for all.
+    const auto [fewest, most] = std::ranges::minmax(shardRows);
+    const bool isEven = windows.size() <= 1 && most - fewest <= 1 && shardRows[0] == most;
+    rankCount = isEven ? 1 : tp;
+
+    for (const plan::Window &window : windows) {
+      std::vector<StepCost> &costs = windowCosts.emplace_back();
+      costs.reserve(rankCount * variant.steps.size());
+      for (int rank = 0; rank < rankCount; ++rank) {
+        const plan::Binding binding(plan, function, variant, window, rank);
+        for (const plan::Step &step : variant.steps)
+          costs.push_back(stepCost(cluster, binding, step));
+      }
+    }
+  }
+
+  [[nodiscard]] Timing timing() const {
+    Timing timing;
+    for (int rank = 0; rank < rankCount; ++rank)
+      raiseToTotalsOf(rank, timing);
+    timing.hostMicros += windowCosts.size() * eventHostMicros(cluster.host, variant);
+    // The host never waits for the device, so over many calls the slower of the two sets the pace.
+    timing.micros = std::max(timing.hostMicros, deviceMicros());
+    return timing;
+  }
+
+  [[nodiscard]] std::vector<StepSpan> trace() const {
+    std::vector<StepSpan> spans;
+    Timeline timeline(cluster.sync, variant, tp, rankCount);
+    play(timeline, &spans);
+    return spans;
+  }
+
+private:
+  void raiseToTotalsOf(int rank, Timing &timing) const {
+    double kernelMicros = 0;
+    double kernelHostMicros = 0;
+    double hostMicros = 0;
+    double transferMicros = 0;
+    for (const std::vector<StepCost> &costs : windowCosts)
+      for (const auto &[index, step] : llvm::enumerate(variant.steps)) {
+        const StepCost &cost = costs[(rank * variant.steps.size()) + index];
+        hostMicros += cost.hostMicros;
+        transferMicros += cost.linkMicros;
+        if (isKernel(step.operation)) {
+          kernelMicros += cost.deviceMicros;
+          kernelHostMicros += cost.hostMicros;
+        }
+      }
+    // Kernels share one lane, so without transfers they simply follow each other.
+    timing.computeMicros = std::max({timing.computeMicros, kernelMicros, kernelHostMicros});
+    timing.hostMicros = std::max(timing.hostMicros, hostMicros);
+    timing.transferMicros = std::max(timing.transferMicros, transferMicros);
+  }
+
+  [[nodiscard]] double deviceMicros() const {
+    Timeline timeline(cluster.sync, variant, tp, rankCount);
+    const double first = play(timeline, nullptr);
+    if (rankCount == 1 || std::isinf(first))
+      return first;
+    // Unequal ranks leave a call at different times, and the next one starts with that skew.
+    return play(timeline, nullptr) - first;
+  }
+
+  double play(Timeline &timeline, std::vector<StepSpan> *spans) const {
+    for (const std::vector<StepCost> &costs : windowCosts)
+      timeline.play(costs, spans);
+    return timeline.endMicros();
+  }
+
+  const Cluster &cluster;
+  const plan::Variant &variant;
+  int tp;
+  int rankCount = 1;
+  std::vector<std::vector<StepCost>> windowCosts;
+};
+
+} // namespace
+
+Timing simulateVariant(const Cluster &cluster, const plan::Plan &plan,
+                       const plan::Function &function, const plan::Variant &variant,
+                       std::span<const int64_t> shardRows) {
+  return PricedCall(cluster, plan, function, variant, shardRows).timing();
+}
+
+std::vector<StepSpan> traceVariant(const Cluster &cluster, const plan::Plan &plan,
+                                   const plan::Function &function, const plan::Variant &variant,
+                                   std::span<const int64_t> shardRows) {
+  return PricedCall(cluster, plan, function, variant, shardRows).trace();
+}
+
+} // namespace tpo

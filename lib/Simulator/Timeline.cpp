@@ -1,0 +1,150 @@
+#include "Timeline.h"
+
+#include "llvm/ADT/DenseMap.h"
+#include "llvm/ADT/STLExtras.h"
+
+#include <limits>
+
+namespace tpo {
+
+constexpr double never = std::numeric_limits<double>::infinity();
+
+Timeline::Timeline(const SyncCosts &sync, const plan::Variant &variant, int tp, int rankCount)
+    : sync(sync), variant(variant), senders(variant.steps.size()), ranks(rankCount) {
+  for (const auto &[index, step] : llvm::enumerate(variant.steps))
+    laneSteps[step.lane].push_back(index);
+  findSenders(tp);
+}
+
+void Timeline::findSenders(int tp) {
+  const auto keyOf = [tp](int flag, int distance) { return (int64_t{flag} * tp) + distance; };
+  llvm::DenseMap<int64_t, size_t> signals;
+  for (const auto &[index, step] : llvm::enumerate(variant.steps))
+    if (const auto *signal = std::get_if<plan::Signal>(&step.operation))
+      for (const int distance : signal->peers)
+        signals[keyOf(signal->flag, distance)] = index;
+
+  for (const auto &[index, step] : llvm::enumerate(variant.steps)) {
+    const auto *wait = std::get_if<plan::Wait>(&step.operation);
+    if (!wait)
+      continue;
+    for (const int distance : wait->peers) {
+      // The peer k away sees this rank tp - k away. A wait that nothing signals is given itself
+      // to wait for, and so never ends.
+      const Sender sender{ranks.size() == 1 ? 0 : distance,
+                          signals.lookup_or(keyOf(wait->flag, tp - distance), index)};
+      if (sender.distance != 0 || senders[index].empty() ||
+          senders[index].back().step != sender.step)
+        senders[index].push_back(sender);
+    }
+  }
+}
+
+void Timeline::play(std::span<const StepCost> costs, std::vector<StepSpan> *trace) {
+  fork(costs);
+  while (const std::optional<LinkRequest> request = runUntilLinksAreNeeded())
+    grantLink(*request);
+  join();
+
+  if (!trace)
+    return;
+  for (const auto &[index, rank] : llvm::enumerate(ranks))
+    for (const auto &[step, times] : llvm::enumerate(rank.steps))
+      if (times.readyAt < times.endAt)
+        trace->push_back({static_cast<int>(index), step, times.readyAt, times.endAt});
+}
+
+double Timeline::endMicros() const {
+  double end = isDeadlocked ? never : 0;
+  for (const Rank &rank : ranks)
+    end = std::max(end, rank.lanes[plan::computeLane].freeAt);
+  return end;
+}
+
+void Timeline::fork(std::span<const StepCost> costs) {
+  const size_t stepCount = variant.steps.size();
+  for (auto [index, rank] : llvm::enumerate(ranks)) {
+    rank.costs = costs.subspan(index * stepCount, stepCount);
+    rank.steps.assign(stepCount, {never, never});
+    const double start = rank.lanes[plan::computeLane].freeAt;
+    rank.lanes.fill({0, start + sync.eventMicros});
+    rank.lanes[plan::computeLane].freeAt = start;
+  }
+}
+
+void Timeline::join() {
+  for (Rank &rank : ranks) {
+    double &end = rank.lanes[plan::computeLane].freeAt;
+    for (const auto &[index, lane] : llvm::enumerate(rank.lanes)) {
+      isDeadlocked |= lane.next < laneSteps[index].size();
+      if (index != plan::computeLane && !laneSteps[index].empty())
+        end = std::max(end, lane.freeAt + sync.eventMicros);
+    }
+  }
+}
+
+// Only links are contended, so other steps may run in any order. Once they all have, a request not
+// yet made depends on one that is, and so the earliest known request is the earliest of all.
+std::optional<Timeline::LinkRequest> Timeline::runUntilLinksAreNeeded() {
+  std::optional<LinkRequest> earliest;
+  for (bool advanced = true; advanced;) {
+    advanced = false;
+    for (int rank = 0; rank < std::ssize(ranks); ++rank)
+      for (int lane = 0; lane < plan::maxLanes; ++lane)
+        advanced |= runLane(rank, lane, earliest);
+  }
+  return earliest;
+}
+
+bool Timeline::runLane(int rank, int lane, std::optional<LinkRequest> &earliest) {
+  Rank &state = ranks[rank];
+  bool advanced = false;
+  while (state.lanes[lane].next < laneSteps[lane].size()) {
+    const size_t step = laneSteps[lane][state.lanes[lane].next];
+    double readyAt = state.lanes[lane].freeAt;
+    for (const int earlier : variant.steps[step].after)
+      readyAt = std::max(readyAt, state.steps[earlier].endAt + sync.eventMicros);
+    // Arriving at a collective can release the other ranks.
+    advanced |= std::exchange(state.steps[step].readyAt, readyAt) != readyAt;
+
+    const double startAt = std::max(readyAt, peersReadyAt(rank, step));
+    if (startAt == never)
+      break;
+    const StepCost &cost = state.costs[step];
+    if (cost.linkMicros > 0) {
+      const double requestAt = startAt + cost.deviceMicros - cost.linkMicros;
+      if (!earliest || requestAt < earliest->at)
+        earliest = {rank, lane, requestAt};
+      break;
+    }
+    finishStep(state, lane, startAt + cost.deviceMicros);
+    advanced = true;
+  }
+  return advanced;
+}
+
+void Timeline::grantLink(const LinkRequest &request) {
+  Rank &rank = ranks[request.rank];
+  const size_t step = laneSteps[request.lane][rank.lanes[request.lane].next];
+  rank.linkFreeAt = std::max(rank.linkFreeAt, request.at) + rank.costs[step].linkMicros;
+  finishStep(rank, request.lane, rank.linkFreeAt);
+}
+
+double Timeline::peersReadyAt(int rank, size_t step) const {
+  double readyAt = 0;
+  for (const Sender &sender : senders[step])
+    readyAt =
+        std::max(readyAt, ranks[(rank + sender.distance) % ranks.size()].steps[sender.step].endAt);
+  if (std::holds_alternative<plan::Collective>(variant.steps[step].operation))
+    for (const Rank &peer : ranks)
+      readyAt = std::max(readyAt, peer.steps[step].readyAt);
+  return readyAt;
+}
+
+void Timeline::finishStep(Rank &rank, int lane, double endAt) {
+  Lane &state = rank.lanes[lane];
+  rank.steps[laneSteps[lane][state.next++]].endAt = endAt;
+  state.freeAt = endAt;
+}
+
+} // namespace tpo
