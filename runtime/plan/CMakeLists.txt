@@ -3,11 +3,22 @@ find_package(nlohmann_json 3.11 REQUIRED)
 add_library(TpoPlan STATIC
   Binding.cpp
   Files.cpp
-  JsonReader.cpp
-  JsonSyntax.cpp
-  JsonWriter.cpp
+  Operands.cpp
   Plan.cpp
   Semaphores.cpp
-  Window.cpp)
+  Window.cpp
+  check/Checker.cpp
+  check/Ordering.cpp
+  check/RankMemory.cpp
+  check/Samples.cpp
+  check/VariantChecker.cpp
+  json/Reader.cpp
+  json/Syntax.cpp
+  json/Writer.cpp
+  validate/CallRules.cpp
+  validate/GraphRules.cpp
+  validate/Rules.cpp
+  validate/StepRules.cpp
+  validate/Validate.cpp)
 target_include_directories(TpoPlan PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}/..)
 target_link_libraries(TpoPlan PRIVATE nlohmann_json::nlohmann_json)

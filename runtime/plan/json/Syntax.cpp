@@ -1,4 +1,4 @@
-#include "plan/JsonSyntax.h"
+#include "plan/json/Syntax.h"
 
 #include "plan/Error.h"
 #include "plan/Limits.h"

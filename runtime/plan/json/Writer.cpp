@@ -1,6 +1,6 @@
 #include "plan/Names.h"
 #include "plan/PlanJson.h"
-#include "plan/Schema.h"
+#include "plan/json/Schema.h"
 
 #include <nlohmann/json.hpp>
 

@@ -1,12 +1,12 @@
 #include "plan/Checker.h"
 #include "plan/Error.h"
 #include "plan/Files.h"
-#include "plan/JsonSyntax.h"
 #include "plan/Limits.h"
 #include "plan/Names.h"
 #include "plan/PlanJson.h"
-#include "plan/Schema.h"
 #include "plan/Validate.h"
+#include "plan/json/Schema.h"
+#include "plan/json/Syntax.h"
 
 #include <limits>
 #include <nlohmann/json.hpp>
@@ -215,9 +215,16 @@ Plan decodePlan(const Json &json) {
 
 Plan parsePlan(std::string_view json) {
   Plan plan = decodePlan(parseStrictJson(json));
-  validate(plan);
+  const auto refusal = [](std::string_view cause) {
+    return Error(ErrorKind::InvalidPlan, cause, "; write the plan again with tpo compile");
+  };
+  try {
+    validate(plan);
+  } catch (const Error &error) {
+    throw refusal(error.what());
+  }
   if (const std::optional<Fault> fault = checkPlan(plan))
-    throw Error(ErrorKind::InvalidPlan, fault->message, "; write the plan again with tpo compile");
+    throw refusal(fault->message);
   return plan;
 }
 

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "plan/Error.h"
+#include "plan/Names.h"
+
+namespace tpo::plan::check {
+
+/// Ends a check. The checker's entry points turn it into a `Fault`.
+class Violation : public Error {
+public:
+  static constexpr int noStep = -1;
+
+  template <typename... Pieces>
+  explicit Violation(int step, const Pieces &...pieces)
+      : Error(ErrorKind::InvalidPlan, pieces...), step(step) {}
+
+  int step;
+};
+
+inline std::string describeStep(const Variant &variant, int step) {
+  return concat("step ", step, " (", kindName(variant.steps[step].operation), ")");
+}
+
+} // namespace tpo::plan::check

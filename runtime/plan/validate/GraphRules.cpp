@@ -1,0 +1,167 @@
+#include "plan/Limits.h"
+#include "plan/Names.h"
+#include "plan/validate/Rules.h"
+
+#include <map>
+#include <utility>
+
+namespace tpo::plan::rules {
+namespace {
+
+using Kind = GraphNode::Kind;
+
+/// The rules that one node must obey, given that the nodes before it do.
+class NodeRules {
+public:
+  NodeRules(const Graph &graph, size_t index)
+      : place("reference node ", index, " (", toString(graph.nodes[index].kind), ")"), graph(graph),
+        node(graph.nodes[index]), index(index) {}
+
+  void check() const {
+    place.requireName(node.name);
+    place.requireWithin("columns", node.columns, 1, limits::width);
+    if (node.kind == Kind::Parameter)
+      place.requireWithin("rows", node.rows, 1, limits::width);
+    else
+      place.require(node.rows == 0, "only a parameter has rows");
+    for (const int operand : node.operands)
+      place.require(operand >= 0 && std::cmp_less(operand, index), "operand ", operand,
+                    " is not an earlier node");
+    checkKind();
+  }
+
+private:
+  void checkKind() const {
+    switch (node.kind) {
+    case Kind::Input:
+    case Kind::Parameter:
+      requireOperands(0, 0);
+      break;
+    case Kind::Linear:
+      requireOperands(2, 2);
+      requireParameter(node.columns, activation(0).columns);
+      break;
+    case Kind::Bias:
+      requireOperands(2, 2);
+      requireColumns(0, node.columns);
+      requireParameter(node.columns, 1);
+      break;
+    case Kind::Add:
+    case Kind::Activate:
+      requireOperands(node.kind == Kind::Add ? 2 : 1, 2);
+      for (size_t position = 0; position < node.operands.size(); ++position)
+        requireColumns(position, node.columns);
+      break;
+    case Kind::RmsNorm:
+      requireOperands(2, 2);
+      requireColumns(0, node.columns);
+      requireParameter(operand(1).rows, 1);
+      requireWholeRuns(node.columns, operand(1).rows);
+      place.requireEpsilon(node.epsilon);
+      break;
+    case Kind::Rotary:
+      requireOperands(1, 1);
+      requireColumns(0, node.columns);
+      requireWholeRuns(node.columns, node.headDim);
+      place.requireRotary(node.rotaryBase, node.headDim);
+      break;
+    case Kind::Attention:
+      requireOperands(3, 3);
+      requireColumns(0, node.columns);
+      requireColumns(2, activation(1).columns);
+      requireWholeRuns(activation(1).columns, node.headDim);
+      requireWholeRuns(node.columns, activation(1).columns);
+      place.require(node.window >= 0, "the window is negative");
+      break;
+    }
+  }
+
+  [[nodiscard]] const GraphNode &operand(size_t position) const {
+    return graph.nodes[node.operands[position]];
+  }
+
+  [[nodiscard]] const GraphNode &activation(size_t position) const {
+    place.require(operand(position).kind != Kind::Parameter, "node ", node.operands[position],
+                  " is a parameter, where an activation is needed");
+    return operand(position);
+  }
+
+  void requireOperands(int64_t least, int64_t most) const {
+    place.requireCount("operands", node.operands.size(), least, most);
+  }
+
+  void requireColumns(size_t position, int64_t columns) const {
+    place.require(activation(position).columns == columns, "node ", node.operands[position],
+                  " has ", operand(position).columns, " columns, where ", columns, " are needed");
+  }
+
+  void requireParameter(int64_t rows, int64_t columns) const {
+    const GraphNode &weight = operand(1);
+    place.require(weight.kind == Kind::Parameter && weight.rows == rows &&
+                      weight.columns == columns,
+                  "node ", node.operands[1], " is not a parameter of ", rows, " x ", columns);
+  }
+
+  void requireWholeRuns(int64_t columns, int64_t run) const {
+    place.require(run > 0 && columns % run == 0, columns, " columns cannot be cut into runs of ",
+                  run);
+  }
+
+  const Place place;
+  const Graph &graph;
+  const GraphNode &node;
+  const size_t index;
+};
+
+void checkInputs(const Place &place, const Plan &plan, const Graph &graph) {
+  std::map<std::string_view, int64_t> columnsByName;
+  for (const int input : plan.tensorsWith(Tensor::Role::Input))
+    columnsByName[plan.tensors[input].name] = totalSize(plan.tensors[input].shape.parts);
+  for (const GraphNode &node : graph.nodes)
+    if (node.kind == Kind::Input)
+      place.require(columnsByName[node.name] == node.columns, "the plan has no input '", node.name,
+                    "' of ", node.columns, " columns");
+}
+
+/// The reference may have more parameters than the plan, which drops those that no output needs.
+void checkParameters(const Place &place, const Plan &plan, const Graph &graph) {
+  using Size = std::pair<int64_t, int64_t>;
+  std::map<std::string_view, Size> sizeByName;
+  for (const GraphNode &node : graph.nodes)
+    if (const Size size{node.rows, node.columns}; node.kind == Kind::Parameter)
+      place.require(sizeByName.emplace(node.name, size).first->second == size, "parameter '",
+                    node.name, "' has two shapes");
+  for (const Weight &weight : plan.weights)
+    for (size_t part = 0; part < weight.names.size(); ++part) {
+      const Size size{weight.shape.parts[part].size, weight.shape.columns.size};
+      place.require(sizeByName[weight.names[part]] == size, "it has no parameter '",
+                    weight.names[part], "' of ", size.first, " x ", size.second);
+    }
+}
+
+void checkResults(const Place &place, const Plan &plan, const Graph &graph) {
+  const std::vector<int> outputs = plan.tensorsWith(Tensor::Role::Output);
+  place.require(graph.results.size() == outputs.size(), "it has ", graph.results.size(),
+                " results for ", outputs.size(), " outputs");
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    place.requireIndex("node", graph.results[index], graph.nodes.size());
+    const GraphNode &node = graph.nodes[graph.results[index]];
+    const int64_t columns = totalSize(plan.tensors[outputs[index]].shape.parts);
+    place.require(node.kind != Kind::Parameter && node.columns == columns, "result ", index,
+                  " is not an activation of ", columns, " columns");
+  }
+}
+
+} // namespace
+
+void checkReference(const Plan &plan, const Graph &graph) {
+  const Place place("reference");
+  place.requireCount("nodes", graph.nodes.size(), 1, limits::listLength);
+  for (size_t index = 0; index < graph.nodes.size(); ++index)
+    NodeRules(graph, index).check();
+  checkInputs(place, plan, graph);
+  checkParameters(place, plan, graph);
+  checkResults(place, plan, graph);
+}
+
+} // namespace tpo::plan::rules

@@ -1,0 +1,94 @@
+#include "plan/validate/Rules.h"
+
+#include "plan/Limits.h"
+#include "plan/Names.h"
+
+#include <cmath>
+#include <utility>
+
+namespace tpo::plan::rules {
+namespace {
+
+void checkExtent(const Place &place, const Extent &extent, int tp) {
+  place.requireWithin("an extent's size", extent.size, 1, limits::width);
+  if (!extent.isSplit())
+    return;
+  place.require(extent.unit > 0 && extent.size % extent.unit == 0, "an extent of ", extent.size,
+                " is not a whole number of units of ", extent.unit);
+  const int64_t units = extent.size / extent.unit;
+  place.require(units >= tp || tp % units == 0, units, " units can be neither split nor copied ",
+                "evenly over tp=", tp);
+}
+
+void checkParts(const Place &place, const std::vector<Extent> &parts, int tp) {
+  place.requireCount("parts", parts.size(), 1, limits::parts);
+  for (const Extent &part : parts)
+    checkExtent(place, part, tp);
+  place.requireWithin("the parts' total size", totalSize(parts), 1, limits::width);
+}
+
+} // namespace
+
+void Place::requireWithin(std::string_view what, int64_t value, int64_t least, int64_t most) const {
+  require(least <= value && value <= most, what, " is ", value, ", but must be from ", least,
+          " to ", most);
+}
+
+void Place::requireCount(std::string_view what, size_t count, int64_t least, int64_t most) const {
+  require(std::cmp_less_equal(least, count) && std::cmp_less_equal(count, most), "there are ",
+          count, " ", what, ", but there must be from ", least, " to ", most);
+}
+
+void Place::requireIndex(std::string_view what, int index, size_t count) const {
+  require(index >= 0 && std::cmp_less(index, count), what, " ", index,
+          " does not exist; the count is ", count);
+}
+
+void Place::requireName(std::string_view name) const {
+  requireCount("bytes in a name", name.size(), 0, limits::nameBytes);
+}
+
+void Place::requireEpsilon(double epsilon) const {
+  require(std::isfinite(epsilon) && epsilon >= 0, "epsilon is ", epsilon,
+          ", but must be finite and not negative");
+}
+
+void Place::requireRotary(double base, int64_t headDim) const {
+  require(std::isfinite(base) && base > 0, "rotary_base is ", base,
+          ", but must be finite and positive");
+  require(headDim % 2 == 0, "rotation needs an even head_dim, not ", headDim);
+}
+
+int64_t totalSize(const std::vector<Extent> &parts) {
+  int64_t total = 0;
+  for (const Extent &part : parts)
+    total += part.size;
+  return total;
+}
+
+void checkShape(const Place &place, const Shape &shape, int tp) {
+  checkParts(place, shape.parts, tp);
+}
+
+void checkShape(const Place &place, const WeightShape &shape, int tp) {
+  checkParts(place, shape.parts, tp);
+  checkExtent(place, shape.columns, tp);
+}
+
+void checkPassedShape(const Place &place, const Shape &shape, int tp) {
+  checkShape(place, shape, tp);
+  place.require(shape.space == RowSpace::Shard || shape.space == RowSpace::Tokens,
+                "the space must be shard or tokens, not ", toString(shape.space));
+}
+
+void checkPlacement(const Place &place, const Plan &plan, Arena arena, int64_t offsetBytes,
+                    int64_t bytes) {
+  const int64_t arenaBytes = arena == Arena::Shared ? plan.sharedBytes : plan.scratchBytes;
+  place.require(offsetBytes >= 0 && offsetBytes <= arenaBytes - bytes, "its range of ", bytes,
+                " bytes at offset ", offsetBytes, " leaves the ", toString(arena), " buffer of ",
+                arenaBytes, " bytes");
+  place.require(offsetBytes % bufferAlignmentBytes == 0, "offset ", offsetBytes,
+                " is not a multiple of ", bufferAlignmentBytes);
+}
+
+} // namespace tpo::plan::rules

@@ -1,0 +1,60 @@
+// What the parts of `validate` share.
+#pragma once
+
+#include "plan/Error.h"
+#include "plan/Plan.h"
+
+#include <string_view>
+
+namespace tpo::plan::rules {
+
+/// A place in the plan, such as "function region0, variant 1", which opens each message.
+class Place {
+public:
+  template <typename... Pieces>
+  explicit Place(const Pieces &...pieces) : name(concat(pieces...)) {}
+
+  template <typename... Pieces>
+  [[nodiscard]] Place inside(const Pieces &...pieces) const {
+    return Place(name, ", ", pieces...);
+  }
+
+  template <typename... Pieces>
+  [[noreturn]] void fail(const Pieces &...cause) const {
+    throw Error(ErrorKind::InvalidPlan, name, ": ", cause...);
+  }
+
+  template <typename... Pieces>
+  void require(bool holds, const Pieces &...cause) const {
+    if (!holds)
+      fail(cause...);
+  }
+
+  void requireWithin(std::string_view what, int64_t value, int64_t least, int64_t most) const;
+  void requireCount(std::string_view what, size_t count, int64_t least, int64_t most) const;
+  void requireIndex(std::string_view what, int index, size_t count) const;
+  void requireName(std::string_view name) const;
+  void requireEpsilon(double epsilon) const;
+  void requireRotary(double base, int64_t headDim) const;
+
+private:
+  std::string name;
+};
+
+/// The size of the parts together, over all ranks.
+int64_t totalSize(const std::vector<Extent> &parts);
+
+void checkShape(const Place &place, const Shape &shape, int tp);
+void checkShape(const Place &place, const WeightShape &shape, int tp);
+/// For a shape that passes between calls, which is in shard or token order.
+void checkPassedShape(const Place &place, const Shape &shape, int tp);
+void checkPlacement(const Place &place, const Plan &plan, Arena arena, int64_t offsetBytes,
+                    int64_t bytes);
+
+// Each of these relies on the ones before it.
+void checkSteps(const Place &place, const Plan &plan, const Function &function,
+                const Variant &variant);
+void checkCalls(const Plan &plan);
+void checkReference(const Plan &plan, const Graph &graph);
+
+} // namespace tpo::plan::rules

@@ -1,0 +1,133 @@
+#include "plan/Validate.h"
+
+#include "plan/Limits.h"
+#include "plan/Names.h"
+#include "plan/validate/Rules.h"
+
+#include <set>
+
+namespace tpo::plan {
+namespace {
+
+using namespace rules;
+
+void checkHeader(const Plan &plan) {
+  const Place place("plan");
+  place.requireName(plan.model);
+  place.requireName(plan.cluster);
+  place.requireWithin("tp", plan.tp, 1, maxRanks);
+  place.requireWithin("max_tokens", plan.maxTokens, 1, limits::tokens);
+  // An even split then fits one window, and no batch needs more than tp of them.
+  place.requireWithin("max_shard_rows", plan.maxShardRows,
+                      evenShare(plan.maxTokens, plan.tp, 0).count, limits::tokens);
+  place.requireWithin("scratch_bytes", plan.scratchBytes, 0, limits::memoryBytes);
+  place.requireWithin("shared_bytes", plan.sharedBytes, 0, limits::memoryBytes);
+  place.requireCount("tensors", plan.tensors.size(), 0, limits::listLength);
+  place.requireCount("weights", plan.weights.size(), 0, limits::listLength);
+  place.requireCount("functions", plan.functions.size(), 1, limits::functions);
+  place.requireCount("calls", plan.calls.size(), 1, limits::listLength);
+}
+
+void checkTensors(const Plan &plan) {
+  std::set<std::string_view> inputNames;
+  for (size_t index = 0; index < plan.tensors.size(); ++index) {
+    const Tensor &tensor = plan.tensors[index];
+    const Place place("tensor ", index);
+    place.requireName(tensor.name);
+    checkPassedShape(place, tensor.shape, plan.tp);
+    if (tensor.role == Tensor::Role::Temporary)
+      checkPlacement(place, plan, Arena::Scratch, tensor.offsetBytes, plan.bytesOf(tensor));
+    if (tensor.role == Tensor::Role::Input)
+      place.require(inputNames.insert(tensor.name).second, "another input is also called '",
+                    tensor.name, "'");
+  }
+}
+
+void checkWeights(const Plan &plan) {
+  int64_t bytes = 0;
+  for (size_t index = 0; index < plan.weights.size(); ++index) {
+    const Weight &weight = plan.weights[index];
+    const Place place("weight ", index);
+    checkShape(place, weight.shape, plan.tp);
+    place.require(weight.names.size() == weight.shape.parts.size(), "it has ", weight.names.size(),
+                  " names for ", weight.shape.parts.size(), " parts");
+    for (const std::string &name : weight.names)
+      place.requireName(name);
+    bytes += totalSize(weight.shape.parts) * weight.shape.columns.size * byteSize(plan.dtype);
+    place.require(bytes <= limits::memoryBytes, "the weights pass the limit of ",
+                  limits::memoryBytes, " bytes");
+  }
+}
+
+void checkVariant(const Place &place, const Plan &plan, const Function &function,
+                  const Variant &variant) {
+  place.requireCount("blocks", variant.blocks.size(), 1, limits::blocks);
+  for (const int64_t share : variant.blocks)
+    place.requireWithin("a block's share", share, 1, limits::blockShare);
+  place.requireWithin("row_alignment", variant.rowAlignment, 1, limits::tokens);
+  place.requireCount("buffers", variant.buffers.size(), 0, limits::buffers);
+  place.requireCount("steps", variant.steps.size(), 0, limits::steps);
+  for (size_t index = 0; index < variant.buffers.size(); ++index) {
+    const Buffer &buffer = variant.buffers[index];
+    const Place bufferPlace = place.inside("buffer ", function.arguments.size() + index);
+    checkShape(bufferPlace, buffer.shape, plan.tp);
+    checkPlacement(bufferPlace, plan, buffer.arena, buffer.offsetBytes,
+                   plan.bytesOf(variant, buffer.shape));
+  }
+  checkSteps(place, plan, function, variant);
+}
+
+/// Attention takes the whole batch as one window, whose shards can outgrow a shard buffer.
+void checkWholeBatchFunction(const Place &place, const Function &function) {
+  for (const Argument &argument : function.arguments)
+    place.require(argument.shape.space == RowSpace::Tokens,
+                  "a function with attention takes its arguments in token order");
+  for (const Variant &variant : function.variants) {
+    place.require(variant.blocks.size() == 1, "a function with attention has one block, not ",
+                  variant.blocks.size());
+    for (const Buffer &buffer : variant.buffers)
+      place.require(buffer.shape.space == RowSpace::Tokens ||
+                        buffer.shape.space == RowSpace::Blocks,
+                    "a function with attention has no ", toString(buffer.shape.space), " buffers");
+  }
+}
+
+void checkFunction(const Plan &plan, const Function &function) {
+  Place("plan").requireName(function.name);
+  const Place place("function ", function.name);
+  place.requireCount("arguments", function.arguments.size(), 1, limits::arguments);
+  place.requireCount("weights", function.weights.size(), 0, limits::arguments);
+  place.requireCount("variants", function.variants.size(), 1, limits::variants);
+  for (size_t index = 0; index < function.arguments.size(); ++index)
+    checkPassedShape(place.inside("argument ", index), function.arguments[index].shape, plan.tp);
+  for (size_t index = 0; index < function.weights.size(); ++index)
+    checkShape(place.inside("weight ", index), function.weights[index], plan.tp);
+  if (!function.isRowWise())
+    checkWholeBatchFunction(place, function);
+
+  int64_t servedTokens = 0;
+  for (size_t index = 0; index < function.variants.size(); ++index) {
+    const Variant &variant = function.variants[index];
+    const Place variantPlace = place.inside("variant ", index);
+    variantPlace.requireWithin("max_tokens", variant.maxTokens, servedTokens + 1, plan.maxTokens);
+    servedTokens = variant.maxTokens;
+    checkVariant(variantPlace, plan, function, variant);
+  }
+  place.require(servedTokens == plan.maxTokens, "its variants stop at ", servedTokens,
+                " tokens, short of the capacity of ", plan.maxTokens);
+}
+
+} // namespace
+
+void validate(const Plan &plan) {
+  checkHeader(plan);
+  checkTensors(plan);
+  checkWeights(plan);
+  for (const Function &function : plan.functions)
+    checkFunction(plan, function);
+  checkCalls(plan);
+  if (plan.reference)
+    checkReference(plan, *plan.reference);
+}
+
+} // namespace tpo::plan
