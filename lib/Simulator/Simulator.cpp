@@ -18,11 +18,11 @@ bool isKernel(const plan::Operation &operation) {
 }
 
 /// Host time for the events of one window: `after` edges, and the fork and join of side lanes.
-double eventHostMicros(const HostCosts &host, const plan::Variant &variant) {
-  llvm::SmallBitVector recorded(variant.steps.size());
+double eventHostMicros(const HostCosts &host, std::span<const plan::Step> steps) {
+  llvm::SmallBitVector recorded(steps.size());
   llvm::SmallBitVector sideLanes(plan::maxLanes);
   size_t edges = 0;
-  for (const plan::Step &step : variant.steps) {
+  for (const plan::Step &step : steps) {
     if (step.lane != plan::computeLane)
       sideLanes.set(step.lane);
     for (const int earlier : step.after)
@@ -37,27 +37,27 @@ double eventHostMicros(const HostCosts &host, const plan::Variant &variant) {
 /// One call of a function, with the cost of every step in every window.
 class PricedCall {
 public:
+  /// Without a `forced` variant, each window takes the function's own.
   PricedCall(const Cluster &cluster, const plan::Plan &plan, const plan::Function &function,
-             const plan::Variant &variant, std::span<const int64_t> shardRows)
-      : cluster(cluster), variant(variant), tp(plan.tp) {
-    std::vector<plan::Window> windows;
-    plan::WindowCursor cursor = plan::windowsOf(plan, function, shardRows);
-    for (plan::Window window; cursor.next(window);)
-      windows.push_back(window);
-
+             const plan::Variant *forced, std::span<const int64_t> shardRows)
+      : cluster(cluster), tp(plan.tp) {
     // Rank 0 takes the remainder of every even split, so there it is the slowest, and can stand
     // for all.
     const auto [fewest, most] = std::ranges::minmax(shardRows);
-    const bool isEven = windows.size() <= 1 && most - fewest <= 1 && shardRows[0] == most;
+    const bool isEven = most - fewest <= 1 && shardRows[0] == most && most <= plan.maxShardRows;
     rankCount = isEven ? 1 : tp;
 
-    for (const plan::Window &window : windows) {
-      std::vector<StepCost> &costs = windowCosts.emplace_back();
-      costs.reserve(rankCount * variant.steps.size());
+    plan::WindowCursor cursor = plan::windowsOf(plan, function, shardRows);
+    for (plan::Window window; cursor.next(window);) {
+      const plan::Variant &variant =
+          forced ? *forced : function.variants[function.variantIndexFor(window.tokens.count)];
+      PricedWindow &priced = windows.emplace_back();
+      priced.steps = variant.steps;
+      priced.costs.reserve(rankCount * variant.steps.size());
       for (int rank = 0; rank < rankCount; ++rank) {
         const plan::Binding binding(plan, function, variant, window, rank);
         for (const plan::Step &step : variant.steps)
-          costs.push_back(stepCost(cluster, binding, step));
+          priced.costs.push_back(stepCost(cluster, binding, step));
       }
     }
   }
@@ -66,7 +66,8 @@ public:
     Timing timing;
     for (int rank = 0; rank < rankCount; ++rank)
       raiseToTotalsOf(rank, timing);
-    timing.hostMicros += windowCosts.size() * eventHostMicros(cluster.host, variant);
+    for (const PricedWindow &window : windows)
+      timing.hostMicros += eventHostMicros(cluster.host, window.steps);
     // The host never waits for the device, so over many calls the slower of the two sets the pace.
     timing.micros = std::max(timing.hostMicros, deviceMicros());
     return timing;
@@ -74,20 +75,26 @@ public:
 
   [[nodiscard]] std::vector<StepSpan> trace() const {
     std::vector<StepSpan> spans;
-    Timeline timeline(cluster.sync, variant, tp, rankCount);
+    Timeline timeline(cluster.sync, tp, rankCount);
     play(timeline, &spans);
     return spans;
   }
 
 private:
+  struct PricedWindow {
+    std::span<const plan::Step> steps;
+    /// Each rank's steps in turn.
+    std::vector<StepCost> costs;
+  };
+
   void raiseToTotalsOf(int rank, Timing &timing) const {
     double kernelMicros = 0;
     double kernelHostMicros = 0;
     double hostMicros = 0;
     double transferMicros = 0;
-    for (const std::vector<StepCost> &costs : windowCosts)
-      for (const auto &[index, step] : llvm::enumerate(variant.steps)) {
-        const StepCost &cost = costs[(rank * variant.steps.size()) + index];
+    for (const PricedWindow &window : windows)
+      for (const auto &[index, step] : llvm::enumerate(window.steps)) {
+        const StepCost &cost = window.costs[(rank * window.steps.size()) + index];
         hostMicros += cost.hostMicros;
         transferMicros += cost.linkMicros;
         if (isKernel(step.operation)) {
@@ -102,7 +109,7 @@ private:
   }
 
   [[nodiscard]] double deviceMicros() const {
-    Timeline timeline(cluster.sync, variant, tp, rankCount);
+    Timeline timeline(cluster.sync, tp, rankCount);
     const double first = play(timeline, nullptr);
     if (rankCount == 1 || std::isinf(first))
       return first;
@@ -111,16 +118,15 @@ private:
   }
 
   double play(Timeline &timeline, std::vector<StepSpan> *spans) const {
-    for (const std::vector<StepCost> &costs : windowCosts)
-      timeline.play(costs, spans);
+    for (const PricedWindow &window : windows)
+      timeline.play(window.steps, window.costs, spans);
     return timeline.endMicros();
   }
 
   const Cluster &cluster;
-  const plan::Variant &variant;
   int tp;
   int rankCount = 1;
-  std::vector<std::vector<StepCost>> windowCosts;
+  std::vector<PricedWindow> windows;
 };
 
 } // namespace
@@ -128,13 +134,18 @@ private:
 Timing simulateVariant(const Cluster &cluster, const plan::Plan &plan,
                        const plan::Function &function, const plan::Variant &variant,
                        std::span<const int64_t> shardRows) {
-  return PricedCall(cluster, plan, function, variant, shardRows).timing();
+  return PricedCall(cluster, plan, function, &variant, shardRows).timing();
 }
 
-std::vector<StepSpan> traceVariant(const Cluster &cluster, const plan::Plan &plan,
-                                   const plan::Function &function, const plan::Variant &variant,
-                                   std::span<const int64_t> shardRows) {
-  return PricedCall(cluster, plan, function, variant, shardRows).trace();
+Timing simulateFunction(const Cluster &cluster, const plan::Plan &plan,
+                        const plan::Function &function, std::span<const int64_t> shardRows) {
+  return PricedCall(cluster, plan, function, nullptr, shardRows).timing();
+}
+
+std::vector<StepSpan> traceFunction(const Cluster &cluster, const plan::Plan &plan,
+                                    const plan::Function &function,
+                                    std::span<const int64_t> shardRows) {
+  return PricedCall(cluster, plan, function, nullptr, shardRows).trace();
 }
 
 } // namespace tpo

@@ -9,22 +9,16 @@ namespace tpo {
 
 constexpr double never = std::numeric_limits<double>::infinity();
 
-Timeline::Timeline(const SyncCosts &sync, const plan::Variant &variant, int tp, int rankCount)
-    : sync(sync), variant(variant), senders(variant.steps.size()), ranks(rankCount) {
-  for (const auto &[index, step] : llvm::enumerate(variant.steps))
-    laneSteps[step.lane].push_back(index);
-  findSenders(tp);
-}
-
-void Timeline::findSenders(int tp) {
-  const auto keyOf = [tp](int flag, int distance) { return (int64_t{flag} * tp) + distance; };
+void Timeline::findSenders() {
+  senders.assign(steps.size(), {});
+  const auto keyOf = [&](int flag, int distance) { return (int64_t{flag} * tp) + distance; };
   llvm::DenseMap<int64_t, size_t> signals;
-  for (const auto &[index, step] : llvm::enumerate(variant.steps))
+  for (const auto &[index, step] : llvm::enumerate(steps))
     if (const auto *signal = std::get_if<plan::Signal>(&step.operation))
       for (const int distance : signal->peers)
         signals[keyOf(signal->flag, distance)] = index;
 
-  for (const auto &[index, step] : llvm::enumerate(variant.steps)) {
+  for (const auto &[index, step] : llvm::enumerate(steps)) {
     const auto *wait = std::get_if<plan::Wait>(&step.operation);
     if (!wait)
       continue;
@@ -40,7 +34,10 @@ void Timeline::findSenders(int tp) {
   }
 }
 
-void Timeline::play(std::span<const StepCost> costs, std::vector<StepSpan> *trace) {
+void Timeline::play(std::span<const plan::Step> windowSteps, std::span<const StepCost> costs,
+                    std::vector<StepSpan> *trace) {
+  steps = windowSteps;
+  findSenders();
   fork(costs);
   while (const std::optional<LinkRequest> request = runUntilLinksAreNeeded())
     grantLink(*request);
@@ -51,7 +48,7 @@ void Timeline::play(std::span<const StepCost> costs, std::vector<StepSpan> *trac
   for (const auto &[index, rank] : llvm::enumerate(ranks))
     for (const auto &[step, times] : llvm::enumerate(rank.steps))
       if (times.readyAt < times.endAt)
-        trace->push_back({static_cast<int>(index), step, times.readyAt, times.endAt});
+        trace->push_back({static_cast<int>(index), &steps[step], times.readyAt, times.endAt});
 }
 
 double Timeline::endMicros() const {
@@ -62,10 +59,12 @@ double Timeline::endMicros() const {
 }
 
 void Timeline::fork(std::span<const StepCost> costs) {
-  const size_t stepCount = variant.steps.size();
+  laneSteps = {};
+  for (const auto &[index, step] : llvm::enumerate(steps))
+    laneSteps[step.lane].push_back(index);
   for (auto [index, rank] : llvm::enumerate(ranks)) {
-    rank.costs = costs.subspan(index * stepCount, stepCount);
-    rank.steps.assign(stepCount, {never, never});
+    rank.costs = costs.subspan(index * steps.size(), steps.size());
+    rank.steps.assign(steps.size(), {never, never});
     const double start = rank.lanes[plan::computeLane].freeAt;
     rank.lanes.fill({0, start + sync.eventMicros});
     rank.lanes[plan::computeLane].freeAt = start;
@@ -102,7 +101,7 @@ bool Timeline::runLane(int rank, int lane, std::optional<LinkRequest> &earliest)
   while (state.lanes[lane].next < laneSteps[lane].size()) {
     const size_t step = laneSteps[lane][state.lanes[lane].next];
     double readyAt = state.lanes[lane].freeAt;
-    for (const int earlier : variant.steps[step].after)
+    for (const int earlier : steps[step].after)
       readyAt = std::max(readyAt, state.steps[earlier].endAt + sync.eventMicros);
     // Arriving at a collective can release the other ranks.
     advanced |= std::exchange(state.steps[step].readyAt, readyAt) != readyAt;
@@ -135,7 +134,7 @@ double Timeline::peersReadyAt(int rank, size_t step) const {
   for (const Sender &sender : senders[step])
     readyAt =
         std::max(readyAt, ranks[(rank + sender.distance) % ranks.size()].steps[sender.step].endAt);
-  if (std::holds_alternative<plan::Collective>(variant.steps[step].operation))
+  if (std::holds_alternative<plan::Collective>(steps[step].operation))
     for (const Rank &peer : ranks)
       readyAt = std::max(readyAt, peer.steps[step].readyAt);
   return readyAt;

@@ -14,11 +14,12 @@ namespace tpo {
 class Timeline {
 public:
   /// Plays the first `rankCount` of `tp` ranks. With one, it stands in for its own peers.
-  Timeline(const SyncCosts &sync, const plan::Variant &variant, int tp, int rankCount);
+  Timeline(const SyncCosts &sync, int tp, int rankCount) : sync(sync), tp(tp), ranks(rankCount) {}
 
-  /// Runs the variant's steps once more on every rank, after all that has run so far. `costs`
+  /// Runs `windowSteps` on every rank, after all that has run so far. `costs`
   /// holds each rank's steps in turn. Appends to `trace` if it is given.
-  void play(std::span<const StepCost> costs, std::vector<StepSpan> *trace);
+  void play(std::span<const plan::Step> windowSteps, std::span<const StepCost> costs,
+            std::vector<StepSpan> *trace);
 
   /// When the last rank finishes; infinite after a deadlock.
   [[nodiscard]] double endMicros() const;
@@ -57,7 +58,7 @@ private:
     double at;
   };
 
-  void findSenders(int tp);
+  void findSenders();
   void fork(std::span<const StepCost> costs);
   void join();
   /// Runs every step that needs no link, then returns the earliest request for one.
@@ -68,7 +69,8 @@ private:
   void finishStep(Rank &rank, int lane, double endAt);
 
   const SyncCosts &sync;
-  const plan::Variant &variant;
+  int tp;
+  std::span<const plan::Step> steps;
   std::array<std::vector<size_t>, plan::maxLanes> laneSteps;
   /// For each wait, the signals it needs.
   std::vector<llvm::SmallVector<Sender, 1>> senders;

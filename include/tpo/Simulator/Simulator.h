@@ -26,17 +26,21 @@ Timing simulateVariant(const Cluster &cluster, const plan::Plan &plan,
                        const plan::Function &function, const plan::Variant &variant,
                        std::span<const int64_t> shardRows);
 
+/// The same with each window on the variant for its own size, as the executor runs it.
+Timing simulateFunction(const Cluster &cluster, const plan::Plan &plan,
+                        const plan::Function &function, std::span<const int64_t> shardRows);
+
 /// When one step held its lane, from the start of the call.
 struct StepSpan {
   int rank = 0;
-  size_t step = 0;
+  const plan::Step *step = nullptr;
   double beginMicros = 0;
   double endMicros = 0;
 };
 
-/// The device timeline behind `simulateVariant`. Where all ranks behave alike, it has rank 0 only.
-std::vector<StepSpan> traceVariant(const Cluster &cluster, const plan::Plan &plan,
-                                   const plan::Function &function, const plan::Variant &variant,
-                                   std::span<const int64_t> shardRows);
+/// The device timeline behind `simulateFunction`. Where all ranks behave alike, it has rank 0 only.
+std::vector<StepSpan> traceFunction(const Cluster &cluster, const plan::Plan &plan,
+                                    const plan::Function &function,
+                                    std::span<const int64_t> shardRows);
 
 } // namespace tpo

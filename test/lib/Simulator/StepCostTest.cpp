@@ -1,0 +1,137 @@
+#include "tpo/Simulator/StepCost.h"
+
+#include "Fixture.h"
+
+namespace tpo {
+namespace {
+
+using plan::CollectiveKind;
+using plan::DType;
+
+class StepCostTest : public RoundNumbers {
+protected:
+  StepCost costOf(const plan::Step &step, const std::vector<int64_t> &shards, int rank = 0) {
+    plan.tp = static_cast<int>(shards.size());
+    plan::Window window;
+    plan::WindowCursor(shards, plan.maxShardRows).next(window);
+    return stepCost(cluster, plan::Binding(plan, function, variant, window, rank), step);
+  }
+
+  double micros(const plan::Step &step, const std::vector<int64_t> &shards, int rank = 0) {
+    return costOf(step, shards, rank).deviceMicros;
+  }
+};
+
+// At depth 100, a wave of 10 x 20 tiles takes 40 + 1 us, and one of 5 x 5 tiles 10 + 1 us.
+TEST_F(StepCostTest, GemmTakesWholeWaves) {
+  EXPECT_DOUBLE_EQ(gemmMicros(cluster, DType::BF16, 40, 20, 100), 3 + 41);
+  EXPECT_DOUBLE_EQ(gemmMicros(cluster, DType::BF16, 51, 20, 100), 3 + (2 * 41));
+  EXPECT_DOUBLE_EQ(gemmMicros(cluster, DType::BF16, 80, 20, 100), 3 + (2 * 41));
+}
+
+TEST_F(StepCostTest, SmallGemmTakesTheSmallerTile) {
+  EXPECT_DOUBLE_EQ(gemmMicros(cluster, DType::BF16, 10, 10, 100), 3 + 11);
+}
+
+TEST_F(StepCostTest, GemmLaysTilesEitherWay) {
+  EXPECT_DOUBLE_EQ(gemmMicros(cluster, DType::BF16, 80, 10, 100), 3 + 41);
+}
+
+TEST_F(StepCostTest, GemmIsNoFasterThanItsMemoryTraffic) {
+  cluster.gemm.teraflops = 1000;
+  // 100 + 2000 + 20 elements.
+  EXPECT_DOUBLE_EQ(gemmMicros(cluster, DType::BF16, 1, 20, 100), 3 + 4.24);
+  EXPECT_DOUBLE_EQ(gemmMicros(cluster, DType::F32, 1, 20, 100), 3 + 8.48);
+}
+
+TEST_F(StepCostTest, GemmStepUsesTheRanksOwnColumns) {
+  variant.buffers = {{.shape = {plan::RowSpace::Tokens, {{100}}}},
+                     {.shape = {plan::RowSpace::Tokens, {{60, 20}}}}};
+  const plan::Step gemm{plan::Gemm{.input = {0}, .output = {1}}};
+  EXPECT_DOUBLE_EQ(micros(gemm, {20, 20}, 0), 3 + (2 * 41));
+  EXPECT_DOUBLE_EQ(micros(gemm, {20, 20}, 1), 3 + 41);
+}
+
+TEST_F(StepCostTest, ReduceReadsEveryRanksPartialSum) {
+  const plan::Combine reduce{
+      .input = {Tokens}, .inbox = Inbox, .residual = {{Shard}}, .sum = {{Shard}}};
+  // Four partial sums, the residual and the result, at 0.5 us a row each.
+  EXPECT_DOUBLE_EQ(micros({reduce, {0, 0}}, {10, 10, 10, 10}), 2 + 30);
+}
+
+TEST_F(StepCostTest, ElementwiseKernelsPayForEachOperand) {
+  const plan::View all{Tokens};
+  EXPECT_DOUBLE_EQ(micros({plan::Activate{.input = all, .output = all}}, {4, 6}), 2 + 10);
+  EXPECT_DOUBLE_EQ(micros({plan::Activate{.input = all, .multiplier = all, .output = all}}, {4, 6}),
+                   2 + 15);
+  const plan::Heads::Section section{.input = all, .output = all};
+  EXPECT_DOUBLE_EQ(micros({plan::Heads{50, {section, section}}}, {4, 6}), 2 + 20);
+}
+
+TEST_F(StepCostTest, AttentionCountsVisibleTokens) {
+  plan::Attention attention{{Tokens}, {Tokens}, {Tokens}, {Tokens}, 50};
+  // A query pays 1 us for each key, and sees 50 on average in a sequence of 99.
+  EXPECT_DOUBLE_EQ(micros({attention}, {99, 99}), 7 + (198 * 50));
+  attention.window = 3;
+  EXPECT_DOUBLE_EQ(micros({attention}, {3, 3}), 7 + (1 + 2 + 3 + 3 + 3 + 3));
+}
+
+TEST_F(StepCostTest, StepsWithNoRowsAreFree) {
+  for (const plan::Step &step : {copyOwnRows(), sendOwnRows({1}, 1)}) {
+    const StepCost cost = costOf(step, {0, 8});
+    EXPECT_EQ(cost.deviceMicros, 0);
+    EXPECT_EQ(cost.hostMicros, 0);
+  }
+}
+
+TEST_F(StepCostTest, CopiesOfOneSendShareTheLink) {
+  const StepCost cost = costOf(sendOwnRows({1, 2, 3}, 1), {2, 2, 2, 2});
+  EXPECT_DOUBLE_EQ(cost.linkMicros, 3 * (1 + 10));
+  EXPECT_DOUBLE_EQ(cost.deviceMicros, 4 + 33);
+  EXPECT_DOUBLE_EQ(cost.hostMicros, 0.3 + (3 * 0.1));
+}
+
+TEST_F(StepCostTest, SendersToOneRankShareItsLink) {
+  const plan::Step send{plan::Send{Tokens, Inbox, {1, 2, 3}}, {0, plan::Rows::receiverShard}};
+  EXPECT_DOUBLE_EQ(micros(send, {0, 0, 2, 0}), 4 + 1 + (3 * 10));
+}
+
+TEST_F(StepCostTest, CopiesToOtherNodesTakeTheNetwork) {
+  // Two ranks sit alone on the second node, and each has four peers on the first.
+  EXPECT_DOUBLE_EQ(micros(sendOwnRows({1, 2, 3, 4, 5}, 1), {1, 1, 1, 1, 1, 1}), 30 + 5 + (4 * 50));
+}
+
+TEST_F(StepCostTest, CurvesAreStraightInLogLogSpace) {
+  const auto gather = [&](double bytes) {
+    return collectiveMicros(cluster, CollectiveKind::AllGather, 4, bytes);
+  };
+  EXPECT_DOUBLE_EQ(gather(10), 10);
+  EXPECT_DOUBLE_EQ(gather(4000), 20);
+  EXPECT_DOUBLE_EQ(gather(16000), 40);
+  EXPECT_DOUBLE_EQ(gather(48000), 120);
+}
+
+TEST_F(StepCostTest, GroupWithNoCurveKeepsTheBusBandwidth) {
+  // 2/3 of 18,000 bytes cross a link, as do 3/4 of 16,000.
+  EXPECT_DOUBLE_EQ(collectiveMicros(cluster, CollectiveKind::AllGather, 3, 18000), 40);
+  EXPECT_EQ(collectiveMicros(cluster, CollectiveKind::AllGather, 1, 18000), 0);
+}
+
+TEST_F(StepCostTest, CollectiveWithNoCurvesIsCopiesBetweenBarriers) {
+  EXPECT_DOUBLE_EQ(collectiveMicros(cluster, CollectiveKind::ReduceScatter, 4, 4000),
+                   5 + 4 + (3 * (1 + 10)) + 5);
+}
+
+TEST_F(StepCostTest, LargestShardPacesACollective) {
+  EXPECT_DOUBLE_EQ(micros(allGather(), {1, 3}), 15);
+  EXPECT_DOUBLE_EQ(micros(allGather(), {3, 3}), 15);
+}
+
+TEST_F(StepCostTest, LinkScaleSlowsCopiesAndCurves) {
+  cluster.linkScale = 0.5;
+  EXPECT_DOUBLE_EQ(micros(sendOwnRows({1}, 1), {2, 2}), 4 + 1 + 20);
+  EXPECT_DOUBLE_EQ(micros(allGather(), {3, 3}), 30);
+}
+
+} // namespace
+} // namespace tpo
