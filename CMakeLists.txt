@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(tpo VERSION 0.1.0 LANGUAGES C CXX)
 
 include(cmake/Common.cmake)
+include(cmake/Cuda.cmake)
 option(TPO_COMPILER "Build the compiler, which needs MLIR 22" ON)
 
 add_subdirectory(runtime)

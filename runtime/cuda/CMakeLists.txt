@@ -1,0 +1,11 @@
+add_library(TpoCuda STATIC
+  Activate.cu Combine.cu Heads.cu Sequences.cu
+  Attention.cpp AttentionGraph.cpp CudaDevice.cpp CudaKernels.cpp Gemm.cpp)
+target_link_libraries(TpoCuda PUBLIC TpoPlan CUDA::cudart_static CUDA::cublasLt ${CUDNN_LIBRARY})
+target_include_directories(TpoCuda SYSTEM
+  PUBLIC ${CUDNN_INCLUDE_DIR} PRIVATE ${CUDNN_FRONTEND_INCLUDE_DIR})
+
+# The frontend's headers are large, and its time goes to cuDNN itself.
+set_source_files_properties(AttentionGraph.cpp PROPERTIES
+  COMPILE_DEFINITIONS CUDNN_FRONTEND_SKIP_JSON_LIB
+  COMPILE_OPTIONS "-O1;-ffunction-sections")

@@ -1,0 +1,208 @@
+#include "cuda/CudaDevice.h"
+
+#include "cuda/CudaKernels.h"
+#include "cuda/CudaSupport.h"
+
+#include <array>
+#include <cudaTypedefs.h>
+
+namespace tpo::runtime {
+namespace {
+
+using cuda::check;
+
+/// Found at run time, so that the library loads where there is no driver.
+PFN_cuStreamBatchMemOp_v11070 findBatchMemOp() {
+  void *function = nullptr;
+  check(cudaGetDriverEntryPointByVersion("cuStreamBatchMemOp", &function, 12000, cudaEnableDefault),
+        "find cuStreamBatchMemOp");
+  if (!function)
+    throw Error(ErrorKind::Unsupported, "the CUDA driver has no stream memory operations");
+  return reinterpret_cast<PFN_cuStreamBatchMemOp_v11070>(function);
+}
+
+class CudaDevice final : public Device {
+public:
+  /// `ordinal` must be current.
+  explicit CudaDevice(int ordinal) : ordinal(ordinal), batchMemOp(findBatchMemOp()) {
+    int lowest = 0;
+    int highest = 0;
+    check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "query stream priorities");
+    for (int lane = 1; lane < plan::maxLanes; ++lane) {
+      // A copy within one GPU runs on SMs, and should get them ahead of the next GEMM.
+      check(cudaStreamCreateWithPriority(&lanes[lane], cudaStreamNonBlocking, highest),
+            "create a stream");
+      ownedLanes.emplace_back(lanes[lane]);
+    }
+  }
+
+  Memory allocate(int64_t bytes) override {
+    const cuda::DeviceScope scope(ordinal);
+    return cuda::allocate(bytes);
+  }
+
+  Memory allocateHost(int64_t bytes) override {
+    const cuda::DeviceScope scope(ordinal);
+    void *data = nullptr;
+    check(cudaMallocHost(&data, bytes), "allocate pinned host memory");
+    return {static_cast<std::byte *>(data), cudaFreeHost};
+  }
+
+  void initializeCounters(std::span<uint32_t> counters, uint32_t value) override {
+    const cuda::DeviceScope scope(ordinal);
+    const std::vector<uint32_t> values(counters.size(), value);
+    check(cudaMemcpyAsync(counters.data(), values.data(), counters.size_bytes(),
+                          cudaMemcpyHostToDevice, lanes[1]),
+          "set the counters");
+    check(cudaStreamSynchronize(lanes[1]), "set the counters");
+  }
+
+  void connect(const Device &peer) override {
+    const int other = static_cast<const CudaDevice &>(peer).ordinal;
+    if (other == ordinal)
+      return;
+    const cuda::DeviceScope scope(ordinal);
+    const cudaError_t status = cudaDeviceEnablePeerAccess(other, 0);
+    if (status == cudaErrorPeerAccessAlreadyEnabled)
+      (void)cudaGetLastError();
+    else
+      check(status, concat("give GPU ", ordinal, " access to GPU ", other).c_str());
+  }
+
+  void reserveEvents(size_t count) override {
+    const cuda::DeviceScope scope(ordinal);
+    while (events.size() < count)
+      events.push_back(cuda::createEvent());
+  }
+
+  std::unique_ptr<Kernels> createKernels(const plan::Plan &plan, int rank) override {
+    const cuda::DeviceScope scope(ordinal);
+    return cuda::createKernels(plan, rank, lanes[plan::computeLane],
+                               cuda::bestAttentionLayout(ordinal));
+  }
+
+  void beginCall(void *stream) override {
+    auto *const next = static_cast<cudaStream_t>(stream);
+    callScope.emplace(ordinal);
+    try {
+      cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+      check(cudaStreamIsCapturing(next, &capture), "query the stream");
+      // A replayed wait would keep its value, pass at once, and read stale rows.
+      if (capture != cudaStreamCaptureStatusNone)
+        throw Error(ErrorKind::Unsupported, "a launch cannot be captured in a CUDA graph");
+      if (next != lanes[plan::computeLane])
+        check(cudaStreamWaitEvent(next, callEnded.get()), "wait for the previous call");
+    } catch (const Error &) {
+      callScope.reset();
+      throw;
+    }
+    lanes[plan::computeLane] = next;
+  }
+
+  void endCall() noexcept override {
+    (void)cudaEventRecord(callEnded.get(), lanes[plan::computeLane]);
+    callScope.reset();
+  }
+
+  void record(int lane, size_t event) override {
+    check(cudaEventRecord(events[event].get(), lanes[lane]), "record an event");
+  }
+
+  void await(int lane, size_t event) override {
+    check(cudaStreamWaitEvent(lanes[lane], events[event].get()), "wait for an event");
+  }
+
+  void order(int earlier, int later) override {
+    check(cudaEventRecord(ordering.get(), lanes[earlier]), "record an event");
+    check(cudaStreamWaitEvent(lanes[later], ordering.get()), "wait for an event");
+  }
+
+  void copy(int lane, std::span<const ByteCopy> copies) override {
+    cudaStream_t stream = lanes[lane];
+    // The batched call refuses the legacy default stream.
+    if (copies.size() <= 1 || stream == nullptr || stream == cudaStreamLegacy) {
+      for (const ByteCopy &copy : copies)
+        check(cudaMemcpyAsync(copy.destination, copy.source, copy.bytes, cudaMemcpyDefault, stream),
+              "copy rows");
+      return;
+    }
+    for (size_t index = 0; index < copies.size(); ++index) {
+      destinations[index] = copies[index].destination;
+      sources[index] = copies[index].source;
+      sizes[index] = copies[index].bytes;
+    }
+    cudaMemcpyAttributes attributes{};
+    attributes.srcAccessOrder = cudaMemcpySrcAccessOrderStream;
+    attributes.flags = cudaMemcpyFlagPreferOverlapWithCompute;
+    size_t firstCopy = 0;
+    check(cudaMemcpyBatchAsync(destinations.data(), sources.data(), sizes.data(), copies.size(),
+                               &attributes, &firstCopy, 1, stream),
+          "copy rows");
+  }
+
+  void writeCounters(int lane, std::span<const CounterValue> counters) override {
+    for (size_t index = 0; index < counters.size(); ++index) {
+      auto &write = (operations[index] = {}).writeValue;
+      write.operation = CU_STREAM_MEM_OP_WRITE_VALUE_32;
+      write.address = reinterpret_cast<CUdeviceptr>(counters[index].address);
+      write.value = counters[index].value;
+      // Includes a system-wide fence, so the rows land before their signal does.
+      write.flags = CU_STREAM_WRITE_VALUE_DEFAULT;
+    }
+    submitOperations(lane, counters.size());
+  }
+
+  void awaitCounters(int lane, std::span<const CounterValue> counters) override {
+    for (size_t index = 0; index < counters.size(); ++index) {
+      auto &wait = (operations[index] = {}).waitValue;
+      wait.operation = CU_STREAM_MEM_OP_WAIT_VALUE_32;
+      wait.address = reinterpret_cast<CUdeviceptr>(counters[index].address);
+      wait.value = counters[index].value;
+      wait.flags = CU_STREAM_WAIT_VALUE_GEQ;
+    }
+    submitOperations(lane, counters.size());
+  }
+
+  void fillWithNaN(void *data, int64_t bytes) noexcept override {
+    (void)cudaMemsetAsync(data, nanByte, bytes, lanes[plan::computeLane]);
+  }
+
+private:
+  void submitOperations(int lane, size_t count) {
+    if (count == 0)
+      return;
+    if (const CUresult status = batchMemOp(lanes[lane], count, operations.data(), 0))
+      throw Error(ErrorKind::Device, "CUDA could not enqueue a signal or a wait: driver error ",
+                  status);
+  }
+
+  int ordinal;
+  PFN_cuStreamBatchMemOp_v11070 batchMemOp;
+  /// The compute lane is the stream of the latest call.
+  std::array<cudaStream_t, plan::maxLanes> lanes{};
+  std::vector<cuda::Stream> ownedLanes;
+  std::vector<cuda::Event> events;
+  cuda::Event ordering = cuda::createEvent();
+  cuda::Event callEnded = cuda::createEvent();
+  std::optional<cuda::DeviceScope> callScope;
+
+  std::array<void *, plan::maxRanks> destinations{};
+  std::array<const void *, plan::maxRanks> sources{};
+  std::array<size_t, plan::maxRanks> sizes{};
+  std::array<CUstreamBatchMemOpParams, plan::maxRanks> operations{};
+};
+
+} // namespace
+
+std::shared_ptr<Device> createCudaDevice(int ordinal) {
+  int count = 0;
+  if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess)
+    throw Error(ErrorKind::Unsupported, "there is no usable GPU (", cudaGetErrorString(status),
+                ")");
+  if (ordinal < 0 || ordinal >= count)
+    throw Error(ErrorKind::InvalidArgument, "there is no GPU ", ordinal, "; CUDA sees ", count);
+  const cuda::DeviceScope scope(ordinal);
+  return std::make_shared<CudaDevice>(ordinal);
+}
+
+} // namespace tpo::runtime

@@ -1,0 +1,124 @@
+#include "cuda/CudaKernels.h"
+
+#include "cuda/Gemm.h"
+#include "cuda/RowKernels.h"
+#include "plan/Binding.h"
+#include "plan/Rotary.h"
+
+#include <map>
+
+namespace tpo::runtime::cuda {
+namespace {
+
+using plan::Binding;
+
+class CudaKernels final : public Kernels {
+public:
+  CudaKernels(const plan::Plan &plan, int rank, const cudaStream_t &stream, AttentionLayout layout)
+      : dtype(plan.dtype), stream(stream), gemms(plan.dtype, plan.maxTokens),
+        attentions(plan.dtype, plan.maxTokens, layout),
+        starts(allocate((plan.maxTokens + 1) * int64_t{sizeof(int32_t)})),
+        positions(allocate(plan.maxTokens * int64_t{sizeof(int32_t)})) {
+    loadRowKernels(dtype);
+    const plan::Window noRows;
+    for (const plan::Function &function : plan.functions)
+      for (const plan::Variant &variant : function.variants)
+        for (const plan::Step &step : variant.steps)
+          prepare(Binding(plan, function, variant, noRows, rank), step.operation);
+  }
+
+  void setSequences(std::span<const int32_t> sequenceStarts) override {
+    hostStarts = sequenceStarts;
+    if (usesSequences)
+      launchSequenceUpload(hostStarts, asIndices(starts), asIndices(positions), stream);
+  }
+
+  void gemm(const GemmCall &call) override { gemms.launch(call, stream); }
+  void combine(const CombineCall &call) override { launchCombine(dtype, call, stream); }
+  void activate(const ActivateCall &call) override { launchActivate(dtype, call, stream); }
+  void copy(const CopyCall &call) override { launchCopy(call, stream); }
+
+  void heads(const HeadsCall &call) override {
+    RotaryTables tables{asIndices(positions), {}};
+    for (size_t index = 0; index < call.sections.size(); ++index)
+      if (const double base = call.sections[index].rotaryBase; base != 0)
+        tables.frequencies[index] =
+            reinterpret_cast<const float *>(frequencies.at({base, call.headDim}).get());
+    launchHeads(dtype, call, tables, stream);
+  }
+
+  void attention(const AttentionCall &call) override {
+    attentions.launch(call, hostStarts, asIndices(starts), stream);
+  }
+
+private:
+  static int32_t *asIndices(const Memory &memory) {
+    return reinterpret_cast<int32_t *>(memory.get());
+  }
+
+  static Matrix shapeOf(const Binding &binding, plan::View view) {
+    return {nullptr, binding.columnsOf(view).count, binding.pitchOf(view.buffer)};
+  }
+
+  void prepare(const Binding &binding, const plan::Operation &operation) {
+    if (const auto *gemm = std::get_if<plan::Gemm>(&operation)) {
+      const auto alignment = [&](plan::View view) {
+        return alignmentBytes(binding.columnsOf(view).begin, binding.pitchOf(view.buffer));
+      };
+      gemms.prepare({shapeOf(binding, gemm->input), shapeOf(binding, gemm->output),
+                     gemm->bias.has_value(), alignment(gemm->input), alignment(gemm->output)});
+    } else if (const auto *combine = std::get_if<plan::Combine>(&operation)) {
+      const int64_t columns = binding.columnsOf(combine->input).count;
+      if (combine->norm && columns > maxNormColumns)
+        throw Error(ErrorKind::Unsupported, "a norm over ", columns,
+                    " columns is wider than the CUDA executor's limit of ", maxNormColumns);
+    } else if (const auto *heads = std::get_if<plan::Heads>(&operation)) {
+      for (const plan::Heads::Section &section : heads->sections)
+        if (section.rotaryBase)
+          prepareRotary(*section.rotaryBase, heads->headDim);
+    } else if (const auto *attention = std::get_if<plan::Attention>(&operation)) {
+      usesSequences = true;
+      attentions.prepare({shapeOf(binding, attention->query), shapeOf(binding, attention->key),
+                          shapeOf(binding, attention->value), shapeOf(binding, attention->output),
+                          attention->headDim, attention->window});
+    }
+  }
+
+  void prepareRotary(double base, int64_t headDim) {
+    usesSequences = true;
+    Memory &table = frequencies[{base, headDim}];
+    if (table)
+      return;
+    const std::vector<float> values = plan::rotaryFrequencies(base, headDim);
+    const size_t bytes = values.size() * sizeof(float);
+    table = allocate(static_cast<int64_t>(bytes));
+    const Stream upload = createStream();
+    check(cudaMemcpyAsync(table.get(), values.data(), bytes, cudaMemcpyHostToDevice, upload.get()),
+          "upload rotary frequencies");
+    check(cudaStreamSynchronize(upload.get()), "upload rotary frequencies");
+  }
+
+  plan::DType dtype;
+  const cudaStream_t &stream;
+  Gemms gemms;
+  Attentions attentions;
+  /// By rotary base and head size.
+  std::map<std::pair<double, int64_t>, Memory> frequencies;
+
+  bool usesSequences = false;
+  std::span<const int32_t> hostStarts;
+  Memory starts;
+  Memory positions;
+};
+
+} // namespace
+
+std::unique_ptr<Kernels> createKernels(const plan::Plan &plan, int rank, const cudaStream_t &stream,
+                                       AttentionLayout attentionLayout) {
+  if (plan.dtype == plan::DType::F32)
+    throw Error(ErrorKind::Unsupported, "the CUDA executor runs bf16 and f16 plans, not f32; "
+                                        "compile with --dtype bf16, or run on the CPU");
+  return std::make_unique<CudaKernels>(plan, rank, stream, attentionLayout);
+}
+
+} // namespace tpo::runtime::cuda

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "core/Kernels.h"
+#include "cuda/Attention.h"
+
+namespace tpo::runtime::cuda {
+
+/// Kernels for the current device. They read `stream` at each launch, so it must outlive them.
+std::unique_ptr<Kernels> createKernels(const plan::Plan &plan, int rank, const cudaStream_t &stream,
+                                       AttentionLayout attentionLayout);
+
+} // namespace tpo::runtime::cuda

@@ -1,0 +1,62 @@
+// Error checks and ownership for the CUDA runtime's objects.
+#pragma once
+
+#include "core/Device.h"
+#include "plan/Error.h"
+
+#include <cuda_runtime_api.h>
+
+namespace tpo::runtime::cuda {
+
+inline void check(cudaError_t status, const char *action) {
+  if (status == cudaSuccess)
+    return;
+  // Otherwise the caller's next launch would report this error as its own.
+  (void)cudaGetLastError();
+  throw Error(status == cudaErrorMemoryAllocation ? ErrorKind::OutOfMemory : ErrorKind::Device,
+              "CUDA could not ", action, ": ", cudaGetErrorString(status));
+}
+
+/// Owns a library's opaque pointer.
+template <typename Handle, auto Destroy>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>,
+                              std::integral_constant<decltype(Destroy), Destroy>>;
+
+using Stream = Owned<cudaStream_t, cudaStreamDestroy>;
+using Event = Owned<cudaEvent_t, cudaEventDestroy>;
+
+inline Stream createStream() {
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
+  return Stream(stream);
+}
+
+inline Event createEvent(unsigned flags = cudaEventDisableTiming) {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, flags), "create an event");
+  return Event(event);
+}
+
+/// On the current device.
+inline Memory allocate(int64_t bytes) {
+  void *data = nullptr;
+  check(cudaMalloc(&data, bytes), concat("allocate ", bytes, " bytes").c_str());
+  return {static_cast<std::byte *>(data), cudaFree};
+}
+
+/// Makes a device current, and gives the caller's back afterwards.
+class DeviceScope {
+public:
+  explicit DeviceScope(int ordinal) {
+    check(cudaGetDevice(&previous), "query the current device");
+    check(cudaSetDevice(ordinal), "select the device");
+  }
+  DeviceScope(const DeviceScope &) = delete;
+  DeviceScope &operator=(const DeviceScope &) = delete;
+  ~DeviceScope() { (void)cudaSetDevice(previous); }
+
+private:
+  int previous = 0;
+};
+
+} // namespace tpo::runtime::cuda

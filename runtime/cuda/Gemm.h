@@ -1,0 +1,60 @@
+#pragma once
+
+#include "cuda/CudaSupport.h"
+
+#include <array>
+#include <cublasLt.h>
+#include <map>
+#include <numeric>
+
+namespace tpo::runtime::cuda {
+
+/// The alignment, up to 16 bytes, of every row of a 16-bit matrix that starts at `firstColumn` of
+/// an aligned buffer.
+inline uint32_t alignmentBytes(int64_t firstColumn, int64_t pitch) {
+  return 2 * static_cast<uint32_t>(std::gcd(std::gcd(firstColumn, pitch), int64_t{8}));
+}
+
+/// A GEMM without its row count or its addresses.
+struct GemmShape {
+  Matrix input;
+  Matrix output;
+  bool hasBias = false;
+  uint32_t inputAlignmentBytes = 16;
+  uint32_t outputAlignmentBytes = 16;
+};
+
+/// cuBLASLt, with an algorithm chosen beforehand for each shape and each bucket of row counts. A
+/// bucket only picks the algorithm: the GEMM computes the true number of rows.
+class Gemms {
+public:
+  Gemms(plan::DType dtype, int64_t maxRows);
+
+  void prepare(const GemmShape &shape);
+  void launch(const GemmCall &call, cudaStream_t stream);
+
+private:
+  using Key = std::array<int64_t, 5>;
+  struct Prepared {
+    GemmShape shape;
+    Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy> operation;
+    /// One for each bucket.
+    std::vector<cublasLtMatmulAlgo_t> algorithms;
+  };
+
+  static Key keyOf(const Matrix &input, const Matrix &output, bool hasBias);
+  [[nodiscard]] cublasLtMatmulAlgo_t chooseAlgorithm(const Prepared &gemm, int64_t rows) const;
+  /// Runs each algorithm once, since CUDA loads a kernel on first use and may block to do so.
+  void loadAlgorithms(const Prepared &gemm) const;
+  void multiply(const Prepared &gemm, const cublasLtMatmulAlgo_t &algorithm, const GemmCall &call,
+                cudaStream_t stream) const;
+
+  cudaDataType_t dataType;
+  /// The largest row count of each bucket.
+  std::vector<int64_t> buckets;
+  Owned<cublasLtHandle_t, cublasLtDestroy> handle;
+  Memory workspace;
+  std::map<Key, Prepared> prepared;
+};
+
+} // namespace tpo::runtime::cuda

@@ -1,0 +1,108 @@
+// What the row kernels share: vector access, and choosing a kernel by type and alignment.
+#pragma once
+
+#include "cuda/CudaSupport.h"
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+namespace tpo::runtime::cuda {
+
+constexpr int wideLanes = 8;
+constexpr int warpLanes = 32;
+
+/// `Lanes` neighbouring elements, moved by one instruction.
+template <typename Element, int Lanes>
+struct alignas(sizeof(Element) * Lanes) Packet {
+  static constexpr int lanes = Lanes;
+
+  __device__ float operator[](int lane) const { return static_cast<float>(elements[lane]); }
+  __device__ void set(int lane, float value) { elements[lane] = static_cast<Element>(value); }
+
+  __device__ static Packet load(const void *base, int64_t element) {
+    const auto *address = static_cast<const Element *>(base) + element;
+    Packet packet;
+    // Without the detour the compiler moves the elements one by one.
+    if constexpr (Lanes == wideLanes)
+      *reinterpret_cast<uint4 *>(&packet) = *reinterpret_cast<const uint4 *>(address);
+    else
+      packet.elements[0] = *address;
+    return packet;
+  }
+  __device__ static Packet load(const Matrix &matrix, int64_t row, int column) {
+    return load(matrix.data, row * matrix.pitch + column);
+  }
+
+  __device__ void store(void *base, int64_t element) const {
+    auto *address = static_cast<Element *>(base) + element;
+    if constexpr (Lanes == wideLanes)
+      *reinterpret_cast<uint4 *>(address) = *reinterpret_cast<const uint4 *>(this);
+    else
+      *address = elements[0];
+  }
+  __device__ void store(const Matrix &matrix, int64_t row, int column) const {
+    store(matrix.data, row * matrix.pitch + column);
+  }
+
+  Element elements[Lanes];
+};
+
+inline bool isWide(const void *data) { return reinterpret_cast<uintptr_t>(data) % 16 == 0; }
+
+inline bool isWide(const Matrix &matrix) {
+  return isWide(matrix.data) && matrix.columns % wideLanes == 0 && matrix.pitch % wideLanes == 0;
+}
+
+/// Calls `visit` with a value of the packet type to use.
+template <typename Visit>
+void withPacket(plan::DType dtype, bool wide, Visit &&visit) {
+  if (dtype == plan::DType::F16)
+    wide ? visit(Packet<__half, wideLanes>{}) : visit(Packet<__half, 1>{});
+  else
+    wide ? visit(Packet<__nv_bfloat16, wideLanes>{}) : visit(Packet<__nv_bfloat16, 1>{});
+}
+
+constexpr int64_t ceilDiv(int64_t count, int64_t each) { return (count + each - 1) / each; }
+
+template <typename Kernel>
+void loadKernel(Kernel kernel) {
+  cudaFuncAttributes attributes{};
+  check(cudaFuncGetAttributes(&attributes, kernel), "load a kernel");
+}
+
+template <typename Parameters>
+void launchKernel(void (*kernel)(Parameters), int64_t blocks, int threads, size_t sharedBytes,
+                  cudaStream_t stream, const Parameters &parameters) {
+  cudaLaunchConfig_t configuration{};
+  configuration.gridDim = static_cast<unsigned>(blocks);
+  configuration.blockDim = static_cast<unsigned>(threads);
+  configuration.dynamicSmemBytes = sharedBytes;
+  configuration.stream = stream;
+  check(cudaLaunchKernelEx(&configuration, kernel, parameters), "launch a kernel");
+}
+
+/// Deals whole rows to thread blocks, several where they are short.
+struct RowTiling {
+  static constexpr int threads = 128;
+
+  RowTiling(int64_t rows, int64_t packetsPerRow)
+      : rows(static_cast<int>(rows)), packetsPerRow(static_cast<int>(packetsPerRow)),
+        rowsPerBlock(static_cast<int>(std::max<int64_t>(1, 2 * threads / packetsPerRow))) {}
+
+  [[nodiscard]] int64_t blocks() const { return ceilDiv(rows, rowsPerBlock); }
+
+  /// Calls `visit(row, packet)` for this thread's share.
+  template <typename Visit>
+  __device__ void forEach(Visit &&visit) const {
+    const int firstRow = blockIdx.x * rowsPerBlock;
+    const int packets = min(rowsPerBlock, rows - firstRow) * packetsPerRow;
+    for (int index = threadIdx.x; index < packets; index += threads)
+      visit(firstRow + index / packetsPerRow, index % packetsPerRow);
+  }
+
+  int rows;
+  int packetsPerRow;
+  int rowsPerBlock;
+};
+
+} // namespace tpo::runtime::cuda
