@@ -1,0 +1,21 @@
+tpo_tablegen(TpoInterfacesIncGen TpoInterfaces.td
+  TpoInterfaces.h.inc -gen-op-interface-decls
+  TpoInterfaces.cpp.inc -gen-op-interface-defs)
+
+tpo_tablegen(TpoDialectIncGen TpoOps.td
+  TpoDialect.h.inc "-gen-dialect-decls -dialect=tpo"
+  TpoDialect.cpp.inc "-gen-dialect-defs -dialect=tpo"
+  TpoTypes.h.inc "-gen-typedef-decls -typedefs-dialect=tpo"
+  TpoTypes.cpp.inc "-gen-typedef-defs -typedefs-dialect=tpo"
+  TpoAttrs.h.inc "-gen-attrdef-decls -attrdefs-dialect=tpo"
+  TpoAttrs.cpp.inc "-gen-attrdef-defs -attrdefs-dialect=tpo"
+  TpoEnums.h.inc -gen-enum-decls
+  TpoEnums.cpp.inc -gen-enum-defs
+  TpoOps.h.inc -gen-op-decls
+  TpoOps.cpp.inc -gen-op-defs)
+
+tpo_add_compiler_library(TpoDialect
+  SOURCES Layout.cpp ShardingRule.cpp TpoAttrs.cpp TpoDialect.cpp TpoOpRules.cpp TpoOpSyntax.cpp
+    TpoOps.cpp
+  LIBRARIES MLIRFunctionInterfaces MLIRIR MLIRSideEffectInterfaces TpoPlan
+  DEPENDS TpoDialectIncGen TpoInterfacesIncGen)

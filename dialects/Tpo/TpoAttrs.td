@@ -1,0 +1,91 @@
+#ifndef TPO_ATTRS_TD
+#define TPO_ATTRS_TD
+
+include "Tpo/TpoDialect.td"
+include "mlir/IR/EnumAttr.td"
+include "mlir/IR/TensorEncoding.td"
+
+def Tpo_Activation : I32EnumAttr<"Activation", "activation function", [
+    I32EnumAttrCase<"Silu", 0, "silu">,
+    I32EnumAttrCase<"Gelu", 1, "gelu">,
+    I32EnumAttrCase<"GeluTanh", 2, "gelu_tanh">,
+    I32EnumAttrCase<"Relu", 3, "relu">]> {
+  let cppNamespace = "::tpo";
+}
+
+def Tpo_Strategy : I32EnumAttr<"Strategy", "overlap strategy", [
+    I32EnumAttrCase<"Serial", 0, "serial">,
+    I32EnumAttrCase<"Chunked", 1, "chunked">,
+    I32EnumAttrCase<"Pipelined", 2, "pipelined">]> {
+  let cppNamespace = "::tpo";
+  let genSpecializedAttr = 0;
+}
+
+class Tpo_Attr<string name, string attrMnemonic, list<Trait> traits = []>
+    : AttrDef<Tpo_Dialect, name, traits> {
+  let mnemonic = attrMnemonic;
+}
+
+def Tpo_ReplicatedAttr : Tpo_Attr<"Replicated", "replicated"> {
+  let summary = "Every rank holds the whole tensor";
+  let description = [{
+    ```mlir
+    tensor<?x4096xbf16, #tpo.replicated>
+    ```
+  }];
+}
+
+def Tpo_PartialAttr : Tpo_Attr<"Partial", "partial",
+    [DeclareAttrInterfaceMethods<VerifiableTensorEncoding>]> {
+  let summary = "The tensor is the sum of what the ranks hold";
+  let description = [{
+    Only an activation can be partial. It may be reduced, or added to another partial value; any
+    other use would read an unfinished sum.
+
+    ```mlir
+    tensor<?x4096xbf16, #tpo.partial>
+    ```
+  }];
+}
+
+def Tpo_SplitAttr : Tpo_Attr<"Split", "split",
+    [DeclareAttrInterfaceMethods<VerifiableTensorEncoding>]> {
+  let summary = "Each rank holds a stretch of one dimension";
+  let description = [{
+    Tokens are split as each batch says, perhaps unevenly. A static dimension is dealt out in whole
+    units, and the first ranks take the remainder. With fewer units than ranks, neighbouring ranks
+    hold copies of a unit, which is legal only on the way to attention's keys and values.
+
+    ```mlir
+    tensor<?x4096xbf16, #tpo.split<0>>
+    tensor<?x4096xbf16, #tpo.split<1, unit = 128>>
+    ```
+
+    `unit` divides the dimension's size, and is 1 for tokens.
+  }];
+  let parameters = (ins "int64_t":$dim, DefaultValuedParameter<"int64_t", "1">:$unit);
+  let assemblyFormat = "`<` $dim (`,` `unit` `=` $unit^)? `>`";
+  let genVerifyDecl = 1;
+}
+
+def Tpo_ScheduleAttr : Tpo_Attr<"Schedule", "schedule"> {
+  let summary = "How a region runs for one range of token counts";
+  let description = [{
+    It serves batches of at most `up_to` tokens that no earlier entry of `tpo.schedules` serves.
+    Each rank's rows are cut into blocks in the proportions of `blocks` (default `[1]`), at
+    multiples of `align` rows (default 1).
+
+    ```mlir
+    #tpo.schedule<serial, up_to = 512>
+    #tpo.schedule<pipelined, up_to = 4096, blocks = [1, 3, 3, 1], align = 16>
+    ```
+
+    All numbers are positive. There are at most 256 blocks, and `serial` has one.
+  }];
+  let parameters = (ins EnumParameter<Tpo_Strategy>:$strategy, "int64_t":$upTo,
+                        ArrayRefParameter<"int64_t">:$blocks, "int64_t":$align);
+  let hasCustomAssemblyFormat = 1;
+  let genVerifyDecl = 1;
+}
+
+#endif // TPO_ATTRS_TD

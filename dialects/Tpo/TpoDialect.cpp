@@ -1,0 +1,116 @@
+#include "Tpo/TpoDialect.h"
+
+#include "Tpo/TpoOps.h"
+
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/DialectImplementation.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
+#include "plan/Limits.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+
+#include "Tpo/TpoDialect.cpp.inc"
+#include "Tpo/TpoEnums.cpp.inc"
+
+#define GET_ATTRDEF_CLASSES
+#include "Tpo/TpoAttrs.cpp.inc"
+
+#define GET_TYPEDEF_CLASSES
+#include "Tpo/TpoTypes.cpp.inc"
+
+namespace tpo {
+namespace {
+
+LogicalResult verifyString(Operation *op, NamedAttribute attribute) {
+  auto text = dyn_cast<StringAttr>(attribute.getValue());
+  if (text && !text.empty())
+    return success();
+  return op->emitError("expected ")
+         << attribute.getName().getValue() << " to be a non-empty string";
+}
+
+LogicalResult verifyCount(Operation *op, NamedAttribute attribute, int64_t most) {
+  auto count = dyn_cast<IntegerAttr>(attribute.getValue());
+  if (count && count.getType().isSignlessInteger() && count.getValue().sge(1) &&
+      count.getValue().sle(most))
+    return success();
+  return op->emitError("expected ")
+         << attribute.getName().getValue() << " to be an integer from 1 to " << most;
+}
+
+LogicalResult verifySchedules(Operation *op, Attribute value) {
+  auto schedules = dyn_cast<ArrayAttr>(value);
+  if (!schedules || schedules.empty() || !llvm::all_of(schedules, llvm::IsaPred<ScheduleAttr>))
+    return op->emitError("expected tpo.schedules to be a non-empty array of #tpo.schedule");
+  int64_t previous = 0;
+  for (const ScheduleAttr schedule : schedules.getAsRange<ScheduleAttr>()) {
+    if (schedule.getUpTo() <= previous)
+      return op->emitError("tpo.schedules has up_to = ")
+             << schedule.getUpTo() << " after up_to = " << previous << "; list them rising";
+    previous = schedule.getUpTo();
+  }
+  return success();
+}
+
+LogicalResult verifyTensorAttribute(Operation *op, NamedAttribute attribute) {
+  if (attribute.getName() != TpoDialect::nameAttrName)
+    return op->emitError("unknown attribute ")
+           << attribute.getName().getValue()
+           << " on an argument or result; only tpo.name goes there";
+  return verifyString(op, attribute);
+}
+
+} // namespace
+
+void TpoDialect::initialize() {
+  // NOLINTBEGIN(clang-analyzer-core.StackAddressEscape): a false report from inside MLIR.
+  addAttributes<
+#define GET_ATTRDEF_LIST
+#include "Tpo/TpoAttrs.cpp.inc"
+      >();
+  addTypes<SequencesType>();
+  // NOLINTEND(clang-analyzer-core.StackAddressEscape)
+  addOperations<
+#define GET_OP_LIST
+#include "Tpo/TpoOps.cpp.inc"
+      >();
+}
+
+LogicalResult TpoDialect::verifyOperationAttribute(Operation *op, NamedAttribute attribute) {
+  const StringRef name = attribute.getName();
+  if (isa<ModuleOp>(op)) {
+    if (name == modelAttrName || name == clusterAttrName)
+      return verifyString(op, attribute);
+    if (name == tpAttrName)
+      return verifyCount(op, attribute, maxTp);
+    if (name == maxTokensAttrName)
+      return verifyCount(op, attribute, plan::limits::tokens);
+    return op->emitError("unknown attribute ")
+           << name << " on a module; use tpo.model, tpo.tp, tpo.cluster or tpo.max_tokens";
+  }
+  if (!isa<FunctionOpInterface>(op))
+    return op->emitError("attribute ") << name << " belongs on a module or a function";
+  if (name == regionAttrName || name == attentionAttrName)
+    return success();
+  if (name == labelAttrName)
+    return verifyString(op, attribute);
+  if (name == schedulesAttrName)
+    return verifySchedules(op, attribute.getValue());
+  return op->emitError("unknown attribute ")
+         << name << " on a function; use tpo.schedules, tpo.label, tpo.region or tpo.attention";
+}
+
+LogicalResult TpoDialect::verifyRegionArgAttribute(Operation *op, unsigned /*regionIndex*/,
+                                                   unsigned /*argIndex*/,
+                                                   NamedAttribute attribute) {
+  return verifyTensorAttribute(op, attribute);
+}
+
+LogicalResult TpoDialect::verifyRegionResultAttribute(Operation *op, unsigned /*regionIndex*/,
+                                                      unsigned /*resultIndex*/,
+                                                      NamedAttribute attribute) {
+  return verifyTensorAttribute(op, attribute);
+}
+
+} // namespace tpo

@@ -1,0 +1,16 @@
+// The tpo dialect with its types and attributes.
+#pragma once
+
+#include "mlir/IR/BuiltinAttributes.h"
+#include "mlir/IR/BuiltinTypes.h"
+#include "mlir/IR/Dialect.h"
+#include "mlir/IR/TensorEncoding.h"
+
+#include "Tpo/TpoDialect.h.inc"
+#include "Tpo/TpoEnums.h.inc"
+
+#define GET_ATTRDEF_CLASSES
+#include "Tpo/TpoAttrs.h.inc"
+
+#define GET_TYPEDEF_CLASSES
+#include "Tpo/TpoTypes.h.inc"

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "Tpo/Layout.h"
+#include "Tpo/ShardingRule.h"
+#include "Tpo/TpoDialect.h"
+
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/OpImplementation.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+
+#define GET_OP_CLASSES
+#include "Tpo/TpoOps.h.inc"
