@@ -1,0 +1,160 @@
+# Set-up shared by the scripts. Source it, then call `build_project`. docs/install.md lists the
+# environment variables that steer it.
+# shellcheck shell=bash
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+build=$(realpath -m "${TPO_BUILD_DIR:-$root/build}")
+jobs=${TPO_JOBS:-$(nproc)}
+cmake_arguments=()
+
+library_packages=(
+  ccache cmake g++ libcli11-dev libgmock-dev libgtest-dev libopenblas-dev librapidcheck-dev
+  ninja-build nlohmann-json3-dev python3-venv
+)
+llvm_packages=(
+  clang-22 clang-format-22 clang-tidy-22 libmlir-22-dev lld-22 llvm-22-dev llvm-22-tools
+  mlir-22-tools
+)
+
+say() { printf '==> %s\n' "$*" >&2; }
+fail() {
+  printf 'error: %s\n' "$*" >&2
+  exit 1
+}
+has() { command -v "$1" >/dev/null; }
+
+# Runs a command, and shows its output only if it fails.
+quietly() {
+  "$@" >"$build/setup.log" 2>&1 && return
+  tail -n 40 "$build/setup.log" >&2
+  fail "$1 failed; its whole output is in $build/setup.log"
+}
+
+# Succeeds if the packages are installed, or could be.
+install_debian_packages() {
+  has apt-get || return 1
+  local package missing=()
+  for package; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]} == 0)) && return
+  ((EUID == 0)) || return 1
+  # One unreachable source fails the update, and the others may still have everything.
+  apt-get update >/dev/null 2>&1 || true
+  apt-get install --simulate "${missing[@]}" >/dev/null 2>&1 || return 1
+  say "Installing ${missing[*]}"
+  DEBIAN_FRONTEND=noninteractive quietly apt-get install -y --no-install-recommends "${missing[@]}"
+}
+
+use_clang_from() {
+  export PATH=$1/bin:$PATH
+  cmake_arguments+=("-DCMAKE_C_COMPILER=$1/bin/clang" "-DCMAKE_CXX_COMPILER=$1/bin/clang++"
+    -DCMAKE_{EXE,SHARED}_LINKER_FLAGS=-fuse-ld=lld)
+  mlir_dir=${MLIR_DIR:-$1/lib/cmake/mlir}
+}
+
+create_conda_environment() {
+  local prefix=$1 spec=$root/scripts/lib/environment.yml
+  cmp -s "$spec" "$prefix/environment.yml" && return
+  has micromamba || fail "Debian's MLIR 22 packages cannot be installed here; put micromamba on" \
+    "PATH, or set MLIR_DIR (see docs/install.md)"
+  say "Installing the toolchain from conda-forge into $prefix"
+  quietly micromamba create --yes --prefix "$prefix" --file "$spec"
+  # tpo links MLIR statically. Installing the one package by its address leaves out the shared
+  # libraries, which some mirrors lack. MLIR's CMake files still check that files have their names.
+  micromamba search --json --channel conda-forge mlir=22.1.0 | "$prefix/bin/python" -c '
+import json, sys
+print("@EXPLICIT\n{url}#{md5}".format(**json.load(sys.stdin)["result"]["pkgs"][0]))
+' >"$prefix/mlir.txt"
+  quietly micromamba install --yes --prefix "$prefix" --file "$prefix/mlir.txt"
+  (cd "$prefix/lib" && grep -oh 'lib[A-Za-z0-9_]*\.so\.22\.1' cmake/mlir/*.cmake | xargs touch -a)
+  cp "$spec" "$prefix/environment.yml"
+}
+
+choose_toolchain() {
+  local wanted=${TPO_TOOLCHAIN:-auto}
+  local prefix=${XDG_CACHE_HOME:-$HOME/.cache}/tpo/toolchain
+  [[ $wanted =~ ^(auto|conda)$ ]] || fail "TPO_TOOLCHAIN cannot be '$wanted'; use auto or conda"
+  [[ -z ${MLIR_DIR:-} || -f $MLIR_DIR/MLIRConfig.cmake ]] ||
+    fail "MLIR_DIR ($MLIR_DIR) holds no MLIRConfig.cmake; point it at MLIR 22's lib/cmake/mlir"
+
+  if [[ $wanted == auto && -n ${MLIR_DIR:-} ]]; then
+    # The user's MLIR goes with the user's compiler. CMake names any library that is missing.
+    if install_debian_packages "${library_packages[@]}" || ! has micromamba; then
+      mlir_dir=$MLIR_DIR
+      return
+    fi
+  elif [[ $wanted == auto ]] &&
+    install_debian_packages "${library_packages[@]}" "${llvm_packages[@]}"; then
+    use_clang_from /usr/lib/llvm-22
+    return
+  fi
+  create_conda_environment "$prefix"
+  use_clang_from "$prefix"
+  export PATH=$PATH:$prefix/libexec/llvm
+  cmake_arguments+=("-DCMAKE_PREFIX_PATH=$prefix;$prefix/$(uname -m)-conda-linux-gnu/sysroot/usr")
+}
+
+# Makes build/venv hold the pinned Python tools.
+install_python_tools() {
+  local requirements=$root/scripts/lib/requirements.txt
+  python=$build/venv/bin/python
+  cmp -s "$requirements" "$build/venv/requirements.txt" && [[ -x $python ]] && return
+  say "Installing Python tools into $build/venv"
+  quietly python3 -m venv --clear "$build/venv"
+  quietly "$python" -m pip install --requirement "$requirements"
+  cp "$requirements" "$build/venv/requirements.txt"
+}
+
+find_cuda() {
+  local nvcc frontend_version=1.16.0
+  for nvcc in "$(command -v nvcc)" "${CUDA_HOME:-}/bin/nvcc" /usr/local/cuda/bin/nvcc ""; do
+    [[ -x $nvcc ]] && break
+  done
+  if [[ -z $nvcc || ${TPO_CUDA:-} == OFF ]]; then
+    cmake_arguments+=("-DTPO_CUDA=${TPO_CUDA:-OFF}")
+    return
+  fi
+  local frontend=$build/cudnn-frontend-$frontend_version
+  if [[ -z ${CUDNN_FRONTEND_INCLUDE_DIR:-} && ! -f $frontend/include/cudnn_frontend.h ]]; then
+    install_python_tools
+    say "Fetching NVIDIA's cuDNN frontend headers"
+    # Only the headers are used, so the wheel for any Python serves.
+    quietly "$python" -m pip install --no-deps --only-binary :all: --python-version 3.11 \
+      --upgrade --target "$frontend" "nvidia-cudnn-frontend==$frontend_version"
+  fi
+  cmake_arguments+=("-DTPO_CUDA=${TPO_CUDA:-AUTO}"
+    "-DCUDAToolkit_ROOT=$(dirname "$(dirname "$(realpath "$nvcc")")")"
+    "-DCMAKE_CUDA_HOST_COMPILER=$(command -v g++)"
+    "-DCUDNN_FRONTEND_INCLUDE_DIR=${CUDNN_FRONTEND_INCLUDE_DIR:-$frontend/include}")
+}
+
+built_with_cuda() { grep -q '^TPO_HAS_CUDA:INTERNAL=ON' "$build/CMakeCache.txt"; }
+
+configure() {
+  mkdir -p "$build"
+  choose_toolchain
+  has cmake && has ninja || fail "cmake or ninja is missing; install both"
+  find_cuda
+  has ccache && cmake_arguments+=(-DCMAKE_{C,CXX,CUDA}_COMPILER_LAUNCHER=ccache)
+  cmake_arguments+=(-G Ninja -S "$root" -B "$build" "-DMLIR_DIR=$mlir_dir")
+
+  # Other arguments mean another toolchain, whose cached findings would mislead.
+  local stamp=$build/cmake-arguments
+  if [[ ! -f $stamp || $(<"$stamp") != "${cmake_arguments[*]}" ]]; then
+    say "Configuring $build"
+    rm -f "$stamp"
+    quietly cmake --fresh "${cmake_arguments[@]}"
+    echo "${cmake_arguments[*]}" >"$stamp"
+  fi
+  built_with_cuda ||
+    say "Building without the CUDA executor, which needs the CUDA 13 toolkit and cuDNN 9"
+}
+
+# build_project [TARGET...]
+build_project() {
+  configure
+  say "Building"
+  cmake --build "$build" --parallel "$jobs" --target "${@:-all}" >&2
+}
