@@ -41,5 +41,7 @@ if(CMAKE_VERSION VERSION_LESS 3.25.2)
   set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 endif()
 set(CMAKE_CUDA_STANDARD 20)
+# Targets link CUDA::cudart_static, which is found by its whole path.
+set(CMAKE_CUDA_RUNTIME_LIBRARY None)
 add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>"
   "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers,-Werror>")

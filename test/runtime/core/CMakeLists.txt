@@ -1,0 +1,1 @@
+tpo_add_gtest(CoreTests SOURCES ApiTest.cpp LIBRARIES TpoRuntime)

@@ -1,0 +1,227 @@
+// The C API on the CPU, with a plan small enough to work out by hand.
+#include "plan/PlanJson.h"
+#include "tpo/tpo.h"
+
+#include <array>
+#include <barrier>
+#include <cmath>
+#include <cstring>
+#include <gmock/gmock.h>
+#include <thread>
+
+namespace {
+
+using namespace tpo::plan;
+using testing::Each;
+using testing::HasSubstr;
+using testing::IsNan;
+
+constexpr int ranks = 2;
+constexpr int64_t width = 4;
+constexpr int64_t capacity = 8;
+
+/// An all-gather, by a send and two signals: shards in, every row out.
+Plan gatherPlan() {
+  const std::vector<Extent> parts = {{width}};
+  const Shape shard{RowSpace::Shard, parts};
+  const Shape tokens{RowSpace::Tokens, parts};
+  const Rows own{0, 0};
+  const Variant variant{.maxTokens = capacity,
+                        .buffers = {{{RowSpace::Blocks, parts}, Arena::Shared, 0}},
+                        .steps = {{Signal{0, {1}}, {}, 1},
+                                  {Copy{{0}, {2}}, own},
+                                  {Wait{0, {1}}, {}, 1},
+                                  {Send{2, 2, {1}}, own, 1, {1}},
+                                  {Signal{1, {1}}, {}, 1},
+                                  {Wait{1, {1}}},
+                                  {Copy{{2}, {1}}}}};
+  return {.model = "gather",
+          .cluster = "none",
+          .tp = ranks,
+          .dtype = DType::F32,
+          .maxTokens = capacity,
+          .maxShardRows = 3,
+          .sharedBytes = 256,
+          .tensors = {{"x", Tensor::Role::Input, shard}, {"y", Tensor::Role::Output, tokens}},
+          .functions = {{"region0", {{shard, false}, {tokens, true}}, {}, {variant}}},
+          .calls = {{0, {0, 1}, {}}}};
+}
+
+class ApiTest : public testing::Test {
+protected:
+  struct Rank {
+    ApiTest *test = nullptr;
+    int index = 0;
+    tpo_group_t *group = nullptr;
+    tpo_executable_t *executable = nullptr;
+    std::vector<float> input = std::vector<float>(capacity * width);
+    std::vector<float> output = std::vector<float>(capacity * width);
+
+    tpo_status_t launch(std::vector<int64_t> lengths, std::vector<int64_t> shards = {}) {
+      const void *inputs[] = {input.data()};
+      void *outputs[] = {output.data()};
+      const tpo_batch_t batch{lengths.data(), std::ssize(lengths),
+                              shards.empty() ? nullptr : shards.data()};
+      const tpo_tensors_t tensors{inputs, outputs};
+      return tpo_executable_launch(executable, &batch, &tensors, nullptr);
+    }
+  };
+
+  void SetUp() override {
+    const std::string json = toJson(gatherPlan());
+    ASSERT_EQ(tpo_plan_parse(json.data(), json.size(), &plan), TPO_OK) << tpo_last_error();
+  }
+
+  void TearDown() override {
+    tpo_plan_destroy(plan);
+    for (Rank &rank : members) {
+      tpo_group_destroy(rank.group);
+      tpo_executable_destroy(rank.executable);
+    }
+  }
+
+  template <typename Body>
+  void onEveryRank(Body body) {
+    const std::jthread other([&] { body(members[1]); });
+    body(members[0]);
+  }
+
+  static int allGather(void *context, const void *mine, void *everyone, size_t bytes) {
+    const Rank &rank = *static_cast<Rank *>(context);
+    rank.test->offered[rank.index] = mine;
+    rank.test->barrier.arrive_and_wait();
+    for (size_t peer = 0; peer < ranks; ++peer)
+      std::memcpy(static_cast<char *>(everyone) + peer * bytes, rank.test->offered[peer], bytes);
+    rank.test->barrier.arrive_and_wait();
+    return 0;
+  }
+
+  static tpo_group_options_t optionsFor(Rank &rank) {
+    return {sizeof(tpo_group_options_t),
+            rank.index,
+            ranks,
+            TPO_DEVICE_CPU,
+            0,
+            256,
+            0,
+            allGather,
+            &rank};
+  }
+
+  void start(int64_t deadlineMillis = 0) {
+    onEveryRank([&](Rank &rank) {
+      tpo_group_options_t options = optionsFor(rank);
+      options.deadline_ms = deadlineMillis;
+      ASSERT_EQ(tpo_group_create(&options, &rank.group), TPO_OK) << tpo_last_error();
+      ASSERT_EQ(tpo_executable_create(plan, rank.group, &rank.executable), TPO_OK);
+    });
+  }
+
+  /// Each row holds `call` * 100 plus its token.
+  static void expectGather(Rank &rank, int call, int64_t first, int64_t second) {
+    for (int64_t row = 0; row < capacity; ++row)
+      std::fill_n(&rank.input[row * width], width, call * 100 + row + rank.index * first);
+    ASSERT_EQ(rank.launch({first, 0, second}, {first, second}), TPO_OK) << tpo_last_error();
+    for (int64_t element = 0; element < (first + second) * width; ++element)
+      ASSERT_EQ(rank.output[element], call * 100 + element / width) << "call " << call;
+  }
+
+  tpo_plan_t *plan = nullptr;
+  std::array<Rank, ranks> members = {Rank{this, 0}, Rank{this, 1}};
+  std::array<const void *, ranks> offered{};
+  std::barrier<> barrier{ranks};
+};
+
+TEST_F(ApiTest, ServesEveryPairOfShardsAcrossCounterWrapAround) {
+  start();
+  onEveryRank([](Rank &rank) {
+    int call = 0;
+    for (int64_t first = 0; first <= capacity; ++first)
+      for (int64_t second = 0; first + second <= capacity; ++second)
+        expectGather(rank, ++call, first, second);
+  });
+}
+
+TEST_F(ApiTest, BadBatchesAreNamedAndLeaveTheGroupUsable) {
+  start();
+  Rank &rank = members[0];
+  EXPECT_EQ(rank.launch({5, 4}), TPO_INVALID_ARGUMENT);
+  EXPECT_STREQ(tpo_last_error(),
+               "sequence 1, of 4 tokens, takes the batch over the plan's capacity "
+               "of 8; split the batch or compile with a larger --max-tokens");
+  EXPECT_EQ(rank.launch({5}, {1, 3}), TPO_INVALID_ARGUMENT);
+  EXPECT_STREQ(tpo_last_error(), "the shards add up to 4 rows, but the batch has 5 tokens");
+  EXPECT_EQ(rank.launch({5}, {6, -1}), TPO_INVALID_ARGUMENT);
+  EXPECT_STREQ(tpo_last_error(), "rank 1's shard has -1 rows, but the batch has 5 tokens");
+  EXPECT_EQ(rank.launch({-2}), TPO_INVALID_ARGUMENT);
+  EXPECT_STREQ(tpo_last_error(), "sequence 0 has negative length -2");
+  onEveryRank([](Rank &each) { expectGather(each, 1, 2, 3); });
+}
+
+TEST_F(ApiTest, BadPointersAreNamed) {
+  start();
+  const int64_t length = 2;
+  const tpo_batch_t batch{&length, 1, nullptr};
+  const void *inputs[] = {members[0].input.data() + 1};
+  tpo_tensors_t tensors{};
+  EXPECT_EQ(tpo_executable_launch(members[0].executable, &batch, &tensors, nullptr),
+            TPO_INVALID_ARGUMENT);
+  EXPECT_STREQ(tpo_last_error(), "input 'x' is null");
+  tensors.inputs = inputs;
+  EXPECT_EQ(tpo_executable_launch(members[0].executable, &batch, &tensors, nullptr),
+            TPO_INVALID_ARGUMENT);
+  EXPECT_STREQ(tpo_last_error(), "input 'x' is not aligned to 16 bytes");
+  EXPECT_EQ(tpo_executable_launch(members[0].executable, nullptr, &tensors, nullptr),
+            TPO_INVALID_ARGUMENT);
+  EXPECT_STREQ(tpo_last_error(), "argument 'batch' is null");
+}
+
+TEST_F(ApiTest, AMissingPeerEndsInNaNAndAStickyError) {
+  start(/*deadlineMillis=*/20);
+  Rank &rank = members[0];
+  EXPECT_EQ(rank.launch({capacity}), TPO_TIMEOUT);
+  EXPECT_THAT(tpo_last_error(), HasSubstr("rank 0 waited 20 ms for a signal from rank 1"));
+  EXPECT_THAT(rank.output, Each(IsNan()));
+  EXPECT_EQ(tpo_group_get_status(rank.group), TPO_TIMEOUT);
+
+  std::ranges::fill(rank.output, 1.0F);
+  EXPECT_EQ(rank.launch({capacity}), TPO_TIMEOUT);
+  EXPECT_THAT(rank.output, Each(IsNan()));
+
+  EXPECT_EQ(members[1].launch({capacity}), TPO_TIMEOUT);
+  EXPECT_THAT(tpo_last_error(), HasSubstr("rank 0, which has failed or left the group"));
+  EXPECT_THAT(members[1].output, Each(IsNan()));
+}
+
+TEST_F(ApiTest, RanksThatDisagreeAllFailToJoin) {
+  onEveryRank([](Rank &rank) {
+    tpo_group_options_t options = optionsFor(rank);
+    options.shared_bytes += rank.index;
+    EXPECT_EQ(tpo_group_create(&options, &rank.group), TPO_INVALID_ARGUMENT);
+    EXPECT_THAT(tpo_last_error(), HasSubstr("the options of rank 1 do not fit the group"));
+  });
+}
+
+TEST_F(ApiTest, APlanNeedsAGroupOfItsSize) {
+  Rank &rank = members[0];
+  tpo_group_options_t options = optionsFor(rank);
+  options.size = 1;
+  ASSERT_EQ(tpo_group_create(&options, &rank.group), TPO_OK);
+  EXPECT_EQ(tpo_executable_create(plan, rank.group, &rank.executable), TPO_INVALID_ARGUMENT);
+  EXPECT_STREQ(tpo_last_error(),
+               "the plan is for tp=2, but the group has 1 ranks; compile with --tp 1");
+}
+
+TEST_F(ApiTest, DescribesTensors) {
+  tpo_tensor_info_t tensor{};
+  ASSERT_EQ(tpo_plan_get_tensor(plan, 1, TPO_INPUT, 0, &tensor), TPO_OK);
+  EXPECT_EQ(tensor.rows, TPO_ROWS_SHARD);
+  EXPECT_EQ(tensor.columns, width);
+  tpo_part_info_t part{};
+  ASSERT_EQ(tpo_plan_get_part(plan, 1, TPO_OUTPUT, 0, 0, &part), TPO_OK);
+  EXPECT_STREQ(part.name, "y");
+  EXPECT_EQ(tpo_plan_get_tensor(plan, 0, TPO_WEIGHT, 0, &tensor), TPO_INVALID_ARGUMENT);
+  EXPECT_STREQ(tpo_last_error(), "there is no weight 0; the plan has 0");
+}
+
+} // namespace

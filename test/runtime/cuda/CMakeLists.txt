@@ -1,0 +1,1 @@
+tpo_add_gtest(CudaTests SOURCES AttentionTest.cpp LIBRARIES TpoCuda)
