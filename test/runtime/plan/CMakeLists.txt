@@ -1,0 +1,10 @@
+tpo_add_gtest(plan-test
+  SOURCES
+    BindingTest.cpp
+    CheckerTest.cpp
+    Example.cpp
+    FilesTest.cpp
+    JsonTest.cpp
+    StepRulesTest.cpp
+    ValidateTest.cpp
+  LIBRARIES TpoPlan)

@@ -1,0 +1,158 @@
+#include "runtime/plan/Refusal.h"
+
+#include <cmath>
+
+namespace tpo::plan::example {
+namespace {
+
+class StepRules : public testing::Test {
+protected:
+  Step &step(int function, int index, int variant = pipelined) {
+    return variantOf(plan, function, variant).steps[index];
+  }
+  template <typename Op>
+  Op &op(int function, int index, int variant = pipelined) {
+    return std::get<Op>(step(function, index, variant).operation);
+  }
+  Buffer &buffer(int function, int index) {
+    return variantOf(plan, function, pipelined)
+        .buffers[index - plan.functions[function].arguments.size()];
+  }
+  Gemm &gemm() { return op<Gemm>(gather, 9); }
+  Combine &norm() { return op<Combine>(gather, 2); }
+  Combine &add() { return op<Combine>(reduce, 13); }
+  Heads &heads() { return op<Heads>(gather, 10); }
+  Attention &attention() { return op<Attention>(attend, 0, 0); }
+  Send &send() { return op<Send>(gather, 3); }
+
+  Plan plan;
+};
+
+TEST_F(StepRules, Lanes) {
+  EXPECT_REFUSED(
+      step(gather, 1).lane = 4,
+      "function gather, variant 1, step 1 (wait): lane 4 does not exist; the count is 4");
+  EXPECT_REFUSED(step(gather, 9).lane = 1, "kernels and collectives run on lane 0, not lane 1");
+  EXPECT_REFUSED(step(gather, 1, serial).lane = 2, "run on lane 0, not lane 2");
+  EXPECT_REFUSED(step(gather, 3).after = {3},
+                 "it comes after step 3, which is not an earlier step");
+  EXPECT_REFUSED(step(gather, 3).after = {1}, "it comes after step 1, which is on its own lane");
+}
+
+TEST_F(StepRules, RowsStayInTheirBuffers) {
+  EXPECT_REFUSED(step(gather, 9).rows.block = 2, "(gemm): block 2 does not exist");
+  EXPECT_REFUSED(step(gather, 9).rows.shard = 4, "(gemm): shard 4 does not exist");
+  EXPECT_REFUSED(step(gather, 9).rows.shard = Rows::receiverShard, "only a send has a receiver's");
+  EXPECT_REFUSED(step(gather, 2).rows.shard = 1,
+                 "the range leaves buffer 0, which holds only the rank's own rows (shard 0)");
+  EXPECT_REFUSED(buffer(gather, 5).shape.space = RowSpace::Tokens,
+                 "a block's rows do not lie back to back in buffer 5, which is in token order");
+  EXPECT_REFUSED(step(gather, 4).rows.block = 1, "signals and waits have no rows");
+}
+
+TEST_F(StepRules, Views) {
+  EXPECT_REFUSED(gemm().input.buffer = 6, "(gemm): buffer 6 does not exist; the count is 6");
+  EXPECT_REFUSED(gemm().output.part = 3, "(gemm): part 3 does not exist; the count is 3");
+  EXPECT_REFUSED(add().sum = View{1}, "it writes argument 1, which is not a result");
+  EXPECT_REFUSED(add().input = View{6}, "buffer 6 is an inbox, which only a send may fill");
+}
+
+TEST_F(StepRules, Gemm) {
+  EXPECT_REFUSED(gemm().weight = 3, "(gemm): weight 3 does not exist");
+  EXPECT_REFUSED(gemm().weight = 0,
+                 "the input has 64 elements on rank 0, but a row of the weight has 1");
+  EXPECT_REFUSED(gemm().output.part = 0,
+                 "the output has 24 elements on rank 0, but a column of the weight has 48");
+  EXPECT_REFUSED(gemm().bias = 1, "weight 1 is not a vector");
+  EXPECT_REFUSED(gemm().bias = 0, "the bias has 64 elements on rank 0, but the output has 48");
+}
+
+TEST_F(StepRules, ShapesAgreeOnEveryRank) {
+  EXPECT_REFUSED(buffer(reduce, 3).shape.parts[0] = Extent(95, 1),
+                 "the output has 23 elements on rank 3, but the input has 24");
+}
+
+TEST_F(StepRules, Combine) {
+  EXPECT_REFUSED(add().sum.reset(), "it writes neither a sum nor a normed output");
+  EXPECT_REFUSED(norm().norm.reset(), "norm and normed must come together");
+  EXPECT_REFUSED(add().residual = View{3}, "the residual has 24 elements");
+  EXPECT_REFUSED(add().sum = View{3}, "the sum has 24 elements");
+  EXPECT_REFUSED(norm().normed = View{5}, "the normed output has 48 elements");
+  EXPECT_REFUSED(norm().bias = 2, "the bias has 4 elements");
+  EXPECT_REFUSED(norm().norm->weight = 2, "the norm's weight has 4 elements");
+  EXPECT_REFUSED(norm().norm->epsilon = NAN, "but must be finite and not negative");
+  EXPECT_REFUSED(add().inbox = 5, "buffer 5 is not an inbox");
+  const Step everyShard{Combine{.input = {5}, .inbox = 6, .sum = View{5}}};
+  EXPECT_REFUSED(step(reduce, 13) = everyShard, "the range leaves buffer 6, an inbox");
+  const Combine narrow{.input = {3}, .inbox = 6, .sum = View{4}};
+  EXPECT_REFUSED(add() = narrow, "the inbox has 64 elements on rank 0, but the input has 24");
+}
+
+TEST_F(StepRules, Activate) {
+  EXPECT_REFUSED(op<Activate>(reduce, 3).multiplier = View{5}, "the multiplier has 64 elements");
+  EXPECT_REFUSED(op<Activate>(reduce, 3).output = View{5}, "the output has 64 elements");
+}
+
+TEST_F(StepRules, Heads) {
+  EXPECT_REFUSED(heads().sections.clear(), "there are 0 sections, but there must be from 1 to 3");
+  EXPECT_REFUSED(heads().sections[1].input = View{4}, "its sections read more than one buffer");
+  EXPECT_REFUSED(heads().sections[1].output = View{5}, "its outputs must share a row space");
+  EXPECT_REFUSED(heads().headDim = 0, "head_dim is 0");
+  EXPECT_REFUSED(heads().headDim = 5,
+                 "24 elements on rank 0, which is not a whole number of heads");
+  EXPECT_REFUSED(heads().sections[0].output = View{2}, "the output has 12 elements");
+  EXPECT_REFUSED(heads().headDim = 2,
+                 "the norm's weight has 4 elements on rank 0, but a head has 2");
+  EXPECT_REFUSED(heads().sections[1].rotaryBase = INFINITY, "rotary_base is inf");
+  EXPECT_REFUSED((heads().sections[0].norm.reset(), heads().headDim = 3),
+                 "rotation needs an even head_dim, not 3");
+}
+
+TEST_F(StepRules, Attention) {
+  EXPECT_REFUSED(step(attend, 0, 0).rows.shard = 0, "attention covers all shards");
+  EXPECT_REFUSED((variantOf(plan, attend, 0).buffers.push_back({plan.tensors[1].shape}),
+                  attention().query = View{4}),
+                 "attention works on arguments, not on buffer 4");
+  EXPECT_REFUSED(attention().window = -1, "the window is negative");
+  EXPECT_REFUSED(attention().headDim = 5, "the query has 24 elements on rank 0, which is not");
+  EXPECT_REFUSED(attention().headDim = 8, "the key has 12 elements on rank 0, which is not");
+  EXPECT_REFUSED(attention().value = View{0}, "the value has 24 elements");
+  EXPECT_REFUSED(attention().query = View{1}, "the output has 24 elements");
+  const auto sizeOf = [&](int argument) -> int64_t & {
+    return plan.functions[attend].arguments[argument].shape.parts[0].size;
+  };
+  EXPECT_REFUSED(sizeOf(1) = sizeOf(2) = 64, "rank 0 cannot group 6 query heads over 4 key heads");
+}
+
+TEST_F(StepRules, Peers) {
+  EXPECT_REFUSED(send().peers.clear(), "it names no peers");
+  EXPECT_REFUSED(send().peers[0] = 0, "a peer's distance is 0, but must be from 1 to 3");
+  EXPECT_REFUSED(op<Wait>(gather, 8).peers[0] = 4, "a peer's distance is 4");
+  EXPECT_REFUSED(op<Signal>(gather, 4).peers[0] = 2, "it names peer 2 twice");
+  EXPECT_REFUSED(op<Signal>(gather, 4).flag = -1, "the flag is negative");
+  EXPECT_REFUSED(op<Signal>(gather, 7).flag = 1, "flag 1 is already raised for peer 1");
+}
+
+TEST_F(StepRules, Transfers) {
+  EXPECT_REFUSED(send().destination = 1, "its destination, buffer 1, is not in the shared arena");
+  EXPECT_REFUSED(send().destination = 5, "its destination, buffer 5, is not in the shared arena");
+  EXPECT_REFUSED(buffer(gather, 4).shape.space = RowSpace::Shard,
+                 "the range leaves buffer 4, which holds only the receiver's rows");
+  EXPECT_REFUSED(step(gather, 3).rows.shard = 1, "buffer 4 takes the sender's own rows (shard 0)");
+  EXPECT_REFUSED(step(reduce, 5).rows.shard = 0, "an inbox takes the receiver's rows");
+  EXPECT_REFUSED(op<Send>(reduce, 5).source = 1, "(send): the range leaves buffer 1");
+  EXPECT_REFUSED(send().source = 5, "the destination has 64 elements on rank 0, but the source");
+  const Buffer uneven{{RowSpace::Blocks, {{5, 1}}}, Arena::Shared};
+  EXPECT_REFUSED((variantOf(plan, gather, pipelined).buffers.push_back(uneven),
+                  send().source = send().destination = 6),
+                 "the source has 1 elements on rank 1, but rank 0's has 2");
+}
+
+TEST_F(StepRules, Collectives) {
+  EXPECT_REFUSED(op<Collective>(gather, 1, serial).source = 0, "an all-gather works in place");
+  EXPECT_REFUSED(op<Collective>(reduce, 3, serial).destination = 5,
+                 "a reduce-scatter fills an inbox, which buffer 5 is not");
+}
+
+} // namespace
+} // namespace tpo::plan::example
