@@ -1,0 +1,119 @@
+#include "harness/Lengths.h"
+
+#include "plan/Error.h"
+
+#include <cctype>
+#include <charconv>
+#include <utility>
+
+namespace tpo::harness {
+namespace {
+
+constexpr size_t maxQuotedBytes = 40;
+
+std::string_view trim(std::string_view text, std::string_view padding = " \t") {
+  text.remove_prefix(std::min(text.find_first_not_of(padding), text.size()));
+  return text.substr(0, text.find_last_not_of(padding) + 1);
+}
+
+/// Safe to print, whatever the file held.
+std::string quote(std::string_view text) {
+  std::string shown(text.substr(0, maxQuotedBytes));
+  std::ranges::replace_if(shown, [](unsigned char letter) { return !std::isprint(letter); }, '?');
+  return concat("'", shown, text.size() > maxQuotedBytes ? "...'" : "'");
+}
+
+/// `describePlace` is called only for a message.
+template <typename DescribePlace>
+int64_t parseCount(std::string_view text, const DescribePlace &describePlace,
+                   std::string_view remedy) {
+  std::string_view digits = text;
+  // Data frames write whole numbers this way. "1.000" may mean a thousand, and stays an error.
+  if (digits.ends_with(".0"))
+    digits.remove_suffix(2);
+  int64_t count = 0;
+  const auto [end, status] = std::from_chars(digits.begin(), digits.end(), count);
+  const auto failure = [&](const auto &...cause) {
+    return Error(ErrorKind::InvalidArgument, describePlace(), ": ", quote(text), " is ", cause...,
+                 "; ", remedy);
+  };
+  if (status == std::errc::invalid_argument || end != digits.end())
+    throw failure("not a whole number");
+  if (digits.starts_with('-'))
+    throw failure("negative");
+  if (status != std::errc() || count > maxCount)
+    throw failure("over the limit of ", maxCount);
+  return count;
+}
+
+/// Takes the first line off `text`. Lines may end in LF, CRLF or CR.
+std::string_view takeLine(std::string_view &text) {
+  const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
+  text.remove_prefix(line.size());
+  text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<size_t>(text.size(), 1));
+  return line;
+}
+
+/// A header starts with a word. Anything else may be a mistyped length, and must not be skipped.
+bool isHeader(std::string_view line) {
+  const auto first = static_cast<unsigned char>(line.front());
+  const bool hasDigit = line.find_first_of("0123456789") != std::string_view::npos;
+  return std::isalpha(first) || first == '_' || (first >= 0x80 && !hasDigit);
+}
+
+} // namespace
+
+std::vector<int64_t> parseCounts(std::string_view text, std::string_view flag) {
+  std::vector<int64_t> counts;
+  for (size_t begin = 0; begin <= text.size();) {
+    const size_t end = std::min(text.find(',', begin), text.size());
+    counts.push_back(parseCount(
+        trim(text.substr(begin, end - begin)), [&] { return flag; },
+        "give counts separated by commas, such as 7,300,41"));
+    begin = end + 1;
+  }
+  return counts;
+}
+
+LengthsFile parseLengths(std::string_view text, const std::string &path) {
+  LengthsFile file{path, {}};
+  bool mayBeHeader = true;
+  for (int64_t line = 1; !text.empty(); ++line) {
+    // Spreadsheets quote cells, and pad rows with empty ones.
+    const std::string_view cell = trim(takeLine(text), " \t\",;");
+    if (cell.empty() || cell.starts_with('#'))
+      continue;
+    if (std::exchange(mayBeHeader, false) && isHeader(cell))
+      continue;
+    const auto place = [&] { return concat("lengths file '", path, "', line ", line); };
+    file.entries.push_back({parseCount(cell, place, "write one token count on each line"), line});
+  }
+  if (file.entries.empty())
+    throw Error(ErrorKind::InvalidArgument, "lengths file '", path,
+                "' holds no lengths; write one token count on each line");
+  return file;
+}
+
+std::vector<Batch> packLengths(const LengthsFile &file, int64_t capacity, int64_t maxBatches,
+                               bool truncate) {
+  std::vector<Batch> batches;
+  int64_t tokens = 0;
+  for (const LengthsFile::Entry &entry : file.entries) {
+    const int64_t length = std::min(entry.length, capacity);
+    if (batches.empty() || tokens + length > capacity) {
+      if (std::ssize(batches) == maxBatches)
+        break;
+      batches.emplace_back();
+      tokens = 0;
+    }
+    if (length < entry.length && !truncate)
+      throw Error(ErrorKind::InvalidArgument, "lengths file '", file.path, "', line ", entry.line,
+                  ": a sequence of ", entry.length, " tokens is over the plan's capacity of ",
+                  capacity, "; pass --truncate, or compile with a larger --max-tokens");
+    batches.back().lengths.push_back(length);
+    tokens += length;
+  }
+  return batches;
+}
+
+} // namespace tpo::harness

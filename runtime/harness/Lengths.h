@@ -1,0 +1,36 @@
+// Turns what a user typed or saved into batches.
+#pragma once
+
+#include "harness/Batch.h"
+
+#include <string_view>
+
+namespace tpo::harness {
+
+/// Room for over ten million lengths.
+constexpr int64_t maxLengthsFileBytes = int64_t{64} << 20;
+/// No count may be larger, so that no sum of them overflows.
+constexpr int64_t maxCount = int64_t{1} << 31;
+
+/// Reads "7,300,41". Messages name `flag`.
+std::vector<int64_t> parseCounts(std::string_view text, std::string_view flag);
+
+struct LengthsFile {
+  struct Entry {
+    int64_t length = 0;
+    int64_t line = 0;
+  };
+
+  std::string path;
+  std::vector<Entry> entries;
+};
+
+/// One length a line. Skips blank lines, lines that start with '#', and one header line.
+LengthsFile parseLengths(std::string_view text, const std::string &path);
+
+/// Packs lengths, in order, into at most `maxBatches` batches of at most `capacity` tokens. A
+/// longer sequence is cut to the capacity if `truncate` is set, and refused if not.
+std::vector<Batch> packLengths(const LengthsFile &file, int64_t capacity, int64_t maxBatches,
+                               bool truncate);
+
+} // namespace tpo::harness

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "harness/Tasks.h"
+
+#include <set>
+
+namespace tpo::harness {
+
+/// Random weights and inputs for the whole model, by name. Their sizes keep activations near 1, so
+/// that no op's share of a result is lost in rounding.
+class Seeds {
+public:
+  Seeds(const plan::Plan &plan, uint64_t seed);
+
+  /// `columns` is the whole parameter's count.
+  [[nodiscard]] RandomTensor parameter(const std::string &name, int64_t columns) const;
+  [[nodiscard]] RandomTensor input(const std::string &name, int64_t batchNumber) const;
+
+private:
+  [[nodiscard]] uint64_t keyOf(const std::string &name) const;
+
+  uint64_t seed;
+  std::set<std::string> normWeights;
+};
+
+} // namespace tpo::harness

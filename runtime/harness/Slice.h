@@ -1,0 +1,35 @@
+#pragma once
+
+#include "plan/Plan.h"
+
+#include <span>
+
+namespace tpo::harness {
+
+/// What one rank holds of an output, copied to the host.
+struct Slice {
+  plan::DType dtype = plan::DType::F32;
+  /// Where it lies in the whole tensor. The column ranges are stored side by side.
+  plan::Range rows;
+  std::vector<plan::Range> columns;
+  std::vector<std::byte> bytes;
+
+  /// Writes its columns of `token`'s row to their places in `wholeRow`.
+  void readRow(int64_t token, std::span<float> wholeRow) const;
+  bool operator==(const Slice &) const = default;
+};
+
+/// Every rank's slice of one output, in rank order.
+using Output = std::vector<Slice>;
+
+/// A whole dense tensor on the host.
+struct HostMatrix {
+  int64_t rows = 0;
+  int64_t columns = 0;
+  std::vector<float> values;
+};
+
+/// Puts the slices together. Where ranks hold copies, the last rank's is kept.
+HostMatrix assemble(const Output &output);
+
+} // namespace tpo::harness
