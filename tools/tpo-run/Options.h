@@ -1,0 +1,32 @@
+#pragma once
+
+#include "harness/Batch.h"
+
+#include <limits>
+#include <optional>
+
+namespace tpo::run {
+
+struct Options {
+  std::string planPath;
+  tpo_device_t device = TPO_DEVICE_CPU;
+  /// One entry for each time the flag was given.
+  std::vector<std::string> lengths;
+  std::vector<std::string> shards;
+  std::string lengthsFile;
+  int64_t maxBatches = std::numeric_limits<int64_t>::max();
+  bool truncate = false;
+  bool check = false;
+  bool json = false;
+  uint64_t seed = 0;
+  int64_t deadlineMillis = 0;
+  std::string dumpFolder;
+};
+
+/// Returns nothing if the command line asked only for help, which is then printed.
+std::optional<Options> parseOptions(int argc, char **argv);
+
+/// The batches that `options` describe. Throws unless `plan` can run them all.
+std::vector<harness::Batch> batchesOf(const Options &options, const plan::Plan &plan);
+
+} // namespace tpo::run

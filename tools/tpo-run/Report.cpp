@@ -1,0 +1,115 @@
+#include "Report.h"
+
+#include "plan/Error.h"
+#include "plan/Names.h"
+
+#include <iomanip>
+#include <nlohmann/json.hpp>
+
+namespace tpo::run {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr size_t maxTableRows = 12;
+
+std::string scientific(double value) {
+  return concat(std::scientific, std::setprecision(1), value);
+}
+
+std::string counted(int64_t count, const char *one, const char *many) {
+  return concat(count, " ", count == 1 ? one : many);
+}
+
+/// JSON has no infinity, so an error that is not finite is null, as is one that was not measured.
+void addVerdict(Json &object, const std::optional<harness::Verdict> &verdict, plan::DType dtype) {
+  object["max_relative_error"] = verdict ? Json(verdict->comparison.relativeError) : Json();
+  object["max_row_error"] = verdict ? Json(verdict->comparison.rowError) : Json();
+  object["rerun_identical"] = verdict ? Json(verdict->isRerunIdentical) : Json();
+  object["passed"] = verdict ? Json(verdict->passes(dtype)) : Json();
+}
+
+std::string faultOf(const harness::Verdict &verdict, plan::DType dtype) {
+  const harness::Comparison &comparison = verdict.comparison;
+  if (std::isinf(comparison.rowError))
+    return concat("has a NaN or an infinity in row ", comparison.worstRow);
+  if (comparison.relativeError > harness::toleranceOf(dtype))
+    return concat("differs from the unsharded model by ", scientific(comparison.relativeError),
+                  ", over the tolerance of ", scientific(harness::toleranceOf(dtype)));
+  if (!comparison.passes(dtype))
+    return concat("differs from the unsharded model by ", scientific(comparison.rowError),
+                  " in row ", comparison.worstRow, ", over a row's tolerance of ",
+                  scientific(harness::rowToleranceOf(dtype)));
+  return "gave different bits when run again";
+}
+
+} // namespace
+
+void Report::add(const harness::Batch &batch, std::optional<harness::Verdict> verdict) {
+  rows.push_back({batch.lengths.size(), batch.tokens(), verdict});
+  tokens += batch.tokens();
+  if (!verdict)
+    return;
+  if (!overall)
+    overall.emplace();
+  overall->comparison.merge(verdict->comparison);
+  overall->isRerunIdentical &= verdict->isRerunIdentical;
+}
+
+std::optional<std::string> Report::mismatch() const {
+  for (size_t index = 0; index < rows.size(); ++index)
+    if (const auto &verdict = rows[index].verdict; verdict && !verdict->passes(plan.dtype))
+      return concat("batch ", index + 1, " ", faultOf(*verdict, plan.dtype),
+                    "; compile the plan again if it was edited, and report a bug if not");
+  return std::nullopt;
+}
+
+void Report::printText(std::ostream &out) const {
+  const char *answer = !overall ? "Ran" : overall->passes(plan.dtype) ? "Correct:" : "WRONG:";
+  out << answer << " " << counted(tokens, "token", "tokens") << " in "
+      << counted(std::ssize(rows), "batch", "batches") << " of " << plan.model << " (tp=" << plan.tp
+      << ", " << toString(plan.dtype) << ") on the " << (device == TPO_DEVICE_CPU ? "CPU" : "GPU")
+      << ".\n";
+  if (overall)
+    out << "The largest relative error against the unsharded model is "
+        << scientific(overall->comparison.relativeError) << " (measured; the tolerance is "
+        << scientific(harness::toleranceOf(plan.dtype)) << ").\n\n";
+  else
+    out << "Add --check to compare the results with the unsharded model.\n\n";
+  printTable(out);
+}
+
+void Report::printTable(std::ostream &out) const {
+  out << "batch  sequences    tokens" << (overall ? "     error  worst row  rerun" : "") << "\n";
+  for (size_t index = 0; index < std::min(rows.size(), maxTableRows); ++index) {
+    const Row &row = rows[index];
+    out << std::setw(5) << index + 1 << std::setw(11) << row.sequences << std::setw(10)
+        << row.tokens;
+    if (row.verdict)
+      out << std::setw(10) << scientific(row.verdict->comparison.relativeError) << std::setw(11)
+          << scientific(row.verdict->comparison.rowError)
+          << (row.verdict->isRerunIdentical ? "  identical" : "  DIFFERENT");
+    out << "\n";
+  }
+  if (rows.size() > maxTableRows)
+    out << "and " << rows.size() - maxTableRows << " more; --json lists all\n";
+}
+
+void Report::printJson(std::ostream &out) const {
+  Json object{{"model", plan.model},
+              {"device", device == TPO_DEVICE_CPU ? "cpu" : "cuda"},
+              {"tp", plan.tp},
+              {"dtype", toString(plan.dtype)},
+              {"batches", rows.size()},
+              {"tokens", tokens},
+              {"tolerance", harness::toleranceOf(plan.dtype)}};
+  addVerdict(object, overall, plan.dtype);
+  Json &perBatch = object["per_batch"];
+  for (const Row &row : rows) {
+    perBatch.push_back({{"sequences", row.sequences}, {"tokens", row.tokens}});
+    addVerdict(perBatch.back(), row.verdict, plan.dtype);
+  }
+  out << object.dump(2) << "\n";
+}
+
+} // namespace tpo::run
