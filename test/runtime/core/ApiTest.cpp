@@ -40,7 +40,7 @@ Plan gatherPlan() {
           .tp = ranks,
           .dtype = DType::F32,
           .maxTokens = capacity,
-          .maxShardRows = 3,
+          .maxShardRows = 4,
           .sharedBytes = 256,
           .tensors = {{"x", Tensor::Role::Input, shard}, {"y", Tensor::Role::Output, tokens}},
           .functions = {{"region0", {{shard, false}, {tokens, true}}, {}, {variant}}},
