@@ -1,4 +1,4 @@
-tpo_add_gtest(plan-test
+tpo_add_gtest(PlanTests
   SOURCES
     BindingTest.cpp
     CheckerTest.cpp
