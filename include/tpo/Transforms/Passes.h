@@ -1,0 +1,12 @@
+// The passes on the tpo dialect. Passes.td describes each.
+#pragma once
+
+#include "mlir/Pass/Pass.h"
+
+namespace tpo {
+
+#define GEN_PASS_DECL
+#define GEN_PASS_REGISTRATION
+#include "lib/Transforms/Passes.h.inc"
+
+} // namespace tpo

@@ -1,0 +1,51 @@
+// Typed access to a JSON object, with errors that name the key.
+#pragma once
+
+#include "plan/Error.h"
+
+#include "llvm/Support/JSON.h"
+
+namespace tpo {
+
+template <typename... Pieces>
+Error badConfig(const Pieces &...pieces) {
+  return Error(ErrorKind::InvalidArgument, pieces...);
+}
+
+/// Every getter treats null as absent, and throws `Error` on a value of the wrong type or range.
+class ConfigObject {
+public:
+  /// Throws `Error` unless `text` is one JSON object of a sane depth.
+  static ConfigObject parse(llvm::StringRef text);
+
+  /// Whether the key is there, even as null. Some defaults apply only to keys that are not.
+  [[nodiscard]] bool mentions(llvm::StringRef key) const { return object.get(key) != nullptr; }
+  [[nodiscard]] bool has(llvm::StringRef key) const { return find(key) != nullptr; }
+  /// Those for which `has` is true, sorted.
+  [[nodiscard]] std::vector<std::string> keys() const;
+
+  [[nodiscard]] std::optional<int64_t> integer(llvm::StringRef key, int64_t least,
+                                               int64_t most) const;
+  /// From 1 to `most`, and not absent.
+  [[nodiscard]] int64_t requiredSize(llvm::StringRef key, int64_t most) const;
+  [[nodiscard]] std::optional<double> positiveNumber(llvm::StringRef key) const;
+  [[nodiscard]] std::optional<bool> boolean(llvm::StringRef key) const;
+  [[nodiscard]] std::optional<std::string> string(llvm::StringRef key) const;
+  [[nodiscard]] std::optional<std::vector<std::string>> strings(llvm::StringRef key) const;
+  [[nodiscard]] std::optional<ConfigObject> child(llvm::StringRef key) const;
+
+  /// As in `"rope_parameters.rope_type" is "yarn"`. The key must be there.
+  [[nodiscard]] std::string describe(llvm::StringRef key) const;
+
+private:
+  ConfigObject(llvm::json::Object object, std::string prefix)
+      : object(std::move(object)), prefix(std::move(prefix)) {}
+
+  [[nodiscard]] const llvm::json::Value *find(llvm::StringRef key) const;
+
+  llvm::json::Object object;
+  /// The keys that lead here, each followed by a dot.
+  std::string prefix;
+};
+
+} // namespace tpo

@@ -1,0 +1,51 @@
+#include "Graph.h"
+#include "Tpo/TpoOps.h"
+#include "tpo/Transforms/Passes.h"
+
+using namespace mlir;
+
+namespace tpo {
+
+#define GEN_PASS_DEF_KEEPREFERENCEPASS
+#include "lib/Transforms/Passes.h.inc"
+
+namespace {
+
+/// Tensors are global, so a collective is the identity once layouts are gone.
+void forgetRanks(func::FuncOp function) {
+  for (Value argument : function.getArguments())
+    argument.setType(withoutLayout(argument.getType()));
+  for (Operation &op : llvm::make_early_inc_range(function.front().without_terminator())) {
+    Value result = op.getResult(0);
+    result.setType(withoutLayout(result.getType()));
+    if (op.hasTrait<Relayout>()) {
+      result.replaceAllUsesWith(op.getOperand(0));
+      op.erase();
+    }
+  }
+  updateFunctionType(function);
+  function->removeAttr(TpoDialect::schedulesAttrName);
+}
+
+struct KeepReferencePass : impl::KeepReferencePassBase<KeepReferencePass> {
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    if (Operation *existing = module.lookupSymbol(TpoDialect::referenceModuleName)) {
+      if (isa<ModuleOp>(existing))
+        return;
+      emitError(existing->getLoc(), "the name @reference is reserved; choose another");
+      return signalPassFailure();
+    }
+    FailureOr<func::FuncOp> entry = findEntry(module);
+    if (failed(entry) || failed(checkAndPruneGraph(*entry)))
+      return signalPassFailure();
+
+    auto builder = OpBuilder::atBlockEnd(module.getBody());
+    auto reference = ModuleOp::create(builder, module.getLoc(), TpoDialect::referenceModuleName);
+    builder.setInsertionPointToStart(reference.getBody());
+    forgetRanks(cast<func::FuncOp>(builder.clone(**entry)));
+  }
+};
+
+} // namespace
+} // namespace tpo
