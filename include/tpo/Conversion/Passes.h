@@ -7,7 +7,7 @@
 namespace tpo {
 
 #define GEN_PASS_DECL
-#include "tpo/Conversion/Passes.h.inc"
+#include "lib/Conversion/Passes.h.inc"
 
 /// --tpo-choose-schedule that also appends its choices to `choices`, unless that is null.
 std::unique_ptr<mlir::Pass> createChooseSchedulePass(ChooseSchedulePassOptions options,

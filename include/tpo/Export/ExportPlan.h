@@ -10,7 +10,10 @@ namespace tpo {
 /// check the schedule; --sched-check does.
 mlir::FailureOr<plan::Plan> exportPlan(mlir::ModuleOp module);
 
-/// Registers --export-plan, which refuses a plan that the runtime would not load.
+/// Also refuses a plan that the runtime would not load, at the location of the step at fault.
+mlir::FailureOr<plan::Plan> exportCheckedPlan(mlir::ModuleOp module);
+
+/// Registers --export-plan, which writes the checked plan.
 void registerExportPlanTranslation();
 
 } // namespace tpo

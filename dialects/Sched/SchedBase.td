@@ -1,0 +1,147 @@
+#ifndef SCHED_BASE_TD
+#define SCHED_BASE_TD
+
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/EnumAttr.td"
+include "mlir/IR/OpBase.td"
+
+def Sched_Dialect : Dialect {
+  let name = "sched";
+  let cppNamespace = "::tpo::sched";
+  let summary = "One rank's steps, on lanes, with rows named symbolically";
+  let description = [{
+    Every rank runs the same steps, so ranks are named by distance: peer `k` is rank
+    `(me + k) mod tp`. Rows are named as a block of a shard and become numbers only when a batch
+    arrives, so one schedule serves a whole range of token counts.
+
+    The dialect maps one to one onto the plan that the runtime loads. Its verifiers check each op
+    against its operands; `--sched-check` proves what only the whole schedule can show.
+  }];
+  let useDefaultAttributePrinterParser = 1;
+  let useDefaultTypePrinterParser = 1;
+  let extraClassDeclaration = [{
+    void registerTypesAndAttributes();
+  }];
+}
+
+class Sched_Op<string mnemonic, list<Trait> traits = []> : Op<Sched_Dialect, mnemonic, traits>;
+
+//===----------------------------------------------------------------------===//
+// Types
+//===----------------------------------------------------------------------===//
+
+def Sched_BufferType : TypeDef<Sched_Dialect, "Buffer"> {
+  let mnemonic = "buffer";
+  let summary = "rows of activations";
+  let description = [{
+    A dense row-major matrix whose columns are one or more parts side by side. A part gives its
+    width in the whole model; `by N` says that the ranks divide it in units of `N` columns.
+
+    | Row space | Holds |
+    |---|---|
+    | `shard` | This rank's own tokens |
+    | `tokens` | All tokens, in token order |
+    | `blocks` | All tokens, block by block, so that a block is one GEMM |
+    | `inbox` | One slot of this rank's own tokens for each peer's partial sum |
+
+    ```mlir
+    !sched.buffer<blocks, [8192 by 128, 1024 by 128, 1024 by 128]>
+    ```
+  }];
+  let parameters = (ins "::tpo::plan::RowSpace":$space,
+                        ArrayRefParameter<"::tpo::plan::Extent">:$parts);
+  let assemblyFormat = "`<` custom<RowSpace>($space) `,` custom<Parts>($parts) `>`";
+  let genVerifyDecl = 1;
+  let extraClassDeclaration = [{
+    ::tpo::plan::Shape getShape() const { return {getSpace(), getParts().vec()}; }
+  }];
+}
+
+def Sched_WeightType : TypeDef<Sched_Dialect, "Weight"> {
+  let mnemonic = "weight";
+  let summary = "a packed weight";
+  let description = [{
+    A dense row-major matrix whose rows are one or more parts stacked. A vector has one column.
+
+    ```mlir
+    !sched.weight<[25600 by 1, 25600 by 1] x 5120>
+    ```
+  }];
+  let parameters = (ins ArrayRefParameter<"::tpo::plan::Extent">:$parts,
+                        "::tpo::plan::Extent":$columns);
+  let assemblyFormat = "`<` custom<Parts>($parts) `x` custom<Extent>($columns) `>`";
+  let genVerifyDecl = 1;
+  let extraClassDeclaration = [{
+    ::tpo::plan::WeightShape getShape() const { return {getParts().vec(), getColumns()}; }
+  }];
+}
+
+def Sched_TokenType : TypeDef<Sched_Dialect, "Token"> {
+  let mnemonic = "token";
+  let summary = "the end of a step";
+}
+
+//===----------------------------------------------------------------------===//
+// Attributes
+//===----------------------------------------------------------------------===//
+
+def Sched_RowsAttr : AttrDef<Sched_Dialect, "Rows"> {
+  let mnemonic = "rows";
+  let summary = "one block of one shard, or of all";
+  let description = [{
+    ```mlir
+    <block 1 of all>       // the block's piece of every shard
+    <block 1 of own>       // this rank's piece
+    <block 1 of peer 3>    // the piece of the rank three places on
+    <block 1 of receiver>  // in a transfer: the piece of whichever rank receives it
+    ```
+  }];
+  let parameters = (ins "int":$block, "int":$shard);
+  let assemblyFormat = "`<` `block` $block `of` custom<Shard>($shard) `>`";
+  let extraClassDeclaration = [{
+    ::tpo::plan::Rows getValue() const { return {getBlock(), getShard()}; }
+  }];
+}
+
+def Sched_SectionAttr : AttrDef<Sched_Dialect, "Section"> {
+  let mnemonic = "section";
+  let summary = "what `sched.heads` does to one tensor";
+  let description = [{
+    With an `epsilon` each head is normalised, and with a `rotary_base` it is then rotated.
+
+    ```mlir
+    #sched.section<epsilon = 1.0e-6, rotary_base = 1.0e6>
+    ```
+  }];
+  let parameters = (ins OptionalParameter<"::mlir::FloatAttr">:$epsilon,
+                        OptionalParameter<"::mlir::FloatAttr">:$rotary_base);
+  let assemblyFormat = "`<` struct(params) `>`";
+}
+
+// Cases are numbered as in the plan's enumeration of the same name.
+class Sched_Enum<string name, string summary, list<I32EnumAttrCase> cases>
+    : I32EnumAttr<name, summary, cases> {
+  let cppNamespace = "::tpo::sched";
+}
+
+def Sched_Strategy : Sched_Enum<"Strategy", "how a variant overlaps", [
+  I32EnumAttrCase<"Serial", 0, "serial">,
+  I32EnumAttrCase<"Chunked", 1, "chunked">,
+  I32EnumAttrCase<"Pipelined", 2, "pipelined">]>;
+
+def Sched_Activation : Sched_Enum<"Activation", "an activation function", [
+  I32EnumAttrCase<"Silu", 0, "silu">,
+  I32EnumAttrCase<"Gelu", 1, "gelu">,
+  I32EnumAttrCase<"GeluTanh", 2, "gelu_tanh">,
+  I32EnumAttrCase<"Relu", 3, "relu">]>;
+
+def Sched_Arena : Sched_Enum<"Arena", "whose memory a buffer lies in", [
+  I32EnumAttrCase<"Scratch", 0, "scratch">,
+  I32EnumAttrCase<"Shared", 1, "shared">]>;
+
+def Sched_Role : Sched_Enum<"Role", "what a tensor is to the caller", [
+  I32EnumAttrCase<"Input", 0, "input">,
+  I32EnumAttrCase<"Output", 1, "output">,
+  I32EnumAttrCase<"Temporary", 2, "temporary">]>;
+
+#endif // SCHED_BASE_TD

@@ -1,0 +1,47 @@
+// The dialect and its generated op classes. Their hand-written parts are in SchedOps.cpp and
+// SchedSteps.cpp, which therefore compile quickly.
+#include "Sched/SchedOps.h"
+
+#include "plan/Names.h"
+
+using namespace mlir;
+using namespace tpo::sched;
+
+#include "Sched/SchedDialect.cpp.inc"
+#include "Sched/SchedEnums.cpp.inc"
+#include "Sched/SchedInterfaces.cpp.inc"
+
+#define GET_OP_CLASSES
+#include "Sched/SchedOps.cpp.inc"
+
+namespace {
+
+/// Steps repeat the same few types, so they are printed once, under short names.
+struct TypeAliases : OpAsmDialectInterface {
+  using OpAsmDialectInterface::OpAsmDialectInterface;
+
+  AliasResult getAlias(Attribute /*attribute*/, raw_ostream & /*name*/) const override {
+    return AliasResult::NoAlias;
+  }
+
+  AliasResult getAlias(Type type, raw_ostream &name) const override {
+    if (auto buffer = dyn_cast<BufferType>(type))
+      name << tpo::plan::toString(buffer.getSpace());
+    else if (auto weight = dyn_cast<WeightType>(type))
+      name << (weight.getColumns().size == 1 ? "vector" : "weight");
+    else
+      return AliasResult::NoAlias;
+    return AliasResult::FinalAlias;
+  }
+};
+
+} // namespace
+
+void SchedDialect::initialize() {
+  registerTypesAndAttributes();
+  addOperations<
+#define GET_OP_LIST
+#include "Sched/SchedOps.cpp.inc"
+      >();
+  addInterfaces<TypeAliases>();
+}

@@ -1,0 +1,151 @@
+// The ops that give a plan its structure.
+#include "Sched/SchedOps.h"
+
+#include "plan/Limits.h"
+
+using namespace mlir;
+using namespace tpo;
+using namespace tpo::sched;
+
+Value sched::getWholeBuffer(Value view) {
+  while (auto part = view.getDefiningOp<PartOp>())
+    view = part.getBuffer();
+  return view;
+}
+
+SmallVector<int> sched::getAllPeers(int tp) { return llvm::to_vector(llvm::seq(1, tp)); }
+
+//===----------------------------------------------------------------------===//
+// FunctionOp
+//===----------------------------------------------------------------------===//
+
+ParseResult FunctionOp::parse(OpAsmParser &parser, OperationState &result) {
+  auto &properties = result.getOrAddProperties<Properties>();
+  SmallVector<OpAsmParser::Argument> arguments;
+  const auto parseGroup = [&](StringRef keyword, IntegerAttr &count) -> ParseResult {
+    SmallVector<OpAsmParser::Argument> group;
+    if (succeeded(parser.parseOptionalKeyword(keyword)) &&
+        parser.parseArgumentList(group, AsmParser::Delimiter::Paren, /*allowType=*/true))
+      return failure();
+    count = parser.getBuilder().getI32IntegerAttr(static_cast<int>(group.size()));
+    arguments.append(group);
+    return success();
+  };
+  IntegerAttr weightCount;
+  return failure(
+      parser.parseSymbolName(properties.sym_name) || parseGroup("inputs", properties.input_count) ||
+      parseGroup("outputs", properties.output_count) || parseGroup("weights", weightCount) ||
+      parser.parseOptionalAttrDictWithKeyword(result.attributes) ||
+      parser.parseRegion(*result.addRegion(), arguments));
+}
+
+void FunctionOp::print(OpAsmPrinter &printer) {
+  const auto printGroup = [&](StringRef keyword, ArrayRef<BlockArgument> group) {
+    if (group.empty())
+      return;
+    printer << ' ' << keyword << '(';
+    llvm::interleaveComma(group, printer,
+                          [&](BlockArgument argument) { printer.printRegionArgument(argument); });
+    printer << ')';
+  };
+  printer << ' ';
+  printer.printSymbolName(getSymName());
+  printGroup("inputs", getBuffers().take_front(getInputCount()));
+  printGroup("outputs", getBuffers().drop_front(getInputCount()));
+  printGroup("weights", getWeights());
+  printer.printOptionalAttrDictWithKeyword((*this)->getAttrs(), getAttributeNames());
+  printer << ' ';
+  printer.printRegion(getRegion(), /*printEntryBlockArgs=*/false);
+}
+
+void FunctionOp::getAsmBlockArgumentNames(Region &region, OpAsmSetValueNameFn setName) {
+  unsigned weights = 0;
+  for (const BlockArgument argument : region.getArguments()) {
+    const unsigned index = argument.getArgNumber();
+    if (isa<WeightType>(argument.getType()))
+      setName(argument, "w" + std::to_string(weights++));
+    else if (index < getInputCount())
+      setName(argument, "in" + std::to_string(index));
+    else
+      setName(argument, "out" + std::to_string(index - getInputCount()));
+  }
+}
+
+LogicalResult FunctionOp::verifyRegions() {
+  if (uint64_t{getInputCount()} + getOutputCount() > getBody()->getNumArguments() ||
+      !llvm::all_of(ValueRange(getBuffers()).getTypes(), llvm::IsaPred<BufferType>) ||
+      !llvm::all_of(ValueRange(getWeights()).getTypes(), llvm::IsaPred<WeightType>))
+    return emitOpError("takes buffers as its inputs and outputs, and then only weights");
+
+  uint64_t served = 0;
+  for (Operation &op : *getBody()) {
+    auto variant = dyn_cast<VariantOp>(op);
+    if (!variant)
+      return op.emitOpError("cannot stand in a function, which holds only variants");
+    if (variant.getUpTo() <= served)
+      return variant.emitOpError("is never used: earlier variants serve up to ")
+             << served << " tokens";
+    served = variant.getUpTo();
+  }
+  const uint64_t capacity = getParentOp().getMaxTokens();
+  if (served != capacity)
+    return emitOpError("serves up to ") << served << " tokens, but the plan takes " << capacity;
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
+// VariantOp
+//===----------------------------------------------------------------------===//
+
+LogicalResult VariantOp::verify() {
+  const auto isShare = [](int64_t share) { return share > 0 && share <= plan::limits::blockShare; };
+  if (getBlocks().empty() || !llvm::all_of(getBlocks(), isShare))
+    return emitOpError("needs at least one block, each with a share between 1 and ")
+           << plan::limits::blockShare;
+  return success();
+}
+
+SmallVector<StepOpInterface> VariantOp::getSteps() {
+  return llvm::to_vector(getBody()->getOps<StepOpInterface>());
+}
+
+//===----------------------------------------------------------------------===//
+// Buffers and weights
+//===----------------------------------------------------------------------===//
+
+void BufferOp::getAsmResultNames(OpAsmSetValueNameFn setName) {
+  setName(getResult(), stringifyArena(getArena()));
+}
+
+void PartOp::getAsmResultNames(OpAsmSetValueNameFn setName) { setName(getResult(), "part"); }
+
+LogicalResult PartOp::verify() {
+  const BufferType whole = getBuffer().getType();
+  if (getBuffer().getDefiningOp<PartOp>() || getIndex() >= whole.getParts().size())
+    return emitOpError("must name one of the parts of a whole buffer");
+  const auto expected =
+      BufferType::get(getContext(), whole.getSpace(), whole.getParts()[getIndex()]);
+  if (getType() != expected)
+    return emitOpError("yields ") << expected << ", not " << getType();
+  return success();
+}
+
+LogicalResult WeightOp::verify() {
+  if (getNames().size() != getType().getParts().size())
+    return emitOpError("needs a name for each of its ") << getType().getParts().size() << " parts";
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
+// CallOp
+//===----------------------------------------------------------------------===//
+
+LogicalResult CallOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  auto callee = symbols.lookupNearestSymbolFrom<FunctionOp>(*this, getCalleeAttr());
+  if (!callee)
+    return emitOpError("calls ") << getCalleeAttr() << ", which is not a function of this plan";
+  if (!llvm::equal(getOperandTypes(), callee.getBody()->getArgumentTypes()))
+    return emitOpError("must pass what ")
+           << getCalleeAttr() << " takes: " << TypeRange(callee.getBody()->getArguments());
+  return success();
+}

@@ -1,0 +1,174 @@
+#ifndef SCHED_OPS_TD
+#define SCHED_OPS_TD
+
+include "Sched/SchedBase.td"
+include "mlir/IR/OpAsmInterface.td"
+include "mlir/IR/SymbolInterfaces.td"
+
+def Sched_PlanOp : Sched_Op<"plan", [IsolatedFromAbove, NoRegionArguments, NoTerminator,
+                                     SingleBlock, SymbolTable]> {
+  let summary = "A model, scheduled for one TP size";
+  let description = [{
+    Holds functions, the tensors and weights that pass between them, and the calls to make, in
+    order. A region takes at most `max_shard_rows` rows of any one shard at a time; a batch that is
+    more skewed goes through in several windows. `--sched-layout-workspace` sets the arenas' sizes.
+
+    ```mlir
+    sched.plan "mlp" tp 2 dtype bf16 max_tokens 512 max_shard_rows 384 cluster "h100-sxm" {
+      ...
+    }
+    ```
+  }];
+  let arguments = (ins StrAttr:$model,
+                       ConfinedAttr<I32Attr, [IntPositive, IntMaxValue<128>]>:$tp,
+                       TypeAttrOf<AnyTypeOf<[BF16, F16, F32]>>:$dtype,
+                       ConfinedAttr<I64Attr, [IntPositive]>:$max_tokens,
+                       ConfinedAttr<I64Attr, [IntPositive]>:$max_shard_rows,
+                       StrAttr:$cluster,
+                       OptionalAttr<I64Attr>:$scratch_bytes,
+                       OptionalAttr<I64Attr>:$shared_bytes);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    $model `tp` $tp `dtype` $dtype `max_tokens` $max_tokens `max_shard_rows` $max_shard_rows
+    `cluster` $cluster (`scratch_bytes` $scratch_bytes^)? (`shared_bytes` $shared_bytes^)?
+    attr-dict-with-keyword $region
+  }];
+}
+
+def Sched_FunctionOp : Sched_Op<"function", [
+    HasParent<"PlanOp">, IsolatedFromAbove, NoTerminator, SingleBlock, Symbol,
+    DeclareOpInterfaceMethods<OpAsmOpInterface, ["getAsmBlockArgumentNames"]>]> {
+  let summary = "A region, or an attention";
+  let description = [{
+    Reads its `inputs` and fills its `outputs`, all in shard or token order. The body lists
+    variants by rising token count, and the last reaches the plan's capacity.
+
+    ```mlir
+    sched.function @region0 inputs(%x: !shard) outputs(%y: !shard) weights(%w: !weight) {
+      sched.variant serial up_to 512 { ... }
+    }
+    ```
+  }];
+  let arguments = (ins SymbolNameAttr:$sym_name, I32Attr:$input_count, I32Attr:$output_count);
+  let regions = (region SizedRegion<1>:$region);
+  let hasCustomAssemblyFormat = 1;
+  let hasRegionVerifier = 1;
+  let extraClassDeclaration = [{
+    /// Inputs, then outputs.
+    ::mlir::Block::BlockArgListType getBuffers() {
+      return getBody()->getArguments().take_front(getInputCount() + getOutputCount());
+    }
+    ::mlir::Block::BlockArgListType getWeights() {
+      return getBody()->getArguments().drop_front(getInputCount() + getOutputCount());
+    }
+  }];
+}
+
+def Sched_VariantOp : Sched_Op<"variant", [HasParent<"FunctionOp">, NoRegionArguments,
+                                           NoTerminator, SingleBlock]> {
+  let summary = "A function's schedule for one range of token counts";
+  let description = [{
+    Serves counts above the previous variant's `up_to`. Each shard is cut into blocks in the
+    proportions of `blocks`, at multiples of `align` rows. The strategy is only a label. Steps are
+    listed in the order that the host enqueues them.
+
+    ```mlir
+    sched.variant pipelined up_to 4096 blocks [1, 3, 3, 1] align 16 { ... }
+    ```
+  }];
+  let arguments = (ins Sched_Strategy:$strategy,
+                       ConfinedAttr<I64Attr, [IntPositive]>:$up_to,
+                       DefaultValuedAttr<DenseI64ArrayAttr, "{1}">:$blocks,
+                       DefaultValuedAttr<ConfinedAttr<I64Attr, [IntPositive]>, "1">:$align);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    $strategy `up_to` $up_to (`blocks` $blocks^)? (`align` $align^)? attr-dict-with-keyword $region
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    ::llvm::SmallVector<StepOpInterface> getSteps();
+  }];
+}
+
+def Sched_BufferOp : Sched_Op<"buffer", [
+    HasParent<"VariantOp">, DeclareOpInterfaceMethods<OpAsmOpInterface, ["getAsmResultNames"]>]> {
+  let summary = "Memory that lives within one call";
+  let description = [{
+    Peers can write to a `shared` buffer; a `scratch` one lies in the caller's memory.
+    `--sched-layout-workspace` sets the offset into the arena, in bytes.
+
+    ```mlir
+    %inbox = sched.buffer shared at 4096 : !sched.buffer<inbox, [5120]>
+    ```
+  }];
+  let arguments = (ins Sched_Arena:$arena, OptionalAttr<I64Attr>:$offset_bytes);
+  let results = (outs Sched_BufferType:$result);
+  let assemblyFormat = "$arena (`at` $offset_bytes^)? attr-dict `:` qualified(type($result))";
+}
+
+def Sched_PartOp : Sched_Op<"part", [
+    HasParent<"VariantOp">, DeclareOpInterfaceMethods<OpAsmOpInterface, ["getAsmResultNames"]>]> {
+  let summary = "The columns of one part of a buffer";
+  let description = [{
+    ```mlir
+    %up = sched.part %packed[1] : !sched.buffer<blocks, [512 by 1, 512 by 1]>
+                                -> !sched.buffer<blocks, [512 by 1]>
+    ```
+  }];
+  let arguments = (ins Sched_BufferType:$buffer, I32Attr:$index);
+  let results = (outs Sched_BufferType:$result);
+  let assemblyFormat = [{
+    $buffer `[` $index `]` attr-dict `:` qualified(type($buffer)) `->` qualified(type($result))
+  }];
+  let hasVerifier = 1;
+}
+
+def Sched_TensorOp : Sched_Op<"tensor", [HasParent<"PlanOp">]> {
+  let summary = "An activation that passes between calls";
+  let description = [{
+    Inputs and outputs are the caller's, numbered in the order they are listed. A temporary lies in
+    the scratch arena, at the offset that `--sched-layout-workspace` sets.
+
+    ```mlir
+    %x = sched.tensor input "hidden" : !sched.buffer<shard, [5120]>
+    ```
+  }];
+  let arguments = (ins Sched_Role:$role, StrAttr:$name, OptionalAttr<I64Attr>:$offset_bytes);
+  let results = (outs Sched_BufferType:$result);
+  let assemblyFormat = "$role $name (`at` $offset_bytes^)? attr-dict `:` qualified(type($result))";
+}
+
+def Sched_WeightOp : Sched_Op<"weight", [HasParent<"PlanOp">]> {
+  let summary = "Parameters of the model, packed into one matrix";
+  let description = [{
+    Has the model's name for each part.
+
+    ```mlir
+    %w = sched.weight ["gate.weight", "up.weight"] : !sched.weight<[512 by 1, 512 by 1] x 128>
+    ```
+  }];
+  let arguments = (ins StrArrayAttr:$names);
+  let results = (outs Sched_WeightType:$result);
+  let assemblyFormat = "$names attr-dict `:` qualified(type($result))";
+  let hasVerifier = 1;
+}
+
+def Sched_CallOp : Sched_Op<"call", [HasParent<"PlanOp">,
+                                     DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "Runs a function on the batch";
+  let description = [{
+    Passes the function's inputs, outputs and weights, in that order. It starts once the call
+    before it has ended on this rank.
+
+    ```mlir
+    sched.call @region0(%x, %y, %w) : !shard, !shard, !weight
+    ```
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$callee,
+                       Variadic<AnyTypeOf<[Sched_BufferType, Sched_WeightType]>>:$arguments);
+  let assemblyFormat = "$callee `(` $arguments `)` attr-dict `:` type($arguments)";
+}
+
+include "Sched/SchedSteps.td"
+
+#endif // SCHED_OPS_TD

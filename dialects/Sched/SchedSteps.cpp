@@ -1,0 +1,213 @@
+// What each step touches, and what it demands of its operands.
+#include "Sched/SchedOps.h"
+
+using namespace mlir;
+using namespace tpo;
+using namespace tpo::sched;
+
+namespace {
+
+int tpOf(Operation *step) { return static_cast<int>(step->getParentOfType<PlanOp>().getTp()); }
+
+ArrayRef<plan::Extent> partsOf(Value buffer) {
+  return cast<BufferType>(buffer.getType()).getParts();
+}
+
+bool isInbox(Value buffer) {
+  return cast<BufferType>(buffer.getType()).getSpace() == plan::RowSpace::Inbox;
+}
+
+/// A kernel touches the same rows of every operand. Absent operands are skipped.
+SmallVector<Access> kernelAccesses(RowsAttr rows, ValueRange reads, ValueRange writes) {
+  SmallVector<Access> accesses;
+  for (auto [views, isWrite] : {std::pair{reads, false}, std::pair{writes, true}})
+    for (const Value view : views)
+      if (view)
+        accesses.push_back({getWholeBuffer(view), rows.getValue(), isWrite});
+  return accesses;
+}
+
+template <typename TransferOp>
+SmallVector<Access> transferAccesses(TransferOp op, ArrayRef<int> peers) {
+  const auto [block, shard] = op.getRows().getValue();
+  const int tp = tpOf(op);
+  SmallVector<Access> accesses;
+  for (const int peer : peers) {
+    accesses.push_back(
+        {op.getSource(), {block, shard == plan::Rows::receiverShard ? peer : shard}});
+    const int sender = tp - peer;
+    accesses.push_back({op.getDestination(), {block, sender}, /*isWrite=*/true, sender});
+  }
+  return accesses;
+}
+
+LogicalResult verifySameColumns(Operation *op, Value first, ValueRange others) {
+  for (const Value other : others)
+    if (other && partsOf(other) != partsOf(first))
+      return op->emitOpError("needs the same columns in ")
+             << first.getType() << " and " << other.getType();
+  return success();
+}
+
+LogicalResult verifyVector(Operation *op, Value vector, ArrayRef<plan::Extent> parts) {
+  const auto expected = WeightType::get(op->getContext(), parts, {1, 0});
+  if (vector && vector.getType() != expected)
+    return op->emitOpError("needs a vector of type ") << expected << ", not " << vector.getType();
+  return success();
+}
+
+template <typename CombiningOp>
+LogicalResult verifyCombine(CombiningOp op) {
+  const bool normalises = static_cast<bool>(op.getNormed());
+  if (static_cast<bool>(op.getNorm()) != normalises || op.getEpsilon().has_value() != normalises)
+    return op.emitOpError("takes norm, epsilon and normed together or not at all");
+  if (!op.getSum() && !normalises)
+    return op.emitOpError("writes nothing; give it sum, normed or both");
+  return failure(failed(verifySameColumns(op, op.getInput(),
+                                          {op.getResidual(), op.getSum(), op.getNormed()})) ||
+                 failed(verifyVector(op, op.getBias(), partsOf(op.getInput()))) ||
+                 failed(verifyVector(op, op.getNorm(), partsOf(op.getInput()))));
+}
+
+LogicalResult verifyPeers(Operation *op, ArrayRef<int> peers) {
+  const int tp = tpOf(op);
+  llvm::SmallDenseSet<int, 16> seen;
+  const auto isNew = [&](int peer) { return peer > 0 && peer < tp && seen.insert(peer).second; };
+  if (peers.empty() || !llvm::all_of(peers, isNew))
+    return op->emitOpError("needs distinct peers between 1 and ") << tp - 1;
+  return success();
+}
+
+template <typename TransferOp>
+LogicalResult verifyTransfer(TransferOp op) {
+  auto destination = op.getDestination().template getDefiningOp<BufferOp>();
+  if (!destination || destination.getArena() != Arena::Shared)
+    return op.emitOpError("can only write to a shared buffer");
+  if (op.getSource().template getDefiningOp<PartOp>())
+    return op.emitOpError("moves whole rows, so its source cannot be a part");
+  if (op.getRows().getShard() != (isInbox(destination) ? plan::Rows::receiverShard : 0))
+    return op.emitOpError("must move the receiver's rows to an inbox, and its own elsewhere");
+  return verifySameColumns(op, op.getSource(), op.getDestination());
+}
+
+} // namespace
+
+LogicalResult sched::detail::verifyStep(Operation *op) {
+  if (cast<StepOpInterface>(op).getLane() >= plan::maxLanes)
+    return op->emitOpError("needs a lane below ") << plan::maxLanes;
+  const auto rows = op->getAttrOfType<RowsAttr>("rows");
+  if (!rows)
+    return success();
+  const size_t blocks = cast<VariantOp>(op->getParentOp()).getBlocks().size();
+  if (rows.getBlock() < 0 || std::cmp_greater_equal(rows.getBlock(), blocks))
+    return op->emitOpError("names block ") << rows.getBlock() << ", but the variant has " << blocks;
+  if (rows.getShard() >= tpOf(op))
+    return op->emitOpError("names peer ") << rows.getShard() << ", but tp is " << tpOf(op);
+  if (rows.getShard() == plan::Rows::receiverShard && !isa<SendOp, CollectiveOp>(op))
+    return op->emitOpError("has no receiver whose rows it could name");
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
+// Kernels
+//===----------------------------------------------------------------------===//
+
+SmallVector<Access> GemmOp::getAccesses() {
+  return kernelAccesses(getRows(), getInput(), getOutput());
+}
+
+LogicalResult GemmOp::verify() {
+  const WeightType weight = getWeight().getType();
+  if (partsOf(getInput()) != ArrayRef<plan::Extent>{weight.getColumns()} ||
+      partsOf(getOutput()) != weight.getParts())
+    return emitOpError("cannot take ")
+           << getInput().getType() << " to " << getOutput().getType() << " with " << weight;
+  return verifyVector(*this, getBias(), weight.getParts());
+}
+
+SmallVector<Access> CombineOp::getAccesses() {
+  return kernelAccesses(getRows(), {getInput(), getResidual()}, {getSum(), getNormed()});
+}
+
+LogicalResult CombineOp::verify() { return verifyCombine(*this); }
+
+SmallVector<Access> ReduceOp::getAccesses() {
+  auto accesses = kernelAccesses(getRows(), {getInput(), getResidual()}, {getSum(), getNormed()});
+  accesses.push_back({getInbox(), {getRows().getBlock(), plan::Rows::allShards}});
+  return accesses;
+}
+
+LogicalResult ReduceOp::verify() {
+  if (!isInbox(getInbox()) || !getInbox().getDefiningOp<BufferOp>() || getRows().getShard() != 0)
+    return emitOpError("must add up this rank's own rows from an inbox");
+  return failure(failed(verifySameColumns(*this, getInput(), getInbox())) ||
+                 failed(verifyCombine(*this)));
+}
+
+SmallVector<Access> ActivateOp::getAccesses() {
+  return kernelAccesses(getRows(), {getInput(), getMultiplier()}, getOutput());
+}
+
+LogicalResult ActivateOp::verify() {
+  return verifySameColumns(*this, getInput(), {getMultiplier(), getOutput()});
+}
+
+SmallVector<Access> HeadsOp::getAccesses() {
+  return kernelAccesses(getRows(), getInputs(), getOutputs());
+}
+
+LogicalResult HeadsOp::verify() {
+  const size_t sections = getSections().size();
+  if (sections == 0 || sections > plan::Heads::maxSections || getInputs().size() != sections ||
+      getOutputs().size() != sections)
+    return emitOpError("takes 1 to ")
+           << plan::Heads::maxSections << " sections, each with an input and an output";
+  const auto normalised =
+      llvm::count_if(getSections().getAsRange<SectionAttr>(),
+                     [](SectionAttr section) { return static_cast<bool>(section.getEpsilon()); });
+  if (std::cmp_not_equal(normalised, getNorms().size()))
+    return emitOpError("needs a norm weight for each section with an epsilon");
+  for (auto [input, output] : llvm::zip_equal(getInputs(), getOutputs()))
+    if (failed(verifySameColumns(*this, input, output)))
+      return failure();
+  return success();
+}
+
+SmallVector<Access> CopyOp::getAccesses() {
+  return kernelAccesses(getRows(), getInput(), getOutput());
+}
+
+LogicalResult CopyOp::verify() { return verifySameColumns(*this, getInput(), getOutput()); }
+
+SmallVector<Access> AttentionOp::getAccesses() {
+  return kernelAccesses(getRows(), {getQuery(), getKey(), getValue()}, getOutput());
+}
+
+LogicalResult AttentionOp::verify() {
+  return failure(failed(verifySameColumns(*this, getQuery(), getOutput())) ||
+                 failed(verifySameColumns(*this, getKey(), getValue())));
+}
+
+//===----------------------------------------------------------------------===//
+// Communication
+//===----------------------------------------------------------------------===//
+
+SmallVector<Access> SendOp::getAccesses() { return transferAccesses(*this, getPeers()); }
+
+LogicalResult SendOp::verify() {
+  return failure(failed(verifyPeers(*this, getPeers())) || failed(verifyTransfer(*this)));
+}
+
+SmallVector<Access> CollectiveOp::getAccesses() {
+  return transferAccesses(*this, getAllPeers(tpOf(*this)));
+}
+
+LogicalResult CollectiveOp::verify() {
+  if (!isInbox(getDestination()) && getSource() != getDestination())
+    return emitOpError("gathers in place, so its source must be its destination");
+  return verifyTransfer(*this);
+}
+
+LogicalResult SignalOp::verify() { return verifyPeers(*this, getPeers()); }
+
+LogicalResult WaitOp::verify() { return verifyPeers(*this, getPeers()); }

@@ -1,0 +1,69 @@
+#ifndef TPO_CONVERSION_PASSES_TD
+#define TPO_CONVERSION_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+def ChooseSchedulePass : Pass<"tpo-choose-schedule", "::mlir::ModuleOp"> {
+  let summary = "Picks a strategy and blocks for each region and range of token counts";
+  let description = [{
+    Expands each candidate, assigns its lanes and simulates it at the two ends and the middle of
+    each range. With `strategy=auto` a region stays serial unless overlap gains 3% at all three. A
+    range takes the schedule of the one above it where that is nearly as fast, which keeps plans
+    small. Each choice is explained in a remark.
+
+    Schedules that a region already has are kept, and only the counts above them are chosen.
+  }];
+  let options = [
+    Option<"cluster", "cluster", "std::string", "\"h100-sxm\"",
+           "A built-in cluster's name, or the path of a profile">,
+    Option<"maxTokens", "max-tokens", "int64_t", "16384", "The most tokens in a batch">,
+    Option<"strategy", "strategy", "std::string", "\"auto\"",
+           "auto, serial, chunked or pipelined">,
+  ];
+  let dependentDialects = ["::tpo::TpoDialect", "::tpo::sched::SchedDialect"];
+}
+
+def ExpandSchedulePass : Pass<"tpo-expand-schedule", "::mlir::ModuleOp"> {
+  let summary = "Turns regions into steps, one variant for each schedule";
+  let description = [{
+    Replaces the module's functions with a `sched.plan`. Ops are first grouped into kernels, the
+    same for every strategy; each kernel then becomes one step for each set of rows that the
+    strategy cuts.
+
+    The steps are left on one lane, where they are correct but do not overlap. Their tokens form the
+    complete dependence graph, for `--sched-assign-lanes`.
+  }];
+  let dependentDialects = ["::tpo::sched::SchedDialect"];
+}
+
+def AssignLanesPass : Pass<"sched-assign-lanes", "::mlir::ModuleOp"> {
+  let summary = "Moves transfers to their own lane, and orders the steps so that they overlap";
+  let description = [{
+    Reads the tokens of a variant as its complete dependence graph, list-schedules it under a few
+    priority rules, and keeps the order that simulates fastest at the variant's largest token count.
+    Tokens, waits and signals that others imply are dropped, since each costs time on the device and
+    on the host. A variant that already uses a second lane is left alone.
+  }];
+}
+
+def LayoutWorkspacePass : Pass<"sched-layout-workspace", "::mlir::ModuleOp"> {
+  let summary = "Gives every temporary and buffer an offset, reusing memory by liveness";
+  let description = [{
+    Temporaries come first in the scratch arena, and each variant's buffers follow. Two buffers may
+    overlap if every access to one happens before every access to the other, on all ranks. Two of
+    the same type may also coincide if that holds piece by piece, as it does for the inboxes of a
+    pipelined region. Run it after `--sched-assign-lanes`, which loosens the order.
+
+    Refuses a plan that does not fit in the memory of the cluster's GPU.
+  }];
+}
+
+def CheckPass : Pass<"sched-check", "::mlir::ModuleOp"> {
+  let summary = "Proves the plan free of deadlock and races, with every row produced once";
+  let description = [{
+    Runs the validation and the checker that the runtime runs when it loads a plan, and reports a
+    fault at the step that causes it. It changes nothing.
+  }];
+}
+
+#endif // TPO_CONVERSION_PASSES_TD

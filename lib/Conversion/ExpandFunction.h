@@ -1,0 +1,33 @@
+// Turns one tpo function into a sched function. Choosing a schedule and expanding it both go
+// through here, so what is simulated is what is emitted.
+#pragma once
+
+#include "Kernels.h"
+#include "Sched/SchedOps.h"
+
+namespace tpo {
+
+/// Reports a module that has not been sharded, or whose regions have not been formed.
+mlir::LogicalResult checkReadyToSchedule(mlir::ModuleOp module);
+
+/// An empty plan for `module`, which must have passed `checkReadyToSchedule`. `builder` is moved
+/// into it.
+sched::PlanOp createPlan(mlir::OpBuilder &builder, mlir::ModuleOp module, int64_t maxTokens,
+                         llvm::StringRef cluster);
+
+/// The type under which an activation passes between functions.
+sched::BufferType getArgumentType(mlir::Type activation);
+
+struct ExpandedFunction {
+  sched::FunctionOp op;
+  /// For each of its weights, the numbers of the source's arguments that are stacked in it.
+  llvm::SmallVector<llvm::SmallVector<unsigned, 3>> weights;
+};
+
+/// The new function takes the source's activations as its inputs, in order, and has one variant
+/// for each schedule. `builder` must point into a plan.
+mlir::FailureOr<ExpandedFunction> expandFunction(mlir::OpBuilder &builder,
+                                                 mlir::func::FuncOp source,
+                                                 llvm::ArrayRef<ScheduleAttr> schedules);
+
+} // namespace tpo

@@ -1,0 +1,119 @@
+#include "Lanes.h"
+
+#include "HappensBefore.h"
+#include "ListScheduler.h"
+
+#include "llvm/ADT/STLExtras.h"
+
+#include <numeric>
+#include <set>
+
+namespace tpo {
+namespace {
+
+bool isImplied(const plan::Step &step, const HappensBefore &order) {
+  const auto *wait = std::get_if<plan::Wait>(&step.operation);
+  return wait && step.after.empty() && llvm::all_of(wait->peers, [&](int peer) {
+           const int signal = order.signalOf(wait->flag, peer);
+           return signal >= 0 && order.precedesNext(signal, peer, step.lane);
+         });
+}
+
+/// Lists the steps of `variant` in `order`, less the edges and waits that earlier steps imply.
+LaneAssignment arrange(const plan::Variant &variant, const std::vector<int> &order, int tp) {
+  LaneAssignment result{
+      {variant.maxTokens, variant.strategy, variant.blocks, variant.rowAlignment, variant.buffers}};
+  std::vector<plan::Step> &steps = result.variant.steps;
+  HappensBefore known(tp);
+  // A dropped wait is stood in for by the step before it on its lane.
+  std::vector<int> newIndex(variant.steps.size(), -1);
+  std::vector<int> lastOnLane(plan::maxLanes, -1);
+  for (const int origin : order) {
+    plan::Step step = variant.steps[origin];
+    // With two lanes, the latest edge from the other one covers all the rest.
+    int latest = -1;
+    for (const int earlier : step.after)
+      if (const int index = newIndex[earlier];
+          index > latest && !known.precedesNext(index, 0, step.lane))
+        latest = index;
+    step.after.assign(latest < 0 ? 0 : 1, latest);
+
+    int &last = lastOnLane[step.lane];
+    if (!isImplied(step, known)) {
+      last = static_cast<int>(steps.size());
+      known.append(step);
+      steps.push_back(std::move(step));
+      result.origins.push_back(origin);
+    }
+    newIndex[origin] = last;
+  }
+  return result;
+}
+
+/// Once a wait has gone, nothing may be left that listens to its signal.
+void dropUnheardSignals(LaneAssignment &assignment, int tp) {
+  std::vector<plan::Step> &steps = assignment.variant.steps;
+  std::set<std::pair<int, int>> heard;
+  std::set<int> followed;
+  for (const plan::Step &step : steps) {
+    followed.insert(step.after.begin(), step.after.end());
+    if (const auto *wait = std::get_if<plan::Wait>(&step.operation))
+      for (const int peer : wait->peers)
+        heard.emplace(wait->flag, tp - peer);
+  }
+  for (int index = static_cast<int>(steps.size()); index-- > 0;) {
+    const auto *signal = std::get_if<plan::Signal>(&steps[index].operation);
+    if (!signal || !steps[index].after.empty() || followed.contains(index) ||
+        llvm::any_of(signal->peers, [&](int peer) { return heard.contains({signal->flag, peer}); }))
+      continue;
+    steps.erase(steps.begin() + index);
+    assignment.origins.erase(assignment.origins.begin() + index);
+    for (plan::Step &later : llvm::drop_begin(steps, index))
+      for (int &earlier : later.after)
+        earlier -= earlier > index ? 1 : 0;
+  }
+}
+
+/// The distinct orders worth simulating. Also sets the lanes of `variant`.
+std::set<std::vector<int>> proposeOrders(const CostModel &model, plan::Variant &variant) {
+  if (llvm::none_of(variant.steps, [](const plan::Step &step) {
+        return std::holds_alternative<plan::Send>(step.operation);
+      })) {
+    std::vector<int> unchanged(variant.steps.size());
+    std::iota(unchanged.begin(), unchanged.end(), 0);
+    return {unchanged};
+  }
+  const std::vector<int64_t> shards = plan::evenShards(variant.maxTokens, model.plan.tp);
+  plan::Window window;
+  plan::WindowCursor(shards, model.plan.maxShardRows).next(window);
+  const ListScheduler scheduler(model.cluster, {model.plan, model.function, variant, window, 0});
+  for (auto [index, step] : llvm::enumerate(variant.steps))
+    step.lane = scheduler.laneOf(static_cast<int>(index));
+
+  std::set<std::vector<int>> orders;
+  for (const bool finishBlocksFirst : {false, true})
+    for (const bool finishCollectivesFirst : {false, true})
+      orders.insert(scheduler.order({finishBlocksFirst, finishCollectivesFirst}));
+  return orders;
+}
+
+} // namespace
+
+Timing CostModel::time(const plan::Variant &variant, int64_t tokens) const {
+  return simulateVariant(cluster, plan, function, variant, plan::evenShards(tokens, plan.tp));
+}
+
+LaneAssignment assignLanes(const CostModel &model, const plan::Variant &variant) {
+  plan::Variant onLanes = variant;
+  std::vector<LaneAssignment> assignments;
+  for (const std::vector<int> &order : proposeOrders(model, onLanes)) {
+    LaneAssignment &assignment = assignments.emplace_back(arrange(onLanes, order, model.plan.tp));
+    dropUnheardSignals(assignment, model.plan.tp);
+    assignment.timing = model.time(assignment.variant, variant.maxTokens);
+  }
+  return std::move(*llvm::min_element(assignments, [](const auto &lhs, const auto &rhs) {
+    return lhs.timing.micros < rhs.timing.micros;
+  }));
+}
+
+} // namespace tpo

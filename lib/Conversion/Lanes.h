@@ -1,0 +1,33 @@
+// Lane assignment on the plan's own structures, so that --tpo-choose-schedule can try hundreds of
+// candidates without building IR for each.
+#pragma once
+
+#include "plan/Plan.h"
+#include "tpo/Simulator/Simulator.h"
+
+namespace tpo {
+
+/// What is needed to time a variant. Of the plan, only the scalar fields are read.
+struct CostModel {
+  const Cluster &cluster;
+  const plan::Plan &plan;
+  const plan::Function &function;
+
+  /// One call on `tokens` rows, dealt evenly.
+  [[nodiscard]] Timing time(const plan::Variant &variant, int64_t tokens) const;
+};
+
+struct LaneAssignment {
+  plan::Variant variant;
+  /// For each of its steps, the index that it had before.
+  std::vector<int> origins;
+  /// At the variant's largest token count.
+  Timing timing;
+};
+
+/// Takes a variant whose steps are all on one lane, with the complete dependence graph in their
+/// `after` edges. Moves transfers to a lane of their own, finds the order that is fastest at the
+/// variant's largest token count, and drops each edge, wait and signal that others imply.
+LaneAssignment assignLanes(const CostModel &model, const plan::Variant &variant);
+
+} // namespace tpo

@@ -1,0 +1,193 @@
+#include "ListScheduler.h"
+
+#include "tpo/Simulator/StepCost.h"
+
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/Sequence.h"
+#include "llvm/ADT/SmallVectorExtras.h"
+
+#include <cmath>
+#include <limits>
+#include <map>
+
+namespace tpo {
+namespace {
+
+constexpr double never = std::numeric_limits<double>::infinity();
+
+/// A lane idles for a more urgent step if that takes under this share of the step it would
+/// otherwise start, which would hold the urgent one up for far longer.
+constexpr double patience = 0.1;
+
+} // namespace
+
+ListScheduler::ListScheduler(const Cluster &cluster, const plan::Binding &binding)
+    : tasks(binding.variant.steps.size()), eventMicros(cluster.sync.eventMicros) {
+  connect(binding.variant, binding.plan.tp);
+  for (size_t index = tasks.size(); index-- > 0;) {
+    const plan::Step &step = binding.variant.steps[index];
+    Task &task = tasks[index];
+    task.block = step.rows.block;
+    task.micros = stepMicros(cluster, binding, step);
+    if (task.kind != Kind::Kernel) {
+      const auto isSend = [&](int next) { return tasks[next].kind == Kind::Send; };
+      if (task.kind != Kind::Wait || llvm::any_of(task.successors, isSend))
+        task.lane = transferLane;
+      task.isShort = true;
+      continue;
+    }
+    task.microsToSend = never;
+    for (const int next : task.successors) {
+      task.microsToSend = std::min(task.microsToSend, tasks[next].microsToSend);
+      task.isShort |= tasks[next].isShort && !std::holds_alternative<plan::Gemm>(step.operation);
+    }
+    // Timing each stage on the same rows keeps a small late block from jumping the queue.
+    const plan::Rows first{0, std::min(step.rows.shard, 0)};
+    task.microsToSend +=
+        step.rows == first ? task.micros : stepMicros(cluster, binding, {step.operation, first});
+  }
+}
+
+void ListScheduler::connect(const plan::Variant &variant, int tp) {
+  std::map<std::pair<int, int>, int> signals;
+  for (auto [index, step] : llvm::enumerate(variant.steps)) {
+    Task &task = tasks[index];
+    task.predecessors = step.after;
+    if (std::holds_alternative<plan::Send>(step.operation)) {
+      task.kind = Kind::Send;
+    } else if (const auto *signal = std::get_if<plan::Signal>(&step.operation)) {
+      task.kind = Kind::Signal;
+      for (const int peer : signal->peers)
+        signals[{signal->flag, tp - peer}] = static_cast<int>(index);
+    } else if (const auto *wait = std::get_if<plan::Wait>(&step.operation)) {
+      task.kind = Kind::Wait;
+      for (const int peer : wait->peers)
+        if (const auto own = signals.find({wait->flag, peer});
+            own != signals.end() && !llvm::is_contained(task.predecessors, own->second))
+          task.predecessors.push_back(own->second);
+    }
+    for (const int earlier : task.predecessors)
+      tasks[earlier].successors.push_back(static_cast<int>(index));
+  }
+}
+
+/// One pass over the timeline. Only kernels and sends compete: a signal follows its send at once,
+/// and a wait is listed just before the first step that needs it.
+class ListScheduler::Run {
+public:
+  Run(const ListScheduler &scheduler, Priorities priorities)
+      : tasks(scheduler.tasks), eventMicros(scheduler.eventMicros), priorities(priorities),
+        missing(tasks.size()), readyAt(tasks.size()), listed(tasks.size()) {
+    for (auto [index, task] : llvm::enumerate(tasks))
+      missing[index] = task.predecessors.size();
+  }
+
+  std::vector<int> finish() && {
+    const auto all = llvm::to_vector(llvm::seq(static_cast<int>(tasks.size())));
+    for (const int step : all)
+      if (tasks[step].predecessors.empty())
+        release(step);
+    while (!ready[plan::computeLane].empty() || !ready[transferLane].empty()) {
+      const int kernel = pick(plan::computeLane);
+      const int send = pick(transferLane);
+      const int step =
+          kernel < 0 || (send >= 0 && startOf(send) <= startOf(kernel)) ? send : kernel;
+      llvm::erase(ready[tasks[step].lane], step);
+      start(step);
+    }
+    listWaits(all);
+    return std::move(order);
+  }
+
+private:
+  [[nodiscard]] double startOf(int step) const {
+    return std::max(readyAt[step], freeAt[tasks[step].lane]);
+  }
+
+  /// Lower goes first.
+  [[nodiscard]] std::tuple<double, int, int> rankOf(int step) const {
+    const Task &task = tasks[step];
+    if (task.kind == Kind::Send)
+      return {0, priorities.finishCollectivesFirst ? 0 : task.block, step};
+    if (priorities.finishBlocksFirst && std::isfinite(task.microsToSend))
+      return {task.isShort ? 0 : 1, task.block, step};
+    return {task.microsToSend, task.block, step};
+  }
+
+  [[nodiscard]] int pick(int lane) const {
+    if (ready[lane].empty())
+      return -1;
+    int best = *llvm::min_element(ready[lane], [&](int lhs, int rhs) {
+      return std::pair(startOf(lhs), rankOf(lhs)) < std::pair(startOf(rhs), rankOf(rhs));
+    });
+    const double deadline = startOf(best) + (patience * tasks[best].micros);
+    for (const int step : ready[lane])
+      if (startOf(step) <= deadline && rankOf(step) < rankOf(best))
+        best = step;
+    return best;
+  }
+
+  void release(int step) {
+    if (tasks[step].kind == Kind::Signal)
+      start(step);
+    else if (tasks[step].kind == Kind::Wait)
+      end(step, readyAt[step]);
+    else
+      ready[tasks[step].lane].push_back(step);
+  }
+
+  void start(int step) {
+    const Task &task = tasks[step];
+    freeAt[task.lane] = startOf(step);
+    listWaits(task.predecessors);
+    list(step);
+    end(step, freeAt[task.lane]);
+  }
+
+  void end(int step, double micros) {
+    for (const int next : tasks[step].successors) {
+      const bool needsEvent =
+          tasks[next].lane != tasks[step].lane && tasks[next].kind != Kind::Wait;
+      readyAt[next] = std::max(readyAt[next], micros + (needsEvent ? eventMicros : 0));
+      if (--missing[next] == 0)
+        release(next);
+    }
+  }
+
+  /// Lists those of `steps` that are still owed, which are waits. The last to be met goes first,
+  /// since it often implies the others.
+  void listWaits(llvm::ArrayRef<int> steps) {
+    auto waits = llvm::filter_to_vector(steps, [&](int step) { return !listed[step]; });
+    llvm::sort(waits, [&](int lhs, int rhs) {
+      return std::pair(readyAt[lhs], lhs) > std::pair(readyAt[rhs], rhs);
+    });
+    for (const int wait : waits)
+      if (!listed[wait]) {
+        listWaits(tasks[wait].predecessors);
+        list(wait);
+      }
+  }
+
+  void list(int step) {
+    listed[step] = true;
+    order.push_back(step);
+    freeAt[tasks[step].lane] += tasks[step].micros;
+  }
+
+  const std::vector<Task> &tasks;
+  double eventMicros;
+  Priorities priorities;
+  /// How many predecessors of each step have yet to be timed.
+  std::vector<size_t> missing;
+  std::vector<double> readyAt;
+  std::vector<bool> listed;
+  std::array<llvm::SmallVector<int>, 2> ready;
+  std::array<double, 2> freeAt{};
+  std::vector<int> order;
+};
+
+std::vector<int> ListScheduler::order(Priorities priorities) const {
+  return Run(*this, priorities).finish();
+}
+
+} // namespace tpo

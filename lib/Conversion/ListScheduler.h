@@ -1,0 +1,56 @@
+#pragma once
+
+#include "plan/Binding.h"
+#include "tpo/Simulator/Cluster.h"
+
+namespace tpo {
+
+/// Sends and signals run here, beside the kernels.
+constexpr int transferLane = 1;
+
+/// Which of several ready steps goes first. No one rule suits every region and size.
+struct Priorities {
+  /// Gives the next GEMM to the lowest block, instead of the block that is nearest to a transfer.
+  bool finishBlocksFirst = false;
+  /// Gives the link to the earliest collective, instead of the lowest block.
+  bool finishCollectivesFirst = false;
+};
+
+/// Orders a variant's steps greedily, on one rank whose peers are taken to keep pace with it.
+class ListScheduler {
+public:
+  /// Reads the steps' `after` edges as the complete dependence graph, and times them on `binding`.
+  ListScheduler(const Cluster &cluster, const plan::Binding &binding);
+
+  [[nodiscard]] int laneOf(int step) const { return tasks[step].lane; }
+
+  /// Every step, in the order to enqueue it. A wait comes after this rank's own matching signal, so
+  /// the order cannot deadlock even where the lanes share one hardware queue.
+  [[nodiscard]] std::vector<int> order(Priorities priorities) const;
+
+private:
+  enum class Kind : uint8_t { Kernel, Send, Signal, Wait };
+
+  struct Task {
+    Kind kind = Kind::Kernel;
+    int lane = plan::computeLane;
+    int block = 0;
+    double micros = 0;
+    /// Compute from its start until it has fed a send, as it would be for the first block. Infinite
+    /// for a kernel that feeds none.
+    double microsToSend = 0;
+    /// Whether it feeds a send with no GEMM on the way, as a reduce does.
+    bool isShort = false;
+    std::vector<int> predecessors;
+    std::vector<int> successors;
+  };
+
+  class Run;
+
+  void connect(const plan::Variant &variant, int tp);
+
+  std::vector<Task> tasks;
+  double eventMicros;
+};
+
+} // namespace tpo

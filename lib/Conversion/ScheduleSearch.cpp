@@ -1,0 +1,174 @@
+#include "ScheduleSearch.h"
+
+#include "llvm/ADT/STLExtras.h"
+
+#include <numeric>
+
+namespace tpo {
+namespace {
+
+using plan::Strategy;
+
+/// Overlap must take at most this share of the serial time. Closer than that, the cost model cannot
+/// tell them apart, and serial is the safer one.
+constexpr double worthOverlapping = 0.97;
+/// A range keeps the schedule of the range above unless that is this much slower than its own best.
+constexpr double worthSwitching = 1.01;
+/// How many of the fastest at the end of a range are timed across it.
+constexpr size_t finalists = 3;
+/// A smaller block leaves most of every GEMM tile empty.
+constexpr int64_t leastBlockRows = 64;
+
+/// The end of the range below the one that ends at `tokens`: 32, 48, 64, 96, 128, ... or else 0.
+int64_t boundaryBelow(int64_t tokens) {
+  int64_t below = 0;
+  for (int64_t power = 32; power < tokens; power *= 2)
+    below = power + (power / 2) < tokens ? power + (power / 2) : power;
+  return below;
+}
+
+int64_t smallestBlockRows(const std::vector<int64_t> &blocks, int64_t tokens) {
+  return tokens * *llvm::min_element(blocks) /
+         std::accumulate(blocks.begin(), blocks.end(), int64_t{0});
+}
+
+/// Makes every block but the last a whole number of GEMM tiles, where that leaves the proportions
+/// roughly as they are.
+int64_t alignmentFor(const std::vector<int64_t> &blocks, int64_t tokens, int64_t tp) {
+  if (blocks.size() == 1)
+    return 1;
+  const int64_t pieceRows = smallestBlockRows(blocks, tokens) / tp;
+  const auto alignmentOfTile = [&](int64_t tileRows) { return tileRows / std::gcd(tileRows, tp); };
+  if (pieceRows >= 4 * alignmentOfTile(256))
+    return alignmentOfTile(256);
+  return pieceRows >= alignmentOfTile(128) ? alignmentOfTile(128) : 1;
+}
+
+/// Compares schedules with the serial one at the ends of a range, and at an odd count between.
+class RangeJudge {
+public:
+  struct Score {
+    /// Time as a share of the serial time.
+    double mean = 0;
+    double worst = 0;
+  };
+
+  RangeJudge(const CostModel &model, const plan::Variant &serial, int64_t from, int64_t upTo)
+      : model(model), counts{from, std::min(std::midpoint(from, upTo) | 1, upTo), upTo} {
+    for (auto [tokens, micros] : llvm::zip_equal(counts, serialMicros))
+      micros = model.time(serial, tokens).micros;
+  }
+
+  [[nodiscard]] Score score(const plan::Variant &variant) const {
+    Score score;
+    for (auto [tokens, micros] : llvm::zip_equal(counts, serialMicros)) {
+      const double share = model.time(variant, tokens).micros / micros;
+      score.mean += share / static_cast<double>(counts.size());
+      score.worst = std::max(score.worst, share);
+    }
+    return score;
+  }
+
+private:
+  const CostModel &model;
+  std::array<int64_t, 3> counts;
+  std::array<double, 3> serialMicros{};
+};
+
+class Search {
+public:
+  Search(const CostModel &model, std::optional<Strategy> forced) : model(model), forced(forced) {}
+
+  /// Decides the range just below those decided so far.
+  void decide(int64_t from, int64_t upTo) {
+    LaneAssignment best = build(model.function.variants.front(), upTo);
+    const Timing serial = best.timing;
+    const RangeJudge judge(model, best.variant, from, upTo);
+    std::optional<double> bestMean;
+    for (LaneAssignment &finalist : fastestAt(upTo))
+      if (const auto score = judge.score(finalist.variant);
+          isAllowed(score) && (!bestMean || score.mean < *bestMean)) {
+        bestMean = score.mean;
+        best = std::move(finalist);
+      }
+
+    if (!decisions.empty()) {
+      const plan::Variant &above = decisions.back().chosen.variant;
+      const bool isSerial = above.strategy == Strategy::Serial;
+      const auto keepsUp = [&](RangeJudge::Score score) {
+        return isAllowed(score) && score.mean <= bestMean.value_or(1) * worthSwitching;
+      };
+      if (isSerial ? !bestMean : keepsUp(judge.score(above))) {
+        decisions.back().fromTokens = from;
+        return;
+      }
+    }
+    decisions.push_back({from, std::move(best), serial});
+  }
+
+  /// By falling token count.
+  std::vector<RangeDecision> decisions;
+
+private:
+  [[nodiscard]] bool isAllowed(RangeJudge::Score score) const {
+    return forced || score.worst <= worthOverlapping;
+  }
+
+  [[nodiscard]] LaneAssignment build(plan::Variant variant, int64_t upTo) const {
+    variant.maxTokens = upTo;
+    variant.rowAlignment = alignmentFor(variant.blocks, upTo, model.plan.tp);
+    return assignLanes(model, variant);
+  }
+
+  [[nodiscard]] std::vector<LaneAssignment> fastestAt(int64_t tokens) const {
+    std::vector<LaneAssignment> built;
+    for (const plan::Variant &variant : llvm::drop_begin(model.function.variants))
+      if (forced.value_or(variant.strategy) == variant.strategy &&
+          (variant.blocks.size() == 1 ||
+           smallestBlockRows(variant.blocks, tokens) >= leastBlockRows))
+        built.push_back(build(variant, tokens));
+    std::ranges::sort(built, {}, [](const LaneAssignment &each) {
+      return std::tie(each.timing.micros, each.variant.strategy, each.variant.blocks);
+    });
+    built.resize(std::min(built.size(), finalists));
+    return built;
+  }
+
+  const CostModel &model;
+  std::optional<Strategy> forced;
+};
+
+} // namespace
+
+llvm::ArrayRef<Candidate> getCandidates() {
+  // Nothing hides the first block's first transfer or the last block's last, so small blocks at the
+  // ends often pay. A single block overlaps nothing, but swaps whole collectives for peer copies.
+  static const std::vector<Candidate> candidates{
+      {Strategy::Serial},
+      {Strategy::Chunked},
+      {Strategy::Pipelined},
+      {Strategy::Pipelined, {1, 1}},
+      {Strategy::Pipelined, {1, 1, 1}},
+      {Strategy::Pipelined, {1, 2, 1}},
+      {Strategy::Pipelined, {1, 3, 4}},
+      {Strategy::Pipelined, {1, 1, 1, 1}},
+      {Strategy::Pipelined, {1, 3, 3, 1}},
+      {Strategy::Pipelined, {1, 2, 2, 2, 1}},
+      {Strategy::Pipelined, {1, 1, 1, 1, 1, 1}},
+      {Strategy::Pipelined, {1, 1, 1, 1, 1, 1, 1, 1}},
+  };
+  return candidates;
+}
+
+std::vector<RangeDecision> searchSchedules(const CostModel &model, int64_t fromTokens,
+                                           std::optional<Strategy> forced) {
+  // A variant's steps are ordered for the end of its range. Going downwards, a range that joins the
+  // one above is therefore judged on the very steps that it will run.
+  Search search(model, forced);
+  for (int64_t upTo = model.plan.maxTokens; upTo >= fromTokens; upTo = boundaryBelow(upTo))
+    search.decide(std::max(fromTokens, boundaryBelow(upTo) + 1), upTo);
+  std::ranges::reverse(search.decisions);
+  return std::move(search.decisions);
+}
+
+} // namespace tpo

@@ -1,0 +1,93 @@
+#include "ExportGraph.h"
+
+#include "Tpo/TpoOps.h"
+#include "tpo/Export/TensorNames.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+
+namespace tpo {
+namespace {
+
+using Node = plan::GraphNode;
+using Kind = Node::Kind;
+
+/// The node for `op`, less its operands and an activation's width.
+std::optional<Node> describe(Operation *op) {
+  return llvm::TypeSwitch<Operation *, std::optional<Node>>(op)
+      .Case([](ParameterOp parameter) {
+        const RankedTensorType type = parameter.getType();
+        return Node{.kind = Kind::Parameter,
+                    .name = parameter.getName().str(),
+                    .rows = type.getDimSize(0),
+                    .columns = isVector(type) ? 1 : type.getDimSize(1)};
+      })
+      .Case([](LinearOp) { return Node{Kind::Linear}; })
+      .Case([](BiasOp) { return Node{Kind::Bias}; })
+      .Case([](AddOp) { return Node{Kind::Add}; })
+      .Case([](RmsNormOp norm) {
+        return Node{.kind = Kind::RmsNorm, .epsilon = norm.getEpsilon().convertToDouble()};
+      })
+      .Case([](ActivateOp activate) {
+        return Node{.kind = Kind::Activate,
+                    .function = static_cast<plan::Activation>(activate.getFunction())};
+      })
+      .Case([](RotaryOp rotary) {
+        return Node{.kind = Kind::Rotary,
+                    .headDim = static_cast<int64_t>(rotary.getHeadDim()),
+                    .rotaryBase = rotary.getBase().convertToDouble()};
+      })
+      .Case([](AttentionOp attention) {
+        return Node{.kind = Kind::Attention,
+                    .headDim = static_cast<int64_t>(attention.getHeadDim()),
+                    .window = static_cast<int64_t>(attention.getWindow())};
+      })
+      .Default(std::nullopt);
+}
+
+} // namespace
+
+FailureOr<plan::Graph> exportGraph(ModuleOp reference) {
+  auto functions = reference.getOps<func::FuncOp>();
+  if (!llvm::hasSingleElement(functions) || !(*functions.begin()).getBody().hasOneBlock())
+    return emitError(reference.getLoc(), "the reference must be one function of one block; let "
+                                         "--tpo-keep-reference make it");
+  func::FuncOp entry = *functions.begin();
+
+  plan::Graph graph;
+  DenseMap<Value, int> nodes;
+  const auto add = [&](Value value, Node node) {
+    if (isActivation(value.getType()))
+      node.columns = getWidth(value.getType());
+    nodes[value] = static_cast<int>(graph.nodes.size());
+    graph.nodes.push_back(std::move(node));
+  };
+  for (const auto &[argument, name] : getNamedInputs(entry))
+    add(argument, {.kind = Kind::Input, .name = name});
+
+  Block &body = entry.getBody().front();
+  for (Operation &op : body) {
+    std::vector<int> operands;
+    for (const Value operand : op.getOperands())
+      if (nodes.contains(operand))
+        operands.push_back(nodes.at(operand));
+      else if (!isa<SequencesType>(operand.getType()))
+        return emitError(operand.getLoc(), "a weight cannot be an argument; use tpo.parameter");
+
+    if (&op == body.getTerminator()) {
+      graph.results = std::move(operands);
+    } else if (op.hasTrait<Relayout>()) {
+      nodes[op.getResult(0)] = operands.front();
+    } else if (std::optional<Node> node = describe(&op)) {
+      node->operands = std::move(operands);
+      add(op.getResult(0), std::move(*node));
+    } else {
+      return emitError(op.getLoc()) << "a reference graph cannot hold '" << op.getName()
+                                    << "'; use only ops of the tpo dialect";
+    }
+  }
+  return graph;
+}
+
+} // namespace tpo

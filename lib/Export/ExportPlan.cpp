@@ -1,0 +1,93 @@
+#include "tpo/Export/ExportPlan.h"
+
+#include "ExportGraph.h"
+#include "Tpo/TpoDialect.h"
+#include "tpo/Export/ExportSched.h"
+
+using namespace mlir;
+
+namespace tpo {
+namespace {
+
+plan::DType exportDType(Type type) {
+  if (type.isF32())
+    return plan::DType::F32;
+  return type.isF16() ? plan::DType::F16 : plan::DType::BF16;
+}
+
+/// A plan names only the edges that the order of a lane does not give.
+void dropEdgesWithinLanes(plan::Function &function) {
+  for (plan::Variant &variant : function.variants)
+    for (plan::Step &step : variant.steps)
+      std::erase_if(step.after,
+                    [&](int earlier) { return variant.steps[earlier].lane == step.lane; });
+}
+
+} // namespace
+
+FailureOr<sched::PlanOp> getPlan(ModuleOp module) {
+  auto plans = module.getOps<sched::PlanOp>();
+  if (!llvm::hasSingleElement(plans))
+    return emitError(module.getLoc(), "expected one sched.plan in the module; make it with "
+                                      "tpo-opt --tpo-pipeline, or --tpo-expand-schedule");
+  return *plans.begin();
+}
+
+plan::Plan exportHeader(sched::PlanOp op) {
+  return {.model = op.getModel().str(),
+          .cluster = op.getCluster().str(),
+          .tp = static_cast<int>(op.getTp()),
+          .dtype = exportDType(op.getDtype()),
+          .maxTokens = static_cast<int64_t>(op.getMaxTokens()),
+          .maxShardRows = static_cast<int64_t>(op.getMaxShardRows()),
+          .scratchBytes = static_cast<int64_t>(op.getScratchBytes().value_or(0)),
+          .sharedBytes = static_cast<int64_t>(op.getSharedBytes().value_or(0))};
+}
+
+plan::Plan exportSchedule(sched::PlanOp op) {
+  plan::Plan plan = exportHeader(op);
+  llvm::StringMap<int> functions;
+  for (sched::FunctionOp function : op.getOps<sched::FunctionOp>()) {
+    functions[function.getSymName()] = static_cast<int>(plan.functions.size());
+    dropEdgesWithinLanes(plan.functions.emplace_back(exportFunction(function)));
+  }
+  DenseMap<Value, int> indices;
+  for (sched::TensorOp tensor : op.getOps<sched::TensorOp>()) {
+    indices[tensor] = static_cast<int>(plan.tensors.size());
+    plan.tensors.push_back(
+        {tensor.getName().str(), static_cast<plan::Tensor::Role>(tensor.getRole()),
+         tensor.getType().getShape(), static_cast<int64_t>(tensor.getOffsetBytes().value_or(0))});
+  }
+  for (sched::WeightOp weight : op.getOps<sched::WeightOp>()) {
+    indices[weight] = static_cast<int>(plan.weights.size());
+    const auto names = weight.getNames().getAsValueRange<StringAttr>();
+    plan.weights.push_back(
+        {std::vector<std::string>(names.begin(), names.end()), weight.getType().getShape()});
+  }
+  for (sched::CallOp call : op.getOps<sched::CallOp>()) {
+    plan::Call &exported = plan.calls.emplace_back(plan::Call{functions.at(call.getCallee())});
+    for (const Value operand : call.getArguments())
+      (isa<sched::WeightType>(operand.getType()) ? exported.weights : exported.arguments)
+          .push_back(indices.lookup(operand));
+  }
+  return plan;
+}
+
+FailureOr<plan::Plan> exportPlan(ModuleOp module) {
+  FailureOr<sched::PlanOp> op = getPlan(module);
+  if (failed(op))
+    return failure();
+  if (!op->getScratchBytes() || !op->getSharedBytes())
+    return emitError(op->getLoc(), "the plan's buffers have no offsets; run "
+                                   "--sched-layout-workspace first");
+  plan::Plan plan = exportSchedule(*op);
+  if (auto reference = module.lookupSymbol<ModuleOp>(TpoDialect::referenceModuleName)) {
+    FailureOr<plan::Graph> graph = exportGraph(reference);
+    if (failed(graph))
+      return failure();
+    plan.reference = std::move(*graph);
+  }
+  return plan;
+}
+
+} // namespace tpo
