@@ -1,0 +1,37 @@
+#pragma once
+
+#include "plan/Error.h"
+#include "tpo/Simulator/Cluster.h"
+
+#include "llvm/Support/CommandLine.h"
+
+namespace tpo {
+
+/// Each command's file holds its options. Its `run` throws `Error` for bad input.
+extern llvm::cl::SubCommand compileCommand;
+void runCompile();
+
+extern llvm::cl::SubCommand simulateCommand;
+void runSimulate();
+
+/// Options are read as text and checked by these, whose messages name a remedy.
+using TextOption = llvm::cl::opt<std::string>;
+
+/// For counts whose real limit depends on the model or the plan.
+constexpr int64_t largestCount = std::numeric_limits<int32_t>::max();
+
+int64_t parseCount(const TextOption &option, int64_t least, int64_t most);
+/// Reads a list such as "7,300,41".
+std::vector<int64_t> parseCounts(const TextOption &option, int64_t least, int64_t most);
+void requireOneOf(const TextOption &option, llvm::ArrayRef<const char *> values);
+/// Refuses to write `output` over a file that the command reads.
+void requireDistinct(const TextOption &output, llvm::StringRef input);
+
+Cluster requireCluster(llvm::StringRef nameOrPath);
+
+template <typename... Pieces>
+[[noreturn]] void refuse(const Pieces &...pieces) {
+  throw Error(ErrorKind::InvalidArgument, pieces...);
+}
+
+} // namespace tpo

@@ -1,0 +1,136 @@
+#include "Command.h"
+#include "Output.h"
+#include "Prediction.h"
+#include "Trace.h"
+#include "plan/Files.h"
+#include "plan/Names.h"
+#include "plan/PlanJson.h"
+#include "plan/Window.h"
+
+#include <numeric>
+
+namespace cl = llvm::cl;
+
+namespace tpo {
+
+cl::SubCommand simulateCommand("simulate", "Predict a plan's time on a batch");
+
+namespace {
+
+const cl::sub inCommand(simulateCommand);
+
+TextOption planPath(cl::Positional, inCommand, cl::desc("<plan>"));
+TextOption clusterName("cluster", inCommand, cl::value_desc("C"),
+                       cl::desc("A built-in profile or a YAML file (default the plan's)"));
+TextOption tokens("tokens", inCommand, cl::value_desc("N,..."),
+                  cl::desc("One batch for each token count"));
+TextOption shards("shards", inCommand, cl::value_desc("N,..."),
+                  cl::desc("Each rank's rows in one batch (default an even split)"));
+TextOption tracePath("trace", inCommand, cl::value_desc("FILE"),
+                     cl::desc("Write one batch's timeline as a Chrome trace"));
+cl::opt<bool> json("json", inCommand, cl::desc("Print one JSON object"));
+
+using Batch = std::vector<int64_t>;
+
+void requireFits(const plan::Plan &plan, int64_t count) {
+  if (count > plan.maxTokens)
+    refuse("a batch of ", count, " tokens is over the plan's capacity of ", plan.maxTokens,
+           "; compile with --max-tokens ", count);
+}
+
+Batch readShards(const plan::Plan &plan) {
+  Batch rows = parseCounts(shards, 0, largestCount);
+  if (std::ssize(rows) != plan.tp)
+    refuse("--shards has ", rows.size(), " entries, but the plan has tp=", plan.tp,
+           "; give one for each rank");
+  const int64_t total = std::reduce(rows.begin(), rows.end());
+  if (!tokens.empty() && parseCounts(tokens, 0, largestCount) != Batch{total})
+    refuse("--shards add up to ", total, ", but --tokens is ", tokens.getValue(),
+           "; make them equal, or leave out --tokens");
+  requireFits(plan, total);
+  return rows;
+}
+
+std::vector<Batch> readBatches(const plan::Plan &plan) {
+  if (!shards.empty())
+    return {readShards(plan)};
+  if (tokens.empty())
+    refuse("no batch was given; use --tokens or --shards");
+  std::vector<Batch> batches;
+  for (const int64_t count : parseCounts(tokens, 0, largestCount)) {
+    requireFits(plan, count);
+    batches.push_back(plan::evenShards(count, plan.tp));
+  }
+  return batches;
+}
+
+void print(const Prediction &prediction, const Cluster &cluster) {
+  constexpr auto left = Table::Align::Left;
+  Table table({{"function", left},
+               {"calls"},
+               {"strategy", left},
+               {"blocks", left},
+               {"one call"},
+               {"compute"},
+               {"transfer"},
+               {"host"}});
+  for (const auto &[function, variant, calls, timing] : prediction.functions)
+    table.addRow({function->name, formatCount(calls), plan::toString(variant->strategy),
+                  formatBlocks(variant->blocks), formatTime(timing.micros),
+                  formatTime(timing.computeMicros), formatTime(timing.transferMicros),
+                  formatTime(timing.hostMicros)});
+  llvm::outs() << formatCount(prediction.tokens) << " tokens take "
+               << formatTime(prediction.totalMicros) << " on " << cluster.name << " (simulated).\n";
+  table.print(llvm::outs());
+}
+
+llvm::json::Value resultJson(const Prediction &prediction) {
+  llvm::json::Array functions;
+  for (const auto &[function, variant, calls, timing] : prediction.functions)
+    functions.push_back(llvm::json::Object{{"name", function->name},
+                                           {"calls", calls},
+                                           {"strategy", plan::toString(variant->strategy)},
+                                           {"blocks", variant->blocks},
+                                           {"predicted_us", timing.micros},
+                                           {"compute_us", timing.computeMicros},
+                                           {"transfer_us", timing.transferMicros},
+                                           {"host_us", timing.hostMicros}});
+  return llvm::json::Object{{"tokens", prediction.tokens},
+                            {"total_us", prediction.totalMicros},
+                            {"functions", std::move(functions)}};
+}
+
+} // namespace
+
+void runSimulate() {
+  if (planPath.empty())
+    refuse("no plan was given; name a file that tpo compile wrote");
+  const plan::Plan plan = plan::loadPlan(planPath);
+  const Cluster cluster =
+      requireCluster(clusterName.empty() ? plan.cluster : clusterName.getValue());
+  const std::vector<Batch> batches = readBatches(plan);
+
+  if (!tracePath.empty()) {
+    if (batches.size() > 1)
+      refuse("--trace shows one batch; give one token count");
+    requireDistinct(tracePath, planPath);
+    requireDistinct(tracePath, cluster.name);
+    plan::writeFileAtomically(tracePath, chromeTrace(cluster, plan, batches.front()));
+  }
+
+  std::vector<Prediction> predictions;
+  predictions.reserve(batches.size());
+  for (const Batch &batch : batches)
+    predictions.push_back(predict(cluster, plan, batch));
+  if (json) {
+    printJsonObject(llvm::outs(),
+                    llvm::json::Object{
+                        {"cluster", jsonText(cluster.name)},
+                        {"results", llvm::json::Array(llvm::map_range(predictions, resultJson))}});
+    return;
+  }
+  llvm::interleave(
+      predictions, llvm::outs(), [&](const Prediction &each) { print(each, cluster); }, "\n");
+}
+
+} // namespace tpo
