@@ -1,0 +1,8 @@
+find_package(rapidcheck REQUIRED)
+
+tpo_add_compiler_library(PropertyCompiler SOURCES Compile.cpp LIBRARIES MLIRParser TpoConversion)
+target_include_directories(PropertyCompiler PRIVATE ${PROJECT_SOURCE_DIR}/test)
+
+tpo_add_gtest(PropertyTests
+  SOURCES MutationTest.cpp PipelineTest.cpp RandomGraph.cpp RandomJob.cpp Seed.cpp
+  LIBRARIES PropertyCompiler TpoHarness rapidcheck)

@@ -1,0 +1,70 @@
+#include "property/Compile.h"
+
+#include "plan/Error.h"
+#include "tpo/Conversion/Pipeline.h"
+#include "tpo/Export/ExportPlan.h"
+
+#include "mlir/AsmParser/AsmParser.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Parser/Parser.h"
+#include "mlir/Pass/Pass.h"
+#include "mlir/Pass/PassInstrumentation.h"
+
+using namespace mlir;
+
+namespace tpo::property {
+namespace {
+
+/// Stands in for a user who stops the pipeline once regions exist, and edits them.
+class SetSchedules : public PassInstrumentation {
+public:
+  explicit SetSchedules(Attribute schedules) : schedules(schedules) {}
+
+  void runAfterPass(Pass *pass, Operation *module) override {
+    if (pass->getArgument() != "tpo-form-regions")
+      return;
+    for (auto function : cast<ModuleOp>(module).getOps<func::FuncOp>())
+      if (function->hasAttr("tpo.region"))
+        function->setAttr("tpo.schedules", schedules);
+  }
+
+private:
+  Attribute schedules;
+};
+
+FailureOr<plan::Plan> compileIn(MLIRContext &context, const Job &job) {
+  const OwningOpRef<ModuleOp> module = parseSourceString<ModuleOp>(job.graph, &context);
+  if (!module)
+    return failure();
+  PassManager passes = PassManager::on<ModuleOp>(&context);
+  buildPipeline(passes, {job.tp, job.cluster, job.maxTokens, job.strategy});
+  if (!job.schedules.empty()) {
+    const Attribute schedules = parseAttribute(job.schedules, &context);
+    if (!schedules)
+      return failure();
+    passes.addInstrumentation(std::make_unique<SetSchedules>(schedules));
+  }
+  if (failed(passes.run(*module)))
+    return failure();
+  return exportPlan(*module);
+}
+
+} // namespace
+
+plan::Plan compile(const Job &job) {
+  DialectRegistry registry;
+  registerDialects(registry);
+  MLIRContext context(registry, MLIRContext::Threading::DISABLED);
+  context.printOpOnDiagnostic(false);
+  std::string errors;
+  const ScopedDiagnosticHandler handler(&context, [&](const Diagnostic &diagnostic) {
+    if (diagnostic.getSeverity() == DiagnosticSeverity::Error)
+      errors += diagnostic.str() + "\n";
+  });
+  FailureOr<plan::Plan> plan = compileIn(context, job);
+  if (failed(plan))
+    throw Error(ErrorKind::InvalidArgument, errors);
+  return std::move(*plan);
+}
+
+} // namespace tpo::property

@@ -1,0 +1,22 @@
+// The compiler as one call. It keeps MLIR's headers out of the tests.
+#pragma once
+
+#include "plan/Plan.h"
+
+namespace tpo::property {
+
+struct Job {
+  /// MLIR text.
+  std::string graph;
+  int tp = 1;
+  int64_t maxTokens = 1;
+  std::string cluster;
+  std::string strategy;
+  /// If not empty, every region's `tpo.schedules`, as a user would set it.
+  std::string schedules;
+};
+
+/// Throws `Error` with the compiler's diagnostics.
+plan::Plan compile(const Job &job);
+
+} // namespace tpo::property

@@ -1,0 +1,129 @@
+// Breaks compiled plans in one place each, to show that passing the checks means something.
+#include "harness/Session.h"
+#include "plan/Checker.h"
+#include "plan/Error.h"
+#include "plan/Operands.h"
+#include "plan/Validate.h"
+#include "property/Draw.h"
+#include "property/RandomJob.h"
+
+#include <gtest/gtest.h>
+#include <rapidcheck/gtest.h>
+
+namespace tpo::property {
+namespace {
+
+using namespace plan;
+
+/// A step, and where it is.
+struct Site {
+  Function *function = nullptr;
+  Variant *variant = nullptr;
+  int index = 0;
+
+  [[nodiscard]] Step &step() const { return variant->steps[index]; }
+  /// Null for an argument.
+  [[nodiscard]] Buffer *buffer(View view) const {
+    const int64_t local = view.buffer - std::ssize(function->arguments);
+    return local < 0 ? nullptr : &variant->buffers[local];
+  }
+};
+
+Site drawSite(Plan &plan, const std::function<bool(const Site &)> &fits) {
+  std::vector<Site> sites;
+  for (Function &function : plan.functions)
+    for (Variant &variant : function.variants)
+      for (int index = 0; index < std::ssize(variant.steps); ++index)
+        if (const Site site{&function, &variant, index}; fits(site))
+          sites.push_back(site);
+  RC_PRE(!sites.empty());
+  const Site site = drawFrom(sites);
+  RC_LOG() << "mutating step " << site.index << " of " << site.function->name << "\n";
+  return site;
+}
+
+template <typename Op>
+bool is(const Site &site) {
+  return std::holds_alternative<Op>(site.step().operation);
+}
+
+bool hasRows(const Site &site) { return !is<Signal>(site) && !is<Wait>(site); }
+
+void removeStep(const Site &site) {
+  std::vector<Step> &steps = site.variant->steps;
+  steps.erase(steps.begin() + site.index);
+  for (Step &step : steps) {
+    std::erase(step.after, site.index);
+    for (int &earlier : step.after)
+      earlier -= earlier > site.index ? 1 : 0;
+  }
+}
+
+bool isValid(const Plan &plan) {
+  try {
+    validate(plan);
+    return true;
+  } catch (const Error &) {
+    return false;
+  }
+}
+
+bool isRefused(const Plan &plan) { return !isValid(plan) || checkPlan(plan); }
+
+RC_GTEST_PROP(Mutant, WithoutAWaitIsRefused, ()) {
+  Plan plan = compile(drawOverlappedJob());
+  removeStep(drawSite(plan, is<Wait>));
+  RC_ASSERT(isRefused(plan));
+}
+
+RC_GTEST_PROP(Mutant, WithoutAnyOtherStepIsRefused, ()) {
+  Plan plan = compile(drawOverlappedJob());
+  removeStep(drawSite(plan, std::not_fn(is<Wait>)));
+  RC_ASSERT(isRefused(plan));
+}
+
+RC_GTEST_PROP(Mutant, WithoutAnAfterIsRefused, ()) {
+  Plan plan = compile(drawOverlappedJob());
+  drawSite(plan, [](const Site &site) { return !site.step().after.empty(); }).step().after.clear();
+  RC_ASSERT(isRefused(plan));
+}
+
+RC_GTEST_PROP(Mutant, WithAShiftedBlockIsRefused, ()) {
+  Plan plan = compile(drawOverlappedJob());
+  drawSite(plan, hasRows).step().rows.block += drawOneIn(2) ? 1 : -1;
+  RC_ASSERT(isRefused(plan));
+}
+
+RC_GTEST_PROP(Mutant, WithAnOutputMovedOntoItsInputIsRefused, ()) {
+  Plan plan = compile(drawOverlappedJob());
+  const Site site = drawSite(plan, [](const Site &site) {
+    const Operands operands = operandsOf(site.step().operation);
+    return site.step().rows.block == 0 && !operands.reads.empty() &&
+           site.buffer(operands.reads.front()) && site.buffer(operands.writes.front());
+  });
+  const Operands operands = operandsOf(site.step().operation);
+  const Buffer &input = *site.buffer(operands.reads.front());
+  Buffer &output = *site.buffer(operands.writes.front());
+  output.arena = input.arena;
+  output.offsetBytes = input.offsetBytes;
+  RC_ASSERT(isRefused(plan));
+}
+
+// Some shifts are harmless. Those that the checks let through must be.
+RC_GTEST_PROP(Mutant, WithAShiftedOffsetIsRefusedOrRight, ()) {
+  const auto plan = std::make_shared<Plan>(compile(drawOverlappedJob()));
+  std::vector<Buffer> &buffers = drawSite(*plan, [](const Site &site) {
+                                   return !site.variant->buffers.empty();
+                                 }).variant->buffers;
+  buffers[draw(0, std::ssize(buffers) - 1)].offsetBytes += draw(-16, 16) * bufferAlignmentBytes;
+  const harness::Batch batch = drawBatch(*plan);
+  const bool isAccepted = !isRefused(*plan) && !checkBatch(*plan, batch.shardRows);
+  RC_TAG(isAccepted ? "accepted" : "refused");
+  if (!isAccepted)
+    return;
+  harness::Session session(plan, {.deadlineMillis = 20000});
+  RC_ASSERT(session.check(batch, session.run(batch)).passes(plan->dtype));
+}
+
+} // namespace
+} // namespace tpo::property

@@ -1,0 +1,37 @@
+#include "harness/Session.h"
+#include "plan/Checker.h"
+#include "plan/PlanJson.h"
+#include "property/RandomJob.h"
+
+#include <gtest/gtest.h>
+#include <rapidcheck/gtest.h>
+
+namespace tpo::property {
+namespace {
+
+RC_GTEST_PROP(CompiledPlan, PassesTheCheckerOnAnyShards, ()) {
+  const plan::Plan plan = compile(drawJob(/*largestCapacity=*/20000));
+  for (int batch = 0; batch < 8; ++batch)
+    if (const auto fault = plan::checkBatch(plan, drawBatch(plan).shardRows))
+      RC_FAIL(fault->message);
+}
+
+RC_GTEST_PROP(CompiledPlan, SurvivesJson, ()) {
+  const plan::Plan plan = compile(drawJob(/*largestCapacity=*/20000));
+  const bool isEqual = plan::parsePlan(plan::toJson(plan)) == plan;
+  RC_ASSERT(isEqual);
+}
+
+RC_GTEST_PROP(CompiledPlan, MatchesTheReferenceOnTheCpu, ()) {
+  const auto plan = std::make_shared<const plan::Plan>(compile(drawJob(/*largestCapacity=*/150)));
+  harness::Session session(plan, {.deadlineMillis = 20000});
+  for (int count = 0; count < 2; ++count) {
+    const harness::Batch batch = drawBatch(*plan);
+    const harness::Verdict verdict = session.check(batch, session.run(batch));
+    RC_ASSERT(verdict.comparison.relativeError <= harness::toleranceOf(plan->dtype));
+    RC_ASSERT(verdict.passes(plan->dtype));
+  }
+}
+
+} // namespace
+} // namespace tpo::property

@@ -1,0 +1,254 @@
+#include "property/RandomGraph.h"
+
+#include "plan/Error.h"
+#include "property/Draw.h"
+
+#include <algorithm>
+#include <optional>
+
+namespace tpo::property {
+namespace {
+
+struct Value {
+  std::string name;
+  int64_t width = 0;
+
+  [[nodiscard]] std::string type() const { return concat("tensor<?x", width, "xf32>"); }
+  bool operator==(const Value &) const = default;
+};
+
+std::vector<int64_t> divisorsOf(int64_t number) {
+  std::vector<int64_t> divisors;
+  for (int64_t divisor = 1; divisor <= number; ++divisor)
+    if (number % divisor == 0)
+      divisors.push_back(divisor);
+  return divisors;
+}
+
+/// Writes a function op by op, and draws the attributes that do not affect its shape.
+class GraphWriter {
+public:
+  Value input(int64_t width) {
+    const Value value{freshName(), width};
+    arguments += concat(value.name, ": ", value.type(), ", ");
+    return value;
+  }
+
+  Value linear(const Value &x, int64_t width) {
+    const std::string type = concat("tensor<", width, "x", x.width, "xf32>");
+    return emit(width, "linear ", x.name, ", ", parameter(type), " : ", x.type(), ", ", type,
+                " -> ", Value{"", width}.type());
+  }
+
+  Value bias(const Value &x) {
+    const std::string type = concat("tensor<", x.width, "xf32>");
+    return emit(x.width, "bias ", x.name, ", ", parameter(type), " : ", x.type(), ", ", type);
+  }
+
+  Value add(const Value &x, const Value &y) {
+    return emit(x.width, "add ", x.name, ", ", y.name, " : ", x.type());
+  }
+
+  Value norm(const Value &x, int64_t run) {
+    const std::string type = concat("tensor<", run, "xf32>");
+    return emit(x.width, "rms_norm ", x.name, ", ", parameter(type),
+                " epsilon = 1.0e-2 : ", x.type(), ", ", type);
+  }
+
+  Value activate(const Value &x, const std::optional<Value> &multiplier) {
+    const auto function = drawFrom<std::string>({"silu", "gelu", "gelu_tanh", "relu"});
+    return emit(x.width, "activate ", function, " ", x.name,
+                multiplier ? ", " + multiplier->name : "", " : ", x.type());
+  }
+
+  Value rotary(const Value &x, int64_t headDim) {
+    return emit(x.width, "rotary ", x.name, ", %sequences head_dim = ", headDim,
+                " base = 1.0e4 : ", x.type());
+  }
+
+  Value attention(const Value &query, const Value &key, const Value &value, int64_t headDim) {
+    return emit(query.width, "attention ", query.name, ", ", key.name, ", ", value.name,
+                ", %sequences head_dim = ", headDim, drawOneIn(4) ? " window = 3" : "", " : ",
+                query.type(), ", ", key.type());
+  }
+
+  [[nodiscard]] std::string finish(const std::vector<Value> &results) const {
+    std::string names;
+    std::string types;
+    for (const Value &result : results) {
+      names += (names.empty() ? "" : ", ") + result.name;
+      types += (types.empty() ? "" : ", ") + result.type();
+    }
+    return concat("func.func @main(", arguments, "%sequences: !tpo.sequences) -> (", types, ") {\n",
+                  body, "  return ", names, " : ", types, "\n}\n");
+  }
+
+private:
+  std::string freshName() { return concat("%v", valueCount++); }
+
+  std::string parameter(const std::string &type) {
+    return emit(0, "parameter \"weight", valueCount, "\" : ", type).name;
+  }
+
+  Value emit(int64_t width, const auto &...op) {
+    const std::string text = concat(op...);
+    const Value result{freshName(), width};
+    body += concat("  ", result.name, " = tpo.", text, "\n");
+    return result;
+  }
+
+  std::string arguments;
+  std::string body;
+  int valueCount = 0;
+};
+
+struct Heads {
+  int64_t dim = 0;
+  int64_t queries = 0;
+  int64_t keys = 0;
+};
+
+/// Key heads are a divisor or a multiple of `tp`.
+Heads drawHeads(int tp) {
+  const int64_t keys = drawOneIn(4) ? 2 * tp : drawFrom(divisorsOf(tp));
+  return {2 * draw(1, 3), std::max<int64_t>(keys, tp) * draw(1, 2), keys};
+}
+
+/// Mostly widths that neither tp nor 8 divides.
+int64_t drawWidth() { return draw(8, 40); }
+
+/// Makes the graph of a random DAG, one op at a time.
+class DagWriter {
+public:
+  explicit DagWriter(int tp) : tp(tp) {}
+
+  std::string write() {
+    const int64_t inputs = draw(1, 2);
+    for (int64_t count = 0; count < inputs; ++count)
+      values.push_back(graph.input(drawWidth()));
+    for (int64_t count = draw(1, 12); count > 0; --count)
+      values.push_back(drawOp());
+    std::vector<Value> results{values.back()};
+    for (int64_t count = draw(0, 2); count > 0; --count)
+      if (const Value value = values[draw(inputs, std::ssize(values) - 1)];
+          std::ranges::find(results, value) == results.end())
+        results.push_back(value);
+    return graph.finish(results);
+  }
+
+private:
+  enum Op { Linear, Bias, Add, Norm, Activate, Rotary, Attention };
+
+  /// Favours the latest value, so that most ops reach a result.
+  Value drawValue() { return drawOneIn(3) ? drawFrom(values) : values.back(); }
+
+  /// An earlier value of this width, or a new one.
+  Value drawValue(int64_t width) {
+    std::vector<Value> fitting;
+    std::ranges::copy_if(values, std::back_inserter(fitting),
+                         [&](const Value &value) { return value.width == width; });
+    if (!fitting.empty() && !drawOneIn(3))
+      return drawFrom(fitting);
+    return values.emplace_back(graph.linear(drawValue(), width));
+  }
+
+  Value drawOp() {
+    const Value x = drawValue();
+    switch (drawFrom<Op>({Linear, Linear, Linear, Bias, Add, Norm, Activate, Rotary, Attention})) {
+    case Linear:
+      return graph.linear(x, drawOneIn(2) ? drawFrom(values).width : drawWidth());
+    case Bias:
+      return graph.bias(x);
+    case Add:
+      return graph.add(x, drawValue(x.width));
+    case Norm:
+      return graph.norm(x, drawOneIn(3) ? drawFrom(divisorsOf(x.width)) : x.width);
+    case Activate:
+      return graph.activate(x, drawOneIn(2) ? std::optional(drawValue(x.width)) : std::nullopt);
+    case Rotary:
+      return x.width % 2 == 0 ? graph.rotary(x, 2 * drawFrom(divisorsOf(x.width / 2)))
+                              : graph.bias(x);
+    case Attention:
+      break;
+    }
+    return drawAttention();
+  }
+
+  /// Split heads can be rejoined only by a linear, so they stay out of the pool of values.
+  Value drawAttention() {
+    const Heads heads = drawHeads(tp);
+    const auto project = [&](int64_t count) {
+      return drawHeadOps(graph.linear(drawValue(), count * heads.dim), heads.dim);
+    };
+    const Value query = project(heads.queries);
+    const Value key = heads.keys == heads.queries && drawOneIn(3) ? query : project(heads.keys);
+    const Value value = drawOneIn(4) ? key : project(heads.keys);
+    Value attended = drawHeadOps(graph.attention(query, key, value, heads.dim), heads.dim);
+    if (drawOneIn(4))
+      attended = graph.attention(attended, key, value, heads.dim);
+    if (drawOneIn(4))
+      attended = drawOneIn(2) ? graph.add(attended, query) : graph.activate(query, attended);
+    return graph.linear(attended, drawOneIn(2) ? drawFrom(values).width : drawWidth());
+  }
+
+  Value drawHeadOps(Value x, int64_t headDim) {
+    while (drawOneIn(2))
+      switch (drawFrom<Op>({Bias, Norm, Activate, Rotary})) {
+      case Bias:
+        x = graph.bias(x);
+        break;
+      case Norm:
+        x = graph.norm(x, drawFrom(divisorsOf(headDim)));
+        break;
+      case Activate:
+        x = graph.activate(x, std::nullopt);
+        break;
+      default:
+        x = graph.rotary(x, headDim);
+      }
+    return x;
+  }
+
+  int tp;
+  GraphWriter graph;
+  std::vector<Value> values;
+};
+
+} // namespace
+
+std::string drawDecoder(int tp) {
+  const Heads heads = drawHeads(tp);
+  const int64_t hidden = drawWidth();
+  const int64_t inner = drawWidth();
+  const bool hasBiases = drawOneIn(2);
+  const bool hasHeadNorms = drawOneIn(2);
+  const bool isGated = !drawOneIn(4);
+
+  GraphWriter graph;
+  const auto project = [&](const Value &x, int64_t width) {
+    const Value product = graph.linear(x, width);
+    return hasBiases ? graph.bias(product) : product;
+  };
+  const auto projectHeads = [&](const Value &x, int64_t count) {
+    const Value product = project(x, count * heads.dim);
+    return graph.rotary(hasHeadNorms ? graph.norm(product, heads.dim) : product, heads.dim);
+  };
+  Value stream = graph.input(hidden);
+  for (int64_t layers = draw(1, 2); layers > 0; --layers) {
+    Value normed = graph.norm(stream, hidden);
+    const Value query = projectHeads(normed, heads.queries);
+    const Value key = projectHeads(normed, heads.keys);
+    const Value attended = graph.attention(query, key, project(normed, key.width), heads.dim);
+    stream = graph.add(stream, project(attended, hidden));
+    normed = graph.norm(stream, hidden);
+    const Value gate = project(normed, inner);
+    const Value active =
+        graph.activate(gate, isGated ? std::optional(project(normed, inner)) : std::nullopt);
+    stream = graph.add(stream, project(active, hidden));
+  }
+  return graph.finish({stream});
+}
+
+std::string drawDag(int tp) { return DagWriter(tp).write(); }
+
+} // namespace tpo::property

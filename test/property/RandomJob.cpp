@@ -1,0 +1,73 @@
+#include "property/RandomJob.h"
+
+#include "plan/Error.h"
+#include "plan/Window.h"
+#include "property/Draw.h"
+#include "property/RandomGraph.h"
+
+namespace tpo::property {
+namespace {
+
+std::string drawSchedule(const std::string &strategy, int64_t upTo, int64_t align) {
+  std::string blocks = "1";
+  if (strategy == "pipelined") {
+    blocks = concat(draw(1, 4));
+    for (int64_t more = draw(1, 4); more > 0; --more)
+      blocks += concat(", ", draw(1, 4));
+  }
+  return concat("#tpo.schedule<", strategy, ", up_to = ", upTo, ", blocks = [", blocks,
+                "], align = ", align, ">");
+}
+
+std::string drawSchedules(int64_t maxTokens) {
+  std::string list;
+  int64_t upTo = 0;
+  for (int left = 3; upTo < maxTokens; --left) {
+    upTo = left == 1 || drawOneIn(2) ? maxTokens : draw(upTo + 1, maxTokens);
+    const auto strategy = drawFrom<std::string>({"serial", "chunked", "pipelined", "pipelined"});
+    list += (list.empty() ? "" : ", ") + drawSchedule(strategy, upTo, drawFrom<int>({1, 1, 3, 16}));
+  }
+  return "[" + list + "]";
+}
+
+Job logged(Job job) {
+  RC_LOG() << "tp=" << job.tp << " cluster=" << job.cluster << " max-tokens=" << job.maxTokens
+           << " strategy=" << job.strategy << " " << job.schedules << "\n"
+           << job.graph;
+  return job;
+}
+
+} // namespace
+
+Job drawJob(int64_t largestCapacity) {
+  Job job{.tp = static_cast<int>(draw(1, 8)), .strategy = "auto"};
+  job.graph = drawOneIn(3) ? drawDecoder(job.tp) : drawDag(job.tp);
+  job.maxTokens = draw(1, drawOneIn(4) ? 16 : largestCapacity);
+  job.cluster = drawFrom<std::string>({"h100-sxm", "l40s"});
+  if (drawOneIn(2))
+    job.strategy = drawFrom<std::string>({"serial", "chunked", "pipelined", "auto"});
+  else
+    job.schedules = drawSchedules(job.maxTokens);
+  return logged(job);
+}
+
+Job drawOverlappedJob() {
+  Job job{.tp = static_cast<int>(draw(2, 8)), .cluster = "h100-sxm", .strategy = "auto"};
+  job.graph = drawDecoder(job.tp);
+  job.maxTokens = job.tp * draw(20, 30);
+  job.schedules =
+      "[" + drawSchedule(drawOneIn(3) ? "chunked" : "pipelined", job.maxTokens, 1) + "]";
+  return logged(job);
+}
+
+harness::Batch drawBatch(const plan::Plan &plan) {
+  const int64_t tokens = drawOneIn(4) ? plan.maxTokens : draw(0, plan.maxTokens);
+  const harness::Batch batch{drawSplit(tokens, draw(1, 6)), drawOneIn(3)
+                                                                ? plan::evenShards(tokens, plan.tp)
+                                                                : drawSplit(tokens, plan.tp)};
+  RC_LOG() << "lengths " << rc::toString(batch.lengths) << ", shards "
+           << rc::toString(batch.shardRows) << "\n";
+  return batch;
+}
+
+} // namespace tpo::property

@@ -1,0 +1,19 @@
+// Random compilations and batches. Call inside a property; a failure prints what was drawn.
+#pragma once
+
+#include "harness/Batch.h"
+#include "property/Compile.h"
+
+namespace tpo::property {
+
+/// Any graph, tp from 1 to 8, and either a strategy or up to three schedules set by hand.
+Job drawJob(int64_t largestCapacity);
+
+/// A decoder on several ranks with one overlapped schedule, and so many tokens that every piece of
+/// a full batch has rows. Every step of it matters.
+Job drawOverlappedJob();
+
+/// Any token count up to the capacity, in ragged sequences and lopsided or even shards.
+harness::Batch drawBatch(const plan::Plan &plan);
+
+} // namespace tpo::property
