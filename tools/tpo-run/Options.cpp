@@ -109,8 +109,9 @@ std::vector<harness::Batch> batchesOf(const Options &options, const plan::Plan &
                                             : listedBatches(options, plan.maxTokens);
   const size_t shardLists = options.shards.size();
   if (shardLists > 1 && shardLists != std::max(batches.size(), options.lengths.size()))
-    throw Error(ErrorKind::InvalidArgument, "--shards is given ", shardLists, " times for ",
-                batches.size(), " batches; give it once, or once for each batch");
+    throw Error(ErrorKind::InvalidArgument, "--shards is given ", shardLists,
+                " times, but the batch count is ", batches.size(),
+                "; give it once, or once for each batch");
 
   for (size_t index = 0; index < batches.size(); ++index) {
     harness::Batch &batch = batches[index];

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "cpu/Elements.h"
+
+#include <cmath>
+#include <gmock/gmock.h>
+
+namespace tpo::runtime::cpu {
+
+/// A dense matrix in a plan's element type.
+class Stored {
+public:
+  Stored(int64_t columns, const std::vector<float> &values, plan::DType dtype = plan::DType::F32)
+      : elements(dtype), columns(columns), count(std::ssize(values)), bytes(elements.bytes(count)) {
+    elements.store(values, bytes.data());
+  }
+
+  static Stored unwritten(int64_t rows, int64_t columns, plan::DType dtype = plan::DType::F32) {
+    return {columns, std::vector<float>(rows * columns, NAN), dtype};
+  }
+
+  [[nodiscard]] void *data() { return bytes.data(); }
+  [[nodiscard]] Matrix all() { return {data(), columns, columns}; }
+  [[nodiscard]] Matrix part(int64_t first, int64_t width) {
+    return {elements.at(all(), 0, first), width, columns};
+  }
+  [[nodiscard]] std::vector<float> values() const {
+    std::vector<float> result(count);
+    elements.load(bytes.data(), result);
+    return result;
+  }
+
+private:
+  Elements elements;
+  int64_t columns;
+  int64_t count;
+  std::vector<std::byte> bytes;
+};
+
+inline auto isNear(const std::vector<float> &expected, float tolerance = 1e-5F) {
+  return testing::Pointwise(testing::NanSensitiveFloatNear(tolerance), expected);
+}
+
+} // namespace tpo::runtime::cpu

@@ -1,0 +1,59 @@
+#include "harness/Compare.h"
+
+#include <cmath>
+#include <gmock/gmock.h>
+
+namespace tpo::harness {
+namespace {
+
+using enum plan::DType;
+
+Slice sliceOf(plan::Range rows, plan::Range columns, const std::vector<float> &values) {
+  const auto bytes = std::as_bytes(std::span(values));
+  return {F32, rows, {columns}, {bytes.begin(), bytes.end()}};
+}
+
+TEST(Compare, TakesOneNormOverRowShards) {
+  const Output output{sliceOf({0, 1}, {0, 1}, {3}), sliceOf({1, 0}, {0, 1}, {}),
+                      sliceOf({1, 1}, {0, 1}, {5})};
+  const Comparison result = compare(output, {2, 1, {3, 4}});
+  EXPECT_DOUBLE_EQ(result.relativeError, 1.0 / 5);
+  EXPECT_DOUBLE_EQ(result.rowError, 1.0 / 4);
+  EXPECT_EQ(result.worstRow, 1);
+}
+
+TEST(Compare, PlacesColumnShards) {
+  const Output output{sliceOf({0, 2}, {0, 1}, {1, 4}), sliceOf({0, 2}, {1, 2}, {2, 3, 5, 6})};
+  const HostMatrix whole{2, 3, {1, 2, 3, 4, 5, 6}};
+  EXPECT_EQ(compare(output, whole).relativeError, 0);
+  EXPECT_EQ(assemble(output).values, whole.values);
+}
+
+TEST(Compare, JudgesEachCopyAlone) {
+  const Slice right = sliceOf({0, 1}, {0, 2}, {3, 4});
+  const Output output{right, sliceOf({0, 1}, {0, 2}, {3, 5}), right};
+  EXPECT_DOUBLE_EQ(compare(output, {1, 2, {3, 4}}).relativeError, 1.0 / 5);
+}
+
+TEST(Compare, FailsOnNaNOnEitherSide) {
+  EXPECT_FALSE(compare(Output{sliceOf({0, 2}, {0, 1}, {NAN, 1})}, {2, 1, {1, 1}}).passes(BF16));
+  EXPECT_FALSE(compare(Output{sliceOf({0, 2}, {0, 1}, {1, 1})}, {2, 1, {NAN, 1}}).passes(BF16));
+}
+
+TEST(Compare, FindsOneWrongRowThatTheWholeNormHides) {
+  constexpr int64_t rows = 16384;
+  const HostMatrix expected{rows, 1, std::vector<float>(rows, 1)};
+  std::vector<float> actual = expected.values;
+  actual[9000] = 0;
+  const Comparison result = compare(Output{sliceOf({0, rows}, {0, 1}, actual)}, expected);
+  EXPECT_LT(result.relativeError, toleranceOf(BF16));
+  EXPECT_FALSE(result.passes(BF16));
+  EXPECT_EQ(result.worstRow, 9000);
+}
+
+TEST(Compare, AllowsRoundingInARowNearZero) {
+  EXPECT_TRUE(compare(Output{sliceOf({0, 2}, {0, 1}, {1, 1e-6F})}, {2, 1, {1, 0}}).passes(F32));
+}
+
+} // namespace
+} // namespace tpo::harness

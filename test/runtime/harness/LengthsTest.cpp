@@ -1,0 +1,60 @@
+#include "harness/Lengths.h"
+
+#include "runtime/plan/Example.h"
+
+namespace tpo::harness {
+namespace {
+
+using plan::example::errorOf;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using Batches = std::vector<std::vector<int64_t>>;
+
+Batches pack(std::string_view text, int64_t capacity = 1000, int64_t maxBatches = 100,
+             bool truncate = false) {
+  Batches lengths;
+  for (const Batch &batch : packLengths(parseLengths(text, "f"), capacity, maxBatches, truncate))
+    lengths.push_back(batch.lengths);
+  return lengths;
+}
+
+TEST(Lengths, ReadsUntidyFilesLikeCleanOnes) {
+  for (const char *text : {"7\n300\n", "7\r\n300", "7\r300\r", "\n 7\t\n\n300 \n\n",
+                           "tokens\n7\n300", "# note\n\"p50 length\"\n\"7\",\n300.0\n,,\n"})
+    EXPECT_EQ(pack(text), (Batches{{7, 300}})) << text;
+}
+
+TEST(Lengths, NamesTheLineAndTheValue) {
+  const std::pair<const char *, const char *> cases[] = {
+      {"7\r\n\r\n-3", "line 3: '-3' is negative"},
+      {"7\nmany", "line 2: 'many' is not a whole number"},
+      {"12x\n7", "line 1: '12x' is not a whole number"},
+      {"1,024", "line 1: '1,024' is not a whole number"},
+      {"1.000", "line 1: '1.000' is not a whole number"},
+      {"7\n\x1b[0m", "line 2: '?[0m' is not"},
+      {"99999999999999999999", "is over the limit of 2147483648"},
+      {"tokens\n\n", "holds no lengths"}};
+  for (const auto &entry : cases)
+    EXPECT_THAT(errorOf([&] { pack(entry.first); }), HasSubstr(entry.second));
+}
+
+TEST(Lengths, PacksInOrder) {
+  EXPECT_EQ(pack("4\n6\n0\n1\n10\n3", 10), (Batches{{4, 6, 0}, {1}, {10}, {3}}));
+  EXPECT_EQ(pack("4\n6\n0\n1\n10\n3", 10, 2), (Batches{{4, 6, 0}, {1}}));
+}
+
+TEST(Lengths, RefusesOrCutsALongSequenceThatIsReached) {
+  EXPECT_THAT(errorOf([] { pack("4\n11", 10); }),
+              HasSubstr("line 2: a sequence of 11 tokens is over the plan's capacity of 10"));
+  EXPECT_EQ(pack("4\n11", 10, 2, /*truncate=*/true), (Batches{{4}, {10}}));
+  EXPECT_EQ(pack("4\n11", 10, 1), (Batches{{4}}));
+}
+
+TEST(Lengths, ReadsAList) {
+  EXPECT_THAT(parseCounts("7, 0,010", "--lengths"), ElementsAre(7, 0, 10));
+  EXPECT_THAT(errorOf([] { parseCounts("7,,3", "--shards"); }),
+              HasSubstr("--shards: '' is not a whole number"));
+}
+
+} // namespace
+} // namespace tpo::harness

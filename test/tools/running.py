@@ -1,0 +1,123 @@
+"""Compiles small models and runs them, through the programs as a user would."""
+
+import json
+import os
+import subprocess
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+BIN_DIR = Path(os.environ.get("TPO_BIN_DIR", Path(__file__).parents[2] / "build" / "bin")).resolve()
+STRATEGIES = ["serial", "chunked", "pipelined"]
+TOLERANCE = {"f32": 1e-4, "bf16": 2e-2, "f16": 2e-2}
+
+Json = dict[str, Any]
+
+# What sets each family apart. Windows are shorter than the sequences that the tests use.
+FAMILIES: dict[str, Json] = {
+    "llama": {"architectures": ["LlamaForCausalLM"], "attention_bias": True, "mlp_bias": True},
+    "mistral": {"architectures": ["MistralForCausalLM"], "sliding_window": 24},
+    "qwen2": {
+        "architectures": ["Qwen2ForCausalLM"],
+        "use_sliding_window": True,
+        "sliding_window": 24,
+        "max_window_layers": 1,
+    },
+    "qwen3": {"architectures": ["Qwen3ForCausalLM"], "rope_theta": 1000000.0},
+}
+
+
+def tiny_config(family: str = "qwen3", **changes: Any) -> Json:
+    return {
+        "model_type": family,
+        "hidden_size": 64,
+        "intermediate_size": 192,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 8,
+        "num_key_value_heads": 4,
+        "head_dim": 16,
+        "hidden_act": "silu",
+        "rms_norm_eps": 1e-5,
+        "rope_theta": 10000.0,
+        "max_position_embeddings": 131072,
+        "vocab_size": 32,
+        **FAMILIES[family],
+        **changes,
+    }
+
+
+def ragged(tokens: int, pattern: Sequence[int] = (150, 1, 37, 64, 9)) -> list[int]:
+    """Uneven sequence lengths that add up to `tokens`."""
+    lengths: list[int] = []
+    while tokens > 0:
+        lengths.append(min(tokens, pattern[len(lengths) % len(pattern)]))
+        tokens -= lengths[-1]
+    return lengths or [0]
+
+
+def call(
+    program: str, *arguments: object, env: Mapping[str, str] | None = None
+) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
+        [BIN_DIR / program, *map(str, arguments)],
+        env={**os.environ, **(env or {})},
+        capture_output=True,
+        text=True,
+        timeout=300,
+        check=False,
+    )
+
+
+def compile_plan(
+    folder: Path,
+    config: Json,
+    *,
+    tp: int,
+    dtype: str,
+    strategy: str = "pipelined",
+    capacity: int = 1024,
+) -> Path:
+    model, plan = folder / "config.json", folder / "plan.json"
+    model.write_text(json.dumps(config))
+    flags = f"--tp {tp} --dtype {dtype} --strategy {strategy} --max-tokens {capacity}"
+    result = call("tpo", "compile", model, *flags.split(), "--cluster", "h100-sxm", "-o", plan)
+    assert result.returncode == 0, result.stderr
+    return plan
+
+
+def repeated(flag: str, lists: Iterable[Sequence[int]]) -> list[str]:
+    return [f"{flag}={','.join(map(str, counts))}" for counts in lists]
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+
+    @property
+    def dtype(self) -> str:
+        """The most exact type that the device runs."""
+        return "f32" if self.name == "cpu" else "f16"
+
+    def run(
+        self, plan: Path, *flags: object, env: Mapping[str, str] | None = None
+    ) -> subprocess.CompletedProcess[str]:
+        return call("tpo-run", plan, "--device", self.name, "--deadline-ms=60000", *flags, env=env)
+
+    def expect_correct(
+        self,
+        plan: Path,
+        batches: Sequence[Sequence[int]],
+        *flags: object,
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        """Runs all `batches` in one process, since a process on a GPU is slow to start."""
+        lengths = repeated("--lengths", batches)
+        result = self.run(plan, *lengths, *flags, "--check", "--json", env=env)
+        assert result.returncode == 0, result.stderr + result.stdout
+        report = json.loads(result.stdout)
+        assert [batch["tokens"] for batch in report["per_batch"]] == [sum(b) for b in batches]
+        assert report["device"] == self.name
+        assert report["rerun_identical"]
+        # An error of exactly 0 would mean that something was compared with itself.
+        assert 0 < report["max_relative_error"] <= TOLERANCE[report["dtype"]]
