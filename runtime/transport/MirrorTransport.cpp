@@ -53,8 +53,6 @@ void PacedTransport::send(int lane, std::span<const Message> messages) {
 
 void PacedTransport::collective(plan::CollectiveKind kind, int64_t wholeBytes,
                                 std::span<const Message> /*messages*/) {
-  if (!pace.collectiveMicros)
-    return;
   copies.clear();
   addTick(pace.collectiveMicros(kind, wholeBytes) - pace.copyOverheadMicros);
   device->copy(plan::computeLane, copies);

@@ -35,7 +35,6 @@ struct Pace {
   /// What a stream loses by putting any copy between two kernels.
   double copyOverheadMicros = 0;
   double linkBytesPerMicro = 0;
-  /// Empty for a collective that takes no time.
   std::function<double(plan::CollectiveKind, int64_t wholeBytes)> collectiveMicros;
 };
 

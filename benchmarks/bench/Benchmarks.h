@@ -1,0 +1,30 @@
+// The measurements of tpo-bench. benchmarks/gpu compiles the plans and gathers the results.
+#pragma once
+
+#include "tpo/Simulator/Cluster.h"
+
+#include <map>
+#include <nlohmann/json.hpp>
+
+namespace tpo::bench {
+
+using Json = nlohmann::ordered_json;
+
+struct Request {
+  /// Paths by strategy. One is "serial".
+  std::map<std::string, std::string> plans;
+  Cluster cluster;
+  std::vector<int64_t> tokens;
+  int rounds = 0;
+};
+
+/// A row for each token count, on a link that is paced to the cluster's.
+Json timePacedRegions(const Request &request);
+/// A row for each token count, with every message crossing PCIe. Throws if a result is wrong.
+Json timePcieRegions(const Request &request);
+/// Each kernel of the region alone, beside the GPU's copy bandwidth.
+Json timeKernels(const Request &request);
+/// What events, signals and small copies cost, and what the host link achieves.
+Json timeOverheads(int rounds);
+
+} // namespace tpo::bench

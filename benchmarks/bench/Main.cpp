@@ -1,0 +1,42 @@
+#include "bench/Benchmarks.h"
+
+#include <CLI/CLI.hpp>
+#include <iostream>
+
+using namespace tpo::bench;
+
+int main(int argc, char **argv) {
+  CLI::App app("Times compiled plans on one GPU, and prints JSON. benchmarks/gpu drives it.");
+  std::string measurement;
+  std::string cluster = "h100-sxm";
+  std::vector<std::pair<std::string, std::string>> plans;
+  Request request{.rounds = 9};
+  app.add_option("measurement", measurement)
+      ->required()
+      ->check(CLI::IsMember({"paced", "pcie", "kernels", "overheads"}));
+  app.add_option("--plan", plans, "A strategy's name, then a plan of two or more layers");
+  app.add_option("--cluster", cluster, "Paces the link, and predicts");
+  app.add_option("--tokens", request.tokens)->delimiter(',')->check(CLI::PositiveNumber);
+  app.add_option("--rounds", request.rounds)->check(CLI::PositiveNumber);
+  CLI11_PARSE(app, argc, argv);
+
+  try {
+    auto loaded = tpo::loadCluster(cluster);
+    if (!loaded)
+      throw std::runtime_error(llvm::toString(loaded.takeError()));
+    request.cluster = *loaded;
+    request.plans.insert(plans.begin(), plans.end());
+    if (measurement == "overheads")
+      std::cout << timeOverheads(request.rounds) << '\n';
+    else if (!request.plans.contains("serial"))
+      throw std::runtime_error("there is no baseline; add --plan serial FILE");
+    else if (measurement == "kernels")
+      std::cout << timeKernels(request) << '\n';
+    else
+      std::cout << (measurement == "paced" ? timePacedRegions : timePcieRegions)(request) << '\n';
+  } catch (const std::exception &error) {
+    std::cerr << "error: " << error.what() << '\n';
+    return 1;
+  }
+  return 0;
+}

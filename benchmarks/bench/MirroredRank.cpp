@@ -1,0 +1,79 @@
+#include "bench/MirroredRank.h"
+
+#include "bench/PlainRegion.h"
+#include "bench/Region.h"
+#include "cuda/CudaDevice.h"
+#include "plan/Window.h"
+#include "tpo/Simulator/Simulator.h"
+#include "transport/MirrorTransport.h"
+
+namespace tpo::bench {
+
+using namespace runtime;
+
+namespace {
+
+std::shared_ptr<Group> createGroup(const plan::Plan &region,
+                                   const MirroredRank::MakeTransport &makeTransport) {
+  const std::shared_ptr<Device> device = createCudaDevice(0);
+  return std::make_shared<Group>(0, region.tp, device, makeTransport(device, region));
+}
+
+class NoLink final : public MirrorTransport {
+public:
+  using MirrorTransport::MirrorTransport;
+  void send(int /*lane*/, std::span<const Message> /*messages*/) override {}
+  void collective(plan::CollectiveKind /*kind*/, int64_t /*wholeBytes*/,
+                  std::span<const Message> /*messages*/) override {}
+};
+
+} // namespace
+
+MirroredRank::MirroredRank(harness::Backend &backend, std::shared_ptr<const plan::Plan> plan,
+                           const MakeTransport &makeTransport)
+    : region(std::move(plan)), backend(backend), seeds(*region, 0),
+      tensors(backend, *region, seeds, 0), group(createGroup(*region, makeTransport)),
+      executable(region, group) {
+  // Stands for the peers' rows on a link that does not deliver any.
+  fillRandomly(backend, region->dtype, sharedArena().data(), region->sharedBytes);
+}
+
+void MirroredRank::prepare(int64_t tokens) {
+  batch.lengths = {tokens};
+  batch.requireValidFor(*region);
+  tensors.prepare(batch);
+}
+
+void MirroredRank::launch() { executable.launch(batch.view(), tensors.view(), backend.stream()); }
+
+std::unique_ptr<MirroredRank> createComputeOnlyRank(harness::Backend &backend,
+                                                    std::shared_ptr<const plan::Plan> serial) {
+  return std::make_unique<MirroredRank>(
+      backend, std::move(serial), [](const auto &device, const plan::Plan &region) {
+        return std::make_unique<NoLink>(device, region.tp, region.sharedBytes);
+      });
+}
+
+Json regionRow(const Cluster &cluster, const MirroredRanks &ranks, int64_t tokens,
+               const std::map<std::string, Measurement> &times) {
+  Json row = {{"tokens", tokens},
+              {"compute_us", times.at("compute").micros},
+              {"plain_compute_us", times.at("plain").micros}};
+  for (const auto &[strategy, rank] : ranks) {
+    const plan::Plan &region = *rank->region;
+    const Timing predicted =
+        simulateFunction(cluster, region, region.functions[0], plan::evenShards(tokens, region.tp));
+    row["measured_us"][strategy] = times.at(strategy).micros;
+    row["predicted_us"][strategy] = predicted.micros;
+    row["host_us"][strategy] = times.at(strategy).hostMicros;
+    row["predicted_host_us"][strategy] = predicted.hostMicros;
+    row["schedule"][strategy] = describeSchedule(region, tokens);
+    if (strategy == "serial") {
+      row["predicted_compute_us"] = predicted.computeMicros;
+      row["transfer_us"] = predicted.transferMicros;
+    }
+  }
+  return row;
+}
+
+} // namespace tpo::bench

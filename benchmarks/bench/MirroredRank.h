@@ -1,0 +1,47 @@
+#pragma once
+
+#include "bench/Benchmarks.h"
+#include "bench/Stopwatch.h"
+#include "core/Executable.h"
+#include "harness/RankTensors.h"
+
+namespace tpo::bench {
+
+/// Rank 0 of a region on the production executor, with a transport that stands in for its peers.
+class MirroredRank {
+public:
+  using MakeTransport = std::function<std::unique_ptr<runtime::Transport>(
+      std::shared_ptr<runtime::Device>, const plan::Plan &)>;
+
+  MirroredRank(harness::Backend &backend, std::shared_ptr<const plan::Plan> region,
+               const MakeTransport &makeTransport);
+
+  /// Starts a batch of one sequence. Everything that a call should write becomes NaN.
+  void prepare(int64_t tokens);
+  void launch();
+  [[nodiscard]] harness::Slice output(size_t index) const { return tensors.download(batch, index); }
+  [[nodiscard]] std::span<std::byte> sharedArena() const { return group->transport->sharedArena(); }
+
+  const std::shared_ptr<const plan::Plan> region;
+
+private:
+  harness::Backend &backend;
+  harness::Seeds seeds;
+  harness::RankTensors tensors;
+  harness::Batch batch;
+  std::shared_ptr<runtime::Group> group;
+  runtime::Executable executable;
+};
+
+/// By strategy.
+using MirroredRanks = std::map<std::string, std::unique_ptr<MirroredRank>>;
+
+/// One result row. `times` has each strategy, "compute" and "plain".
+Json regionRow(const Cluster &cluster, const MirroredRanks &ranks, int64_t tokens,
+               const std::map<std::string, Measurement> &times);
+
+/// The serial plan with a transport that moves nothing and takes no time.
+std::unique_ptr<MirroredRank> createComputeOnlyRank(harness::Backend &backend,
+                                                    std::shared_ptr<const plan::Plan> serial);
+
+} // namespace tpo::bench

@@ -1,0 +1,138 @@
+#include "bench/HostLink.h"
+#include "bench/MirroredRank.h"
+#include "bench/PlainRegion.h"
+#include "bench/Region.h"
+#include "core/Handles.h"
+#include "core/Status.h"
+#include "cuda/CudaDevice.h"
+#include "harness/Session.h"
+#include "transport/MirrorTransport.h"
+#include "transport/PeerTransport.h"
+
+#include <cstring>
+
+namespace tpo::bench {
+
+using namespace runtime;
+
+namespace {
+
+/// Two reduce-scatters and two all-gathers.
+constexpr int collectivesPerRegion = 4;
+
+/// Runs every rank, and keeps rank 0's messages.
+std::vector<harness::Output> record(const std::shared_ptr<const plan::Plan> &region, int64_t tokens,
+                                    Recording &recording) {
+  const auto createGroup = [&](const tpo_group_options_t *options, tpo_group_t **group) {
+    return guarded([&] {
+      std::shared_ptr<Device> device;
+      auto peers = connectPeers(*options, [&] { return device = createCudaDevice(0); });
+      *group = new tpo_group_t{std::make_shared<Group>(
+          options->rank, options->size, device,
+          recordMessages(std::move(peers), device, options->rank, recording))};
+    });
+  };
+  return harness::Session(region, {.device = TPO_DEVICE_CUDA, .createGroup = createGroup})
+      .run({{tokens}});
+}
+
+/// One strategy's recorded run, and its replay.
+struct Replay {
+  Recording recording;
+  std::vector<harness::Output> outputs;
+
+  /// Replays into NaN. A step that ran before its rows had crossed the link would spread it.
+  void verify(const std::string &strategy, MirroredRank &rank, harness::Backend &backend,
+              int64_t tokens, std::byte *outbox) const {
+    const int64_t sentBytes = recording.outgoing.usedBytes;
+    std::memset(outbox, nanByte, sentBytes);
+    backend.fillWithNaN(rank.sharedArena().data(), rank.region->sharedBytes);
+    rank.prepare(tokens);
+    rank.launch();
+    for (size_t index = 0; index < outputs.size(); ++index)
+      if (rank.output(index) != outputs[index][0])
+        throw Error(ErrorKind::Device, strategy, ": output ", index,
+                    " of the replay differs from the run of all ranks");
+    if (std::memcmp(outbox, recording.outgoing.data.get(), sentBytes) != 0)
+      throw Error(ErrorKind::Device, strategy,
+                  ": the replay sent other rows than the run of all ranks did");
+  }
+};
+
+/// The worst error of any strategy's run of all ranks, against the serial one's.
+double compareStrategies(const std::map<std::string, Replay> &replays, plan::DType dtype) {
+  harness::Comparison worst;
+  const auto &serial = replays.at("serial").outputs;
+  for (size_t index = 0; index < serial.size(); ++index) {
+    const harness::HostMatrix expected = harness::assemble(serial[index]);
+    for (const auto &[strategy, replay] : replays)
+      worst.merge(harness::compare(replay.outputs[index], expected));
+  }
+  if (!worst.passes(dtype))
+    throw Error(ErrorKind::Device, "the strategies' results differ by ", worst.relativeError);
+  return worst.relativeError;
+}
+
+Json timeAt(const Request &request, harness::Backend &backend, int64_t tokens) {
+  auto *const stream = static_cast<cudaStream_t>(backend.stream());
+  const auto device = createCudaDevice(0);
+  const auto serial = std::make_shared<const plan::Plan>(loadRegion(request.plans.at("serial"), 1));
+  int64_t rowBytes = 0;
+  for (const plan::Argument &argument : serial->functions[0].arguments)
+    if (argument.shape.space == plan::RowSpace::Shard)
+      rowBytes = argument.shape.columnsOn(0, serial->tp) * byteSize(serial->dtype);
+  const int64_t collectiveBytes =
+      (serial->tp - 1) * plan::evenShare(tokens, serial->tp, 0).count * rowBytes;
+  const int64_t storeBytes = collectivesPerRegion * collectiveBytes;
+  const Memory outbox = device->allocateHost(storeBytes);
+
+  std::map<std::string, Replay> replays;
+  MirroredRanks ranks;
+  Stopwatch stopwatch(stream);
+  for (const auto &[strategy, path] : request.plans) {
+    const auto region = std::make_shared<const plan::Plan>(loadRegion(path, 1));
+    Replay &replay = replays[strategy];
+    replay.recording.incoming = {device->allocateHost(storeBytes), storeBytes};
+    replay.recording.outgoing = {device->allocateHost(storeBytes), storeBytes};
+    replay.outputs = record(region, tokens, replay.recording);
+    ranks[strategy] = std::make_unique<MirroredRank>(
+        backend, region, [&](const auto &own, const plan::Plan &plan) {
+          return std::make_unique<ReplayTransport>(own, plan.tp, plan.sharedBytes, replay.recording,
+                                                   outbox.get());
+        });
+    MirroredRank &rank = *ranks[strategy];
+    replay.verify(strategy, rank, backend, tokens, outbox.get());
+    stopwatch.add(strategy, [&rank] { rank.launch(); });
+  }
+  const double error = compareStrategies(replays, serial->dtype);
+
+  const auto computeOnly = createComputeOnlyRank(backend, serial);
+  computeOnly->prepare(tokens);
+  stopwatch.add("compute", [&] { computeOnly->launch(); });
+  const PlainRegion plain(backend, *serial, tokens);
+  stopwatch.add("plain", [&] { plain.enqueue(); });
+  const HostLink link(*device, stream, collectiveBytes);
+  stopwatch.add("transfer", [&] {
+    for (int collective = 0; collective < collectivesPerRegion; ++collective)
+      link.exchange();
+  });
+
+  const auto times = stopwatch.run(request.rounds);
+  Json row = regionRow(request.cluster, ranks, tokens, times);
+  row["transfer_us"] = times.at("transfer").micros;
+  row["link_gb_per_s"] = static_cast<double>(storeBytes) / times.at("transfer").micros / 1e3;
+  row["max_relative_error"] = error;
+  return row;
+}
+
+} // namespace
+
+Json timePcieRegions(const Request &request) {
+  const auto backend = harness::createBackend(TPO_DEVICE_CUDA);
+  Json rows = Json::array();
+  for (const int64_t tokens : request.tokens)
+    rows.push_back(timeAt(request, *backend, tokens));
+  return rows;
+}
+
+} // namespace tpo::bench

@@ -1,0 +1,72 @@
+#include "bench/Stopwatch.h"
+
+#include <chrono>
+#include <cmath>
+#include <random>
+
+namespace tpo::bench {
+namespace {
+
+using runtime::cuda::check;
+
+/// Long enough for the events' resolution, and short against the GPU's power control.
+constexpr double sampleMicros = 3000;
+/// Few enough that the driver's queue never fills and stalls the host.
+constexpr int maxRepeats = 32;
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
+} // namespace
+
+void Stopwatch::add(std::string name, std::function<void()> enqueue, int calls) {
+  trials.push_back({std::move(name), std::move(enqueue), calls});
+}
+
+Measurement Stopwatch::sample(const Trial &trial) {
+  if (lead)
+    lead();
+  else if (trial.repeats > 1)
+    trial.enqueue();
+  check(cudaEventRecord(begin.get(), stream), "record an event");
+  const auto hostBegin = std::chrono::steady_clock::now();
+  for (int repeat = 0; repeat < trial.repeats; ++repeat)
+    trial.enqueue();
+  const std::chrono::duration<double, std::micro> host =
+      std::chrono::steady_clock::now() - hostBegin;
+  check(cudaEventRecord(end.get(), stream), "record an event");
+  check(cudaEventSynchronize(end.get()), "finish the timed work");
+  float millis = 0;
+  check(cudaEventElapsedTime(&millis, begin.get(), end.get()), "read the time");
+  return {millis * 1e3 / trial.repeats, host.count() / trial.repeats};
+}
+
+std::map<std::string, Measurement> Stopwatch::run(int rounds) {
+  for (Trial &trial : trials) {
+    sample(trial);
+    trial.repeats = static_cast<int>(
+        std::min<double>(std::ceil(sampleMicros / sample(trial).micros), maxRepeats));
+  }
+  // The order changes with each round, since a trial inherits the heat of the one before it.
+  std::vector<Trial *> order;
+  order.reserve(trials.size());
+  for (Trial &trial : trials)
+    order.push_back(&trial);
+  std::mt19937 random(rounds);
+  for (int round = 0; round < rounds; ++round) {
+    std::ranges::shuffle(order, random);
+    for (Trial *trial : order) {
+      const Measurement taken = sample(*trial);
+      trial->micros.push_back(taken.micros / trial->calls);
+      trial->hostMicros.push_back(taken.hostMicros / trial->calls);
+    }
+  }
+  std::map<std::string, Measurement> medians;
+  for (const Trial &trial : trials)
+    medians[trial.name] = {median(trial.micros), median(trial.hostMicros)};
+  return medians;
+}
+
+} // namespace tpo::bench

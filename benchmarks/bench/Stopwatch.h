@@ -1,0 +1,49 @@
+#pragma once
+
+#include "cuda/CudaSupport.h"
+
+#include <functional>
+#include <map>
+
+namespace tpo::bench {
+
+struct Measurement {
+  double micros = 0;
+  /// What the host spent enqueuing.
+  double hostMicros = 0;
+};
+
+/// Times rivals in turn, round after round, so that all see the same clocks and the same link.
+class Stopwatch {
+public:
+  explicit Stopwatch(cudaStream_t stream) : stream(stream) {}
+
+  /// `enqueue` does the work `calls` times, and leaves the stream ordered after all of it.
+  void add(std::string name, std::function<void()> enqueue, int calls = 1);
+  /// Runs before each sample, and keeps the GPU busy while the host gets ahead. Without it, short
+  /// work runs once untimed instead, so that a slow host shows in the result.
+  void leadWith(std::function<void()> enqueue) { lead = std::move(enqueue); }
+
+  /// The median of each, for one call.
+  std::map<std::string, Measurement> run(int rounds);
+
+private:
+  struct Trial {
+    std::string name;
+    std::function<void()> enqueue;
+    int calls = 1;
+    int repeats = 1;
+    std::vector<double> micros;
+    std::vector<double> hostMicros;
+  };
+
+  Measurement sample(const Trial &trial);
+
+  cudaStream_t stream;
+  std::function<void()> lead;
+  std::vector<Trial> trials;
+  runtime::cuda::Event begin = runtime::cuda::createEvent(cudaEventDefault);
+  runtime::cuda::Event end = runtime::cuda::createEvent(cudaEventDefault);
+};
+
+} // namespace tpo::bench
