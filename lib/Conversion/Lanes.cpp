@@ -5,11 +5,17 @@
 
 #include "llvm/ADT/STLExtras.h"
 
+#include <limits>
 #include <numeric>
 #include <set>
 
 namespace tpo {
 namespace {
+
+/// An order that just fits the nominal link stalls at every wait once transfers run a little late,
+/// as they do on real links and with real skew. So orders are also made and judged for a slow link.
+constexpr double slowLinkScale = 0.75;
+constexpr double slowLinkWeight = 0.5;
 
 bool isImplied(const plan::Step &step, const HappensBefore &order) {
   const auto *wait = std::get_if<plan::Wait>(&step.operation);
@@ -74,27 +80,26 @@ void dropUnheardSignals(LaneAssignment &assignment, int tp) {
   }
 }
 
-/// The distinct orders worth simulating. Also sets the lanes of `variant`.
-std::set<std::vector<int>> proposeOrders(const CostModel &model, plan::Variant &variant) {
-  if (llvm::none_of(variant.steps, [](const plan::Step &step) {
-        return std::holds_alternative<plan::Send>(step.operation);
-      })) {
-    std::vector<int> unchanged(variant.steps.size());
-    std::iota(unchanged.begin(), unchanged.end(), 0);
-    return {unchanged};
-  }
+/// Adds the orders that suit the model's cluster, and sets the lanes of `variant`.
+void proposeOrders(const CostModel &model, plan::Variant &variant,
+                   std::set<std::vector<int>> &orders) {
   const std::vector<int64_t> shards = plan::evenShards(variant.maxTokens, model.plan.tp);
   plan::Window window;
   plan::WindowCursor(shards, model.plan.maxShardRows).next(window);
   const ListScheduler scheduler(model.cluster, {model.plan, model.function, variant, window, 0});
   for (auto [index, step] : llvm::enumerate(variant.steps))
     step.lane = scheduler.laneOf(static_cast<int>(index));
-
-  std::set<std::vector<int>> orders;
   for (const bool finishBlocksFirst : {false, true})
     for (const bool finishCollectivesFirst : {false, true})
       orders.insert(scheduler.order({finishBlocksFirst, finishCollectivesFirst}));
-  return orders;
+}
+
+LaneAssignment follow(const CostModel &model, const plan::Variant &variant,
+                      const std::vector<int> &order) {
+  LaneAssignment assignment = arrange(variant, order, model.plan.tp);
+  dropUnheardSignals(assignment, model.plan.tp);
+  assignment.timing = model.time(assignment.variant, variant.maxTokens);
+  return assignment;
 }
 
 } // namespace
@@ -104,16 +109,35 @@ Timing CostModel::time(const plan::Variant &variant, int64_t tokens) const {
 }
 
 LaneAssignment assignLanes(const CostModel &model, const plan::Variant &variant) {
-  plan::Variant onLanes = variant;
-  std::vector<LaneAssignment> assignments;
-  for (const std::vector<int> &order : proposeOrders(model, onLanes)) {
-    LaneAssignment &assignment = assignments.emplace_back(arrange(onLanes, order, model.plan.tp));
-    dropUnheardSignals(assignment, model.plan.tp);
-    assignment.timing = model.time(assignment.variant, variant.maxTokens);
+  if (llvm::none_of(variant.steps, [](const plan::Step &step) {
+        return std::holds_alternative<plan::Send>(step.operation);
+      })) {
+    std::vector<int> unchanged(variant.steps.size());
+    std::iota(unchanged.begin(), unchanged.end(), 0);
+    return follow(model, variant, unchanged);
   }
-  return std::move(*llvm::min_element(assignments, [](const auto &lhs, const auto &rhs) {
-    return lhs.timing.micros < rhs.timing.micros;
-  }));
+
+  Cluster congested = model.cluster;
+  congested.linkScale *= slowLinkScale;
+  const CostModel slowModel{congested, model.plan, model.function};
+  plan::Variant onLanes = variant;
+  std::set<std::vector<int>> orders;
+  proposeOrders(model, onLanes, orders);
+  proposeOrders(slowModel, onLanes, orders);
+
+  LaneAssignment best;
+  double bestScore = std::numeric_limits<double>::infinity();
+  for (const std::vector<int> &order : orders) {
+    LaneAssignment assignment = follow(model, onLanes, order);
+    const double score =
+        assignment.timing.micros +
+        (slowLinkWeight * slowModel.time(assignment.variant, variant.maxTokens).micros);
+    if (score < bestScore) {
+      bestScore = score;
+      best = std::move(assignment);
+    }
+  }
+  return best;
 }
 
 } // namespace tpo

@@ -2,6 +2,7 @@
 
 #include "llvm/ADT/STLExtras.h"
 
+#include <limits>
 #include <numeric>
 
 namespace tpo {
@@ -13,9 +14,9 @@ using plan::Strategy;
 /// tell them apart, and serial is the safer one.
 constexpr double worthOverlapping = 0.97;
 /// A range keeps the schedule of the range above unless that is this much slower than its own best.
-constexpr double worthSwitching = 1.01;
+constexpr double worthSwitching = 1.005;
 /// How many of the fastest at the end of a range are timed across it.
-constexpr size_t finalists = 3;
+constexpr size_t finalists = 5;
 /// A smaller block leaves most of every GEMM tile empty.
 constexpr int64_t leastBlockRows = 64;
 
@@ -32,16 +33,19 @@ int64_t smallestBlockRows(const std::vector<int64_t> &blocks, int64_t tokens) {
          std::accumulate(blocks.begin(), blocks.end(), int64_t{0});
 }
 
-/// Makes every block but the last a whole number of GEMM tiles, where that leaves the proportions
-/// roughly as they are.
-int64_t alignmentFor(const std::vector<int64_t> &blocks, int64_t tokens, int64_t tp) {
-  if (blocks.size() == 1)
-    return 1;
-  const int64_t pieceRows = smallestBlockRows(blocks, tokens) / tp;
-  const auto alignmentOfTile = [&](int64_t tileRows) { return tileRows / std::gcd(tileRows, tp); };
-  if (pieceRows >= 4 * alignmentOfTile(256))
-    return alignmentOfTile(256);
-  return pieceRows >= alignmentOfTile(128) ? alignmentOfTile(128) : 1;
+/// Row alignments that make every block but the last a whole number of GEMM tiles, and still leave
+/// the proportions roughly as they are.
+llvm::SmallVector<int64_t, 2> alignmentsFor(const std::vector<int64_t> &blocks, int64_t tokens,
+                                            int64_t tp) {
+  llvm::SmallVector<int64_t, 2> alignments;
+  if (blocks.size() > 1)
+    for (const int64_t tileRows : {256, 128})
+      if (const int64_t rows = tileRows / std::gcd(tileRows, tp);
+          rows * tp <= smallestBlockRows(blocks, tokens))
+        alignments.push_back(rows);
+  if (alignments.empty())
+    alignments.push_back(1);
+  return alignments;
 }
 
 /// Compares schedules with the serial one at the ends of a range, and at an odd count between.
@@ -81,7 +85,9 @@ public:
 
   /// Decides the range just below those decided so far.
   void decide(int64_t from, int64_t upTo) {
-    LaneAssignment best = build(model.function.variants.front(), upTo);
+    plan::Variant whole = model.function.variants.front();
+    whole.maxTokens = upTo;
+    LaneAssignment best = assignLanes(model, whole);
     const Timing serial = best.timing;
     const RangeJudge judge(model, best.variant, from, upTo);
     std::optional<double> bestMean;
@@ -114,21 +120,31 @@ private:
     return forced || score.worst <= worthOverlapping;
   }
 
-  [[nodiscard]] LaneAssignment build(plan::Variant variant, int64_t upTo) const {
-    variant.maxTokens = upTo;
-    variant.rowAlignment = alignmentFor(variant.blocks, upTo, model.plan.tp);
-    return assignLanes(model, variant);
+  [[nodiscard]] bool isWorthTrying(const plan::Variant &variant, int64_t tokens) const {
+    return forced.value_or(variant.strategy) == variant.strategy &&
+           (variant.blocks.size() == 1 ||
+            smallestBlockRows(variant.blocks, tokens) >= leastBlockRows);
   }
 
   [[nodiscard]] std::vector<LaneAssignment> fastestAt(int64_t tokens) const {
     std::vector<LaneAssignment> built;
-    for (const plan::Variant &variant : llvm::drop_begin(model.function.variants))
-      if (forced.value_or(variant.strategy) == variant.strategy &&
-          (variant.blocks.size() == 1 ||
-           smallestBlockRows(variant.blocks, tokens) >= leastBlockRows))
-        built.push_back(build(variant, tokens));
+    double fastestMicros = std::numeric_limits<double>::infinity();
+    for (plan::Variant variant : llvm::drop_begin(model.function.variants)) {
+      if (!isWorthTrying(variant, tokens))
+        continue;
+      variant.maxTokens = tokens;
+      for (const int64_t alignment : alignmentsFor(variant.blocks, tokens, model.plan.tp)) {
+        variant.rowAlignment = alignment;
+        // No order beats its own kernels, and timing those costs far less than finding one.
+        if (model.time(variant, tokens).computeMicros > fastestMicros)
+          continue;
+        built.push_back(assignLanes(model, variant));
+        fastestMicros = std::min(fastestMicros, built.back().timing.micros);
+      }
+    }
     std::ranges::sort(built, {}, [](const LaneAssignment &each) {
-      return std::tie(each.timing.micros, each.variant.strategy, each.variant.blocks);
+      return std::tie(each.timing.micros, each.variant.strategy, each.variant.blocks,
+                      each.variant.rowAlignment);
     });
     built.resize(std::min(built.size(), finalists));
     return built;
@@ -152,7 +168,9 @@ llvm::ArrayRef<Candidate> getCandidates() {
       {Strategy::Pipelined, {1, 2, 1}},
       {Strategy::Pipelined, {1, 3, 4}},
       {Strategy::Pipelined, {1, 1, 1, 1}},
+      {Strategy::Pipelined, {1, 2, 2, 1}},
       {Strategy::Pipelined, {1, 3, 3, 1}},
+      {Strategy::Pipelined, {1, 3, 4, 3, 1}},
       {Strategy::Pipelined, {1, 2, 2, 2, 1}},
       {Strategy::Pipelined, {1, 1, 1, 1, 1, 1}},
       {Strategy::Pipelined, {1, 1, 1, 1, 1, 1, 1, 1}},
