@@ -42,9 +42,10 @@ public:
              const plan::Variant *forced, std::span<const int64_t> shardRows)
       : cluster(cluster), tp(plan.tp) {
     // Rank 0 takes the remainder of every even split, so there it is the slowest, and can stand
-    // for all.
+    // for all. It cannot when a peer has no rows: it would miss that peer's sends to it.
     const auto [fewest, most] = std::ranges::minmax(shardRows);
-    const bool isEven = most - fewest <= 1 && shardRows[0] == most && most <= plan.maxShardRows;
+    const bool isEven =
+        fewest > 0 && most - fewest <= 1 && shardRows[0] == most && most <= plan.maxShardRows;
     rankCount = isEven ? 1 : tp;
 
     plan::WindowCursor cursor = plan::windowsOf(plan, function, shardRows);

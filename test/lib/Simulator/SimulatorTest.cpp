@@ -109,6 +109,12 @@ TEST_F(SimulatorTest, NearlyEvenShardsNeedOnlyTheFirstRank) {
   EXPECT_DOUBLE_EQ(simulate({5, 4}).micros, 7 + 1 + 30 + 2 + 3);
 }
 
+TEST_F(SimulatorTest, OwnerOfTheOnlyRowWaitsForItsPeersSend) {
+  const plan::Step scatter{plan::Send{Tokens, Inbox, {1}}, {0, plan::Rows::receiverShard}};
+  variant.steps = {scatter, signal(0, 0), wait(0)};
+  EXPECT_DOUBLE_EQ(simulate({1, 0}).micros, (4 + 1 + 5) + 2 + 3);
+}
+
 TEST_F(SimulatorTest, LongShardTakesSeveralWindows) {
   plan.maxShardRows = 4;
   variant.steps = {copyOwnRows()};
