@@ -79,7 +79,7 @@ mlir::OwningOpRef<mlir::ModuleOp> readModel(mlir::MLIRContext &context) {
 /// One line, which starts with a position where the user wrote the IR.
 std::string describe(const mlir::Diagnostic &diagnostic) {
   const auto position = diagnostic.getLocation()->findInstanceOf<mlir::FileLineColLoc>();
-  const std::string message = llvm::StringRef(diagnostic.str()).split('\n').first.str();
+  std::string message = llvm::StringRef(diagnostic.str()).split('\n').first.str();
   if (!position || !isGraphFile())
     return message;
   return concat(position.getFilename().str(), ":", position.getLine(), ":", position.getColumn(),
