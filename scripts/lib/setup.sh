@@ -4,6 +4,7 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 build=$(realpath -m "${TPO_BUILD_DIR:-$root/build}")
+environments=${XDG_CACHE_HOME:-${HOME:-$build}/.cache}/tpo
 jobs=${TPO_JOBS:-$(nproc)}
 cmake_arguments=()
 
@@ -54,27 +55,32 @@ use_clang_from() {
   mlir_dir=${MLIR_DIR:-$1/lib/cmake/mlir}
 }
 
+# create_conda_environment NAME [FUNCTION]
+# Makes $environments/NAME hold scripts/lib/NAME.yml. FUNCTION finishes a new one, given its folder.
 create_conda_environment() {
-  local prefix=$1 spec=$root/scripts/lib/environment.yml
-  cmp -s "$spec" "$prefix/environment.yml" && return
-  has micromamba || fail "Debian's MLIR 22 packages cannot be installed here; put micromamba on" \
-    "PATH, or set MLIR_DIR (see docs/install.md)"
-  say "Installing the toolchain from conda-forge into $prefix"
+  local prefix=$environments/$1 spec=$root/scripts/lib/$1.yml
+  cmp -s "$spec" "$prefix/spec.yml" && return
+  say "Installing from conda-forge into $prefix"
+  rm -rf "$prefix"
   quietly micromamba create --yes --prefix "$prefix" --file "$spec"
-  # tpo links MLIR statically. Installing the one package by its address leaves out the shared
-  # libraries, which some mirrors lack. MLIR's CMake files still check that files have their names.
-  micromamba search --json --channel conda-forge mlir=22.1.0 | "$prefix/bin/python" -c '
+  "${2:-true}" "$prefix"
+  cp "$spec" "$prefix/spec.yml"
+}
+
+# tpo links MLIR statically. Installing the one package by its address leaves out the shared
+# libraries, which some mirrors lack. MLIR's CMake files still check that files have their names.
+add_static_mlir() {
+  micromamba search --json --channel conda-forge mlir=22.1.0 | "$1/bin/python" -c '
 import json, sys
 print("@EXPLICIT\n{url}#{md5}".format(**json.load(sys.stdin)["result"]["pkgs"][0]))
-' >"$prefix/mlir.txt"
-  quietly micromamba install --yes --prefix "$prefix" --file "$prefix/mlir.txt"
-  (cd "$prefix/lib" && grep -oh 'lib[A-Za-z0-9_]*\.so\.22\.1' cmake/mlir/*.cmake | xargs touch -a)
-  cp "$spec" "$prefix/environment.yml"
+' >"$1/mlir.txt"
+  quietly micromamba install --yes --prefix "$1" --file "$1/mlir.txt"
+  (cd "$1/lib" && grep -oh 'lib[A-Za-z0-9_]*\.so\.22\.1' cmake/mlir/*.cmake | xargs touch -a)
 }
 
 choose_toolchain() {
   local wanted=${TPO_TOOLCHAIN:-auto}
-  local prefix=${XDG_CACHE_HOME:-$HOME/.cache}/tpo/toolchain
+  local prefix=$environments/toolchain
   [[ $wanted =~ ^(auto|conda)$ ]] || fail "TPO_TOOLCHAIN cannot be '$wanted'; use auto or conda"
   [[ -z ${MLIR_DIR:-} || -f $MLIR_DIR/MLIRConfig.cmake ]] ||
     fail "MLIR_DIR ($MLIR_DIR) holds no MLIRConfig.cmake; point it at MLIR 22's lib/cmake/mlir"
@@ -90,9 +96,10 @@ choose_toolchain() {
     use_clang_from /usr/lib/llvm-22
     return
   fi
-  create_conda_environment "$prefix"
+  has micromamba || fail "Debian's MLIR 22 packages cannot be installed here; put micromamba on" \
+    "PATH, or set MLIR_DIR (see docs/install.md)"
+  create_conda_environment toolchain add_static_mlir
   use_clang_from "$prefix"
-  export PATH=$PATH:$prefix/libexec/llvm
   cmake_arguments+=("-DCMAKE_PREFIX_PATH=$prefix;$prefix/$(uname -m)-conda-linux-gnu/sysroot/usr")
 }
 
