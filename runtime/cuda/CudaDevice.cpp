@@ -198,7 +198,7 @@ std::shared_ptr<Device> createCudaDevice(int ordinal) {
   int count = 0;
   if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess)
     throw Error(ErrorKind::Unsupported, "there is no usable GPU (", cudaGetErrorString(status),
-                ")");
+                "); check the NVIDIA driver with nvidia-smi, or run on the CPU");
   if (ordinal < 0 || ordinal >= count)
     throw Error(ErrorKind::InvalidArgument, "there is no GPU ", ordinal, "; CUDA sees ", count);
   const cuda::DeviceScope scope(ordinal);
