@@ -58,7 +58,7 @@ std::string_view takeLine(std::string_view &text) {
 bool isHeader(std::string_view line) {
   const auto first = static_cast<unsigned char>(line.front());
   const bool hasDigit = line.find_first_of("0123456789") != std::string_view::npos;
-  return std::isalpha(first) || first == '_' || (first >= 0x80 && !hasDigit);
+  return std::isalpha(first) || first == '_' || first == '#' || (first >= 0x80 && !hasDigit);
 }
 
 } // namespace
@@ -81,7 +81,8 @@ LengthsFile parseLengths(std::string_view text, const std::string &path) {
   for (int64_t line = 1; !text.empty(); ++line) {
     // Spreadsheets quote cells, and pad rows with empty ones.
     const std::string_view cell = trim(takeLine(text), " \t\",;");
-    if (cell.empty() || cell.starts_with('#'))
+    // The space tells a comment from a spreadsheet's #N/A, which stands for a missing length.
+    if (cell.empty() || cell == "#" || cell.starts_with("# "))
       continue;
     if (std::exchange(mayBeHeader, false) && isHeader(cell))
       continue;

@@ -25,7 +25,7 @@ struct LengthsFile {
   std::vector<Entry> entries;
 };
 
-/// One length a line. Skips blank lines, lines that start with '#', and one header line.
+/// One length a line. Skips blank lines, lines that start with "# ", and one header line.
 LengthsFile parseLengths(std::string_view text, const std::string &path);
 
 /// Packs lengths, in order, into at most `maxBatches` batches of at most `capacity` tokens. A

@@ -14,6 +14,15 @@ TOLERANCE = {"f32": 1e-4, "bf16": 2e-2, "f16": 2e-2}
 
 Json = dict[str, Any]
 
+# On real hardware a tiny model is not worth cutting into blocks, and no test would see a pipeline.
+SLOW_CLUSTER = """\
+version: 1
+base: h100-sxm
+gpu: {sms: 1, memory_gb_per_s: 1}
+gemm: {tflops: 0.05}
+peer_copy: {gb_per_s: 0.1}
+"""
+
 # What sets each family apart. Windows are shorter than the sequences that the tests use.
 FAMILIES: dict[str, Json] = {
     "llama": {"architectures": ["LlamaForCausalLM"], "attention_bias": True, "mlp_bias": True},
@@ -77,11 +86,15 @@ def compile_plan(
     dtype: str,
     strategy: str = "pipelined",
     capacity: int = 1024,
+    cluster: str | None = None,
 ) -> Path:
     model, plan = folder / "config.json", folder / "plan.json"
     model.write_text(json.dumps(config))
+    if cluster is None:
+        cluster = str(folder / "slow.yaml")
+        Path(cluster).write_text(SLOW_CLUSTER)
     flags = f"--tp {tp} --dtype {dtype} --strategy {strategy} --max-tokens {capacity}"
-    result = call("tpo", "compile", model, *flags.split(), "--cluster", "h100-sxm", "-o", plan)
+    result = call("tpo", "compile", model, *flags.split(), "--cluster", cluster, "-o", plan)
     assert result.returncode == 0, result.stderr
     return plan
 

@@ -172,7 +172,7 @@ def test_says_when_there_is_no_gpu(tmp_path: Path) -> None:
     plan = compile_plan(tmp_path, tiny_config(), tp=2, dtype="bf16")
     flags = ["--lengths", "5", "--device", "cuda"]
     message = message_of(call("tpo-run", plan, *flags, env={"CUDA_VISIBLE_DEVICES": ""}))
-    assert re.search(r"CUDA.*; \w+", message)
+    assert re.match(r"(there is no usable GPU|this build has no CUDA executor).*; \w+", message)
 
 
 def test_refuses_a_plan_that_memory_cannot_hold(tmp_path: Path, plan: Path) -> None:

@@ -30,7 +30,9 @@ def test_one_plan_serves_any_token_count(
     plan = compile_plan(tmp_path, config, tp=tp, dtype=dtype, strategy=strategy, capacity=capacity)
     if tp > 1:
         functions = json.loads(plan.read_text())["functions"]
-        assert strategy in {variant["strategy"] for f in functions for variant in f["variants"]}
+        at_capacity = [function["variants"][-1] for function in functions]
+        assert strategy in {variant["strategy"] for variant in at_capacity}
+        assert strategy != "pipelined" or any(len(v["blocks"]) > 2 for v in at_capacity)
     counts = [1023, 0, capacity, 1, 5003, tp - 1]
     Device(device_name).expect_correct(plan, [ragged(tokens) for tokens in counts])
 
@@ -98,7 +100,9 @@ def test_real_head_size_and_long_sequences(tmp_path: Path) -> None:
     config = tiny_config(
         hidden_size=2048, intermediate_size=8192, num_attention_heads=16, head_dim=128
     )
-    plan = compile_plan(tmp_path, config, tp=8, dtype="bf16", strategy="auto", capacity=16384)
+    plan = compile_plan(
+        tmp_path, config, tp=8, dtype="bf16", strategy="auto", capacity=16384, cluster="h100-sxm"
+    )
     GPU.expect_correct(plan, [[7000, 1, 7000, 2383], [64], [16384], ragged(5003)])
 
 

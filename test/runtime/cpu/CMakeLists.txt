@@ -1,3 +1,3 @@
-tpo_add_gtest(cpu-test
+tpo_add_gtest(CpuTests
   SOURCES AttentionTest.cpp ElementsTest.cpp GemmTest.cpp RowKernelsTest.cpp
   LIBRARIES TpoCpu)

@@ -29,6 +29,7 @@ TEST(Lengths, NamesTheLineAndTheValue) {
       {"7\r\n\r\n-3", "line 3: '-3' is negative"},
       {"7\nmany", "line 2: 'many' is not a whole number"},
       {"12x\n7", "line 1: '12x' is not a whole number"},
+      {"7\n#N/A", "line 2: '#N/A' is not a whole number"},
       {"1,024", "line 1: '1,024' is not a whole number"},
       {"1.000", "line 1: '1.000' is not a whole number"},
       {"7\n\x1b[0m", "line 2: '?[0m' is not"},
