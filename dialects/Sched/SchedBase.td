@@ -85,6 +85,9 @@ def Sched_TokenType : TypeDef<Sched_Dialect, "Token"> {
 // Attributes
 //===----------------------------------------------------------------------===//
 
+// The upper bound is plan::limits::tokens.
+def Sched_RowCount : ConfinedAttr<I64Attr, [IntPositive, IntMaxValue<16777216>]>;
+
 def Sched_RowsAttr : AttrDef<Sched_Dialect, "Rows"> {
   let mnemonic = "rows";
   let summary = "one block of one shard, or of all";

@@ -102,6 +102,9 @@ LogicalResult VariantOp::verify() {
   if (getBlocks().empty() || !llvm::all_of(getBlocks(), isShare))
     return emitOpError("needs at least one block, each with a share between 1 and ")
            << plan::limits::blockShare;
+  for (Operation &op : *getBody())
+    if (!isa<BufferOp, PartOp, StepOpInterface>(op))
+      return op.emitOpError("cannot stand in a variant, which holds only buffers and steps");
   return success();
 }
 

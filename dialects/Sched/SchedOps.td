@@ -22,8 +22,8 @@ def Sched_PlanOp : Sched_Op<"plan", [IsolatedFromAbove, NoRegionArguments, NoTer
   let arguments = (ins StrAttr:$model,
                        ConfinedAttr<I32Attr, [IntPositive, IntMaxValue<128>]>:$tp,
                        TypeAttrOf<AnyTypeOf<[BF16, F16, F32]>>:$dtype,
-                       ConfinedAttr<I64Attr, [IntPositive]>:$max_tokens,
-                       ConfinedAttr<I64Attr, [IntPositive]>:$max_shard_rows,
+                       Sched_RowCount:$max_tokens,
+                       Sched_RowCount:$max_shard_rows,
                        StrAttr:$cluster,
                        OptionalAttr<I64Attr>:$scratch_bytes,
                        OptionalAttr<I64Attr>:$shared_bytes);
@@ -77,9 +77,9 @@ def Sched_VariantOp : Sched_Op<"variant", [HasParent<"FunctionOp">, NoRegionArgu
     ```
   }];
   let arguments = (ins Sched_Strategy:$strategy,
-                       ConfinedAttr<I64Attr, [IntPositive]>:$up_to,
+                       Sched_RowCount:$up_to,
                        DefaultValuedAttr<DenseI64ArrayAttr, "{1}">:$blocks,
-                       DefaultValuedAttr<ConfinedAttr<I64Attr, [IntPositive]>, "1">:$align);
+                       DefaultValuedAttr<Sched_RowCount, "1">:$align);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{
     $strategy `up_to` $up_to (`blocks` $blocks^)? (`align` $align^)? attr-dict-with-keyword $region

@@ -21,11 +21,12 @@ constexpr size_t finalists = 5;
 constexpr int64_t leastBlockRows = 64;
 
 /// The end of the range below the one that ends at `tokens`: 32, 48, 64, 96, 128, ... or else 0.
-int64_t boundaryBelow(int64_t tokens) {
+/// Even the first range reaches a row for every rank.
+int64_t boundaryBelow(int64_t tokens, int64_t tp) {
   int64_t below = 0;
   for (int64_t power = 32; power < tokens; power *= 2)
     below = power + (power / 2) < tokens ? power + (power / 2) : power;
-  return below;
+  return below < tp ? 0 : below;
 }
 
 int64_t smallestBlockRows(const std::vector<int64_t> &blocks, int64_t tokens) {
@@ -89,7 +90,9 @@ public:
     whole.maxTokens = upTo;
     LaneAssignment best = assignLanes(model, whole);
     const Timing serial = best.timing;
-    const RangeJudge judge(model, best.variant, from, upTo);
+    // Fewer rows than ranks take no less time than a row each, and far longer to simulate.
+    const RangeJudge judge(model, best.variant, std::clamp<int64_t>(model.plan.tp, from, upTo),
+                           upTo);
     std::optional<double> bestMean;
     for (LaneAssignment &finalist : fastestAt(upTo))
       if (const auto score = judge.score(finalist.variant);
@@ -166,9 +169,11 @@ llvm::ArrayRef<Candidate> getCandidates() {
       {Strategy::Pipelined, {1, 1}},
       {Strategy::Pipelined, {1, 1, 1}},
       {Strategy::Pipelined, {1, 2, 1}},
+      {Strategy::Pipelined, {3, 3, 2}},
       {Strategy::Pipelined, {1, 3, 4}},
       {Strategy::Pipelined, {1, 1, 1, 1}},
       {Strategy::Pipelined, {1, 2, 2, 1}},
+      {Strategy::Pipelined, {1, 2, 3, 2}},
       {Strategy::Pipelined, {1, 3, 3, 1}},
       {Strategy::Pipelined, {1, 3, 4, 3, 1}},
       {Strategy::Pipelined, {1, 2, 2, 2, 1}},
@@ -183,8 +188,11 @@ std::vector<RangeDecision> searchSchedules(const CostModel &model, int64_t fromT
   // A variant's steps are ordered for the end of its range. Going downwards, a range that joins the
   // one above is therefore judged on the very steps that it will run.
   Search search(model, forced);
-  for (int64_t upTo = model.plan.maxTokens; upTo >= fromTokens; upTo = boundaryBelow(upTo))
-    search.decide(std::max(fromTokens, boundaryBelow(upTo) + 1), upTo);
+  for (int64_t upTo = model.plan.maxTokens; upTo >= fromTokens;) {
+    const int64_t below = boundaryBelow(upTo, model.plan.tp);
+    search.decide(std::max(fromTokens, below + 1), upTo);
+    upTo = below;
+  }
   std::ranges::reverse(search.decisions);
   return std::move(search.decisions);
 }

@@ -40,9 +40,10 @@ def AssignLanesPass : Pass<"sched-assign-lanes", "::mlir::ModuleOp"> {
   let summary = "Moves transfers to their own lane, and orders the steps so that they overlap";
   let description = [{
     Reads the tokens of a variant as its complete dependence graph, list-schedules it under a few
-    priority rules, and keeps the order that simulates fastest at the variant's largest token count.
-    Tokens, waits and signals that others imply are dropped, since each costs time on the device and
-    on the host. A variant that already uses a second lane is left alone.
+    priority rules, and keeps the order that simulates fastest at the variant's largest token count,
+    on the cluster's link and on one a quarter slower. Tokens, waits and signals that others imply
+    are dropped, since each costs time on the device and on the host. A variant that already uses a
+    second lane is left alone.
   }];
 }
 

@@ -125,3 +125,14 @@ sched.plan "m" tp 2 dtype bf16 max_tokens 8 max_shard_rows 8 cluster "h200" {
   // expected-error @below {{must pass what @f takes: '!sched.buffer<tokens, [16]>'}}
   sched.call @f(%x) : !tokens
 }
+
+// -----
+
+sched.plan "m" tp 2 dtype bf16 max_tokens 8 max_shard_rows 8 cluster "h200" {
+  sched.function @f {
+    sched.variant serial up_to 8 {
+      // expected-error @below {{cannot stand in a variant, which holds only buffers and steps}}
+      builtin.module {}
+    }
+  }
+}

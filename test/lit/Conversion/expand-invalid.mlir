@@ -1,0 +1,78 @@
+// RUN: tpo-opt %s --tpo-expand-schedule --split-input-file --verify-diagnostics
+
+// expected-error @below {{the module is not sharded; run --tpo-shard first}}
+module {}
+
+// -----
+
+// expected-error @below {{the module lacks tpo.max_tokens or tpo.cluster; run --tpo-choose-schedule first}}
+module attributes {tpo.tp = 2} {}
+
+// -----
+
+// expected-error @below {{the module has 0 public functions; keep one as its entry point}}
+module attributes {tpo.tp = 2, tpo.max_tokens = 8, tpo.cluster = "h200"} {}
+
+// -----
+
+!x = tensor<?x8xf32, #tpo.split<0>>
+module attributes {tpo.tp = 2, tpo.max_tokens = 8, tpo.cluster = "h200"} {
+  func.func @main(%x: !x) -> !x {
+    // expected-error @below {{'tpo.add' cannot stand in @main when it is scheduled; run --tpo-form-regions first}}
+    %0 = tpo.add %x, %x : !x
+    return %0 : !x
+  }
+}
+
+// -----
+
+!x = tensor<?x8xf32>
+module attributes {tpo.tp = 2, tpo.max_tokens = 8, tpo.cluster = "h200"} {
+  // expected-error @below {{@main passes 'tensor<?x8xf32>', but only sharded, fully summed tensors can cross a call; run --tpo-shard and --tpo-form-regions first}}
+  func.func @main(%x: !x) -> !x {
+    return %x : !x
+  }
+}
+
+// -----
+
+!x = tensor<?x8xf32, #tpo.split<0>>
+module attributes {tpo.tp = 2, tpo.max_tokens = 8, tpo.cluster = "h200"} {
+  func.func @main(%x: !x) -> !x {
+    // expected-error @below {{each result must be a distinct value that the graph computes}}
+    return %x : !x
+  }
+}
+
+// -----
+
+!x = tensor<?x8xf32, #tpo.split<0>>
+module attributes {tpo.tp = 2, tpo.max_tokens = 8, tpo.cluster = "h200"} {
+  // expected-error @below {{@short has no schedule for 8 tokens; run --tpo-choose-schedule first}}
+  func.func private @short(%x: !x) -> !x
+      attributes {tpo.region, tpo.schedules = [#tpo.schedule<serial, up_to = 4>]} {
+    return %x : !x
+  }
+  func.func @main() {
+    return
+  }
+}
+
+// -----
+
+!x = tensor<?x8xf32, #tpo.split<1>>
+!w = tensor<8x8xf32, #tpo.split<1>>
+!partial = tensor<?x8xf32, #tpo.partial>
+!y = tensor<?x8xf32, #tpo.replicated>
+module attributes {tpo.tp = 2, tpo.max_tokens = 8, tpo.cluster = "h200"} {
+  func.func private @sum(%x: !x, %w: !w) -> !y
+      attributes {tpo.region, tpo.schedules = [#tpo.schedule<serial, up_to = 8>]} {
+    %0 = tpo.linear %x, %w : !x, !w -> !partial
+    // expected-error @below {{cannot schedule 'tpo.all_reduce'; run --tpo-decompose-all-reduce first}}
+    %1 = tpo.all_reduce %0 : !partial -> !y
+    return %1 : !y
+  }
+  func.func @main() {
+    return
+  }
+}
