@@ -8,47 +8,46 @@ gpu:
   memory_gib: 80            # nominal; ai-dynamo/aiconfigurator, systems/h100_sxm.yaml
   memory_gb_per_s: 3350     # the same
 
+# "Fitted" and "measured" below refer to one H100 with CUDA 13.0: the `gemms`, `row_kernels` and
+# `overheads` of `benchmarks/gpu --json`. No link figure comes from that benchmark.
 gemm:
-  tflops: 795               # the best measured bf16 GEMM; stas00/ml-engineering
-  launch_us: 3.0            # estimate
-  wave_us: 1.0              # estimate
-  tiles:                    # [rows, columns, efficiency]; estimates
-    - [128, 256, 1.0]
-    - [192, 192, 1.0]
-    - [128, 320, 1.0]
-    - [128, 192, 0.96]
-    - [128, 160, 0.92]
-    - [128, 128, 0.88]
-    - [128, 96, 0.78]
-    - [128, 64, 0.65]
-    - [64, 64, 0.45]
-    - [64, 32, 0.3]
+  tflops: 815               # fitted: the main loop alone, at the clock that a whole region sustains
+  launch_us: 4.2            # fitted
+  wave_us: 1.6              # fitted
+  tiles: [                  # [rows, columns, efficiency]; fitted
+    [128, 320, 1.0], [256, 160, 1.0], [192, 208, 1.0], [192, 192, 1.0], [192, 176, 1.0],
+    [128, 256, 1.0], [192, 160, 1.0], [128, 224, 1.0], [192, 144, 1.0], [128, 208, 1.0],
+    [128, 192, 1.0], [128, 176, 1.0], [128, 160, 1.0], [128, 144, 1.0], [128, 128, 0.99],
+    [128, 112, 0.99], [128, 96, 0.99], [128, 80, 0.97], [128, 64, 0.95], [128, 48, 0.87],
+    [64, 64, 0.82], [64, 48, 0.73], [64, 32, 0.58]]
 
 kernel:
-  memory_efficiency: 0.8    # estimate
-  launch_us: 2.5            # estimate
+  memory_efficiency: 0.86   # fitted
+  launch_us: 3.0            # fitted
 
 attention:
-  efficiency: 0.69          # measured: cuDNN takes 258 us for 4 x 4,096 tokens and 8 heads
+  efficiency: 0.67          # measured: cuDNN takes 258 us for 4 x 4,096 tokens and 8 heads
   launch_us: 8.0            # estimate
   sequence_tokens: 4096     # an assumption about the workload
 
-sync:
-  event_us: 2.0             # estimate
-  signal_us: 1.5            # measured: one stream write
-  wait_us: 1.5              # estimate: as a write
+sync:                       # measured
+  event_us: 2.0             # ...except this estimate
+  signal_us: 1.1
+  signal_per_peer_us: 0.67
+  wait_us: 1.2
+  wait_per_peer_us: 0.21
 
-host:                       # estimates
-  gemm_us: 6.0
-  kernel_us: 3.0
-  attention_us: 20.0
-  event_record_us: 0.7
-  event_wait_us: 0.7
-  send_us: 4.0
-  per_copy_us: 0.7
-  signal_us: 2.5
-  wait_us: 2.5
-  collective_us: 12.0
+host:                       # measured
+  gemm_us: 7.5
+  kernel_us: 4.5
+  attention_us: 20.0        # ...except this estimate
+  event_record_us: 0.3
+  event_wait_us: 0.3
+  send_us: 1.1
+  per_copy_us: 0.55
+  signal_us: 1.2
+  wait_us: 1.3
+  collective_us: 9.0        # two barriers and a batch of copies
 
 peer_copy:
   gb_per_s: 350             # estimate; copy engines peak at 369 (ParallelKittens, arXiv 2511.13940)

@@ -13,7 +13,7 @@ using namespace runtime;
 namespace {
 
 /// A launch describes its batch to the GPU once, however many regions follow.
-constexpr int callsPerLaunch = 4;
+constexpr int callsPerLaunch = 2;
 /// Three milliseconds of PCIe 5.
 constexpr int64_t clockBytes = int64_t{160} << 20;
 constexpr int64_t probeBytes = int64_t{32} << 20;
@@ -33,7 +33,7 @@ void calibrate(Pace &pace, const HostLink &link, const PlainRegion &tiny, cudaSt
   stopwatch.add("none", betweenKernels(0));
   stopwatch.add("short", betweenKernels(shortBytes));
   stopwatch.add("long", betweenKernels(probeBytes));
-  const auto times = stopwatch.run(5);
+  const auto times = stopwatch.run(9);
   pace.hostBytesPerMicro =
       (probeBytes - shortBytes) / (times.at("long").micros - times.at("short").micros);
   pace.copyOverheadMicros =

@@ -54,7 +54,7 @@ double collectiveMicros(const Cluster &cluster, plan::CollectiveKind kind, int r
   const auto &curves =
       kind == plan::CollectiveKind::AllGather ? cluster.allGather : cluster.reduceScatter;
   if (curves.empty() || ranks > cluster.gpusPerNode) {
-    const double barrierMicros = cluster.sync.signalMicros + cluster.sync.waitMicros;
+    const double barrierMicros = cluster.sync.signalTo(ranks - 1) + cluster.sync.waitFor(ranks - 1);
     return (2 * barrierMicros) + latencyMicros(cluster, ranks) +
            ((ranks - 1) * cluster.peerCopy.perCopyMicros) +
            wireMicros(cluster, ranks, ranks - 1, bytes / ranks);

@@ -77,12 +77,12 @@ struct Pricer {
     return sendCost(cluster, binding, send, rows);
   }
 
-  StepCost operator()(const plan::Signal &) const {
-    return {cluster.sync.signalMicros, 0, cluster.host.signalMicros};
+  StepCost operator()(const plan::Signal &signal) const {
+    return {cluster.sync.signalTo(signal.peers.size()), 0, cluster.host.signalMicros};
   }
 
-  StepCost operator()(const plan::Wait &) const {
-    return {cluster.sync.waitMicros, 0, cluster.host.waitMicros};
+  StepCost operator()(const plan::Wait &wait) const {
+    return {cluster.sync.waitFor(wait.peers.size()), 0, cluster.host.waitMicros};
   }
 
   StepCost operator()(const plan::Collective &collective) const {

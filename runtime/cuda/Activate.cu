@@ -28,6 +28,7 @@ __device__ void applyToRows(const Parameters &parameters, Function function) {
 template <typename P>
 __global__ void __launch_bounds__(RowTiling::threads)
     activateKernel(const __grid_constant__ Parameters parameters) {
+  awaitPreviousKernel();
   constexpr float rootHalf = 0.70710678F;
   constexpr float rootTwoOverPi = 0.79788456F;
   switch (parameters.call.function) {
@@ -51,8 +52,8 @@ void launchActivate(plan::DType dtype, const ActivateCall &call, cudaStream_t st
   const bool wide = isWide(call.input) && isWide(call.multiplier) && isWide(call.output);
   withPacket(dtype, wide, [&]<typename P>(P) {
     const RowTiling tiling(call.rows, call.input.columns / P::lanes);
-    launchKernel(activateKernel<P>, tiling.blocks(), RowTiling::threads, 0, stream,
-                 Parameters{call, tiling});
+    launchKernel<activateKernel<P>>(tiling.blocks(), RowTiling::threads, 0, stream,
+                                    Parameters{call, tiling});
   });
 }
 

@@ -1,5 +1,5 @@
 add_library(TpoCuda STATIC
-  Activate.cu Combine.cu Heads.cu Sequences.cu
+  Activate.cu Combine.cu Copy.cu Heads.cu Sequences.cu
   Attention.cpp AttentionGraph.cpp CudaDevice.cpp CudaKernels.cpp Gemm.cpp)
 target_link_libraries(TpoCuda PUBLIC TpoPlan CUDA::cudart_static CUDA::cublasLt ${CUDNN_LIBRARY})
 target_include_directories(TpoCuda SYSTEM

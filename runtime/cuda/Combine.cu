@@ -55,8 +55,7 @@ __device__ P sumAt(const Parameters<Capacity> &call, int64_t row, int column) {
         packets[index] = P::load(call.addends[first + index], row, column);
 #pragma unroll
     for (int index = 0; index < addendsPerRound; ++index)
-      if (first + index < call.addendCount)
-        add(packets[index]);
+      add(packets[index]);
   }
   if (call.bias)
     add(P::load(call.bias, column));
@@ -71,8 +70,9 @@ __device__ P sumAt(const Parameters<Capacity> &call, int64_t row, int column) {
 
 /// One block a row. A thread reads back only the shared memory that it wrote.
 template <typename P, int Capacity>
-__global__ void __launch_bounds__(maxThreads)
+__global__ void __launch_bounds__(maxThreads, 2)
     combineKernel(const __grid_constant__ Parameters<Capacity> call) {
+  awaitPreviousKernel();
   extern __shared__ uint4 rowCache[];
   const int64_t row = blockIdx.x;
   const int columns = static_cast<int>(call.addends[0].columns);
@@ -122,8 +122,9 @@ void launchWith(const CombineCall &call, cudaStream_t stream) {
                                   .normed = call.normed};
   std::copy(call.addends.begin(), call.addends.end(), parameters.addends);
   const int64_t packets = call.addends.front().columns / P::lanes;
-  launchKernel(combineKernel<P, Capacity>, call.rows, threadsFor(call.rows, packets),
-               call.normWeight ? packets * sizeof(P) : 0, stream, parameters);
+  launchKernel<combineKernel<P, Capacity>>(call.rows, threadsFor(call.rows, packets),
+                                           call.normWeight ? packets * sizeof(P) : 0, stream,
+                                           parameters);
 }
 
 } // namespace

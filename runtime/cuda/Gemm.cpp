@@ -12,7 +12,7 @@ void checkBlas(cublasStatus_t status, const char *action) {
                 "cuBLASLt could not ", action, ": ", cublasLtGetStatusString(status));
 }
 
-/// Narrower than a tile wherever one more row of tiles can add a wave that matters.
+/// cuBLASLt fits its tiles to the row count, so a bucket is much narrower than a tile.
 std::vector<int64_t> bucketsUpTo(int64_t maxRows) {
   std::vector<int64_t> buckets;
   for (int64_t rows = 1; rows < maxRows;) {
@@ -22,7 +22,7 @@ std::vector<int64_t> bucketsUpTo(int64_t maxRows) {
     else if (rows < 128)
       rows += rows < 32 ? 8 : 16;
     else if (rows < 16384)
-      rows += rows < 1024 ? 64 : 128;
+      rows += 32;
     else
       rows *= 2;
   }

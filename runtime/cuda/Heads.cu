@@ -1,69 +1,15 @@
-// The kernels that move rows between block order and token order: a plain copy, and one that
-// normalises and rotates heads on the way.
+// Normalises and rotates heads, on their way from block order to token order.
 #include "cuda/Packet.cuh"
 #include "cuda/RowKernels.h"
+#include "cuda/RowMap.cuh"
 
 namespace tpo::runtime::cuda {
 namespace {
 
-/// Numbers the rows of a few runs from 0.
-struct RowMap {
-  static constexpr size_t capacity = 8;
-
-  struct Place {
-    int inputRow;
-    int outputRow;
-    int token;
-  };
-
-  explicit RowMap(std::span<const RowRun> runs) {
-    for (size_t index = 0; index < capacity; ++index) {
-      const RowRun run = index < runs.size() ? runs[index] : RowRun{};
-      shifts[index] = {static_cast<int>(run.inputRow - rows),
-                       static_cast<int>(run.outputRow - rows), static_cast<int>(run.token - rows)};
-      rows += static_cast<int>(run.rows);
-      ends[index] = rows;
-    }
-  }
-
-  __device__ Place operator[](int row) const {
-    int run = 0;
-#pragma unroll
-    for (size_t index = 0; index + 1 < capacity; ++index)
-      run += row >= ends[index];
-    const Place &shift = shifts[run];
-    return {row + shift.inputRow, row + shift.outputRow, row + shift.token};
-  }
-
-  int rows = 0;
-  int ends[capacity];
-  Place shifts[capacity];
-};
-
-template <typename Launch>
-void forEachRowMap(std::span<const RowRun> runs, Launch &&launch) {
-  for (size_t first = 0; first < runs.size(); first += RowMap::capacity)
-    launch(RowMap(runs.subspan(first)));
-}
-
-struct CopyParameters {
-  RowMap map;
-  RowTiling tiling;
-  Matrix input;
-  Matrix output;
-};
-
-template <typename P>
-__global__ void __launch_bounds__(RowTiling::threads)
-    copyKernel(const __grid_constant__ CopyParameters call) {
-  call.tiling.forEach([&](int row, int packet) {
-    const RowMap::Place place = call.map[row];
-    P::load(call.input, place.inputRow, packet * P::lanes)
-        .store(call.output, place.outputRow, packet * P::lanes);
-  });
-}
-
-constexpr int headsThreads = 256;
+constexpr int threads = 128;
+/// A team of threads takes this many heads of one row. They share their sines, and their loads are
+/// in flight together.
+constexpr int groupHeads = 4;
 
 struct Section {
   Matrix input;
@@ -71,16 +17,17 @@ struct Section {
   const void *normWeight;
   const float *frequencies;
   float epsilon;
-  int firstHead;
+  int heads;
+  int firstGroup;
 };
 
-struct HeadsParameters {
+struct Parameters {
   RowMap map;
   Section sections[plan::Heads::maxSections];
   const int32_t *positions;
   int headDim;
-  int heads;
-  /// The threads that share a head: a power of two, at most a warp.
+  int groups;
+  /// A power of two, at most a warp.
   int teamSize;
 };
 
@@ -93,115 +40,144 @@ __device__ void sineAndCosine(float angle, float &sine, float &cosine) {
   __sincosf(fmaf(-turns, twoPiLow, fmaf(-turns, twoPiHigh, angle)), &sine, &cosine);
 }
 
-/// A thread takes a packet from each half of a head, since rotation pairs them.
+/// A packet from each half of a head, since rotation pairs them.
 template <typename P>
-__global__ void __launch_bounds__(headsThreads)
-    headsKernel(const __grid_constant__ HeadsParameters call) {
-  const unsigned team = blockIdx.x * (headsThreads / call.teamSize) + threadIdx.x / call.teamSize;
-  const int row = team / call.heads;
-  const int head = team % call.heads;
+struct Pair {
+  /// An odd head, which is never rotated, has one element more in its lower half.
+  __device__ static int halfOf(int headDim) { return (headDim + 1) / 2; }
+  __device__ static bool hasHigh(int headDim, int index) {
+    return P::lanes > 1 || halfOf(headDim) + index < headDim;
+  }
+
+  __device__ void load(const void *data, int64_t head, int headDim, int index) {
+    low = P::load(data, head + index);
+    high = hasHigh(headDim, index) ? P::load(data, head + halfOf(headDim) + index) : P{};
+  }
+
+  __device__ void store(void *data, int64_t head, int headDim, int index) const {
+    low.store(data, head + index);
+    if (hasHigh(headDim, index))
+      high.store(data, head + halfOf(headDim) + index);
+  }
+
+  P low{};
+  P high{};
+};
+
+__device__ float teamSum(float value, int teamSize) {
+  const unsigned firstLane = threadIdx.x % warpLanes & -teamSize;
+  const unsigned mask = (~0U >> (warpLanes - teamSize)) << firstLane;
+  for (int distance = teamSize / 2; distance > 0; distance /= 2)
+    value += __shfl_xor_sync(mask, value, distance);
+  return value;
+}
+
+/// A block takes one group of heads in several rows, so that its threads all branch alike.
+template <typename P>
+__global__ void __launch_bounds__(threads, 4) headsKernel(const __grid_constant__ Parameters call) {
+  awaitPreviousKernel();
+  const int group = blockIdx.x % call.groups;
+  const int row =
+      blockIdx.x / call.groups * (threads / call.teamSize) + threadIdx.x / call.teamSize;
   if (row >= call.map.rows)
     return;
-  const Section &section =
-      call.sections[(head >= call.sections[1].firstHead) + (head >= call.sections[2].firstHead)];
+  const Section &section = call.sections[(group >= call.sections[1].firstGroup) +
+                                         (group >= call.sections[2].firstGroup)];
   const RowMap::Place place = call.map[row];
-  const int base = (head - section.firstHead) * call.headDim;
-  const int half = (call.headDim + 1) / 2;
-  const int first = threadIdx.x % call.teamSize * P::lanes;
+  const int headDim = call.headDim;
+  const int firstHead = (group - section.firstGroup) * groupHeads;
+  const int heads = section.heads - firstHead;
+  const int64_t input = place.inputRow * section.input.pitch + firstHead * headDim;
+  const int64_t output = place.outputRow * section.output.pitch + firstHead * headDim;
+  const int half = Pair<P>::halfOf(headDim);
+  const int first = (threadIdx.x & (call.teamSize - 1)) * P::lanes;
   const int stride = call.teamSize * P::lanes;
-  // An odd head, which is never rotated, has one element more in its lower half.
-  const auto hasHigh = [&](int index) { return P::lanes > 1 || half + index < call.headDim; };
-  const auto loadPair = [&](int index, P &low, P &high) {
-    low = P::load(section.input, place.inputRow, base + index);
-    high = hasHigh(index) ? P::load(section.input, place.inputRow, base + half + index) : P{};
+  const float position = section.frequencies ? static_cast<float>(call.positions[place.token]) : 0;
+
+  const auto forEachHead = [&](auto visit) {
+#pragma unroll
+    for (int head = 0; head < groupHeads; ++head)
+      if (head < heads)
+        visit(head);
+  };
+  Pair<P> pairs[groupHeads];
+  const auto loadHeads = [&](int index) {
+    forEachHead([&](int head) {
+      pairs[head].load(section.input.data, input + head * headDim, headDim, index);
+    });
   };
 
-  const float position = section.frequencies ? static_cast<float>(call.positions[place.token]) : 0;
-  P low;
-  P high;
-  float scale = 1;
+  float scales[groupHeads] = {};
   if (section.normWeight) {
-    float squares = 0;
     for (int index = first; index < half; index += stride) {
-      loadPair(index, low, high);
+      loadHeads(index);
+      forEachHead([&](int head) {
+        const auto &[low, high] = pairs[head];
 #pragma unroll
-      for (int lane = 0; lane < P::lanes; ++lane)
-        squares += low[lane] * low[lane] + high[lane] * high[lane];
+        for (int lane = 0; lane < P::lanes; ++lane)
+          scales[head] = fmaf(low[lane], low[lane], fmaf(high[lane], high[lane], scales[head]));
+      });
     }
-    const unsigned teamMask = ~0U >> (warpLanes - call.teamSize) << (threadIdx.x % warpLanes /
-                                                                     call.teamSize * call.teamSize);
-    for (int distance = call.teamSize / 2; distance > 0; distance /= 2)
-      squares += __shfl_xor_sync(teamMask, squares, distance);
-    scale = rsqrtf(squares / static_cast<float>(call.headDim) + section.epsilon);
+    forEachHead([&](int head) {
+      scales[head] =
+          rsqrtf(__fdividef(teamSum(scales[head], call.teamSize), headDim) + section.epsilon);
+    });
   }
 
   for (int index = first; index < half; index += stride) {
-    // With one packet a thread, the norm has left it in registers.
+    // With one pair a thread, the norm has left it in registers.
     if (!section.normWeight || half > stride)
-      loadPair(index, low, high);
-    P lowWeight{};
-    P highWeight{};
-    if (section.normWeight) {
-      lowWeight = P::load(section.normWeight, index);
-      if (hasHigh(index))
-        highWeight = P::load(section.normWeight, half + index);
-    }
-    alignas(16) float frequencies[P::lanes] = {};
-    if (section.frequencies) {
-      if constexpr (P::lanes == wideLanes) {
-        const auto *source = reinterpret_cast<const float4 *>(section.frequencies + index);
-        reinterpret_cast<float4 *>(frequencies)[0] = source[0];
-        reinterpret_cast<float4 *>(frequencies)[1] = source[1];
-      } else {
-        frequencies[0] = section.frequencies[index];
-      }
-    }
+      loadHeads(index);
+    Pair<P> weight;
+    if (section.normWeight)
+      weight.load(section.normWeight, 0, headDim, index);
+    float sines[P::lanes];
+    float cosines[P::lanes];
 #pragma unroll
     for (int lane = 0; lane < P::lanes; ++lane) {
-      const float x = section.normWeight ? low[lane] * scale * lowWeight[lane] : low[lane];
-      const float y = section.normWeight ? high[lane] * scale * highWeight[lane] : high[lane];
-      float sine = 0;
-      float cosine = 1;
-      sineAndCosine(__fmul_rn(position, frequencies[lane]), sine, cosine);
-      low.set(lane, section.frequencies ? x * cosine - y * sine : x);
-      high.set(lane, section.frequencies ? y * cosine + x * sine : y);
+      const float frequency = section.frequencies ? section.frequencies[index + lane] : 0;
+      sineAndCosine(__fmul_rn(position, frequency), sines[lane], cosines[lane]);
     }
-    low.store(section.output, place.outputRow, base + index);
-    if (hasHigh(index))
-      high.store(section.output, place.outputRow, base + half + index);
+
+    forEachHead([&](int head) {
+      auto &[low, high] = pairs[head];
+#pragma unroll
+      for (int lane = 0; lane < P::lanes; ++lane) {
+        float x = low[lane];
+        float y = high[lane];
+        if (section.normWeight) {
+          x *= scales[head] * weight.low[lane];
+          y *= scales[head] * weight.high[lane];
+        }
+        low.set(lane, section.frequencies ? x * cosines[lane] - y * sines[lane] : x);
+        high.set(lane, section.frequencies ? y * cosines[lane] + x * sines[lane] : y);
+      }
+      pairs[head].store(section.output.data, output + head * headDim, headDim, index);
+    });
   }
 }
 
 } // namespace
 
-void launchCopy(const CopyCall &call, cudaStream_t stream) {
-  // A copy only needs the element's size.
-  withPacket(plan::DType::BF16, isWide(call.input) && isWide(call.output), [&]<typename P>(P) {
-    forEachRowMap(call.runs, [&](const RowMap &map) {
-      const RowTiling tiling(map.rows, call.input.columns / P::lanes);
-      launchKernel(copyKernel<P>, tiling.blocks(), RowTiling::threads, 0, stream,
-                   CopyParameters{map, tiling, call.input, call.output});
-    });
-  });
-}
-
 void launchHeads(plan::DType dtype, const HeadsCall &call, const RotaryTables &tables,
                  cudaStream_t stream) {
-  HeadsParameters parameters{.map = RowMap({}),
-                             .positions = tables.positions,
-                             .headDim = static_cast<int>(call.headDim),
-                             .heads = 0,
-                             .teamSize = 1};
+  Parameters parameters{.map = RowMap({}),
+                        .positions = tables.positions,
+                        .headDim = static_cast<int>(call.headDim),
+                        .groups = 0,
+                        .teamSize = 1};
   bool wide = call.headDim % (2 * wideLanes) == 0;
   for (size_t index = 0; index < plan::Heads::maxSections; ++index) {
     const auto section = index < call.sections.size() ? call.sections[index] : HeadsCall::Section{};
+    const auto heads = static_cast<int>(section.input.columns / call.headDim);
     parameters.sections[index] = {section.input,
                                   section.output,
                                   section.normWeight,
                                   tables.frequencies[index],
                                   static_cast<float>(section.epsilon),
-                                  parameters.heads};
-    parameters.heads += static_cast<int>(section.input.columns / call.headDim);
+                                  heads,
+                                  parameters.groups};
+    parameters.groups += static_cast<int>(ceilDiv(heads, groupHeads));
     wide = wide && isWide(section.input) && isWide(section.output);
   }
 
@@ -210,18 +186,15 @@ void launchHeads(plan::DType dtype, const HeadsCall &call, const RotaryTables &t
       parameters.teamSize *= 2;
     forEachRowMap(call.runs, [&](const RowMap &map) {
       parameters.map = map;
-      const int64_t teams = int64_t{map.rows} * parameters.heads;
-      launchKernel(headsKernel<P>, ceilDiv(teams, headsThreads / parameters.teamSize), headsThreads,
-                   0, stream, parameters);
+      const int64_t blocks = ceilDiv(map.rows, threads / parameters.teamSize) * parameters.groups;
+      launchKernel<headsKernel<P>>(blocks, threads, 0, stream, parameters);
     });
   });
 }
 
 void loadHeadsKernels(plan::DType dtype) {
-  for (const bool wide : {false, true}) {
+  for (const bool wide : {false, true})
     withPacket(dtype, wide, []<typename P>(P) { loadKernel(headsKernel<P>); });
-    withPacket(plan::DType::BF16, wide, []<typename P>(P) { loadKernel(copyKernel<P>); });
-  }
 }
 
 } // namespace tpo::runtime::cuda

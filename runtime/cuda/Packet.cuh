@@ -70,15 +70,43 @@ void loadKernel(Kernel kernel) {
   check(cudaFuncGetAttributes(&attributes, kernel), "load a kernel");
 }
 
-template <typename Parameters>
-void launchKernel(void (*kernel)(Parameters), int64_t blocks, int threads, size_t sharedBytes,
-                  cudaStream_t stream, const Parameters &parameters) {
+/// Every kernel starts with this. From Hopper on, a kernel is launched while the one before it
+/// still runs, which hides the launch; it then has to wait here before it touches memory.
+__device__ inline void awaitPreviousKernel() {
+#if __CUDA_ARCH__ >= 900
+  cudaGridDependencySynchronize();
+  cudaTriggerProgrammaticLaunchCompletion();
+#endif
+}
+
+/// Whether the current device runs code for `Kernel` in which `awaitPreviousKernel` waits.
+template <auto Kernel>
+bool canLaunchEarly() {
+  thread_local int knownDevice = -1;
+  thread_local cudaFuncAttributes attributes;
+  int device = 0;
+  check(cudaGetDevice(&device), "query the current device");
+  if (device != knownDevice) {
+    check(cudaFuncGetAttributes(&attributes, Kernel), "load a kernel");
+    knownDevice = device;
+  }
+  return attributes.ptxVersion >= 90;
+}
+
+template <auto Kernel, typename Parameters>
+void launchKernel(int64_t blocks, int threads, size_t sharedBytes, cudaStream_t stream,
+                  const Parameters &parameters) {
+  cudaLaunchAttribute early{};
+  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  early.val.programmaticStreamSerializationAllowed = 1;
   cudaLaunchConfig_t configuration{};
   configuration.gridDim = static_cast<unsigned>(blocks);
   configuration.blockDim = static_cast<unsigned>(threads);
   configuration.dynamicSmemBytes = sharedBytes;
   configuration.stream = stream;
-  check(cudaLaunchKernelEx(&configuration, kernel, parameters), "launch a kernel");
+  configuration.attrs = &early;
+  configuration.numAttrs = canLaunchEarly<Kernel>() ? 1 : 0;
+  check(cudaLaunchKernelEx(&configuration, Kernel, parameters), "launch a kernel");
 }
 
 /// Deals whole rows to thread blocks, several where they are short.

@@ -46,12 +46,14 @@ void launchRaggedTables(const int32_t *starts, int64_t count, int64_t capacity,
 void loadCombineKernels(plan::DType dtype);
 void loadActivateKernels(plan::DType dtype);
 void loadHeadsKernels(plan::DType dtype);
+void loadCopyKernels();
 void loadSequenceKernels();
 
 inline void loadRowKernels(plan::DType dtype) {
   loadCombineKernels(dtype);
   loadActivateKernels(dtype);
   loadHeadsKernels(dtype);
+  loadCopyKernels();
   loadSequenceKernels();
 }
 

@@ -17,6 +17,7 @@ struct UploadParameters {
 static_assert(sequencesPerUpload < threads, "the first block copies the starts");
 
 __global__ void uploadKernel(const __grid_constant__ UploadParameters call) {
+  awaitPreviousKernel();
   const int index = blockIdx.x * threads + threadIdx.x;
   if (index <= call.count)
     call.deviceStarts[index] = call.starts[index];
@@ -41,6 +42,7 @@ struct RaggedParameters {
 };
 
 __global__ void raggedKernel(const __grid_constant__ RaggedParameters call) {
+  awaitPreviousKernel();
   const int index = blockIdx.x * threads + threadIdx.x;
   if (index > call.capacity)
     return;
@@ -60,8 +62,8 @@ void launchSequenceUpload(std::span<const int32_t> starts, int32_t *deviceStarts
         static_cast<int>(std::min<size_t>(starts.size() - 1 - first, sequencesPerUpload));
     UploadParameters parameters{{}, count, deviceStarts + first, positions};
     std::copy_n(&starts[first], count + 1, parameters.starts);
-    launchKernel(uploadKernel, ceilDiv(starts[first + count] - starts[first], threads), threads, 0,
-                 stream, parameters);
+    launchKernel<uploadKernel>(ceilDiv(starts[first + count] - starts[first], threads), threads, 0,
+                               stream, parameters);
   }
 }
 
@@ -71,7 +73,7 @@ void launchRaggedTables(const int32_t *starts, int64_t count, int64_t capacity,
       starts, static_cast<int>(count), static_cast<int>(capacity), tables.lengths, {}, {}};
   std::copy(tables.offsets.begin(), tables.offsets.end(), parameters.offsets);
   std::copy(tables.pitches.begin(), tables.pitches.end(), parameters.pitches);
-  launchKernel(raggedKernel, ceilDiv(capacity + 1, threads), threads, 0, stream, parameters);
+  launchKernel<raggedKernel>(ceilDiv(capacity + 1, threads), threads, 0, stream, parameters);
 }
 
 void loadSequenceKernels() {

@@ -47,10 +47,19 @@ struct AttentionCosts {
 struct SyncCosts {
   /// From the end of a step to the start of one on another lane that waits for it.
   double eventMicros = 0;
-  /// One batch of stream writes.
+  /// One batch of stream writes, and each write in it.
   double signalMicros = 0;
-  /// One batch of stream waits whose flags are already up.
+  double signalPerPeerMicros = 0;
+  /// One batch of stream waits whose flags are already up, and each wait in it.
   double waitMicros = 0;
+  double waitPerPeerMicros = 0;
+
+  [[nodiscard]] double signalTo(size_t peers) const {
+    return signalMicros + (static_cast<double>(peers) * signalPerPeerMicros);
+  }
+  [[nodiscard]] double waitFor(size_t peers) const {
+    return waitMicros + (static_cast<double>(peers) * waitPerPeerMicros);
+  }
 };
 
 /// Time that the enqueuing thread spends on one call into the driver or a library.

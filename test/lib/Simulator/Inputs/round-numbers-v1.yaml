@@ -11,7 +11,7 @@ gemm:
   tiles: [[10, 20, 1.0], [5, 5, 0.5]]
 kernel: {memory_efficiency: 0.5, launch_us: 2}
 attention: {efficiency: 0.25, launch_us: 7, sequence_tokens: 99}
-sync: {event_us: 1, signal_us: 2, wait_us: 3}
+sync: {event_us: 1, signal_us: 2, signal_per_peer_us: 0, wait_us: 3, wait_per_peer_us: 0}
 host:
   gemm_us: 0.5
   kernel_us: 0.25
