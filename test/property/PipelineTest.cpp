@@ -1,5 +1,6 @@
 #include "harness/Session.h"
 #include "plan/Checker.h"
+#include "plan/Error.h"
 #include "plan/PlanJson.h"
 #include "property/RandomJob.h"
 
@@ -9,21 +10,31 @@
 namespace tpo::property {
 namespace {
 
+plan::Plan drawPlan(int64_t largestCapacity) {
+  try {
+    return compile(drawJob(largestCapacity));
+  } catch (const Error &error) {
+    // The one refusal that a random graph can earn: two of its results are the same computation.
+    RC_PRE(std::string_view(error.what()).find("are the same value") == std::string_view::npos);
+    throw;
+  }
+}
+
 RC_GTEST_PROP(CompiledPlan, PassesTheCheckerOnAnyShards, ()) {
-  const plan::Plan plan = compile(drawJob(/*largestCapacity=*/20000));
+  const plan::Plan plan = drawPlan(/*largestCapacity=*/20000);
   for (int batch = 0; batch < 8; ++batch)
     if (const auto fault = plan::checkBatch(plan, drawBatch(plan).shardRows))
       RC_FAIL(fault->message);
 }
 
 RC_GTEST_PROP(CompiledPlan, SurvivesJson, ()) {
-  const plan::Plan plan = compile(drawJob(/*largestCapacity=*/20000));
+  const plan::Plan plan = drawPlan(/*largestCapacity=*/20000);
   const bool isEqual = plan::parsePlan(plan::toJson(plan)) == plan;
   RC_ASSERT(isEqual);
 }
 
 RC_GTEST_PROP(CompiledPlan, MatchesTheReferenceOnTheCpu, ()) {
-  const auto plan = std::make_shared<const plan::Plan>(compile(drawJob(/*largestCapacity=*/150)));
+  const auto plan = std::make_shared<const plan::Plan>(drawPlan(/*largestCapacity=*/150));
   harness::Session session(plan, {.deadlineMillis = 20000});
   for (int count = 0; count < 2; ++count) {
     const harness::Batch batch = drawBatch(*plan);

@@ -4,6 +4,7 @@
 #include "property/Draw.h"
 
 #include <algorithm>
+#include <map>
 #include <optional>
 
 namespace tpo::property {
@@ -12,8 +13,12 @@ namespace {
 struct Value {
   std::string name;
   int64_t width = 0;
+  /// Written in the type. Without it, the compiler chooses the layout.
+  bool isReplicated = false;
 
-  [[nodiscard]] std::string type() const { return concat("tensor<?x", width, "xf32>"); }
+  [[nodiscard]] std::string type() const {
+    return concat("tensor<?x", width, "xf32", isReplicated ? ", #tpo.replicated>" : ">");
+  }
   bool operator==(const Value &) const = default;
 };
 
@@ -28,16 +33,19 @@ std::vector<int64_t> divisorsOf(int64_t number) {
 /// Writes a function op by op, and draws the attributes that do not affect its shape.
 class GraphWriter {
 public:
-  Value input(int64_t width) {
-    const Value value{freshName(), width};
+  Value input(int64_t width, bool isReplicated = false) {
+    const Value value{freshName(), width, isReplicated};
     arguments += concat(value.name, ": ", value.type(), ", ");
     return value;
   }
 
-  Value linear(const Value &x, int64_t width) {
+  Value linear(const Value &x, int64_t width, bool isReplicated = false) {
     const std::string type = concat("tensor<", width, "x", x.width, "xf32>");
-    return emit(width, "linear ", x.name, ", ", parameter(type), " : ", x.type(), ", ", type,
-                " -> ", Value{"", width}.type());
+    Value result{"", width, isReplicated};
+    result.name = emit(width, "linear ", x.name, ", ", parameter(type), " : ", x.type(), ", ", type,
+                       " -> ", result.type())
+                      .name;
+    return result;
   }
 
   Value bias(const Value &x) {
@@ -86,8 +94,12 @@ public:
 private:
   std::string freshName() { return concat("%v", valueCount++); }
 
+  /// Now and then an earlier parameter, as with tied weights.
   std::string parameter(const std::string &type) {
-    return emit(0, "parameter \"weight", valueCount, "\" : ", type).name;
+    std::string &name = parameterByType[type];
+    if (name.empty() || !drawOneIn(8))
+      name = emit(0, "parameter \"weight", valueCount, "\" : ", type).name;
+    return name;
   }
 
   Value emit(int64_t width, const auto &...op) {
@@ -99,6 +111,7 @@ private:
 
   std::string arguments;
   std::string body;
+  std::map<std::string, std::string> parameterByType;
   int valueCount = 0;
 };
 
@@ -125,7 +138,7 @@ public:
   std::string write() {
     const int64_t inputs = draw(1, 2);
     for (int64_t count = 0; count < inputs; ++count)
-      values.push_back(graph.input(drawWidth()));
+      values.push_back(drawInput());
     for (int64_t count = draw(1, 12); count > 0; --count)
       values.push_back(drawOp());
     std::vector<Value> results{values.back()};
@@ -133,11 +146,20 @@ public:
       if (const Value value = values[draw(inputs, std::ssize(values) - 1)];
           std::ranges::find(results, value) == results.end())
         results.push_back(value);
+    if (drawOneIn(4))
+      results.push_back(graph.linear(drawValue(), drawWidth(), /*isReplicated=*/true));
     return graph.finish(results);
   }
 
 private:
   enum Op { Linear, Bias, Add, Norm, Activate, Rotary, Attention };
+
+  Value drawInput() {
+    if (!drawOneIn(4))
+      return graph.input(drawWidth());
+    const Value replicated = graph.input(drawWidth(), /*isReplicated=*/true);
+    return graph.linear(replicated, drawWidth());
+  }
 
   /// Favours the latest value, so that most ops reach a result.
   Value drawValue() { return drawOneIn(3) ? drawFrom(values) : values.back(); }

@@ -8,7 +8,7 @@ namespace tpo::property {
 /// One or two decoder layers with random widths and features, whose heads `tp` ranks can split.
 std::string drawDecoder(int tp);
 
-/// Any ops on any earlier values, with one or two inputs and up to three outputs.
+/// Any ops on any earlier values, with one or two inputs and up to four outputs.
 std::string drawDag(int tp);
 
 } // namespace tpo::property

@@ -6,7 +6,7 @@ namespace {
 
 /// Every run draws the same cases. To explore others, set RC_PARAMS="seed=7 max_success=1000".
 class FixedSeed : public testing::Environment {
-  void SetUp() override { setenv("RC_PARAMS", "seed=1 max_success=100", /*replace=*/0); }
+  void SetUp() override { setenv("RC_PARAMS", "seed=1 max_success=150", /*replace=*/0); }
 };
 
 const testing::Environment *const fixedSeed = testing::AddGlobalTestEnvironment(new FixedSeed);
