@@ -48,7 +48,7 @@ uint16_t roundToF16(float value) {
 
 float widenF16(uint16_t bits) {
   const uint32_t unsignedBits = bits & (signBit - 1U);
-  float magnitude = std::bit_cast<float>((unsignedBits << f16DroppedBits) + f16Rebias);
+  auto magnitude = std::bit_cast<float>((unsignedBits << f16DroppedBits) + f16Rebias);
   if (unsignedBits < f16SmallestNormal)
     magnitude = static_cast<float>(unsignedBits) * 0x1p-24F;
   else if (unsignedBits >= f16Infinity)

@@ -153,7 +153,8 @@ struct RotaryTask {
     const int64_t pair = index % half;
     const int64_t real = (index / half * headDim) + pair;
     const int64_t imaginary = real + half;
-    const float angle = static_cast<float>(positions[real / columns]) * frequencies[pair];
+    const int32_t position = positions[real / columns];
+    const float angle = static_cast<float>(position) * frequencies[pair];
     const float cosine = cosf(angle);
     const float sine = sinf(angle);
     output[real] = (input[real] * cosine) - (input[imaginary] * sine);
