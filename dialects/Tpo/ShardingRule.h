@@ -25,7 +25,6 @@ struct ShardingRule {
 
 /// Marks an op that changes how the ranks hold a tensor, and not its value.
 template <typename ConcreteOp>
-// NOLINTNEXTLINE(bugprone-crtp-constructor-accessibility): mlir::Op is what derives from it.
 class Relayout : public mlir::OpTrait::TraitBase<ConcreteOp, Relayout> {};
 
 } // namespace tpo

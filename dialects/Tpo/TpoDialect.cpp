@@ -64,13 +64,11 @@ LogicalResult verifyTensorAttribute(Operation *op, NamedAttribute attribute) {
 } // namespace
 
 void TpoDialect::initialize() {
-  // NOLINTBEGIN(clang-analyzer-core.StackAddressEscape): a false report from inside MLIR.
   addAttributes<
 #define GET_ATTRDEF_LIST
 #include "Tpo/TpoAttrs.cpp.inc"
       >();
   addTypes<SequencesType>();
-  // NOLINTEND(clang-analyzer-core.StackAddressEscape)
   addOperations<
 #define GET_OP_LIST
 #include "Tpo/TpoOps.cpp.inc"

@@ -29,9 +29,6 @@ std::string listAlternatives(ArrayRef<int64_t> numbers) {
 
 } // namespace
 
-// The interface calls these on an op, whether or not the rule depends on it.
-// NOLINTBEGIN(readability-convert-member-functions-to-static)
-
 ShardingRule LinearOp::getShardingRule() {
   return {.signatures = {{{Replicated, Split0}, Split1},
                          {{Split1, Split1}, Partial},
@@ -48,8 +45,6 @@ ShardingRule BiasOp::getShardingRule() {
 ShardingRule AddOp::getShardingRule() {
   return elementwiseRule(2, {Replicated, Split0, Split1, Partial});
 }
-
-// NOLINTEND(readability-convert-member-functions-to-static)
 
 ShardingRule RmsNormOp::getShardingRule() {
   return {.signatures = {{{Replicated, Replicated}, Replicated},

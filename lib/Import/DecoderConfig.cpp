@@ -161,7 +161,7 @@ void readHeads(const ConfigObject &json, const Family &family, DecoderConfig &co
                     " wide, but rotary embedding turns pairs; use an even \"head_dim\"");
   if (config.heads * config.headDim > maxWidth)
     throw badConfig(config.heads, " heads of ", config.headDim, " are wider than the limit of ",
-                    maxWidth, "; check \"num_attention_heads\" and \"head_dim\"");
+                    maxWidth, R"(; check "num_attention_heads" and "head_dim")");
 }
 
 /// The window of the layers that have one; 0 if none does.
@@ -196,7 +196,7 @@ std::vector<int64_t> readWindows(const ConfigObject &json, const Family &family)
     if (type == "full_attention")
       layerWindow = 0;
     else if (type != "sliding_attention")
-      throw badConfig("\"layer_types\" holds \"", type,
+      throw badConfig(R"("layer_types" holds ")", type,
                       "\", which is not supported; use full_attention or sliding_attention");
     else if (window == 0)
       throw badConfig("\"layer_types\" holds \"sliding_attention\", but the model has no window; "

@@ -1,3 +1,3 @@
 tpo_add_compiler_tool(tpo-opt
   SOURCES Main.cpp
-  LIBRARIES MLIROptLib MLIRTransforms TpoConversion TpoPlan TpoTransforms)
+  LIBRARIES MLIROptLib MLIRTransforms TpoConversion TpoImport TpoPlan TpoTransforms)

@@ -3,13 +3,12 @@
 #include "plan/Files.h"
 #include "tpo/Conversion/Passes.h"
 #include "tpo/Conversion/Pipeline.h"
+#include "tpo/Import/GraphFile.h"
 #include "tpo/Transforms/Passes.h"
 
-#include "mlir/Support/FileUtilities.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "mlir/Transforms/Passes.h"
 #include "llvm/Support/InitLLVM.h"
-#include "llvm/Support/MemoryBuffer.h"
 
 using namespace mlir;
 
@@ -17,10 +16,7 @@ namespace {
 
 LogicalResult run(const std::string &inputPath, const std::string &outputPath,
                   DialectRegistry &registry) {
-  std::string cause;
-  std::unique_ptr<llvm::MemoryBuffer> input = openInputFile(inputPath, &cause);
-  if (!input)
-    throw tpo::Error(tpo::ErrorKind::InvalidArgument, cause, "; check the path");
+  std::unique_ptr<llvm::MemoryBuffer> input = tpo::readGraphFile(inputPath);
   const MlirOptMainConfig config = MlirOptMainConfig::createFromCLOptions();
   if (outputPath == "-")
     return MlirOptMain(llvm::outs(), std::move(input), registry, config);

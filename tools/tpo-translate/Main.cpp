@@ -2,9 +2,9 @@
 #include "plan/Error.h"
 #include "plan/Files.h"
 #include "tpo/Export/ExportPlan.h"
+#include "tpo/Import/GraphFile.h"
 #include "tpo/Import/HfConfig.h"
 
-#include "mlir/Support/FileUtilities.h"
 #include "mlir/Tools/mlir-translate/Translation.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/InitLLVM.h"
@@ -36,7 +36,7 @@ struct Options {
 LogicalResult importConfig(const Options &options, MLIRContext &context, raw_ostream &output) {
   const ScopedDiagnosticHandler handler(
       &context, [](Diagnostic &error) { llvm::errs() << "error: " << error << "\n"; });
-  tpo::ImportOptions importOptions{.dtype = options.dtype};
+  tpo::ImportOptions importOptions{.dtype = options.dtype.getValue()};
   if (options.layers.getNumOccurrences() > 0)
     importOptions.layers = options.layers;
   const StringRef model = options.input == "-" ? "/dev/stdin" : StringRef(options.input);
@@ -52,10 +52,7 @@ LogicalResult translate(const Options &options, MLIRContext &context, raw_ostrea
   if (options.layers.getNumOccurrences() > 0 || options.dtype.getNumOccurrences() > 0)
     throw tpo::Error(tpo::ErrorKind::InvalidArgument,
                      "--layers and --dtype apply only to --import-hf-config; remove them");
-  std::string cause;
-  std::unique_ptr<llvm::MemoryBuffer> input = openInputFile(options.input, &cause);
-  if (!input)
-    throw tpo::Error(tpo::ErrorKind::InvalidArgument, cause, "; check the path");
+  std::unique_ptr<llvm::MemoryBuffer> input = tpo::readGraphFile(options.input);
   const auto sources = std::make_shared<llvm::SourceMgr>();
   sources->AddNewSourceBuffer(std::move(input), SMLoc());
   const SourceMgrDiagnosticHandler handler(*sources, &context);
@@ -85,7 +82,7 @@ LogicalResult run(const Options &options) {
 int main(int argc, char **argv) {
   const llvm::InitLLVM llvm(argc, argv);
   tpo::registerExportPlanTranslation();
-  Options options; // NOLINT(misc-const-correctness): the parser writes to it.
+  Options options;
   cl::HideUnrelatedOptions(options.category);
   cl::ParseCommandLineOptions(argc, argv, "Imports a model, or exports a plan\n");
   try {

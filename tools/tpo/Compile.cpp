@@ -1,12 +1,14 @@
 #include "Command.h"
 #include "CompileReport.h"
-#include "GraphFile.h"
 #include "plan/Files.h"
 #include "plan/PlanJson.h"
 #include "plan/Validate.h"
 #include "tpo/Conversion/Pipeline.h"
 #include "tpo/Export/ExportPlan.h"
+#include "tpo/Import/GraphFile.h"
 #include "tpo/Import/HfConfig.h"
+
+#include "mlir/Parser/Parser.h"
 
 namespace cl = llvm::cl;
 
@@ -68,7 +70,8 @@ mlir::OwningOpRef<mlir::ModuleOp> readModel(mlir::MLIRContext &context) {
   if (isGraphFile()) {
     if (hasLayers || !dtype.empty())
       refuse("an .mlir graph states its own layers and types; leave out --layers and --dtype");
-    return readGraphFile(model, context);
+    return mlir::parseSourceString<mlir::ModuleOp>(readGraphFile(model)->getBuffer(), &context,
+                                                   model);
   }
   ImportOptions options{.dtype = dtype};
   if (hasLayers)

@@ -1,9 +1,9 @@
-#include "GraphFile.h"
+#include "tpo/Import/GraphFile.h"
 
-#include "Command.h"
+#include "plan/Error.h"
 #include "plan/Files.h"
 
-#include "mlir/Parser/Parser.h"
+#include "mlir/Bytecode/BytecodeReader.h"
 
 namespace tpo {
 namespace {
@@ -22,7 +22,8 @@ void checkNesting(llvm::StringRef text, const std::string &path) {
       continue;
     }
     if (llvm::StringRef("([{<").contains(text.front()) && ++depth > maxNesting)
-      refuse("graph '", path, "' nests brackets more than ", maxNesting, " deep; flatten it");
+      throw Error(ErrorKind::InvalidArgument, "graph '", path, "' nests brackets more than ",
+                  maxNesting, " deep; flatten it");
     if (llvm::StringRef(")]}>").contains(text.front()) && depth > 0)
       --depth;
     text = text.drop_front();
@@ -31,11 +32,14 @@ void checkNesting(llvm::StringRef text, const std::string &path) {
 
 } // namespace
 
-mlir::OwningOpRef<mlir::ModuleOp> readGraphFile(const std::string &path,
-                                                mlir::MLIRContext &context) {
-  const std::string text = plan::readTextFile(path, maxGraphBytes, "graph");
-  checkNesting(text, path);
-  return mlir::parseSourceString<mlir::ModuleOp>(text, &context, path);
+std::unique_ptr<llvm::MemoryBuffer> readGraphFile(const std::string &path) {
+  const bool isStdin = path == "-";
+  const std::string name = isStdin ? "<stdin>" : path;
+  const std::string text =
+      plan::readTextFile(isStdin ? "/dev/stdin" : path, maxGraphBytes, "graph");
+  if (!mlir::isBytecode(llvm::MemoryBufferRef(text, name)))
+    checkNesting(text, name);
+  return llvm::MemoryBuffer::getMemBufferCopy(text, name);
 }
 
 } // namespace tpo
