@@ -143,8 +143,8 @@ LogicalResult WeightOp::verify() {
 // CallOp
 //===----------------------------------------------------------------------===//
 
-LogicalResult CallOp::verifySymbolUses(SymbolTableCollection &symbols) {
-  auto callee = symbols.lookupNearestSymbolFrom<FunctionOp>(*this, getCalleeAttr());
+LogicalResult CallOp::verifySymbolUses(SymbolTableCollection &symbolTable) {
+  auto callee = symbolTable.lookupNearestSymbolFrom<FunctionOp>(*this, getCalleeAttr());
   if (!callee)
     return emitOpError("calls ") << getCalleeAttr() << ", which is not a function of this plan";
   if (!llvm::equal(getOperandTypes(), callee.getBody()->getArgumentTypes()))

@@ -59,7 +59,7 @@ sched::PlanOp createPlan(OpBuilder &builder, ModuleOp module, int64_t maxTokens,
                          StringRef cluster) {
   const int64_t tp = module->getAttrOfType<IntegerAttr>(TpoDialect::tpAttrName).getInt();
   const auto model = module->getAttrOfType<StringAttr>(TpoDialect::modelAttrName);
-  Type dtype = builder.getBF16Type();
+  Type dtype = builder.getType<BFloat16Type>();
   for (auto function : module.getOps<func::FuncOp>())
     for (const Type type : function.getResultTypes())
       dtype = getElementTypeOrSelf(type);

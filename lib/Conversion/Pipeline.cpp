@@ -57,7 +57,8 @@ void registerConversionPasses() {
   static const PassPipelineRegistration<PipelineOptions> pipeline(
       "tpo-pipeline", "Every pass from an unsharded graph to a checked plan",
       [](OpPassManager &passes, const PipelineOptions &options) {
-        buildPipeline(passes, {options.tp, options.cluster, options.maxTokens, options.strategy});
+        buildPipeline(passes, {options.tp, options.cluster.getValue(), options.maxTokens,
+                               options.strategy.getValue()});
       });
 }
 
