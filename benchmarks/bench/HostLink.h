@@ -8,8 +8,8 @@ namespace tpo::bench {
 class HostLink {
 public:
   HostLink(runtime::Device &device, cudaStream_t stream, int64_t bytes)
-      : bytes(bytes), stream(stream), host(device.allocateHost(2 * bytes)),
-        gpu(device.allocate(2 * bytes)) {}
+      : bytes(bytes), host(device.allocateHost(2 * bytes)), gpu(device.allocate(2 * bytes)),
+        stream(stream) {}
 
   void upload(int64_t count) const {
     runtime::cuda::check(cudaMemcpyAsync(gpu.get(), host.get(), count, cudaMemcpyDefault, stream),
@@ -30,11 +30,11 @@ public:
   }
 
   const int64_t bytes;
+  const runtime::Memory host;
+  const runtime::Memory gpu;
 
 private:
   cudaStream_t stream;
-  runtime::Memory host;
-  runtime::Memory gpu;
   runtime::cuda::Stream side = runtime::cuda::createStream();
   runtime::cuda::Event event = runtime::cuda::createEvent();
 };

@@ -10,7 +10,7 @@ int main(int argc, char **argv) {
   std::string measurement;
   std::string cluster = "h100-sxm";
   std::vector<std::pair<std::string, std::string>> plans;
-  Request request{.rounds = 41};
+  Request request{.rounds = 21};
   app.add_option("measurement", measurement)
       ->required()
       ->check(CLI::IsMember({"paced", "pcie", "kernels", "overheads"}));

@@ -13,7 +13,7 @@ public:
   using MakeTransport = std::function<std::unique_ptr<runtime::Transport>(
       std::shared_ptr<runtime::Device>, const plan::Plan &)>;
 
-  MirroredRank(harness::Backend &backend, std::shared_ptr<const plan::Plan> region,
+  MirroredRank(harness::Backend &backend, std::shared_ptr<const plan::Plan> plan,
                const MakeTransport &makeTransport);
 
   /// Starts a batch of one sequence. Everything that a call should write becomes NaN.

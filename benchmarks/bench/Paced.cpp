@@ -16,29 +16,58 @@ namespace {
 constexpr int callsPerLaunch = 2;
 /// Three milliseconds of PCIe 5.
 constexpr int64_t clockBytes = int64_t{160} << 20;
-constexpr int64_t probeBytes = int64_t{32} << 20;
+constexpr int64_t probeBytes = int64_t{8} << 20;
 
-/// Sets the clock from what the host link does now, since its rate drifts.
-void calibrate(Pace &pace, const HostLink &link, const PlainRegion &tiny, cudaStream_t stream) {
-  constexpr int64_t shortBytes = int64_t{128} << 10;
-  const auto betweenKernels = [&](int64_t bytes) {
-    return [&, bytes] {
+/// Keeps the pace set by what the host link has done lately, since its rate drifts.
+class Calibration {
+public:
+  Calibration(Pace &pace, const HostLink &link, const PlainRegion &tiny, cudaStream_t stream)
+      : pace(pace), link(link), tiny(tiny), stopwatch(stream) {
+    // The copy in front lets the host get ahead.
+    stopwatch.leadWith([&link] { link.upload(probeBytes); });
+  }
+
+  void update() {
+    const double none = betweenKernels(0, 8);
+    const double brief = betweenKernels(shortBytes, 8);
+    const double rate = (probeBytes - shortBytes) / (betweenKernels(probeBytes, 2) - brief);
+    pace.hostBytesPerMicro = remember(rates, rate);
+    pace.copyOverheadMicros = remember(overheads, brief - none - (shortBytes / rate));
+  }
+
+  /// The link rate that the clock gives now, as a share of the intended one.
+  double accuracy() {
+    const double micros = betweenKernels(probeBytes, 2) - betweenKernels(shortBytes, 8);
+    return (probeBytes - shortBytes) / micros / pace.hostBytesPerMicro;
+  }
+
+private:
+  static constexpr int64_t shortBytes = int64_t{128} << 10;
+  static constexpr size_t memory = 5;
+
+  double betweenKernels(int64_t bytes, int repeats) {
+    const auto enqueue = [&] {
       tiny.gather.enqueue();
       if (bytes > 0)
         link.upload(bytes);
     };
-  };
-  Stopwatch stopwatch(stream);
-  stopwatch.leadWith([&] { link.upload(probeBytes); });
-  stopwatch.add("none", betweenKernels(0));
-  stopwatch.add("short", betweenKernels(shortBytes));
-  stopwatch.add("long", betweenKernels(probeBytes));
-  const auto times = stopwatch.run(9);
-  pace.hostBytesPerMicro =
-      (probeBytes - shortBytes) / (times.at("long").micros - times.at("short").micros);
-  pace.copyOverheadMicros =
-      times.at("short").micros - times.at("none").micros - (shortBytes / pace.hostBytesPerMicro);
-}
+    return stopwatch.sample(enqueue, repeats).micros;
+  }
+
+  static double remember(std::vector<double> &latest, double value) {
+    latest.push_back(value);
+    if (latest.size() > memory)
+      latest.erase(latest.begin());
+    return median(latest);
+  }
+
+  Pace &pace;
+  const HostLink &link;
+  const PlainRegion &tiny;
+  Stopwatch stopwatch;
+  std::vector<double> rates;
+  std::vector<double> overheads;
+};
 
 } // namespace
 
@@ -47,14 +76,14 @@ Json timePacedRegions(const Request &request) {
   const auto backend = harness::createBackend(TPO_DEVICE_CUDA);
   auto *const stream = static_cast<cudaStream_t>(backend->stream());
 
-  Pace pace;
+  const HostLink link(*createCudaDevice(0), stream, clockBytes);
+  Pace pace{link.host, link.gpu, clockBytes};
   MirroredRanks ranks;
   for (const auto &[strategy, path] : request.plans)
     ranks[strategy] = std::make_unique<MirroredRank>(
         *backend, std::make_shared<const plan::Plan>(loadRegion(path, callsPerLaunch)),
         [&](const auto &device, const plan::Plan &region) {
-          return std::make_unique<PacedTransport>(device, region.tp, region.sharedBytes, pace,
-                                                  clockBytes);
+          return std::make_unique<PacedTransport>(device, region.tp, region.sharedBytes, pace);
         });
   const auto serial = ranks.at("serial")->region;
   pace.linkBytesPerMicro = cluster.peerCopy.gigabytesPerSecond * cluster.linkScale * 1e3;
@@ -62,8 +91,11 @@ Json timePacedRegions(const Request &request) {
     return collectiveMicros(cluster, kind, serial->tp, static_cast<double>(bytes));
   };
   const auto computeOnly = createComputeOnlyRank(*backend, serial);
-  const HostLink link(*createCudaDevice(0), stream, probeBytes);
   const PlainRegion tiny(*backend, *serial, 1);
+  Calibration calibration(pace, link, tiny, stream);
+  // The first samples also load the kernel.
+  for (int sample = 0; sample < 8; ++sample)
+    calibration.update();
 
   Json rows = Json::array();
   for (const int64_t tokens : request.tokens) {
@@ -83,13 +115,14 @@ Json timePacedRegions(const Request &request) {
             plain.enqueue();
         },
         callsPerLaunch);
-    stopwatch.add("clock", [&] { link.upload(probeBytes); });
 
-    calibrate(pace, link, tiny, stream);
-    const auto times = stopwatch.run(request.rounds);
+    std::vector<double> accuracies;
+    const auto times = stopwatch.run(request.rounds, [&] {
+      accuracies.push_back(calibration.accuracy());
+      calibration.update();
+    });
     Json row = regionRow(cluster, ranks, tokens, times);
-    const double clockSpeed = probeBytes / times.at("clock").micros / pace.hostBytesPerMicro;
-    row["link_gb_per_s"] = pace.linkBytesPerMicro * clockSpeed / 1e3;
+    row["link_gb_per_s"] = pace.linkBytesPerMicro * median(accuracies) / 1e3;
     row["clock_gb_per_s"] = pace.hostBytesPerMicro / 1e3;
     row["clock_overhead_us"] = pace.copyOverheadMicros;
     rows.push_back(row);

@@ -10,44 +10,45 @@ namespace {
 using runtime::cuda::check;
 
 /// Long enough for the events' resolution, and short against the GPU's power control.
-constexpr double sampleMicros = 3000;
+constexpr double sampleMicros = 1500;
 /// Few enough that the driver's queue never fills and stalls the host.
 constexpr int maxRepeats = 32;
+
+} // namespace
 
 double median(std::vector<double> values) {
   std::ranges::sort(values);
   return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
 }
 
-} // namespace
-
 void Stopwatch::add(std::string name, std::function<void()> enqueue, int calls) {
   trials.push_back({std::move(name), std::move(enqueue), calls});
 }
 
-Measurement Stopwatch::sample(const Trial &trial) {
+Measurement Stopwatch::sample(const std::function<void()> &enqueue, int repeats) {
   if (lead)
     lead();
-  else if (trial.repeats > 1)
-    trial.enqueue();
+  else if (repeats > 1)
+    enqueue();
   check(cudaEventRecord(begin.get(), stream), "record an event");
   const auto hostBegin = std::chrono::steady_clock::now();
-  for (int repeat = 0; repeat < trial.repeats; ++repeat)
-    trial.enqueue();
+  for (int repeat = 0; repeat < repeats; ++repeat)
+    enqueue();
   const std::chrono::duration<double, std::micro> host =
       std::chrono::steady_clock::now() - hostBegin;
   check(cudaEventRecord(end.get(), stream), "record an event");
   check(cudaEventSynchronize(end.get()), "finish the timed work");
   float millis = 0;
   check(cudaEventElapsedTime(&millis, begin.get(), end.get()), "read the time");
-  return {millis * 1e3 / trial.repeats, host.count() / trial.repeats};
+  return {millis * 1e3 / repeats, host.count() / repeats};
 }
 
-std::map<std::string, Measurement> Stopwatch::run(int rounds) {
+std::map<std::string, Measurement> Stopwatch::run(int rounds,
+                                                  const std::function<void()> &beforeRound) {
   for (Trial &trial : trials) {
-    sample(trial);
+    sample(trial.enqueue, 1);
     trial.repeats = static_cast<int>(
-        std::min<double>(std::ceil(sampleMicros / sample(trial).micros), maxRepeats));
+        std::min<double>(std::ceil(sampleMicros / sample(trial.enqueue, 1).micros), maxRepeats));
   }
   // The order changes with each round, since a trial inherits the heat of the one before it.
   std::vector<Trial *> order;
@@ -56,9 +57,11 @@ std::map<std::string, Measurement> Stopwatch::run(int rounds) {
     order.push_back(&trial);
   std::mt19937 random(rounds);
   for (int round = 0; round < rounds; ++round) {
+    if (beforeRound)
+      beforeRound();
     std::ranges::shuffle(order, random);
     for (Trial *trial : order) {
-      const Measurement taken = sample(*trial);
+      const Measurement taken = sample(trial->enqueue, trial->repeats);
       trial->micros.push_back(taken.micros / trial->calls);
       trial->hostMicros.push_back(taken.hostMicros / trial->calls);
     }

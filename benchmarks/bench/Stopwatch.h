@@ -13,6 +13,8 @@ struct Measurement {
   double hostMicros = 0;
 };
 
+double median(std::vector<double> values);
+
 /// Times rivals in turn, round after round, so that all see the same clocks and the same link.
 class Stopwatch {
 public:
@@ -25,7 +27,9 @@ public:
   void leadWith(std::function<void()> enqueue) { lead = std::move(enqueue); }
 
   /// The median of each, for one call.
-  std::map<std::string, Measurement> run(int rounds);
+  std::map<std::string, Measurement> run(int rounds, const std::function<void()> &beforeRound = {});
+  /// One timing, for one of `repeats` runs of `enqueue`.
+  Measurement sample(const std::function<void()> &enqueue, int repeats);
 
 private:
   struct Trial {
@@ -36,8 +40,6 @@ private:
     std::vector<double> micros;
     std::vector<double> hostMicros;
   };
-
-  Measurement sample(const Trial &trial);
 
   cudaStream_t stream;
   std::function<void()> lead;

@@ -25,6 +25,18 @@ bool isImplied(const plan::Step &step, const HappensBefore &order) {
          });
 }
 
+/// Keeps the edges that neither the step's lane nor another of its edges implies.
+void pruneEdges(plan::Step &step, const HappensBefore &known) {
+  std::vector<int> kept;
+  llvm::sort(step.after, std::greater());
+  for (const int earlier : step.after)
+    if (earlier >= 0 && !known.precedesNext(earlier, 0, step.lane) &&
+        llvm::none_of(
+            kept, [&](int later) { return later == earlier || known.precedes(earlier, 0, later); }))
+      kept.push_back(earlier);
+  step.after = std::move(kept);
+}
+
 /// Lists the steps of `variant` in `order`, less the edges and waits that earlier steps imply.
 LaneAssignment arrange(const plan::Variant &variant, const std::vector<int> &order, int tp) {
   LaneAssignment result{
@@ -36,13 +48,9 @@ LaneAssignment arrange(const plan::Variant &variant, const std::vector<int> &ord
   std::vector<int> lastOnLane(plan::maxLanes, -1);
   for (const int origin : order) {
     plan::Step step = variant.steps[origin];
-    // With two lanes, the latest edge from the other one covers all the rest.
-    int latest = -1;
-    for (const int earlier : step.after)
-      if (const int index = newIndex[earlier];
-          index > latest && !known.precedesNext(index, 0, step.lane))
-        latest = index;
-    step.after.assign(latest < 0 ? 0 : 1, latest);
+    for (int &earlier : step.after)
+      earlier = newIndex[earlier];
+    pruneEdges(step, known);
 
     int &last = lastOnLane[step.lane];
     if (!isImplied(step, known)) {

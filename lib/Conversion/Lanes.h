@@ -26,7 +26,7 @@ struct LaneAssignment {
 };
 
 /// Takes a variant whose steps are all on one lane, with the complete dependence graph in their
-/// `after` edges. Moves transfers to a lane of their own, finds an order that is fast at the
+/// `after` edges. Gives each step its lane, finds an order that is fast at the
 /// variant's largest token count, and drops each edge, wait and signal that others imply.
 LaneAssignment assignLanes(const CostModel &model, const plan::Variant &variant);
 

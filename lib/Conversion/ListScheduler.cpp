@@ -19,6 +19,13 @@ constexpr double never = std::numeric_limits<double>::infinity();
 /// otherwise start, which would hold the urgent one up for far longer.
 constexpr double patience = 0.1;
 
+bool suitsRowLane(const plan::Operation &operation) {
+  return std::holds_alternative<plan::Wait>(operation) ||
+         std::holds_alternative<plan::Combine>(operation) ||
+         std::holds_alternative<plan::Copy>(operation) ||
+         std::holds_alternative<plan::Heads>(operation);
+}
+
 } // namespace
 
 ListScheduler::ListScheduler(const Cluster &cluster, const plan::Binding &binding)
@@ -29,10 +36,12 @@ ListScheduler::ListScheduler(const Cluster &cluster, const plan::Binding &bindin
     Task &task = tasks[index];
     task.block = step.rows.block;
     task.micros = stepMicros(cluster, binding, step);
+    if (binding.variant.blocks.size() > 1 && suitsRowLane(step.operation))
+      task.lane = rowLane;
     if (task.kind != Kind::Kernel) {
       const auto isSend = [&](int next) { return tasks[next].kind == Kind::Send; };
       if (task.kind != Kind::Wait || llvm::any_of(task.successors, isSend))
-        task.lane = transferLane;
+        task.lane = task.resource = transferLane;
       task.isShort = true;
       continue;
     }
@@ -92,7 +101,7 @@ public:
       const int send = pick(transferLane);
       const int step =
           kernel < 0 || (send >= 0 && startOf(send) <= startOf(kernel)) ? send : kernel;
-      llvm::erase(ready[tasks[step].lane], step);
+      llvm::erase(ready[tasks[step].resource], step);
       start(step);
     }
     listWaits(all);
@@ -101,7 +110,7 @@ public:
 
 private:
   [[nodiscard]] double startOf(int step) const {
-    return std::max(readyAt[step], freeAt[tasks[step].lane]);
+    return std::max(readyAt[step], freeAt[tasks[step].resource]);
   }
 
   /// Lower goes first.
@@ -114,14 +123,14 @@ private:
     return {task.microsToSend, task.block, step};
   }
 
-  [[nodiscard]] int pick(int lane) const {
-    if (ready[lane].empty())
+  [[nodiscard]] int pick(int resource) const {
+    if (ready[resource].empty())
       return -1;
-    int best = *llvm::min_element(ready[lane], [&](int lhs, int rhs) {
+    int best = *llvm::min_element(ready[resource], [&](int lhs, int rhs) {
       return std::pair(startOf(lhs), rankOf(lhs)) < std::pair(startOf(rhs), rankOf(rhs));
     });
     const double deadline = startOf(best) + (patience * tasks[best].micros);
-    for (const int step : ready[lane])
+    for (const int step : ready[resource])
       if (startOf(step) <= deadline && rankOf(step) < rankOf(best))
         best = step;
     return best;
@@ -133,15 +142,15 @@ private:
     else if (tasks[step].kind == Kind::Wait)
       end(step, readyAt[step]);
     else
-      ready[tasks[step].lane].push_back(step);
+      ready[tasks[step].resource].push_back(step);
   }
 
   void start(int step) {
     const Task &task = tasks[step];
-    freeAt[task.lane] = startOf(step);
+    freeAt[task.resource] = startOf(step);
     listWaits(task.predecessors);
     list(step);
-    end(step, freeAt[task.lane]);
+    end(step, freeAt[task.resource]);
   }
 
   void end(int step, double micros) {
@@ -171,7 +180,9 @@ private:
   void list(int step) {
     listed[step] = true;
     order.push_back(step);
-    freeAt[tasks[step].lane] += tasks[step].micros;
+    const Task &task = tasks[step];
+    if (task.kind != Kind::Wait || task.lane != rowLane)
+      freeAt[task.resource] += task.micros;
   }
 
   const std::vector<Task> &tasks;

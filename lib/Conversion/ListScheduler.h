@@ -7,6 +7,9 @@ namespace tpo {
 
 /// Sends and signals run here, beside the kernels.
 constexpr int transferLane = 1;
+/// With several blocks, waits and the kernels next to transfers run here. They still take turns
+/// with the GEMMs for the SMs, but their waits no longer hold the GEMMs up.
+constexpr int rowLane = 2;
 
 /// Which of several ready steps goes first. No one rule suits every region and size.
 struct Priorities {
@@ -34,6 +37,8 @@ private:
   struct Task {
     Kind kind = Kind::Kernel;
     int lane = plan::computeLane;
+    /// What it takes turns on: the SMs, which go by `computeLane`, or the link.
+    int resource = plan::computeLane;
     int block = 0;
     double micros = 0;
     /// Compute from its start until it has fed a send, as it would be for the first block. Infinite

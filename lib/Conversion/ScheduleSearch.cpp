@@ -124,6 +124,9 @@ private:
   }
 
   [[nodiscard]] bool isWorthTrying(const plan::Variant &variant, int64_t tokens) const {
+    // Whoever asks for pipelining wants overlap, which takes two blocks.
+    if (forced == Strategy::Pipelined && variant.blocks.size() == 1 && tokens >= 2 * leastBlockRows)
+      return false;
     return forced.value_or(variant.strategy) == variant.strategy &&
            (variant.blocks.size() == 1 ||
             smallestBlockRows(variant.blocks, tokens) >= leastBlockRows);

@@ -10,13 +10,6 @@
 namespace tpo {
 namespace {
 
-bool isKernel(const plan::Operation &operation) {
-  return !std::holds_alternative<plan::Send>(operation) &&
-         !std::holds_alternative<plan::Signal>(operation) &&
-         !std::holds_alternative<plan::Wait>(operation) &&
-         !std::holds_alternative<plan::Collective>(operation);
-}
-
 /// Host time for the events of one window: `after` edges, and the fork and join of side lanes.
 double eventHostMicros(const HostCosts &host, std::span<const plan::Step> steps) {
   llvm::SmallBitVector recorded(steps.size());
@@ -94,16 +87,16 @@ private:
     double hostMicros = 0;
     double transferMicros = 0;
     for (const PricedWindow &window : windows)
-      for (const auto &[index, step] : llvm::enumerate(window.steps)) {
+      for (size_t index = 0; index < window.steps.size(); ++index) {
         const StepCost &cost = window.costs[(rank * window.steps.size()) + index];
         hostMicros += cost.hostMicros;
         transferMicros += cost.linkMicros;
-        if (isKernel(step.operation)) {
+        if (cost.smMicros > 0) {
           kernelMicros += cost.deviceMicros;
           kernelHostMicros += cost.hostMicros;
         }
       }
-    // Kernels share one lane, so without transfers they simply follow each other.
+    // Without transfers, the kernels simply follow each other.
     timing.computeMicros = std::max({timing.computeMicros, kernelMicros, kernelHostMicros});
     timing.hostMicros = std::max(timing.hostMicros, hostMicros);
     timing.transferMicros = std::max(timing.transferMicros, transferMicros);

@@ -24,6 +24,10 @@ double meanVisibleTokens(int64_t length, int64_t window) {
   return reach - (reach * (reach - 1) / (2.0 * length));
 }
 
+StepCost kernelCost(double micros, double hostMicros) {
+  return {.deviceMicros = micros, .hostMicros = hostMicros, .smMicros = micros};
+}
+
 /// A visitor over one step's operation.
 struct Pricer {
   const Cluster &cluster;
@@ -33,7 +37,7 @@ struct Pricer {
   StepCost operator()(const plan::Gemm &gemm) const {
     const double micros = gemmMicros(cluster, binding.plan.dtype, binding.rowCount(rows),
                                      width(gemm.output), width(gemm.input));
-    return {micros, 0, micros > 0 ? cluster.host.gemmMicros : 0};
+    return micros > 0 ? kernelCost(micros, cluster.host.gemmMicros) : StepCost{};
   }
 
   StepCost operator()(const plan::Combine &combine) const {
@@ -70,7 +74,7 @@ struct Pricer {
     const double micros =
         std::max(mathMicros(cluster, flops, cluster.attention.efficiency),
                  memoryMicros(cluster, binding.plan.dtype, static_cast<double>(tokens) * columns));
-    return {cluster.attention.launchMicros + micros, 0, cluster.host.attentionMicros};
+    return kernelCost(cluster.attention.launchMicros + micros, cluster.host.attentionMicros);
   }
 
   StepCost operator()(const plan::Send &send) const {
@@ -98,8 +102,8 @@ struct Pricer {
     const double elements = static_cast<double>(binding.rowCount(rows)) * columns;
     if (elements == 0)
       return {};
-    return {cluster.kernel.launchMicros + memoryMicros(cluster, binding.plan.dtype, elements), 0,
-            cluster.host.kernelMicros};
+    const double micros = memoryMicros(cluster, binding.plan.dtype, elements);
+    return kernelCost(cluster.kernel.launchMicros + micros, cluster.host.kernelMicros);
   }
 };
 

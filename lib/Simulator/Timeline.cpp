@@ -39,8 +39,8 @@ void Timeline::play(std::span<const plan::Step> windowSteps, std::span<const Ste
   steps = windowSteps;
   findSenders();
   fork(costs);
-  while (const std::optional<LinkRequest> request = runUntilLinksAreNeeded())
-    grantLink(*request);
+  while (const std::optional<Request> request = runUntilContended())
+    grant(*request);
   join();
 
   if (!trace)
@@ -62,6 +62,10 @@ void Timeline::fork(std::span<const StepCost> costs) {
   laneSteps = {};
   for (const auto &[index, step] : llvm::enumerate(steps))
     laneSteps[step.lane].push_back(index);
+  areSmsContended = llvm::any_of(llvm::enumerate(costs), [&](const auto &cost) {
+    return cost.value().smMicros > 0 &&
+           steps[cost.index() % steps.size()].lane != plan::computeLane;
+  });
   for (auto [index, rank] : llvm::enumerate(ranks)) {
     rank.costs = costs.subspan(index * steps.size(), steps.size());
     rank.steps.assign(steps.size(), {never, never});
@@ -82,10 +86,11 @@ void Timeline::join() {
   }
 }
 
-// Only links are contended, so other steps may run in any order. Once they all have, a request not
-// yet made depends on one that is, and so the earliest known request is the earliest of all.
-std::optional<Timeline::LinkRequest> Timeline::runUntilLinksAreNeeded() {
-  std::optional<LinkRequest> earliest;
+// Only links and SMs are contended, so other steps may run in any order. Once they all have, a
+// request not yet made depends on one that is, and so the earliest known request is the earliest of
+// all.
+std::optional<Timeline::Request> Timeline::runUntilContended() {
+  std::optional<Request> earliest;
   for (bool advanced = true; advanced;) {
     advanced = false;
     for (int rank = 0; rank < std::ssize(ranks); ++rank)
@@ -95,7 +100,7 @@ std::optional<Timeline::LinkRequest> Timeline::runUntilLinksAreNeeded() {
   return earliest;
 }
 
-bool Timeline::runLane(int rank, int lane, std::optional<LinkRequest> &earliest) {
+bool Timeline::runLane(int rank, int lane, std::optional<Request> &earliest) {
   Rank &state = ranks[rank];
   bool advanced = false;
   while (state.lanes[lane].next < laneSteps[lane].size()) {
@@ -110,8 +115,9 @@ bool Timeline::runLane(int rank, int lane, std::optional<LinkRequest> &earliest)
     if (startAt == never)
       break;
     const StepCost &cost = state.costs[step];
-    if (cost.linkMicros > 0) {
-      const double requestAt = startAt + cost.deviceMicros - cost.linkMicros;
+    if (const double heldMicros = cost.linkMicros + (areSmsContended ? cost.smMicros : 0);
+        heldMicros > 0) {
+      const double requestAt = startAt + cost.deviceMicros - heldMicros;
       if (!earliest || requestAt < earliest->at)
         earliest = {rank, lane, requestAt};
       break;
@@ -122,11 +128,13 @@ bool Timeline::runLane(int rank, int lane, std::optional<LinkRequest> &earliest)
   return advanced;
 }
 
-void Timeline::grantLink(const LinkRequest &request) {
+void Timeline::grant(const Request &request) {
   Rank &rank = ranks[request.rank];
   const size_t step = laneSteps[request.lane][rank.lanes[request.lane].next];
-  rank.linkFreeAt = std::max(rank.linkFreeAt, request.at) + rank.costs[step].linkMicros;
-  finishStep(rank, request.lane, rank.linkFreeAt);
+  const StepCost &cost = rank.costs[step];
+  double &freeAt = cost.linkMicros > 0 ? rank.linkFreeAt : rank.smsFreeAt;
+  freeAt = std::max(freeAt, request.at) + cost.linkMicros + cost.smMicros;
+  finishStep(rank, request.lane, freeAt);
 }
 
 double Timeline::peersReadyAt(int rank, size_t step) const {

@@ -10,7 +10,8 @@
 
 namespace tpo {
 
-/// The device side of the simulation: each rank's lanes, and the one outgoing link they share.
+/// The device side of the simulation: each rank's lanes, and the SMs and the outgoing link that
+/// they take turns on.
 class Timeline {
 public:
   /// Plays the first `rankCount` of `tp` ranks. With one, it stands in for its own peers.
@@ -43,6 +44,7 @@ private:
     std::vector<StepTimes> steps;
     std::span<const StepCost> costs;
     double linkFreeAt = 0;
+    double smsFreeAt = 0;
   };
 
   /// A signal step on the peer `distance` away.
@@ -51,8 +53,8 @@ private:
     size_t step;
   };
 
-  /// A lane whose next step has all it needs but the link.
-  struct LinkRequest {
+  /// A lane whose next step has all it needs but the link or the SMs.
+  struct Request {
     int rank;
     int lane;
     double at;
@@ -61,10 +63,10 @@ private:
   void findSenders();
   void fork(std::span<const StepCost> costs);
   void join();
-  /// Runs every step that needs no link, then returns the earliest request for one.
-  std::optional<LinkRequest> runUntilLinksAreNeeded();
-  bool runLane(int rank, int lane, std::optional<LinkRequest> &earliest);
-  void grantLink(const LinkRequest &request);
+  /// Runs every step that needs neither, then returns the earliest request for one.
+  std::optional<Request> runUntilContended();
+  bool runLane(int rank, int lane, std::optional<Request> &earliest);
+  void grant(const Request &request);
   [[nodiscard]] double peersReadyAt(int rank, size_t step) const;
   void finishStep(Rank &rank, int lane, double endAt);
 
@@ -75,6 +77,8 @@ private:
   /// For each wait, the signals it needs.
   std::vector<llvm::SmallVector<Sender, 1>> senders;
   std::vector<Rank> ranks;
+  /// Kernels on a single lane never compete for the SMs.
+  bool areSmsContended = false;
   bool isDeadlocked = false;
 };
 

@@ -85,7 +85,7 @@ struct AttentionCall {
   int64_t window = 0;
 };
 
-/// One rank's kernels for one plan. They run on the compute lane, are never called with no rows,
+/// One rank's kernels for one plan. They are never called with no rows,
 /// and allocate nothing: whatever they need is made when they are created.
 class Kernels {
 public:
@@ -94,6 +94,9 @@ public:
   /// Starts a call. Holds the first token of each non-empty sequence, then the token count, and
   /// stays valid for the call.
   virtual void setSequences(std::span<const int32_t> starts) = 0;
+
+  /// Later kernels run on `lane`. A device with one in-order queue has nothing to do.
+  virtual void useLane(int /*lane*/) {}
 
   virtual void gemm(const GemmCall &call) = 0;
   virtual void combine(const CombineCall &call) = 0;

@@ -32,6 +32,7 @@ void StepRunner::run(const Binding &binding, const PreparedVariant &prepared, co
   for (stepIndex = 0; stepIndex < binding.variant.steps.size(); ++stepIndex) {
     for (const int earlier : step().after)
       device.await(step().lane, earlier);
+    kernels.useLane(step().lane);
     std::visit([this](const auto &operation) { enqueue(operation); }, step().operation);
     if (prepared.isAwaited[stepIndex])
       device.record(step().lane, stepIndex);

@@ -70,7 +70,7 @@ __device__ P sumAt(const Parameters<Capacity> &call, int64_t row, int column) {
 
 /// One block a row. A thread reads back only the shared memory that it wrote.
 template <typename P, int Capacity>
-__global__ void __launch_bounds__(maxThreads, 2)
+__global__ void __launch_bounds__(maxThreads)
     combineKernel(const __grid_constant__ Parameters<Capacity> call) {
   awaitPreviousKernel();
   extern __shared__ uint4 rowCache[];
@@ -122,9 +122,10 @@ void launchWith(const CombineCall &call, cudaStream_t stream) {
                                   .normed = call.normed};
   std::copy(call.addends.begin(), call.addends.end(), parameters.addends);
   const int64_t packets = call.addends.front().columns / P::lanes;
-  launchKernel<combineKernel<P, Capacity>>(call.rows, threadsFor(call.rows, packets),
-                                           call.normWeight ? packets * sizeof(P) : 0, stream,
-                                           parameters);
+  // Started early, its few long blocks would crowd onto the SMs that come free first.
+  launchKernel<combineKernel<P, Capacity>, Start::InTurn>(call.rows, threadsFor(call.rows, packets),
+                                                          call.normWeight ? packets * sizeof(P) : 0,
+                                                          stream, parameters);
 }
 
 } // namespace

@@ -77,8 +77,7 @@ public:
 
   std::unique_ptr<Kernels> createKernels(const plan::Plan &plan, int rank) override {
     const cuda::DeviceScope scope(ordinal);
-    return cuda::createKernels(plan, rank, lanes[plan::computeLane],
-                               cuda::bestAttentionLayout(ordinal));
+    return cuda::createKernels(plan, rank, lanes, cuda::bestAttentionLayout(ordinal));
   }
 
   void beginCall(void *stream) override {

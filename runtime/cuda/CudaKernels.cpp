@@ -14,8 +14,9 @@ using plan::Binding;
 
 class CudaKernels final : public Kernels {
 public:
-  CudaKernels(const plan::Plan &plan, int rank, const cudaStream_t &stream, AttentionLayout layout)
-      : dtype(plan.dtype), stream(stream), gemms(plan.dtype, plan.maxTokens),
+  CudaKernels(const plan::Plan &plan, int rank, std::span<const cudaStream_t> lanes,
+              AttentionLayout layout)
+      : dtype(plan.dtype), lanes(lanes), gemms(plan.dtype, plan.maxTokens),
         attentions(plan.dtype, plan.maxTokens, layout),
         starts(allocate((plan.maxTokens + 1) * int64_t{sizeof(int32_t)})),
         positions(allocate(plan.maxTokens * int64_t{sizeof(int32_t)})) {
@@ -30,8 +31,11 @@ public:
   void setSequences(std::span<const int32_t> sequenceStarts) override {
     hostStarts = sequenceStarts;
     if (usesSequences)
-      launchSequenceUpload(hostStarts, asIndices(starts), asIndices(positions), stream);
+      launchSequenceUpload(hostStarts, asIndices(starts), asIndices(positions),
+                           lanes[plan::computeLane]);
   }
+
+  void useLane(int lane) override { stream = lanes[lane]; }
 
   void gemm(const GemmCall &call) override { gemms.launch(call, stream); }
   void combine(const CombineCall &call) override { launchCombine(dtype, call, stream); }
@@ -99,7 +103,8 @@ private:
   }
 
   plan::DType dtype;
-  const cudaStream_t &stream;
+  std::span<const cudaStream_t> lanes;
+  cudaStream_t stream = nullptr;
   Gemms gemms;
   Attentions attentions;
   /// By rotary base and head size.
@@ -113,12 +118,13 @@ private:
 
 } // namespace
 
-std::unique_ptr<Kernels> createKernels(const plan::Plan &plan, int rank, const cudaStream_t &stream,
+std::unique_ptr<Kernels> createKernels(const plan::Plan &plan, int rank,
+                                       std::span<const cudaStream_t> lanes,
                                        AttentionLayout attentionLayout) {
   if (plan.dtype == plan::DType::F32)
     throw Error(ErrorKind::Unsupported, "the CUDA executor runs bf16 and f16 plans, not f32; "
                                         "compile with --dtype bf16, or run on the CPU");
-  return std::make_unique<CudaKernels>(plan, rank, stream, attentionLayout);
+  return std::make_unique<CudaKernels>(plan, rank, lanes, attentionLayout);
 }
 
 } // namespace tpo::runtime::cuda

@@ -5,8 +5,9 @@
 
 namespace tpo::runtime::cuda {
 
-/// Kernels for the current device. They read `stream` at each launch, so it must outlive them.
-std::unique_ptr<Kernels> createKernels(const plan::Plan &plan, int rank, const cudaStream_t &stream,
+/// Kernels for the current device. They read `lanes` at each launch, so it must outlive them.
+std::unique_ptr<Kernels> createKernels(const plan::Plan &plan, int rank,
+                                       std::span<const cudaStream_t> lanes,
                                        AttentionLayout attentionLayout);
 
 } // namespace tpo::runtime::cuda

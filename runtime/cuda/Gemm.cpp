@@ -12,17 +12,15 @@ void checkBlas(cublasStatus_t status, const char *action) {
                 "cuBLASLt could not ", action, ": ", cublasLtGetStatusString(status));
 }
 
-/// cuBLASLt fits its tiles to the row count, so a bucket is much narrower than a tile.
+/// cuBLASLt fits its tiles to the row count, in steps of 8 rows, and so do the buckets.
 std::vector<int64_t> bucketsUpTo(int64_t maxRows) {
   std::vector<int64_t> buckets;
   for (int64_t rows = 1; rows < maxRows;) {
     buckets.push_back(rows);
     if (rows < 8)
       rows += 1;
-    else if (rows < 128)
-      rows += rows < 32 ? 8 : 16;
     else if (rows < 16384)
-      rows += 32;
+      rows += rows < 8192 ? 8 : 32;
     else
       rows *= 2;
   }

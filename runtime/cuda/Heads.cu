@@ -9,7 +9,7 @@ namespace {
 constexpr int threads = 128;
 /// A team of threads takes this many heads of one row. They share their sines, and their loads are
 /// in flight together.
-constexpr int groupHeads = 4;
+constexpr int groupHeads = 2;
 
 struct Section {
   Matrix input;
@@ -74,7 +74,7 @@ __device__ float teamSum(float value, int teamSize) {
 
 /// A block takes one group of heads in several rows, so that its threads all branch alike.
 template <typename P>
-__global__ void __launch_bounds__(threads, 4) headsKernel(const __grid_constant__ Parameters call) {
+__global__ void __launch_bounds__(threads, 8) headsKernel(const __grid_constant__ Parameters call) {
   awaitPreviousKernel();
   const int group = blockIdx.x % call.groups;
   const int row =

@@ -93,7 +93,9 @@ bool canLaunchEarly() {
   return attributes.ptxVersion >= 90;
 }
 
-template <auto Kernel, typename Parameters>
+enum class Start { Early, InTurn };
+
+template <auto Kernel, Start When = Start::Early, typename Parameters>
 void launchKernel(int64_t blocks, int threads, size_t sharedBytes, cudaStream_t stream,
                   const Parameters &parameters) {
   cudaLaunchAttribute early{};
@@ -105,7 +107,7 @@ void launchKernel(int64_t blocks, int threads, size_t sharedBytes, cudaStream_t 
   configuration.dynamicSmemBytes = sharedBytes;
   configuration.stream = stream;
   configuration.attrs = &early;
-  configuration.numAttrs = canLaunchEarly<Kernel>() ? 1 : 0;
+  configuration.numAttrs = When == Start::Early && canLaunchEarly<Kernel>() ? 1 : 0;
   check(cudaLaunchKernelEx(&configuration, Kernel, parameters), "launch a kernel");
 }
 

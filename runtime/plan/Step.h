@@ -166,7 +166,7 @@ struct Collective {
 using Operation =
     std::variant<Gemm, Combine, Activate, Heads, Copy, Attention, Send, Signal, Wait, Collective>;
 
-/// The caller's stream. Kernels and whole collectives run here, and nowhere else.
+/// The caller's stream. GEMMs, attention and whole collectives run here, and nowhere else.
 constexpr int computeLane = 0;
 constexpr int maxLanes = 4;
 

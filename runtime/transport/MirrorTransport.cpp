@@ -24,11 +24,6 @@ void MirrorTransport::wait(int lane, std::span<const SignalCount> counts) {
   device->awaitCounters(lane, counters);
 }
 
-PacedTransport::PacedTransport(std::shared_ptr<Device> owner, int ranks, int64_t arenaBytes,
-                               const Pace &pace, int64_t clockBytes)
-    : MirrorTransport(std::move(owner), ranks, arenaBytes), pace(pace), clockBytes(clockBytes),
-      clockSource(device->allocateHost(clockBytes)), clockSink(device->allocate(clockBytes)) {}
-
 void PacedTransport::addTick(double micros) {
   constexpr int64_t grain = plan::bufferAlignmentBytes;
   const int64_t bytes =
@@ -37,10 +32,10 @@ void PacedTransport::addTick(double micros) {
   int64_t offset = 0;
   for (const ByteCopy &copy : copies)
     offset += copy.bytes + grain;
-  if (offset + bytes > clockBytes)
+  if (offset + bytes > pace.clockBytes)
     throw Error(ErrorKind::InvalidArgument, "a paced transfer needs more than the clock's ",
-                clockBytes, " bytes");
-  copies.push_back({clockSink.get() + offset, clockSource.get() + offset, bytes});
+                pace.clockBytes, " bytes");
+  copies.push_back({pace.clockSink.get() + offset, pace.clockSource.get() + offset, bytes});
 }
 
 void PacedTransport::send(int lane, std::span<const Message> messages) {

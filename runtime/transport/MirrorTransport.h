@@ -12,7 +12,7 @@ namespace tpo::runtime {
 /// The signals of rank 0, whose peers mirror it. Subclasses stand in for the link.
 class MirrorTransport : public Transport {
 public:
-  MirrorTransport(std::shared_ptr<Device> device, int ranks, int64_t arenaBytes);
+  MirrorTransport(std::shared_ptr<Device> owner, int ranks, int64_t arenaBytes);
 
   [[nodiscard]] std::span<std::byte> sharedArena() const override { return endpoint.arena(); }
   void signal(int lane, std::span<const SignalCount> counts) override;
@@ -30,7 +30,11 @@ private:
 
 /// How long transfers on a paced link last.
 struct Pace {
-  /// The clock: what host-to-device copies achieve.
+  /// The clock's two ends, on the host and on the device. No transfer may need more of them.
+  Memory clockSource;
+  Memory clockSink;
+  int64_t clockBytes = 0;
+  /// What host-to-device copies achieve.
   double hostBytesPerMicro = 0;
   /// What a stream loses by putting any copy between two kernels.
   double copyOverheadMicros = 0;
@@ -42,9 +46,9 @@ struct Pace {
 /// copy, which uses no SM, scaled to last as long. Results are meaningless.
 class PacedTransport final : public MirrorTransport {
 public:
-  /// `pace` may change between launches. No transfer may take more than `clockBytes` of the clock.
-  PacedTransport(std::shared_ptr<Device> device, int ranks, int64_t arenaBytes, const Pace &pace,
-                 int64_t clockBytes);
+  /// `pace` may change between launches.
+  PacedTransport(std::shared_ptr<Device> owner, int ranks, int64_t arenaBytes, const Pace &pace)
+      : MirrorTransport(std::move(owner), ranks, arenaBytes), pace(pace) {}
 
   void send(int lane, std::span<const Message> messages) override;
   void collective(plan::CollectiveKind kind, int64_t wholeBytes,
@@ -54,9 +58,6 @@ private:
   void addTick(double micros);
 
   const Pace &pace;
-  int64_t clockBytes;
-  Memory clockSource;
-  Memory clockSink;
 };
 
 /// Moves every message over the host link, at its true size: the peers' from a recording, and this
@@ -64,7 +65,7 @@ private:
 class ReplayTransport final : public MirrorTransport {
 public:
   /// Outgoing messages land in `outbox`, where `recording.outgoing` has them.
-  ReplayTransport(std::shared_ptr<Device> device, int ranks, int64_t arenaBytes,
+  ReplayTransport(std::shared_ptr<Device> owner, int ranks, int64_t arenaBytes,
                   const Recording &recording, std::byte *outbox);
 
   void send(int lane, std::span<const Message> messages) override;

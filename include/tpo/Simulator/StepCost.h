@@ -15,6 +15,8 @@ struct StepCost {
   double linkMicros = 0;
   /// Time to enqueue it, without the events that its `after` edges need.
   double hostMicros = 0;
+  /// How long it holds the SMs: all of a kernel's time, since its launch is mostly ramp and drain.
+  double smMicros = 0;
 };
 
 StepCost stepCost(const Cluster &cluster, const plan::Binding &binding, const plan::Step &step);

@@ -65,6 +65,10 @@ void RankMemory::write(const Access &access) {
   Spans &spans = *placements[access.view.buffer].spans;
   auto next = firstOverlap(spans, bytes);
   if (next != spans.end() && holdsExactly(*next, bytes, access)) {
+    if (const Event earlier = next->second.writer.event;
+        earlier != access.event && !ordering.precedes(earlier, access.event))
+      throw Violation(access.event.step, "race: ", describe(access, "writes"), " while ",
+                      describe(earlier), " may still be writing another part of them");
     next->second.parts |= parts;
     next->second.writer = access;
     return;

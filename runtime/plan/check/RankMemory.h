@@ -40,8 +40,8 @@ private:
 
   /// Bytes that one piece of one buffer was the last to be written to.
   ///
-  /// Parts interleave within a row, but need no events of their own: only kernels address a single
-  /// part, and they share a lane. Peers never read, so the latest reader on each lane says it all.
+  /// Parts interleave within a row, but need no events of their own: their writers must be
+  /// ordered. Peers never read, so the latest reader on each lane says it all.
   struct Span {
     int64_t endByte = 0;
     Access writer;

@@ -30,7 +30,10 @@ public:
 
 private:
   void checkKernelOperands(const Operands &operands) const {
-    requireComputeLane();
+    // A library's handle and workspace serve one stream at a time.
+    if (std::holds_alternative<Gemm>(step.operation) ||
+        std::holds_alternative<Attention>(step.operation))
+      requireComputeLane();
     place.require(step.rows.shard != Rows::receiverShard, "only a send has a receiver's rows");
     if (step.rows.shard != Rows::allShards)
       place.requireIndex("shard", step.rows.shard, plan.tp);
@@ -201,8 +204,8 @@ private:
   }
 
   void requireComputeLane() const {
-    place.require(step.lane == computeLane, "kernels and collectives run on lane ", computeLane,
-                  ", not lane ", step.lane);
+    place.require(step.lane == computeLane, "GEMMs, attention and collectives run on lane ",
+                  computeLane, ", not lane ", step.lane);
   }
 
   void requireWholeHeads(const char *what, const Widths &widths, int64_t headDim) const {

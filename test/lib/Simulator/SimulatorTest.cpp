@@ -66,6 +66,20 @@ TEST_F(SimulatorTest, LinkGoesToTheSendThatIsReadyFirst) {
   EXPECT_EQ(endsOn(0, {4, 4}), (Ends{6, 47, 26}));
 }
 
+TEST_F(SimulatorTest, KernelsOnTwoLanesTakeTurnsOnTheSms) {
+  variant.steps = {copyOwnRows(), copyOwnRows(), copyOwnRows()};
+  variant.steps[2].lane = 2;
+  // The side lane asks at 1, before the second kernel does.
+  EXPECT_EQ(endsOn(0, {4, 4}), (Ends{6, 18, 12}));
+}
+
+TEST_F(SimulatorTest, BatchedSignalsAndWaitsCostByThePeer) {
+  cluster.sync.signalPerPeerMicros = 0.5;
+  cluster.sync.waitPerPeerMicros = 0.25;
+  variant.steps = {signal(0, 0, {1, 2}), wait(0, {1, 2})};
+  EXPECT_EQ(endsOn(0, {4, 4, 4}), (Ends{3, 6.5}));
+}
+
 TEST_F(SimulatorTest, SlowHostSetsThePace) {
   cluster.host.kernelMicros = 50;
   variant.steps = {copyOwnRows(), allGather(), copyOwnRows()};

@@ -15,9 +15,9 @@
 // CHECK: sched.wait flag 0 from [1] lane 1
 // CHECK: sched.send <block 0 {{.*}} lane 1 after(%[[FIRST]]){{$}}
 // CHECK-NEXT: sched.signal flag 1 to [1] lane 1{{$}}
-// CHECK: sched.wait flag 1 from [1]{{$}}
-// CHECK-NEXT: sched.gemm <block 0 of all> {{.*}} output({{[^)]*}}){{$}}
-// CHECK: sched.wait flag 2 from [1]{{$}}
+// CHECK: %[[ARRIVED:.+]] = sched.wait flag 1 from [1] lane 2{{$}}
+// CHECK-NEXT: sched.gemm <block 0 of all> {{.*}} output({{[^)]*}}) after(%[[ARRIVED]]){{$}}
+// CHECK: sched.wait flag 2 from [1] lane 2{{$}}
 // CHECK-NEXT: sched.gemm <block 1 of all>
 sched.plan "m" tp 2 dtype bf16 max_tokens 8192 max_shard_rows 8192 cluster "h100-sxm" {
   sched.function @overlaps inputs(%x: !shard) weights(%w: !weight) {

@@ -109,10 +109,16 @@ TEST_P(AttentionTest, MatchesTheDefinitionAndStaysInsideTheBatch) {
             (capacity - starts.back()) * keyColumn);
 }
 
+std::string nameOf(const testing::TestParamInfo<AttentionTest::ParamType> &info) {
+  const auto [layout, window] = info.param;
+  return concat(layout == AttentionLayout::Packed ? "Packed" : "Staged", "Window", window);
+}
+
 INSTANTIATE_TEST_SUITE_P(Gpu, AttentionTest,
                          testing::Combine(testing::Values(AttentionLayout::Packed,
                                                           AttentionLayout::Staged),
-                                          testing::Values(0, 5)));
+                                          testing::Values(0, 5)),
+                         nameOf);
 
 } // namespace
 } // namespace tpo::runtime::cuda

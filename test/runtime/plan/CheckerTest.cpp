@@ -210,6 +210,17 @@ TEST_F(Checker, PartNeverProduced) {
   EXPECT_THAT(verdict({2, 2, 2, 2}), HasSubstr("of buffer 6 (part 2) before any step has written"));
 }
 
+TEST_F(Checker, PartsWrittenFromUnorderedLanes) {
+  std::vector<Step> &list = steps(gather, serial);
+  buffers(gather, serial).push_back(buffers(gather, pipelined)[1]);
+  const int last = static_cast<int>(list.size()) - 1;
+  list.push_back({Copy{{5, 0}, {6, 0}}});
+  list.push_back({Copy{{5, 1}, {6, 1}}, {}, 2, {last + 1}});
+  EXPECT_EQ(verdict({2, 2, 2, 2}), "ok");
+  list.back().after = {last};
+  EXPECT_THAT(verdict({2, 2, 2, 2}), HasSubstr("may still be writing another part of them"));
+}
+
 TEST_F(Checker, RowsThatHoldOtherTokens) {
   // Validation refuses this too, but the checker does not take its word for the row order.
   buffers(gather)[1].shape.space = RowSpace::Tokens;
