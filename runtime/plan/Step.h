@@ -36,11 +36,23 @@ struct View {
 using WeightIndex = int;
 
 /// output = input * weight^T + bias
+///
+/// A GEMM and those that join it form a fused group: one persistent kernel, launched where the
+/// first member is listed. A later member's `after` edge becomes a gate that the kernel waits at,
+/// and an edge from a member but the last becomes an announcement that the kernel makes. A member
+/// starts after the gates of all earlier members, and counts as ended when all earlier ones have;
+/// but it may start before they end. Running the members one by one is also correct.
 struct Gemm {
+  static constexpr int maxGroupSize = 16;
+
   View input;
   WeightIndex weight = 0;
   std::optional<WeightIndex> bias;
   View output;
+  /// Joins the previous step of its lane, a GEMM that differs only in its rows.
+  bool joinsPrevious = false;
+  /// On a group's first member: the SMs that its kernel leaves to the steps that it waits for.
+  int spareSms = 0;
 
   bool operator==(const Gemm &) const = default;
 };
