@@ -3,6 +3,7 @@ find_package(nlohmann_json 3.11 REQUIRED)
 add_library(TpoPlan STATIC
   Binding.cpp
   Files.cpp
+  Fusion.cpp
   Operands.cpp
   Plan.cpp
   Semaphores.cpp

@@ -9,7 +9,9 @@ namespace tpo::plan {
 
 /// Each overload lists an enumeration's names in the order of its values.
 constexpr auto namesOf(DType /*tag*/) { return std::array{"bf16", "f16", "f32"}; }
-constexpr auto namesOf(Strategy /*tag*/) { return std::array{"serial", "chunked", "pipelined"}; }
+constexpr auto namesOf(Strategy /*tag*/) {
+  return std::array{"serial", "chunked", "pipelined", "fused"};
+}
 constexpr auto namesOf(Activation /*tag*/) {
   return std::array{"silu", "gelu", "gelu_tanh", "relu"};
 }

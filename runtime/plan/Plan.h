@@ -66,7 +66,7 @@ struct Buffer {
   bool operator==(const Buffer &) const = default;
 };
 
-enum class Strategy { Serial, Chunked, Pipelined };
+enum class Strategy { Serial, Chunked, Pipelined, Fused };
 
 /// A function's schedule for one range of token counts.
 struct Variant {

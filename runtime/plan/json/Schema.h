@@ -53,6 +53,8 @@ void fields(auto &io, Gemm &gemm) {
   io.required("weight", gemm.weight);
   io.optional("bias", gemm.bias);
   io.required("output", gemm.output);
+  io.optional("joins_previous", gemm.joinsPrevious);
+  io.optional("spare_sms", gemm.spareSms);
 }
 
 void fields(auto &io, Combine &combine) {
