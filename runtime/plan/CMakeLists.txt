@@ -12,12 +12,14 @@ add_library(TpoPlan STATIC
   check/Ordering.cpp
   check/RankMemory.cpp
   check/Samples.cpp
+  check/Starvation.cpp
   check/VariantChecker.cpp
   json/Reader.cpp
   json/Syntax.cpp
   json/Writer.cpp
   validate/CallRules.cpp
   validate/GraphRules.cpp
+  validate/GroupRules.cpp
   validate/Rules.cpp
   validate/StepRules.cpp
   validate/Validate.cpp)

@@ -4,6 +4,9 @@
 
 namespace tpo::plan {
 
+/// What a kernel that spins at a gate must leave to other steps. It takes SMs in pairs.
+constexpr int leastSpareSms = 2;
+
 /// GEMM steps that run as one kernel; see `Gemm`.
 struct FusedGroup {
   /// The members, in the order they are listed. At least two.

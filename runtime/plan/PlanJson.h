@@ -9,8 +9,8 @@
 namespace tpo::plan {
 
 constexpr const char *formatName = "tpo-plan";
-/// The version that this build writes, and the newest that it reads.
-constexpr int formatVersion = 1;
+/// The newest version that this build reads. It writes the oldest one that can hold the plan.
+constexpr int formatVersion = 2;
 
 /// One step, buffer, weight or call to a line. `parsePlan` gives back an equal plan.
 std::string toJson(const Plan &plan);

@@ -45,6 +45,9 @@ Releases findReleases(const Variant &variant, int tp) {
 
 /// Runs the steps on in-order queues for as long as any can advance. `queueOf` maps a lane to its
 /// queue. Since ranks are alike, a step that one of them gets to run, all of them do.
+///
+/// A fused group advances as its members would one by one. Its launch holds up no queue, nothing
+/// waits for a gated kernel before its last member, and an announcing kernel waits for nothing.
 void requireProgress(const Variant &variant, const Releases &releases, int (*queueOf)(int lane),
                      const char *verdict) {
   const int count = static_cast<int>(variant.steps.size());
@@ -87,6 +90,7 @@ Ordering::Ordering(const Variant &variant, int tp)
   std::fill_n(begun.begin(), maxLanes, callBegun);
   std::vector<Clock> lanes(maxLanes, begun);
   std::vector<Clock> atFinish;
+  int beforeKernel = callBegun;
   for (const Step &step : variant.steps) {
     const int index = static_cast<int>(atStart.size());
     Clock &clock = lanes[step.lane];
@@ -103,6 +107,14 @@ Ordering::Ordering(const Variant &variant, int tp)
       learn(clock, atFinish[release.step], release.distance);
     barrierIfCollective();
     atStart.push_back(clock);
+    if (const auto *gemm = std::get_if<Gemm>(&step.operation)) {
+      // A member of a fused group has passed the gates of earlier members, but may overlap them.
+      int &lastFinished = atStart.back()[slot(0, computeLane)];
+      if (gemm->joinsPrevious)
+        lastFinished = beforeKernel;
+      else
+        beforeKernel = lastFinished;
+    }
     clock[slot(0, step.lane)] = index;
     barrierIfCollective();
     atFinish.push_back(clock);

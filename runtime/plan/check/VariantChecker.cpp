@@ -1,6 +1,7 @@
 #include "plan/check/VariantChecker.h"
 
 #include "plan/check/RankMemory.h"
+#include "plan/check/Starvation.h"
 #include "plan/check/Violation.h"
 
 #include <numeric>
@@ -148,6 +149,7 @@ private:
 
 VariantChecker::VariantChecker(const Plan &plan, const Function &function, const Variant &variant)
     : plan(plan), function(function), variant(variant), ordering(variant, plan.tp) {
+  requireSpareSms(variant, ordering);
   for (const Step &step : variant.steps) {
     operands.push_back(operandsOf(step.operation));
     deliveries.push_back(deliveryOf(step.operation, plan.tp));

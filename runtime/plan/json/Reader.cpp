@@ -208,6 +208,9 @@ Plan decodePlan(const Json &json) {
   Plan plan;
   schema::fields(object, plan);
   object.refuseUnknownKeys();
+  if (const int needed = schema::oldestVersionFor(plan); version < needed)
+    root.refuse(
+        concat("it has format version ", version, ", but uses features of version ", needed));
   return plan;
 }
 

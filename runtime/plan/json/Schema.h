@@ -8,6 +8,8 @@
 
 #include "plan/Plan.h"
 
+#include <algorithm>
+
 namespace tpo::plan::schema {
 
 /// Written as a distance, "all" or "receiver".
@@ -199,6 +201,20 @@ void fields(auto &io, GraphNode &node) {
 void fields(auto &io, Graph &graph) {
   io.table("nodes", graph.nodes);
   io.required("results", graph.results);
+}
+
+/// Version 2 added the fused strategy and its keys. A plan without them stays readable by older
+/// releases.
+inline int oldestVersionFor(const Plan &plan) {
+  const auto isMember = [](const Step &step) {
+    const auto *gemm = std::get_if<Gemm>(&step.operation);
+    return gemm != nullptr && gemm->joinsPrevious;
+  };
+  for (const Function &function : plan.functions)
+    for (const Variant &variant : function.variants)
+      if (variant.strategy == Strategy::Fused || std::ranges::any_of(variant.steps, isMember))
+        return 2;
+  return 1;
 }
 
 /// All but "format" and "version", which decide whether this schema applies.

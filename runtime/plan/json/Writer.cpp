@@ -111,11 +111,12 @@ private:
 
 std::string toJson(const Plan &plan) {
   std::string format = formatName;
+  int version = schema::oldestVersionFor(plan);
   // The schema also serves the reader, so it takes its objects as mutable.
   Plan copy = plan;
   ObjectWriter object;
   object.required("format", format);
-  object.required("version", formatVersion);
+  object.required("version", version);
   schema::fields(object, copy);
   return object.text() + '\n';
 }

@@ -59,6 +59,11 @@ void Place::requireRotary(double base, int64_t headDim) const {
   require(headDim % 2 == 0, "rotation needs an even head_dim, not ", headDim);
 }
 
+const Shape &shapeOf(const Function &function, const Variant &variant, int buffer) {
+  const int64_t local = buffer - std::ssize(function.arguments);
+  return local < 0 ? function.arguments[buffer].shape : variant.buffers[local].shape;
+}
+
 int64_t totalSize(const std::vector<Extent> &parts) {
   int64_t total = 0;
   for (const Extent &part : parts)

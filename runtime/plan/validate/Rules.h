@@ -44,6 +44,9 @@ private:
 /// The size of the parts together, over all ranks.
 int64_t totalSize(const std::vector<Extent> &parts);
 
+/// `buffer` counts the function's arguments first, and must be in range.
+const Shape &shapeOf(const Function &function, const Variant &variant, int buffer);
+
 void checkShape(const Place &place, const Shape &shape, int tp);
 void checkShape(const Place &place, const WeightShape &shape, int tp);
 /// For a shape that passes between calls, which is in shard or token order.
@@ -54,6 +57,8 @@ void checkPlacement(const Place &place, const Plan &plan, Arena arena, int64_t o
 // Each of these relies on the ones before it.
 void checkSteps(const Place &place, const Plan &plan, const Function &function,
                 const Variant &variant);
+void checkGroups(const Place &place, const Plan &plan, const Function &function,
+                 const Variant &variant);
 void checkCalls(const Plan &plan);
 void checkReference(const Plan &plan, const Graph &graph);
 

@@ -234,8 +234,7 @@ private:
 
   [[nodiscard]] const Shape &shapeOf(int buffer) const {
     place.requireIndex("buffer", buffer, function.arguments.size() + variant.buffers.size());
-    return isArgument(buffer) ? function.arguments[buffer].shape
-                              : variant.buffers[buffer - function.arguments.size()].shape;
+    return rules::shapeOf(function, variant, buffer);
   }
 
   [[nodiscard]] const WeightShape &weightAt(WeightIndex index) const {

@@ -75,6 +75,7 @@ void checkVariant(const Place &place, const Plan &plan, const Function &function
                    plan.bytesOf(variant, buffer.shape));
   }
   checkSteps(place, plan, function, variant);
+  checkGroups(place, plan, function, variant);
 }
 
 /// Attention takes the whole batch as one window, whose shards can outgrow a shard buffer.

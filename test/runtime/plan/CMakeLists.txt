@@ -4,6 +4,7 @@ tpo_add_gtest(PlanTests
     CheckerTest.cpp
     Example.cpp
     FilesTest.cpp
+    FusionTest.cpp
     JsonTest.cpp
     StepRulesTest.cpp
     StoredPlanTest.cpp

@@ -1,0 +1,44 @@
+#include "plan/check/Starvation.h"
+
+#include "plan/Fusion.h"
+#include "plan/check/Violation.h"
+
+#include <span>
+
+namespace tpo::plan::check {
+namespace {
+
+/// Sends count, because the driver may run a copy as a kernel.
+bool needsSms(const Step &step) {
+  return !std::holds_alternative<Signal>(step.operation) &&
+         !std::holds_alternative<Wait>(step.operation);
+}
+
+int lastGateOf(const Variant &variant, const FusedGroup &group) {
+  int last = 0;
+  for (const int member : std::span(group.steps).subspan(1))
+    for (const int gate : variant.steps[member].after)
+      last = std::max(last, gate);
+  return last;
+}
+
+} // namespace
+
+void requireSpareSms(const Variant &variant, const Ordering &ordering) {
+  for (const FusedGroup &group : fusedGroupsOf(variant)) {
+    const int head = group.steps.front();
+    const int spareSms = std::get<Gemm>(variant.steps[head].operation).spareSms;
+    if (!group.hasGates || spareSms >= leastSpareSms)
+      continue;
+    // A gate depends only on steps listed before it, here or on a peer that runs the same kernel.
+    // On a shared hardware queue it can be held up by any of them.
+    for (int step = lastGateOf(variant, group); step >= 0; --step)
+      if (variant.steps[step].lane != computeLane && needsSms(variant.steps[step]) &&
+          !ordering.precedes({step, 0}, {head, 0}))
+        throw Violation(head, "deadlock: its fused kernel can spin while ",
+                        describeStep(variant, step), " needs SMs, so spare_sms must be at least ",
+                        leastSpareSms, ", not ", spareSms);
+  }
+}
+
+} // namespace tpo::plan::check

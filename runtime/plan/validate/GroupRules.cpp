@@ -1,0 +1,99 @@
+// The rules that let one kernel stand for the members of a fused group.
+#include "plan/Fusion.h"
+#include "plan/Limits.h"
+#include "plan/Names.h"
+#include "plan/validate/Rules.h"
+
+#include <set>
+#include <span>
+
+namespace tpo::plan::rules {
+namespace {
+
+Place placeOf(const Place &place, const Variant &variant, int step) {
+  return place.inside("step ", step, " (", kindName(variant.steps[step].operation), ")");
+}
+
+void checkMembers(const Place &place, const Variant &variant, const FusedGroup &group) {
+  const int head = group.steps.front();
+  const auto *first = std::get_if<Gemm>(&variant.steps[head].operation);
+  for (const int member : std::span(group.steps).subspan(1)) {
+    const Place memberPlace = placeOf(place, variant, member);
+    memberPlace.require(first != nullptr, "it joins step ", head, ", which is not a GEMM");
+    const Step &step = variant.steps[member];
+    const Gemm &gemm = std::get<Gemm>(step.operation);
+    memberPlace.require(gemm.input == first->input && gemm.weight == first->weight &&
+                            gemm.bias == first->bias && gemm.output == first->output,
+                        "it joins step ", head, ", which differs in more than its rows");
+    memberPlace.require(step.after.size() <= 1, "it comes after ", step.after.size(),
+                        " steps, but a member of a fused group has at most one gate");
+  }
+}
+
+/// The kernel tiles one run of rows, so the members must make one up in every batch.
+void checkRows(const Place &place, const Plan &plan, const Function &function,
+               const Variant &variant, const FusedGroup &group) {
+  const Step &head = variant.steps[group.steps.front()];
+  const bool isByBlock = head.rows.shard == Rows::allShards;
+  std::set<int> covered;
+  for (const int member : group.steps) {
+    const Rows rows = variant.steps[member].rows;
+    place.require(isByBlock ? rows.shard == Rows::allShards
+                            : rows.shard != Rows::allShards && rows.block == head.rows.block,
+                  "its fused group must be whole blocks, or the shards of one block; step ", member,
+                  " breaks the pattern");
+    place.require(covered.insert(isByBlock ? rows.block : rows.shard).second,
+                  "its fused group repeats rows in step ", member);
+  }
+  if (isByBlock)
+    place.require(*covered.rbegin() - *covered.begin() + 1 == std::ssize(covered),
+                  "the blocks of its fused group are not consecutive");
+  else
+    place.require(std::ssize(covered) == plan.tp, "its fused group covers ", covered.size(),
+                  " of the block's ", plan.tp, " shards");
+
+  const Gemm &gemm = std::get<Gemm>(head.operation);
+  for (const int buffer : {gemm.input.buffer, gemm.output.buffer})
+    place.require(shapeOf(function, variant, buffer).space == RowSpace::Blocks ||
+                      variant.blocks.size() == 1,
+                  "the rows of its fused group do not lie back to back in buffer ", buffer,
+                  ", which is not in block order");
+}
+
+void checkKeys(const Place &place, const Variant &variant, const std::vector<FusedGroup> &groups) {
+  std::set<int> heads;
+  for (const FusedGroup &group : groups)
+    heads.insert(group.steps.front());
+  bool opensLane = true;
+  for (int index = 0; index < std::ssize(variant.steps); ++index) {
+    const Step &step = variant.steps[index];
+    if (const auto *gemm = std::get_if<Gemm>(&step.operation)) {
+      const Place stepPlace = placeOf(place, variant, index);
+      stepPlace.require(!gemm->joinsPrevious || !opensLane, "it has no previous step to join");
+      stepPlace.requireWithin("spare_sms", gemm->spareSms, 0, limits::spareSms);
+      stepPlace.require(gemm->spareSms == 0 || heads.contains(index),
+                        "only the first member of a fused group has spare_sms");
+    }
+    opensLane &= step.lane != computeLane;
+  }
+}
+
+} // namespace
+
+void checkGroups(const Place &place, const Plan &plan, const Function &function,
+                 const Variant &variant) {
+  const std::vector<FusedGroup> groups = fusedGroupsOf(variant);
+  for (const FusedGroup &group : groups) {
+    const Place headPlace = placeOf(place, variant, group.steps.front());
+    checkMembers(place, variant, group);
+    headPlace.require(group.steps.size() <= Gemm::maxGroupSize, "its fused group has ",
+                      group.steps.size(), " members, over the limit of ", Gemm::maxGroupSize);
+    checkRows(headPlace, plan, function, variant, group);
+    // A tile that straddles two members would have to wait for one and be done with the other.
+    headPlace.require(!group.hasGates || !group.announces,
+                      "its fused group has both gates and announcements");
+  }
+  checkKeys(place, variant, groups);
+}
+
+} // namespace tpo::plan::rules
