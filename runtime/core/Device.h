@@ -16,12 +16,6 @@ struct ByteCopy {
   int64_t bytes = 0;
 };
 
-/// A 32-bit counter in device memory, and a value for it. Comparisons are cyclic.
-struct CounterValue {
-  uint32_t *address = nullptr;
-  uint32_t value = 0;
-};
-
 /// One rank's processor: its memory, and lanes that each run their work in order.
 class Device {
 public:

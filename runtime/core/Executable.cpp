@@ -35,12 +35,13 @@ Executable::Executable(std::shared_ptr<const plan::Plan> sharedPlan,
     : plan(std::move(sharedPlan)), group(std::move(sharedGroup)),
       kernels(createKernelsFor(*plan, *group)), runner(*group, *kernels), batch(*plan),
       addresses(plan->tensors.size()) {
+  const plan::Window noRows;
   for (const plan::Function &function : plan->functions) {
     frame.arguments.reserve(function.arguments.size());
     frame.weights.reserve(function.weights.size());
     auto &variants = prepared.emplace_back();
     for (const plan::Variant &variant : function.variants) {
-      variants.emplace_back(variant, plan->tp);
+      variants.emplace_back(plan::Binding(*plan, function, variant, noRows, group->rank), *kernels);
       group->device->reserveEvents(variant.steps.size());
     }
   }
@@ -111,6 +112,7 @@ void Executable::breakGroup(const Error &cause) {
     if (const Tensor &tensor = plan->tensors[index];
         tensor.role == Tensor::Role::Output && bytesInBatch(tensor) > 0)
       group->device->fillWithNaN(addresses[index], bytesInBatch(tensor));
+  group->device->endCall();
 }
 
 void Executable::launch(const tpo_batch_t &request, const tpo_tensors_t &tensors, void *stream) {
@@ -128,7 +130,9 @@ void Executable::launch(const tpo_batch_t &request, const tpo_tensors_t &tensors
     }
   } catch (const Error &error) {
     breakGroup(error);
-    group->device->endCall();
+    throw;
+  } catch (const std::exception &error) {
+    breakGroup(Error(ErrorKind::Device, error.what()));
     throw;
   }
   group->device->endCall();

@@ -18,7 +18,7 @@ private:
   void locateTensors(const tpo_tensors_t &tensors);
   [[nodiscard]] int64_t bytesInBatch(const plan::Tensor &tensor) const;
   void enqueueCall(const plan::Call &call, const tpo_tensors_t &tensors);
-  /// Makes sure that a call which stopped half way cannot pass for a result.
+  /// Ends a call that stopped half way, so that it cannot pass for a result.
   void breakGroup(const Error &cause);
 
   std::shared_ptr<const plan::Plan> plan;

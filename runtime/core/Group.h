@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/FusedSteps.h"
 #include "core/Transport.h"
 #include "plan/Error.h"
 
@@ -10,6 +11,7 @@ class Group {
 public:
   Group(int rank, int size, std::shared_ptr<Device> device, std::unique_ptr<Transport> transport)
       : rank(rank), size(size), device(std::move(device)), transport(std::move(transport)),
+        fusionCounters(*this->device),
         sent(static_cast<size_t>(size) * plan::maxLanes, initialCount) {}
 
   /// The count that `lane` had reached with the peer `distance` away when this call began. Ranks
@@ -20,6 +22,7 @@ public:
   const int size;
   const std::shared_ptr<Device> device;
   const std::unique_ptr<Transport> transport;
+  FusionCounters fusionCounters;
   /// Set by a call that stopped half way, which leaves the ranks out of step for good.
   std::optional<Error> failure;
 

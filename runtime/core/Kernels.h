@@ -1,6 +1,7 @@
 // What the executor asks of a device: steps, with every symbol turned into a pointer or a number.
 #pragma once
 
+#include "plan/Error.h"
 #include "plan/Plan.h"
 
 #include <span>
@@ -32,6 +33,22 @@ struct GemmCall {
   const void *weight = nullptr;
   const void *bias = nullptr;
   Matrix output;
+};
+
+/// A 32-bit counter in device memory, and a value for it. Comparisons are cyclic.
+struct CounterValue {
+  uint32_t *address = nullptr;
+  uint32_t value = 0;
+};
+
+/// One member of a fused group.
+struct GemmPart {
+  /// Among the call's rows.
+  plan::Range rows;
+  /// If there is one, this part and later ones wait until it is reached.
+  CounterValue gate;
+  /// If not null, it counts up once this part and all earlier ones are complete.
+  uint32_t *done = nullptr;
 };
 
 struct CombineCall {
@@ -99,6 +116,14 @@ public:
   virtual void useLane(int /*lane*/) {}
 
   virtual void gemm(const GemmCall &call) = 0;
+  /// Whether `gemmGroup` takes a GEMM whose widths, pitches and column offsets `grain` divides.
+  [[nodiscard]] virtual bool canFuse(int64_t /*grain*/) const { return false; }
+  /// One kernel for parts that together make up the call's rows, which may be none. Returns how
+  /// far it will count each `done` up.
+  virtual uint32_t gemmGroup(const GemmCall & /*call*/, std::span<const GemmPart> /*parts*/,
+                             int /*spareSms*/) {
+    throw Error(ErrorKind::Unsupported, "this device has no fused GEMM");
+  }
   virtual void combine(const CombineCall &call) = 0;
   virtual void activate(const ActivateCall &call) = 0;
   virtual void heads(const HeadsCall &call) = 0;

@@ -34,8 +34,6 @@ void checkOptions(const tpo_group_options_t &options) {
   if (options.rank < 0 || options.rank >= options.size)
     throw Error(ErrorKind::InvalidArgument, "there is no rank ", options.rank, " in a group of ",
                 options.size);
-  if (options.shared_bytes < 0 || options.deadline_ms < 0)
-    throw Error(ErrorKind::InvalidArgument, "shared_bytes and deadline_ms cannot be negative");
   if (options.size > 1 && !options.all_gather)
     throw Error(ErrorKind::InvalidArgument, "a group of ", options.size,
                 " ranks needs an all_gather callback");
@@ -52,8 +50,12 @@ tpo_status_t tpo_group_create(const tpo_group_options_t *options, tpo_group_t **
     tpo_group_t *&result = required(group, "group");
     checkOptions(required(options, "options"));
     std::shared_ptr<Device> device;
-    auto transport = connectPeers(
-        *options, [&] { return device = createDevice(options->device, options->cuda_ordinal); });
+    auto transport = connectPeers(*options, [&] {
+      // Checked here, where the other ranks hear of a failure.
+      if (options->shared_bytes < 0 || options->deadline_ms < 0)
+        throw Error(ErrorKind::InvalidArgument, "shared_bytes and deadline_ms cannot be negative");
+      return device = createDevice(options->device, options->cuda_ordinal);
+    });
     result = new tpo_group_t{
         std::make_shared<Group>(options->rank, options->size, device, std::move(transport))};
   });

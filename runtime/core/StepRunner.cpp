@@ -1,14 +1,19 @@
 #include "core/StepRunner.h"
 
+#include <limits>
+
 namespace tpo::runtime {
 
 using namespace plan;
 
-PreparedVariant::PreparedVariant(const Variant &variant, int tp)
-    : semaphores(variant, tp), isAwaited(variant.steps.size()) {
-  for (const Step &step : variant.steps) {
+PreparedVariant::PreparedVariant(const Binding &binding, const Kernels &kernels)
+    : semaphores(binding.variant, binding.plan.tp), fused(binding, kernels),
+      isAwaited(binding.variant.steps.size()), announcedCounts(isAwaited.size()) {
+  for (size_t index = 0; index < isAwaited.size(); ++index) {
+    const Step &step = binding.variant.steps[index];
     for (const int earlier : step.after)
-      isAwaited[earlier] = true;
+      if (fused.roles[index].member == 0 && !fused.isAnnounced(earlier))
+        isAwaited[earlier] = true;
     if (step.lane != computeLane && std::ranges::count(sideLanes, step.lane) == 0)
       sideLanes.push_back(step.lane);
   }
@@ -27,22 +32,127 @@ void StepRunner::run(const Binding &binding, const PreparedVariant &prepared, co
   memory = &frame;
   Device &device = *group.device;
 
-  for (const int lane : prepared.sideLanes)
-    device.order(computeLane, lane);
-  for (stepIndex = 0; stepIndex < binding.variant.steps.size(); ++stepIndex) {
-    for (const int earlier : step().after)
-      device.await(step().lane, earlier);
-    kernels.useLane(step().lane);
-    std::visit([this](const auto &operation) { enqueue(operation); }, step().operation);
-    if (prepared.isAwaited[stepIndex])
-      device.record(step().lane, stepIndex);
+  try {
+    for (const int lane : prepared.sideLanes)
+      device.order(computeLane, lane);
+    for (stepIndex = 0; stepIndex < binding.variant.steps.size(); ++stepIndex)
+      enqueueStep();
+  } catch (const PeerError &error) {
+    unwind();
+    throw Error(error.kind(), binding.function.name, ", step ", stepIndex, ", ",
+                describeAwaitedRows(error.peer), ": ", error.what());
+  } catch (...) {
+    unwind();
+    throw;
   }
-  for (const int lane : prepared.sideLanes)
+  for (const int lane : prepared.sideLanes) {
     device.order(lane, computeLane);
+    group.fusionCounters.finishCall(lane, prepared.fused.gatesPerLane[lane]);
+  }
 
   for (int distance = 1; distance < group.size; ++distance)
     for (int lane = 0; lane < maxLanes; ++lane)
       group.signalsSent(lane, distance) += prepared.semaphores.signalsTo(lane, distance);
+}
+
+void StepRunner::enqueueStep() {
+  Device &device = *group.device;
+  const FusedSteps &fused = tables->fused;
+  const FusedSteps::Role &role = fused.roles[stepIndex];
+  const int lane = step().lane;
+
+  // A later member of a group was launched with the first, and its edge is a gate.
+  if (role.member == 0) {
+    for (const int earlier : step().after) {
+      const CounterValue announcement{
+          group.fusionCounters.announcement(fused.roles[earlier].member),
+          tables->announcedCounts[earlier]};
+      if (fused.isAnnounced(earlier))
+        device.awaitCounters(lane, {&announcement, 1});
+      else
+        device.await(lane, earlier);
+    }
+    kernels.useLane(lane);
+    if (role.group == FusedSteps::none)
+      std::visit([this](const auto &operation) { enqueue(operation); }, step().operation);
+    else
+      enqueueGroup(fused.groups[role.group]);
+  }
+
+  if (role.gateOrdinal > 0) {
+    const CounterValue gate = group.fusionCounters.gate(lane, role.gateOrdinal);
+    device.writeCounters(lane, {&gate, 1});
+  }
+  if (tables->isAwaited[stepIndex])
+    device.record(lane, stepIndex);
+}
+
+void StepRunner::enqueueGroup(const FusedGroup &members) {
+  const auto &gemm = std::get<Gemm>(step().operation);
+  FusionCounters &counters = group.fusionCounters;
+  std::array<GemmPart, Gemm::maxGroupSize> storage;
+  const std::span parts = std::span(storage).first(members.steps.size());
+
+  int64_t rows = 0;
+  int64_t inputRow = std::numeric_limits<int64_t>::max();
+  int64_t outputRow = inputRow;
+  for (int member = 0; member < std::ssize(parts); ++member) {
+    const Step &each = bound->variant.steps[members.steps[member]];
+    GemmPart &part = parts[member];
+    part.rows = {bound->firstRow(gemm.input.buffer, each.rows), bound->rowCount(each.rows)};
+    rows += part.rows.count;
+    inputRow = std::min(inputRow, part.rows.begin);
+    outputRow = std::min(outputRow, bound->firstRow(gemm.output.buffer, each.rows));
+    if (member > 0 && !each.after.empty())
+      part.gate = counters.gate(bound->variant.steps[each.after.front()].lane,
+                                tables->fused.roles[each.after.front()].gateOrdinal);
+    if (members.announces && member + 1 < std::ssize(parts))
+      part.done = counters.announcement(member);
+  }
+  for (GemmPart &part : parts)
+    part.rows.begin -= inputRow;
+
+  const uint32_t amount =
+      kernels.gemmGroup({rows, matrixAt(gemm.input, inputRow), weight(gemm.weight),
+                         weight(gemm.bias), matrixAt(gemm.output, outputRow)},
+                        parts, gemm.spareSms);
+  for (int member = 0; member < std::ssize(parts); ++member)
+    if (parts[member].done)
+      tables->announcedCounts[members.steps[member]] = counters.expectAnnouncement(member, amount);
+}
+
+void StepRunner::unwind() noexcept {
+  try {
+    for (const int lane : tables->sideLanes) {
+      const CounterValue last = group.fusionCounters.gate(lane, tables->fused.gatesPerLane[lane]);
+      group.device->writeCounters(lane, {&last, 1});
+    }
+    for (const int lane : tables->sideLanes)
+      group.device->order(lane, computeLane);
+  } catch (...) { // NOLINT(bugprone-empty-catch): the device is lost, and the first error says why.
+  }
+}
+
+std::string StepRunner::describeAwaitedRows(int peer) const {
+  // A wait stands for the send before its signal, which every rank makes alike.
+  std::optional<Rows> rows;
+  if (const auto *wait = std::get_if<Wait>(&step().operation)) {
+    std::array<std::optional<Rows>, maxLanes> lastSent;
+    for (const Step &each : bound->variant.steps) {
+      if (std::holds_alternative<Send>(each.operation))
+        lastSent[each.lane] = each.rows;
+      if (const auto *signal = std::get_if<Signal>(&each.operation);
+          signal && signal->flag == wait->flag)
+        rows = lastSent[each.lane];
+    }
+  } else {
+    rows = step().rows;
+  }
+  const Range tokens =
+      rows
+          ? bound->piece(rows->block, rows->shard == Rows::receiverShard ? group.rank : peer).tokens
+          : bound->window.tokens;
+  return tokens.count == 0 ? "no rows" : concat("rows ", tokens.begin, "-", tokens.end() - 1);
 }
 
 int64_t StepRunner::rowBytes(int buffer) const {

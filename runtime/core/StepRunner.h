@@ -15,13 +15,17 @@ struct Frame {
 
 /// What is worked out once for a variant.
 struct PreparedVariant {
-  PreparedVariant(const plan::Variant &variant, int tp);
+  /// Reads no rows of `binding`.
+  PreparedVariant(const plan::Binding &binding, const Kernels &kernels);
 
   plan::SemaphoreTable semaphores;
-  /// Whether another lane waits for each step.
+  FusedSteps fused;
+  /// Whether another lane waits for an event after each step.
   std::vector<bool> isAwaited;
   /// The lanes in use, other than the compute lane.
   std::vector<int> sideLanes;
+  /// For an announced step, the count that its latest launch will reach.
+  mutable std::vector<uint32_t> announcedCounts;
 };
 
 /// Hands a variant's steps to the kernels and the transport.
@@ -29,9 +33,16 @@ class StepRunner {
 public:
   StepRunner(Group &group, Kernels &kernels);
 
+  /// Whether it returns or throws, all that it has enqueued ends before the compute lane goes on.
   void run(const plan::Binding &binding, const PreparedVariant &prepared, const Frame &frame);
 
 private:
+  void enqueueStep();
+  void enqueueGroup(const plan::FusedGroup &members);
+  /// Lets kernels run out whose gates this call will never open, and joins the lanes.
+  void unwind() noexcept;
+  [[nodiscard]] std::string describeAwaitedRows(int peer) const;
+
   void enqueue(const plan::Gemm &gemm);
   void enqueue(const plan::Combine &combine);
   void enqueue(const plan::Activate &activate);

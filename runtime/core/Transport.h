@@ -25,6 +25,15 @@ constexpr int channelCount = collectiveChannel + 1;
 /// Counters start just short of wrapping, so that every run exercises the wrap.
 constexpr uint32_t initialCount = 0xFFFFFFFBU;
 
+/// A wait for `peer` that will never end.
+struct PeerError : Error {
+  template <typename... Pieces>
+  explicit PeerError(int peer, const Pieces &...pieces)
+      : Error(ErrorKind::Timeout, pieces...), peer(peer) {}
+
+  int peer;
+};
+
 /// How rows and signals get from one rank to another.
 class Transport {
 public:

@@ -23,10 +23,8 @@ std::array<Matrix, operandCount> matricesOf(const AttentionCall &call) {
 
 } // namespace
 
-AttentionLayout bestAttentionLayout(int deviceOrdinal) {
-  int major = 0;
-  check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, deviceOrdinal),
-        "query the GPU");
+AttentionLayout bestAttentionLayout() {
+  const int major = currentDeviceAttribute(cudaDevAttrComputeCapabilityMajor);
   return major == 9 || major == 10 ? AttentionLayout::Packed : AttentionLayout::Staged;
 }
 

@@ -13,7 +13,8 @@ enum class AttentionLayout {
   Staged,
 };
 
-AttentionLayout bestAttentionLayout(int deviceOrdinal);
+/// For the current device.
+AttentionLayout bestAttentionLayout();
 
 /// Attention over any batch, from a few cuDNN graphs that are compiled beforehand.
 class Attentions {

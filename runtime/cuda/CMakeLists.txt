@@ -1,6 +1,16 @@
+# wgmma and setmaxnreg exist only in this one architecture.
+add_library(TpoFusedKernels OBJECT fused/Bf16.cu fused/F16.cu)
+set_target_properties(TpoFusedKernels PROPERTIES CUDA_ARCHITECTURES OFF)
+target_compile_options(TpoFusedKernels PRIVATE
+  -gencode=arch=compute_90a,code=sm_90a --expt-relaxed-constexpr)
+target_compile_definitions(TpoFusedKernels PRIVATE NDEBUG)
+target_include_directories(TpoFusedKernels PRIVATE ..)
+target_include_directories(TpoFusedKernels SYSTEM PRIVATE ${CUTLASS_INCLUDE_DIR})
+
 add_library(TpoCuda STATIC
   Activate.cu Combine.cu Copy.cu Heads.cu Sequences.cu
-  Attention.cpp AttentionGraph.cpp CudaDevice.cpp CudaKernels.cpp Gemm.cpp)
+  Attention.cpp AttentionGraph.cpp CudaDevice.cpp CudaKernels.cpp Gemm.cpp
+  fused/FusedGemm.cpp $<TARGET_OBJECTS:TpoFusedKernels>)
 target_link_libraries(TpoCuda PUBLIC TpoPlan CUDA::cudart_static CUDA::cublasLt ${CUDNN_LIBRARY})
 target_include_directories(TpoCuda SYSTEM
   PUBLIC ${CUDNN_INCLUDE_DIR} PRIVATE ${CUDNN_FRONTEND_INCLUDE_DIR})

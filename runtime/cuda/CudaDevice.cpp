@@ -11,20 +11,12 @@ namespace {
 
 using cuda::check;
 
-/// Found at run time, so that the library loads where there is no driver.
-PFN_cuStreamBatchMemOp_v11070 findBatchMemOp() {
-  void *function = nullptr;
-  check(cudaGetDriverEntryPointByVersion("cuStreamBatchMemOp", &function, 12000, cudaEnableDefault),
-        "find cuStreamBatchMemOp");
-  if (!function)
-    throw Error(ErrorKind::Unsupported, "the CUDA driver has no stream memory operations");
-  return reinterpret_cast<PFN_cuStreamBatchMemOp_v11070>(function);
-}
-
 class CudaDevice final : public Device {
 public:
   /// `ordinal` must be current.
-  explicit CudaDevice(int ordinal) : ordinal(ordinal), batchMemOp(findBatchMemOp()) {
+  explicit CudaDevice(int ordinal)
+      : ordinal(ordinal),
+        batchMemOp(cuda::findDriverFunction<PFN_cuStreamBatchMemOp_v11070>("cuStreamBatchMemOp")) {
     int lowest = 0;
     int highest = 0;
     check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "query stream priorities");
@@ -59,8 +51,10 @@ public:
 
   void connect(const Device &peer) override {
     const int other = static_cast<const CudaDevice &>(peer).ordinal;
-    if (other == ordinal)
+    if (other == ordinal) {
+      ranksOnDevice += &peer == this ? 0 : 1;
       return;
+    }
     const cuda::DeviceScope scope(ordinal);
     const cudaError_t status = cudaDeviceEnablePeerAccess(other, 0);
     if (status == cudaErrorPeerAccessAlreadyEnabled)
@@ -77,7 +71,7 @@ public:
 
   std::unique_ptr<Kernels> createKernels(const plan::Plan &plan, int rank) override {
     const cuda::DeviceScope scope(ordinal);
-    return cuda::createKernels(plan, rank, lanes, cuda::bestAttentionLayout(ordinal));
+    return cuda::createKernels(plan, rank, lanes, ranksOnDevice);
   }
 
   void beginCall(void *stream) override {
@@ -89,8 +83,7 @@ public:
       // A replayed wait would keep its value, pass at once, and read stale rows.
       if (capture != cudaStreamCaptureStatusNone)
         throw Error(ErrorKind::Unsupported, "a launch cannot be captured in a CUDA graph");
-      if (next != lanes[plan::computeLane])
-        check(cudaStreamWaitEvent(next, callEnded.get()), "wait for the previous call");
+      check(cudaStreamWaitEvent(next, callEnded.get()), "wait for the previous call");
     } catch (const Error &) {
       callScope.reset();
       throw;
@@ -176,6 +169,7 @@ private:
   }
 
   int ordinal;
+  int ranksOnDevice = 1;
   PFN_cuStreamBatchMemOp_v11070 batchMemOp;
   /// The compute lane is the stream of the latest call.
   std::array<cudaStream_t, plan::maxLanes> lanes{};

@@ -1,7 +1,9 @@
 #include "cuda/CudaKernels.h"
 
+#include "cuda/Attention.h"
 #include "cuda/Gemm.h"
 #include "cuda/RowKernels.h"
+#include "cuda/fused/FusedGemm.h"
 #include "plan/Binding.h"
 #include "plan/Rotary.h"
 
@@ -15,9 +17,9 @@ using plan::Binding;
 class CudaKernels final : public Kernels {
 public:
   CudaKernels(const plan::Plan &plan, int rank, std::span<const cudaStream_t> lanes,
-              AttentionLayout layout)
+              int ranksOnDevice)
       : dtype(plan.dtype), lanes(lanes), gemms(plan.dtype, plan.maxTokens),
-        attentions(plan.dtype, plan.maxTokens, layout),
+        attentions(plan.dtype, plan.maxTokens, bestAttentionLayout()), ranksOnDevice(ranksOnDevice),
         starts(allocate((plan.maxTokens + 1) * int64_t{sizeof(int32_t)})),
         positions(allocate(plan.maxTokens * int64_t{sizeof(int32_t)})) {
     loadRowKernels(dtype);
@@ -42,6 +44,17 @@ public:
   void activate(const ActivateCall &call) override { launchActivate(dtype, call, stream); }
   void copy(const CopyCall &call) override { launchCopy(call, stream); }
 
+  [[nodiscard]] bool canFuse(int64_t grain) const override {
+    return fused && grain % 8 == 0 && smsFor(true, 0) > 0;
+  }
+
+  uint32_t gemmGroup(const GemmCall &call, std::span<const GemmPart> parts, int spareSms) override {
+    const bool isGated =
+        std::ranges::any_of(parts, [](const GemmPart &part) { return part.gate.address; });
+    const int budget = std::max(smsFor(isGated, spareSms), 2);
+    return fused->launch(call, parts, budget, FusedGemm::chooseWidth(call, budget), stream);
+  }
+
   void heads(const HeadsCall &call) override {
     RotaryTables tables{asIndices(positions), {}};
     for (size_t index = 0; index < call.sections.size(); ++index)
@@ -60,12 +73,21 @@ private:
     return reinterpret_cast<int32_t *>(memory.get());
   }
 
+  /// Ranks that share a GPU may all wait at gates at once, and what they wait for includes each
+  /// other's GEMMs. Together they then take half of it.
+  [[nodiscard]] int smsFor(bool isGated, int spareSms) const {
+    const int share = isGated && ranksOnDevice > 1 ? sms / (2 * ranksOnDevice) : sms;
+    return std::min(share, sms - spareSms) / 2 * 2;
+  }
+
   static Matrix shapeOf(const Binding &binding, plan::View view) {
     return {nullptr, binding.columnsOf(view).count, binding.pitchOf(view.buffer)};
   }
 
   void prepare(const Binding &binding, const plan::Operation &operation) {
     if (const auto *gemm = std::get_if<plan::Gemm>(&operation)) {
+      if (gemm->joinsPrevious && !fused)
+        fused = FusedGemm::create(dtype);
       const auto alignment = [&](plan::View view) {
         return alignmentBytes(binding.columnsOf(view).begin, binding.pitchOf(view.buffer));
       };
@@ -107,6 +129,10 @@ private:
   cudaStream_t stream = nullptr;
   Gemms gemms;
   Attentions attentions;
+  int ranksOnDevice;
+  int sms = currentDeviceAttribute(cudaDevAttrMultiProcessorCount);
+  /// Null if the plan has no use for it, or the GPU cannot run it.
+  std::unique_ptr<FusedGemm> fused;
   /// By rotary base and head size.
   std::map<std::pair<double, int64_t>, Memory> frequencies;
 
@@ -119,12 +145,11 @@ private:
 } // namespace
 
 std::unique_ptr<Kernels> createKernels(const plan::Plan &plan, int rank,
-                                       std::span<const cudaStream_t> lanes,
-                                       AttentionLayout attentionLayout) {
+                                       std::span<const cudaStream_t> lanes, int ranksOnDevice) {
   if (plan.dtype == plan::DType::F32)
     throw Error(ErrorKind::Unsupported, "the CUDA executor runs bf16 and f16 plans, not f32; "
                                         "compile with --dtype bf16, or run on the CPU");
-  return std::make_unique<CudaKernels>(plan, rank, lanes, attentionLayout);
+  return std::make_unique<CudaKernels>(plan, rank, lanes, ranksOnDevice);
 }
 
 } // namespace tpo::runtime::cuda

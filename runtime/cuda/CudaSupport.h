@@ -17,6 +17,25 @@ inline void check(cudaError_t status, const char *action) {
               "CUDA could not ", action, ": ", cudaGetErrorString(status));
 }
 
+inline int currentDeviceAttribute(cudaDeviceAttr attribute) {
+  int device = 0;
+  int value = 0;
+  check(cudaGetDevice(&device), "query the current device");
+  check(cudaDeviceGetAttribute(&value, attribute, device), "query the GPU");
+  return value;
+}
+
+/// Found at run time, so that the library loads where there is no driver.
+template <typename Function>
+Function findDriverFunction(const char *name) {
+  void *function = nullptr;
+  check(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault),
+        "query the driver");
+  if (!function)
+    throw Error(ErrorKind::Unsupported, "the CUDA driver has no ", name);
+  return reinterpret_cast<Function>(function);
+}
+
 /// Owns a library's opaque pointer.
 template <typename Handle, auto Destroy>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>,

@@ -109,11 +109,11 @@ private:
     if (isEnqueued())
       return;
     if (self.hasLeft[count.peer])
-      throw Error(ErrorKind::Timeout, "rank ", rank, " needs a signal from rank ", count.peer,
-                  ", which has failed or left the group");
-    throw Error(ErrorKind::Timeout, "rank ", rank, " waited ", deadline.count(),
-                " ms for a signal from rank ", count.peer,
-                "; every rank must launch the same batches in the same order");
+      throw PeerError(count.peer, "rank ", rank, " needs a signal from rank ", count.peer,
+                      ", which has failed or left the group");
+    throw PeerError(count.peer, "rank ", rank, " waited ", deadline.count(),
+                    " ms for a signal from rank ", count.peer,
+                    "; every rank must launch the same batches in the same order");
   }
 
   void barrier() {

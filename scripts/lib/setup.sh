@@ -55,11 +55,27 @@ use_clang_from() {
   mlir_dir=${MLIR_DIR:-$1/lib/cmake/mlir}
 }
 
+has_conda_client() { has micromamba || has mamba || has conda; }
+
+# The clients differ in their flags and their output, so mamba or conda only fetches micromamba.
+require_micromamba() {
+  has micromamba && return
+  local prefix=$environments/micromamba
+  if [[ ! -x $prefix/bin/micromamba ]]; then
+    say "Installing micromamba from conda-forge into $prefix"
+    rm -rf "$prefix"
+    quietly "$(command -v mamba || command -v conda)" create --yes --prefix "$prefix" \
+      --override-channels --channel conda-forge micromamba
+  fi
+  export PATH=$PATH:$prefix/bin
+}
+
 # create_conda_environment NAME [FUNCTION]
 # Makes $environments/NAME hold scripts/lib/NAME.yml. FUNCTION finishes a new one, given its folder.
 create_conda_environment() {
   local prefix=$environments/$1 spec=$root/scripts/lib/$1.yml
   cmp -s "$spec" "$prefix/spec.yml" && return
+  require_micromamba
   say "Installing from conda-forge into $prefix"
   rm -rf "$prefix"
   quietly micromamba create --yes --prefix "$prefix" --file "$spec"
@@ -87,7 +103,7 @@ choose_toolchain() {
 
   if [[ $wanted == auto && -n ${MLIR_DIR:-} ]]; then
     # The user's MLIR goes with the user's compiler. CMake names any library that is missing.
-    if install_debian_packages "${library_packages[@]}" || ! has micromamba; then
+    if install_debian_packages "${library_packages[@]}" || ! has_conda_client; then
       mlir_dir=$MLIR_DIR
       return
     fi
@@ -96,8 +112,8 @@ choose_toolchain() {
     use_clang_from /usr/lib/llvm-22
     return
   fi
-  has micromamba || fail "Debian's MLIR 22 packages cannot be installed here; put micromamba on" \
-    "PATH, or set MLIR_DIR (see docs/install.md)"
+  has_conda_client || fail "Debian's MLIR 22 packages cannot be installed here; put micromamba," \
+    "mamba or conda on PATH, or set MLIR_DIR (see docs/install.md)"
   create_conda_environment toolchain add_static_mlir
   use_clang_from "$prefix"
   cmake_arguments+=("-DCMAKE_PREFIX_PATH=$prefix;$prefix/$(uname -m)-conda-linux-gnu/sysroot/usr")
@@ -114,8 +130,21 @@ install_python_tools() {
   cp "$requirements" "$build/venv/requirements.txt"
 }
 
+# fetch_headers VARIABLE PACKAGE VERSION FOLDER
+# Unpacks one of NVIDIA's wheels, and sets VARIABLE to the path of FOLDER in it.
+fetch_headers() {
+  local target=$build/$2-$3
+  printf -v "$1" %s "$target/$4"
+  [[ -d $target/$4 ]] && return
+  install_python_tools
+  say "Fetching the headers of $2"
+  # Only the headers are used, so the wheel for any Python serves.
+  quietly "$python" -m pip install --no-deps --no-compile --only-binary :all: \
+    --python-version 3.11 --upgrade --target "$target" "$2==$3"
+}
+
 find_cuda() {
-  local nvcc frontend_version=1.16.0
+  local nvcc
   for nvcc in "$(command -v nvcc)" "${CUDA_HOME:-}/bin/nvcc" /usr/local/cuda/bin/nvcc ""; do
     [[ -x $nvcc ]] && break
   done
@@ -123,18 +152,13 @@ find_cuda() {
     cmake_arguments+=("-DTPO_CUDA=${TPO_CUDA:-OFF}")
     return
   fi
-  local frontend=$build/cudnn-frontend-$frontend_version
-  if [[ -z ${CUDNN_FRONTEND_INCLUDE_DIR:-} && ! -f $frontend/include/cudnn_frontend.h ]]; then
-    install_python_tools
-    say "Fetching NVIDIA's cuDNN frontend headers"
-    # Only the headers are used, so the wheel for any Python serves.
-    quietly "$python" -m pip install --no-deps --only-binary :all: --python-version 3.11 \
-      --upgrade --target "$frontend" "nvidia-cudnn-frontend==$frontend_version"
-  fi
+  local frontend=${CUDNN_FRONTEND_INCLUDE_DIR:-} cutlass=${CUTLASS_INCLUDE_DIR:-}
+  [[ -n $frontend ]] || fetch_headers frontend nvidia-cudnn-frontend 1.16.0 include
+  [[ -n $cutlass ]] || fetch_headers cutlass nvidia-cutlass 4.2.0.0 cutlass_library/source/include
   cmake_arguments+=("-DTPO_CUDA=${TPO_CUDA:-AUTO}"
     "-DCUDAToolkit_ROOT=$(dirname "$(dirname "$(realpath "$nvcc")")")"
     "-DCMAKE_CUDA_HOST_COMPILER=$(command -v g++)"
-    "-DCUDNN_FRONTEND_INCLUDE_DIR=${CUDNN_FRONTEND_INCLUDE_DIR:-$frontend/include}")
+    "-DCUDNN_FRONTEND_INCLUDE_DIR=$frontend" "-DCUTLASS_INCLUDE_DIR=$cutlass")
 }
 
 built_with_cuda() { grep -q '^TPO_HAS_CUDA:INTERNAL=ON' "$build/CMakeCache.txt"; }

@@ -152,7 +152,8 @@ tpo_status_t tpo_executable_create(const tpo_plan_t *plan, tpo_group_t *group,
  * must launch the same executables, with the same batches, in the same order. The memory in
  * `tensors` must stay valid until the stream has finished the call.
  *
- * A bad argument leaves the group usable. A peer that misses the deadline breaks the group, and the
+ * A bad argument enqueues nothing and leaves the group usable; if the other ranks did launch, this
+ * rank must then launch the same batch. A peer that misses the deadline breaks the group, and the
  * call's outputs become NaN. */
 tpo_status_t tpo_executable_launch(tpo_executable_t *executable, const tpo_batch_t *batch,
                                    const tpo_tensors_t *tensors, tpo_stream_t stream);

@@ -49,7 +49,7 @@ protected:
       ASSERT_FALSE(required && std::string_view(required) == "1") << "there is no GPU";
       GTEST_SKIP() << "there is no GPU";
     }
-    if (layout == AttentionLayout::Packed && bestAttentionLayout(0) != layout)
+    if (layout == AttentionLayout::Packed && bestAttentionLayout() != layout)
       GTEST_SKIP() << "cuDNN takes no packed sequences on this GPU";
   }
 
