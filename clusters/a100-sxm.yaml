@@ -10,6 +10,9 @@ gpu:
 gemm:
   tflops: 271               # the best measured bf16 GEMM; stas00/ml-engineering
 
+fused:
+  available: false          # the kernel is for Hopper
+
 peer_copy:
   gb_per_s: 233             # estimate: the share of NVLink's 300 that an H100 reaches
 

@@ -10,6 +10,9 @@ gpu:
 gemm:
   tflops: 1745              # the best measured bf16 GEMM; stas00/ml-engineering
 
+fused:
+  available: false          # the kernel is for Hopper
+
 peer_copy:
   gb_per_s: 700             # estimate: the share of NVLink's 900 that an H100 reaches
 

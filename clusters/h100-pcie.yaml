@@ -10,6 +10,9 @@ gpu:
 gemm:
   tflops: 530               # estimate: 70% of the 756.5 peak
 
+fused:
+  tflops: 530               # the same estimate
+
 peer_copy:
   gb_per_s: 46              # estimate: host copies over PCIe 5 measure 46 to 53
 

@@ -21,6 +21,20 @@ gemm:
     [128, 112, 0.99], [128, 96, 0.99], [128, 80, 0.97], [128, 64, 0.95], [128, 48, 0.87],
     [64, 64, 0.82], [64, 48, 0.73], [64, 32, 0.58]]
 
+fused:                      # estimates, starting from cuBLASLt's figures above
+  available: true
+  in_auto: false
+  tflops: 815
+  launch_us: 4.2
+  wave_us: 1.6
+  tiles: [                  # [columns, efficiency]; each has 256 rows and takes two SMs
+    [256, 1.0], [224, 1.0], [192, 1.0], [160, 1.0], [128, 0.99], [96, 0.99], [64, 0.95]]
+  spare_sms: 2
+  row_kernel_speed: 0.5
+  row_kernel_loss: 0.3
+  edge_us: 2.0
+  host_us: 7.5
+
 kernel:
   memory_efficiency: 0.86   # fitted
   launch_us: 3.0            # fitted

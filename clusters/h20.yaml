@@ -9,3 +9,6 @@ gpu:
 
 gemm:
   tflops: 140               # estimate: 95% of the 148 peak, as fp8 GEMMs reach in InferSim
+
+fused:
+  tflops: 140               # the same estimate

@@ -10,6 +10,9 @@ gpu:
 gemm:
   tflops: 258               # the best measured bf16 GEMM; ai-dynamo/aiconfigurator
 
+fused:
+  available: false          # the kernel is for Hopper
+
 peer_copy:
   gb_per_s: 19.6            # NCCL's bus bandwidth on two cards; ai-dynamo/aiconfigurator@095f58a51
 

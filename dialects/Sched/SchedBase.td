@@ -130,7 +130,8 @@ class Sched_Enum<string name, string summary, list<I32EnumAttrCase> cases>
 def Sched_Strategy : Sched_Enum<"Strategy", "how a variant overlaps", [
   I32EnumAttrCase<"Serial", 0, "serial">,
   I32EnumAttrCase<"Chunked", 1, "chunked">,
-  I32EnumAttrCase<"Pipelined", 2, "pipelined">]>;
+  I32EnumAttrCase<"Pipelined", 2, "pipelined">,
+  I32EnumAttrCase<"Fused", 3, "fused">]>;
 
 def Sched_Activation : Sched_Enum<"Activation", "an activation function", [
   I32EnumAttrCase<"Silu", 0, "silu">,

@@ -56,6 +56,24 @@ LogicalResult verifyVector(Operation *op, Value vector, ArrayRef<plan::Extent> p
   return success();
 }
 
+/// The rules for a group's rows and tokens need all of it, and are left to --sched-check.
+LogicalResult verifyJoin(GemmOp op) {
+  if (op.getSpareSms() != 0)
+    return op.emitOpError("joins a group, so spare_sms belongs on the group's first member");
+  GemmOp previous;
+  for (Operation *earlier = op->getPrevNode(); earlier; earlier = earlier->getPrevNode())
+    if (auto step = dyn_cast<StepOpInterface>(earlier); step && step.getLane() == op.getLane()) {
+      previous = dyn_cast<GemmOp>(earlier);
+      break;
+    }
+  if (!previous)
+    return op.emitOpError("can only join a GEMM that is the previous step of its lane");
+  if (previous.getInput() != op.getInput() || previous.getWeight() != op.getWeight() ||
+      previous.getBias() != op.getBias() || previous.getOutput() != op.getOutput())
+    return op.emitOpError("must have the input, weight, bias and output of the GEMM that it joins");
+  return success();
+}
+
 template <typename CombiningOp>
 LogicalResult verifyCombine(CombiningOp op) {
   const bool normalises = static_cast<bool>(op.getNormed());
@@ -122,7 +140,8 @@ LogicalResult GemmOp::verify() {
       partsOf(getOutput()) != weight.getParts())
     return emitOpError("cannot take ")
            << getInput().getType() << " to " << getOutput().getType() << " with " << weight;
-  return verifyVector(*this, getBias(), weight.getParts());
+  return failure(failed(verifyVector(*this, getBias(), weight.getParts())) ||
+                 (getJoins() && failed(verifyJoin(*this))));
 }
 
 SmallVector<Access> CombineOp::getAccesses() {

@@ -33,9 +33,10 @@ class Sched_RowStepOp<string mnemonic, dag own, string format, list<Trait> trait
 
 def Sched_GemmOp : Sched_RowStepOp<"gemm",
     (ins Sched_BufferType:$input, Sched_WeightType:$weight, Optional<Sched_WeightType>:$bias,
-         Sched_BufferType:$output),
-    Named<"input">.format # Named<"weight">.format # MaybeNamed<"bias">.format #
-        Named<"output">.format,
+         Sched_BufferType:$output, UnitAttr:$joins,
+         DefaultValuedAttr<ConfinedAttr<I32Attr, [IntNonNegative]>, "0">:$spare_sms),
+    "(`joins` $joins^)? (`spare_sms` $spare_sms^)?" # Named<"input">.format #
+        Named<"weight">.format # MaybeNamed<"bias">.format # Named<"output">.format,
     [AttrSizedOperandSegments]> {
   let summary = "output = input * weight^T + bias";
   let description = [{
@@ -43,6 +44,16 @@ def Sched_GemmOp : Sched_RowStepOp<"gemm",
 
     ```mlir
     %done = sched.gemm <block 0 of all> input(%x : !in) weight(%w : !weight) output(%y : !out)
+    ```
+
+    A GEMM that `joins` the previous step of its lane differs from it only in its rows. Up to 16
+    such members run as one fused kernel, which waits inside for the one token that a later member
+    may take, or tells other lanes when each member is complete, but never both. `spare_sms`, on
+    the first member, is how many SMs the kernel leaves to the steps that it waits for.
+
+    ```mlir
+    %0 = sched.gemm <block 0 of all> spare_sms 2 input(...) weight(...) output(...) after(%first)
+    %1 = sched.gemm <block 1 of all> joins input(...) weight(...) output(...) after(%second)
     ```
   }];
 }

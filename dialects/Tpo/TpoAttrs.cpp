@@ -63,7 +63,8 @@ Attribute ScheduleAttr::parse(AsmParser &parser, Type /*type*/) {
     return {};
   const std::optional<Strategy> strategy = symbolizeStrategy(name);
   if (!strategy) {
-    parser.emitError(start, "unknown strategy '") << name << "'; use serial, chunked or pipelined";
+    parser.emitError(start, "unknown strategy '")
+        << name << "'; use serial, chunked, pipelined or fused";
     return {};
   }
 

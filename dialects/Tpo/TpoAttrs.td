@@ -16,7 +16,8 @@ def Tpo_Activation : I32EnumAttr<"Activation", "activation function", [
 def Tpo_Strategy : I32EnumAttr<"Strategy", "overlap strategy", [
     I32EnumAttrCase<"Serial", 0, "serial">,
     I32EnumAttrCase<"Chunked", 1, "chunked">,
-    I32EnumAttrCase<"Pipelined", 2, "pipelined">]> {
+    I32EnumAttrCase<"Pipelined", 2, "pipelined">,
+    I32EnumAttrCase<"Fused", 3, "fused">]> {
   let cppNamespace = "::tpo";
   let genSpecializedAttr = 0;
 }
@@ -78,6 +79,7 @@ def Tpo_ScheduleAttr : Tpo_Attr<"Schedule", "schedule"> {
     ```mlir
     #tpo.schedule<serial, up_to = 512>
     #tpo.schedule<pipelined, up_to = 4096, blocks = [1, 3, 3, 1], align = 16>
+    #tpo.schedule<fused, up_to = 16384, blocks = [1, 1, 1, 1], align = 32>
     ```
 
     All numbers are positive. There are at most 256 blocks, and `serial` has one.

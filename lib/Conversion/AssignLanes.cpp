@@ -20,6 +20,11 @@ void apply(const LaneAssignment &assignment, sched::VariantOp variant) {
     sched::StepOpInterface op = ops[origin];
     op->moveBefore(variant.getBody(), variant.getBody()->end());
     op.setLane(step.lane);
+    if (const auto *gemm = std::get_if<plan::Gemm>(&step.operation)) {
+      auto member = cast<sched::GemmOp>(op);
+      member.setJoins(gemm->joinsPrevious);
+      member.setSpareSms(gemm->spareSms);
+    }
     for (const int earlier : step.after)
       op.getAfterMutable().append(ops[assignment.origins[earlier]].getToken());
   }

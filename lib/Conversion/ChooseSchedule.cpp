@@ -54,7 +54,8 @@ public:
       : region(region), cluster(cluster), scratch(scratch), header(exportHeader(scratch)) {}
 
   FailureOr<std::vector<Choice>> run(std::optional<plan::Strategy> forced) && {
-    if (const auto given = region->getAttrOfType<ArrayAttr>(TpoDialect::schedulesAttrName))
+    const auto given = region->getAttrOfType<ArrayAttr>(TpoDialect::schedulesAttrName);
+    if (given && !forced)
       for (const ScheduleAttr schedule : given.getAsRange<ScheduleAttr>())
         if (nextCount() <= header.maxTokens && failed(keep(schedule)))
           return failure();
@@ -83,16 +84,24 @@ private:
     return exportFunction(function->op);
   }
 
-  LogicalResult keep(ScheduleAttr schedule) {
+  LogicalResult keep(ScheduleAttr schedule, const std::string &origin = "set by hand") {
     FailureOr<plan::Function> function = expand({getSchedule({}, 1), schedule});
     if (failed(function))
       return failure();
     const CostModel model{cluster, header, *function};
     for (plan::Variant &variant : function->variants)
       variant.maxTokens = std::min(schedule.getUpTo(), header.maxTokens);
+    if (schedule.getStrategy() == Strategy::Fused)
+      if (const auto obstacle = findFusionObstacle(model, function->variants[1])) {
+        const std::vector<int64_t> blocks = schedule.getBlocks();
+        const auto unfused =
+            blocks.size() == 1 ? plan::Strategy::Chunked : plan::Strategy::Pipelined;
+        return keep(getSchedule({unfused, blocks}, schedule.getUpTo(), schedule.getAlign()),
+                    *obstacle);
+      }
     Choice &choice = record({nextCount(), assignLanes(model, function->variants[1]),
                              assignLanes(model, function->variants[0]).timing});
-    choice.reason = "set by hand; " + describeEffect(choice);
+    choice.reason = origin + "; " + describeEffect(choice);
     schedules.push_back(schedule);
     return success();
   }
@@ -107,9 +116,9 @@ private:
     if (failed(function))
       return failure();
 
+    const CostModel model{cluster, header, *function};
     for (const RangeDecision &decision :
-         searchSchedules({cluster, header, *function}, nextCount(),
-                         communicates ? forced : plan::Strategy::Serial)) {
+         searchSchedules(model, nextCount(), communicates ? forced : plan::Strategy::Serial)) {
       const plan::Variant &variant = decision.chosen.variant;
       schedules.push_back(
           getSchedule({variant.strategy, variant.blocks}, variant.maxTokens, variant.rowAlignment));
@@ -117,7 +126,7 @@ private:
       if (!communicates)
         choice.reason = header.tp == 1 ? "one rank has no communication to hide"
                                        : "the region has no communication to hide";
-      else if (forced)
+      else if (forced == variant.strategy)
         choice.reason = "as asked; " + describeEffect(choice);
       else if (variant.strategy == plan::Strategy::Serial)
         choice.reason = "splitting the work costs about as much as the " +
@@ -125,6 +134,8 @@ private:
                         " it could hide, or more";
       else
         choice.reason = describeEffect(choice);
+      if (!decision.obstacle.empty())
+        choice.reason = decision.obstacle + "; " + choice.reason;
     }
     return success();
   }
@@ -171,9 +182,8 @@ private:
                                 << " tokens is out of range; use 1 to " << plan::limits::tokens;
     if (strategy == "auto" || symbolizeStrategy(strategy))
       return success();
-    return emitError(nowhere) << (strategy == "fused" ? "the fused strategy is not available yet"
-                                                      : "unknown strategy '" + strategy + "'")
-                              << "; use auto, serial, chunked or pipelined";
+    return emitError(nowhere) << "unknown strategy '" << strategy.getValue()
+                              << "'; use auto, serial, chunked, pipelined or fused";
   }
 
   LogicalResult choose(ModuleOp module) {

@@ -20,7 +20,6 @@ public:
       : function(function), steps(variant), loc(source.getLoc()),
         returned(source.getBody().front().getTerminator()),
         blocks(static_cast<int>(variant.getBlocks().size())),
-        cutsByRank(variant.getStrategy() == sched::Strategy::Chunked),
         outputs(function.op.getBuffers().drop_front(function.op.getInputCount())) {
     const auto *input = function.op.getBuffers().begin();
     for (const Value argument : source.getArguments())
@@ -52,7 +51,8 @@ private:
     const Value output =
         gemm.outputs.size() == 1 ? place(gemm.outputs[0]) : placePacked(gemm.outputs);
     for (const Rows rows : rowsOf(gemm))
-      steps.add<sched::GemmOp>(loc, rows, input, weight, bias, output);
+      steps.add<sched::GemmOp>(loc, rows, input, weight, bias, output, /*joins=*/false,
+                               /*spareSms=*/0U);
   }
 
   void expand(CombineKernel combine) {
@@ -153,7 +153,7 @@ private:
 
   [[nodiscard]] SmallVector<Rows> rowsOf(const GemmKernel &gemm) const {
     const bool gathers = gemm.input.getDefiningOp<AllGatherOp>() != nullptr;
-    if (!cutsByRank || (!gathers && !isUsedBy<ReduceScatterOp>(gemm.outputs[0])))
+    if (!steps.cutsByRank() || (!gathers && !isUsedBy<ReduceScatterOp>(gemm.outputs[0])))
       return rowsOf(gemm.outputs[0]);
     // Sends go to peers 1, 2, ... and so arrive from tp - 1, tp - 2, ... This rank's own shard
     // needs no transfer: it comes first after a gather, and last before a scatter.
@@ -243,7 +243,6 @@ private:
   Location loc;
   Operation *returned;
   int blocks;
-  bool cutsByRank;
   SmallVector<Value> outputs;
   /// The view that holds each of the source's activations.
   DenseMap<Value, Value> homes;

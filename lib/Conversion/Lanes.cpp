@@ -1,7 +1,9 @@
 #include "Lanes.h"
 
+#include "Grouping.h"
 #include "HappensBefore.h"
 #include "ListScheduler.h"
+#include "tpo/Simulator/FusedCost.h"
 
 #include "llvm/ADT/STLExtras.h"
 
@@ -88,20 +90,6 @@ void dropUnheardSignals(LaneAssignment &assignment, int tp) {
   }
 }
 
-/// Adds the orders that suit the model's cluster, and sets the lanes of `variant`.
-void proposeOrders(const CostModel &model, plan::Variant &variant,
-                   std::set<std::vector<int>> &orders) {
-  const std::vector<int64_t> shards = plan::evenShards(variant.maxTokens, model.plan.tp);
-  plan::Window window;
-  plan::WindowCursor(shards, model.plan.maxShardRows).next(window);
-  const ListScheduler scheduler(model.cluster, {model.plan, model.function, variant, window, 0});
-  for (auto [index, step] : llvm::enumerate(variant.steps))
-    step.lane = scheduler.laneOf(static_cast<int>(index));
-  for (const bool finishBlocksFirst : {false, true})
-    for (const bool finishCollectivesFirst : {false, true})
-      orders.insert(scheduler.order({finishBlocksFirst, finishCollectivesFirst}));
-}
-
 LaneAssignment follow(const CostModel &model, const plan::Variant &variant,
                       const std::vector<int> &order) {
   LaneAssignment assignment = arrange(variant, order, model.plan.tp);
@@ -110,7 +98,79 @@ LaneAssignment follow(const CostModel &model, const plan::Variant &variant,
   return assignment;
 }
 
+/// Keeps the best of the orders that it is asked to try.
+class OrderSearch {
+public:
+  explicit OrderSearch(const CostModel &model)
+      : model(model), congested(model.cluster), slowModel{congested, model.plan, model.function} {
+    congested.linkScale *= slowLinkScale;
+  }
+
+  /// Tries the orders that suit the cluster's link, and if `isThorough`, all that suit a slow one.
+  /// Returns whether one is the best so far.
+  bool improveWith(plan::Variant variant, bool isThorough) {
+    std::set<std::vector<int>> orders;
+    propose(model, variant, isThorough, orders);
+    if (isThorough)
+      propose(slowModel, variant, isThorough, orders);
+
+    const double scoreBefore = bestScore;
+    for (const std::vector<int> &order : orders) {
+      LaneAssignment assignment = follow(model, variant, order);
+      const double score =
+          assignment.timing.micros +
+          (slowLinkWeight * slowModel.time(assignment.variant, variant.maxTokens).micros);
+      if (score < bestScore) {
+        bestScore = score;
+        best = std::move(assignment);
+      }
+    }
+    return bestScore < scoreBefore;
+  }
+
+  LaneAssignment best;
+
+private:
+  /// Also sets the lanes of `variant`.
+  static void propose(const CostModel &model, plan::Variant &variant, bool isThorough,
+                      std::set<std::vector<int>> &orders) {
+    const plan::Window window = model.evenWindow(variant.maxTokens);
+    const ListScheduler scheduler(model.cluster, {model.plan, model.function, variant, window, 0});
+    for (auto [index, step] : llvm::enumerate(variant.steps))
+      step.lane = scheduler.laneOf(static_cast<int>(index));
+    for (const bool finishBlocksFirst : {false, true})
+      for (const bool finishCollectivesFirst : {false, true})
+        if (isThorough || (!finishBlocksFirst && finishCollectivesFirst))
+          orders.insert(scheduler.order({finishBlocksFirst, finishCollectivesFirst}));
+  }
+
+  const CostModel &model;
+  Cluster congested;
+  CostModel slowModel;
+  double bestScore = std::numeric_limits<double>::infinity();
+};
+
+plan::Variant withoutGroups(plan::Variant variant) {
+  for (plan::Step &step : variant.steps)
+    if (auto *gemm = std::get_if<plan::Gemm>(&step.operation))
+      *gemm = {gemm->input, gemm->weight, gemm->bias, gemm->output};
+  return variant;
+}
+
+plan::Variant withGroups(const CostModel &model, const plan::Variant &variant,
+                         const Grouping &grouping) {
+  return formGroups(model.function, withoutGroups(variant), grouping, model.plan.tp,
+                    static_cast<int>(model.cluster.fused.spareSms));
+}
+
 } // namespace
+
+plan::Window CostModel::evenWindow(int64_t tokens) const {
+  const std::vector<int64_t> shards = plan::evenShards(tokens, plan.tp);
+  plan::Window window;
+  plan::WindowCursor(shards, plan.maxShardRows).next(window);
+  return window;
+}
 
 Timing CostModel::time(const plan::Variant &variant, int64_t tokens) const {
   return simulateVariant(cluster, plan, function, variant, plan::evenShards(tokens, plan.tp));
@@ -125,27 +185,40 @@ LaneAssignment assignLanes(const CostModel &model, const plan::Variant &variant)
     return follow(model, variant, unchanged);
   }
 
-  Cluster congested = model.cluster;
-  congested.linkScale *= slowLinkScale;
-  const CostModel slowModel{congested, model.plan, model.function};
-  plan::Variant onLanes = variant;
-  std::set<std::vector<int>> orders;
-  proposeOrders(model, onLanes, orders);
-  proposeOrders(slowModel, onLanes, orders);
-
-  LaneAssignment best;
-  double bestScore = std::numeric_limits<double>::infinity();
-  for (const std::vector<int> &order : orders) {
-    LaneAssignment assignment = follow(model, onLanes, order);
-    const double score =
-        assignment.timing.micros +
-        (slowLinkWeight * slowModel.time(assignment.variant, variant.maxTokens).micros);
-    if (score < bestScore) {
-      bestScore = score;
-      best = std::move(assignment);
-    }
+  OrderSearch search(model);
+  if (variant.strategy != plan::Strategy::Fused || findFusionObstacle(model, variant)) {
+    search.improveWith(withoutGroups(variant), /*isThorough=*/true);
+    return std::move(search.best);
   }
-  return best;
+  plan::Variant promising;
+  for (const Grouping &grouping : proposeGroupings(variant))
+    if (plan::Variant grouped = withGroups(model, variant, grouping);
+        search.improveWith(grouped, /*isThorough=*/false))
+      promising = std::move(grouped);
+  search.improveWith(std::move(promising), /*isThorough=*/true);
+  return std::move(search.best);
+}
+
+double leastMicros(const CostModel &model, const plan::Variant &variant) {
+  if (variant.strategy != plan::Strategy::Fused)
+    return model.time(variant, variant.maxTokens).computeMicros;
+  return model.time(withGroups(model, variant, {}), variant.maxTokens).computeMicros;
+}
+
+std::optional<std::string> findFusionObstacle(const CostModel &model,
+                                              const plan::Variant &variant) {
+  const plan::Window window = model.evenWindow(variant.maxTokens);
+  // Ranks differ only in whether they take a remainder, as the first do.
+  for (const int rank : {0, model.plan.tp - 1})
+    for (const plan::Step &step : variant.steps)
+      if (const auto *gemm = std::get_if<plan::Gemm>(&step.operation))
+        if (auto obstacle = findFusionObstacle(
+                model.cluster, {model.plan, model.function, variant, window, rank}, *gemm))
+          return obstacle;
+  if (variant.blocks.size() == 1 && model.plan.tp > plan::Gemm::maxGroupSize)
+    return "the fused kernel takes one block from at most " +
+           std::to_string(plan::Gemm::maxGroupSize) + " ranks";
+  return std::nullopt;
 }
 
 } // namespace tpo

@@ -2,7 +2,7 @@
 // candidates without building IR for each.
 #pragma once
 
-#include "plan/Plan.h"
+#include "plan/Window.h"
 #include "tpo/Simulator/Simulator.h"
 
 namespace tpo {
@@ -15,6 +15,8 @@ struct CostModel {
 
   /// One call on `tokens` rows, dealt evenly.
   [[nodiscard]] Timing time(const plan::Variant &variant, int64_t tokens) const;
+  /// The first window of such a call.
+  [[nodiscard]] plan::Window evenWindow(int64_t tokens) const;
 };
 
 struct LaneAssignment {
@@ -27,7 +29,15 @@ struct LaneAssignment {
 
 /// Takes a variant whose steps are all on one lane, with the complete dependence graph in their
 /// `after` edges. Gives each step its lane, finds an order that is fast at the
-/// variant's largest token count, and drops each edge, wait and signal that others imply.
+/// variant's largest token count, and drops each edge, wait and signal that others imply. The GEMMs
+/// of a fused variant are joined into groups, unless there is an obstacle.
 LaneAssignment assignLanes(const CostModel &model, const plan::Variant &variant);
+
+/// The time of such a variant's kernels alone. No order beats that by much, and it costs far less
+/// to find.
+double leastMicros(const CostModel &model, const plan::Variant &variant);
+
+/// Why the variant's GEMMs cannot be fused, as a clause for a message.
+std::optional<std::string> findFusionObstacle(const CostModel &model, const plan::Variant &variant);
 
 } // namespace tpo

@@ -31,11 +31,12 @@ bool suitsRowLane(const plan::Operation &operation) {
 ListScheduler::ListScheduler(const Cluster &cluster, const plan::Binding &binding)
     : tasks(binding.variant.steps.size()), eventMicros(cluster.sync.eventMicros) {
   connect(binding.variant, binding.plan.tp);
+  const std::vector<StepCost> costs = stepCosts(cluster, binding);
   for (size_t index = tasks.size(); index-- > 0;) {
     const plan::Step &step = binding.variant.steps[index];
     Task &task = tasks[index];
     task.block = step.rows.block;
-    task.micros = stepMicros(cluster, binding, step);
+    task.micros = costs[index].deviceMicros;
     if (binding.variant.blocks.size() > 1 && suitsRowLane(step.operation))
       task.lane = rowLane;
     if (task.kind != Kind::Kernel) {
@@ -52,8 +53,46 @@ ListScheduler::ListScheduler(const Cluster &cluster, const plan::Binding &bindin
     }
     // Timing each stage on the same rows keeps a small late block from jumping the queue.
     const plan::Rows first{0, std::min(step.rows.shard, 0)};
-    task.microsToSend +=
-        step.rows == first ? task.micros : stepMicros(cluster, binding, {step.operation, first});
+    task.microsToSend += step.rows == first && !costs[index].isFused
+                             ? task.micros
+                             : stepMicros(cluster, binding, {step.operation, first});
+  }
+  for (const plan::FusedGroup &group : plan::fusedGroupsOf(binding.variant))
+    keepTogether(group);
+}
+
+void ListScheduler::addEdge(int earlier, int later) {
+  if (llvm::is_contained(tasks[later].predecessors, earlier))
+    return;
+  tasks[later].predecessors.push_back(earlier);
+  tasks[earlier].successors.push_back(later);
+}
+
+void ListScheduler::keepTogether(const plan::FusedGroup &group) {
+  for (const int member : group.steps)
+    for (const int earlier : tasks[member].predecessors)
+      if (tasks[earlier].kind == Kind::Wait)
+        tasks[earlier].lane = rowLane;
+
+  // The kernel holds its lane from the first member on, so whatever a gate needs from that lane,
+  // however indirectly, must come before.
+  const int first = group.steps.front();
+  std::vector<bool> seen(tasks.size());
+  llvm::SmallVector<int> pending(llvm::drop_begin(group.steps));
+  while (!pending.empty())
+    for (const int earlier : tasks[pending.pop_back_val()].predecessors) {
+      if (earlier >= first || seen[earlier])
+        continue;
+      seen[earlier] = true;
+      if (tasks[earlier].lane == plan::computeLane)
+        addEdge(earlier, first);
+      else
+        pending.push_back(earlier);
+    }
+
+  for (const int member : llvm::drop_end(group.steps)) {
+    tasks[member].precedesMember = true;
+    addEdge(member, member + 1);
   }
 }
 
@@ -124,13 +163,16 @@ private:
   }
 
   [[nodiscard]] int pick(int resource) const {
-    if (ready[resource].empty())
+    const auto allowed = llvm::filter_to_vector(ready[resource], [&](int step) {
+      return nextMember < 0 || step == nextMember || tasks[step].lane != plan::computeLane;
+    });
+    if (allowed.empty())
       return -1;
-    int best = *llvm::min_element(ready[resource], [&](int lhs, int rhs) {
+    int best = *llvm::min_element(allowed, [&](int lhs, int rhs) {
       return std::pair(startOf(lhs), rankOf(lhs)) < std::pair(startOf(rhs), rankOf(rhs));
     });
     const double deadline = startOf(best) + (patience * tasks[best].micros);
-    for (const int step : ready[resource])
+    for (const int step : allowed)
       if (startOf(step) <= deadline && rankOf(step) < rankOf(best))
         best = step;
     return best;
@@ -150,6 +192,8 @@ private:
     freeAt[task.resource] = startOf(step);
     listWaits(task.predecessors);
     list(step);
+    if (task.lane == plan::computeLane)
+      nextMember = task.precedesMember ? step + 1 : -1;
     end(step, freeAt[task.resource]);
   }
 
@@ -194,6 +238,8 @@ private:
   std::vector<bool> listed;
   std::array<llvm::SmallVector<int>, 2> ready;
   std::array<double, 2> freeAt{};
+  /// While a fused group has the compute lane, the only step that may go there.
+  int nextMember = -1;
   std::vector<int> order;
 };
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "plan/Binding.h"
+#include "plan/Fusion.h"
 #include "tpo/Simulator/Cluster.h"
 
 namespace tpo {
@@ -8,7 +9,8 @@ namespace tpo {
 /// Sends and signals run here, beside the kernels.
 constexpr int transferLane = 1;
 /// With several blocks, waits and the kernels next to transfers run here. They still take turns
-/// with the GEMMs for the SMs, but their waits no longer hold the GEMMs up.
+/// with the GEMMs for the SMs, but their waits no longer hold the GEMMs up. So do the waits that
+/// are a fused group's gates.
 constexpr int rowLane = 2;
 
 /// Which of several ready steps goes first. No one rule suits every region and size.
@@ -28,7 +30,8 @@ public:
   [[nodiscard]] int laneOf(int step) const { return tasks[step].lane; }
 
   /// Every step, in the order to enqueue it. A wait comes after this rank's own matching signal, so
-  /// the order cannot deadlock even where the lanes share one hardware queue.
+  /// the order cannot deadlock even where the lanes share one hardware queue. The members of a
+  /// fused group stay together on their lane.
   [[nodiscard]] std::vector<int> order(Priorities priorities) const;
 
 private:
@@ -46,6 +49,8 @@ private:
     double microsToSend = 0;
     /// Whether it feeds a send with no GEMM on the way, as a reduce does.
     bool isShort = false;
+    /// Whether the next step is a member of the same fused group.
+    bool precedesMember = false;
     std::vector<int> predecessors;
     std::vector<int> successors;
   };
@@ -53,6 +58,8 @@ private:
   class Run;
 
   void connect(const plan::Variant &variant, int tp);
+  void addEdge(int earlier, int later);
+  void keepTogether(const plan::FusedGroup &group);
 
   std::vector<Task> tasks;
   double eventMicros;

@@ -18,14 +18,14 @@ namespace {
 
 struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
   CompileOptions defaults;
-  Option<int> tp{*this, "tp", llvm::cl::desc("The number of ranks"), llvm::cl::init(defaults.tp)};
+  Option<int> tp{*this, "tp", llvm::cl::desc("The number of ranks; required"), llvm::cl::init(0)};
   Option<std::string> cluster{*this, "cluster",
                               llvm::cl::desc("A built-in cluster's name, or the path of a profile"),
                               llvm::cl::init(defaults.cluster)};
   Option<int64_t> maxTokens{*this, "max-tokens", llvm::cl::desc("The most tokens in a batch"),
                             llvm::cl::init(defaults.maxTokens)};
   Option<std::string> strategy{*this, "strategy",
-                               llvm::cl::desc("auto, serial, chunked or pipelined"),
+                               llvm::cl::desc("auto, serial, chunked, pipelined or fused"),
                                llvm::cl::init(defaults.strategy)};
 };
 

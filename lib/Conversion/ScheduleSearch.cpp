@@ -34,6 +34,10 @@ int64_t smallestBlockRows(const std::vector<int64_t> &blocks, int64_t tokens) {
          std::accumulate(blocks.begin(), blocks.end(), int64_t{0});
 }
 
+bool hasRoomForBlocks(const plan::Variant &variant, int64_t tokens) {
+  return variant.blocks.size() == 1 || smallestBlockRows(variant.blocks, tokens) >= leastBlockRows;
+}
+
 /// Row alignments that make every block but the last a whole number of GEMM tiles, and still leave
 /// the proportions roughly as they are.
 llvm::SmallVector<int64_t, 2> alignmentsFor(const std::vector<int64_t> &blocks, int64_t tokens,
@@ -82,10 +86,13 @@ private:
 
 class Search {
 public:
-  Search(const CostModel &model, std::optional<Strategy> forced) : model(model), forced(forced) {}
+  Search(const CostModel &model, std::optional<Strategy> asked) : model(model), asked(asked) {}
 
   /// Decides the range just below those decided so far.
   void decide(int64_t from, int64_t upTo) {
+    std::string obstacle = asked == Strategy::Fused ? findObstacleAt(upTo) : "";
+    forced = obstacle.empty() ? asked : std::nullopt;
+
     plan::Variant whole = model.function.variants.front();
     whole.maxTokens = upTo;
     LaneAssignment best = assignLanes(model, whole);
@@ -101,7 +108,7 @@ public:
         best = std::move(finalist);
       }
 
-    if (!decisions.empty()) {
+    if (!decisions.empty() && decisions.back().obstacle == obstacle) {
       const plan::Variant &above = decisions.back().chosen.variant;
       const bool isSerial = above.strategy == Strategy::Serial;
       const auto keepsUp = [&](RangeJudge::Score score) {
@@ -112,13 +119,27 @@ public:
         return;
       }
     }
-    decisions.push_back({from, std::move(best), serial});
+    decisions.push_back({from, std::move(best), serial, std::move(obstacle)});
   }
 
   /// By falling token count.
   std::vector<RangeDecision> decisions;
 
 private:
+  /// Empty if some fused candidate suits this many tokens.
+  [[nodiscard]] std::string findObstacleAt(int64_t tokens) const {
+    std::string found;
+    for (const plan::Variant &variant : model.function.variants) {
+      if (variant.strategy != Strategy::Fused || !hasRoomForBlocks(variant, tokens))
+        continue;
+      std::optional<std::string> obstacle = findFusionObstacle(model, variant);
+      if (!obstacle)
+        return "";
+      found = std::move(*obstacle);
+    }
+    return found;
+  }
+
   [[nodiscard]] bool isAllowed(RangeJudge::Score score) const {
     return forced || score.worst <= worthOverlapping;
   }
@@ -127,22 +148,23 @@ private:
     // Whoever asks for pipelining wants overlap, which takes two blocks.
     if (forced == Strategy::Pipelined && variant.blocks.size() == 1 && tokens >= 2 * leastBlockRows)
       return false;
-    return forced.value_or(variant.strategy) == variant.strategy &&
-           (variant.blocks.size() == 1 ||
-            smallestBlockRows(variant.blocks, tokens) >= leastBlockRows);
+    if (forced.value_or(variant.strategy) != variant.strategy || !hasRoomForBlocks(variant, tokens))
+      return false;
+    return variant.strategy != Strategy::Fused ||
+           ((forced || model.cluster.fused.isInAuto) && !findFusionObstacle(model, variant));
   }
 
   [[nodiscard]] std::vector<LaneAssignment> fastestAt(int64_t tokens) const {
     std::vector<LaneAssignment> built;
     double fastestMicros = std::numeric_limits<double>::infinity();
-    for (plan::Variant variant : llvm::drop_begin(model.function.variants)) {
-      if (!isWorthTrying(variant, tokens))
+    for (const plan::Variant &candidate : llvm::drop_begin(model.function.variants)) {
+      if (!isWorthTrying(candidate, tokens))
         continue;
+      plan::Variant variant = candidate;
       variant.maxTokens = tokens;
       for (const int64_t alignment : alignmentsFor(variant.blocks, tokens, model.plan.tp)) {
         variant.rowAlignment = alignment;
-        // No order beats its own kernels, and timing those costs far less than finding one.
-        if (model.time(variant, tokens).computeMicros > fastestMicros)
+        if (leastMicros(model, variant) > fastestMicros)
           continue;
         built.push_back(assignLanes(model, variant));
         fastestMicros = std::min(fastestMicros, built.back().timing.micros);
@@ -157,6 +179,8 @@ private:
   }
 
   const CostModel &model;
+  std::optional<Strategy> asked;
+  /// In the range being decided.
   std::optional<Strategy> forced;
 };
 
@@ -182,6 +206,18 @@ llvm::ArrayRef<Candidate> getCandidates() {
       {Strategy::Pipelined, {1, 2, 2, 2, 1}},
       {Strategy::Pipelined, {1, 1, 1, 1, 1, 1}},
       {Strategy::Pipelined, {1, 1, 1, 1, 1, 1, 1, 1}},
+      {Strategy::Fused},
+      {Strategy::Fused, {1, 1}},
+      {Strategy::Fused, {1, 1, 1}},
+      {Strategy::Fused, {1, 2, 1}},
+      {Strategy::Fused, {1, 1, 1, 1}},
+      {Strategy::Fused, {1, 3, 3, 1}},
+      {Strategy::Fused, {1, 2, 2, 2, 1}},
+      {Strategy::Fused, {1, 3, 4, 3, 1}},
+      {Strategy::Fused, {1, 1, 1, 1, 1, 1}},
+      {Strategy::Fused, {1, 2, 3, 4, 4, 2}},
+      {Strategy::Fused, {1, 1, 1, 1, 1, 1, 1, 1}},
+      {Strategy::Fused, {1, 1, 2, 2, 3, 3, 2, 1, 1}},
   };
   return candidates;
 }

@@ -21,6 +21,8 @@ struct RangeDecision {
   LaneAssignment chosen;
   /// With no overlap, at the end of the range.
   Timing serial;
+  /// Why the strategy that was asked for had to give way to the best of the others, if it did.
+  std::string obstacle;
 };
 
 /// `model.function` has one variant for each of `getCandidates()`, fresh from expansion. Covers the

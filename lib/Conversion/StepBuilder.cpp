@@ -13,7 +13,10 @@ constexpr uint32_t readyFlag = 0;
 
 StepBuilder::StepBuilder(sched::VariantOp variant)
     : variant(variant), builder(OpBuilder::atBlockEnd(variant.getBody())),
-      ranks(static_cast<int>(variant->getParentOfType<sched::PlanOp>().getTp())) {}
+      ranks(static_cast<int>(variant->getParentOfType<sched::PlanOp>().getTp())),
+      byRank(variant.getStrategy() == sched::Strategy::Chunked ||
+             (variant.getStrategy() == sched::Strategy::Fused && variant.getBlocks().size() == 1)) {
+}
 
 OpBuilder StepBuilder::declarations() {
   Block *body = variant.getBody();
@@ -83,25 +86,21 @@ void StepBuilder::exchange(Location loc, int block, Value source, Value destinat
   const plan::Rows rows{block, toInbox ? plan::Rows::receiverShard : 0};
   const SmallVector<int> peers = sched::getAllPeers(ranks);
   ++flag;
-  switch (variant.getStrategy()) {
-  case sched::Strategy::Serial:
+  if (variant.getStrategy() == sched::Strategy::Serial) {
     add<sched::CollectiveOp>(loc, rows, source, destination);
     return;
-  case sched::Strategy::Pipelined:
-    sendAndSignal(loc, rows, source, destination, peers);
-    awaitArrival(loc, block, destination, peers);
-    return;
-  case sched::Strategy::Chunked:
+  }
+  if (byRank)
     for (const int peer : peers)
       sendAndSignal(loc, rows, source, destination, peer);
-    // A reduction needs every slot at once. Gathered shards are used one by one, as they arrive.
-    if (toInbox)
-      awaitArrival(loc, block, destination, peers);
-    else
-      for (const int peer : llvm::reverse(peers))
-        awaitArrival(loc, block, destination, peer);
-    return;
-  }
+  else
+    sendAndSignal(loc, rows, source, destination, peers);
+  // A reduction needs every slot at once. Gathered shards can be used one by one, as they arrive.
+  if (byRank && !toInbox)
+    for (const int peer : llvm::reverse(peers))
+      awaitArrival(loc, block, destination, peer);
+  else
+    awaitArrival(loc, block, destination, peers);
 }
 
 } // namespace tpo

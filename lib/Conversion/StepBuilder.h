@@ -13,6 +13,8 @@ public:
   explicit StepBuilder(sched::VariantOp variant);
 
   [[nodiscard]] int tp() const { return ranks; }
+  /// Whether rows travel and are multiplied shard by shard, rather than a whole block at a time.
+  [[nodiscard]] bool cutsByRank() const { return byRank; }
 
   mlir::Value buffer(mlir::Location loc, sched::Arena arena, sched::BufferType type);
   mlir::Value part(mlir::Location loc, mlir::Value buffer, unsigned index);
@@ -53,6 +55,7 @@ private:
   sched::VariantOp variant;
   mlir::OpBuilder builder;
   int ranks;
+  bool byRank;
   uint32_t flag = 0;
   mlir::Value ready;
   llvm::DenseMap<mlir::Value, llvm::SmallVector<Writer>> writers;

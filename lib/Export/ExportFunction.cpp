@@ -65,8 +65,8 @@ private:
   }
 
   [[nodiscard]] plan::Gemm convert(sched::GemmOp op) const {
-    return {view(op.getInput()), index(op.getWeight()), indexIfAny(op.getBias()),
-            view(op.getOutput())};
+    return {view(op.getInput()),  index(op.getWeight()), indexIfAny(op.getBias()),
+            view(op.getOutput()), op.getJoins(),         static_cast<int>(op.getSpareSms())};
   }
 
   template <typename CombiningOp>

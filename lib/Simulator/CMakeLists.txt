@@ -10,7 +10,7 @@ endforeach()
 file(CONFIGURE OUTPUT BuiltinClusters.inc CONTENT "@entries@" @ONLY)
 
 add_library(TpoSimulator STATIC
-  Cluster.cpp LinkCost.cpp Simulator.cpp StepCost.cpp Timeline.cpp YamlTree.cpp)
+  Cluster.cpp FusedCost.cpp LinkCost.cpp Simulator.cpp StepCost.cpp Timeline.cpp YamlTree.cpp)
 target_include_directories(TpoSimulator PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(TpoSimulator SYSTEM
   PUBLIC ${LLVM_INCLUDE_DIRS} PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

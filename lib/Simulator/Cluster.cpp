@@ -80,6 +80,14 @@ std::vector<GemmTile> readTiles(const YamlNode &node) {
   return tiles;
 }
 
+std::vector<GemmTile> readFusedTiles(const YamlNode &node) {
+  std::vector<GemmTile> tiles;
+  for (const YamlNode &row : rowsOf(node, 2, "[columns, efficiency]"))
+    tiles.push_back({FusedCosts::tileRows, std::llround(readNumber(row.children[0], count)),
+                     readNumber(row.children[1], share)});
+  return tiles;
+}
+
 std::vector<CollectiveCurve> readCurves(const YamlNode &node) {
   std::vector<CollectiveCurve> curves;
   for (const YamlNode &group : entriesOf(node)) {
@@ -111,6 +119,14 @@ Field number(llvm::StringRef path, Number &target, Bounds bounds, double unit = 
           }};
 }
 
+Field flag(llvm::StringRef path, bool &target) {
+  return {path, [&target](const YamlNode &node) {
+            if (node.text != "true" && node.text != "false")
+              node.fail("'", node.path, "' is not a switch; give true or false");
+            target = node.text == "true";
+          }};
+}
+
 Field optional(Field field) {
   field.isRequired = false;
   return field;
@@ -129,6 +145,17 @@ std::vector<Field> fieldsOf(Cluster &cluster) {
       number("gemm.launch_us", cluster.gemm.launchMicros, overheadMicros),
       number("gemm.wave_us", cluster.gemm.waveMicros, overheadMicros),
       {"gemm.tiles", [&](const YamlNode &node) { cluster.gemm.tiles = readTiles(node); }},
+      optional(flag("fused.available", cluster.fused.isAvailable)),
+      optional(flag("fused.in_auto", cluster.fused.isInAuto)),
+      number("fused.tflops", cluster.fused.teraflops, rate),
+      number("fused.launch_us", cluster.fused.launchMicros, overheadMicros),
+      number("fused.wave_us", cluster.fused.waveMicros, overheadMicros),
+      {"fused.tiles", [&](const YamlNode &node) { cluster.fused.tiles = readFusedTiles(node); }},
+      number("fused.spare_sms", cluster.fused.spareSms, {2, 64, true}),
+      number("fused.row_kernel_speed", cluster.fused.rowKernelSpeed, share),
+      number("fused.row_kernel_loss", cluster.fused.rowKernelLoss, {0, 1}),
+      number("fused.edge_us", cluster.fused.edgeMicros, overheadMicros),
+      number("fused.host_us", cluster.fused.hostMicros, overheadMicros),
       number("kernel.memory_efficiency", cluster.kernel.memoryEfficiency, share),
       number("kernel.launch_us", cluster.kernel.launchMicros, overheadMicros),
       number("attention.efficiency", cluster.attention.efficiency, share),
@@ -218,7 +245,8 @@ Cluster readProfile(llvm::StringRef yaml) {
   std::vector<Field> fields = fieldsOf(cluster);
   readSection(root, fields);
   for (const Field &field : fields)
-    if (field.isRequired && !base)
+    if (field.isRequired && !base &&
+        (cluster.fused.isAvailable || !field.path.starts_with("fused.")))
       throw Error(ErrorKind::InvalidArgument, "key '", field.path.str(),
                   "' is missing; add it, or start from a built-in profile with 'base: NAME'");
   return cluster;

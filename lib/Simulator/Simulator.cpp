@@ -10,21 +10,30 @@
 namespace tpo {
 namespace {
 
-/// Host time for the events of one window: `after` edges, and the fork and join of side lanes.
-double eventHostMicros(const HostCosts &host, std::span<const plan::Step> steps) {
+/// Host time for the `after` edges of one window, and for the fork and join of side lanes. A gate
+/// is a stream write and an announcement a stream wait; the rest are events.
+double edgeHostMicros(const HostCosts &host, std::span<const plan::Step> steps,
+                      std::span<const StepCost> costs) {
   llvm::SmallBitVector recorded(steps.size());
   llvm::SmallBitVector sideLanes(plan::maxLanes);
-  size_t edges = 0;
-  for (const plan::Step &step : steps) {
+  double micros = 0;
+  for (const auto &[index, step] : llvm::enumerate(steps)) {
     if (step.lane != plan::computeLane)
       sideLanes.set(step.lane);
-    for (const int earlier : step.after)
-      recorded.set(earlier);
-    edges += step.after.size();
+    for (const int earlier : step.after) {
+      if (costs[index].followsMember) {
+        micros += host.signalMicros;
+      } else if (costs[earlier].precedesMember) {
+        micros += host.waitMicros;
+      } else {
+        recorded.set(earlier);
+        micros += host.eventWaitMicros;
+      }
+    }
   }
   const size_t records = recorded.count() + sideLanes.count() + (sideLanes.any() ? 1 : 0);
-  const size_t waits = edges + (2 * sideLanes.count());
-  return (records * host.eventRecordMicros) + (waits * host.eventWaitMicros);
+  return micros + (records * host.eventRecordMicros) +
+         (2 * sideLanes.count() * host.eventWaitMicros);
 }
 
 /// One call of a function, with the cost of every step in every window.
@@ -48,11 +57,9 @@ public:
       PricedWindow &priced = windows.emplace_back();
       priced.steps = variant.steps;
       priced.costs.reserve(rankCount * variant.steps.size());
-      for (int rank = 0; rank < rankCount; ++rank) {
-        const plan::Binding binding(plan, function, variant, window, rank);
-        for (const plan::Step &step : variant.steps)
-          priced.costs.push_back(stepCost(cluster, binding, step));
-      }
+      for (int rank = 0; rank < rankCount; ++rank)
+        llvm::append_range(priced.costs,
+                           stepCosts(cluster, {plan, function, variant, window, rank}));
     }
   }
 
@@ -61,7 +68,7 @@ public:
     for (int rank = 0; rank < rankCount; ++rank)
       raiseToTotalsOf(rank, timing);
     for (const PricedWindow &window : windows)
-      timing.hostMicros += eventHostMicros(cluster.host, window.steps);
+      timing.hostMicros += edgeHostMicros(cluster.host, window.steps, window.costs);
     // The host never waits for the device, so over many calls the slower of the two sets the pace.
     timing.micros = std::max(timing.hostMicros, deviceMicros());
     return timing;
@@ -69,7 +76,7 @@ public:
 
   [[nodiscard]] std::vector<StepSpan> trace() const {
     std::vector<StepSpan> spans;
-    Timeline timeline(cluster.sync, tp, rankCount);
+    Timeline timeline(cluster, tp, rankCount);
     play(timeline, &spans);
     return spans;
   }
@@ -103,7 +110,7 @@ private:
   }
 
   [[nodiscard]] double deviceMicros() const {
-    Timeline timeline(cluster.sync, tp, rankCount);
+    Timeline timeline(cluster, tp, rankCount);
     const double first = play(timeline, nullptr);
     if (rankCount == 1 || std::isinf(first))
       return first;

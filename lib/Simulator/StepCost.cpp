@@ -1,7 +1,9 @@
 #include "tpo/Simulator/StepCost.h"
 
 #include "LinkCost.h"
+#include "tpo/Simulator/FusedCost.h"
 
+#include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/MathExtras.h"
 
 #include <limits>
@@ -125,13 +127,32 @@ double gemmMicros(const Cluster &cluster, plan::DType dtype, int64_t rows, int64
     tiledMicros =
         std::min(tiledMicros, llvm::divideCeil(tiles, cluster.multiprocessors) * waveMicros);
   }
+  return cluster.gemm.launchMicros +
+         std::max(tiledMicros, gemmMemoryMicros(cluster, dtype, rows, columns, depth));
+}
+
+double gemmMemoryMicros(const Cluster &cluster, plan::DType dtype, int64_t rows, int64_t columns,
+                        int64_t depth) {
   const double elements =
       (static_cast<double>(rows + columns) * depth) + (static_cast<double>(rows) * columns);
-  return cluster.gemm.launchMicros + std::max(tiledMicros, memoryMicros(cluster, dtype, elements));
+  return memoryMicros(cluster, dtype, elements);
 }
 
 StepCost stepCost(const Cluster &cluster, const plan::Binding &binding, const plan::Step &step) {
   return std::visit(Pricer{cluster, binding, step.rows}, step.operation);
+}
+
+std::vector<StepCost> stepCosts(const Cluster &cluster, const plan::Binding &binding) {
+  const std::vector<plan::Step> &steps = binding.variant.steps;
+  std::vector<StepCost> costs(steps.size());
+  for (const plan::FusedGroup &group : plan::fusedGroupsOf(binding.variant))
+    if (!findFusionObstacle(cluster, binding,
+                            std::get<plan::Gemm>(steps[group.steps[0]].operation)))
+      priceGroup(cluster, binding, group, costs);
+  for (auto [step, cost] : llvm::zip_equal(steps, costs))
+    if (!cost.isFused)
+      cost = stepCost(cluster, binding, step);
+  return costs;
 }
 
 double stepMicros(const Cluster &cluster, const plan::Binding &binding, const plan::Step &step) {

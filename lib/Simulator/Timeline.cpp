@@ -105,19 +105,23 @@ bool Timeline::runLane(int rank, int lane, std::optional<Request> &earliest) {
   bool advanced = false;
   while (state.lanes[lane].next < laneSteps[lane].size()) {
     const size_t step = laneSteps[lane][state.lanes[lane].next];
+    const StepCost &cost = state.costs[step];
     double readyAt = state.lanes[lane].freeAt;
-    for (const int earlier : steps[step].after)
-      readyAt = std::max(readyAt, state.steps[earlier].endAt + sync.eventMicros);
+    for (const int earlier : steps[step].after) {
+      const bool isEvent = !cost.followsMember && !state.costs[earlier].precedesMember;
+      readyAt = std::max(readyAt, state.steps[earlier].endAt +
+                                      (isEvent ? sync.eventMicros : fused.edgeMicros));
+    }
     // Arriving at a collective can release the other ranks.
     advanced |= std::exchange(state.steps[step].readyAt, readyAt) != readyAt;
 
     const double startAt = std::max(readyAt, peersReadyAt(rank, step));
     if (startAt == never)
       break;
-    const StepCost &cost = state.costs[step];
-    if (const double heldMicros = cost.linkMicros + (areSmsContended ? cost.smMicros : 0);
-        heldMicros > 0) {
-      const double requestAt = startAt + cost.deviceMicros - heldMicros;
+    const double heldMicros = cost.linkMicros + (areSmsContended ? cost.smMicros : 0);
+    if (const bool isMember = cost.isFused && areSmsContended; isMember || heldMicros > 0) {
+      const double requestAt = isMember ? state.memberEndsAt.value_or(startAt)
+                                        : startAt + cost.deviceMicros - heldMicros;
       if (!earliest || requestAt < earliest->at)
         earliest = {rank, lane, requestAt};
       break;
@@ -132,9 +136,36 @@ void Timeline::grant(const Request &request) {
   Rank &rank = ranks[request.rank];
   const size_t step = laneSteps[request.lane][rank.lanes[request.lane].next];
   const StepCost &cost = rank.costs[step];
-  double &freeAt = cost.linkMicros > 0 ? rank.linkFreeAt : rank.smsFreeAt;
-  freeAt = std::max(freeAt, request.at) + cost.linkMicros + cost.smMicros;
-  finishStep(rank, request.lane, freeAt);
+  if (cost.isFused) {
+    advanceMember(rank, cost, request.at);
+  } else if (rank.isInGroup && cost.smMicros > 0) {
+    finishStep(rank, request.lane, runUnderGroup(rank, cost, request.at));
+  } else {
+    double &freeAt = cost.linkMicros > 0 ? rank.linkFreeAt : rank.smsFreeAt;
+    freeAt = std::max(freeAt, request.at) + cost.linkMicros + cost.smMicros;
+    finishStep(rank, request.lane, freeAt);
+  }
+}
+
+void Timeline::advanceMember(Rank &rank, const StepCost &cost, double at) {
+  if (!rank.memberEndsAt) {
+    rank.memberEndsAt = (cost.followsMember ? at : std::max(at, rank.smsFreeAt)) + cost.smMicros;
+    rank.isInGroup = true;
+    return;
+  }
+  rank.memberEndsAt.reset();
+  rank.isInGroup = cost.precedesMember;
+  if (!rank.isInGroup)
+    rank.smsFreeAt = std::max(rank.smsFreeAt, at);
+  finishStep(rank, plan::computeLane, at);
+}
+
+double Timeline::runUnderGroup(Rank &rank, const StepCost &cost, double at) const {
+  const double micros = cost.smMicros / fused.rowKernelSpeed;
+  // A kernel that stands at a gate has nothing to lose.
+  if (rank.memberEndsAt)
+    *rank.memberEndsAt += fused.rowKernelLoss * micros;
+  return rank.smsFreeAt = std::max(rank.smsFreeAt, at) + micros;
 }
 
 double Timeline::peersReadyAt(int rank, size_t step) const {

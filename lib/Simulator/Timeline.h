@@ -11,11 +11,12 @@
 namespace tpo {
 
 /// The device side of the simulation: each rank's lanes, and the SMs and the outgoing link that
-/// they take turns on.
+/// they take turns on. Only under a fused kernel can a second kernel run.
 class Timeline {
 public:
   /// Plays the first `rankCount` of `tp` ranks. With one, it stands in for its own peers.
-  Timeline(const SyncCosts &sync, int tp, int rankCount) : sync(sync), tp(tp), ranks(rankCount) {}
+  Timeline(const Cluster &cluster, int tp, int rankCount)
+      : sync(cluster.sync), fused(cluster.fused), tp(tp), ranks(rankCount) {}
 
   /// Runs `windowSteps` on every rank, after all that has run so far. `costs`
   /// holds each rank's steps in turn. Appends to `trace` if it is given.
@@ -45,6 +46,10 @@ private:
     std::span<const StepCost> costs;
     double linkFreeAt = 0;
     double smsFreeAt = 0;
+    /// From a group's launch to the end of its last member.
+    bool isInGroup = false;
+    /// When the member that is running will end, unless more kernels run under it.
+    std::optional<double> memberEndsAt;
   };
 
   /// A signal step on the peer `distance` away.
@@ -53,7 +58,7 @@ private:
     size_t step;
   };
 
-  /// A lane whose next step has all it needs but the link or the SMs.
+  /// A lane whose next step has all it needs but the link or the SMs, or is a member about to end.
   struct Request {
     int rank;
     int lane;
@@ -67,10 +72,15 @@ private:
   std::optional<Request> runUntilContended();
   bool runLane(int rank, int lane, std::optional<Request> &earliest);
   void grant(const Request &request);
+  /// Starts the member, or ends it if it is running.
+  void advanceMember(Rank &rank, const StepCost &cost, double at);
+  /// Returns when the kernel ends.
+  double runUnderGroup(Rank &rank, const StepCost &cost, double at) const;
   [[nodiscard]] double peersReadyAt(int rank, size_t step) const;
   void finishStep(Rank &rank, int lane, double endAt);
 
   const SyncCosts &sync;
+  const FusedCosts &fused;
   int tp;
   std::span<const plan::Step> steps;
   std::array<std::vector<size_t>, plan::maxLanes> laneSteps;

@@ -142,7 +142,6 @@ def test_capacity_that_the_memory_refusal_names_does_fit() -> None:
         ("qwen3-32b --tp 8 --dtype fp8", "unknown dtype 'fp8'; use bf16, f16 or f32"),
         ("qwen3-32b --tp 8 --cluster h101", "unknown cluster 'h101'; give the path of a YAML"),
         ("qwen3-32b --tp 8 --mode train", "--mode train is not supported yet; use --mode infer"),
-        ("qwen3-32b --tp 8 --strategy fused", "--strategy fused is not supported yet; use auto,"),
         ("qwen3-32b --tp 8 --strategy best", "--strategy cannot be 'best'; use one of auto,"),
         ("qwen3-32b --tp 8 --pp 2", "Unknown command line argument '--pp'; see tpo --help"),
         ("plan.json --tp 8", "-o would overwrite the input 'plan.json'; choose another path"),

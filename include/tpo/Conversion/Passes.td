@@ -9,16 +9,18 @@ def ChooseSchedulePass : Pass<"tpo-choose-schedule", "::mlir::ModuleOp"> {
     Expands each candidate, assigns its lanes and simulates it at the two ends and the middle of
     each range. With `strategy=auto` a region stays serial unless overlap gains 3% at all three. A
     range takes the schedule of the one above it where that is nearly as fast, which keeps plans
-    small. Each choice is explained in a remark.
+    small. Each choice is explained in a remark. Any other `strategy` serves every count, and
+    replaces schedules that were set by hand.
 
-    Schedules that a region already has are kept, and only the counts above them are chosen.
+    Schedules that a region already has are kept, and only the counts above them are chosen. Where
+    the GPU or a shape rules out `fused`, another strategy takes its place and the remark says why.
   }];
   let options = [
     Option<"cluster", "cluster", "std::string", "\"h100-sxm\"",
            "A built-in cluster's name, or the path of a profile">,
     Option<"maxTokens", "max-tokens", "int64_t", "16384", "The most tokens in a batch">,
     Option<"strategy", "strategy", "std::string", "\"auto\"",
-           "auto, serial, chunked or pipelined">,
+           "auto, serial, chunked, pipelined or fused">,
   ];
   let dependentDialects = ["::tpo::TpoDialect", "::tpo::sched::SchedDialect"];
 }
@@ -47,6 +49,9 @@ def AssignLanesPass : Pass<"sched-assign-lanes", "::mlir::ModuleOp"> {
     GEMMs and activations stay on lane 0, and sends and signals go to lane 1. With several blocks,
     waits, reduces and the kernels that reorder rows go to lane 2. A variant that already uses a
     second lane is left alone.
+
+    In a `fused` variant it also joins the pieces of each GEMM into groups, trying a few ways to cut
+    the blocks into runs. The waits that a group needs go to lane 2, and become its gates.
   }];
 }
 

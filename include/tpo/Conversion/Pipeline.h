@@ -12,7 +12,7 @@ struct CompileOptions {
   /// A built-in profile's name, or the path of one.
   std::string cluster = "h100-sxm";
   int64_t maxTokens = 16384;
-  /// auto, serial, chunked or pipelined.
+  /// auto, serial, chunked, pipelined or fused.
   std::string strategy = "auto";
 };
 

@@ -28,6 +28,31 @@ struct GemmCosts {
   std::vector<GemmTile> tiles;
 };
 
+/// The persistent kernel that runs a group of GEMM steps.
+struct FusedCosts {
+  /// A pair of SMs computes one tile, of this many rows.
+  static constexpr int64_t tileRows = 256;
+
+  /// Only Hopper GPUs have it. Without it, the other figures mean nothing.
+  bool isAvailable = false;
+  /// Whether the `auto` strategy may choose it.
+  bool isInAuto = false;
+  double teraflops = 0;
+  double launchMicros = 0;
+  double waveMicros = 0;
+  std::vector<GemmTile> tiles;
+  /// What a gated kernel leaves to the steps that it waits for.
+  int64_t spareSms = 0;
+  /// The share of its usual speed that a row kernel keeps while it runs under the fused kernel...
+  double rowKernelSpeed = 0;
+  /// ...and the share of that time that the fused kernel loses.
+  double rowKernelLoss = 0;
+  /// What a gate or an announcement takes in the place of an event.
+  double edgeMicros = 0;
+  /// Host time for one group's launch.
+  double hostMicros = 0;
+};
+
 /// Kernels that memory traffic bounds.
 struct KernelCosts {
   /// The share of the memory's nominal bandwidth that a kernel reaches.
@@ -112,6 +137,7 @@ struct Cluster {
   int64_t memoryBytes = 0;
   double memoryGigabytesPerSecond = 0;
   GemmCosts gemm;
+  FusedCosts fused;
   KernelCosts kernel;
   AttentionCosts attention;
   SyncCosts sync;

@@ -17,13 +17,26 @@ struct StepCost {
   double hostMicros = 0;
   /// How long it holds the SMs: all of a kernel's time, since its launch is mostly ramp and drain.
   double smMicros = 0;
+  /// It is a member of a group that runs as one kernel, and has a member before it, or after it.
+  bool isFused = false;
+  bool followsMember = false;
+  bool precedesMember = false;
 };
 
+/// Takes a member of a fused group as a GEMM of its own.
 StepCost stepCost(const Cluster &cluster, const plan::Binding &binding, const plan::Step &step);
+
+/// Of every step of the binding's variant. Each group that the fused kernel can take is priced as
+/// one kernel, and any other member by member, as the executor runs them.
+std::vector<StepCost> stepCosts(const Cluster &cluster, const plan::Binding &binding);
 
 /// Device time of a `rows` x `depth` by `depth` x `columns` product.
 double gemmMicros(const Cluster &cluster, plan::DType dtype, int64_t rows, int64_t columns,
                   int64_t depth);
+
+/// The time that such a product needs to touch each of its elements once.
+double gemmMemoryMicros(const Cluster &cluster, plan::DType dtype, int64_t rows, int64_t columns,
+                        int64_t depth);
 
 /// Device time of a whole collective. `bytes` counts the whole buffer, as nccl-tests does.
 double collectiveMicros(const Cluster &cluster, plan::CollectiveKind kind, int ranks, double bytes);

@@ -40,7 +40,7 @@ func.func private @f() -> (tensor<?x8xf32> {tpo.nmae = "y"})
 
 // -----
 
-// expected-error @+1 {{unknown strategy 'eager'; use serial, chunked or pipelined}}
+// expected-error @+1 {{unknown strategy 'eager'; use serial, chunked, pipelined or fused}}
 func.func private @f() attributes {tpo.schedules = [#tpo.schedule<eager, up_to = 8>]}
 
 // -----

@@ -1,0 +1,22 @@
+// What a group of GEMM steps costs when it runs as one persistent kernel.
+#pragma once
+
+#include "plan/Fusion.h"
+#include "tpo/Simulator/StepCost.h"
+
+#include <optional>
+#include <span>
+#include <string>
+
+namespace tpo {
+
+/// Why the fused kernel cannot run `gemm` on the binding's rank, as a clause for a message.
+std::optional<std::string> findFusionObstacle(const Cluster &cluster, const plan::Binding &binding,
+                                              const plan::Gemm &gemm);
+
+/// Deals the kernel's time out to the group's members in `costs`, which has an entry for each step
+/// of the variant. Leaves those of a group with no rows as they are.
+void priceGroup(const Cluster &cluster, const plan::Binding &binding, const plan::FusedGroup &group,
+                std::span<StepCost> costs);
+
+} // namespace tpo

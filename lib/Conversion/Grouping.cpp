@@ -1,0 +1,175 @@
+#include "Grouping.h"
+
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/Sequence.h"
+
+#include <numeric>
+
+namespace tpo {
+namespace {
+
+template <typename Operation>
+bool holds(const plan::Step &step) {
+  return std::holds_alternative<Operation>(step.operation);
+}
+
+/// Steps from `first` to `last`, both included.
+struct Run {
+  int first = 0;
+  int last = 0;
+
+  [[nodiscard]] int size() const { return last - first + 1; }
+  [[nodiscard]] bool contains(int step) const { return step >= first && step <= last; }
+  [[nodiscard]] auto steps() const { return llvm::seq_inclusive(first, last); }
+};
+
+class Grouper {
+public:
+  Grouper(const plan::Function &function, plan::Variant &variant, int tp, int spareSms)
+      : function(function), variant(variant), steps(variant.steps), tp(tp), spareSms(spareSms) {}
+
+  void run(const Grouping &grouping) {
+    for (Run gemm; gemm.first < std::ssize(steps); gemm.first = ++gemm.last) {
+      if (!holds<plan::Gemm>(steps[gemm.first]))
+        continue;
+      while (gemm.last + 1 < std::ssize(steps) && isSameGemm(gemm.first, gemm.last + 1))
+        ++gemm.last;
+      if (isCutByBlock(gemm))
+        joinRuns(gemm, grouping);
+      else if (isCutByRank(gemm) && tp <= plan::Gemm::maxGroupSize)
+        join(gemm);
+    }
+  }
+
+private:
+  [[nodiscard]] plan::Gemm &gemmAt(int step) const {
+    return std::get<plan::Gemm>(steps[step].operation);
+  }
+
+  [[nodiscard]] bool isSameGemm(int first, int other) const {
+    return holds<plan::Gemm>(steps[other]) && gemmAt(other) == gemmAt(first);
+  }
+
+  [[nodiscard]] bool worksIn(Run gemm, plan::RowSpace space) const {
+    return llvm::all_of(
+        std::array{gemmAt(gemm.first).input, gemmAt(gemm.first).output}, [&](plan::View view) {
+          const auto local = view.buffer - std::ssize(function.arguments);
+          return (local < 0 ? function.arguments[view.buffer].shape : variant.buffers[local].shape)
+                     .space == space;
+        });
+  }
+
+  [[nodiscard]] bool isCutByBlock(Run gemm) const {
+    return worksIn(gemm, plan::RowSpace::Blocks) && llvm::all_of(gemm.steps(), [&](int step) {
+             return steps[step].rows == plan::Rows{step - gemm.first};
+           });
+  }
+
+  [[nodiscard]] bool isCutByRank(Run gemm) const {
+    return variant.blocks.size() == 1 && gemm.size() == tp && worksIn(gemm, plan::RowSpace::Tokens);
+  }
+
+  template <typename Operation>
+  [[nodiscard]] bool follows(Run run) const {
+    return llvm::any_of(run.steps(), [&](int step) {
+      return llvm::any_of(steps[step].after,
+                          [&](int earlier) { return holds<Operation>(steps[earlier]); });
+    });
+  }
+
+  template <typename Operation>
+  [[nodiscard]] bool feeds(Run run) const {
+    return llvm::any_of(llvm::drop_begin(steps, run.last + 1), [&](const plan::Step &step) {
+      return holds<Operation>(step) &&
+             llvm::any_of(step.after, [&](int earlier) { return run.contains(earlier); });
+    });
+  }
+
+  void joinRuns(Run gemm, const Grouping &grouping) {
+    const bool isCut = grouping.cutsLoneGemms || follows<plan::Gemm>(gemm) ||
+                       follows<plan::Activate>(gemm) || feeds<plan::Gemm>(gemm) ||
+                       feeds<plan::Activate>(gemm);
+    Run run{gemm.first, gemm.first};
+    for (; run.last <= gemm.last; ++run.last)
+      if (run.last == gemm.last || run.size() == plan::Gemm::maxGroupSize ||
+          (isCut && llvm::is_contained(grouping.cuts, run.last + 1 - gemm.first))) {
+        join(run);
+        run.first = run.last + 1;
+      }
+  }
+
+  void join(Run group) {
+    if (group.size() == 1)
+      return;
+    const bool hasGates = follows<plan::Wait>(group);
+    if (hasGates)
+      gemmAt(group.first).spareSms = spareSms;
+    else
+      hoistEdges(group);
+    if (hasGates || !feeds<plan::Send>(group))
+      sinkEdges(group);
+    for (const int member : llvm::drop_begin(group.steps()))
+      gemmAt(member).joinsPrevious = true;
+  }
+
+  void hoistEdges(Run group) {
+    std::vector<int> &hoisted = steps[group.first].after;
+    for (const int member : llvm::drop_begin(group.steps()))
+      for (const int earlier : std::exchange(steps[member].after, {}))
+        if (!group.contains(earlier) && !llvm::is_contained(hoisted, earlier))
+          hoisted.push_back(earlier);
+  }
+
+  void sinkEdges(Run group) {
+    for (plan::Step &step : llvm::drop_begin(steps, group.last + 1))
+      if (std::erase_if(step.after, [&](int earlier) { return group.contains(earlier); }) > 0)
+        step.after.push_back(group.last);
+  }
+
+  const plan::Function &function;
+  const plan::Variant &variant;
+  std::vector<plan::Step> &steps;
+  int tp;
+  int spareSms;
+};
+
+/// The block boundary nearest to this share of the rows.
+int boundaryNear(const std::vector<int64_t> &blocks, double share) {
+  std::vector<int64_t> ends(blocks.size());
+  std::partial_sum(blocks.begin(), blocks.end(), ends.begin());
+  const auto distance = [&](int64_t end) { return std::abs(end - (share * ends.back())); };
+  return 1 + static_cast<int>(std::ranges::min_element(ends.begin(), ends.end() - 1, {}, distance) -
+                              ends.begin());
+}
+
+} // namespace
+
+std::vector<Grouping> proposeGroupings(const plan::Variant &variant) {
+  std::vector<Grouping> groupings(1);
+  if (variant.blocks.size() == 1)
+    return groupings;
+  const auto propose = [&](std::initializer_list<double> shares, bool cutsLoneGemms) {
+    Grouping grouping{.cutsLoneGemms = cutsLoneGemms};
+    for (const double share : shares)
+      if (const int cut = boundaryNear(variant.blocks, share);
+          !llvm::is_contained(grouping.cuts, cut))
+        grouping.cuts.push_back(cut);
+    const bool fusesNothing = cutsLoneGemms && grouping.cuts.size() + 1 == variant.blocks.size();
+    if (!fusesNothing && !llvm::is_contained(groupings, grouping))
+      groupings.push_back(std::move(grouping));
+  };
+  propose({0.5}, false);
+  propose({0.5}, true);
+  propose({0.25}, false);
+  propose({0.75}, false);
+  propose({0.33, 0.67}, false);
+  return groupings;
+}
+
+plan::Variant formGroups(const plan::Function &function, plan::Variant variant,
+                         const Grouping &grouping, int tp, int spareSms) {
+  Grouper(function, variant, tp, spareSms).run(grouping);
+  return variant;
+}
+
+} // namespace tpo
