@@ -8,10 +8,7 @@ RankTensors::RankTensors(Backend &backend, const plan::Plan &plan, const Seeds &
     : backend(backend), plan(plan), seeds(seeds), rank(rank),
       inputTensors(plan.tensorsWith(Role::Input)), outputTensors(plan.tensorsWith(Role::Output)),
       scratch(allocate(plan.scratchBytes)) {
-  for (const int tensor : inputTensors)
-    inputs.push_back(allocate(plan.bytesOf(plan.tensors[tensor])));
-  for (const int tensor : outputTensors)
-    outputs.push_back(allocate(plan.bytesOf(plan.tensors[tensor])));
+  reserveCalls(1);
   for (const plan::Weight &weight : plan.weights) {
     const int64_t elements =
         weight.shape.rowsOn(rank, plan.tp) * weight.shape.columns.on(rank, plan.tp).count;
@@ -19,6 +16,16 @@ RankTensors::RankTensors(Backend &backend, const plan::Plan &plan, const Seeds &
     fillWeight(weight, weights.back());
   }
   backend.synchronize();
+}
+
+void RankTensors::reserveCalls(size_t count) {
+  while (calls.size() < count) {
+    auto &[inputs, outputs] = calls.emplace_back();
+    for (const int tensor : inputTensors)
+      inputs.push_back(allocate(plan.bytesOf(plan.tensors[tensor])));
+    for (const int tensor : outputTensors)
+      outputs.push_back(allocate(plan.bytesOf(plan.tensors[tensor])));
+  }
 }
 
 void *RankTensors::allocate(int64_t bytes) {
@@ -58,8 +65,9 @@ void RankTensors::fillInput(const plan::Tensor &tensor, const Batch &batch, void
   }
 }
 
-void RankTensors::prepare(const Batch &batch) {
+void RankTensors::prepare(const Batch &batch, size_t call) {
   batch.requireValidFor(plan);
+  const auto &[inputs, outputs] = calls[call];
   for (size_t index = 0; index < inputs.size(); ++index)
     fillInput(plan.tensors[inputTensors[index]], batch, inputs[index]);
   for (size_t index = 0; index < outputs.size(); ++index)
@@ -68,15 +76,16 @@ void RankTensors::prepare(const Batch &batch) {
   backend.synchronize();
 }
 
-tpo_tensors_t RankTensors::view() const {
+tpo_tensors_t RankTensors::view(size_t call) const {
+  const auto &[inputs, outputs] = calls[call];
   return {inputs.data(), outputs.data(), weights.data(), scratch, plan.scratchBytes};
 }
 
-Slice RankTensors::download(const Batch &batch, size_t index) const {
+Slice RankTensors::download(const Batch &batch, size_t index, size_t call) const {
   const plan::Shape &shape = plan.tensors[outputTensors[index]].shape;
   Slice slice{plan.dtype, batch.rowsOn(shape, rank, plan.tp), columnsOn(shape, rank, plan.tp), {}};
   slice.bytes.resize(slice.rows.count * shape.columnsOn(rank, plan.tp) * byteSize(plan.dtype));
-  backend.copy(slice.bytes.data(), outputs[index], std::ssize(slice.bytes));
+  backend.copy(slice.bytes.data(), calls[call].outputs[index], std::ssize(slice.bytes));
   return slice;
 }
 

@@ -13,15 +13,23 @@ class RankTensors {
 public:
   RankTensors(Backend &backend, const plan::Plan &plan, const Seeds &seeds, int rank);
 
+  /// Gives each of `count` calls inputs and outputs of its own, so that all can be in flight. They
+  /// share the weights and the scratch memory. Call 0 always exists.
+  void reserveCalls(size_t count);
   /// Writes the batch's inputs, and NaN everywhere else but in the weights, so that reading
   /// something unwritten shows in the result. Waits until that is done.
-  void prepare(const Batch &batch);
+  void prepare(const Batch &batch, size_t call = 0);
   /// Points into this object.
-  [[nodiscard]] tpo_tensors_t view() const;
+  [[nodiscard]] tpo_tensors_t view(size_t call = 0) const;
   /// Waits for the backend's stream, and copies output number `index` to the host.
-  [[nodiscard]] Slice download(const Batch &batch, size_t index) const;
+  [[nodiscard]] Slice download(const Batch &batch, size_t index, size_t call = 0) const;
 
 private:
+  struct Activations {
+    std::vector<void *> inputs;
+    std::vector<void *> outputs;
+  };
+
   void *allocate(int64_t bytes);
   void fillWeight(const plan::Weight &weight, void *data);
   void fillInput(const plan::Tensor &tensor, const Batch &batch, void *data);
@@ -34,8 +42,7 @@ private:
   std::vector<int> outputTensors;
   std::vector<Buffer> buffers;
   std::vector<void *> weights;
-  std::vector<void *> inputs;
-  std::vector<void *> outputs;
+  std::vector<Activations> calls;
   void *scratch;
 };
 

@@ -53,9 +53,22 @@ void Session::createGroups(const SessionOptions &options) {
   runOnThreads(plan->tp, join, [&] { rendezvous.abort(); });
 }
 
+void Session::prepare(std::span<const Batch> batches) {
+  // Rows left by an earlier run could pass for ones that never arrived. Peers write to the shared
+  // arena, so every rank's fill ends before any rank launches.
+  runOnThreads(plan->tp, [&](int index) {
+    Rank &rank = *ranks[index];
+    rank.tensors.reserveCalls(batches.size());
+    for (size_t call = 0; call < batches.size(); ++call)
+      rank.tensors.prepare(batches[call], call);
+    const std::span<std::byte> shared = rank.group->group->transport->sharedArena();
+    rank.backend->fillWithNaN(shared.data(), std::ssize(shared));
+    rank.backend->synchronize();
+  });
+}
+
 std::vector<Output> Session::run(const Batch &batch) {
-  for (const auto &rank : ranks)
-    rank->tensors.prepare(batch);
+  prepare({&batch, 1});
 
   // Until every rank has launched, a thread waits for its own stream and for nothing else.
   runOnThreads(plan->tp, [&](int index) {
@@ -72,6 +85,32 @@ std::vector<Output> Session::run(const Batch &batch) {
     for (const auto &rank : ranks)
       outputs[index].push_back(rank->tensors.download(batch, index));
   return outputs;
+}
+
+std::vector<std::vector<Outcome>> Session::runBackToBack(std::span<const Batch> batches) {
+  prepare(batches);
+  std::vector outcomes(batches.size(), std::vector<Outcome>(plan->tp));
+  runOnThreads(plan->tp, [&](int index) {
+    Rank &rank = *ranks[index];
+    for (size_t call = 0; call < batches.size(); ++call) {
+      const tpo_batch_t request = batches[call].view();
+      const tpo_tensors_t tensors = rank.tensors.view(call);
+      try {
+        require(tpo_executable_launch(rank.executable, &request, &tensors, rank.backend->stream()));
+      } catch (const Error &error) {
+        outcomes[call][index].failure = error;
+      }
+    }
+    rank.backend->synchronize();
+  });
+
+  const size_t outputs = plan->tensorsWith(plan::Tensor::Role::Output).size();
+  for (size_t call = 0; call < batches.size(); ++call)
+    for (int rank = 0; rank < plan->tp; ++rank)
+      for (size_t index = 0; index < outputs; ++index)
+        outcomes[call][rank].outputs.push_back(
+            ranks[rank]->tensors.download(batches[call], index, call));
+  return outcomes;
 }
 
 Verdict Session::check(const Batch &batch, const std::vector<Output> &outputs) {

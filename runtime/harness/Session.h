@@ -2,6 +2,7 @@
 
 #include "harness/Compare.h"
 #include "harness/RankTensors.h"
+#include "plan/Error.h"
 
 namespace tpo::harness {
 
@@ -25,6 +26,13 @@ struct Verdict {
   }
 };
 
+/// What one rank made of one call.
+struct Outcome {
+  std::optional<Error> failure;
+  /// One for each of the plan's outputs, as the call left it even if it failed.
+  std::vector<Slice> outputs;
+};
+
 /// Runs every rank of a plan through the C API, as threads of this process, on seeded values. On
 /// CUDA they all share GPU 0, each with its own stream.
 class Session {
@@ -35,6 +43,9 @@ public:
 
   /// One entry for each of the plan's outputs.
   std::vector<Output> run(const Batch &batch);
+  /// Each rank launches all the batches before it waits for any, and goes on after a failure.
+  /// Returns outcomes by batch, then by rank.
+  std::vector<std::vector<Outcome>> runBackToBack(std::span<const Batch> batches);
   /// Judges what `run(batch)` gave against the reference, and against a second run.
   Verdict check(const Batch &batch, const std::vector<Output> &outputs);
 
@@ -42,6 +53,7 @@ private:
   struct Rank;
 
   void createGroups(const SessionOptions &options);
+  void prepare(std::span<const Batch> batches);
 
   std::shared_ptr<const plan::Plan> plan;
   Seeds seeds;

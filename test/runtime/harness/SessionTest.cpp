@@ -1,5 +1,6 @@
 #include "harness/Session.h"
 
+#include "core/Handles.h"
 #include "plan/Validate.h"
 #include "runtime/plan/Example.h"
 
@@ -40,6 +41,18 @@ TEST(Session, AgreesWithTheReferenceOnBatchesInAnyOrder) {
   }
 }
 
+TEST(Session, CallsBackToBackKeepTheirOwnOutputs) {
+  Session session(share(example::makePlan()));
+  const Batch batches[] = {{{64}}, {{3, 2}}, {.lengths = {64}, .number = 1}};
+  const auto outcomes = session.runBackToBack(batches);
+  for (size_t call = 0; call < std::size(batches); ++call) {
+    Output output;
+    for (const Outcome &outcome : outcomes[call])
+      output.push_back(outcome.outputs.front());
+    EXPECT_TRUE(output == session.run(batches[call]).front()) << call;
+  }
+}
+
 TEST(Session, ValuesDependOnTheSeedAndTheBatchButNotOnTheRanks) {
   const auto outputOf = [](int tp, uint64_t seed, int64_t number) {
     Session session(share(example::makePlan(tp)), {.seed = seed});
@@ -71,6 +84,24 @@ TEST(Session, RowsThatNoStepWritesAreNaN) {
   plan::Plan plan = example::makePlan();
   example::variantOf(plan, example::reduce, example::pipelined).steps.pop_back();
   EXPECT_TRUE(std::isinf(runAndCheck(plan).comparison.relativeError));
+}
+
+TEST(Session, NoRowOfAnEarlierRunStaysInASharedArena) {
+  constexpr int tp = 4;
+  std::vector<std::span<std::byte>> arenas(tp);
+  const auto createGroup = [&](const tpo_group_options_t *options, tpo_group_t **group) {
+    const tpo_status_t status = tpo_group_create(options, group);
+    arenas[options->rank] = (*group)->group->transport->sharedArena();
+    return status;
+  };
+  const auto isAllNaN = [](std::span<std::byte> arena) {
+    return std::ranges::count(arena, std::byte{0xFF}) == std::ssize(arena);
+  };
+  Session session(share(example::makePlan(tp)), {.createGroup = createGroup});
+  session.run({{64}});
+  EXPECT_TRUE(std::ranges::none_of(arenas, isAllNaN));
+  session.run({{0}});
+  EXPECT_TRUE(std::ranges::all_of(arenas, isAllNaN));
 }
 
 TEST(Session, NoticesOneBitThatARerunChanges) {
