@@ -5,10 +5,11 @@ find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 add_executable(tpo-bench
-  bench/Kernels.cpp bench/Main.cpp bench/MirroredRank.cpp bench/Overheads.cpp bench/Paced.cpp
-  bench/Pcie.cpp bench/PlainRegion.cpp bench/Region.cpp bench/Stopwatch.cpp)
+  bench/Batches.cpp bench/Fused.cpp bench/Kernels.cpp bench/Main.cpp bench/MirroredRank.cpp
+  bench/Overheads.cpp bench/Paced.cpp bench/PacedLink.cpp bench/Pcie.cpp bench/PlainRegion.cpp
+  bench/Region.cpp)
 target_include_directories(tpo-bench PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(tpo-bench PRIVATE
-  TpoHarness TpoRuntime TpoSimulator CLI11::CLI11 nlohmann_json::nlohmann_json)
+  TpoSimulator TpoTiming CLI11::CLI11 nlohmann_json::nlohmann_json)
 # The timed code is the runtime's.
 target_compile_options(tpo-bench PRIVATE -O1)

@@ -11,20 +11,25 @@ namespace tpo::bench {
 using Json = nlohmann::ordered_json;
 
 struct Request {
-  /// Paths by strategy. One is "serial".
+  /// Paths by strategy. One is "serial", unless packed batches are timed.
   std::map<std::string, std::string> plans;
   Cluster cluster;
   std::vector<int64_t> tokens;
+  std::string lengthsFile;
   int rounds = 0;
 };
 
 /// A row for each token count, on a link that is paced to the cluster's.
 Json timePacedRegions(const Request &request);
+/// One plan on the paced link: the batches that the lengths file packs into, and a full one.
+Json timePackedBatches(const Request &request);
 /// A row for each token count, with every message crossing PCIe. Throws if a result is wrong.
 Json timePcieRegions(const Request &request);
 /// Each kernel of the region alone, beside the GPU's copy bandwidth.
 Json timeKernels(const Request &request);
 /// What events, signals and small copies cost, and what the host link achieves.
 Json timeOverheads(int rounds);
+/// The fused GEMM with its data ready, beside cuBLASLt, on the 24 standard shapes.
+Json timeFusedGemms(int rounds);
 
 } // namespace tpo::bench

@@ -1,5 +1,4 @@
 #include "bench/Benchmarks.h"
-#include "bench/HostLink.h"
 #include "bench/PlainRegion.h"
 #include "bench/Region.h"
 #include "cuda/CudaDevice.h"

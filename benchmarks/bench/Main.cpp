@@ -13,10 +13,12 @@ int main(int argc, char **argv) {
   Request request{.rounds = 21};
   app.add_option("measurement", measurement)
       ->required()
-      ->check(CLI::IsMember({"paced", "pcie", "kernels", "overheads"}));
-  app.add_option("--plan", plans, "A strategy's name, then a plan of two or more layers");
+      ->check(CLI::IsMember({"paced", "pcie", "batches", "kernels", "fused", "overheads"}));
+  app.add_option("--plan", plans,
+                 "A strategy's name, then a plan of one region, or of two or more layers");
   app.add_option("--cluster", cluster, "Paces the link, and predicts");
   app.add_option("--tokens", request.tokens)->delimiter(',')->check(CLI::PositiveNumber);
+  app.add_option("--lengths-file", request.lengthsFile, "For batches: one length a line");
   app.add_option("--rounds", request.rounds)->check(CLI::PositiveNumber);
   CLI11_PARSE(app, argc, argv);
 
@@ -28,6 +30,12 @@ int main(int argc, char **argv) {
     request.plans.insert(plans.begin(), plans.end());
     if (measurement == "overheads")
       std::cout << timeOverheads(request.rounds) << '\n';
+    else if (measurement == "fused")
+      std::cout << timeFusedGemms(request.rounds) << '\n';
+    else if (measurement == "batches" && request.plans.size() != 1)
+      throw std::runtime_error("batches times one plan; give --plan once");
+    else if (measurement == "batches")
+      std::cout << timePackedBatches(request) << '\n';
     else if (!request.plans.contains("serial"))
       throw std::runtime_error("there is no baseline; add --plan serial FILE");
     else if (measurement == "kernels")

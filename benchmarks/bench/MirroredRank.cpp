@@ -1,6 +1,5 @@
 #include "bench/MirroredRank.h"
 
-#include "bench/PlainRegion.h"
 #include "bench/Region.h"
 #include "cuda/CudaDevice.h"
 #include "plan/Window.h"
@@ -45,6 +44,10 @@ void MirroredRank::prepare(int64_t tokens) {
 }
 
 void MirroredRank::launch() { executable.launch(batch.view(), tensors.view(), backend.stream()); }
+
+void MirroredRank::launch(int64_t tokens) {
+  executable.launch({&tokens, 1, nullptr}, tensors.view(), backend.stream());
+}
 
 std::unique_ptr<MirroredRank> createComputeOnlyRank(harness::Backend &backend,
                                                     std::shared_ptr<const plan::Plan> serial) {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "bench/Benchmarks.h"
-#include "bench/Stopwatch.h"
+#include "bench/Timing.h"
 #include "core/Executable.h"
 #include "harness/RankTensors.h"
 
@@ -19,6 +19,8 @@ public:
   /// Starts a batch of one sequence. Everything that a call should write becomes NaN.
   void prepare(int64_t tokens);
   void launch();
+  /// Runs the first `tokens` rows of the prepared batch.
+  void launch(int64_t tokens);
   [[nodiscard]] harness::Slice output(size_t index) const { return tensors.download(batch, index); }
   [[nodiscard]] std::span<std::byte> sharedArena() const { return group->transport->sharedArena(); }
 

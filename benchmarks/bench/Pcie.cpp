@@ -1,4 +1,3 @@
-#include "bench/HostLink.h"
 #include "bench/MirroredRank.h"
 #include "bench/PlainRegion.h"
 #include "bench/Region.h"

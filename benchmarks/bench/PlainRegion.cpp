@@ -60,17 +60,6 @@ struct PlainGemm {
 
 } // namespace
 
-void fillRandomly(harness::Backend &backend, plan::DType dtype, void *data, int64_t bytes,
-                  float radius) {
-  constexpr int64_t columns = 1024;
-  backend.forEach(bytes / 2,
-                  harness::FillTask{.source = {reinterpret_cast<uintptr_t>(data), 0, radius},
-                                    .columns = columns,
-                                    .dtype = dtype,
-                                    .data = data,
-                                    .pitch = columns});
-}
-
 PlainRegion::PlainRegion(harness::Backend &backend, const plan::Plan &region, int64_t tokens)
     : backend(backend), stream(static_cast<cudaStream_t>(backend.stream())), dtype(region.dtype),
       tp(region.tp), tokens(tokens) {
@@ -81,11 +70,18 @@ PlainRegion::PlainRegion(harness::Backend &backend, const plan::Plan &region, in
 
   const plan::Function &function = region.functions[0];
   const auto gemms = operationsOf<plan::Gemm>(function);
-  if (gemms.size() != 4 || operationsOf<plan::Heads>(function).size() != 1)
-    throw Error(ErrorKind::InvalidArgument, "the serial plan's region is not a decoder layer's");
+  const bool isDecoder = gemms.size() == 4 && operationsOf<plan::Heads>(function).size() == 1;
+  if (!isDecoder && gemms.size() != 1)
+    throw Error(ErrorKind::InvalidArgument,
+                "the serial plan's region is neither a decoder layer's nor one GEMM");
   const auto widthOf = [&](int gemm) { return function.weights[gemms[gemm].weight].rowsOn(0, tp); };
 
   const Matrix attended = matrix(tokens, function.weights[gemms[0].weight].columns.on(0, tp).count);
+  if (!isDecoder) {
+    addGemm("gemm", attended, widthOf(0));
+    backend.synchronize();
+    return;
+  }
   const Matrix normed = addReduce("reduce_1", addGemm("projection", attended, widthOf(0)));
   const Matrix gateAndUp = addGemm("fc1", normed, widthOf(1));
   const int64_t inner = gateAndUp.columns / 2;

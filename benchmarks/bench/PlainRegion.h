@@ -1,15 +1,11 @@
 #pragma once
 
-#include "bench/Stopwatch.h"
+#include "bench/Timing.h"
 #include "harness/Backend.h"
 
 #include <cublasLt.h>
 
 namespace tpo::bench {
-
-/// Fills 16-bit memory with values near 1 in size. Zeros would draw less power and run faster.
-void fillRandomly(harness::Backend &backend, plan::DType dtype, void *data, int64_t bytes,
-                  float radius = 1.7F);
 
 /// A decoder region written out by hand, with no plan and no transfers: plain cuBLASLt calls and
 /// the row kernels. It shows whether the executor's compute time is an honest baseline.
@@ -25,7 +21,8 @@ public:
     int64_t bytes = 0;
   };
 
-  /// Takes only its sizes from `region`, which must be a gated-MLP decoder's.
+  /// Takes only its sizes from `region`, which must be a gated-MLP decoder's. A region with one
+  /// GEMM becomes that bare GEMM, without even the sum that a reduce-scatter needs.
   PlainRegion(harness::Backend &backend, const plan::Plan &region, int64_t tokens);
 
   /// The serial schedule's kernels, in order.

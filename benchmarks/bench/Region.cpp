@@ -13,10 +13,11 @@ Plan loadRegion(const std::string &path, int calls) {
   const auto isAttention = [&](size_t call) {
     return call < whole.calls.size() && !whole.functions[whole.calls[call].function].isRowWise();
   };
-  if (!isAttention(1) || isAttention(2) || !isAttention(3))
+  const bool isOneRegion = whole.calls.size() == 1 && !isAttention(0);
+  if (!isOneRegion && (!isAttention(1) || isAttention(2) || !isAttention(3)))
     throw Error(ErrorKind::InvalidArgument, path,
                 " has no region between two attentions; compile a model with --layers 2");
-  const Call &source = whole.calls[2];
+  const Call &source = whole.calls[isOneRegion ? 0 : 2];
 
   Plan region = whole;
   region.functions = {whole.functions[source.function]};
@@ -41,7 +42,7 @@ std::string describeSchedule(const Plan &region, int64_t tokens) {
   const Function &function = region.functions[0];
   const Variant &variant = function.variants[function.variantIndexFor(tokens)];
   std::string text = toString(variant.strategy);
-  if (variant.strategy == Strategy::Pipelined)
+  if (variant.strategy == Strategy::Pipelined || variant.blocks.size() > 1)
     for (size_t block = 0; block < variant.blocks.size(); ++block)
       text += concat(block == 0 ? " " : ":", variant.blocks[block]);
   return text;

@@ -4,9 +4,9 @@
 
 namespace tpo::bench {
 
-/// The plan at `path`, cut down to `calls` calls of the region between its first two attentions.
-/// The region's steps, buffers and offsets stay as they were compiled. The reference graph is still
-/// the whole model's, so it cannot check the result.
+/// The plan at `path`, cut down to `calls` calls of its only region, or of the one between its
+/// first two attentions. The region's steps, buffers and offsets stay as they were compiled. The
+/// reference graph is still the whole model's, so it cannot check the result.
 plan::Plan loadRegion(const std::string &path, int calls);
 
 /// Such as "pipelined 1:3:3:1".

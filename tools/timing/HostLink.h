@@ -1,8 +1,8 @@
 #pragma once
 
-#include "bench/Stopwatch.h"
+#include "timing/Stopwatch.h"
 
-namespace tpo::bench {
+namespace tpo::timing {
 
 /// Plain copies over PCIe, to time beside the schedules that use it.
 class HostLink {
@@ -39,4 +39,4 @@ private:
   runtime::cuda::Event event = runtime::cuda::createEvent();
 };
 
-} // namespace tpo::bench
+} // namespace tpo::timing

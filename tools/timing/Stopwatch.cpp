@@ -1,10 +1,10 @@
-#include "bench/Stopwatch.h"
+#include "timing/Stopwatch.h"
 
 #include <chrono>
 #include <cmath>
 #include <random>
 
-namespace tpo::bench {
+namespace tpo::timing {
 namespace {
 
 using runtime::cuda::check;
@@ -72,4 +72,4 @@ std::map<std::string, Measurement> Stopwatch::run(int rounds,
   return medians;
 }
 
-} // namespace tpo::bench
+} // namespace tpo::timing

@@ -5,7 +5,7 @@
 #include <functional>
 #include <map>
 
-namespace tpo::bench {
+namespace tpo::timing {
 
 struct Measurement {
   double micros = 0;
@@ -48,4 +48,4 @@ private:
   runtime::cuda::Event end = runtime::cuda::createEvent(cudaEventDefault);
 };
 
-} // namespace tpo::bench
+} // namespace tpo::timing

@@ -1,0 +1,118 @@
+"""Judges the results of benchmarks/gpu. A floor must always hold; a target is what tpo aims at."""
+
+from collections.abc import Iterator
+from statistics import geometric_mean
+from typing import NamedTuple
+
+from figures import (
+    Results,
+    Row,
+    auto_over_best,
+    has_honest_baseline,
+    hidden_share,
+    prediction_error,
+    tokens_per_second,
+)
+
+HIDDEN_SHARE_FLOORS = {4096: 0.55, 16384: 0.80}
+HIDDEN_SHARE_TARGETS = {2048: 0.60, 4096: 0.80, 5003: 0.80, 16384: 0.94}
+
+
+class Verdict(NamedTuple):
+    what: str
+    figure: str
+    target: str
+    is_met: bool
+
+
+def at_most(what: str, figure: float, limit: float) -> Verdict:
+    return Verdict(what, f"{figure:.3f}", f"<= {limit}", figure <= limit)
+
+
+def nominal_rows(results: Results) -> dict[tuple[str, int], Row]:
+    """The main models on the paced link at its full speed."""
+    return {
+        (row["model"], row["tokens"]): row
+        for row in results["regions"]
+        if row["link"] == "paced" and row["link_scale"] == 1 and not row.get("held_out")
+    }
+
+
+def hidden_shares(results: Results, limits: dict[int, float]) -> Iterator[Verdict]:
+    for (model, tokens), row in nominal_rows(results).items():
+        if limit := limits.get(tokens):
+            share, counts = hidden_share(row), has_honest_baseline(row)
+            yield Verdict(
+                f"hidden share, {model}, {tokens} tokens",
+                f"{share:.1%}{'' if counts else '*'}",
+                f">= {limit:.0%}",
+                counts and share >= limit,
+            )
+
+
+def odd_sizes(results: Results) -> Iterator[Verdict]:
+    rows = nominal_rows(results)
+    for (model, tokens), row in rows.items():
+        if tokens == 5003 and (even := rows.get((model, 5120))):
+            gap = hidden_share(row) - hidden_share(even)
+            counts = has_honest_baseline(row) and has_honest_baseline(even)
+            yield Verdict(
+                f"hidden share, {model}, 5003 tokens, less 5120's",
+                f"{gap * 100:+.1f} points{'' if counts else '*'}",
+                "within 5",
+                counts and abs(gap) <= 0.05,
+            )
+
+
+def floors(results: Results) -> Iterator[Verdict]:
+    regions = results["regions"]
+    yield from hidden_shares(results, HIDDEN_SHARE_FLOORS)
+    yield from odd_sizes(results)
+    for row in regions:
+        if row["link"] == "pcie":
+            ratio = row["measured_us"]["auto"] / max(row["compute_us"], row["transfer_us"])
+            what = f"PCIe, {row['model']}, TP{row['tp']}: auto / max(compute, transfer)"
+            yield at_most(what, ratio, 1.15)
+    if regions:
+        times = [row["measured_us"] for row in regions]
+        yield at_most("worst auto / serial", max(t["auto"] / t["serial"] for t in times), 1.02)
+        yield at_most("worst auto / best strategy", max(map(auto_over_best, regions)), 1.05)
+        yield at_most("mean error of the prediction", prediction_error(regions), 0.08)
+    if kernels := [row for row in results["row_kernels"] if row["tokens"] == 16384]:
+        share = min(row["gb_per_s"] / row["copy_gb_per_s"] for row in kernels)
+        yield Verdict("slowest row kernel / copy", f"{share:.1%}", ">= 75%", share >= 0.75)
+    for row in results["compiles"]:
+        yield at_most(f"compiling {row['model']}, seconds", row["seconds"], 3)
+        yield at_most(f"compiling {row['model']}, MB", row["peak_mb"], 500)
+        if row["model"] == "qwen3-32b":
+            yield at_most("communication workspace, qwen3-32b, GiB", row["shared_gib"], 0.6)
+
+
+def gemm_targets(gemms: list[Row]) -> Iterator[Verdict]:
+    fused = [row for row in gemms if row["fused_us"]]
+    if ratios := [row["fused_us"] / row["cublaslt_us"] for row in fused]:
+        what = f"fused GEMM / cuBLASLt, geometric mean of {len(ratios)}"
+        yield at_most(what, geometric_mean(ratios), 1.03)
+    if ratios := [row["fused_us"] / row["cublaslt_us"] for row in fused if row["m"] >= 4096]:
+        yield at_most("worst fused GEMM / cuBLASLt, from 4096 tokens", max(ratios), 1.10)
+    if ratios := [row["pytorch_us"] / row["fused_us"] for row in fused if row["pytorch_us"]]:
+        ratio = geometric_mean(ratios)
+        what = f"PyTorch's gated GEMM / fused GEMM, geometric mean of {len(ratios)}"
+        yield Verdict(what, f"{ratio:.3f}", ">= 1.2", ratio >= 1.2)
+
+
+def targets(results: Results) -> Iterator[Verdict]:
+    regions = results["regions"]
+    yield from gemm_targets(results["gemms"])
+    yield from hidden_shares(results, HIDDEN_SHARE_TARGETS)
+    for row in results["operators"]:
+        ratio = row["measured_us"]["auto"] / row["gemm_us"]
+        yield at_most(f"{row['operator']}: auto / bare GEMM", ratio, 1.10)
+    if regions:
+        yield at_most("worst auto / best strategy", max(map(auto_over_best, regions)), 1.03)
+    if held_out := [row for row in regions if row.get("held_out")]:
+        yield at_most("mean error of the prediction, held out", prediction_error(held_out), 0.05)
+    for row in results["lengths"]:
+        packed, padded = tokens_per_second(row)
+        what = f"tokens a second, packed / padded, {row['file']}"
+        yield Verdict(what, f"{packed / padded:.3f}", "> 1", packed > padded)

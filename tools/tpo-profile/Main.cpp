@@ -1,0 +1,107 @@
+// Times this machine's GPU, and writes a cluster profile that fits it.
+#include "Fit.h"
+#include "Measure.h"
+#include "ProfileText.h"
+#include "Report.h"
+#include "plan/Error.h"
+#include "plan/Files.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+#include <CLI/CLI.hpp>
+#include <filesystem>
+#include <iostream>
+#include <unistd.h>
+
+namespace tpo::profile {
+namespace {
+
+struct Options {
+  std::string output;
+  std::string base;
+  bool json = false;
+};
+
+Cluster orThrow(llvm::Expected<Cluster> cluster) {
+  if (!cluster)
+    throw std::runtime_error(llvm::toString(cluster.takeError()));
+  return std::move(*cluster);
+}
+
+/// Finds bad flags before the measurements, and not after them.
+void requireValid(const Options &options) {
+  const std::filesystem::path path = options.output;
+  const std::filesystem::path folder = path.has_parent_path() ? path.parent_path() : ".";
+  const bool isWritable =
+      std::filesystem::exists(path)
+          ? !std::filesystem::is_directory(path) && access(path.c_str(), W_OK) == 0
+          : std::filesystem::is_directory(folder) && access(folder.c_str(), W_OK) == 0;
+  if (!path.has_filename() || !isWritable)
+    throw Error(ErrorKind::InvalidArgument, "cannot write '", options.output,
+                "'; give -o a file in a folder that exists and can be written");
+  if (!options.base.empty() && !llvm::is_contained(builtinClusterNames(), options.base))
+    throw Error(ErrorKind::InvalidArgument, "'", options.base,
+                "' is not a built-in profile; give --cluster one of ",
+                llvm::join(builtinClusterNames(), ", "));
+}
+
+Cluster loadBase(const Options &options, const Gpu &gpu) {
+  const std::optional<std::string> name = options.base.empty() ? baseFor(gpu.name) : options.base;
+  if (!name)
+    throw Error(ErrorKind::InvalidArgument, "no built-in profile is for the ", gpu.name,
+                "; give --cluster the one that is most like this machine, of ",
+                llvm::join(builtinClusterNames(), ", "));
+  return orThrow(loadCluster(*name));
+}
+
+void profileGpu(const Options &options) {
+  requireValid(options);
+  Measurements measured{queryGpu()};
+  const Cluster base = loadBase(options, measured.gpu);
+  measureKernels(measured);
+  measureOrdering(measured);
+  measurePeerLink(measured);
+
+  const std::string text = profileText(base, fitCluster(base, measured), measured);
+  // Only a profile that the compiler takes is written, and the report judges it as it was rounded.
+  const Cluster fitted = orThrow(parseCluster(text, options.output));
+  plan::writeFileAtomically(options.output, text);
+  const Report report{measured, base, fitted};
+  if (options.json)
+    report.printJson(std::cout);
+  else
+    report.printText(std::cout);
+  if (!std::cout.flush())
+    throw std::runtime_error("cannot write the report; check where standard output leads");
+}
+
+int run(int argc, char **argv) {
+  CLI::App app("Times the first GPU, and writes a cluster profile for tpo compile --cluster.");
+  Options options;
+  app.add_option("-o,--output", options.output, "The profile to write")->required();
+  app.add_option(
+      "--cluster", options.base,
+      "The built-in profile that gives what is not measured; default: by the GPU's name");
+  app.add_flag("--json", options.json, "Print every sample and its fit as JSON");
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success &request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError &error) {
+    throw Error(ErrorKind::InvalidArgument, error.what(), "; see tpo-profile --help");
+  }
+  profileGpu(options);
+  return 0;
+}
+
+} // namespace
+} // namespace tpo::profile
+
+int main(int argc, char **argv) {
+  try {
+    return tpo::profile::run(argc, argv);
+  } catch (const std::exception &error) {
+    std::cerr << "error: " << error.what() << '\n';
+    return 1;
+  }
+}

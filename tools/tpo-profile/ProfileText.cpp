@@ -1,0 +1,84 @@
+#include "ProfileText.h"
+
+#include <cmath>
+#include <iomanip>
+#include <sstream>
+
+namespace tpo::profile {
+namespace {
+
+struct Entry {
+  const char *key;
+  double value;
+};
+
+void writeSection(std::ostream &out, const char *name, const char *source,
+                  std::initializer_list<Entry> entries) {
+  out << "\n# " << source << '\n' << name << ":\n";
+  for (const auto &[key, value] : entries)
+    out << "  " << key << ": " << std::round(value * 1e3) / 1e3 << '\n';
+}
+
+} // namespace
+
+std::optional<std::string> baseFor(std::string_view gpuName) {
+  // A name that starts with another comes before it.
+  constexpr std::pair<std::string_view, const char *> bases[] = {
+      {"NVIDIA A100-SXM", "a100-sxm"},   {"NVIDIA B200", "b200"},
+      {"NVIDIA H100 PCIe", "h100-pcie"}, {"NVIDIA H100 80GB HBM3", "h100-sxm"},
+      {"NVIDIA H200", "h200"},           {"NVIDIA H20", "h20"},
+      {"NVIDIA H800", "h800"},           {"NVIDIA L20", "l20"},
+      {"NVIDIA L40S", "l40s"},           {"NVIDIA GeForce RTX 4090", "rtx-4090"}};
+  for (const auto &[prefix, base] : bases)
+    if (gpuName.starts_with(prefix))
+      return base;
+  return std::nullopt;
+}
+
+std::string profileText(const Cluster &base, const Cluster &fitted, const Measurements &measured) {
+  const SyncCosts &sync = fitted.sync;
+  const HostCosts &host = fitted.host;
+  std::ostringstream out;
+  out << "# " << measured.gpu.name << ", by tpo-profile. What is not here comes from the base.\n"
+      << "version: 1\nbase: " << base.name << '\n';
+  writeSection(out, "gpu", "As the driver reports them",
+               {{"sms", static_cast<double>(fitted.multiprocessors)},
+                {"memory_gib", static_cast<double>(fitted.memoryBytes) / (1 << 30)},
+                {"memory_gb_per_s", fitted.memoryGigabytesPerSecond}});
+  writeSection(out, "gemm", "Fitted, under sustained load",
+               {{"tflops", fitted.gemm.teraflops},
+                {"launch_us", fitted.gemm.launchMicros},
+                {"wave_us", fitted.gemm.waveMicros}});
+  if (fitted.fused.isAvailable)
+    writeSection(out, "fused", "Not measured: the base's, scaled as gemm.tflops is",
+                 {{"tflops", fitted.fused.teraflops}});
+  writeSection(out, "kernel", "Fitted, under sustained load",
+               {{"memory_efficiency", fitted.kernel.memoryEfficiency},
+                {"launch_us", fitted.kernel.launchMicros}});
+  writeSection(out, "sync", "Measured within one GPU",
+               {{"event_us", sync.eventMicros},
+                {"signal_us", sync.signalMicros},
+                {"signal_per_peer_us", sync.signalPerPeerMicros},
+                {"wait_us", sync.waitMicros},
+                {"wait_per_peer_us", sync.waitPerPeerMicros}});
+  writeSection(out, "host", "Measured",
+               {{"gemm_us", host.gemmMicros},
+                {"kernel_us", host.kernelMicros},
+                {"event_record_us", host.eventRecordMicros},
+                {"event_wait_us", host.eventWaitMicros},
+                {"send_us", host.sendMicros},
+                {"per_copy_us", host.perCopyMicros},
+                {"signal_us", host.signalMicros},
+                {"wait_us", host.waitMicros},
+                {"collective_us", host.collectiveMicros}});
+  if (!measured.peerCopies.empty())
+    writeSection(out, "peer_copy", "Measured between two GPUs",
+                 {{"gb_per_s", fitted.peerCopy.gigabytesPerSecond},
+                  {"latency_us", fitted.peerCopy.latencyMicros}});
+  if (fitted.allGather.empty() && !base.allGather.empty())
+    out << "\n# The base's curves are for another link, so collectives follow peer_copy.\n"
+           "collectives: {}\n";
+  return out.str();
+}
+
+} // namespace tpo::profile
