@@ -64,7 +64,7 @@ require_micromamba() {
   if [[ ! -x $prefix/bin/micromamba ]]; then
     say "Installing micromamba from conda-forge into $prefix"
     rm -rf "$prefix"
-    quietly "$(command -v mamba || command -v conda)" create --yes --prefix "$prefix" \
+    quietly "$(command -v conda || command -v mamba)" create --yes --prefix "$prefix" \
       --override-channels --channel conda-forge micromamba
   fi
   export PATH=$PATH:$prefix/bin
