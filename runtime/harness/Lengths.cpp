@@ -2,6 +2,7 @@
 
 #include "plan/Error.h"
 
+#include <array>
 #include <cctype>
 #include <charconv>
 #include <utility>
@@ -54,8 +55,28 @@ std::string_view takeLine(std::string_view &text) {
   return line;
 }
 
+/// What spreadsheets and data frames write in place of a number, such as NaN or #REF!.
+bool isMissingValue(std::string_view cell) {
+  std::string word(cell);
+  std::ranges::transform(word, word.begin(),
+                         [](unsigned char letter) { return std::tolower(letter); });
+  constexpr std::array words{"nan", "na", "n/a", "#n/a", "null", "none", "inf", "infinity"};
+  return std::ranges::find(words, word) != words.end() ||
+         (word.starts_with('#') && (word.ends_with('!') || word.ends_with('?')));
+}
+
+/// Mostly digits, or digits among letters that look like them, such as x12 or lO0.
+bool isMistypedNumber(std::string_view cell) {
+  const auto digits =
+      std::ranges::count_if(cell, [](unsigned char next) { return std::isdigit(next); });
+  return digits > 0 && (2 * digits >= std::ssize(cell) ||
+                        cell.find_first_not_of("0123456789OoIl") == std::string_view::npos);
+}
+
 /// A header starts with a word. Anything else may be a mistyped length, and must not be skipped.
 bool isHeader(std::string_view line) {
+  if (isMissingValue(line) || isMistypedNumber(line))
+    return false;
   const auto first = static_cast<unsigned char>(line.front());
   const bool hasDigit = line.find_first_of("0123456789") != std::string_view::npos;
   return std::isalpha(first) || first == '_' || first == '#' || (first >= 0x80 && !hasDigit);

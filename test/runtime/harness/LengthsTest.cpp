@@ -39,6 +39,14 @@ TEST(Lengths, NamesTheLineAndTheValue) {
     EXPECT_THAT(errorOf([&] { pack(entry.first); }), HasSubstr(entry.second));
 }
 
+TEST(Lengths, SkipsAHeaderButNotABadFirstLength) {
+  for (const std::string header : {"length", "n", "col1", "Unnamed: 0", "#tokens", "nanos"})
+    EXPECT_EQ(pack(header + "\n7"), (Batches{{7}})) << header;
+  for (const std::string value : {"NaN", "nan", "inf", "None", "#N/A", "#REF!", "O12", "lO0", "x5"})
+    EXPECT_THAT(errorOf([&] { pack(value + "\n7"); }),
+                HasSubstr("line 1: '" + value + "' is not a whole number"));
+}
+
 TEST(Lengths, PacksInOrder) {
   EXPECT_EQ(pack("4\n6\n0\n1\n10\n3", 10), (Batches{{4, 6, 0}, {1}, {10}, {3}}));
   EXPECT_EQ(pack("4\n6\n0\n1\n10\n3", 10, 2), (Batches{{4, 6, 0}, {1}}));
