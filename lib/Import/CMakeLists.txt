@@ -1,4 +1,4 @@
 tpo_add_compiler_library(TpoImport
   SOURCES BuiltinModels.cpp ConfigObject.cpp DecoderConfig.cpp DecoderGraph.cpp GraphFile.cpp
-    HfConfig.cpp
-  LIBRARIES MLIRBytecodeReader MLIRFuncDialect TpoDialect TpoPlan)
+    HfConfig.cpp Overwrite.cpp Spelling.cpp
+  LIBRARIES MLIRBytecodeReader MLIRFuncDialect MLIRParser TpoDialect TpoPlan)

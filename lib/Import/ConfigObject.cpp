@@ -1,5 +1,7 @@
 #include "ConfigObject.h"
 
+#include "Spelling.h"
+
 #include "llvm/Support/FormatVariadic.h"
 
 #include <cmath>
@@ -47,7 +49,7 @@ StringRef dropHeaderLine(StringRef text) {
 
 ConfigObject ConfigObject::parse(StringRef text) {
   if (text.trim().empty())
-    throw badConfig("it is empty; download it again");
+    throw badConfig("the input is empty; download it again, or check the command that wrote it");
   text = dropHeaderLine(text);
   const int openBrackets = checkNesting(text);
   Expected<json::Value> value = json::parse(text);
@@ -64,8 +66,23 @@ ConfigObject ConfigObject::parse(StringRef text) {
   return {std::move(*object), ""};
 }
 
+bool ConfigObject::mentions(StringRef key) const {
+  if (object.get(key) != nullptr)
+    return true;
+  std::vector<StringRef> misspellings;
+  for (const auto &entry : object)
+    if (isMisspellingOf(entry.first, key))
+      misspellings.push_back(entry.first);
+  if (!misspellings.empty())
+    throw badConfig("unknown key ",
+                    formatv("{0}", json::Value(prefix + min_element(misspellings)->str())).str(),
+                    " looks like \"", prefix, key.str(),
+                    "\", which is absent; rename it, or remove it");
+  return false;
+}
+
 const json::Value *ConfigObject::find(StringRef key) const {
-  const json::Value *value = object.get(key);
+  const json::Value *value = mentions(key) ? object.get(key) : nullptr;
   return value != nullptr && value->kind() != json::Value::Null ? value : nullptr;
 }
 

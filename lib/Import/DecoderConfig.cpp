@@ -110,10 +110,10 @@ double readRotaryBase(const ConfigObject &json) {
       if (rope->string(key).value_or("default") != "default")
         throw unsupported(*rope, key, "rope scaling");
     refusePartialRotary(*rope);
+    base = rope->positiveNumber("rope_theta").value_or(base);
     for (const StringRef key : rope->keys())
       if (!llvm::is_contained({"rope_type", "type", "rope_theta", "partial_rotary_factor"}, key))
         throw unsupported(*rope, key, "rope scaling");
-    base = rope->positiveNumber("rope_theta").value_or(base);
   }
   return base;
 }

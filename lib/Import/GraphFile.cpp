@@ -1,9 +1,13 @@
 #include "tpo/Import/GraphFile.h"
 
+#include "Tpo/TpoDialect.h"
 #include "plan/Error.h"
 #include "plan/Files.h"
 
 #include "mlir/Bytecode/BytecodeReader.h"
+#include "mlir/Parser/Parser.h"
+#include "llvm/Support/JSON.h"
+#include "llvm/Support/Path.h"
 
 namespace tpo {
 namespace {
@@ -37,9 +41,22 @@ std::unique_ptr<llvm::MemoryBuffer> readGraphFile(const std::string &path) {
   const std::string name = isStdin ? "<stdin>" : path;
   const std::string text =
       plan::readTextFile(isStdin ? "/dev/stdin" : path, maxGraphBytes, "graph");
+  if (llvm::StringRef(text).trim().empty())
+    throw Error(ErrorKind::InvalidArgument, name,
+                ": the input is empty; check the command that wrote it");
   if (!mlir::isBytecode(llvm::MemoryBufferRef(text, name)))
     checkNesting(text, name);
   return llvm::MemoryBuffer::getMemBufferCopy(text, name);
+}
+
+mlir::OwningOpRef<mlir::ModuleOp> importGraph(const std::string &path, mlir::MLIRContext *context) {
+  auto module =
+      mlir::parseSourceString<mlir::ModuleOp>(readGraphFile(path)->getBuffer(), context, path);
+  const llvm::StringRef stem = llvm::sys::path::stem(path);
+  if (module && !module.get()->hasAttr(TpoDialect::modelAttrName) && !stem.empty() &&
+      llvm::json::isUTF8(stem))
+    module.get()->setAttr(TpoDialect::modelAttrName, mlir::StringAttr::get(context, stem));
+  return module;
 }
 
 } // namespace tpo

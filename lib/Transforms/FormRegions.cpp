@@ -1,6 +1,7 @@
 #include "Graph.h"
 #include "Stages.h"
 #include "Tpo/TpoOps.h"
+#include "plan/Limits.h"
 #include "tpo/Transforms/Passes.h"
 
 #include "mlir/IR/IRMapping.h"
@@ -14,6 +15,11 @@ namespace tpo {
 #include "lib/Transforms/Passes.h.inc"
 
 namespace {
+
+/// A decoder layer has about 25. The schedule search grows faster than a region does, and an op
+/// needs up to a buffer and a weight, of which a plan's function holds a limited number.
+constexpr int64_t maxRegionOps = 512;
+static_assert(maxRegionOps <= plan::limits::buffers && maxRegionOps <= plan::limits::arguments);
 
 /// The values that enter and leave a set of ops.
 struct Boundary {
@@ -182,15 +188,35 @@ void formRegions(ModuleOp module, func::FuncOp entry) {
   moveParametersToTheirCalls(entry.front());
 }
 
+/// Refuses now what the plan's limits would refuse only after the schedule search.
+LogicalResult checkSize(ModuleOp module) {
+  int64_t functions = 0;
+  for (func::FuncOp function : module.getOps<func::FuncOp>()) {
+    if (function.isPublic() || function.isExternal())
+      continue;
+    if (++functions > plan::limits::functions)
+      return emitError(function.getLoc(), "the graph has more than ")
+             << plan::limits::functions << " different regions and attentions; compile it in parts";
+    const int64_t ops = std::ssize(function.front().getOperations()) - 1;
+    if (ops > maxRegionOps)
+      return emitError(function.getLoc(), "the region that starts here has ")
+             << ops << " ops, collectives included, over the limit of " << maxRegionOps
+             << "; compile the graph in parts, and launch their plans in turn";
+  }
+  return success();
+}
+
 struct FormRegionsPass : impl::FormRegionsPassBase<FormRegionsPass> {
   void runOnOperation() override {
-    if (hasRegions(getOperation()))
-      return;
-    const FailureOr<func::FuncOp> entry = findEntry(getOperation());
-    if (failed(entry) || failed(checkAndPruneGraph(*entry)) || failed(checkIsSharded(*entry)) ||
-        failed(checkResultsAreComputed(*entry)))
-      return signalPassFailure();
-    formRegions(getOperation(), *entry);
+    if (!hasRegions(getOperation())) {
+      const FailureOr<func::FuncOp> entry = findEntry(getOperation());
+      if (failed(entry) || failed(checkAndPruneGraph(*entry)) || failed(checkIsSharded(*entry)) ||
+          failed(checkResultsAreComputed(*entry)))
+        return signalPassFailure();
+      formRegions(getOperation(), *entry);
+    }
+    if (failed(checkSize(getOperation())))
+      signalPassFailure();
   }
 };
 

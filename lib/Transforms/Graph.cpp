@@ -76,6 +76,10 @@ LogicalResult checkBody(func::FuncOp entry) {
 } // namespace
 
 FailureOr<func::FuncOp> findEntry(ModuleOp module) {
+  for (Operation &op : module.getOps())
+    if (op.getName().getDialectNamespace() == "sched")
+      return emitError(op.getLoc(), "the module is already scheduled; turn it into a plan with "
+                                    "tpo-translate --export-plan");
   SmallVector<func::FuncOp> entries;
   for (func::FuncOp function : module.getOps<func::FuncOp>())
     if (function.isPublic())

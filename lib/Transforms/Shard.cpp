@@ -140,32 +140,59 @@ bool allowsCopies(OpOperand &use) {
   return getFeatureSplit(user->getResult(0).getType()).has_value();
 }
 
-LogicalResult checkEveryRankHasAUnit(Value value, int64_t tp) {
-  const std::optional<FeatureSplit> split = getFeatureSplit(value.getType());
-  if (!split || split->units() >= tp ||
-      (!value.use_empty() && llvm::all_of(value.getUses(), allowsCopies)))
-    return success();
-  InFlightDiagnostic error = emitError(value.getLoc(), "a width of ") << split->size;
-  if (split->unit > 1)
-    error << " in units of " << split->unit;
-  return error << " cannot be split over tp=" << tp << "; use at most tp=" << split->units();
+/// Of the values that need a unit on every rank, the first with the fewest units. Null if none
+/// does.
+Value findNarrowestSplit(func::FuncOp entry) {
+  SmallVector<Value> values(entry.getArguments());
+  for (auto op : entry.getOps<ShardingOpInterface>())
+    values.push_back(op->getResult(0));
+  Value narrowest;
+  int64_t fewestUnits = std::numeric_limits<int64_t>::max();
+  for (const Value value : values) {
+    const std::optional<FeatureSplit> split = getFeatureSplit(value.getType());
+    if (!split || split->units() >= fewestUnits ||
+        (!value.use_empty() && llvm::all_of(value.getUses(), allowsCopies)))
+      continue;
+    narrowest = value;
+    fewestUnits = split->units();
+  }
+  return narrowest;
 }
 
-LogicalResult checkRankCount(func::FuncOp entry, int64_t tp) {
-  // The ops go first: they can say more about what would work.
+LogicalResult checkOpsAllow(func::FuncOp entry, int64_t tp) {
   for (auto op : entry.getOps<ShardingOpInterface>())
     if (failed(op.checkRankCount(tp)))
-      return failure();
-  for (const Value argument : entry.getArguments())
-    if (failed(checkEveryRankHasAUnit(argument, tp)))
-      return failure();
-  for (auto op : entry.getOps<ShardingOpInterface>())
-    if (failed(checkEveryRankHasAUnit(op->getResult(0), tp)))
       return failure();
   return success();
 }
 
+int64_t findLargestRankCount(func::FuncOp entry, int64_t most) {
+  const ScopedDiagnosticHandler silence(entry.getContext(), [](Diagnostic &) {});
+  while (most > 1 && failed(checkOpsAllow(entry, most)))
+    --most;
+  return most;
+}
+
+LogicalResult checkRankCount(func::FuncOp entry, int64_t tp) {
+  // The ops go first: they can say more about what would work.
+  if (failed(checkOpsAllow(entry, tp)))
+    return failure();
+  const Value narrowest = findNarrowestSplit(entry);
+  const std::optional<FeatureSplit> split =
+      narrowest ? getFeatureSplit(narrowest.getType()) : std::nullopt;
+  if (!split || split->units() >= tp)
+    return success();
+  const int64_t largest = findLargestRankCount(entry, split->units());
+  InFlightDiagnostic error = emitError(narrowest.getLoc(), "a width of ") << split->size;
+  if (split->unit > 1)
+    error << " in units of " << split->unit;
+  return error << " cannot be split over tp=" << tp << "; use at most tp=" << largest;
+}
+
 LogicalResult shard(ModuleOp module, int64_t tp) {
+  if (tp == 0)
+    return emitError(UnknownLoc::get(module.getContext()),
+                     "tp is missing or 0; give the number of ranks, as in tp=8");
   if (tp < 1 || tp > TpoDialect::maxTp)
     return emitError(module.getLoc(), "tp=")
            << tp << " is out of range; use 1 to " << TpoDialect::maxTp;

@@ -91,7 +91,7 @@ def test_trace_shows_a_send_under_a_gemm(compiled: Json, tmp_path: Path) -> None
             "a batch of 8193 tokens is over the plan's capacity of 8192; "
             "compile with --max-tokens 8193",
         ),
-        ("--tokens 1,,2", "--tokens cannot be ''; give a whole number from 0 to 2147483647"),
+        ("--tokens 1,,2", "--tokens cannot be ''; give a whole number from 0"),
         ("--shards 1,2", "--shards has 2 entries, but the plan has tp=4; give one for each rank"),
         (
             "--tokens 9 --shards 1,2,3,4",

@@ -4,6 +4,7 @@
 #include "tpo/Conversion/Passes.h"
 #include "tpo/Conversion/Pipeline.h"
 #include "tpo/Import/GraphFile.h"
+#include "tpo/Import/Overwrite.h"
 #include "tpo/Transforms/Passes.h"
 
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
@@ -21,6 +22,7 @@ LogicalResult run(const std::string &inputPath, const std::string &outputPath,
   if (outputPath == "-")
     return MlirOptMain(llvm::outs(), std::move(input), registry, config);
 
+  tpo::refuseOverwrite("-o", outputPath, inputPath);
   // MLIR's own driver opens the output first, and deletes it when a pass fails.
   std::string text;
   llvm::raw_string_ostream output(text);

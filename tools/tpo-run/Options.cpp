@@ -100,6 +100,8 @@ std::optional<Options> parseOptions(int argc, char **argv) {
   if ((app.count("--lengths") > 0) == (app.count("--lengths-file") > 0))
     throw Error(ErrorKind::InvalidArgument, "the batches need exactly one source; give either "
                                             "--lengths 7,300,41 or --lengths-file FILE");
+  if (options.dumpFolder == "-")
+    throw Error(ErrorKind::InvalidArgument, "--dump cannot be '-'; give a folder's path");
   return options;
 }
 

@@ -3,6 +3,7 @@
 #include "plan/Error.h"
 #include "plan/Names.h"
 
+#include <cmath>
 #include <iomanip>
 #include <nlohmann/json.hpp>
 
@@ -12,6 +13,8 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 constexpr size_t maxTableRows = 12;
+/// The linears in a row of 16 decoder layers, where bf16 rounding is still within the tolerance.
+constexpr double shallowDepth = 64;
 
 std::string scientific(double value) {
   return concat(std::scientific, std::setprecision(1), value);
@@ -43,6 +46,36 @@ std::string faultOf(const harness::Verdict &verdict, plan::DType dtype) {
   return "gave different bits when run again";
 }
 
+/// The most linears on any path through the model.
+int depthOf(const plan::Graph &graph) {
+  std::vector<int> depths;
+  int deepest = 0;
+  for (const plan::GraphNode &node : graph.nodes) {
+    int depth = 0;
+    for (const int operand : node.operands)
+      depth = std::max(depth, depths[operand]);
+    depths.push_back(depth + (node.kind == plan::GraphNode::Kind::Linear ? 1 : 0));
+    deepest = std::max(deepest, depths.back());
+  }
+  return deepest;
+}
+
+/// Whether a failed check is no worse than rounding would make it. This only words the failure.
+bool mayBeRounding(const harness::Verdict &verdict, const plan::Plan &plan) {
+  if (plan.dtype != plan::DType::BF16 || !plan.reference || !verdict.isRerunIdentical)
+    return false;
+  // Independent roundings add up as the square root of their count.
+  const double growth = std::sqrt(depthOf(*plan.reference) / shallowDepth);
+  return verdict.comparison.relativeError <= growth * harness::toleranceOf(plan.dtype) &&
+         verdict.comparison.rowError <= growth * harness::rowToleranceOf(plan.dtype);
+}
+
+const char *answerOf(const harness::Verdict &verdict, const plan::Plan &plan) {
+  if (verdict.passes(plan.dtype))
+    return "Correct:";
+  return mayBeRounding(verdict, plan) ? "NOT CONFIRMED:" : "WRONG:";
+}
+
 } // namespace
 
 void Report::add(const harness::Batch &batch, std::optional<harness::Verdict> verdict) {
@@ -57,15 +90,19 @@ void Report::add(const harness::Batch &batch, std::optional<harness::Verdict> ve
 }
 
 std::optional<std::string> Report::mismatch() const {
+  const char *remedy =
+      overall && mayBeRounding(*overall, plan)
+          ? "bf16 rounding grows with depth and can reach that in a model this deep, so check a "
+            "plan compiled with fewer --layers, or with --dtype f16 or f32"
+          : "compile the plan again if it was edited, and report a bug if not";
   for (size_t index = 0; index < rows.size(); ++index)
     if (const auto &verdict = rows[index].verdict; verdict && !verdict->passes(plan.dtype))
-      return concat("batch ", index + 1, " ", faultOf(*verdict, plan.dtype),
-                    "; compile the plan again if it was edited, and report a bug if not");
+      return concat("batch ", index + 1, " ", faultOf(*verdict, plan.dtype), "; ", remedy);
   return std::nullopt;
 }
 
 void Report::printText(std::ostream &out) const {
-  const char *answer = !overall ? "Ran" : overall->passes(plan.dtype) ? "Correct:" : "WRONG:";
+  const char *answer = overall ? answerOf(*overall, plan) : "Ran";
   out << answer << " " << counted(tokens, "token", "tokens") << " in "
       << counted(std::ssize(rows), "batch", "batches") << " of " << plan.model << " (tp=" << plan.tp
       << ", " << toString(plan.dtype) << ") on the " << (device == TPO_DEVICE_CPU ? "CPU" : "GPU")

@@ -4,6 +4,7 @@
 #include "tpo/Export/ExportPlan.h"
 #include "tpo/Import/GraphFile.h"
 #include "tpo/Import/HfConfig.h"
+#include "tpo/Import/Overwrite.h"
 
 #include "mlir/Tools/mlir-translate/Translation.h"
 #include "llvm/Support/CommandLine.h"
@@ -63,6 +64,8 @@ LogicalResult run(const Options &options) {
   if (options.importConfig == (options.translation != nullptr))
     throw tpo::Error(tpo::ErrorKind::InvalidArgument,
                      "expected one translation; give --import-hf-config or --export-plan");
+  if (options.output != "-")
+    tpo::refuseOverwrite("-o", options.output, options.input);
   MLIRContext context(MLIRContext::Threading::DISABLED);
   context.printOpOnDiagnostic(false);
   std::string text;

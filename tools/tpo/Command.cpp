@@ -1,7 +1,8 @@
 #include "Command.h"
 
+#include "tpo/Import/Overwrite.h"
+
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/FileSystem.h"
 
 namespace tpo {
 namespace {
@@ -12,10 +13,12 @@ std::string flagOf(const TextOption &option) {
 
 int64_t parseItem(const TextOption &option, llvm::StringRef text, int64_t least, int64_t most) {
   int64_t value = 0;
-  if (!llvm::to_integer(text.trim(), value, 10) || value < least || value > most)
-    refuse(flagOf(option), " cannot be '", text.str(), "'; give a whole number from ", least,
-           " to ", most);
-  return value;
+  if (llvm::to_integer(text.trim(), value, 10) && value >= least && value <= most)
+    return value;
+  // `largestCount` is not the real limit, so it is quoted only to one who passed it.
+  const bool isHuge = text.size() > 1 && llvm::all_of(text, llvm::isDigit);
+  refuse(flagOf(option), " cannot be '", text.str(), "'; give a whole number from ", least,
+         most != largestCount || isHuge ? concat(" to ", most) : "");
 }
 
 } // namespace
@@ -38,8 +41,9 @@ void requireOneOf(const TextOption &option, llvm::ArrayRef<const char *> values)
 }
 
 void requireDistinct(const TextOption &output, llvm::StringRef input) {
-  if (llvm::sys::fs::is_regular_file(input) && llvm::sys::fs::equivalent(output.getValue(), input))
-    refuse(flagOf(output), " would overwrite the input '", input.str(), "'; choose another path");
+  if (output == "-")
+    refuse(flagOf(output), " cannot be '-'; give a file's path");
+  refuseOverwrite(flagOf(output), output, input);
 }
 
 Cluster requireCluster(llvm::StringRef nameOrPath) {

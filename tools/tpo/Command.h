@@ -24,7 +24,7 @@ int64_t parseCount(const TextOption &option, int64_t least, int64_t most);
 /// Reads a list such as "7,300,41".
 std::vector<int64_t> parseCounts(const TextOption &option, int64_t least, int64_t most);
 void requireOneOf(const TextOption &option, llvm::ArrayRef<const char *> values);
-/// Refuses to write `output` over a file that the command reads.
+/// Refuses to write `output` over a file that the command reads, or to "-", where the report goes.
 void requireDistinct(const TextOption &output, llvm::StringRef input);
 
 Cluster requireCluster(llvm::StringRef nameOrPath);

@@ -1,14 +1,13 @@
 #include "Command.h"
 #include "CompileReport.h"
 #include "plan/Files.h"
+#include "plan/Limits.h"
 #include "plan/PlanJson.h"
 #include "plan/Validate.h"
 #include "tpo/Conversion/Pipeline.h"
 #include "tpo/Export/ExportPlan.h"
 #include "tpo/Import/GraphFile.h"
 #include "tpo/Import/HfConfig.h"
-
-#include "mlir/Parser/Parser.h"
 
 namespace cl = llvm::cl;
 
@@ -39,7 +38,7 @@ TextOption strategy("strategy", inCommand, cl::value_desc("S"), cl::init(default
                     cl::desc("auto (default), serial, chunked or pipelined"));
 cl::opt<bool> json("json", inCommand, cl::desc("Print the report as one JSON object"));
 
-bool isGraphFile() { return llvm::StringRef(model).ends_with(".mlir"); }
+bool isGraphFile() { return llvm::StringRef(model).ends_with_insensitive(".mlir"); }
 
 CompileOptions readCompileOptions() {
   if (model.empty())
@@ -48,9 +47,8 @@ CompileOptions readCompileOptions() {
     refuse("--tp is missing; give the number of ranks, as in --tp 8");
   if (output.empty())
     refuse("-o is missing; give the plan's path, as in -o plan.json");
-  for (const std::string &input :
-       {model.getValue(), model + "/config.json", clusterName.getValue()})
-    requireDistinct(output, input);
+  requireDistinct(output, model);
+  requireDistinct(output, clusterName);
 
   if (mode == "train")
     refuse("--mode train is not supported yet; use --mode infer");
@@ -61,7 +59,7 @@ CompileOptions readCompileOptions() {
 
   return {.tp = static_cast<int>(parseCount(tp, 1, plan::maxRanks)),
           .cluster = clusterName,
-          .maxTokens = parseCount(maxTokens, 1, largestCount),
+          .maxTokens = parseCount(maxTokens, 1, plan::limits::tokens),
           .strategy = strategy};
 }
 
@@ -70,8 +68,7 @@ mlir::OwningOpRef<mlir::ModuleOp> readModel(mlir::MLIRContext &context) {
   if (isGraphFile()) {
     if (hasLayers || !dtype.empty())
       refuse("an .mlir graph states its own layers and types; leave out --layers and --dtype");
-    return mlir::parseSourceString<mlir::ModuleOp>(readGraphFile(model)->getBuffer(), &context,
-                                                   model);
+    return importGraph(model, &context);
   }
   ImportOptions options{.dtype = dtype};
   if (hasLayers)

@@ -31,7 +31,7 @@ def ShardPass : Pass<"tpo-shard", "::mlir::ModuleOp"> {
     are split<0>, unless the first step split their features. `tp=1` gives the same structure as any
     other size.
   }];
-  let options = [Option<"tp", "tp", "int", "1", "The number of ranks, from 1 to 128">];
+  let options = [Option<"tp", "tp", "int", "0", "The number of ranks, from 1 to 128; required">];
   let dependentDialects = ["::tpo::TpoDialect"];
 }
 
@@ -56,6 +56,8 @@ def FormRegionsPass : Pass<"tpo-form-regions", "::mlir::ModuleOp"> {
     Identical functions are shared, the first and last region apart, so the later passes' work
     follows the kinds of layer and not their count. `tpo.schedules` on the entry function moves to
     every region. A module that already has regions is left as it is.
+
+    Refuses a region of more than 512 ops, and more functions than a plan can hold.
   }];
   let dependentDialects = ["::mlir::func::FuncDialect"];
 }

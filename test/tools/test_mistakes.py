@@ -1,0 +1,171 @@
+"""Slips that would otherwise lose a file, waste minutes, or quietly compile something else."""
+
+import json
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+from running import BIN_DIR, Json, call, tiny_config
+
+
+@pytest.fixture(autouse=True)
+def _in_empty_folder(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.chdir(tmp_path)
+
+
+def succeed(command: str) -> str:
+    result = call(*command.split())
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def refusal(command: str) -> str:
+    """The one line that a failed command prints. It must change no file."""
+    before = {file: file.read_bytes() for file in Path().iterdir()}
+    result = call(*command.split())
+    assert (result.returncode, result.stdout) == (1, "")
+    assert {file: file.read_bytes() for file in Path().iterdir()} == before
+    (line,) = result.stderr.splitlines()
+    assert line.startswith("error: ")
+    return line.removeprefix("error: ")
+
+
+def write_config(config: Json, without: str = "") -> None:
+    Path("config.json").write_text(json.dumps({k: v for k, v in config.items() if k != without}))
+
+
+@pytest.mark.parametrize(
+    ("written", "key"),
+    [
+        ("num_kv_heads", "num_key_value_heads"),
+        ("n_kv_head", "num_key_value_heads"),
+        ("rope_thetta", "rope_theta"),
+        ("ropeTheta", "rope_theta"),
+        ("head_dmi", "head_dim"),
+        ("rms_norm_epsilon", "rms_norm_eps"),
+        ("Sliding-Window", "sliding_window"),
+        ("rope_scalling", "rope_scaling"),
+        ("hiden_size", "hidden_size"),
+    ],
+)
+def test_refuses_a_misspelling_of_an_absent_key(written: str, key: str) -> None:
+    write_config(tiny_config("mistral") | {written: None}, without=key)
+    assert refusal("tpo-translate --import-hf-config config.json") == (
+        f'config.json: unknown key "{written}" looks like "{key}", which is absent; '
+        "rename it, or remove it"
+    )
+
+
+@pytest.mark.parametrize("family", ["llama", "mistral", "qwen2", "qwen3"])
+def test_ordinary_keys_are_not_misspellings(family: str) -> None:
+    required = {"model_type": family, "num_hidden_layers": 1, "num_attention_heads": 32}
+    required |= {"hidden_size": 64, "intermediate_size": 64}
+    write_config(required)
+    plain = succeed("tpo-translate --import-hf-config config.json")
+    others = """_attn_implementation _name_or_path attention_dropout attention_type auto_map bias
+        hidden_activation hidden_dropout is_decoder layer_norm_eps mlp_only_layers mlp_type
+        model_max_length n_head num_experts_per_tok num_labels pretraining_tp problem_type qkv_bias
+        rope_interleaved rope_type sliding_window_pattern sliding_window_size torchscript type
+        use_bfloat16 use_bias use_cache use_mrope v_head_dim"""
+    write_config(required | dict.fromkeys(others.split(), 1))
+    assert succeed("tpo-translate --import-hf-config config.json") == plain
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "tpo-translate --import-hf-config config.json -o ./config.json",
+        "tpo-translate --import-hf-config . -o config.json",
+        "tpo-translate --export-plan graph.mlir -o graph.mlir",
+        "tpo-opt graph.mlir -o graph.mlir",
+        "tpo compile . --tp 2 -o config.json",
+    ],
+)
+def test_no_tool_overwrites_its_input(command: str) -> None:
+    write_config(tiny_config())
+    succeed("tpo-translate --import-hf-config config.json -o graph.mlir")
+    assert refusal(command).startswith("-o would overwrite the input '")
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("tpo compile qwen3-0.6b --tp 2 -o -", "-o cannot be '-'; give a file's path"),
+        ("tpo-run plan --lengths 1 --dump -", "--dump cannot be '-'; give a folder's path"),
+        ("tpo compile qwen3-0.6b --tp 2 -o plan --max-tokens 0", "number from 1 to 16777216"),
+        ("tpo compile qwen3-0.6b --tp 2 -o plan --layers 0", "give a whole number from 1"),
+    ],
+)
+def test_refuses_bad_flags(command: str, message: str) -> None:
+    assert refusal(command).endswith(message)
+
+
+@pytest.mark.parametrize(
+    "command", ["tpo-opt", "tpo-translate --export-plan", "tpo-translate --import-hf-config"]
+)
+def test_says_when_a_pipe_brought_nothing(command: str) -> None:
+    program, *flags = command.split()
+    result = subprocess.run(
+        [BIN_DIR / program, *flags], input="", capture_output=True, text=True, check=False
+    )
+    assert result.returncode == 1
+    assert re.fullmatch(r"error: \S+: the input is empty; .+\n", result.stderr)
+
+
+def test_the_advised_tp_suits_the_heads_too() -> None:
+    write_config(tiny_config(num_attention_heads=16, intermediate_size=7))
+    assert refusal("tpo compile . --tp 16 -o plan") == (
+        "a width of 7 cannot be split over tp=16; use at most tp=4"
+    )
+    succeed("tpo compile . --tp 4 -o plan")
+
+
+def write_chain(path: str, ops: int) -> None:
+    rows = "tensor<?x8xf32>"
+    body = "".join(f"%x{op + 1} = tpo.activate relu %x{op} : {rows}\n" for op in range(ops))
+    Path(path).write_text(
+        f"func.func @main(%x0: {rows}) -> {rows} {{\n{body}return %x{ops} : {rows}\n}}\n"
+    )
+
+
+def test_limits_the_ops_in_a_region() -> None:
+    write_chain("chain.mlir", 512)
+    succeed("tpo-opt chain.mlir --tpo-shard=tp=2 --tpo-form-regions")
+    write_chain("chain.mlir", 513)
+    assert refusal("tpo compile chain.mlir --tp 2 -o plan") == (
+        "chain.mlir:2:7: the region that starts here has 513 ops, collectives included, over the "
+        "limit of 512; compile the graph in parts, and launch their plans in turn"
+    )
+
+
+def test_a_graph_is_named_after_its_file_in_any_case() -> None:
+    write_chain("Chain.MLIR", 1)
+    assert json.loads(succeed("tpo compile Chain.MLIR --tp 2 -o plan --json"))["model"] == "Chain"
+
+
+def test_scheduled_ir_is_sent_to_the_exporter() -> None:
+    write_chain("chain.mlir", 1)
+    succeed("tpo-opt chain.mlir --tpo-pipeline=tp=2 -o sched.mlir")
+    assert refusal("tpo compile sched.mlir --tp 2 -o plan").endswith(
+        "the module is already scheduled; turn it into a plan with tpo-translate --export-plan"
+    )
+
+
+def test_a_deep_bf16_check_fails_but_blames_rounding_only_if_near() -> None:
+    write_config(tiny_config(num_hidden_layers=128))
+    flags = "--tp 1 --max-tokens 64 -o plan"
+    check = "tpo-run plan --lengths 40 --check"
+    succeed(f"tpo compile . {flags} --dtype f16")
+    succeed(check)
+
+    succeed(f"tpo compile . {flags} --dtype bf16")
+    result = call(*check.split())
+    assert (result.returncode, result.stdout.split(":")[0]) == (1, "NOT CONFIRMED")
+    assert "over the tolerance of 2.0e-02; bf16 rounding grows with depth" in result.stderr
+
+    plan = Path("plan")
+    plan.write_text(plan.read_text().replace('"silu"', '"relu"', 1))
+    result = call(*check.split())
+    assert (result.returncode, result.stdout.split(":")[0]) == (1, "WRONG")
+    assert "report a bug" in result.stderr
