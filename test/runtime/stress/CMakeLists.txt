@@ -1,0 +1,3 @@
+tpo_add_gtest(StressTests
+  SOURCES Faults.cpp StressTest.cpp Workload.cpp
+  LIBRARIES PropertyCompiler TpoHarness)

@@ -1,0 +1,142 @@
+#include "runtime/stress/Faults.h"
+
+#include "core/Handles.h"
+#include "core/Status.h"
+
+#include <random>
+#include <thread>
+
+namespace tpo::stress {
+namespace {
+
+using namespace runtime;
+
+class Forwarding : public Transport {
+public:
+  explicit Forwarding(std::shared_ptr<Group> real) : real(std::move(real)) {}
+
+  [[nodiscard]] std::span<std::byte> sharedArena() const override {
+    return real->transport->sharedArena();
+  }
+  void send(int lane, std::span<const Message> messages) override {
+    real->transport->send(lane, messages);
+  }
+  void signal(int lane, std::span<const SignalCount> counts) override {
+    real->transport->signal(lane, counts);
+  }
+  void wait(int lane, std::span<const SignalCount> counts) override {
+    real->transport->wait(lane, counts);
+  }
+  void collective(plan::CollectiveKind kind, int64_t wholeBytes,
+                  std::span<const Message> messages) override {
+    real->transport->collective(kind, wholeBytes, messages);
+  }
+  void abandon() noexcept override { real->transport->abandon(); }
+
+protected:
+  const std::shared_ptr<Group> real;
+};
+
+/// A late send exposes a reader that does not wait. A late reader, after a wait, exposes a peer
+/// that overwrites its rows too soon.
+class Delaying final : public Forwarding {
+public:
+  Delaying(std::shared_ptr<Group> group, const Delays &delays, bool hasLanes)
+      : Forwarding(std::move(group)), delays(delays),
+        random((delays.seed * plan::maxRanks) + real->rank) {
+    if (hasLanes) {
+      ballast = real->device->allocateHost(mostBallastBytes);
+      sink = real->device->allocate(mostBallastBytes);
+    }
+  }
+
+  void send(int lane, std::span<const Message> messages) override {
+    dawdle(lane);
+    Forwarding::send(lane, messages);
+  }
+  void signal(int lane, std::span<const SignalCount> counts) override {
+    dawdle(lane);
+    Forwarding::signal(lane, counts);
+  }
+  void wait(int lane, std::span<const SignalCount> counts) override {
+    Forwarding::wait(lane, counts);
+    dawdle(lane);
+  }
+  void collective(plan::CollectiveKind kind, int64_t wholeBytes,
+                  std::span<const Message> messages) override {
+    dawdle(plan::computeLane);
+    Forwarding::collective(kind, wholeBytes, messages);
+    dawdle(plan::computeLane);
+  }
+
+private:
+  static constexpr int64_t mostSleepMicros = 200;
+  /// Crossing PCIe, this takes several times as long as any kernel of the workload.
+  static constexpr int64_t mostBallastBytes = int64_t{8} << 20;
+
+  int64_t drawUpTo(int64_t most) { return std::uniform_int_distribution<int64_t>(1, most)(random); }
+
+  void dawdle(int lane) {
+    if (!delays.isOn)
+      return;
+    if (drawUpTo(24) == 1)
+      std::this_thread::sleep_for(std::chrono::microseconds(drawUpTo(mostSleepMicros)));
+    if (ballast && drawUpTo(12) == 1) {
+      const ByteCopy copy{sink.get(), ballast.get(), drawUpTo(mostBallastBytes)};
+      real->device->copy(lane, {&copy, 1});
+    }
+  }
+
+  const Delays &delays;
+  std::mt19937_64 random;
+  Memory ballast;
+  Memory sink;
+};
+
+class Losing final : public Forwarding {
+public:
+  Losing(std::shared_ptr<Group> group, Loss &loss) : Forwarding(std::move(group)), loss(loss) {}
+
+  void signal(int lane, std::span<const SignalCount> counts) override {
+    std::vector<SignalCount> kept;
+    for (const SignalCount &count : counts)
+      if (real->rank != loss.sender || count.peer != loss.receiver ||
+          ++loss.signals != loss.lostSignal)
+        kept.push_back(count);
+    Forwarding::signal(lane, kept);
+  }
+
+private:
+  Loss &loss;
+};
+
+using Decorator = std::function<std::unique_ptr<Transport>(std::shared_ptr<Group>)>;
+
+harness::SessionOptions decorated(harness::SessionOptions options, const Decorator &decorate) {
+  options.createGroup = [decorate](const tpo_group_options_t *request, tpo_group_t **handle) {
+    if (const tpo_status_t status = tpo_group_create(request, handle); status != TPO_OK)
+      return status;
+    return guarded([&] {
+      std::shared_ptr<Group> &group = (*handle)->group;
+      group = std::make_shared<Group>(group->rank, group->size, group->device, decorate(group));
+    });
+  };
+  return options;
+}
+
+} // namespace
+
+harness::SessionOptions withDelays(harness::SessionOptions options, const Delays &delays) {
+  const bool hasLanes = options.device == TPO_DEVICE_CUDA;
+  return decorated(std::move(options), [&delays, hasLanes](std::shared_ptr<Group> group) {
+    return std::make_unique<Delaying>(std::move(group), delays, hasLanes);
+  });
+}
+
+harness::SessionOptions withLoss(harness::SessionOptions options, Loss &loss) {
+  return decorated(std::move(options), [&loss](std::shared_ptr<Group> group) {
+    return std::make_unique<Losing>(std::move(group), loss);
+  });
+}
+
+} // namespace tpo::stress
