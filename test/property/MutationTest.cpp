@@ -2,6 +2,7 @@
 #include "harness/Session.h"
 #include "plan/Checker.h"
 #include "plan/Error.h"
+#include "plan/Fusion.h"
 #include "plan/Operands.h"
 #include "plan/Validate.h"
 #include "property/Draw.h"
@@ -107,6 +108,53 @@ RC_GTEST_PROP(Mutant, WithAnOutputMovedOntoItsInputIsRefused, ()) {
   output.arena = input.arena;
   output.offsetBytes = input.offsetBytes;
   RC_ASSERT(isRefused(plan));
+}
+
+bool joinsPrevious(const Site &site) {
+  return is<Gemm>(site) && std::get<Gemm>(site.step().operation).joinsPrevious;
+}
+
+RC_GTEST_PROP(Mutant, WithoutSpareSmsIsRefused, ()) {
+  Plan plan = compile(drawOverlappedJob("fused"));
+  const Site site = drawSite(plan, [](const Site &site) {
+    return std::ranges::any_of(fusedGroupsOf(*site.variant), [&](const FusedGroup &group) {
+      return group.hasGates && group.steps.front() == site.index;
+    });
+  });
+  std::get<Gemm>(site.step().operation).spareSms = static_cast<int>(draw(0, leastSpareSms - 1));
+  RC_ASSERT(isRefused(plan));
+}
+
+RC_GTEST_PROP(Mutant, WithAMemberOnOtherRowsIsRefused, ()) {
+  Plan plan = compile(drawOverlappedJob("fused"));
+  const Site site = drawSite(plan, joinsPrevious);
+  const Rows rows{static_cast<int>(draw(0, std::ssize(site.variant->blocks) - 1)),
+                  static_cast<int>(draw(Rows::allShards, plan.tp - 1))};
+  RC_PRE(rows != site.step().rows);
+  site.step().rows = rows;
+  RC_ASSERT(isRefused(plan));
+}
+
+RC_GTEST_PROP(Mutant, WithAnEarlyAnnouncementIsRefused, ()) {
+  Plan plan = compile(drawOverlappedJob("fused"));
+  const Site site = drawSite(plan, [](const Site &site) {
+    return is<Send>(site) && site.step().after.size() == 1 &&
+           joinsPrevious({site.function, site.variant, site.step().after.front()});
+  });
+  int &awaited = site.step().after.front();
+  for (const FusedGroup &group : fusedGroupsOf(*site.variant))
+    if (const auto member = std::ranges::find(group.steps, awaited); member != group.steps.end())
+      awaited = *std::prev(member);
+  RC_ASSERT(isRefused(plan));
+}
+
+// This is what a device without the fused kernel runs.
+RC_GTEST_PROP(Mutant, WithItsGroupsDissolvedIsAccepted, ()) {
+  Plan plan = compile(drawOverlappedJob("fused"));
+  for (Step &step : drawSite(plan, joinsPrevious).variant->steps)
+    if (auto *gemm = std::get_if<Gemm>(&step.operation))
+      *gemm = {gemm->input, gemm->weight, gemm->bias, gemm->output};
+  RC_ASSERT(!isRefused(plan));
 }
 
 // Some shifts are harmless. Those that the checks let through must be.

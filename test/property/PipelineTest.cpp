@@ -1,6 +1,7 @@
 #include "harness/Session.h"
 #include "plan/Checker.h"
 #include "plan/Error.h"
+#include "plan/Fusion.h"
 #include "plan/PlanJson.h"
 #include "property/RandomJob.h"
 
@@ -42,6 +43,12 @@ RC_GTEST_PROP(CompiledPlan, MatchesTheReferenceOnTheCpu, ()) {
     RC_ASSERT(verdict.comparison.relativeError <= harness::toleranceOf(plan->dtype));
     RC_ASSERT(verdict.passes(plan->dtype));
   }
+}
+
+RC_GTEST_PROP(CompiledPlan, FusesEveryRegionOfADecoder, ()) {
+  const plan::Plan plan = compile(drawOverlappedJob("fused"));
+  for (const plan::Function &function : plan.functions)
+    RC_ASSERT(fusedGroupsOf(function.variants.front()).empty() != function.isRowWise());
 }
 
 } // namespace

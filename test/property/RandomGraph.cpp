@@ -10,6 +10,8 @@
 namespace tpo::property {
 namespace {
 
+constexpr int64_t fusedGrain = 8;
+
 struct Value {
   std::string name;
   int64_t width = 0;
@@ -17,7 +19,7 @@ struct Value {
   bool isReplicated = false;
 
   [[nodiscard]] std::string type() const {
-    return concat("tensor<?x", width, "xf32", isReplicated ? ", #tpo.replicated>" : ">");
+    return concat("tensor<?x", width, "x!element", isReplicated ? ", #tpo.replicated>" : ">");
   }
   bool operator==(const Value &) const = default;
 };
@@ -40,7 +42,7 @@ public:
   }
 
   Value linear(const Value &x, int64_t width, bool isReplicated = false) {
-    const std::string type = concat("tensor<", width, "x", x.width, "xf32>");
+    const std::string type = concat("tensor<", width, "x", x.width, "x!element>");
     Value result{"", width, isReplicated};
     result.name = emit(width, "linear ", x.name, ", ", parameter(type), " : ", x.type(), ", ", type,
                        " -> ", result.type())
@@ -49,7 +51,7 @@ public:
   }
 
   Value bias(const Value &x) {
-    const std::string type = concat("tensor<", x.width, "xf32>");
+    const std::string type = concat("tensor<", x.width, "x!element>");
     return emit(x.width, "bias ", x.name, ", ", parameter(type), " : ", x.type(), ", ", type);
   }
 
@@ -58,7 +60,7 @@ public:
   }
 
   Value norm(const Value &x, int64_t run) {
-    const std::string type = concat("tensor<", run, "xf32>");
+    const std::string type = concat("tensor<", run, "x!element>");
     return emit(x.width, "rms_norm ", x.name, ", ", parameter(type),
                 " epsilon = 1.0e-2 : ", x.type(), ", ", type);
   }
@@ -80,15 +82,16 @@ public:
                 query.type(), ", ", key.type());
   }
 
-  [[nodiscard]] std::string finish(const std::vector<Value> &results) const {
+  [[nodiscard]] std::string finish(const std::vector<Value> &results, Shapes shapes) const {
     std::string names;
     std::string types;
     for (const Value &result : results) {
       names += (names.empty() ? "" : ", ") + result.name;
       types += (types.empty() ? "" : ", ") + result.type();
     }
-    return concat("func.func @main(", arguments, "%sequences: !tpo.sequences) -> (", types, ") {\n",
-                  body, "  return ", names, " : ", types, "\n}\n");
+    return concat("!element = ", shapes == Shapes::Fusable ? "bf16" : "f32", "\nfunc.func @main(",
+                  arguments, "%sequences: !tpo.sequences) -> (", types, ") {\n", body, "  return ",
+                  names, " : ", types, "\n}\n");
   }
 
 private:
@@ -122,18 +125,20 @@ struct Heads {
 };
 
 /// Key heads are a divisor or a multiple of `tp`.
-Heads drawHeads(int tp) {
+Heads drawHeads(int tp, Shapes shapes) {
   const int64_t keys = drawOneIn(4) ? 2 * tp : drawFrom(divisorsOf(tp));
-  return {2 * draw(1, 3), std::max<int64_t>(keys, tp) * draw(1, 2), keys};
+  const int64_t dim = shapes == Shapes::Fusable ? fusedGrain : 2 * draw(1, 3);
+  return {dim, std::max<int64_t>(keys, tp) * draw(1, 2), keys};
 }
 
-/// Mostly widths that neither tp nor 8 divides.
-int64_t drawWidth() { return draw(8, 40); }
+int64_t drawWidth(int tp, Shapes shapes) {
+  return shapes == Shapes::Fusable ? fusedGrain * tp * draw(1, 2) : draw(8, 40);
+}
 
 /// Makes the graph of a random DAG, one op at a time.
 class DagWriter {
 public:
-  explicit DagWriter(int tp) : tp(tp) {}
+  DagWriter(int tp, Shapes shapes) : tp(tp), shapes(shapes) {}
 
   std::string write() {
     const int64_t inputs = draw(1, 2);
@@ -147,8 +152,8 @@ public:
           std::ranges::find(results, value) == results.end())
         results.push_back(value);
     if (drawOneIn(4))
-      results.push_back(graph.linear(drawValue(), drawWidth(), /*isReplicated=*/true));
-    return graph.finish(results);
+      results.push_back(graph.linear(drawValue(), drawWidth(tp, shapes), /*isReplicated=*/true));
+    return graph.finish(results, shapes);
   }
 
 private:
@@ -156,9 +161,9 @@ private:
 
   Value drawInput() {
     if (!drawOneIn(4))
-      return graph.input(drawWidth());
-    const Value replicated = graph.input(drawWidth(), /*isReplicated=*/true);
-    return graph.linear(replicated, drawWidth());
+      return graph.input(drawWidth(tp, shapes));
+    const Value replicated = graph.input(drawWidth(tp, shapes), /*isReplicated=*/true);
+    return graph.linear(replicated, drawWidth(tp, shapes));
   }
 
   /// Favours the latest value, so that most ops reach a result.
@@ -178,7 +183,7 @@ private:
     const Value x = drawValue();
     switch (drawFrom<Op>({Linear, Linear, Linear, Bias, Add, Norm, Activate, Rotary, Attention})) {
     case Linear:
-      return graph.linear(x, drawOneIn(2) ? drawFrom(values).width : drawWidth());
+      return graph.linear(x, drawOneIn(2) ? drawFrom(values).width : drawWidth(tp, shapes));
     case Bias:
       return graph.bias(x);
     case Add:
@@ -198,7 +203,7 @@ private:
 
   /// Split heads can be rejoined only by a linear, so they stay out of the pool of values.
   Value drawAttention() {
-    const Heads heads = drawHeads(tp);
+    const Heads heads = drawHeads(tp, shapes);
     const auto project = [&](int64_t count) {
       return drawHeadOps(graph.linear(drawValue(), count * heads.dim), heads.dim);
     };
@@ -210,7 +215,7 @@ private:
       attended = graph.attention(attended, key, value, heads.dim);
     if (drawOneIn(4))
       attended = drawOneIn(2) ? graph.add(attended, query) : graph.activate(query, attended);
-    return graph.linear(attended, drawOneIn(2) ? drawFrom(values).width : drawWidth());
+    return graph.linear(attended, drawOneIn(2) ? drawFrom(values).width : drawWidth(tp, shapes));
   }
 
   Value drawHeadOps(Value x, int64_t headDim) {
@@ -232,16 +237,17 @@ private:
   }
 
   int tp;
+  Shapes shapes;
   GraphWriter graph;
   std::vector<Value> values;
 };
 
 } // namespace
 
-std::string drawDecoder(int tp) {
-  const Heads heads = drawHeads(tp);
-  const int64_t hidden = drawWidth();
-  const int64_t inner = drawWidth();
+std::string drawDecoder(int tp, Shapes shapes) {
+  const Heads heads = drawHeads(tp, shapes);
+  const int64_t hidden = drawWidth(tp, shapes);
+  const int64_t inner = drawWidth(tp, shapes);
   const bool hasBiases = drawOneIn(2);
   const bool hasHeadNorms = drawOneIn(2);
   const bool isGated = !drawOneIn(4);
@@ -268,9 +274,9 @@ std::string drawDecoder(int tp) {
         graph.activate(gate, isGated ? std::optional(project(normed, inner)) : std::nullopt);
     stream = graph.add(stream, project(active, hidden));
   }
-  return graph.finish({stream});
+  return graph.finish({stream}, shapes);
 }
 
-std::string drawDag(int tp) { return DagWriter(tp).write(); }
+std::string drawDag(int tp, Shapes shapes) { return DagWriter(tp, shapes).write(); }
 
 } // namespace tpo::property

@@ -5,10 +5,17 @@
 
 namespace tpo::property {
 
+enum class Shapes {
+  /// f32, and mostly widths that neither tp nor 8 divides.
+  Awkward,
+  /// bf16, and widths that 8 divides on every rank, as the fused kernel needs.
+  Fusable,
+};
+
 /// One or two decoder layers with random widths and features, whose heads `tp` ranks can split.
-std::string drawDecoder(int tp);
+std::string drawDecoder(int tp, Shapes shapes);
 
 /// Any ops on any earlier values, with one or two inputs and up to four outputs.
-std::string drawDag(int tp);
+std::string drawDag(int tp, Shapes shapes);
 
 } // namespace tpo::property

@@ -10,7 +10,7 @@ namespace {
 
 std::string drawSchedule(const std::string &strategy, int64_t upTo, int64_t align) {
   std::string blocks = "1";
-  if (strategy == "pipelined") {
+  if (strategy == "pipelined" || (strategy == "fused" && !drawOneIn(3))) {
     blocks = concat(draw(1, 4));
     for (int64_t more = draw(1, 4); more > 0; --more)
       blocks += concat(", ", draw(1, 4));
@@ -19,12 +19,19 @@ std::string drawSchedule(const std::string &strategy, int64_t upTo, int64_t alig
                 "], align = ", align, ">");
 }
 
-std::string drawSchedules(int64_t maxTokens) {
+/// Awkward shapes meet `fused` too, and fall back to another strategy.
+std::string drawStrategy(Shapes shapes, const std::string &extra) {
+  if (shapes == Shapes::Fusable && !drawOneIn(4))
+    return "fused";
+  return drawFrom<std::string>({"serial", "chunked", "pipelined", "fused", extra});
+}
+
+std::string drawSchedules(int64_t maxTokens, Shapes shapes) {
   std::string list;
   int64_t upTo = 0;
   for (int left = 3; upTo < maxTokens; --left) {
     upTo = left == 1 || drawOneIn(2) ? maxTokens : draw(upTo + 1, maxTokens);
-    const auto strategy = drawFrom<std::string>({"serial", "chunked", "pipelined", "pipelined"});
+    const auto strategy = drawStrategy(shapes, "pipelined");
     list += (list.empty() ? "" : ", ") + drawSchedule(strategy, upTo, drawFrom<int>({1, 1, 3, 16}));
   }
   return "[" + list + "]";
@@ -41,22 +48,26 @@ Job logged(Job job) {
 
 Job drawJob(int64_t largestCapacity) {
   Job job{.tp = static_cast<int>(draw(1, 8)), .strategy = "auto"};
-  job.graph = drawOneIn(3) ? drawDecoder(job.tp) : drawDag(job.tp);
+  const Shapes shapes = drawOneIn(3) ? Shapes::Fusable : Shapes::Awkward;
+  job.graph = drawOneIn(3) ? drawDecoder(job.tp, shapes) : drawDag(job.tp, shapes);
   job.maxTokens = draw(1, drawOneIn(4) ? 16 : largestCapacity);
-  job.cluster = drawFrom<std::string>({"h100-sxm", "l40s"});
+  job.cluster = drawOneIn(shapes == Shapes::Fusable ? 8 : 2) ? "l40s" : "h100-sxm";
   if (drawOneIn(2))
-    job.strategy = drawFrom<std::string>({"serial", "chunked", "pipelined", "auto"});
+    job.strategy = drawStrategy(shapes, "auto");
   else
-    job.schedules = drawSchedules(job.maxTokens);
+    job.schedules = drawSchedules(job.maxTokens, shapes);
   return logged(job);
 }
 
 Job drawOverlappedJob() {
+  return drawOverlappedJob(drawFrom<std::string>({"pipelined", "fused", "chunked"}));
+}
+
+Job drawOverlappedJob(const std::string &strategy) {
   Job job{.tp = static_cast<int>(draw(2, 8)), .cluster = "h100-sxm", .strategy = "auto"};
-  job.graph = drawDecoder(job.tp);
+  job.graph = drawDecoder(job.tp, strategy == "fused" ? Shapes::Fusable : Shapes::Awkward);
   job.maxTokens = job.tp * draw(20, 30);
-  job.schedules =
-      "[" + drawSchedule(drawOneIn(3) ? "chunked" : "pipelined", job.maxTokens, 1) + "]";
+  job.schedules = "[" + drawSchedule(strategy, job.maxTokens, 1) + "]";
   return logged(job);
 }
 

@@ -12,6 +12,7 @@ Job drawJob(int64_t largestCapacity);
 /// A decoder on several ranks with one overlapped schedule, and so many tokens that every piece of
 /// a full batch has rows. Every step of it matters.
 Job drawOverlappedJob();
+Job drawOverlappedJob(const std::string &strategy);
 
 /// Any token count up to the capacity, in ragged sequences and lopsided or even shards.
 harness::Batch drawBatch(const plan::Plan &plan);

@@ -6,7 +6,17 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from running import FAMILIES, STRATEGIES, Device, Json, compile_plan, ragged, repeated, tiny_config
+from running import (
+    FAMILIES,
+    STRATEGIES,
+    Device,
+    Json,
+    call,
+    compile_plan,
+    ragged,
+    repeated,
+    tiny_config,
+)
 
 GPU = Device("cuda")
 
@@ -114,6 +124,127 @@ def test_tensor_of_over_two_billion_elements(tmp_path: Path) -> None:
     config = tiny_config(hidden_size=128, intermediate_size=width, num_hidden_layers=1)
     plan = compile_plan(tmp_path, config, tp=tp, dtype="bf16", strategy="serial", capacity=tokens)
     GPU.expect_correct(plan, [ragged(tokens, pattern=(4096, 1, 777))])
+
+
+# Two MLPs with biases, so that a reduce-scatter, a norm and an all-gather lie between fused GEMMs.
+TWO_MLPS = """
+!hidden = tensor<?x{hidden}x{dtype}>
+!inner = tensor<?x{inner}x{dtype}>
+!up = tensor<{inner}x{hidden}x{dtype}>
+!down = tensor<{hidden}x{inner}x{dtype}>
+!bias = tensor<{inner}x{dtype}>
+!scale = tensor<{hidden}x{dtype}>
+
+func.func @main(%x: !hidden) -> !hidden attributes {{tpo.schedules = [{schedule}]}} {{
+  %w0 = tpo.parameter "up0" : !up
+  %b0 = tpo.parameter "bias0" : !bias
+  %w1 = tpo.parameter "down0" : !down
+  %scale = tpo.parameter "norm" : !scale
+  %w2 = tpo.parameter "up1" : !up
+  %b2 = tpo.parameter "bias1" : !bias
+  %w3 = tpo.parameter "down1" : !down
+  %0 = tpo.linear %x, %w0 : !hidden, !up -> !inner
+  %1 = tpo.bias %0, %b0 : !inner, !bias
+  %2 = tpo.activate gelu %1 : !inner
+  %3 = tpo.linear %2, %w1 : !inner, !down -> !hidden
+  %4 = tpo.rms_norm %3, %scale epsilon = 1.0e-5 : !hidden, !scale
+  %5 = tpo.linear %4, %w2 : !hidden, !up -> !inner
+  %6 = tpo.bias %5, %b2 : !inner, !bias
+  %7 = tpo.activate silu %6 : !inner
+  %8 = tpo.linear %7, %w3 : !inner, !down -> !hidden
+  return %8 : !hidden
+}}
+"""
+
+
+def later_members(plan: Path) -> list[Json]:
+    """The steps that join a fused group, in the variants that serve a full batch."""
+    variants = [function["variants"][-1] for function in json.loads(plan.read_text())["functions"]]
+    return [step for variant in variants for step in variant["steps"] if "joins_previous" in step]
+
+
+@pytest.mark.parametrize(
+    ("tp", "blocks", "dtype", "connections"),
+    [
+        (2, "1", "f16", 1),
+        (3, "1", "bf16", 8),
+        (8, "1", "f16", 32),
+        (8, "1", "bf16", 1),
+        (2, "1,1", "bf16", 32),
+        (3, "1,3,3,1", "f16", 1),
+        (4, "1,2,3,4,4,2", "f16", 8),
+        (8, "1,2,1", "bf16", 1),
+    ],
+)
+def test_fused_schedule_set_by_hand(
+    tmp_path: Path, device: Device, tp: int, blocks: str, dtype: str, connections: int
+) -> None:
+    capacity = 512 * tp + 1024
+    model, plan = tmp_path / "model.mlir", tmp_path / "plan.json"
+    schedule = f"#tpo.schedule<fused, up_to = {capacity}, blocks = [{blocks}]>"
+    # No tile's width or depth divides these.
+    model.write_text(TWO_MLPS.format(hidden=328, inner=296 * tp, dtype=dtype, schedule=schedule))
+    result = call("tpo", "compile", model, f"--tp={tp}", f"--max-tokens={capacity}", "-o", plan)
+    assert result.returncode == 0, result.stderr
+    members = later_members(plan)
+    assert {step["shard"] == "all" for step in members} == {blocks != "1"}
+    assert any("after" in step and "bias" in step for step in members)
+    assert any("after" not in step for step in members)
+
+    # Tiles have 256 rows.
+    shards = [
+        [capacity // tp] * tp,
+        [256] * tp,
+        [257 + 37 * rank for rank in range(tp)],
+        [3] * tp,
+        [0] * (tp - 1) + [1],
+        [0] * tp,
+        [700 * (rank % 2) for rank in range(tp)],
+        [1] * (tp - 1) + [1001],
+        [capacity] + [0] * (tp - 1),
+    ]
+    device.expect_correct(
+        plan,
+        [ragged(sum(rows)) for rows in shards],
+        *repeated("--shards", shards),
+        env={"CUDA_DEVICE_MAX_CONNECTIONS": str(connections)},
+    )
+
+
+@pytest.mark.parametrize(
+    ("device_name", "family", "dtype", "tp"),
+    [
+        *[("cpu", ["llama", "qwen3"][tp % 2], "bf16", tp) for tp in range(2, 9)],
+        pytest.param("cuda", "llama", "f16", 4, marks=pytest.mark.gpu),
+        pytest.param("cuda", "qwen3", "bf16", 7, marks=pytest.mark.gpu),
+    ],
+)
+def test_fused_plan_serves_any_token_count(
+    tmp_path: Path, device_name: str, family: str, dtype: str, tp: int
+) -> None:
+    config = tiny_config(
+        family,
+        hidden_size=264,
+        intermediate_size=136 * tp,
+        num_attention_heads=2 * tp,
+        num_key_value_heads=tp,
+    )
+    plan = compile_plan(tmp_path, config, tp=tp, dtype=dtype, strategy="fused", capacity=3072)
+    assert later_members(plan)
+    counts = [1023, 0, 3072, 1, 2503, tp - 1, 300]
+    Device(device_name).expect_correct(plan, [ragged(tokens) for tokens in counts])
+
+
+@pytest.mark.gpu
+def test_fused_tiles_in_many_waves(tmp_path: Path) -> None:
+    config = tiny_config(
+        hidden_size=2048, intermediate_size=8192, num_attention_heads=16, head_dim=128
+    )
+    plan = compile_plan(
+        tmp_path, config, tp=4, dtype="bf16", strategy="fused", capacity=16384, cluster="h100-sxm"
+    )
+    assert later_members(plan)
+    GPU.expect_correct(plan, [[7000, 1, 7000, 2383], [64], ragged(5003), [2048]])
 
 
 def test_check_fails_when_two_weights_are_swapped(tmp_path: Path, device: Device) -> None:
