@@ -5,8 +5,8 @@
 
 namespace tpo::profile {
 
-Progress::Progress(std::string name, int steps)
-    : stage(std::move(name)), steps(steps), isTerminal(isatty(STDERR_FILENO) != 0) {
+Progress::Progress(std::string title, int steps)
+    : stage(std::move(title)), steps(steps), isTerminal(isatty(STDERR_FILENO) != 0) {
   if (isTerminal)
     draw();
   else

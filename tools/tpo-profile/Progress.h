@@ -7,7 +7,7 @@ namespace tpo::profile {
 /// Shows the current stage on standard error: as a bar on a terminal, and as a line elsewhere.
 class Progress {
 public:
-  Progress(std::string stage, int steps);
+  Progress(std::string title, int steps);
   Progress(const Progress &) = delete;
   Progress &operator=(const Progress &) = delete;
   /// Wipes the bar, so that the report or an error starts on a clean line.

@@ -125,7 +125,7 @@ TEST(Fit, DropsTheCurvesOfAnotherLink) {
     const Cluster fitted = profileOf(measured);
     EXPECT_DOUBLE_EQ(fitted.peerCopy.gigabytesPerSecond, rate);
     EXPECT_DOUBLE_EQ(fitted.peerCopy.latencyMicros + fitted.peerCopy.perCopyMicros, 8);
-    EXPECT_EQ(fitted.allGather.empty(), rate == 25);
+    EXPECT_EQ(profileText(h100(), fitted, measured).ends_with("collectives: {}\n"), rate == 25);
   }
 }
 
