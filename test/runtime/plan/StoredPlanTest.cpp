@@ -1,6 +1,7 @@
-// Inputs/version1.json stands for the plans that users already have. Never regenerate it.
+// The plans in Inputs stand for those that users already have. Never regenerate them.
 #include "plan/Binding.h"
 #include "plan/Files.h"
+#include "plan/Fusion.h"
 #include "plan/Limits.h"
 #include "plan/Names.h"
 #include "plan/Operands.h"
@@ -14,6 +15,7 @@ namespace tpo::plan {
 namespace {
 
 constexpr const char *version1 = TPO_INPUTS_DIR "/version1.json";
+constexpr const char *version2 = TPO_INPUTS_DIR "/version2.json";
 
 TEST(StoredPlan, Version1OpensWhole) {
   const Plan plan = loadPlan(version1);
@@ -33,8 +35,19 @@ TEST(StoredPlan, Version1OpensWhole) {
   EXPECT_THAT(kinds, testing::IsSupersetOf(operationNames));
 }
 
-TEST(StoredPlan, Version1IsWrittenBackUnchanged) {
-  EXPECT_EQ(toJson(loadPlan(version1)), readTextFile(version1, limits::fileBytes, "plan"));
+TEST(StoredPlan, Version2OpensWithItsGroups) {
+  const Plan plan = loadPlan(version2);
+  ASSERT_EQ(plan.functions.front().variants.size(), 2U);
+  for (const Variant &variant : plan.functions.front().variants) {
+    EXPECT_EQ(variant.strategy, Strategy::Fused);
+    EXPECT_TRUE(std::ranges::any_of(fusedGroupsOf(variant), &FusedGroup::hasGates));
+    EXPECT_TRUE(std::ranges::any_of(fusedGroupsOf(variant), &FusedGroup::announces));
+  }
+}
+
+TEST(StoredPlan, IsWrittenBackUnchanged) {
+  for (const char *path : {version1, version2})
+    EXPECT_EQ(toJson(loadPlan(path)), readTextFile(path, limits::fileBytes, "plan"));
 }
 
 bool staysInBuffers(const Binding &binding, const Step &step) {
