@@ -99,8 +99,11 @@ private:
         return keep(getSchedule({unfused, blocks}, schedule.getUpTo(), schedule.getAlign()),
                     *obstacle);
       }
-    Choice &choice = record({nextCount(), assignLanes(model, function->variants[1]),
-                             assignLanes(model, function->variants[0]).timing});
+    const RangeDecision decision{nextCount(), assignLanes(model, function->variants[1]),
+                                 assignLanes(model, function->variants[0]).timing};
+    if (failed(checkStepCount(decision.chosen.variant)))
+      return failure();
+    Choice &choice = record(decision);
     choice.reason = origin + "; " + describeEffect(choice);
     schedules.push_back(schedule);
     return success();
@@ -120,6 +123,8 @@ private:
     for (const RangeDecision &decision :
          searchSchedules(model, nextCount(), communicates ? forced : plan::Strategy::Serial)) {
       const plan::Variant &variant = decision.chosen.variant;
+      if (failed(checkStepCount(variant)))
+        return failure();
       schedules.push_back(
           getSchedule({variant.strategy, variant.blocks}, variant.maxTokens, variant.rowAlignment));
       Choice &choice = record(decision);
@@ -138,6 +143,15 @@ private:
         choice.reason = decision.obstacle + "; " + choice.reason;
     }
     return success();
+  }
+
+  LogicalResult checkStepCount(const plan::Variant &variant) {
+    if (std::ssize(variant.steps) <= plan::limits::steps)
+      return success();
+    return emitError(region.getLoc(), "the ")
+           << plan::toString(variant.strategy) << " schedule of the region that starts here has "
+           << variant.steps.size() << " steps, over the limit of " << plan::limits::steps
+           << "; use the serial strategy or a smaller tp, or compile the graph in parts";
   }
 
   Choice &record(const RangeDecision &decision) {

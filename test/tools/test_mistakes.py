@@ -139,6 +139,18 @@ def test_limits_the_ops_in_a_region() -> None:
     )
 
 
+def test_too_many_steps_come_with_a_remedy() -> None:
+    rows, weight = "tensor<?x128xf32>", "tensor<128x128xf32>"
+    lines = [f'func.func @main(%x0: {rows}) -> {rows} {{\n%w = tpo.parameter "w" : {weight}']
+    lines += [
+        f"%x{op + 1} = tpo.linear %x{op}, %w : {rows}, {weight} -> {rows}" for op in range(48)
+    ]
+    Path("chain.mlir").write_text("\n".join([*lines, f"return %x48 : {rows}\n}}"]))
+    command = "tpo compile chain.mlir --tp 128 --max-tokens 1 -o plan --strategy"
+    assert "steps, over the limit of 16384; use the serial" in refusal(f"{command} chunked")
+    succeed(f"{command} serial")
+
+
 def test_a_graph_is_named_after_its_file_in_any_case() -> None:
     write_chain("Chain.MLIR", 1)
     assert json.loads(succeed("tpo compile Chain.MLIR --tp 2 -o plan --json"))["model"] == "Chain"
