@@ -16,5 +16,8 @@ fused:
 peer_copy:
   gb_per_s: 46              # estimate: host copies over PCIe 5 measure 46 to 53
 
+node_link:
+  kind: pcie
+
 # No measured curves: collectives follow the peer-copy figures.
 collectives: {}

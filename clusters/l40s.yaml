@@ -16,8 +16,12 @@ fused:
 peer_copy:
   gb_per_s: 19.6            # NCCL's bus bandwidth on two cards; ai-dynamo/aiconfigurator@095f58a51
 
-network:
-  gb_per_s: 6.25            # estimate: two 200 Gb/s NICs a node
+node_link:
+  kind: pcie
+
+network:                    # estimates
+  line_rate: 200Gbit/s
+  nics_per_node: 2
 
 # That source's curves for four and eight cards come from one badly connected machine (4.7 and
 # 1.2 GB/s), so collectives follow the peer-copy figures instead.

@@ -12,3 +12,6 @@ gemm:
 
 peer_copy:
   gb_per_s: 10              # estimate: with no peer access, a copy crosses PCIe twice
+
+node_link:
+  kind: host

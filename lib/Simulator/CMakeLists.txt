@@ -10,8 +10,9 @@ endforeach()
 file(CONFIGURE OUTPUT BuiltinClusters.inc CONTENT "@entries@" @ONLY)
 
 add_library(TpoSimulator STATIC
-  Cluster.cpp FusedCost.cpp LinkCost.cpp Simulator.cpp StepCost.cpp Timeline.cpp YamlTree.cpp)
+  Cluster.cpp FusedCost.cpp LinkCost.cpp ProfileWriter.cpp
+  Simulator.cpp StepCost.cpp Timeline.cpp YamlTree.cpp)
 target_include_directories(TpoSimulator PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(TpoSimulator SYSTEM
   PUBLIC ${LLVM_INCLUDE_DIRS} PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(TpoSimulator PUBLIC TpoPlan LLVMSupport)
+target_link_libraries(TpoSimulator PUBLIC TpoNetwork TpoPlan LLVMSupport)

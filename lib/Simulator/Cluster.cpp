@@ -2,7 +2,7 @@
 
 #include "YamlTree.h"
 #include "plan/Files.h"
-#include "plan/Plan.h"
+#include "tpo/Network/Units.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/SetVector.h"
@@ -19,7 +19,6 @@ namespace {
 using Kind = YamlNode::Kind;
 
 constexpr int formatVersion = 1;
-constexpr int64_t maxProfileBytes = 1 << 20;
 
 struct Builtin {
   llvm::StringLiteral name;
@@ -88,21 +87,52 @@ std::vector<GemmTile> readFusedTiles(const YamlNode &node) {
   return tiles;
 }
 
-std::vector<CollectiveCurve> readCurves(const YamlNode &node) {
-  std::vector<CollectiveCurve> curves;
+/// "8" is eight ranks in one node, and "10x8" ten nodes of eight.
+network::Group readGroup(const YamlNode &node) {
+  const llvm::StringRef key = node.key;
+  if (!key.contains('x'))
+    return {std::llround(readNumber(node, key, {2, count.most, true}))};
+  const auto [nodes, ranksPerNode] = key.split('x');
+  const int64_t nodeCount = std::llround(readNumber(node, nodes, {2, count.most, true}));
+  return {nodeCount * std::llround(readNumber(node, ranksPerNode, count)), nodeCount};
+}
+
+void readCurves(const YamlNode &node, network::Op op, std::vector<network::Curve> &curves) {
   for (const YamlNode &group : entriesOf(node)) {
-    CollectiveCurve &curve = curves.emplace_back();
-    curve.ranks = std::llround(readNumber(group, group.key, {2, plan::maxRanks, true}));
+    network::Curve curve{op, readGroup(group)};
     for (const YamlNode &row : rowsOf(group, 2, "[bytes, microseconds]")) {
-      const CurvePoint point{readNumber(row.children[0], {1, 1e15, true}),
-                             readNumber(row.children[1], {1e-3, 1e12})};
+      const network::CurvePoint point{readNumber(row.children[0], {1, 1e15, true}),
+                                      readNumber(row.children[1], {1e-3, 1e12})};
       if (!curve.points.empty() && point.bytes <= curve.points.back().bytes)
         row.children[0].fail("the sizes in '", group.path, "' do not rise; sort them");
       curve.points.push_back(point);
     }
+    curves.push_back(std::move(curve));
   }
-  llvm::sort(curves, [](const auto &left, const auto &right) { return left.ranks < right.ranks; });
-  return curves;
+}
+
+double readRate(const YamlNode &node) {
+  return network::parseRate(node.text, concat("line ", node.line, ": '", node.path, "'"));
+}
+
+/// A link's other figures belong to its kind, so a kind first drops those of the base.
+void readLinkKinds(const YamlNode &root, network::Topology &topology) {
+  const auto kindOf = [&](llvm::StringRef key) {
+    const YamlNode *section = root.find(key);
+    return section ? section->find("kind") : nullptr;
+  };
+  if (const YamlNode *node = kindOf("node_link")) {
+    const auto kind = network::parseNodeLinkKind(node->text);
+    if (!kind)
+      node->fail("'node_link.kind' cannot be '", node->text, "'; use one of nvlink, pcie, host");
+    topology.nodeLink = {.kind = *kind, .hopMicros = topology.nodeLink.hopMicros};
+  }
+  if (const YamlNode *node = kindOf("network")) {
+    const auto kind = network::parseNicKind(node->text);
+    if (!kind)
+      node->fail("'network.kind' cannot be '", node->text, "'; use one of infiniband, roce, tcp");
+    topology.nics = network::Nics::usual(*kind, topology.nics.lineGigabytesPerSecond);
+  }
 }
 
 struct Field {
@@ -134,10 +164,17 @@ Field optional(Field field) {
 
 std::vector<Field> fieldsOf(Cluster &cluster) {
   const auto readEarlier = [](const YamlNode &) {};
+  network::NodeLink &link = cluster.topology.nodeLink;
+  network::Nics &nics = cluster.topology.nics;
+  const auto curves = [&](llvm::StringRef path, network::Op op) {
+    return optional({path, [&cluster, op](const YamlNode &node) {
+                       readCurves(node, op, cluster.topology.curves);
+                     }});
+  };
   return {
       {"version", readEarlier},
       optional({"base", readEarlier}),
-      number("gpus_per_node", cluster.gpusPerNode, count),
+      number("gpus_per_node", cluster.topology.gpusPerNode, count),
       number("gpu.sms", cluster.multiprocessors, count),
       number("gpu.memory_gib", cluster.memoryBytes, rate, 1 << 30),
       number("gpu.memory_gb_per_s", cluster.memoryGigabytesPerSecond, rate),
@@ -179,12 +216,26 @@ std::vector<Field> fieldsOf(Cluster &cluster) {
       number("peer_copy.gb_per_s", cluster.peerCopy.gigabytesPerSecond, rate),
       number("peer_copy.latency_us", cluster.peerCopy.latencyMicros, overheadMicros),
       number("peer_copy.per_copy_us", cluster.peerCopy.perCopyMicros, overheadMicros),
-      number("network.gb_per_s", cluster.network.gigabytesPerSecond, rate),
-      number("network.latency_us", cluster.network.latencyMicros, overheadMicros),
-      optional({"collectives.all_gather",
-                [&](const YamlNode &node) { cluster.allGather = readCurves(node); }}),
-      optional({"collectives.reduce_scatter",
-                [&](const YamlNode &node) { cluster.reduceScatter = readCurves(node); }}),
+      optional({"node_link.kind", readEarlier}),
+      optional(number("node_link.hop_us", link.hopMicros, overheadMicros)),
+      optional(number("node_link.in_switch_efficiency", link.inSwitchEfficiency, {0, 1})),
+      optional(number("node_link.in_switch_us", link.inSwitchMicros, overheadMicros)),
+      {"network.kind", readEarlier},
+      {"network.line_rate",
+       [&](const YamlNode &node) { nics.lineGigabytesPerSecond = readRate(node); }},
+      optional(number("network.nics_per_node", nics.perNode, count)),
+      optional(number("network.mtu", nics.mtuBytes,
+                      {network::Nics::leastMtuBytes, network::Nics::mostMtuBytes, true})),
+      optional(number("network.overlay_bytes", nics.overlayBytes,
+                      {0, network::Nics::mostOverlayBytes, true})),
+      optional(number("network.efficiency", nics.efficiency, share)),
+      optional(number("network.pair_gb_per_s", nics.pairGigabytesPerSecond, {0, rate.most})),
+      optional(number("network.latency_us", nics.latencyMicros, overheadMicros)),
+      curves("collectives.all_reduce", network::Op::AllReduce),
+      curves("collectives.all_gather", network::Op::AllGather),
+      curves("collectives.reduce_scatter", network::Op::ReduceScatter),
+      curves("collectives.all_to_all", network::Op::AllToAll),
+      curves("collectives.send_recv", network::Op::SendRecv),
       optional(number("link_scale", cluster.linkScale, {1e-3, 1e3})),
   };
 }
@@ -240,7 +291,8 @@ Cluster readProfile(llvm::StringRef yaml) {
   }
   // Curves describe one machine's links together, so they are never mixed with the base's.
   if (root.find("collectives"))
-    cluster.allGather = cluster.reduceScatter = {};
+    cluster.topology.curves.clear();
+  readLinkKinds(root, cluster.topology);
 
   std::vector<Field> fields = fieldsOf(cluster);
   readSection(root, fields);
@@ -249,6 +301,8 @@ Cluster readProfile(llvm::StringRef yaml) {
         (cluster.fused.isAvailable || !field.path.starts_with("fused.")))
       throw Error(ErrorKind::InvalidArgument, "key '", field.path.str(),
                   "' is missing; add it, or start from a built-in profile with 'base: NAME'");
+  cluster.topology.nodeLink.gigabytesPerSecond = cluster.peerCopy.gigabytesPerSecond;
+  cluster.topology.nodeLink.latencyMicros = cluster.peerCopy.latencyMicros;
   return cluster;
 }
 

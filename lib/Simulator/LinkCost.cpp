@@ -1,45 +1,35 @@
 #include "LinkCost.h"
 
+#include "tpo/Network/Model.h"
+
 #include <algorithm>
-#include <cmath>
 
 namespace tpo {
 namespace {
 
 /// How many peers lie on other nodes, for a rank on the emptiest node.
 int64_t remotePeers(const Cluster &cluster, int ranks) {
-  return (ranks - 1) / cluster.gpusPerNode * cluster.gpusPerNode;
+  return (cluster.topology.pack(ranks).nodes - 1) * cluster.topology.gpusPerNode;
+}
+
+/// One GPU's part of its node's NICs.
+double networkGigabytesPerSecond(const network::Topology &topology) {
+  return topology.nics.gigabytesPerSecond() *
+         std::min(1.0, static_cast<double>(topology.nics.perNode) / topology.gpusPerNode);
 }
 
 /// Time on the link for a copy of `bytes` to each of `peers` ranks.
 double wireMicros(const Cluster &cluster, int ranks, int64_t peers, double bytes) {
   const int64_t remote = std::min(peers, remotePeers(cluster, ranks));
   return std::max(microsToMove(bytes * (peers - remote), cluster.peerCopy.gigabytesPerSecond),
-                  microsToMove(bytes * remote, cluster.network.gigabytesPerSecond)) /
+                  microsToMove(bytes * remote, networkGigabytesPerSecond(cluster.topology))) /
          cluster.linkScale;
 }
 
 double latencyMicros(const Cluster &cluster, int ranks) {
-  return ranks > cluster.gpusPerNode ? cluster.network.latencyMicros
-                                     : cluster.peerCopy.latencyMicros;
+  return ranks > cluster.topology.gpusPerNode ? cluster.topology.nics.latencyMicros
+                                              : cluster.peerCopy.latencyMicros;
 }
-
-/// Straight lines in log-log space; latency-bound before the first point, and bandwidth-bound
-/// after the last.
-double interpolate(const std::vector<CurvePoint> &points, double bytes) {
-  const auto above = std::ranges::lower_bound(points, bytes, {}, &CurvePoint::bytes);
-  if (above == points.begin())
-    return above->micros;
-  const CurvePoint &below = *std::prev(above);
-  if (above == points.end())
-    return below.micros * bytes / below.bytes;
-  const double slope =
-      std::log(above->micros / below.micros) / std::log(above->bytes / below.bytes);
-  return below.micros * std::pow(bytes / below.bytes, slope);
-}
-
-/// The share of a collective's buffer that crosses each rank's link.
-double busShare(int64_t ranks) { return static_cast<double>(ranks - 1) / ranks; }
 
 double rowBytes(const plan::Binding &binding, int buffer) {
   return static_cast<double>(binding.pitchOf(buffer) * plan::byteSize(binding.plan.dtype));
@@ -51,19 +41,18 @@ double collectiveMicros(const Cluster &cluster, plan::CollectiveKind kind, int r
                         double bytes) {
   if (ranks == 1 || bytes == 0)
     return 0;
-  const auto &curves =
-      kind == plan::CollectiveKind::AllGather ? cluster.allGather : cluster.reduceScatter;
-  if (curves.empty() || ranks > cluster.gpusPerNode) {
-    const double barrierMicros = cluster.sync.signalTo(ranks - 1) + cluster.sync.waitFor(ranks - 1);
-    return (2 * barrierMicros) + latencyMicros(cluster, ranks) +
-           ((ranks - 1) * cluster.peerCopy.perCopyMicros) +
-           wireMicros(cluster, ranks, ranks - 1, bytes / ranks);
-  }
-  // A group with no curve of its own borrows the next larger group's bus bandwidth.
-  const CollectiveCurve &curve = *std::ranges::lower_bound(curves.begin(), curves.end() - 1, ranks,
-                                                           {}, &CollectiveCurve::ranks);
-  return interpolate(curve.points, bytes * busShare(ranks) / busShare(curve.ranks)) /
-         cluster.linkScale;
+  const network::Transfer transfer{
+      kind == plan::CollectiveKind::AllGather ? network::Op::AllGather : network::Op::ReduceScatter,
+      cluster.topology.pack(ranks), bytes};
+  if (transfer.group.nodes > 1)
+    return network::estimate(cluster.topology, transfer).micros / cluster.linkScale;
+  if (const std::optional<double> micros = network::curveMicros(cluster.topology, transfer))
+    return *micros / cluster.linkScale;
+  // Where nothing was measured, a collective within a node is the runtime's own.
+  const double barrierMicros = cluster.sync.signalTo(ranks - 1) + cluster.sync.waitFor(ranks - 1);
+  return (2 * barrierMicros) + latencyMicros(cluster, ranks) +
+         ((ranks - 1) * cluster.peerCopy.perCopyMicros) +
+         wireMicros(cluster, ranks, ranks - 1, bytes / ranks);
 }
 
 StepCost sendCost(const Cluster &cluster, const plan::Binding &binding, const plan::Send &send,

@@ -9,6 +9,8 @@
 
 namespace tpo {
 
+constexpr int64_t maxProfileBytes = 1 << 20;
+
 /// A YAML value that can be read in any order, which LLVM's streaming nodes cannot.
 struct YamlNode {
   enum class Kind { Empty, Scalar, Sequence, Mapping };

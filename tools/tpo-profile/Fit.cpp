@@ -116,18 +116,17 @@ void fitHost(Cluster &cluster, const Measurements &measured) {
   host.signalMicros = medianHostMicros(measured.signals);
   host.waitMicros = medianHostMicros(measured.waits);
   // Two barriers, and a batch of copies to the rest of the node.
-  host.collectiveMicros = (2 * (host.signalMicros + host.waitMicros)) + host.sendMicros +
-                          (static_cast<double>(cluster.gpusPerNode - 1) * host.perCopyMicros);
+  host.collectiveMicros =
+      (2 * (host.signalMicros + host.waitMicros)) + host.sendMicros +
+      (static_cast<double>(cluster.topology.gpusPerNode - 1) * host.perCopyMicros);
 }
 
 void fitLink(Cluster &cluster, const std::vector<SizedSample> &samples) {
   const Line line = fitLine(samples, &SizedSample::micros);
   PeerCopyCosts &link = cluster.peerCopy;
   const double rate = 1e-3 / line.slope;
-  if (std::max(rate / link.gigabytesPerSecond, link.gigabytesPerSecond / rate) > otherLinkFactor) {
-    cluster.allGather.clear();
-    cluster.reduceScatter.clear();
-  }
+  if (std::max(rate / link.gigabytesPerSecond, link.gigabytesPerSecond / rate) > otherLinkFactor)
+    cluster.topology.curves.clear();
   link.gigabytesPerSecond = rate;
   link.latencyMicros = std::max(0.0, line.intercept - link.perCopyMicros);
 }

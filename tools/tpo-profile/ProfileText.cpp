@@ -75,7 +75,7 @@ std::string profileText(const Cluster &base, const Cluster &fitted, const Measur
     writeSection(out, "peer_copy", "Measured between two GPUs",
                  {{"gb_per_s", fitted.peerCopy.gigabytesPerSecond},
                   {"latency_us", fitted.peerCopy.latencyMicros}});
-  if (fitted.allGather.empty() && !base.allGather.empty())
+  if (fitted.topology.curves.empty() && !base.topology.curves.empty())
     out << "\n# The base's curves are for another link, so collectives follow peer_copy.\n"
            "collectives: {}\n";
   return out.str();

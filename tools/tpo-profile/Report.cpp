@@ -78,7 +78,8 @@ void Report::printText(std::ostream &out) const {
         << fitted.peerCopy.gigabytesPerSecond << " GB/s.\n";
   else
     out << "Peer copies reach " << fitted.peerCopy.gigabytesPerSecond << " GB/s. Collectives "
-        << (fitted.allGather.empty() ? "follow that rate" : "keep the base's curves") << ".\n";
+        << (fitted.topology.curves.empty() ? "follow that rate" : "keep the base's curves")
+        << ".\n";
 }
 
 void Report::printJson(std::ostream &out) const {

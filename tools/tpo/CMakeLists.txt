@@ -1,5 +1,5 @@
 tpo_add_compiler_tool(tpo
-  SOURCES Command.cpp Compile.cpp CompileReport.cpp Main.cpp Output.cpp Prediction.cpp
-    Simulate.cpp Trace.cpp
+  SOURCES Calibrate.cpp Command.cpp Compile.cpp CompileReport.cpp LinkOptions.cpp Main.cpp
+    Network.cpp NetworkReport.cpp Output.cpp Prediction.cpp Simulate.cpp Trace.cpp
   LIBRARIES MLIRParser TpoConversion TpoExport TpoImport TpoSimulator)
 set_property(SOURCE Main.cpp PROPERTY COMPILE_DEFINITIONS TPO_VERSION="${PROJECT_VERSION}")

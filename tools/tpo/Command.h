@@ -14,6 +14,12 @@ void runCompile();
 extern llvm::cl::SubCommand simulateCommand;
 void runSimulate();
 
+extern llvm::cl::SubCommand calibrateCommand;
+void runCalibrate();
+
+extern llvm::cl::SubCommand networkCommand;
+void runNetwork();
+
 /// Options are read as text and checked by these, whose messages name a remedy.
 using TextOption = llvm::cl::opt<std::string>;
 

@@ -91,9 +91,9 @@ void CompileReport::print(llvm::raw_ostream &out) const {
                        formatTime(predictedMicros));
   out << llvm::formatv("Wrote {0}: {1}, tp={2}, {3}, for {4}.\n", planPath, plan.model, plan.tp,
                        plan::toString(plan.dtype), cluster.name);
-  if (plan.tp > cluster.gpusPerNode)
+  if (plan.tp > cluster.topology.gpusPerNode)
     out << llvm::formatv("A node has {0} GPUs, so these times include the network.\n",
-                         cluster.gpusPerNode);
+                         cluster.topology.gpusPerNode);
   for (const llvm::ArrayRef<Choice> region : regions)
     printRegion(out, region);
   out << "\nTimes are simulated, for one call at the top of each range.\n";

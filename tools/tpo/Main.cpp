@@ -30,8 +30,13 @@ int main(int argc, char **argv) {
       tpo::runCompile();
     else if (tpo::simulateCommand)
       tpo::runSimulate();
+    else if (tpo::calibrateCommand)
+      tpo::runCalibrate();
+    else if (tpo::networkCommand)
+      tpo::runNetwork();
     else
-      tpo::refuse("no command was given; use tpo compile or tpo simulate, or see tpo --help");
+      tpo::refuse(
+          "no command was given; use compile, simulate, calibrate or network, or see tpo --help");
     return 0;
   } catch (const std::exception &error) {
     llvm::errs() << "error: " << error.what() << "\n";

@@ -2,6 +2,8 @@
 // the YAML form.
 #pragma once
 
+#include "tpo/Network/Topology.h"
+
 #include "llvm/ADT/StringRef.h"
 #include "llvm/Support/Error.h"
 
@@ -111,28 +113,9 @@ struct PeerCopyCosts {
   double perCopyMicros = 0;
 };
 
-/// One GPU's way to other nodes.
-struct NetworkCosts {
-  double gigabytesPerSecond = 0;
-  double latencyMicros = 0;
-};
-
-struct CurvePoint {
-  /// The whole buffer: an all-gather's output, a reduce-scatter's input.
-  double bytes = 0;
-  double micros = 0;
-};
-
-/// Measured times of one collective on one group size, by rising size.
-struct CollectiveCurve {
-  int64_t ranks = 0;
-  std::vector<CurvePoint> points;
-};
-
 struct Cluster {
   /// What it was loaded by: a built-in name or a path.
   std::string name;
-  int64_t gpusPerNode = 0;
   int64_t multiprocessors = 0;
   int64_t memoryBytes = 0;
   double memoryGigabytesPerSecond = 0;
@@ -143,11 +126,8 @@ struct Cluster {
   SyncCosts sync;
   HostCosts host;
   PeerCopyCosts peerCopy;
-  NetworkCosts network;
-  /// By rising group size. Without curves, or across nodes, a collective costs what its copies and
-  /// barriers would.
-  std::vector<CollectiveCurve> allGather;
-  std::vector<CollectiveCurve> reduceScatter;
+  /// Its link within a node has the rate and the latency of `peerCopy`.
+  network::Topology topology;
   /// Multiplies the speed of every link.
   double linkScale = 1;
 };
@@ -159,5 +139,9 @@ llvm::Expected<Cluster> loadCluster(llvm::StringRef nameOrPath);
 llvm::Expected<Cluster> parseCluster(llvm::StringRef yaml, llvm::StringRef origin);
 
 std::vector<std::string> builtinClusterNames();
+
+/// The YAML of the profile that `base` was loaded from, with `topology` in place of its links and
+/// its link scale. Throws `Error` if that file can no longer be read.
+std::string profileWithTopology(const Cluster &base, const network::Topology &topology);
 
 } // namespace tpo

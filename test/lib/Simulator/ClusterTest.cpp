@@ -44,9 +44,10 @@ TEST(ClusterTest, EveryBuiltinLoadsAndLargerCollectivesTakeLonger) {
 TEST_F(RoundNumbers, StoredVersion1ProfileStillLoads) {
   EXPECT_EQ(cluster.memoryBytes, int64_t{2} << 30);
   EXPECT_EQ(cluster.gemm.tiles.size(), 2U);
-  ASSERT_EQ(cluster.allGather.size(), 2U);
-  EXPECT_EQ(cluster.allGather[0].ranks, 2);
-  EXPECT_TRUE(cluster.reduceScatter.empty());
+  EXPECT_DOUBLE_EQ(cluster.topology.nics.gigabytesPerSecond(), 0.01);
+  ASSERT_EQ(cluster.topology.curves.size(), 3U);
+  EXPECT_EQ(cluster.topology.curves[0].group, (network::Group{4, 1}));
+  EXPECT_EQ(cluster.topology.curves[2].group, (network::Group{8, 2}));
 }
 
 TEST(ClusterTest, BaseSuppliesWhatAProfileLeavesOut) {
@@ -55,14 +56,23 @@ TEST(ClusterTest, BaseSuppliesWhatAProfileLeavesOut) {
   EXPECT_EQ(cluster.peerCopy.gigabytesPerSecond, 50);
   EXPECT_EQ(cluster.linkScale, 0.7);
   EXPECT_EQ(cluster.peerCopy.latencyMicros, base.peerCopy.latencyMicros);
-  EXPECT_EQ(cluster.allGather.size(), 3U);
+  EXPECT_EQ(cluster.topology.nodeLink.gigabytesPerSecond, 50);
+  EXPECT_EQ(cluster.topology.curves.size(), base.topology.curves.size());
 }
 
 TEST(ClusterTest, CollectivesReplaceTheBasesWhole) {
-  EXPECT_TRUE(overriding("collectives: {}").allGather.empty());
+  EXPECT_TRUE(overriding("collectives: {}").topology.curves.empty());
   const Cluster cluster = overriding("collectives: {all_gather: {2: [[8, 1]]}}");
-  EXPECT_EQ(cluster.allGather.size(), 1U);
-  EXPECT_TRUE(cluster.reduceScatter.empty());
+  EXPECT_EQ(cluster.topology.curves.size(), 1U);
+}
+
+TEST(ClusterTest, AKindOfLinkDropsTheBasesFigures) {
+  const network::Nics nics =
+      overriding("network: {overlay_bytes: 50, line_rate: 10Gbps, kind: tcp}").topology.nics;
+  EXPECT_EQ(nics.perNode, 1);
+  EXPECT_DOUBLE_EQ(nics.gigabytesPerSecond(), 1.25 * 1398 / 1538);
+  EXPECT_EQ(overriding("network: {line_rate: 200Gbps}").topology.nics.perNode, 8);
+  EXPECT_EQ(overriding("node_link: {kind: pcie}").topology.nodeLink.inSwitchEfficiency, 0);
 }
 
 TEST(ClusterTest, ReadsByteOrderMarkAndCrlf) {
@@ -116,6 +126,11 @@ TEST(ClusterTest, RefusesBadKeysAndValues) {
        "'gemm.tiles' is not a table; give a list of one or more [rows, columns, efficiency]"},
       {"collectives: {all_gather: {2: [[9, 1], [8, 2]]}}",
        "the sizes in 'collectives.all_gather.2' do not rise; sort them"},
+      {"network: {kind: wifi}",
+       "'network.kind' cannot be 'wifi'; use one of infiniband, roce, tcp"},
+      {"network: {line_rate: 400}",
+       "'network.line_rate' cannot be '400', which has no unit that tells bits from bytes; use "
+       "Gbit/s, Gbps or Gb/s for bits, and GB/s or GiB/s for bytes"},
       {"link_scale: *other", "aliases and block text are not supported; write the value out"},
   };
   for (const auto &[yaml, message] : cases)

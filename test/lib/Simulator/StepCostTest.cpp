@@ -101,6 +101,12 @@ TEST_F(StepCostTest, CopiesToOtherNodesTakeTheNetwork) {
   EXPECT_DOUBLE_EQ(micros(sendOwnRows({1, 2, 3, 4, 5}, 1), {1, 1, 1, 1, 1, 1}), 30 + 5 + (4 * 50));
 }
 
+TEST_F(StepCostTest, CollectiveAcrossNodesIsARing) {
+  // Seven steps, in which 7/8 of the buffer leaves each node through its four NICs.
+  EXPECT_DOUBLE_EQ(collectiveMicros(cluster, CollectiveKind::AllGather, 8, 8000),
+                   4 + (7 * 30) + (7000.0 / 40));
+}
+
 TEST_F(StepCostTest, CurvesAreStraightInLogLogSpace) {
   const auto gather = [&](double bytes) {
     return collectiveMicros(cluster, CollectiveKind::AllGather, 4, bytes);

@@ -24,9 +24,20 @@ host:
   wait_us: 0.4
   collective_us: 0.6
 peer_copy: {gb_per_s: 0.1, latency_us: 4, per_copy_us: 1}
-network: {gb_per_s: 0.01, latency_us: 30}
+node_link: {kind: nvlink, hop_us: 1, in_switch_efficiency: 0.5, in_switch_us: 20}
+network:  # half of each frame is payload, so a NIC moves 10 bytes a microsecond
+  kind: tcp
+  line_rate: 160Mbit/s
+  nics_per_node: 4
+  mtu: 602
+  overlay_bytes: 230
+  efficiency: 1
+  pair_gb_per_s: 0
+  latency_us: 30
 collectives:
   all_gather:
     4: [[1000, 10], [16000, 40]]
     2: [[1000, 5], [4000, 20]]
+  all_reduce:
+    2x4: [[1000, 500]]
 link_scale: 1

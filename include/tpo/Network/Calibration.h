@@ -1,0 +1,17 @@
+// From measurements to a topology.
+#pragma once
+
+#include "tpo/Network/NcclLog.h"
+
+namespace tpo::network {
+
+/// A curve through `points` whose time never falls as the size rises. It is continued towards small
+/// sizes, and towards large ones if the points stop before the bandwidth levels off; `links` bounds
+/// those parts.
+Curve fitCurve(const Topology &links, Op op, const Group &group, std::vector<CurvePoint> points);
+
+/// `base` with a curve for each test, and with link rates that agree with the tests, so that other
+/// operations and groups follow them too.
+Topology calibrate(const Topology &base, const Measurements &measurements);
+
+} // namespace tpo::network

@@ -1,0 +1,213 @@
+#include "tpo/Network/Diagnosis.h"
+
+#include "tpo/Network/Experts.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace tpo::network {
+namespace {
+
+/// A link is full from this share of what it could carry once the steps' latency is paid...
+constexpr double fullShare = 0.8;
+/// ...unless it is idle for most of the time.
+constexpr double leastBusyShare = 0.5;
+/// Leaves room for a figure that was rounded to two digits.
+constexpr double impossibleShare = 1.1;
+
+Estimate leastWireTime(const Topology &topology, const Transfer &transfer) {
+  return std::ranges::min(candidates(topology, transfer), {}, &Estimate::wireMicros);
+}
+
+/// The algorithm bandwidth with the bottleneck never idle, under the algorithm that allows most.
+double limitOf(const Topology &topology, const Transfer &transfer) {
+  return rateOf(algorithmBytes(transfer), leastWireTime(topology, transfer).wireMicros);
+}
+
+std::vector<Remedy> remediesFor(const Transfer &transfer, const Estimate &fastest) {
+  const auto &[op, group, bytes, routing] = transfer;
+  const bool sums = op == Op::AllReduce || op == Op::ReduceScatter;
+  std::vector<Remedy> remedies;
+  if (sums) {
+    remedies.push_back({"Accumulate gradients over 4 times as many micro-batches", 0.25});
+    remedies.push_back({"Send bf16 gradients, if they are f32 now", 0.5});
+  } else if (op == Op::AllToAll || op == Op::Dispatch) {
+    remedies.push_back({"Send FP8 payloads, if they are bf16 now", fp8TokenBytes(128) / 256.0});
+  } else if (op != Op::Combine) {
+    remedies.push_back({"Send bf16, if it is f32 now", 0.5});
+  }
+  if (fastest.bottleneck == LinkClass::IntraNode)
+    return remedies;
+
+  if (fastest.algorithm == Algorithm::Ring && group.ranks > group.nodes)
+    remedies.push_back({sums ? "Reduce hierarchically: within each node, then between nodes"
+                             : "Gather hierarchically: between nodes, then within each node",
+                        busFactor(op, {group.nodes}) / busFactor(op, group)});
+  if (isForExperts(op)) {
+    Transfer limited = transfer;
+    limited.routing.nodeLimit = std::min({routing.nodeLimit > 0 ? routing.nodeLimit : group.nodes,
+                                          group.nodes, routing.topK}) /
+                                2;
+    if (limited.routing.nodeLimit * routing.experts >= routing.topK * group.nodes)
+      remedies.push_back({"Limit each token to " + std::to_string(limited.routing.nodeLimit) +
+                              " of the nodes, which changes the model",
+                          algorithmBytes(limited) / algorithmBytes(transfer)});
+  }
+  remedies.push_back({sums || op == Op::AllGather ? "If this is TP traffic, keep TP inside a node"
+                                                  : "Keep the group inside a node, if it fits",
+                      0});
+  return remedies;
+}
+
+/// Ranks each cause by how far the measurement lies from the bandwidths that it would give. Those
+/// ranges are rules of thumb; what the log shows outweighs them.
+class Suspects {
+public:
+  Suspects(const Topology &links, const Transfer &transfer, double measured,
+           const Evidence &evidence)
+      : links(links), transfer(transfer), measured(measured), evidence(evidence),
+        limit(limitOf(links, transfer)) {}
+
+  std::vector<Cause> rank(double attainable) {
+    if (attainable < fullShare * limit)
+      add({"The message is too small to fill the link",
+           "Run larger sizes (-e 8G): the bandwidth keeps rising if latency is the limit."},
+          distance(attainable / 3, limit));
+    if (transfer.group.nodes > 1)
+      addNetworkCauses();
+    if (transfer.group.ranks > transfer.group.nodes)
+      addNodeCauses();
+    add({"One slow link or GPU, or other traffic, holds back the group",
+         "Run the test on pairs, with nothing else running: one pair is slower than the rest."},
+        0.5);
+
+    std::vector<Cause> causes;
+    causes.reserve(suspects.size());
+    for (auto &[distance, cause] : suspects)
+      causes.push_back(std::move(cause));
+    return causes;
+  }
+
+private:
+  void add(Cause cause, double distance, bool isInLog = false) {
+    if (isInLog)
+      cause.name += " (the log shows it)";
+    suspects.emplace(isInLog ? -1 : distance, std::move(cause));
+  }
+
+  [[nodiscard]] double distance(double low, double high) const {
+    return std::max({0.0, std::log(low / measured), std::log(measured / high)});
+  }
+
+  [[nodiscard]] double limitOverTcp(double gigabitsPerSecond) const {
+    Topology other = links;
+    other.nics = Nics::usual(Nics::Kind::Tcp, gigabitsPerSecond / 8);
+    return limitOf(other, transfer);
+  }
+
+  [[nodiscard]] double limitOverNodeLink(double gigabytesPerSecond) const {
+    Topology other = links;
+    other.nodeLink = {.gigabytesPerSecond = gigabytesPerSecond};
+    return limitOf(other, transfer);
+  }
+
+  void addNetworkCauses() {
+    const bool hasRdma = links.nics.kind != Nics::Kind::Tcp;
+    if (hasRdma && transfer.op == Op::SendRecv && !evidence.usesSockets)
+      add({"NCCL gives one peer too few channels to fill a NIC",
+           "Raise NCCL_NCHANNELS_PER_NET_PEER; alltoall_perf fills the same NICs."},
+          distance(limit / 5, limit));
+    const bool isTooFastForTcp = links.nics.lineGigabytesPerSecond > 25.0 / 8;
+    if ((hasRdma || isTooFastForTcp) && (evidence.usesSockets || !evidence.usesRdma))
+      add({"Sockets in place of RDMA",
+           "NCCL_DEBUG=INFO prints 'Using network Socket', not IB; ibv_devinfo, run in the "
+           "container, must list an active port."},
+          distance(limitOverTcp(3), limitOverTcp(60)), evidence.usesSockets);
+
+    // A management port has one of a few speeds.
+    double nearest = 1;
+    for (const double gigabitsPerSecond : {0.1, 1.0, 2.5, 10.0, 25.0})
+      if (const double slower = limitOverTcp(gigabitsPerSecond); slower < fullShare * limit)
+        nearest = std::min(nearest, distance(slower * fullShare, slower * impossibleShare));
+    const std::string name = evidence.socketInterface.empty() ? "NAME" : evidence.socketInterface;
+    add({"A wrong interface, or one that came up at a lower speed",
+         "NCCL_DEBUG=INFO names it after 'NET/... : Using'; 'ethtool " + name +
+             "' or ibstat gives its speed. Choose with NCCL_SOCKET_IFNAME or NCCL_IB_HCA."},
+        nearest);
+
+    if (hasRdma && transfer.group.ranks > transfer.group.nodes)
+      add({"Some NICs are unused, or GPUDirect RDMA is off",
+           "NCCL_DEBUG=INFO must list every NIC after 'NET/IB : Using', and end its routes in "
+           "GDRDMA."},
+          distance(limit / 10, limit));
+    add({"An overlay network, or a small or mismatched MTU",
+         "iperf3 is slower between pods than between their hosts; 'ip link' shows an MTU such as "
+         "1450, or 'ping -M do -s 1472' fails. Try hostNetwork."},
+        distance(limit * 0.3, limit));
+  }
+
+  void addNodeCauses() {
+    if (links.nodeLink.kind != NodeLink::Kind::Host)
+      add({"No peer access between the GPUs of a node",
+           "NCCL_DEBUG=INFO prints 'via SHM', not 'via P2P'; 'nvidia-smi topo -p2p r' must say OK, "
+           "and NCCL_P2P_DISABLE must be unset."},
+          distance(limitOverNodeLink(1), limitOverNodeLink(20)), evidence.usesHostMemory);
+    add({"Traffic within a node takes PCIe or crosses CPU sockets",
+         "'nvidia-smi topo -m' shows SYS or PHB between the GPUs, or 'nvidia-smi nvlink -s' "
+         "inactive links."},
+        distance(limitOverNodeLink(1), limitOverNodeLink(50)));
+  }
+
+  const Topology &links;
+  const Transfer &transfer;
+  double measured;
+  const Evidence &evidence;
+  double limit;
+  /// By distance, and then in the order added.
+  std::multimap<double, Cause> suspects;
+};
+
+std::vector<Cause> misreadings(const Transfer &transfer, double share) {
+  std::vector<Cause> causes;
+  if (share <= impossibleShare * busFactor(transfer.op, transfer.group))
+    causes.push_back({"The figure is a bus bandwidth",
+                      "If it comes from the busbw column, give it as --measured-busbw."});
+  if (share > 8 * leastBusyShare)
+    causes.push_back({"Bits were read as bytes, or the reverse",
+                      "nccl-tests prints GB/s, and links are sold in Gbit/s, an eighth of that."});
+  causes.push_back({"The links are faster or more than assumed, or the ranks are on fewer nodes",
+                    "Compare the assumed links with ethtool, ibstat and 'nvidia-smi topo -m'."});
+  return causes;
+}
+
+} // namespace
+
+Diagnosis diagnose(const Topology &topology, const Transfer &transfer, double gigabytesPerSecond,
+                   const Evidence &evidence) {
+  Topology links = topology;
+  links.nics.efficiency = 1;
+  links.nics.pairGigabytesPerSecond = 0;
+  const Estimate best = leastWireTime(links, transfer);
+  const double limit = limitOf(links, transfer);
+  const double attainable =
+      rateOf(algorithmBytes(transfer), candidates(links, transfer).front().micros);
+
+  Diagnosis diagnosis{Verdict::AtLinkLimit, best.bottleneck, best.algorithm, limit};
+  if (gigabytesPerSecond > impossibleShare * limit) {
+    diagnosis.verdict = Verdict::AboveLinkLimit;
+    diagnosis.causes = misreadings(transfer, gigabytesPerSecond / limit);
+  } else if (gigabytesPerSecond < std::max(fullShare * attainable, leastBusyShare * limit)) {
+    diagnosis.verdict = Verdict::BelowLinkLimit;
+    diagnosis.causes = Suspects(links, transfer, gigabytesPerSecond, evidence).rank(attainable);
+  } else {
+    diagnosis.remedies = remediesFor(transfer, best);
+  }
+  return diagnosis;
+}
+
+const char *toString(Verdict verdict) {
+  constexpr const char *names[] = {"below-link-limit", "at-link-limit", "above-link-limit"};
+  return names[static_cast<int>(verdict)];
+}
+
+} // namespace tpo::network

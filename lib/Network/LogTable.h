@@ -1,0 +1,27 @@
+// One run of one nccl-tests program, and what it measured.
+#pragma once
+
+#include "LogLine.h"
+#include "tpo/Network/NcclLog.h"
+
+namespace tpo::network {
+
+struct LogTable {
+  /// As in "all_reduce", from the line that announces the test.
+  std::string announced;
+  /// From any other line, such as an echoed command, which may be about another test.
+  std::string mentioned;
+  std::map<int64_t, std::string> hostOfRank;
+  std::string gpu;
+
+  Samples samples;
+  /// The row with the highest bandwidth, whose rounding disturbs the ratio least.
+  std::optional<Row> fastest;
+
+  /// Each throws `Error` if neither the table nor the hint settles it.
+  [[nodiscard]] Group group(const std::optional<Group> &hint) const;
+  /// Empty for an operation that tpo does not model, such as a broadcast.
+  [[nodiscard]] std::optional<Op> op(const Group &group, std::optional<Op> hint) const;
+};
+
+} // namespace tpo::network

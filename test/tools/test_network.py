@@ -1,0 +1,162 @@
+"""What `tpo network` and `tpo calibrate` answer, and how they refuse bad input."""
+
+import json
+from pathlib import Path
+
+import pytest
+from running import Json, call
+
+MIB = 1 << 20
+ETHERNET = "--op all-reduce --ranks 7 --nodes 7 --link 2.5Gbit/s"
+DISPATCH = "--op dispatch --ranks 16 --nodes 2 --tokens 4096 --hidden 7168 --experts 256 --top-k 8"
+
+
+def answer(*arguments: object) -> str:
+    result = call("tpo", *arguments)
+    assert (result.returncode, result.stderr) == (0, "")
+    return result.stdout
+
+
+def network(flags: str, *more: object) -> Json:
+    return json.loads(answer("network", *flags.split(), *more, "--json"))
+
+
+def refusal(*arguments: object) -> str:
+    result = call("tpo", *arguments)
+    assert (result.returncode, result.stdout) == (1, "")
+    (line,) = result.stderr.splitlines()
+    return line
+
+
+def write_log(path: Path, nodes: int = 1, gb_per_s: float = 100, gpu: str = "NVIDIA H200") -> Path:
+    """An all-gather on 8 ranks that takes 50 us, and its size at this algorithm bandwidth."""
+    lines = ["# Collective test starting: all_gather_perf"]
+    for rank in range(8):
+        lines.append(f"# Rank {rank} Pid 1 on node{rank * nodes // 8} device 0 [0x1b] {gpu}")
+    for size in (MIB << shift for shift in range(0, 12, 2)):
+        micros = 50 + size / gb_per_s / 1e3
+        half = f"{micros:.1f} {size / micros / 1e3:.2f} {size / micros / 1e3 * 7 / 8:.2f} 0"
+        lines.append(f"{size} {size // 32} float none -1 {half} {half}")
+    path.write_text("\n".join(lines))
+    return path
+
+
+def test_seven_nodes_fill_their_ethernet() -> None:
+    report = network(ETHERNET, "--measured-algbw", "1.4Gbit/s")
+    assert report["verdict"] == "at-link-limit"
+    assert report["expected_algbw_gb_per_s"] * 8 == pytest.approx(1.37, abs=0.005)
+    assert report["measured_busbw_gb_per_s"] * 8 == pytest.approx(2.4)
+    assert report["inter_node_bytes_per_rank"] == pytest.approx(256 * MIB * 12 / 7)
+    assert report["intra_node_bytes_per_rank"] == 0
+
+    text = answer("network", *ETHERNET.split(), "--measured-algbw", "1.4Gbit/s")
+    assert text.startswith("The link is full")
+    assert "assumes that the figure is the algorithm bandwidth" in text
+    assert "Accumulate gradients" in text
+
+
+def test_the_same_figure_as_bus_bandwidth_leaves_room() -> None:
+    report = network(ETHERNET, "--measured-busbw", "1.4Gbit/s")
+    assert report["verdict"] == "below-link-limit"
+    assert "iperf3" in report["causes"][0]["check"]
+
+
+def test_flags_describe_the_network() -> None:
+    def rate(flags: str) -> float:
+        return network("--op all-to-all --ranks 16 --bytes 1TB " + flags)["expected_algbw_gb_per_s"]
+
+    plain = rate("--link 10Gbps")
+    assert plain == pytest.approx(1.25 * 1448 / 1538 / 4, rel=1e-3)
+    assert rate("--link 10Gbps --overlay-bytes 50") == pytest.approx(plain * 1398 / 1448, rel=1e-3)
+    assert rate("--link 10Gbps --nics 2") == pytest.approx(2 * plain, rel=1e-3)
+    assert rate("--link 10Gbps --groups-per-node 2") == pytest.approx(plain / 2, rel=1e-3)
+    assert rate("--link 10Gbps --mtu 9000") > plain
+    assert rate("--link 200Gbps") == pytest.approx(rate("") / 2, rel=1e-3)
+    assert rate("--transport tcp") == pytest.approx(40 * plain, rel=1e-3)
+
+
+def test_dispatch_prints_both_conventions() -> None:
+    rows = [" ".join(line.split()) for line in answer("network", *DISPATCH.split()).splitlines()]
+    assert "over the wire 335 MB 58.5 MB" in rows
+    assert "by DeepEP's convention, local copies too 383 MB 117 MB" in rows
+
+
+def test_dispatch_in_fp8_and_with_a_node_limit() -> None:
+    key = "inter_node_bytes_per_rank"
+    assert network(DISPATCH, "--dtype", "fp8")[key] == pytest.approx(
+        network(DISPATCH)[key] * 7392 / 14336
+    )
+    assert network(DISPATCH, "--node-limit", 1)[key] == pytest.approx(4096 * 7168)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--op all-reduce --ranks 7 --nodes 2", "7 ranks cannot be divided evenly over 2 nodes"),
+        ("--op all-reduce --ranks 2 --link 2.5", "'2.5', which has no unit that tells bits"),
+        ("--op all-reduce --ranks 2 --measured-algbw 1.4", "--measured-algbw cannot be '1.4'"),
+        ("--op all-reduce --ranks 1", "--ranks cannot be '1'"),
+        ("--op all-reduce --ranks 2 --top-k 2", "--top-k is only for dispatch and combine"),
+        ("--op broadcast --ranks 2", "--op cannot be 'broadcast'; use one of all-reduce"),
+        ("--op dispatch --ranks 2", "--tokens is missing"),
+        ("--ranks 2", "--op is missing"),
+    ],
+)
+def test_network_refuses(flags: str, message: str) -> None:
+    assert message in refusal("network", *flags.split())
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_a_calibrated_profile_predicts_other_sizes(tmp_path: Path, nodes: int) -> None:
+    profile = tmp_path / "fitted.yaml"
+    log = write_log(tmp_path / "log", nodes)
+    report = json.loads(answer("calibrate", log, "-o", profile, "--json"))
+    assert report["base"] == "h200"
+    (test,) = report["tests"]
+    assert (test["op"], test["ranks"], test["nodes"]) == ("all-gather", 8, nodes)
+    assert test["peak_algbw_gb_per_s"] == pytest.approx(100, rel=0.01)
+    assert test["peak_busbw_gb_per_s"] == pytest.approx(87.5, rel=0.01)
+
+    flags = f"--op all-gather --ranks 8 --nodes {nodes} --bytes 100MB"
+    assert network(flags, "--cluster", profile)["expected_us"] == pytest.approx(1050, rel=0.03)
+
+
+def test_a_base_file_keeps_its_other_keys(tmp_path: Path) -> None:
+    base, profile = tmp_path / "base.yaml", tmp_path / "fitted.yaml"
+    base.write_text("version: 1\nbase: b200\ngemm:\n  tiles:\n  - [64, 64, 0.5]\nlink_scale: 2\n")
+    text = answer("calibrate", write_log(tmp_path / "log"), "--cluster", base, "-o", profile)
+    assert "measured       fit" in text
+    assert "base: b200\ngemm: {tiles: [[64, 64, 0.5]]}\n" in profile.read_text()
+    assert "link_scale" not in profile.read_text()
+
+
+def test_a_log_is_diagnosed_with_what_nccl_printed(tmp_path: Path) -> None:
+    log = write_log(tmp_path / "log", nodes=2, gb_per_s=1.3)
+    info = "node0:1:1 [0] NCCL INFO "
+    notes = f"{info}NET/Socket : Using [0]eno1:10.0.0.1<0>\n{info}Using network Socket\n"
+    log.write_text(notes + log.read_text())
+    report = network("--log", log)
+    assert report["verdict"] == "below-link-limit"
+    assert report["causes"][0]["cause"] == "Sockets in place of RDMA (the log shows it)"
+    assert "ethtool eno1" in report["causes"][1]["check"]
+    assert network("--link 10Gbit/s --log", log)["verdict"] == "at-link-limit"
+
+
+def test_calibrate_refuses_and_keeps_the_output(tmp_path: Path) -> None:
+    profile = tmp_path / "fitted.yaml"
+    profile.write_text("before")
+    log = write_log(tmp_path / "log")
+    cases: list[tuple[list[object], str]] = [
+        ([log, write_log(tmp_path / "other", gpu="NVIDIA L20")], "different machines"),
+        ([log, write_log(tmp_path / "slow", gb_per_s=10)], "different machines or settings"),
+        ([log, "--op", "all-reduce"], "--op is all-reduce, but"),
+        ([log, "--ranks", 4], "--ranks is 4, but"),
+        ([profile], "has no nccl-tests table"),
+        ([tmp_path / "missing"], "No such file"),
+        ([tmp_path], "Is a directory"),
+        ([], "no log was given"),
+    ]
+    for arguments, message in cases:
+        assert message in refusal("calibrate", *arguments, "-o", profile)
+    assert profile.read_text() == "before"
+    assert "would overwrite" in refusal("calibrate", log, "-o", log)

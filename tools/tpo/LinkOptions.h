@@ -1,0 +1,38 @@
+// The flags with which commands describe links and groups.
+#pragma once
+
+#include "Command.h"
+#include "tpo/Network/NcclLog.h"
+
+namespace tpo {
+
+/// Changes to a profile's network.
+class LinkOptions {
+public:
+  explicit LinkOptions(llvm::cl::SubCommand &command);
+
+  /// The profile's links at its link scale, as the flags change them.
+  [[nodiscard]] network::Topology topologyOf(const Cluster &cluster) const;
+
+private:
+  TextOption link, transport, nics, mtu, overlayBytes;
+};
+
+/// An operation, and the group that runs it.
+class GroupOptions {
+public:
+  explicit GroupOptions(llvm::cl::SubCommand &command);
+
+  /// What was given. Without --nodes, the ranks fill nodes of `gpusPerNode`.
+  [[nodiscard]] network::LogHints read(int64_t gpusPerNode) const;
+
+private:
+  TextOption op, ranks, nodes;
+};
+
+/// The profile called `name`, or without one, the built-in profile for the GPU that a log names.
+Cluster requireClusterFor(llvm::StringRef name, llvm::StringRef gpu);
+/// Empty if no built-in profile is for that GPU.
+llvm::StringRef builtinProfileFor(llvm::StringRef gpu);
+
+} // namespace tpo

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "tpo/Network/Diagnosis.h"
+
+#include "llvm/Support/JSON.h"
+
+namespace tpo {
+
+/// What `tpo network` says about one transfer.
+struct NetworkReport {
+  std::string clusterName;
+  network::Topology topology;
+  network::Transfer transfer;
+  /// An algorithm bandwidth, however it was given.
+  std::optional<double> measuredGigabytesPerSecond;
+  /// How the measurement was read.
+  std::string assumption;
+  network::Evidence evidence;
+
+  void print(llvm::raw_ostream &out) const;
+  [[nodiscard]] llvm::json::Object toJson() const;
+};
+
+/// "16 ranks on 2 nodes"
+std::string describe(const network::Group &group);
+/// The links that `group` uses, in words.
+std::string describeLinks(const network::Topology &topology, const network::Group &group);
+
+} // namespace tpo
