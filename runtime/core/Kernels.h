@@ -112,8 +112,9 @@ public:
   /// stays valid for the call.
   virtual void setSequences(std::span<const int32_t> starts) = 0;
 
-  /// Later kernels run on `lane`. A device with one in-order queue has nothing to do.
-  virtual void useLane(int /*lane*/) {}
+  /// Later kernels run on `lane`, perhaps while a fused group runs on the compute lane. A device
+  /// with one in-order queue has nothing to do.
+  virtual void useLane(int /*lane*/, bool /*isBesideGroup*/) {}
 
   virtual void gemm(const GemmCall &call) = 0;
   /// Whether `gemmGroup` takes a GEMM whose widths, pitches and column offsets `grain` divides.

@@ -72,7 +72,7 @@ void StepRunner::enqueueStep() {
       else
         device.await(lane, earlier);
     }
-    kernels.useLane(lane);
+    kernels.useLane(lane, lane != computeLane && !fused.groups.empty());
     if (role.group == FusedSteps::none)
       std::visit([this](const auto &operation) { enqueue(operation); }, step().operation);
     else

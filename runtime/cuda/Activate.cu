@@ -48,11 +48,11 @@ __global__ void __launch_bounds__(RowTiling::threads)
 
 } // namespace
 
-void launchActivate(plan::DType dtype, const ActivateCall &call, cudaStream_t stream) {
+void launchActivate(plan::DType dtype, const ActivateCall &call, Queue queue) {
   const bool wide = isWide(call.input) && isWide(call.multiplier) && isWide(call.output);
   withPacket(dtype, wide, [&]<typename P>(P) {
     const RowTiling tiling(call.rows, call.input.columns / P::lanes);
-    launchKernel<activateKernel<P>>(tiling.blocks(), RowTiling::threads, 0, stream,
+    launchKernel<activateKernel<P>>(tiling.blocks(), RowTiling::threads, 0, queue,
                                     Parameters{call, tiling});
   });
 }

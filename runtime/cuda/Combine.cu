@@ -105,14 +105,14 @@ __global__ void __launch_bounds__(maxThreads)
 }
 
 /// Many rows fill the GPU with small blocks; a few rows need wide ones to have loads in flight.
-int threadsFor(int64_t rows, int64_t packets) {
-  const int64_t limit = rows >= 512 ? maxThreads / 4 : maxThreads;
+int threadsFor(int64_t rows, Queue queue, int64_t packets) {
+  const int64_t limit = rows >= 512 || queue.isBesideGemm ? maxThreads / 4 : maxThreads;
   const int64_t rounds = ceilDiv(packets, limit);
   return static_cast<int>(ceilDiv(ceilDiv(packets, rounds), warpLanes) * warpLanes);
 }
 
 template <typename P, int Capacity>
-void launchWith(const CombineCall &call, cudaStream_t stream) {
+void launchWith(const CombineCall &call, Queue queue) {
   Parameters<Capacity> parameters{.addendCount = static_cast<int>(call.addends.size()),
                                   .bias = call.bias,
                                   .residual = call.residual,
@@ -123,22 +123,22 @@ void launchWith(const CombineCall &call, cudaStream_t stream) {
   std::copy(call.addends.begin(), call.addends.end(), parameters.addends);
   const int64_t packets = call.addends.front().columns / P::lanes;
   // Started early, its few long blocks would crowd onto the SMs that come free first.
-  launchKernel<combineKernel<P, Capacity>, Start::InTurn>(call.rows, threadsFor(call.rows, packets),
-                                                          call.normWeight ? packets * sizeof(P) : 0,
-                                                          stream, parameters);
+  launchKernel<combineKernel<P, Capacity>>(call.rows, threadsFor(call.rows, queue, packets),
+                                           call.normWeight ? packets * sizeof(P) : 0, queue,
+                                           parameters, Start::InTurn);
 }
 
 } // namespace
 
-void launchCombine(plan::DType dtype, const CombineCall &call, cudaStream_t stream) {
+void launchCombine(plan::DType dtype, const CombineCall &call, Queue queue) {
   bool wide = isWide(call.residual) && isWide(call.sum) && isWide(call.normed);
   for (const Matrix &addend : call.addends)
     wide = wide && isWide(addend);
   withPacket(dtype, wide, [&]<typename P>(P) {
     if (call.addends.size() <= addendsPerRound)
-      launchWith<P, addendsPerRound>(call, stream);
+      launchWith<P, addendsPerRound>(call, queue);
     else
-      launchWith<P, plan::maxRanks>(call, stream);
+      launchWith<P, plan::maxRanks>(call, queue);
   });
 }
 

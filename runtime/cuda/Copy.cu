@@ -26,12 +26,12 @@ __global__ void __launch_bounds__(RowTiling::threads)
 
 } // namespace
 
-void launchCopy(const CopyCall &call, cudaStream_t stream) {
+void launchCopy(const CopyCall &call, Queue queue) {
   // A copy only needs the element's size.
   withPacket(plan::DType::BF16, isWide(call.input) && isWide(call.output), [&]<typename P>(P) {
     forEachRowMap(call.runs, [&](const RowMap &map) {
       const RowTiling tiling(map.rows, call.input.columns / P::lanes);
-      launchKernel<copyKernel<P>>(tiling.blocks(), RowTiling::threads, 0, stream,
+      launchKernel<copyKernel<P>>(tiling.blocks(), RowTiling::threads, 0, queue,
                                   CopyParameters{map, tiling, call.input, call.output});
     });
   });

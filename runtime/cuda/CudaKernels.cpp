@@ -37,12 +37,12 @@ public:
                            lanes[plan::computeLane]);
   }
 
-  void useLane(int lane) override { stream = lanes[lane]; }
+  void useLane(int lane, bool isBesideGroup) override { queue = {lanes[lane], isBesideGroup}; }
 
-  void gemm(const GemmCall &call) override { gemms.launch(call, stream); }
-  void combine(const CombineCall &call) override { launchCombine(dtype, call, stream); }
-  void activate(const ActivateCall &call) override { launchActivate(dtype, call, stream); }
-  void copy(const CopyCall &call) override { launchCopy(call, stream); }
+  void gemm(const GemmCall &call) override { gemms.launch(call, queue.stream); }
+  void combine(const CombineCall &call) override { launchCombine(dtype, call, queue); }
+  void activate(const ActivateCall &call) override { launchActivate(dtype, call, queue); }
+  void copy(const CopyCall &call) override { launchCopy(call, queue); }
 
   [[nodiscard]] bool canFuse(int64_t grain) const override {
     return fused && grain % 8 == 0 && smsFor(true, 0) > 0;
@@ -52,7 +52,7 @@ public:
     const bool isGated =
         std::ranges::any_of(parts, [](const GemmPart &part) { return part.gate.address; });
     const int budget = std::max(smsFor(isGated, spareSms), 2);
-    return fused->launch(call, parts, budget, FusedGemm::chooseWidth(call, budget), stream);
+    return fused->launch(call, parts, budget, FusedGemm::chooseWidth(call, budget), queue.stream);
   }
 
   void heads(const HeadsCall &call) override {
@@ -61,11 +61,11 @@ public:
       if (const double base = call.sections[index].rotaryBase; base != 0)
         tables.frequencies[index] =
             reinterpret_cast<const float *>(frequencies.at({base, call.headDim}).get());
-    launchHeads(dtype, call, tables, stream);
+    launchHeads(dtype, call, tables, queue);
   }
 
   void attention(const AttentionCall &call) override {
-    attentions.launch(call, hostStarts, asIndices(starts), stream);
+    attentions.launch(call, hostStarts, asIndices(starts), queue.stream);
   }
 
 private:
@@ -126,7 +126,7 @@ private:
 
   plan::DType dtype;
   std::span<const cudaStream_t> lanes;
-  cudaStream_t stream = nullptr;
+  Queue queue;
   Gemms gemms;
   Attentions attentions;
   int ranksOnDevice;

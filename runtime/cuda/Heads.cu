@@ -160,7 +160,7 @@ __global__ void __launch_bounds__(threads, 8) headsKernel(const __grid_constant_
 } // namespace
 
 void launchHeads(plan::DType dtype, const HeadsCall &call, const RotaryTables &tables,
-                 cudaStream_t stream) {
+                 Queue queue) {
   Parameters parameters{.map = RowMap({}),
                         .positions = tables.positions,
                         .headDim = static_cast<int>(call.headDim),
@@ -187,7 +187,7 @@ void launchHeads(plan::DType dtype, const HeadsCall &call, const RotaryTables &t
     forEachRowMap(call.runs, [&](const RowMap &map) {
       parameters.map = map;
       const int64_t blocks = ceilDiv(map.rows, threads / parameters.teamSize) * parameters.groups;
-      launchKernel<headsKernel<P>>(blocks, threads, 0, stream, parameters);
+      launchKernel<headsKernel<P>>(blocks, threads, 0, queue, parameters);
     });
   });
 }

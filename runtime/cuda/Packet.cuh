@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/CudaSupport.h"
+#include "cuda/RowKernels.h"
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
@@ -93,21 +94,31 @@ bool canLaunchEarly() {
   return attributes.ptxVersion >= 90;
 }
 
-enum class Start { Early, InTurn };
+enum class Start {
+  /// While the kernel before it still runs, where the GPU can.
+  Early,
+  InTurn,
+};
 
-template <auto Kernel, Start When = Start::Early, typename Parameters>
-void launchKernel(int64_t blocks, int threads, size_t sharedBytes, cudaStream_t stream,
-                  const Parameters &parameters) {
-  cudaLaunchAttribute early{};
-  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  early.val.programmaticStreamSerializationAllowed = 1;
+template <auto Kernel, typename Parameters>
+void launchKernel(int64_t blocks, int threads, size_t sharedBytes, Queue queue,
+                  const Parameters &parameters, Start start = Start::Early) {
+  cudaLaunchAttribute attribute{};
+  if (queue.isBesideGemm) {
+    // Kernels share an SM only if they split its memory between shared memory and L1 alike.
+    attribute.id = cudaLaunchAttributePreferredSharedMemoryCarveout;
+    attribute.val.sharedMemCarveout = cudaSharedmemCarveoutMaxShared;
+  } else if (start == Start::Early && canLaunchEarly<Kernel>()) {
+    attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attribute.val.programmaticStreamSerializationAllowed = 1;
+  }
   cudaLaunchConfig_t configuration{};
   configuration.gridDim = static_cast<unsigned>(blocks);
   configuration.blockDim = static_cast<unsigned>(threads);
   configuration.dynamicSmemBytes = sharedBytes;
-  configuration.stream = stream;
-  configuration.attrs = &early;
-  configuration.numAttrs = When == Start::Early && canLaunchEarly<Kernel>() ? 1 : 0;
+  configuration.stream = queue.stream;
+  configuration.attrs = &attribute;
+  configuration.numAttrs = attribute.id == cudaLaunchAttributeIgnore ? 0 : 1;
   check(cudaLaunchKernelEx(&configuration, Kernel, parameters), "launch a kernel");
 }
 

@@ -12,9 +12,19 @@ namespace tpo::runtime::cuda {
 /// A row waits in 48 KB of shared memory while its norm is found.
 constexpr int64_t maxNormColumns = 24000;
 
-void launchCombine(plan::DType dtype, const CombineCall &call, cudaStream_t stream);
-void launchActivate(plan::DType dtype, const ActivateCall &call, cudaStream_t stream);
-void launchCopy(const CopyCall &call, cudaStream_t stream);
+/// Where a kernel goes.
+struct Queue {
+  Queue(cudaStream_t stream = nullptr, bool isBesideGemm = false)
+      : stream(stream), isBesideGemm(isBesideGemm) {}
+
+  cudaStream_t stream;
+  /// The kernel may have to run in the room that a fused GEMM leaves on each SM: four warps.
+  bool isBesideGemm;
+};
+
+void launchCombine(plan::DType dtype, const CombineCall &call, Queue queue);
+void launchActivate(plan::DType dtype, const ActivateCall &call, Queue queue);
+void launchCopy(const CopyCall &call, Queue queue);
 
 struct RotaryTables {
   /// For each token of the batch.
@@ -23,13 +33,12 @@ struct RotaryTables {
   std::array<const float *, plan::Heads::maxSections> frequencies{};
 };
 
-void launchHeads(plan::DType dtype, const HeadsCall &call, const RotaryTables &tables,
-                 cudaStream_t stream);
+void launchHeads(plan::DType dtype, const HeadsCall &call, const RotaryTables &tables, Queue queue);
 
 /// Copies `starts` to the device and derives each token's position. The numbers travel as kernel
 /// parameters, so no staging buffer has to outlive the call.
 void launchSequenceUpload(std::span<const int32_t> starts, int32_t *deviceStarts,
-                          int32_t *positions, cudaStream_t stream);
+                          int32_t *positions, Queue queue);
 
 /// What cuDNN needs to know of packed sequences, for Q, K, V and the output.
 struct RaggedTables {
@@ -40,7 +49,7 @@ struct RaggedTables {
 
 /// Describes `count` sequences, then empty ones up to `capacity`.
 void launchRaggedTables(const int32_t *starts, int64_t count, int64_t capacity,
-                        const RaggedTables &tables, cudaStream_t stream);
+                        const RaggedTables &tables, Queue queue);
 
 // CUDA loads a kernel on first use, and may block to do so. These do it beforehand.
 void loadCombineKernels(plan::DType dtype);

@@ -56,24 +56,24 @@ __global__ void raggedKernel(const __grid_constant__ RaggedParameters call) {
 } // namespace
 
 void launchSequenceUpload(std::span<const int32_t> starts, int32_t *deviceStarts,
-                          int32_t *positions, cudaStream_t stream) {
+                          int32_t *positions, Queue queue) {
   for (size_t first = 0; first + 1 < starts.size(); first += sequencesPerUpload) {
     const auto count =
         static_cast<int>(std::min<size_t>(starts.size() - 1 - first, sequencesPerUpload));
     UploadParameters parameters{{}, count, deviceStarts + first, positions};
     std::copy_n(&starts[first], count + 1, parameters.starts);
     launchKernel<uploadKernel>(ceilDiv(starts[first + count] - starts[first], threads), threads, 0,
-                               stream, parameters);
+                               queue, parameters);
   }
 }
 
 void launchRaggedTables(const int32_t *starts, int64_t count, int64_t capacity,
-                        const RaggedTables &tables, cudaStream_t stream) {
+                        const RaggedTables &tables, Queue queue) {
   RaggedParameters parameters{
       starts, static_cast<int>(count), static_cast<int>(capacity), tables.lengths, {}, {}};
   std::copy(tables.offsets.begin(), tables.offsets.end(), parameters.offsets);
   std::copy(tables.pitches.begin(), tables.pitches.end(), parameters.pitches);
-  launchKernel<raggedKernel>(ceilDiv(capacity + 1, threads), threads, 0, stream, parameters);
+  launchKernel<raggedKernel>(ceilDiv(capacity + 1, threads), threads, 0, queue, parameters);
 }
 
 void loadSequenceKernels() {

@@ -9,10 +9,10 @@ namespace {
 
 using fused::tileWidths;
 
-/// For each width, the relative time of one step of a tile's depth, and of its epilogue. Only their
+/// For each width, the relative time of one step of a tile's depth; then of an epilogue. Only their
 /// ratios matter, and those are the kernel's own. `tpo-bench fused` measures every width.
-constexpr std::array<double, tileWidths.size()> stepCosts = {90, 112, 136, 164, 192, 226, 256};
-constexpr std::array<double, tileWidths.size()> tileCosts = {150, 170, 200, 230, 260, 400, 600};
+constexpr std::array<double, tileWidths.size()> stepCosts = {325, 373, 410, 491, 574, 665, 750};
+constexpr double tileCost = 900;
 
 int64_t ceilDiv(int64_t count, int64_t each) { return (count + each - 1) / each; }
 
@@ -32,6 +32,10 @@ FusedGemm::FusedGemm(plan::DType dtype)
     check(cudaFuncSetAttribute(kernels[index].function, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                kernels[index].sharedBytes),
           "load the fused GEMM");
+    check(cudaFuncSetAttribute(kernels[index].function,
+                               cudaFuncAttributePreferredSharedMemoryCarveout,
+                               cudaSharedmemCarveoutMaxShared),
+          "load the fused GEMM");
   }
 }
 
@@ -42,8 +46,8 @@ size_t FusedGemm::chooseWidth(const GemmCall &call, int sms) {
   for (size_t index = 0; index < tileWidths.size(); ++index) {
     const int64_t tiles =
         ceilDiv(call.rows, fused::tileRows) * ceilDiv(call.output.columns, tileWidths[index]);
-    const double cost = static_cast<double>(ceilDiv(tiles, sms / 2)) *
-                        ((steps * stepCosts[index]) + tileCosts[index]);
+    const double cost =
+        static_cast<double>(ceilDiv(tiles, sms / 2)) * ((steps * stepCosts[index]) + tileCost);
     if (cost < leastCost) {
       best = index;
       leastCost = cost;
