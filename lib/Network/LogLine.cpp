@@ -154,7 +154,9 @@ std::optional<Row> Row::read(Words words, const Columns &columns) {
 }
 
 bool Row::resume(Words words) {
-  const size_t trailing = std::find_if_not(words.rbegin(), words.rend(), isFigure) - words.rbegin();
+  size_t trailing = 0;
+  while (trailing < words.size() && isFigure(words[words.size() - 1 - trailing]))
+    ++trailing;
   if (figures.size() % columns.width != 0 || trailing < columns.width)
     return false;
   const size_t count =

@@ -31,8 +31,7 @@ def refusal(*arguments: object) -> str:
 def write_log(path: Path, nodes: int = 1, gb_per_s: float = 100, gpu: str = "NVIDIA H200") -> Path:
     """An all-gather on 8 ranks that takes 50 us, and its size at this algorithm bandwidth."""
     lines = ["# Collective test starting: all_gather_perf"]
-    for rank in range(8):
-        lines.append(f"# Rank {rank} Pid 1 on node{rank * nodes // 8} device 0 [0x1b] {gpu}")
+    lines += [f"# Rank {i} Pid 1 on node{i * nodes // 8} device 0 [0x1b] {gpu}" for i in range(8)]
     for size in (MIB << shift for shift in range(0, 12, 2)):
         micros = 50 + size / gb_per_s / 1e3
         half = f"{micros:.1f} {size / micros / 1e3:.2f} {size / micros / 1e3 * 7 / 8:.2f} 0"

@@ -75,9 +75,11 @@ void Report::printText(std::ostream &out) const {
   out << std::setprecision(0) << '\n';
   if (measured.peerCopies.empty())
     out << "The link was not measured, as no second GPU has peer access. It keeps the base's "
+           "wire rate of "
         << fitted.peerCopy.gigabytesPerSecond << " GB/s.\n";
   else
-    out << "Peer copies reach " << fitted.peerCopy.gigabytesPerSecond << " GB/s. Collectives "
+    out << "Peer copies reach a wire rate of " << fitted.peerCopy.gigabytesPerSecond
+        << " GB/s. Collectives "
         << (fitted.topology.curves.empty() ? "follow that rate" : "keep the base's curves")
         << ".\n";
 }

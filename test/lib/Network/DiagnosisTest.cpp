@@ -36,6 +36,7 @@ TEST(DiagnosisTest, ASlowCurveDoesNotLowerTheLimit) {
 TEST(DiagnosisTest, RemediesSayHowMuchTrafficIsLeft) {
   const Diagnosis diagnosis = diagnose(ethernetCluster(), {Op::ReduceScatter, {16, 2}, 1e9}, 0.3);
   std::vector<double> shares;
+  shares.reserve(diagnosis.remedies.size());
   for (const Remedy &remedy : diagnosis.remedies)
     shares.push_back(remedy.trafficShare);
   // Accumulation, bf16, half the buffer instead of 15/16 of it, and TP inside a node.

@@ -80,7 +80,7 @@ TEST(NcclLogTest, IgnoresWhatSurroundsTheTable) {
 TEST(NcclLogTest, JoinsARowThatNcclInterrupted) {
   const std::string info = "node0:41:52 [0] NCCL INFO Channel 00 : 1 -> 2 via NET/Socket/0 1 2 3\n";
   for (const char *before : {"sum  -1", "15.00  0", "14.85  0"}) {
-    const std::string log = replaced(cleanLog, before, before + info + info);
+    const std::string log = replaced(cleanLog, before, concat(before, info, info));
     EXPECT_EQ(summary(log), cleanSummary) << before;
     EXPECT_TRUE(read(log).evidence.usesSockets);
   }
