@@ -85,7 +85,15 @@ RC_GTEST_PROP(Mutant, WithoutAnyOtherStepIsRefused, ()) {
 
 RC_GTEST_PROP(Mutant, WithoutAnAfterIsRefused, ()) {
   Plan plan = compile(drawOverlappedJob());
-  drawSite(plan, [](const Site &site) { return !site.step().after.empty(); }).step().after.clear();
+  drawSite(plan,
+           [](const Site &site) {
+             // A GEMM may follow a reduce only so as not to take the SMs from it.
+             return std::ranges::any_of(site.step().after, [&](int earlier) {
+               return !is<Gemm>(site) || !is<Combine>({site.function, site.variant, earlier});
+             });
+           })
+      .step()
+      .after.clear();
   RC_ASSERT(isRefused(plan));
 }
 

@@ -82,16 +82,16 @@ public:
                 query.type(), ", ", key.type());
   }
 
-  [[nodiscard]] std::string finish(const std::vector<Value> &results, Shapes shapes) const {
+  [[nodiscard]] std::string finish(const std::vector<Value> &results, const char *element) const {
     std::string names;
     std::string types;
     for (const Value &result : results) {
       names += (names.empty() ? "" : ", ") + result.name;
       types += (types.empty() ? "" : ", ") + result.type();
     }
-    return concat("!element = ", shapes == Shapes::Fusable ? "bf16" : "f32", "\nfunc.func @main(",
-                  arguments, "%sequences: !tpo.sequences) -> (", types, ") {\n", body, "  return ",
-                  names, " : ", types, "\n}\n");
+    return concat("!element = ", element, "\nfunc.func @main(", arguments,
+                  "%sequences: !tpo.sequences) -> (", types, ") {\n", body, "  return ", names,
+                  " : ", types, "\n}\n");
   }
 
 private:
@@ -153,7 +153,8 @@ public:
         results.push_back(value);
     if (drawOneIn(4))
       results.push_back(graph.linear(drawValue(), drawWidth(tp, shapes), /*isReplicated=*/true));
-    return graph.finish(results, shapes);
+    // In bf16, rounding alone can take a deep graph past the tolerance.
+    return graph.finish(results, shapes == Shapes::Fusable ? "f16" : "f32");
   }
 
 private:
@@ -274,7 +275,7 @@ std::string drawDecoder(int tp, Shapes shapes) {
         graph.activate(gate, isGated ? std::optional(project(normed, inner)) : std::nullopt);
     stream = graph.add(stream, project(active, hidden));
   }
-  return graph.finish({stream}, shapes);
+  return graph.finish({stream}, shapes == Shapes::Fusable ? "bf16" : "f32");
 }
 
 std::string drawDag(int tp, Shapes shapes) { return DagWriter(tp, shapes).write(); }

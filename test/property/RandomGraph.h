@@ -8,7 +8,7 @@ namespace tpo::property {
 enum class Shapes {
   /// f32, and mostly widths that neither tp nor 8 divides.
   Awkward,
-  /// bf16, and widths that 8 divides on every rank, as the fused kernel needs.
+  /// bf16 or f16, and widths that 8 divides on every rank, as the fused kernel needs.
   Fusable,
 };
 

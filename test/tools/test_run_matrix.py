@@ -182,8 +182,9 @@ def test_fused_schedule_set_by_hand(
     capacity = 512 * tp + 1024
     model, plan = tmp_path / "model.mlir", tmp_path / "plan.json"
     schedule = f"#tpo.schedule<fused, up_to = {capacity}, blocks = [{blocks}]>"
-    # No tile's width or depth divides these.
-    model.write_text(TWO_MLPS.format(hidden=328, inner=296 * tp, dtype=dtype, schedule=schedule))
+    # On a GPU these take several tiles, and end within one. The CPU has no tiles.
+    hidden, inner = (328, 296 * tp) if device == GPU else (40, 16 * tp)
+    model.write_text(TWO_MLPS.format(hidden=hidden, inner=inner, dtype=dtype, schedule=schedule))
     result = call("tpo", "compile", model, f"--tp={tp}", f"--max-tokens={capacity}", "-o", plan)
     assert result.returncode == 0, result.stderr
     members = later_members(plan)
