@@ -35,7 +35,7 @@ public:
       while (gemm.last + 1 < std::ssize(steps) && isSameGemm(gemm.first, gemm.last + 1))
         ++gemm.last;
       if (isCutByBlock(gemm))
-        joinRuns(gemm, grouping);
+        joinRuns(gemm, grouping[roleOf(gemm)]);
       else if (isCutByRank(gemm) && tp <= plan::Gemm::maxGroupSize)
         join(gemm);
     }
@@ -85,14 +85,18 @@ private:
     });
   }
 
-  void joinRuns(Run gemm, const Grouping &grouping) {
-    const bool isCut = grouping.cutsLoneGemms || follows<plan::Gemm>(gemm) ||
-                       follows<plan::Activate>(gemm) || feeds<plan::Gemm>(gemm) ||
-                       feeds<plan::Activate>(gemm);
+  [[nodiscard]] GemmRole roleOf(Run gemm) const {
+    if (follows<plan::Gemm>(gemm) || follows<plan::Activate>(gemm) || feeds<plan::Gemm>(gemm) ||
+        feeds<plan::Activate>(gemm))
+      return GemmRole::Chained;
+    return feeds<plan::Send>(gemm) ? GemmRole::Leading : GemmRole::Trailing;
+  }
+
+  void joinRuns(Run gemm, const Cuts &cuts) {
     Run run{gemm.first, gemm.first};
     for (; run.last <= gemm.last; ++run.last)
       if (run.last == gemm.last || run.size() == plan::Gemm::maxGroupSize ||
-          (isCut && llvm::is_contained(grouping.cuts, run.last + 1 - gemm.first))) {
+          llvm::is_contained(cuts, run.last + 1 - gemm.first)) {
         join(run);
         run.first = run.last + 1;
       }
@@ -144,26 +148,35 @@ int boundaryNear(const std::vector<int64_t> &blocks, double share) {
 
 } // namespace
 
-std::vector<Grouping> proposeGroupings(const plan::Variant &variant) {
-  std::vector<Grouping> groupings(1);
-  if (variant.blocks.size() == 1)
-    return groupings;
-  const auto propose = [&](std::initializer_list<double> shares, bool cutsLoneGemms) {
-    Grouping grouping{.cutsLoneGemms = cutsLoneGemms};
-    for (const double share : shares)
-      if (const int cut = boundaryNear(variant.blocks, share);
-          !llvm::is_contained(grouping.cuts, cut))
-        grouping.cuts.push_back(cut);
-    const bool fusesNothing = cutsLoneGemms && grouping.cuts.size() + 1 == variant.blocks.size();
-    if (!fusesNothing && !llvm::is_contained(groupings, grouping))
-      groupings.push_back(std::move(grouping));
+llvm::SmallVector<Cuts> proposeCuts(const plan::Variant &variant, GemmRole role) {
+  const int blocks = static_cast<int>(variant.blocks.size());
+  llvm::SmallVector<Cuts> proposals;
+  if (blocks == 1)
+    return proposals;
+  const auto propose = [&](Cuts cuts) {
+    llvm::sort(cuts);
+    cuts.erase(llvm::unique(cuts), cuts.end());
+    if (!llvm::is_contained(proposals, cuts))
+      proposals.push_back(std::move(cuts));
   };
-  propose({0.5}, false);
-  propose({0.5}, true);
-  propose({0.25}, false);
-  propose({0.75}, false);
-  propose({0.33, 0.67}, false);
-  return groupings;
+  const auto near = [&](double share) { return boundaryNear(variant.blocks, share); };
+  propose({near(0.5)});
+  switch (role) {
+  case GemmRole::Chained:
+    propose({near(0.33), near(0.67)});
+    propose({near(0.25), near(0.5), near(0.75)});
+    propose(llvm::to_vector<4>(llvm::seq(1, blocks)));
+    break;
+  case GemmRole::Leading:
+    // The first block need not wait for the others' inputs.
+    propose({1});
+    break;
+  case GemmRole::Trailing:
+    // What follows the other blocks can run while the last one travels.
+    propose({blocks - 1});
+    break;
+  }
+  return proposals;
 }
 
 plan::Variant formGroups(const plan::Function &function, plan::Variant variant,

@@ -3,21 +3,36 @@
 
 #include "plan/Plan.h"
 
+#include "llvm/ADT/SmallVector.h"
+
+#include <array>
+
 namespace tpo {
 
-/// Where a variant's blocks are cut into runs. A GEMM's steps within one run form a group.
-struct Grouping {
-  /// The blocks that start a run, other than the first.
-  std::vector<int> cuts;
-  /// Whether they also cut a GEMM that no other is chained to between two transfers, such as the
-  /// output projection. Cutting a chain such as the MLP lets its first rows leave early.
-  bool cutsLoneGemms = false;
+/// A GEMM's place between two transfers.
+enum class GemmRole : uint8_t {
+  /// It feeds another GEMM, or is fed by one, as in the MLP. Its first rows can leave only when the
+  /// whole chain has run on them.
+  Chained,
+  /// Its rows are sent, as the output projection's are.
+  Leading,
+  /// Any other, such as QKV.
+  Trailing,
+};
+constexpr std::array gemmRoles{GemmRole::Chained, GemmRole::Leading, GemmRole::Trailing};
 
-  bool operator==(const Grouping &) const = default;
+/// The blocks that start a run, other than the first. A GEMM's steps within one run form a group.
+using Cuts = llvm::SmallVector<int, 4>;
+
+struct Grouping {
+  std::array<Cuts, gemmRoles.size()> cuts;
+
+  Cuts &operator[](GemmRole role) { return cuts[static_cast<size_t>(role)]; }
+  const Cuts &operator[](GemmRole role) const { return cuts[static_cast<size_t>(role)]; }
 };
 
-/// The groupings worth timing. The first cuts nothing.
-std::vector<Grouping> proposeGroupings(const plan::Variant &variant);
+/// The cuts worth timing for one role, beside none at all.
+llvm::SmallVector<Cuts> proposeCuts(const plan::Variant &variant, GemmRole role);
 
 /// Takes a variant whose `after` edges are its complete dependence graph, and keeps them so. Only a
 /// group that multiplies arriving rows has gates, and only another, whose rows are sent, announces;

@@ -19,6 +19,9 @@ struct CostModel {
   [[nodiscard]] plan::Window evenWindow(int64_t tokens) const;
 };
 
+/// A quick search serves to rank candidates. What is emitted comes from a full one.
+enum class Effort : uint8_t { Quick, Full };
+
 struct LaneAssignment {
   plan::Variant variant;
   /// For each of its steps, the index that it had before.
@@ -31,10 +34,11 @@ struct LaneAssignment {
 /// `after` edges. Gives each step its lane, finds an order that is fast at the
 /// variant's largest token count, and drops each edge, wait and signal that others imply. The GEMMs
 /// of a fused variant are joined into groups, unless there is an obstacle.
-LaneAssignment assignLanes(const CostModel &model, const plan::Variant &variant);
+LaneAssignment assignLanes(const CostModel &model, const plan::Variant &variant,
+                           Effort effort = Effort::Full);
 
-/// The time of such a variant's kernels alone. No order beats that by much, and it costs far less
-/// to find.
+/// No order of such a variant beats its own kernels or transfers, and timing those costs far less
+/// than finding one.
 double leastMicros(const CostModel &model, const plan::Variant &variant);
 
 /// Why the variant's GEMMs cannot be fused, as a clause for a message.

@@ -19,6 +19,9 @@ constexpr double never = std::numeric_limits<double>::infinity();
 /// otherwise start, which would hold the urgent one up for far longer.
 constexpr double patience = 0.1;
 
+/// A reduce with less slack than this may lose the race against the next GEMM.
+constexpr double safeSlackMicros = 15;
+
 bool suitsRowLane(const plan::Operation &operation) {
   return std::holds_alternative<plan::Wait>(operation) ||
          std::holds_alternative<plan::Combine>(operation) ||
@@ -37,6 +40,7 @@ ListScheduler::ListScheduler(const Cluster &cluster, const plan::Binding &bindin
     Task &task = tasks[index];
     task.block = step.rows.block;
     task.micros = costs[index].deviceMicros;
+    task.fillsSms = std::holds_alternative<plan::Gemm>(step.operation) && !costs[index].isFused;
     if (binding.variant.blocks.size() > 1 && suitsRowLane(step.operation))
       task.lane = rowLane;
     if (task.kind != Kind::Kernel) {
@@ -130,7 +134,7 @@ public:
       missing[index] = task.predecessors.size();
   }
 
-  std::vector<int> finish() && {
+  Order finish() && {
     const auto all = llvm::to_vector(llvm::seq(static_cast<int>(tasks.size())));
     for (const int step : all)
       if (tasks[step].predecessors.empty())
@@ -190,11 +194,23 @@ private:
   void start(int step) {
     const Task &task = tasks[step];
     freeAt[task.resource] = startOf(step);
+    noteRace(step);
     listWaits(task.predecessors);
     list(step);
     if (task.lane == plan::computeLane)
       nextMember = task.precedesMember ? step + 1 : -1;
     end(step, freeAt[task.resource]);
+  }
+
+  void noteRace(int step) {
+    const Task &task = tasks[step];
+    if (task.kind == Kind::Kernel && task.lane == rowLane && task.isShort)
+      lastReduce = step;
+    if (!task.fillsSms || lastReduce < 0)
+      return;
+    if (startOf(step) - (readyAt[lastReduce] + tasks[lastReduce].micros) < safeSlackMicros)
+      order.races.emplace_back(lastReduce, step);
+    lastReduce = -1;
   }
 
   void end(int step, double micros) {
@@ -223,7 +239,7 @@ private:
 
   void list(int step) {
     listed[step] = true;
-    order.push_back(step);
+    order.steps.push_back(step);
     const Task &task = tasks[step];
     if (task.kind != Kind::Wait || task.lane != rowLane)
       freeAt[task.resource] += task.micros;
@@ -240,11 +256,11 @@ private:
   std::array<double, 2> freeAt{};
   /// While a fused group has the compute lane, the only step that may go there.
   int nextMember = -1;
-  std::vector<int> order;
+  /// The last reduce to start since the last GEMM that fills the SMs.
+  int lastReduce = -1;
+  Order order;
 };
 
-std::vector<int> ListScheduler::order(Priorities priorities) const {
-  return Run(*this, priorities).finish();
-}
+Order ListScheduler::order(Priorities priorities) const { return Run(*this, priorities).finish(); }
 
 } // namespace tpo

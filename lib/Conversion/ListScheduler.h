@@ -21,6 +21,18 @@ struct Priorities {
   bool finishCollectivesFirst = false;
 };
 
+struct Order {
+  /// Every step, in the order to enqueue it.
+  std::vector<int> steps;
+  /// Pairs of a reduce and the GEMM that it is meant to precede, but only just. Nothing holds the
+  /// GEMM back, so a reduce that is a little late would wait for all of it, and its send too.
+  std::vector<std::pair<int, int>> races;
+
+  bool operator<(const Order &other) const {
+    return std::tie(steps, races) < std::tie(other.steps, other.races);
+  }
+};
+
 /// Orders a variant's steps greedily, on one rank whose peers are taken to keep pace with it.
 class ListScheduler {
 public:
@@ -29,10 +41,10 @@ public:
 
   [[nodiscard]] int laneOf(int step) const { return tasks[step].lane; }
 
-  /// Every step, in the order to enqueue it. A wait comes after this rank's own matching signal, so
+  /// A wait comes after this rank's own matching signal, so
   /// the order cannot deadlock even where the lanes share one hardware queue. The members of a
   /// fused group stay together on their lane.
-  [[nodiscard]] std::vector<int> order(Priorities priorities) const;
+  [[nodiscard]] Order order(Priorities priorities) const;
 
 private:
   enum class Kind : uint8_t { Kernel, Send, Signal, Wait };
@@ -49,6 +61,8 @@ private:
     double microsToSend = 0;
     /// Whether it feeds a send with no GEMM on the way, as a reduce does.
     bool isShort = false;
+    /// Whether it is a GEMM that leaves no room on the SMs for another kernel.
+    bool fillsSms = false;
     /// Whether the next step is a member of the same fused group.
     bool precedesMember = false;
     std::vector<int> predecessors;

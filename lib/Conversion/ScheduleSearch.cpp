@@ -17,6 +17,7 @@ constexpr double worthOverlapping = 0.97;
 constexpr double worthSwitching = 1.005;
 /// How many of the fastest at the end of a range are timed across it.
 constexpr size_t finalists = 5;
+constexpr size_t fusedFinalists = 3;
 /// A smaller block leaves most of every GEMM tile empty.
 constexpr int64_t leastBlockRows = 64;
 
@@ -40,8 +41,9 @@ bool hasRoomForBlocks(const plan::Variant &variant, int64_t tokens) {
 
 /// Row alignments that make every block but the last a whole number of GEMM tiles, and still leave
 /// the proportions roughly as they are.
-llvm::SmallVector<int64_t, 2> alignmentsFor(const std::vector<int64_t> &blocks, int64_t tokens,
+llvm::SmallVector<int64_t, 2> alignmentsFor(const plan::Variant &variant, int64_t tokens,
                                             int64_t tp) {
+  const std::vector<int64_t> &blocks = variant.blocks;
   llvm::SmallVector<int64_t, 2> alignments;
   if (blocks.size() > 1)
     for (const int64_t tileRows : {256, 128})
@@ -50,6 +52,9 @@ llvm::SmallVector<int64_t, 2> alignmentsFor(const std::vector<int64_t> &blocks, 
         alignments.push_back(rows);
   if (alignments.empty())
     alignments.push_back(1);
+  // The fused kernel's tiles all have the larger height.
+  if (variant.strategy == Strategy::Fused)
+    alignments.truncate(1);
   return alignments;
 }
 
@@ -83,6 +88,19 @@ private:
   std::array<int64_t, 3> counts;
   std::array<double, 3> serialMicros{};
 };
+
+struct Trial {
+  plan::Variant unordered;
+  LaneAssignment assignment;
+};
+
+void keepFastest(std::vector<Trial> &trials, size_t count) {
+  std::ranges::sort(trials, {}, [](const Trial &trial) {
+    return std::tie(trial.assignment.timing.micros, trial.unordered.strategy,
+                    trial.unordered.blocks, trial.unordered.rowAlignment);
+  });
+  trials.resize(std::min(trials.size(), count));
+}
 
 class Search {
 public:
@@ -155,27 +173,40 @@ private:
   }
 
   [[nodiscard]] std::vector<LaneAssignment> fastestAt(int64_t tokens) const {
-    std::vector<LaneAssignment> built;
     double fastestMicros = std::numeric_limits<double>::infinity();
+    std::vector<Trial> trials = tryAll(tokens, /*areFused=*/false, fastestMicros);
+    // A fused candidate has many groupings, so only the most promising get a full search.
+    std::vector<Trial> fused = tryAll(tokens, /*areFused=*/true, fastestMicros);
+    keepFastest(fused, fusedFinalists);
+    for (const Trial &trial : fused)
+      trials.push_back({trial.unordered, assignLanes(model, trial.unordered)});
+    keepFastest(trials, finalists);
+
+    std::vector<LaneAssignment> fastest;
+    for (Trial &trial : trials)
+      fastest.push_back(std::move(trial.assignment));
+    return fastest;
+  }
+
+  /// Skips those that cannot beat `fastestMicros`, and keeps that up to date.
+  [[nodiscard]] std::vector<Trial> tryAll(int64_t tokens, bool areFused,
+                                          double &fastestMicros) const {
+    std::vector<Trial> trials;
     for (const plan::Variant &candidate : llvm::drop_begin(model.function.variants)) {
-      if (!isWorthTrying(candidate, tokens))
+      if ((candidate.strategy == Strategy::Fused) != areFused || !isWorthTrying(candidate, tokens))
         continue;
       plan::Variant variant = candidate;
       variant.maxTokens = tokens;
-      for (const int64_t alignment : alignmentsFor(variant.blocks, tokens, model.plan.tp)) {
+      for (const int64_t alignment : alignmentsFor(variant, tokens, model.plan.tp)) {
         variant.rowAlignment = alignment;
         if (leastMicros(model, variant) > fastestMicros)
           continue;
-        built.push_back(assignLanes(model, variant));
-        fastestMicros = std::min(fastestMicros, built.back().timing.micros);
+        trials.push_back(
+            {variant, assignLanes(model, variant, areFused ? Effort::Quick : Effort::Full)});
+        fastestMicros = std::min(fastestMicros, trials.back().assignment.timing.micros);
       }
     }
-    std::ranges::sort(built, {}, [](const LaneAssignment &each) {
-      return std::tie(each.timing.micros, each.variant.strategy, each.variant.blocks,
-                      each.variant.rowAlignment);
-    });
-    built.resize(std::min(built.size(), finalists));
-    return built;
+    return trials;
   }
 
   const CostModel &model;

@@ -86,6 +86,34 @@ def test_strategy_can_be_forced(strategy: str) -> None:
     assert {choice["strategy"] for choice in choices(compiled)} == {strategy}
 
 
+def test_fused_plan_is_priced_by_the_fused_kernel() -> None:
+    compiled = report("qwen3-32b --tp 8 --layers 2 --max-tokens 4096 --strategy fused")
+    assert {choice["strategy"] for choice in choices(compiled)} == {"fused"}
+    Path("off.yaml").write_text("version: 1\nbase: h100-sxm\nfused: {available: false}\n")
+    Path("on.yaml").write_text("version: 1\nbase: h100-sxm\nfused: {tflops: 2000}\n")
+    off, on = (
+        call("tpo", "simulate", "plan.json", "--tokens", 4096, "--cluster", cluster, "--json")
+        for cluster in ["off.yaml", "on.yaml"]
+    )
+    assert (off.returncode, on.returncode) == (0, 0)
+    (one_by_one,), (fused,) = (json.loads(result.stdout)["results"] for result in [off, on])
+    assert fused["total_us"] < one_by_one["total_us"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "obstacle"),
+    [
+        ("--cluster b200", "the fused kernel needs a Hopper GPU; "),
+        ("--dtype f32", "the fused kernel takes bf16 and f16, not f32; "),
+    ],
+)
+def test_fused_gives_way_to_the_next_best_strategy(arguments: str, obstacle: str) -> None:
+    model = f"llama-3-8b --tp 4 --layers 2 {arguments}"
+    auto = choices(report(model))
+    asked = choices(report(f"{model} --strategy fused"))
+    assert asked == [{**choice, "reason": obstacle + choice["reason"]} for choice in auto]
+
+
 def test_communication_workspace_is_small() -> None:
     assert report("qwen3-32b --tp 8")["memory_per_rank"]["communication_bytes"] < 0.6 * 2**30
 

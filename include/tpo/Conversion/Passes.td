@@ -44,7 +44,8 @@ def AssignLanesPass : Pass<"sched-assign-lanes", "::mlir::ModuleOp"> {
     Reads the tokens of a variant as its complete dependence graph, list-schedules it under a few
     priority rules, and keeps the order that simulates fastest at the variant's largest token count,
     on the cluster's link and on one a quarter slower. Tokens, waits and signals that others imply
-    are dropped, since each costs time on the device and on the host.
+    are dropped, since each costs time on the device and on the host. One may be added:
+    from a reduce to a GEMM that would otherwise race it for the SMs.
 
     GEMMs and activations stay on lane 0, and sends and signals go to lane 1. With several blocks,
     waits, reduces and the kernels that reorder rows go to lane 2. A variant that already uses a
