@@ -35,7 +35,7 @@ TextOption mode("mode", inCommand, cl::value_desc("MODE"), cl::init("infer"), cl
 TextOption dtype("dtype", inCommand, cl::value_desc("TYPE"),
                  cl::desc("bf16, f16 or f32 (default bf16, or f16 if the config says so)"));
 TextOption strategy("strategy", inCommand, cl::value_desc("S"), cl::init(defaults.strategy),
-                    cl::desc("auto (default), serial, chunked or pipelined"));
+                    cl::desc("auto (default), serial, chunked, pipelined or fused"));
 cl::opt<bool> json("json", inCommand, cl::desc("Print the report as one JSON object"));
 
 bool isGraphFile() { return llvm::StringRef(model).ends_with_insensitive(".mlir"); }
@@ -53,9 +53,7 @@ CompileOptions readCompileOptions() {
   if (mode == "train")
     refuse("--mode train is not supported yet; use --mode infer");
   requireOneOf(mode, {"infer"});
-  if (strategy == "fused")
-    refuse("--strategy fused is not supported yet; use auto, serial, chunked or pipelined");
-  requireOneOf(strategy, {"auto", "serial", "chunked", "pipelined"});
+  requireOneOf(strategy, {"auto", "serial", "chunked", "pipelined", "fused"});
 
   return {.tp = static_cast<int>(parseCount(tp, 1, plan::maxRanks)),
           .cluster = clusterName,
