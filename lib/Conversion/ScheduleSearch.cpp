@@ -183,6 +183,7 @@ private:
     keepFastest(trials, finalists);
 
     std::vector<LaneAssignment> fastest;
+    fastest.reserve(trials.size());
     for (Trial &trial : trials)
       fastest.push_back(std::move(trial.assignment));
     return fastest;
