@@ -8,8 +8,8 @@ gpu:
   memory_gib: 80            # nominal; ai-dynamo/aiconfigurator, systems/h100_sxm.yaml
   memory_gb_per_s: 3350     # the same
 
-# "Fitted" and "measured" below refer to one H100 with CUDA 13.0: the `gemms`, `row_kernels` and
-# `overheads` of `benchmarks/gpu --json`. No link figure comes from that benchmark.
+# "Fitted" and "measured" below refer to one H100 with CUDA 13.0: the `plain_gemms`, `gemms`, `row_kernels`
+# and `overheads` of `benchmarks/gpu --json`. No link figure comes from that benchmark.
 gemm:
   tflops: 815               # fitted: the main loop alone, at the clock that a whole region sustains
   launch_us: 4.2            # fitted
@@ -21,19 +21,19 @@ gemm:
     [128, 112, 0.99], [128, 96, 0.99], [128, 80, 0.97], [128, 64, 0.95], [128, 48, 0.87],
     [64, 64, 0.82], [64, 48, 0.73], [64, 32, 0.58]]
 
-fused:                      # estimates, starting from cuBLASLt's figures above
+fused:
   available: true
-  in_auto: false
-  tflops: 815
-  launch_us: 4.2
-  wave_us: 1.6
+  in_auto: true
+  tflops: 825               # fitted to whole regions, as is all else unmarked here
+  launch_us: 10.0
+  wave_us: 1.2
   tiles: [                  # [columns, efficiency]; each has 256 rows and takes two SMs
-    [256, 1.0], [224, 1.0], [192, 1.0], [160, 1.0], [128, 0.99], [96, 0.99], [64, 0.95]]
+    [256, 1.0], [224, 0.985], [192, 0.98], [160, 0.96], [128, 0.91], [96, 0.76], [64, 0.58]]
   spare_sms: 2
-  row_kernel_speed: 0.5
-  row_kernel_loss: 0.3
-  edge_us: 2.0
-  host_us: 7.5
+  row_kernel_speed: 0.25    # measured in a timeline of a fused region
+  row_kernel_loss: 0.0
+  edge_us: 8.0
+  host_us: 4.5              # measured
 
 kernel:
   memory_efficiency: 0.86   # fitted

@@ -14,7 +14,12 @@ namespace {
 
 std::shared_ptr<Group> createGroup(const plan::Plan &region,
                                    const MirroredRank::MakeTransport &makeTransport) {
-  const std::shared_ptr<Device> device = createCudaDevice(0);
+  // How streams fall onto hardware queues moves a schedule's time by several percent, so rivals
+  // all use the same ones.
+  static std::weak_ptr<Device> shared;
+  std::shared_ptr<Device> device = shared.lock();
+  if (!device)
+    shared = device = createCudaDevice(0);
   return std::make_shared<Group>(0, region.tp, device, makeTransport(device, region));
 }
 

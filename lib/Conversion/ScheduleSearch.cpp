@@ -15,6 +15,9 @@ using plan::Strategy;
 constexpr double worthOverlapping = 0.97;
 /// A range keeps the schedule of the range above unless that is this much slower than its own best.
 constexpr double worthSwitching = 1.005;
+/// Where the model puts `fused` within this of a rival, the rival measures faster: cuBLASLt fits
+/// its tiles to odd row counts, and the fused kernel does not.
+constexpr double fusedHandicap = 1.015;
 /// How many of the fastest at the end of a range are timed across it.
 constexpr size_t finalists = 5;
 constexpr size_t fusedFinalists = 3;
@@ -80,6 +83,8 @@ public:
       score.mean += share / static_cast<double>(counts.size());
       score.worst = std::max(score.worst, share);
     }
+    if (variant.strategy == Strategy::Fused)
+      score.mean *= fusedHandicap;
     return score;
   }
 

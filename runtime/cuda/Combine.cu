@@ -69,8 +69,10 @@ __device__ P sumAt(const Parameters<Capacity> &call, int64_t row, int column) {
 }
 
 /// One block a row. A thread reads back only the shared memory that it wrote.
-template <typename P, int Capacity>
-__global__ void __launch_bounds__(maxThreads)
+/// `IsLean` halves its registers, which slows it, so that twice the threads fit beside a fused
+/// GEMM.
+template <typename P, int Capacity, bool IsLean>
+__global__ void __launch_bounds__(maxThreads, IsLean ? 2 : 1)
     combineKernel(const __grid_constant__ Parameters<Capacity> call) {
   awaitPreviousKernel();
   extern __shared__ uint4 rowCache[];
@@ -106,12 +108,14 @@ __global__ void __launch_bounds__(maxThreads)
 
 /// Many rows fill the GPU with small blocks; a few rows need wide ones to have loads in flight.
 int threadsFor(int64_t rows, Queue queue, int64_t packets) {
-  const int64_t limit = rows >= 512 || queue.isBesideGemm ? maxThreads / 4 : maxThreads;
+  const int64_t limit = queue.isBesideGemm ? maxThreads / 2
+                        : rows >= 512      ? maxThreads / 4
+                                           : maxThreads;
   const int64_t rounds = ceilDiv(packets, limit);
   return static_cast<int>(ceilDiv(ceilDiv(packets, rounds), warpLanes) * warpLanes);
 }
 
-template <typename P, int Capacity>
+template <typename P, int Capacity, bool IsLean>
 void launchWith(const CombineCall &call, Queue queue) {
   Parameters<Capacity> parameters{.addendCount = static_cast<int>(call.addends.size()),
                                   .bias = call.bias,
@@ -123,9 +127,9 @@ void launchWith(const CombineCall &call, Queue queue) {
   std::copy(call.addends.begin(), call.addends.end(), parameters.addends);
   const int64_t packets = call.addends.front().columns / P::lanes;
   // Started early, its few long blocks would crowd onto the SMs that come free first.
-  launchKernel<combineKernel<P, Capacity>>(call.rows, threadsFor(call.rows, queue, packets),
-                                           call.normWeight ? packets * sizeof(P) : 0, queue,
-                                           parameters, Start::InTurn);
+  launchKernel<combineKernel<P, Capacity, IsLean>>(call.rows, threadsFor(call.rows, queue, packets),
+                                                   call.normWeight ? packets * sizeof(P) : 0, queue,
+                                                   parameters, Start::InTurn);
 }
 
 } // namespace
@@ -135,18 +139,21 @@ void launchCombine(plan::DType dtype, const CombineCall &call, Queue queue) {
   for (const Matrix &addend : call.addends)
     wide = wide && isWide(addend);
   withPacket(dtype, wide, [&]<typename P>(P) {
-    if (call.addends.size() <= addendsPerRound)
-      launchWith<P, addendsPerRound>(call, queue);
+    if (call.addends.size() > addendsPerRound)
+      launchWith<P, plan::maxRanks, true>(call, queue);
+    else if (queue.isBesideGemm)
+      launchWith<P, addendsPerRound, true>(call, queue);
     else
-      launchWith<P, plan::maxRanks>(call, queue);
+      launchWith<P, addendsPerRound, false>(call, queue);
   });
 }
 
 void loadCombineKernels(plan::DType dtype) {
   for (const bool wide : {false, true})
     withPacket(dtype, wide, []<typename P>(P) {
-      loadKernel(combineKernel<P, addendsPerRound>);
-      loadKernel(combineKernel<P, plan::maxRanks>);
+      loadKernel(combineKernel<P, addendsPerRound, false>);
+      loadKernel(combineKernel<P, addendsPerRound, true>);
+      loadKernel(combineKernel<P, plan::maxRanks, true>);
     });
 }
 

@@ -18,7 +18,8 @@ struct Queue {
       : stream(stream), isBesideGemm(isBesideGemm) {}
 
   cudaStream_t stream;
-  /// The kernel may have to run in the room that a fused GEMM leaves on each SM: four warps.
+  /// The kernel may have to run in the room that a fused GEMM leaves on each SM: 256 threads of 64
+  /// registers.
   bool isBesideGemm;
 };
 

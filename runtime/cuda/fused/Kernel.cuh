@@ -231,47 +231,63 @@ private:
     __syncwarp();
   }
 
-  /// Sums `first` and the next are neighbours in a row, at `column`.
-  __device__ uint32_t pack(int first, int column) const {
+  /// A thread holds two neighbours out of every eight columns, in two rows.
+  __device__ void addBias(int firstColumn) {
+#pragma unroll
+    for (int index = 0; index < sumCount; index += 4)
+      if (const int column = firstColumn + 2 * index + lane() % 4 * 2; column < call.columns)
+#pragma unroll
+        for (int element = 0; element < 4; ++element)
+          sums[index + element] +=
+              static_cast<float>(static_cast<const Element *>(call.bias)[column + element % 2]);
+  }
+
+  __device__ uint32_t pack(int first) const {
     cutlass::Array<float, 2> pair;
     pair[0] = sums[first];
     pair[1] = sums[first + 1];
-    if (call.bias && column < call.columns) {
-      const auto *bias = static_cast<const Element *>(call.bias) + column;
-      pair[0] += static_cast<float>(bias[0]);
-      pair[1] += static_cast<float>(bias[1]);
-    }
     const auto rounded = cutlass::NumericArrayConverter<Element, float, 2>()(pair);
     return reinterpret_cast<const uint32_t &>(rounded);
   }
 
-  __device__ void store(int row, int firstColumn) {
+  __device__ void stage(int chunk, std::byte *staging) const {
     const int laneRow = lane() % warpRows;
 #pragma unroll
-    for (int chunk = 0; chunk < Shared<Width>::chunks; ++chunk) {
-      std::byte *staging = shared.staging[warp][slot];
-      slot = slot + 1 == Shared<Width>::slots ? 0 : slot + 1;
+    for (int half = 0; half < 2; ++half) {
+      const int first = (2 * chunk + half) * 8;
+      // The 64-byte swizzle, which keeps the eight rows of a matrix in different banks.
+      const int unit = (2 * half + lane() / warpRows) ^ (laneRow / 2 % 4);
+      cute::SM90_U32x4_STSM_N::copy(
+          pack(first), pack(first + 2), pack(first + 4), pack(first + 6),
+          reinterpret_cast<cute::uint128_t *>(staging)[laneRow * 4 + unit]);
+    }
+  }
+
+  __device__ void store(int row, int firstColumn) {
+    constexpr int chunks = Shared<Width>::chunks;
+    constexpr int slots = Shared<Width>::slots;
+    // A tile that fits goes out behind one fence. A wider one goes round the slots.
+    constexpr int batch = slots == chunks ? chunks : 1;
+    if (call.bias)
+      addBias(firstColumn);
+#pragma unroll
+    for (int chunk = 0; chunk < chunks; chunk += batch) {
       if (lane() == 0)
-        cute::tma_store_wait<Shared<Width>::slots - 1>();
+        cute::tma_store_wait<slots / batch - 1>();
       __syncwarp();
 #pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        const int first = (2 * chunk + half) * 8;
-        const int column = firstColumn + 2 * first + lane() % 4 * 2;
-        // The 64-byte swizzle, which keeps the eight rows of a matrix in different banks.
-        const int unit = (2 * half + lane() / warpRows) ^ (laneRow / 2 % 4);
-        cute::SM90_U32x4_STSM_N::copy(
-            pack(first, column), pack(first + 2, column), pack(first + 4, column + 8),
-            pack(first + 6, column + 8),
-            reinterpret_cast<cute::uint128_t *>(staging)[laneRow * 4 + unit]);
-      }
+      for (int index = 0; index < batch; ++index)
+        stage(chunk + index, shared.staging[warp][slot + index]);
       cute::tma_store_fence();
       __syncwarp();
       if (lane() == 0) {
-        cute::SM90_TMA_STORE_2D::copy(&call.output, staging, firstColumn + chunk * chunkColumns,
-                                      row);
+#pragma unroll
+        for (int index = 0; index < batch; ++index)
+          cute::SM90_TMA_STORE_2D::copy(&call.output, shared.staging[warp][slot + index],
+                                        firstColumn + (chunk + index) * chunkColumns, row);
         cute::tma_store_arrive();
       }
+      slot = slot + batch == slots ? 0 : slot + batch;
     }
     __syncwarp();
   }

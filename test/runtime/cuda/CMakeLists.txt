@@ -1,1 +1,1 @@
-tpo_add_gtest(CudaTests SOURCES AttentionTest.cpp LIBRARIES TpoCuda)
+tpo_add_gtest(CudaTests SOURCES AttentionTest.cpp SegmentsTest.cpp LIBRARIES TpoCuda)
