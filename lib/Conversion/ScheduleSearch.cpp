@@ -17,7 +17,7 @@ constexpr double worthOverlapping = 0.97;
 constexpr double worthSwitching = 1.005;
 /// Where the model puts `fused` within this of a rival, the rival measures faster: cuBLASLt fits
 /// its tiles to odd row counts, and the fused kernel does not.
-constexpr double fusedHandicap = 1.015;
+constexpr double fusedHandicap = 1.01;
 /// How many of the fastest at the end of a range are timed across it.
 constexpr size_t finalists = 5;
 constexpr size_t fusedFinalists = 3;
