@@ -52,16 +52,16 @@ sync:                       # measured
   wait_per_peer_us: 0.21
 
 host:                       # measured
-  gemm_us: 7.5
+  gemm_us: 9.0
   kernel_us: 4.5
   attention_us: 20.0        # ...except this estimate
   event_record_us: 0.3
   event_wait_us: 0.3
   send_us: 1.1
-  per_copy_us: 0.55
-  signal_us: 1.2
+  per_copy_us: 0.6
+  signal_us: 1.3
   wait_us: 1.3
-  collective_us: 9.0        # two barriers and a batch of copies
+  collective_us: 11.0       # two barriers and a batch of copies
 
 peer_copy:
   gb_per_s: 350             # estimate; copy engines peak at 369 (ParallelKittens, arXiv 2511.13940)

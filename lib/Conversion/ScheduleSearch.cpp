@@ -15,9 +15,9 @@ using plan::Strategy;
 constexpr double worthOverlapping = 0.97;
 /// A range keeps the schedule of the range above unless that is this much slower than its own best.
 constexpr double worthSwitching = 1.005;
-/// Where the model puts `fused` within this of a rival, the rival measures faster: cuBLASLt fits
-/// its tiles to odd row counts, and the fused kernel does not.
-constexpr double fusedHandicap = 1.01;
+/// Hosts differ by this much, also the same one from hour to hour. Of two schedules that tie, the
+/// one with less to enqueue is the safer.
+constexpr double slowHostFactor = 2;
 /// How many of the fastest at the end of a range are timed across it.
 constexpr size_t finalists = 5;
 constexpr size_t fusedFinalists = 3;
@@ -61,11 +61,25 @@ llvm::SmallVector<int64_t, 2> alignmentsFor(const plan::Variant &variant, int64_
   return alignments;
 }
 
+double cautiousMicros(const Timing &timing) {
+  return std::midpoint(timing.micros, std::max(timing.micros, slowHostFactor * timing.hostMicros));
+}
+
+/// How much slower than its rivals a strategy measures where the model has them tie.
+double handicapOf(Strategy strategy, int64_t tokens) {
+  // Each of its many small sends starts late, and the GEMMs wait for them one by one.
+  if (strategy == Strategy::Chunked)
+    return 1.05;
+  // cuBLASLt fits its tiles to odd row counts. The fused kernel wastes up to a row of tiles, which
+  // shows until there are about 32 of them.
+  return strategy == Strategy::Fused && tokens < 32 * FusedCosts::tileRows ? 1.02 : 1;
+}
+
 /// Compares schedules with the serial one at the ends of a range, and at an odd count between.
 class RangeJudge {
 public:
   struct Score {
-    /// Time as a share of the serial time.
+    /// Time as a share of the serial time. The mean, which ranks, includes a margin for risk.
     double mean = 0;
     double worst = 0;
   };
@@ -79,12 +93,11 @@ public:
   [[nodiscard]] Score score(const plan::Variant &variant) const {
     Score score;
     for (auto [tokens, micros] : llvm::zip_equal(counts, serialMicros)) {
-      const double share = model.time(variant, tokens).micros / micros;
-      score.mean += share / static_cast<double>(counts.size());
-      score.worst = std::max(score.worst, share);
+      const Timing timing = model.time(variant, tokens);
+      score.mean += cautiousMicros(timing) / micros / counts.size();
+      score.worst = std::max(score.worst, timing.micros / micros);
     }
-    if (variant.strategy == Strategy::Fused)
-      score.mean *= fusedHandicap;
+    score.mean *= handicapOf(variant.strategy, counts.back());
     return score;
   }
 
@@ -101,8 +114,8 @@ struct Trial {
 
 void keepFastest(std::vector<Trial> &trials, size_t count) {
   std::ranges::sort(trials, {}, [](const Trial &trial) {
-    return std::tie(trial.assignment.timing.micros, trial.unordered.strategy,
-                    trial.unordered.blocks, trial.unordered.rowAlignment);
+    return std::tuple(cautiousMicros(trial.assignment.timing), trial.unordered.strategy,
+                      trial.unordered.blocks, trial.unordered.rowAlignment);
   });
   trials.resize(std::min(trials.size(), count));
 }
@@ -209,7 +222,7 @@ private:
           continue;
         trials.push_back(
             {variant, assignLanes(model, variant, areFused ? Effort::Quick : Effort::Full)});
-        fastestMicros = std::min(fastestMicros, trials.back().assignment.timing.micros);
+        fastestMicros = std::min(fastestMicros, cautiousMicros(trials.back().assignment.timing));
       }
     }
     return trials;
