@@ -23,7 +23,7 @@ gemm:
 
 fused:
   available: true
-  in_auto: true
+  in_auto: false            # docs/performance.md says why
   tflops: 825               # fitted to whole regions, as is all else unmarked here
   launch_us: 10.0
   wave_us: 1.2

@@ -17,7 +17,7 @@ constexpr double worthOverlapping = 0.97;
 constexpr double worthSwitching = 1.005;
 /// Hosts differ by this much, also the same one from hour to hour. Of two schedules that tie, the
 /// one with less to enqueue is the safer.
-constexpr double slowHostFactor = 2;
+constexpr double slowHostFactor = 1.7;
 /// How many of the fastest at the end of a range are timed across it.
 constexpr size_t finalists = 5;
 constexpr size_t fusedFinalists = 3;

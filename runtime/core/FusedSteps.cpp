@@ -32,7 +32,8 @@ FusedSteps::FusedSteps(const plan::Binding &binding, const Kernels &kernels)
   for (int group = 0; group < std::ssize(groups); ++group)
     for (int member = 0; member < std::ssize(groups[group].steps); ++member) {
       const int step = groups[group].steps[member];
-      roles[step] = {group, member};
+      const bool isLate = groups[group].hasGates && kernels.isShared();
+      roles[step] = {group, member, member == (isLate ? std::ssize(groups[group].steps) - 1 : 0)};
       if (member > 0 && !steps[step].after.empty())
         opensGate[steps[step].after.front()] = true;
     }

@@ -18,6 +18,10 @@ struct FusedSteps {
     /// For a member: its group, and its place there.
     int group = none;
     int member = 0;
+    /// The first member launches the kernel. On a shared GPU a gated group's last member does, once
+    /// all its gates are enqueued: a kernel that already spun could block a call of the very rank
+    /// that it waits for, if that call loads code.
+    bool launches = false;
     /// For a step that a gate waits for: counts from 1 within its lane and the call.
     uint32_t gateOrdinal = 0;
   };

@@ -119,6 +119,8 @@ public:
   virtual void gemm(const GemmCall &call) = 0;
   /// Whether `gemmGroup` takes a GEMM whose widths, pitches and column offsets `grain` divides.
   [[nodiscard]] virtual bool canFuse(int64_t /*grain*/) const { return false; }
+  /// Whether other ranks of the group use the same processor.
+  [[nodiscard]] virtual bool isShared() const { return false; }
   /// One kernel for parts that together make up the call's rows, which may be none. Returns how
   /// far it will count each `done` up.
   virtual uint32_t gemmGroup(const GemmCall & /*call*/, std::span<const GemmPart> /*parts*/,

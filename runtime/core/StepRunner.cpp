@@ -61,7 +61,7 @@ void StepRunner::enqueueStep() {
   const FusedSteps::Role &role = fused.roles[stepIndex];
   const int lane = step().lane;
 
-  // A later member of a group was launched with the first, and its edge is a gate.
+  // The edge into a later member of a group is a gate.
   if (role.member == 0) {
     for (const int earlier : step().after) {
       const CounterValue announcement{
@@ -72,12 +72,12 @@ void StepRunner::enqueueStep() {
       else
         device.await(lane, earlier);
     }
-    kernels.useLane(lane, lane != computeLane && !fused.groups.empty());
-    if (role.group == FusedSteps::none)
-      std::visit([this](const auto &operation) { enqueue(operation); }, step().operation);
-    else
-      enqueueGroup(fused.groups[role.group]);
   }
+  kernels.useLane(lane, lane != computeLane && !fused.groups.empty());
+  if (role.group == FusedSteps::none)
+    std::visit([this](const auto &operation) { enqueue(operation); }, step().operation);
+  else if (role.launches)
+    enqueueGroup(fused.groups[role.group]);
 
   if (role.gateOrdinal > 0) {
     const CounterValue gate = group.fusionCounters.gate(lane, role.gateOrdinal);
@@ -88,7 +88,7 @@ void StepRunner::enqueueStep() {
 }
 
 void StepRunner::enqueueGroup(const FusedGroup &members) {
-  const auto &gemm = std::get<Gemm>(step().operation);
+  const auto &gemm = std::get<Gemm>(bound->variant.steps[members.steps.front()].operation);
   FusionCounters &counters = group.fusionCounters;
   std::array<GemmPart, Gemm::maxGroupSize> storage;
   const std::span parts = std::span(storage).first(members.steps.size());

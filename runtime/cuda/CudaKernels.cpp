@@ -48,6 +48,8 @@ public:
     return fused && grain % 8 == 0 && smsFor(true, 0) > 0;
   }
 
+  [[nodiscard]] bool isShared() const override { return ranksOnDevice > 1; }
+
   uint32_t gemmGroup(const GemmCall &call, std::span<const GemmPart> parts, int spareSms) override {
     const bool isGated =
         std::ranges::any_of(parts, [](const GemmPart &part) { return part.gate.address; });

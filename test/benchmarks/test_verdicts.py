@@ -18,10 +18,19 @@ def region(auto: float, **changes: object) -> dict[str, Any]:
     """Its transfers take 100 us, on top of 100 us of compute."""
     times = {"serial": 200.0, "chunked": 150.0, "pipelined": 130.0, "fused": 110.0, "auto": auto}
     return {
-        "model": "m", "tp": 8, "tokens": 4096, "link": "paced", "link_scale": 1.0,
-        "compute_us": 100.0, "plain_compute_us": 100.0, "transfer_us": 100.0,
-        "measured_us": times, "predicted_us": times, "schedule": {"auto": "fused"},
-        "link_gb_per_s": 350.0, **changes,
+        "model": "m",
+        "tp": 8,
+        "tokens": 4096,
+        "link": "paced",
+        "link_scale": 1.0,
+        "compute_us": 100.0,
+        "plain_compute_us": 100.0,
+        "transfer_us": 100.0,
+        "measured_us": times,
+        "predicted_us": times,
+        "schedule": {"auto": "fused"},
+        "link_gb_per_s": 350.0,
+        **changes,
     }
 
 
