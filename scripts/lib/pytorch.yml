@@ -1,4 +1,4 @@
-# For the comparison with transformers. PyPI's torch would bring gigabytes of CUDA libraries.
+# For the comparison with transformers. The usual wheel would bring gigabytes of CUDA libraries.
 channels: [conda-forge, nodefaults]
 dependencies:
   - python=3.12
