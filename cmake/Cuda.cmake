@@ -7,7 +7,9 @@ if(NOT TPO_CUDA)
   set(missing "TPO_CUDA is off")
 else()
   find_package(CUDAToolkit 13.0 QUIET)
-  find_library(CUDNN_LIBRARY cudnn HINTS ${CUDAToolkit_LIBRARY_DIR})
+  # Behind a wrapper for nvcc, only the toolkit's bin folder is the real one.
+  find_library(CUDNN_LIBRARY cudnn HINTS ${CUDAToolkit_LIBRARY_DIR}
+    ${CUDAToolkit_BIN_DIR}/../lib64 ${CUDAToolkit_BIN_DIR}/../lib)
   find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
   find_path(CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
   find_path(CUTLASS_INCLUDE_DIR cutlass/cutlass.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
