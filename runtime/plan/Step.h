@@ -38,10 +38,11 @@ using WeightIndex = int;
 /// output = input * weight^T + bias
 ///
 /// A GEMM and those that join it form a fused group: one persistent kernel, launched where the
-/// first member is listed. A later member's `after` edge becomes a gate that the kernel waits at,
-/// and an edge from a member but the last becomes an announcement that the kernel makes. A member
-/// starts after the gates of all earlier members, and counts as ended when all earlier ones have;
-/// but it may start before they end. Running the members one by one is also correct.
+/// first member is listed or, with gates on a shared GPU, where the last is. A later member's
+/// `after` edge becomes a gate that the kernel waits at, and an edge from a member but the last
+/// becomes an announcement that the kernel makes. A member starts after the gates of all earlier
+/// members, and counts as ended when all earlier ones have; but it may start before they end.
+/// Running the members one by one is also correct.
 struct Gemm {
   static constexpr int maxGroupSize = 16;
 
