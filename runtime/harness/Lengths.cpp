@@ -1,5 +1,6 @@
 #include "harness/Lengths.h"
 
+#include "harness/Text.h"
 #include "plan/Error.h"
 
 #include <array>
@@ -9,20 +10,6 @@
 
 namespace tpo::harness {
 namespace {
-
-constexpr size_t maxQuotedBytes = 40;
-
-std::string_view trim(std::string_view text, std::string_view padding = " \t") {
-  text.remove_prefix(std::min(text.find_first_not_of(padding), text.size()));
-  return text.substr(0, text.find_last_not_of(padding) + 1);
-}
-
-/// Safe to print, whatever the file held.
-std::string quote(std::string_view text) {
-  std::string shown(text.substr(0, maxQuotedBytes));
-  std::ranges::replace_if(shown, [](unsigned char letter) { return !std::isprint(letter); }, '?');
-  return concat("'", shown, text.size() > maxQuotedBytes ? "...'" : "'");
-}
 
 /// `describePlace` is called only for a message.
 template <typename DescribePlace>
@@ -45,14 +32,6 @@ int64_t parseCount(std::string_view text, const DescribePlace &describePlace,
   if (status != std::errc() || count > maxCount)
     throw failure("over the limit of ", maxCount);
   return count;
-}
-
-/// Takes the first line off `text`. Lines may end in LF, CRLF or CR.
-std::string_view takeLine(std::string_view &text) {
-  const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
-  text.remove_prefix(line.size());
-  text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<size_t>(text.size(), 1));
-  return line;
 }
 
 /// What spreadsheets and data frames write in place of a number, such as NaN or #REF!.
@@ -97,22 +76,21 @@ std::vector<int64_t> parseCounts(std::string_view text, std::string_view flag) {
 }
 
 LengthsFile parseLengths(std::string_view text, const std::string &path) {
-  LengthsFile file{path, {}};
+  LengthsFile file{concat("lengths file '", path, "'"), {}};
   bool mayBeHeader = true;
   for (int64_t line = 1; !text.empty(); ++line) {
     // Spreadsheets quote cells, and pad rows with empty ones.
     const std::string_view cell = trim(takeLine(text), " \t\",;");
-    // The space tells a comment from a spreadsheet's #N/A, which stands for a missing length.
-    if (cell.empty() || cell == "#" || cell.starts_with("# "))
+    if (isBlankOrComment(cell))
       continue;
     if (std::exchange(mayBeHeader, false) && isHeader(cell))
       continue;
-    const auto place = [&] { return concat("lengths file '", path, "', line ", line); };
+    const auto place = [&] { return concat(file.title, ", line ", line); };
     file.entries.push_back({parseCount(cell, place, "write one token count on each line"), line});
   }
   if (file.entries.empty())
-    throw Error(ErrorKind::InvalidArgument, "lengths file '", path,
-                "' holds no lengths; write one token count on each line");
+    throw Error(ErrorKind::InvalidArgument, file.title,
+                " holds no lengths; write one token count on each line");
   return file;
 }
 
@@ -129,9 +107,9 @@ std::vector<Batch> packLengths(const LengthsFile &file, int64_t capacity, int64_
       tokens = 0;
     }
     if (length < entry.length && !truncate)
-      throw Error(ErrorKind::InvalidArgument, "lengths file '", file.path, "', line ", entry.line,
-                  ": a sequence of ", entry.length, " tokens is over the plan's capacity of ",
-                  capacity, "; pass --truncate, or compile with a larger --max-tokens");
+      throw Error(ErrorKind::InvalidArgument, file.title, ", line ", entry.line, ": a sequence of ",
+                  entry.length, " tokens is over the plan's capacity of ", capacity,
+                  "; pass --truncate, or compile with a larger --max-tokens");
     batches.back().lengths.push_back(length);
     tokens += length;
   }

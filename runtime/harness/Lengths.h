@@ -21,7 +21,8 @@ struct LengthsFile {
     int64_t line = 0;
   };
 
-  std::string path;
+  /// What messages call it.
+  std::string title;
   std::vector<Entry> entries;
 };
 
