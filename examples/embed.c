@@ -13,7 +13,7 @@
 enum { MaxRanks = 128, Tokens = 48 };
 
 static tpo_plan_t *plan;
-static tpo_plan_info_t info;
+static tpo_plan_info_t info = {.struct_size = sizeof(info)};
 static pthread_barrier_t barrier;
 static const void *offers[MaxRanks];
 
@@ -56,7 +56,7 @@ static void *runRank(void *context) {
   check(tpo_group_create(&options, &group));
   check(tpo_executable_create(plan, group, &executable));
 
-  tpo_tensor_info_t shape;
+  tpo_tensor_info_t shape = {.struct_size = sizeof(shape)};
   void **weights = (void **)allocateZeros(info.weight_count * (int64_t)sizeof(void *));
   for (int32_t index = 0; index < info.weight_count; ++index) {
     check(tpo_plan_get_tensor(plan, rank, TPO_WEIGHT, index, &shape));
@@ -72,11 +72,16 @@ static void *runRank(void *context) {
     input[index] = (float)(rank + index % 7);
 
   const int64_t lengths[] = {7, Tokens - 7};
-  const tpo_batch_t batch = {.sequence_lengths = lengths, .sequence_count = 2};
+  const tpo_batch_t batch = {
+      .struct_size = sizeof(batch), .sequence_lengths = lengths, .sequence_count = 2};
   const void *inputs[] = {input};
   void *outputs[] = {output};
-  const tpo_tensors_t tensors = {inputs, outputs, (const void *const *)weights,
-                                 allocateZeros(info.scratch_bytes), info.scratch_bytes};
+  const tpo_tensors_t tensors = {.struct_size = sizeof(tensors),
+                                 .inputs = inputs,
+                                 .outputs = outputs,
+                                 .weights = (const void *const *)weights,
+                                 .scratch = allocateZeros(info.scratch_bytes),
+                                 .scratch_bytes = info.scratch_bytes};
   check(tpo_executable_launch(executable, &batch, &tensors, NULL));
 
   int64_t differences = 0;

@@ -51,7 +51,7 @@ void MirroredRank::prepare(int64_t tokens) {
 void MirroredRank::launch() { executable.launch(batch.view(), tensors.view(), backend.stream()); }
 
 void MirroredRank::launch(int64_t tokens) {
-  executable.launch({&tokens, 1, nullptr}, tensors.view(), backend.stream());
+  executable.launch({sizeof(tpo_batch_t), &tokens, 1}, tensors.view(), backend.stream());
 }
 
 std::unique_ptr<MirroredRank> createComputeOnlyRank(harness::Backend &backend,

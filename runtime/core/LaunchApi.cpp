@@ -25,9 +25,6 @@ std::shared_ptr<Device> createDevice(tpo_device_t kind, [[maybe_unused]] int cud
 }
 
 void checkOptions(const tpo_group_options_t &options) {
-  if (options.struct_size != sizeof(tpo_group_options_t))
-    throw Error(ErrorKind::InvalidArgument, "struct_size is ", options.struct_size,
-                "; set it to sizeof(tpo_group_options_t), which is ", sizeof(tpo_group_options_t));
   if (options.size < 1 || options.size > plan::maxRanks)
     throw Error(ErrorKind::InvalidArgument, "a group has 1 to ", plan::maxRanks, " ranks, not ",
                 options.size);
@@ -48,7 +45,7 @@ tpo_status_t tpo_device_probe(tpo_device_t device) {
 tpo_status_t tpo_group_create(const tpo_group_options_t *options, tpo_group_t **group) {
   return guarded([&] {
     tpo_group_t *&result = required(group, "group");
-    checkOptions(required(options, "options"));
+    checkOptions(sized(options, "options"));
     std::shared_ptr<Device> device;
     auto transport = connectPeers(*options, [&] {
       // Checked here, where the other ranks hear of a failure.
@@ -82,7 +79,7 @@ tpo_status_t tpo_executable_launch(tpo_executable_t *executable, const tpo_batch
                                    const tpo_tensors_t *tensors, tpo_stream_t stream) {
   return guarded([&] {
     required(executable, "executable")
-        .executable.launch(required(batch, "batch"), required(tensors, "tensors"), stream);
+        .executable.launch(sized(batch, "batch"), sized(tensors, "tensors"), stream);
   });
 }
 

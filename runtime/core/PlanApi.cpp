@@ -7,6 +7,7 @@ using namespace tpo;
 using namespace tpo::plan;
 using runtime::guarded;
 using runtime::required;
+using runtime::sized;
 
 namespace {
 
@@ -63,7 +64,8 @@ void tpo_plan_destroy(tpo_plan_t *plan) { delete plan; }
 tpo_status_t tpo_plan_get_info(const tpo_plan_t *plan, tpo_plan_info_t *info) {
   return guarded([&] {
     const Plan &source = *required(plan, "plan").plan;
-    required(info, "info") = {
+    sized(info, "info") = {
+        .struct_size = sizeof(*info),
         .tp = source.tp,
         .dtype = dtypeOf(source),
         .max_tokens = source.maxTokens,
@@ -81,15 +83,15 @@ tpo_status_t tpo_plan_get_tensor(const tpo_plan_t *plan, int32_t rank, tpo_tenso
     const Plan &source = planFor(plan, rank);
     if (kind == TPO_WEIGHT) {
       const WeightShape &shape = weightAt(source, index).shape;
-      required(info, "info") = {shape.rowsOn(rank, source.tp),
-                                shape.columns.on(rank, source.tp).count,
-                                static_cast<int32_t>(shape.parts.size())};
+      sized(info, "info") = {sizeof(*info), shape.rowsOn(rank, source.tp),
+                             shape.columns.on(rank, source.tp).count,
+                             static_cast<int32_t>(shape.parts.size())};
       return;
     }
     const Shape &shape = activationAt(source, kind, index).shape;
-    required(info, "info") = {shape.space == RowSpace::Shard ? TPO_ROWS_SHARD : TPO_ROWS_BATCH,
-                              shape.columnsOn(rank, source.tp),
-                              static_cast<int32_t>(shape.parts.size())};
+    sized(info, "info") = {
+        sizeof(*info), shape.space == RowSpace::Shard ? TPO_ROWS_SHARD : TPO_ROWS_BATCH,
+        shape.columnsOn(rank, source.tp), static_cast<int32_t>(shape.parts.size())};
   });
 }
 
@@ -102,13 +104,14 @@ tpo_status_t tpo_plan_get_part(const tpo_plan_t *plan, int32_t rank, tpo_tensor_
       checkIndex("part", part, weight.names.size());
       const Range rows = weight.shape.parts[part].on(rank, source.tp);
       const Range columns = weight.shape.columns.on(rank, source.tp);
-      required(info, "info") = {weight.names[part].c_str(), rows.begin, rows.count, columns.begin,
-                                columns.count};
+      sized(info, "info") = {sizeof(*info), weight.names[part].c_str(),
+                             rows.begin,    rows.count,
+                             columns.begin, columns.count};
       return;
     }
     const Tensor &tensor = activationAt(source, kind, index);
     checkIndex("part", part, tensor.shape.parts.size());
     const Range columns = tensor.shape.parts[part].on(rank, source.tp);
-    required(info, "info") = {tensor.name.c_str(), 0, 0, columns.begin, columns.count};
+    sized(info, "info") = {sizeof(*info), tensor.name.c_str(), 0, 0, columns.begin, columns.count};
   });
 }

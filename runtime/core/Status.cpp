@@ -28,6 +28,8 @@ tpo_status_t statusOf(ErrorKind kind) {
     return TPO_TIMEOUT;
   case ErrorKind::Device:
     return TPO_DEVICE_ERROR;
+  case ErrorKind::Mismatch:
+    return TPO_MISMATCH;
   }
   return TPO_INTERNAL_ERROR;
 }
@@ -49,5 +51,7 @@ tpo_status_t statusOfCurrentException() noexcept {
 }
 
 } // namespace tpo::runtime
+
+int32_t tpo_version() { return TPO_VERSION; }
 
 const char *tpo_last_error() { return tpo::runtime::lastError.data(); }

@@ -15,6 +15,8 @@ ErrorKind kindOf(tpo_status_t status) {
     return ErrorKind::Unsupported;
   case TPO_OUT_OF_MEMORY:
     return ErrorKind::OutOfMemory;
+  case TPO_MISMATCH:
+    return ErrorKind::Mismatch;
   case TPO_TIMEOUT:
     return ErrorKind::Timeout;
   default:

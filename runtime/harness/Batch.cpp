@@ -17,7 +17,8 @@ plan::Range Batch::rowsOn(const plan::Shape &shape, int rank, int tp) const {
 }
 
 tpo_batch_t Batch::view() const {
-  return {lengths.data(), std::ssize(lengths), shardRows.empty() ? nullptr : shardRows.data()};
+  return {sizeof(tpo_batch_t), lengths.data(), std::ssize(lengths),
+          shardRows.empty() ? nullptr : shardRows.data()};
 }
 
 void Batch::requireValidFor(const plan::Plan &plan) const {

@@ -78,7 +78,8 @@ void RankTensors::prepare(const Batch &batch, size_t call) {
 
 tpo_tensors_t RankTensors::view(size_t call) const {
   const auto &[inputs, outputs] = calls[call];
-  return {inputs.data(), outputs.data(), weights.data(), scratch, plan.scratchBytes};
+  return {sizeof(tpo_tensors_t), inputs.data(), outputs.data(),
+          weights.data(),        scratch,       plan.scratchBytes};
 }
 
 Slice RankTensors::download(const Batch &batch, size_t index, size_t call) const {

@@ -14,7 +14,15 @@ std::string concat(const Pieces &...pieces) {
   return text.str();
 }
 
-enum class ErrorKind { InvalidArgument, InvalidPlan, Unsupported, OutOfMemory, Timeout, Device };
+enum class ErrorKind {
+  InvalidArgument,
+  InvalidPlan,
+  Unsupported,
+  OutOfMemory,
+  Timeout,
+  Device,
+  Mismatch
+};
 
 /// A failure whose message is fit to show a user. It never crosses the C API or an MLIR frame.
 class Error : public std::runtime_error {

@@ -1,8 +1,12 @@
-/* The tpo runtime: loads a compiled plan and runs one rank of it. docs/runtime.md has a full
- * example.
+/* The tpo runtime: loads a compiled plan and runs one rank of it. docs/runtime.md is its manual.
  *
  * Every function that can fail returns a status, and tpo_last_error() then names the cause.
- * A plan may be shared between threads. A group and its executables belong to one thread at a time.
+ * A plan may be shared between threads. A group and its executables belong to one thread at a time,
+ * but any thread may ask for the group's status.
+ *
+ * Each struct starts with `struct_size`, which the caller sets to the struct's sizeof, also where
+ * the library fills in the rest. Later releases add fields at the end only, and zero is the default
+ * of every optional field.
  */
 #ifndef TPO_TPO_H
 #define TPO_TPO_H
@@ -15,15 +19,26 @@
 extern "C" {
 #endif
 
+#define TPO_VERSION_MAJOR 0
+#define TPO_VERSION_MINOR 1
+#define TPO_VERSION_PATCH 0
+#define TPO_VERSION (TPO_VERSION_MAJOR * 10000 + TPO_VERSION_MINOR * 100 + TPO_VERSION_PATCH)
+
+/** The TPO_VERSION that the library was built with. */
+int32_t tpo_version(void);
+
 typedef enum tpo_status_t {
   TPO_OK = 0,
   TPO_INVALID_ARGUMENT = 1,
   TPO_INVALID_PLAN = 2,
   TPO_UNSUPPORTED = 3,
   TPO_OUT_OF_MEMORY = 4,
+  /** A peer missed the deadline, died, failed or left. */
   TPO_TIMEOUT = 5,
   TPO_DEVICE_ERROR = 6,
-  TPO_INTERNAL_ERROR = 7
+  TPO_INTERNAL_ERROR = 7,
+  /** Ranks launched different plans or batches. */
+  TPO_MISMATCH = 8
 } tpo_status_t;
 
 /** The message of this thread's latest failure. It is valid until the thread's next failure. */
@@ -33,11 +48,20 @@ const char *tpo_last_error(void);
 
 typedef struct tpo_plan_t tpo_plan_t;
 
-typedef enum tpo_dtype_t { TPO_BF16 = 0, TPO_F16 = 1, TPO_F32 = 2 } tpo_dtype_t;
+typedef enum tpo_dtype_t { TPO_BF16 = 0, TPO_F16 = 1, TPO_F32 = 2, TPO_I32 = 3 } tpo_dtype_t;
 
-typedef enum tpo_tensor_kind_t { TPO_INPUT = 0, TPO_OUTPUT = 1, TPO_WEIGHT = 2 } tpo_tensor_kind_t;
+typedef enum tpo_tensor_kind_t {
+  TPO_INPUT = 0,
+  TPO_OUTPUT = 1,
+  TPO_WEIGHT = 2,
+  /** What the backward reads. It is named "grad." and then its output's name. */
+  TPO_OUTPUT_GRADIENT = 3,
+  /** What the backward writes. It is named "grad." and then its input's name. */
+  TPO_INPUT_GRADIENT = 4
+} tpo_tensor_kind_t;
 
 typedef struct tpo_plan_info_t {
+  size_t struct_size;
   int32_t tp;
   tpo_dtype_t dtype;
   int64_t max_tokens;
@@ -48,29 +72,58 @@ typedef struct tpo_plan_info_t {
   int32_t input_count;
   int32_t output_count;
   int32_t weight_count;
+  int32_t output_gradient_count;
+  int32_t input_gradient_count;
+  /** Whether the plan has a backward. */
+  int32_t is_training;
 } tpo_plan_info_t;
 
-#define TPO_ROWS_SHARD (-1) /**< One row for each token of this rank's shard. */
-#define TPO_ROWS_BATCH (-2) /**< One row for each token of the batch. */
+#define TPO_ROWS_SHARD (-1)  /**< One row for each token of this rank's shard. */
+#define TPO_ROWS_BATCH (-2)  /**< One row for each token of the batch. */
+#define TPO_ROWS_SINGLE (-3) /**< One row, the same on every rank. */
 
 /** A tensor as one rank holds it: dense and row-major. A vector has one column. */
 typedef struct tpo_tensor_info_t {
-  /** A weight's row count. TPO_ROWS_SHARD or TPO_ROWS_BATCH for an input or output. */
+  size_t struct_size;
+  /** A weight's row count, and one of TPO_ROWS_* for any other tensor. */
   int64_t rows;
   int64_t columns;
   /** A weight may stack several of the model's parameters, such as Q, K and V. */
   int32_t part_count;
+  tpo_dtype_t dtype;
+  /** For a weight: whether the backward adds to its gradient. */
+  int32_t has_gradient;
 } tpo_tensor_info_t;
 
-/** Which slice of the whole model's tensor `name` a part is. Inputs and outputs give no rows. */
+/** Which slice of the whole model's tensor `name` a part is. Only a weight gives rows and a source.
+ * The plan owns the strings. */
 typedef struct tpo_part_info_t {
-  /** Owned by the plan. */
+  size_t struct_size;
   const char *name;
   int64_t first_row;
   int64_t rows;
   int64_t first_column;
   int64_t columns;
+  /** The checkpoint's tensor that holds `name`; usually `name` itself. Once it is transposed, if it
+   * has to be, it has `source_rows` rows, and row 0 of `name` is its row `source_first_row`. */
+  const char *source_name;
+  int64_t source_first_row;
+  int64_t source_rows;
+  int32_t source_is_transposed;
 } tpo_part_info_t;
+
+/** Packed sequences, in host memory that is read before the function returns. */
+typedef struct tpo_batch_t {
+  size_t struct_size;
+  /** Empty sequences are allowed. */
+  const int64_t *sequence_lengths;
+  int64_t sequence_count;
+  /** The rows that each rank owns, in rank order. NULL means an even split, in which the first
+   * ranks take the remainder. */
+  const int64_t *shard_rows;
+  /** For each sequence, the position of its first token. NULL means 0. */
+  const int64_t *first_positions;
+} tpo_batch_t;
 
 /** Reads and checks a plan. The caller destroys it; executables keep their own reference. */
 tpo_status_t tpo_plan_load(const char *path, tpo_plan_t **plan);
@@ -82,6 +135,9 @@ tpo_status_t tpo_plan_get_tensor(const tpo_plan_t *plan, int32_t rank, tpo_tenso
                                  int32_t index, tpo_tensor_info_t *info);
 tpo_status_t tpo_plan_get_part(const tpo_plan_t *plan, int32_t rank, tpo_tensor_kind_t kind,
                                int32_t index, int32_t part, tpo_part_info_t *info);
+/** The memory in which a forward of `batch` keeps what its backward needs. 0 for inference. */
+tpo_status_t tpo_plan_get_saved_bytes(const tpo_plan_t *plan, int32_t rank,
+                                      const tpo_batch_t *batch, int64_t *bytes);
 
 /* Groups */
 
@@ -89,12 +145,23 @@ typedef struct tpo_group_t tpo_group_t;
 
 typedef enum tpo_device_t { TPO_DEVICE_CPU = 0, TPO_DEVICE_CUDA = 1 } tpo_device_t;
 
-/** Gives every rank each rank's `bytes` bytes, in rank order. Returns 0 on success. */
+typedef enum tpo_transport_t {
+  /** Peer memory if it works, and otherwise NCCL. */
+  TPO_TRANSPORT_AUTO = 0,
+  /** Ranks of one host write to each other's memory: by CUDA IPC between GPU processes, by shared
+   * memory between CPU processes, and directly between threads. */
+  TPO_TRANSPORT_PEER = 1,
+  /** NCCL's sends and receives, on any topology. CUDA only. */
+  TPO_TRANSPORT_NCCL = 2
+} tpo_transport_t;
+
+/** Gives every rank each rank's `bytes` bytes of host memory, in rank order. Returns 0 on
+ * success. */
 typedef int (*tpo_all_gather_fn)(void *context, const void *mine, void *everyone, size_t bytes);
 
 typedef struct tpo_group_options_t {
-  /** sizeof(tpo_group_options_t), so that later releases can add fields. */
   size_t struct_size;
+  /** Within this group, which may be any subset of the job's ranks. */
   int32_t rank;
   int32_t size;
   tpo_device_t device;
@@ -103,19 +170,45 @@ typedef struct tpo_group_options_t {
   int64_t shared_bytes;
   /** How long to wait for a peer. 0 means ten minutes. */
   int64_t deadline_ms;
-  /** Called only inside tpo_group_create. A group of one needs none. */
+  /** Over this group's ranks. Called only inside tpo_group_create. A group of one needs none. */
   tpo_all_gather_fn all_gather;
   void *all_gather_context;
+  /** Any choice but TPO_TRANSPORT_AUTO fails instead of falling back. */
+  tpo_transport_t transport;
+  /** SMs that a kernel which waits for rows leaves free, for the engine's own collectives. */
+  int32_t reserved_sms;
+  /** The engine's ncclComm_t over the same ranks in the same order, to use if the transport is
+   * NCCL. It must outlive the group. A failure revokes it; the engine still destroys it. With NULL
+   * the group makes its own. */
+  void *nccl_communicator;
 } tpo_group_options_t;
+
+typedef struct tpo_group_info_t {
+  size_t struct_size;
+  /** Never TPO_TRANSPORT_AUTO. */
+  tpo_transport_t transport;
+  /** The group's ranks that use this rank's GPU, itself included. 1 on the CPU. */
+  int32_t ranks_on_device;
+  /** What this rank sent to all its peers together in the proof at start-up, and how long that
+   * took. */
+  int64_t proof_bytes;
+  double proof_microseconds;
+  /** For a person: which transport was chosen, and why any other was not. The group owns it. */
+  const char *report;
+} tpo_group_info_t;
 
 /** TPO_OK if this build and this machine can run on `device`. */
 tpo_status_t tpo_device_probe(tpo_device_t device);
 
-/** Every rank calls this together, each from its own thread of one process. */
+/** Every rank calls this together, from a process or a thread of its own. It proves the transport
+ * with a transfer between all ranks. If it fails on one rank, it fails on all. */
 tpo_status_t tpo_group_create(const tpo_group_options_t *options, tpo_group_t **group);
-/** The error that broke the group, if any. It is sticky: destroy the group and make another. */
+tpo_status_t tpo_group_get_info(const tpo_group_t *group, tpo_group_info_t *info);
+/** The error that broke the group, if any. It is sticky: destroy the group and make another. A call
+ * can fail after its launch has returned, so ask once the stream has finished it. */
 tpo_status_t tpo_group_get_status(const tpo_group_t *group);
-/** The group's executables keep what they need of it, so the two may go in either order. */
+/** Waits for no peer. The group's executables keep what they need of it, so the two may go in
+ * either order. */
 void tpo_group_destroy(tpo_group_t *group);
 
 /* Executables */
@@ -125,17 +218,9 @@ typedef struct tpo_executable_t tpo_executable_t;
 /** A cudaStream_t. The CPU ignores it, and finishes the call before returning. */
 typedef void *tpo_stream_t;
 
-/** Packed sequences, in host memory that is read before the launch returns. */
-typedef struct tpo_batch_t {
-  /** Empty sequences are allowed. */
-  const int64_t *sequence_lengths;
-  int64_t sequence_count;
-  /** The rows that each rank owns, in rank order. NULL means an even split. */
-  const int64_t *shard_rows;
-} tpo_batch_t;
-
 /** Device memory, 16-byte aligned, in the plan's order. A tensor with no rows may be NULL. */
 typedef struct tpo_tensors_t {
+  size_t struct_size;
   const void *const *inputs;
   void *const *outputs;
   const void *const *weights;
@@ -144,21 +229,96 @@ typedef struct tpo_tensors_t {
   int64_t scratch_bytes;
 } tpo_tensors_t;
 
+/** Device memory, as in tpo_tensors_t. */
+typedef struct tpo_gradients_t {
+  size_t struct_size;
+  /** One for each TPO_OUTPUT_GRADIENT. */
+  const void *const *outputs;
+  /** One for each TPO_INPUT_GRADIENT. They are overwritten. */
+  void *const *inputs;
+  /** One for each weight and shaped like it, or NULL where it has no gradient. They are added to,
+   * and need no further sum over the group. */
+  float *const *weights;
+} tpo_gradients_t;
+
+typedef struct tpo_executable_info_t {
+  size_t struct_size;
+  /** What the executable itself has allocated on the device. */
+  int64_t device_bytes;
+} tpo_executable_info_t;
+
 /** Prepares every kernel that the plan can use, so that no launch has to. */
 tpo_status_t tpo_executable_create(const tpo_plan_t *plan, tpo_group_t *group,
                                    tpo_executable_t **executable);
+tpo_status_t tpo_executable_get_info(const tpo_executable_t *executable,
+                                     tpo_executable_info_t *info);
 
-/** Enqueues one call on `stream` and returns without waiting for the GPU. Every rank of the group
- * must launch the same executables, with the same batches, in the same order. The memory in
- * `tensors` must stay valid until the stream has finished the call.
+/** Enqueues one call of an inference plan on `stream`. It waits until every rank has begun the same
+ * launch, and never for the GPU. All ranks must launch the same plans, with the same batches, in
+ * the same order. The memory in `tensors` must stay valid until the stream has finished the call.
  *
  * A bad argument enqueues nothing and leaves the group usable; if the other ranks did launch, this
- * rank must then launch the same batch. A peer that misses the deadline breaks the group, and the
- * call's outputs become NaN. */
+ * rank must then launch the same batch. A peer that dies, misses the deadline or launches something
+ * else breaks the group, and the call's outputs become NaN.
+ *
+ * On a stream that is capturing a CUDA graph, the batch defines a bucket: its tokens, its shards,
+ * and in `sequence_count` the most sequences that a replay may have. */
 tpo_status_t tpo_executable_launch(tpo_executable_t *executable, const tpo_batch_t *batch,
                                    const tpo_tensors_t *tensors, tpo_stream_t stream);
 
-/** The stream must have finished the executable's calls. */
+/** A launch that also fills `saved`, which is 256-byte aligned and has tpo_plan_get_saved_bytes. */
+tpo_status_t tpo_executable_forward(tpo_executable_t *executable, const tpo_batch_t *batch,
+                                    const tpo_tensors_t *tensors, void *saved, int64_t saved_bytes,
+                                    tpo_stream_t stream);
+
+/** Launches the backward of an earlier forward, whose batch, inputs, outputs, weights and `saved`
+ * it takes unchanged. Other calls may come between the two. */
+tpo_status_t tpo_executable_backward(tpo_executable_t *executable, const tpo_batch_t *batch,
+                                     const tpo_tensors_t *tensors, const tpo_gradients_t *gradients,
+                                     const void *saved, int64_t saved_bytes, tpo_stream_t stream);
+
+/** Gives `batch` to the next replay, on `stream`, of a launch that was captured with
+ * `bucket_tokens` tokens. Every rank calls this before each replay, as it would launch.
+ *
+ * The shards stay the bucket's, so `shard_rows` must be NULL. The rows after the batch's last token
+ * are padding: the replay overwrites them with zeros, in the inputs and in the outputs. */
+tpo_status_t tpo_executable_prepare_replay(tpo_executable_t *executable, int64_t bucket_tokens,
+                                           const tpo_batch_t *batch, tpo_stream_t stream);
+
+/** One attention, for the engine to enqueue on `stream`. Each tensor has a row for every token of
+ * the batch, with this rank's heads side by side. Queries and keys are already rotated. */
+typedef struct tpo_attention_call_t {
+  size_t struct_size;
+  /** Counts the plan's attentions from 0. */
+  int32_t layer;
+  int32_t query_heads;
+  int32_t key_heads;
+  int32_t head_dim;
+  /** A token sees this many tokens, itself included. 0 is no limit. */
+  int64_t window;
+  const void *query;
+  const void *key;
+  const void *value;
+  void *output;
+  /** Elements from one row to the next. */
+  int64_t query_pitch;
+  int64_t key_pitch;
+  int64_t value_pitch;
+  int64_t output_pitch;
+  const tpo_batch_t *batch;
+  tpo_stream_t stream;
+} tpo_attention_call_t;
+
+/** Returns 0 on success. Anything else breaks the group. */
+typedef int (*tpo_attention_fn)(void *context, const tpo_attention_call_t *call);
+
+/** Has later launches call `attention` in place of the built-in one, so that an engine can use its
+ * own KV cache. NULL brings the built-in one back. For inference plans only. */
+tpo_status_t tpo_executable_set_attention(tpo_executable_t *executable, tpo_attention_fn attention,
+                                          void *context);
+
+/** The stream must have finished the executable's calls, and graphs that captured one must have
+ * been destroyed. */
 void tpo_executable_destroy(tpo_executable_t *executable);
 
 #ifdef __cplusplus

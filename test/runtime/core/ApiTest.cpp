@@ -60,9 +60,9 @@ protected:
     tpo_status_t launch(std::vector<int64_t> lengths, std::vector<int64_t> shards = {}) {
       const void *inputs[] = {input.data()};
       void *outputs[] = {output.data()};
-      const tpo_batch_t batch{lengths.data(), std::ssize(lengths),
+      const tpo_batch_t batch{sizeof(batch), lengths.data(), std::ssize(lengths),
                               shards.empty() ? nullptr : shards.data()};
-      const tpo_tensors_t tensors{inputs, outputs};
+      const tpo_tensors_t tensors{sizeof(tensors), inputs, outputs};
       return tpo_executable_launch(executable, &batch, &tensors, nullptr);
     }
   };
@@ -161,9 +161,9 @@ TEST_F(ApiTest, BadBatchesAreNamedAndLeaveTheGroupUsable) {
 TEST_F(ApiTest, BadPointersAreNamed) {
   start();
   const int64_t length = 2;
-  const tpo_batch_t batch{&length, 1, nullptr};
+  const tpo_batch_t batch{sizeof(batch), &length, 1};
   const void *inputs[] = {members[0].input.data() + 1};
-  tpo_tensors_t tensors{};
+  tpo_tensors_t tensors{sizeof(tensors)};
   EXPECT_EQ(tpo_executable_launch(members[0].executable, &batch, &tensors, nullptr),
             TPO_INVALID_ARGUMENT);
   EXPECT_STREQ(tpo_last_error(), "input 'x' is null");
@@ -213,11 +213,11 @@ TEST_F(ApiTest, APlanNeedsAGroupOfItsSize) {
 }
 
 TEST_F(ApiTest, DescribesTensors) {
-  tpo_tensor_info_t tensor{};
+  tpo_tensor_info_t tensor{sizeof(tensor)};
   ASSERT_EQ(tpo_plan_get_tensor(plan, 1, TPO_INPUT, 0, &tensor), TPO_OK);
   EXPECT_EQ(tensor.rows, TPO_ROWS_SHARD);
   EXPECT_EQ(tensor.columns, width);
-  tpo_part_info_t part{};
+  tpo_part_info_t part{sizeof(part)};
   ASSERT_EQ(tpo_plan_get_part(plan, 1, TPO_OUTPUT, 0, 0, &part), TPO_OK);
   EXPECT_STREQ(part.name, "y");
   EXPECT_EQ(tpo_plan_get_tensor(plan, 0, TPO_WEIGHT, 0, &tensor), TPO_INVALID_ARGUMENT);
