@@ -79,6 +79,8 @@ struct Pricer {
     return kernelCost(cluster.attention.launchMicros + micros, cluster.host.attentionMicros);
   }
 
+  StepCost operator()(const auto & /*other*/) const { return elementwise(1); }
+
   StepCost operator()(const plan::Send &send) const {
     return sendCost(cluster, binding, send, rows);
   }

@@ -35,6 +35,7 @@ Executable::Executable(std::shared_ptr<const plan::Plan> sharedPlan,
     : plan(std::move(sharedPlan)), group(std::move(sharedGroup)),
       kernels(createKernelsFor(*plan, *group)), runner(*group, *kernels), batch(*plan),
       addresses(plan->tensors.size()) {
+  frame.shared = group->transport->sharedArena().data();
   const plan::Window noRows;
   for (const plan::Function &function : plan->functions) {
     frame.arguments.reserve(function.arguments.size());
@@ -124,7 +125,7 @@ void Executable::launch(const tpo_batch_t &request, const tpo_tensors_t &tensors
     if (const std::optional<Error> &failure = group->failure)
       throw Error(*failure);
     if (batch.tokens() > 0) {
-      kernels->setSequences(batch.sequenceStarts);
+      kernels->setSequences(batch.sequenceStarts, {});
       for (const plan::Call &call : plan->calls)
         enqueueCall(call, tensors);
     }

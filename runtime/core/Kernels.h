@@ -1,106 +1,11 @@
-// What the executor asks of a device: steps, with every symbol turned into a pointer or a number.
+// What the executor asks of a device.
 #pragma once
 
+#include "core/BackwardCalls.h"
+#include "core/ForwardCalls.h"
 #include "plan/Error.h"
-#include "plan/Plan.h"
-
-#include <span>
 
 namespace tpo::runtime {
-
-/// Row-major elements of the plan's type.
-struct Matrix {
-  /// Null for an operand that is absent.
-  void *data = nullptr;
-  int64_t columns = 0;
-  /// Elements from one row to the next.
-  int64_t pitch = 0;
-};
-
-/// Consecutive rows that a kernel reads at one place and writes at another.
-struct RowRun {
-  int64_t inputRow = 0;
-  int64_t outputRow = 0;
-  /// The first row's index in the batch, which gives its position.
-  int64_t token = 0;
-  int64_t rows = 0;
-};
-
-struct GemmCall {
-  int64_t rows = 0;
-  Matrix input;
-  /// Dense, output.columns x input.columns.
-  const void *weight = nullptr;
-  const void *bias = nullptr;
-  Matrix output;
-};
-
-/// A 32-bit counter in device memory, and a value for it. Comparisons are cyclic.
-struct CounterValue {
-  uint32_t *address = nullptr;
-  uint32_t value = 0;
-};
-
-/// One member of a fused group.
-struct GemmPart {
-  /// Among the call's rows.
-  plan::Range rows;
-  /// If there is one, this part and later ones wait until it is reached.
-  CounterValue gate;
-  /// If not null, it counts up once this part and all earlier ones are complete.
-  uint32_t *done = nullptr;
-};
-
-struct CombineCall {
-  int64_t rows = 0;
-  /// To be added in this order.
-  std::span<const Matrix> addends;
-  const void *bias = nullptr;
-  Matrix residual;
-  Matrix sum;
-  const void *normWeight = nullptr;
-  double epsilon = 0;
-  Matrix normed;
-};
-
-struct ActivateCall {
-  int64_t rows = 0;
-  plan::Activation function = plan::Activation::Silu;
-  Matrix input;
-  Matrix multiplier;
-  Matrix output;
-};
-
-struct HeadsCall {
-  struct Section {
-    Matrix input;
-    const void *normWeight = nullptr;
-    double epsilon = 0;
-    /// 0 for no rotation.
-    double rotaryBase = 0;
-    Matrix output;
-  };
-
-  std::span<const RowRun> runs;
-  int64_t headDim = 0;
-  std::span<const Section> sections;
-};
-
-struct CopyCall {
-  std::span<const RowRun> runs;
-  Matrix input;
-  Matrix output;
-};
-
-/// Covers the whole batch.
-struct AttentionCall {
-  Matrix query;
-  Matrix key;
-  Matrix value;
-  Matrix output;
-  int64_t headDim = 0;
-  int64_t window = 0;
-};
 
 /// One rank's kernels for one plan. They are never called with no rows,
 /// and allocate nothing: whatever they need is made when they are created.
@@ -108,9 +13,19 @@ class Kernels {
 public:
   virtual ~Kernels() = default;
 
-  /// Starts a call. Holds the first token of each non-empty sequence, then the token count, and
-  /// stays valid for the call.
-  virtual void setSequences(std::span<const int32_t> starts) = 0;
+  /// The device memory that these kernels allocated for themselves.
+  [[nodiscard]] virtual int64_t allocatedBytes() const { return 0; }
+
+  /// Starts a pass. `starts` holds the first token of each non-empty sequence, then the token
+  /// count. `firstPositions` holds the position of each of those first tokens, or is empty if all
+  /// are 0; it moves rotations and position embeddings, and not attention's mask. Both stay valid
+  /// for the pass.
+  virtual void setSequences(std::span<const int32_t> starts,
+                            std::span<const int32_t> firstPositions) = 0;
+
+  /// Starts a pass that is being captured in a graph, in place of `setSequences`. Its kernels must
+  /// serve any sequences within these bounds.
+  virtual void boundSequences(int64_t /*maxSequences*/, int64_t /*maxLength*/) {}
 
   /// Later kernels run on `lane`, perhaps while a fused group runs on the compute lane. A device
   /// with one in-order queue has nothing to do.
@@ -132,6 +47,33 @@ public:
   virtual void heads(const HeadsCall &call) = 0;
   virtual void copy(const CopyCall &call) = 0;
   virtual void attention(const AttentionCall &call) = 0;
+  virtual void embed(const EmbedCall & /*call*/) { lack("embed"); }
+  virtual void logitStats(const LogitStatsCall & /*call*/) { lack("logit_stats"); }
+  virtual void loss(const LossCall & /*call*/) { lack("loss"); }
+  virtual void lossSum(const LossSumCall & /*call*/) { lack("loss_sum"); }
+
+  virtual void lossGrad(const LossGradCall & /*call*/) { lack("loss_grad"); }
+  virtual void weightGrad(const WeightGradCall & /*call*/) { lack("weight_grad"); }
+  virtual void biasGrad(const BiasGradCall & /*call*/) { lack("bias_grad"); }
+  virtual void normGrad(const NormGradCall & /*call*/) { lack("norm_grad"); }
+  virtual void activateGrad(const ActivateGradCall & /*call*/) { lack("activate_grad"); }
+  virtual void headsGrad(const HeadsGradCall & /*call*/) { lack("heads_grad"); }
+  virtual void attentionGrad(const AttentionGradCall & /*call*/) { lack("attention_grad"); }
+  virtual void embedGrad(const EmbedGradCall & /*call*/) { lack("embed_grad"); }
+
+  /// output[i] = the sum of addend[i] over at most `plan::maxRanks` addends, in their order.
+  /// `output` may be one of them. All are 256-byte aligned.
+  virtual void sumFloats(std::span<const float *const> /*addends*/, float * /*output*/,
+                         int64_t /*count*/) {
+    lack("gradient sum");
+  }
+  /// `data` is 4-byte aligned.
+  virtual void zero(void * /*data*/, int64_t /*bytes*/) { lack("zeroing"); }
+
+private:
+  [[noreturn]] static void lack(const char *kernel) {
+    throw Error(ErrorKind::Unsupported, "this device has no ", kernel, " kernel");
+  }
 };
 
 } // namespace tpo::runtime

@@ -1,157 +1,201 @@
-// The half of `StepRunner` that turns one step's operands into a call of a kernel or the transport.
-#include "core/StepRunner.h"
+// How `StepOperands` finds memory, and the steps of a forward pass.
+#include "core/StepOperands.h"
 
 namespace tpo::runtime {
 
 using namespace plan;
 
-int64_t StepRunner::rowBytes(int buffer) const {
-  return bound->pitchOf(buffer) * byteSize(bound->plan.dtype);
+StepOperands::StepOperands(Kernels &kernels, int tp) : kernels(kernels) {
+  addends.reserve(tp);
+  runs.reserve(tp);
 }
 
-Matrix StepRunner::matrixAt(View view, int64_t row) const {
+void StepOperands::bind(const Binding &binding, const Frame &frame) {
+  bound = &binding;
+  memory = &frame;
+}
+
+void StepOperands::launch(const Step &step) {
+  rows = step.rows;
+  rowCount = bound->rowCount(rows);
+  if (rowCount == 0)
+    return;
+  const auto isNoKernel = [] { throw std::logic_error("the step is not a kernel"); };
+  std::visit(Overloaded{[this](const auto &kernel) { enqueue(kernel); },
+                        [&](const Send &) { isNoKernel(); }, [&](const Signal &) { isNoKernel(); },
+                        [&](const Wait &) { isNoKernel(); },
+                        [&](const Collective &) { isNoKernel(); }},
+             step.operation);
+}
+
+Matrix StepOperands::matrixAt(View view, int64_t row) const {
   std::byte *base = nullptr;
   if (bound->isArgument(view.buffer)) {
     base = memory->arguments[view.buffer];
   } else {
     const Buffer &buffer = bound->localBuffer(view.buffer);
-    base = buffer.arena == Arena::Shared ? group.transport->sharedArena().data() : memory->scratch;
-    base += buffer.offsetBytes;
+    base = (buffer.arena == Arena::Shared ? memory->shared : memory->scratch) + buffer.offsetBytes;
   }
   const Range columns = bound->columnsOf(view);
   const int64_t pitch = bound->pitchOf(view.buffer);
-  return {base + (((row * pitch) + columns.begin) * byteSize(bound->plan.dtype)), columns.count,
-          pitch};
+  const int64_t elementBytes = bound->plan.elementBytes(bound->shapeOf(view.buffer));
+  return {base + (((row * pitch) + columns.begin) * elementBytes), columns.count, pitch};
 }
 
-Matrix StepRunner::matrix(const std::optional<View> &view) const {
-  return view ? matrixAt(*view, bound->firstRow(view->buffer, step().rows)) : Matrix{};
+Matrix StepOperands::matrix(const std::optional<View> &view) const {
+  return view ? matrixAt(*view, bound->firstRow(view->buffer, rows)) : Matrix{};
 }
 
-const void *StepRunner::weight(std::optional<WeightIndex> index) const {
+Matrix StepOperands::windowMatrix(const std::optional<View> &view) const {
+  return view ? matrixAt(*view, bound->windowRow(view->buffer)) : Matrix{};
+}
+
+const int32_t *StepOperands::byToken(const std::optional<View> &view) const {
+  return view ? static_cast<const int32_t *>(matrixAt(*view, 0).data) : nullptr;
+}
+
+const void *StepOperands::weight(std::optional<WeightIndex> index) const {
   return index ? memory->weights[*index] : nullptr;
 }
 
-void StepRunner::collectRuns(int input, int output) {
-  runs.clear();
-  bound->forEachPiece(step().rows, [&](const Piece &piece) {
-    const RowRun run{bound->rowOf(input, piece), bound->rowOf(output, piece), piece.tokens.begin,
-                     piece.tokens.count};
-    if (run.rows == 0)
-      return;
-    if (!runs.empty()) {
-      RowRun &last = runs.back();
-      if (run.inputRow == last.inputRow + last.rows &&
-          run.outputRow == last.outputRow + last.rows && run.token == last.token + last.rows) {
-        last.rows += run.rows;
-        return;
-      }
-    }
-    runs.push_back(run);
-  });
+Vocabulary StepOperands::vocabularyOf(WeightIndex table) const {
+  const Extent &ids = bound->function.weights[table].parts.front();
+  return {ids.on(bound->rank, bound->plan.tp), ids.size};
 }
 
-void StepRunner::enqueue(const Gemm &gemm) {
-  if (const int64_t rows = rowCount())
-    kernels.gemm(
-        {rows, matrix(gemm.input), weight(gemm.weight), weight(gemm.bias), matrix(gemm.output)});
+Vocabulary StepOperands::vocabularyOf(View logits) const {
+  const Extent &ids = bound->shapeOf(logits.buffer).parts[std::max(logits.part, 0)];
+  return {ids.on(bound->rank, bound->plan.tp), ids.size};
 }
 
-void StepRunner::enqueue(const Combine &combine) {
-  const int64_t rows = rowCount();
-  if (rows == 0)
-    return;
+std::span<const Matrix> StepOperands::partials(Matrix own, std::optional<int> inbox,
+                                               int64_t inboxRow) {
+  const int tp = bound->plan.tp;
   addends.clear();
-  for (int sender = 0; sender < group.size; ++sender) {
-    const int distance = (sender - group.rank + group.size) % group.size;
+  for (int sender = 0; sender < tp; ++sender) {
+    const int distance = (sender - bound->rank + tp) % tp;
     if (distance == 0)
-      addends.push_back(matrix(combine.input));
-    else if (combine.inbox)
-      addends.push_back(
-          matrixAt({*combine.inbox},
-                   bound->slotRow(distance) + bound->firstRow(*combine.inbox, step().rows)));
+      addends.push_back(own);
+    else if (inbox)
+      addends.push_back(matrixAt({*inbox}, bound->slotRow(*inbox, distance) + inboxRow));
   }
-  kernels.combine({.rows = rows,
-                   .addends = addends,
+  return addends;
+}
+
+std::span<const Matrix> StepOperands::partials(View own, std::optional<int> inbox) {
+  return partials(matrix(own), inbox, inbox ? bound->firstRow(*inbox, rows) : 0);
+}
+
+bool StepOperands::addRun(int input, int output, const Piece &piece) {
+  const RowRun run{bound->rowOf(input, piece) - bound->windowRow(input),
+                   bound->rowOf(output, piece) - bound->windowRow(output), piece.tokens.begin,
+                   piece.tokens.count};
+  if (run.rows == 0)
+    return true;
+  if (!runs.empty()) {
+    RowRun &last = runs.back();
+    if (run.inputRow == last.inputRow + last.rows && run.outputRow == last.outputRow + last.rows &&
+        run.token == last.token + last.rows) {
+      last.rows += run.rows;
+      return true;
+    }
+  }
+  if (std::ssize(runs) == bound->plan.tp)
+    return false;
+  runs.push_back(run);
+  return true;
+}
+
+GemmCall StepOperands::gemmCall(const Gemm &gemm, int64_t count, int64_t inputRow,
+                                int64_t outputRow) const {
+  return {.rows = count,
+          .input = matrixAt(gemm.input, inputRow),
+          .weight = weight(gemm.weight),
+          .bias = weight(gemm.bias),
+          .output = matrixAt(gemm.output, outputRow),
+          .transposesWeight = gemm.transposesWeight,
+          .gatedBy = gemm.gatedBy};
+}
+
+void StepOperands::enqueue(const Gemm &gemm) {
+  kernels.gemm(gemmCall(gemm, rowCount, bound->firstRow(gemm.input.buffer, rows),
+                        bound->firstRow(gemm.output.buffer, rows)));
+}
+
+void StepOperands::enqueue(const Combine &combine) {
+  const std::optional<RmsNorm> &norm = combine.norm;
+  kernels.combine({.rows = rowCount,
+                   .addends = partials(combine.input, combine.inbox),
                    .bias = weight(combine.bias),
                    .residual = matrix(combine.residual),
                    .sum = matrix(combine.sum),
-                   .normWeight = combine.norm ? weight(combine.norm->weight) : nullptr,
-                   .epsilon = combine.norm ? combine.norm->epsilon : 0,
-                   .normed = matrix(combine.normed)});
+                   .normWeight = norm ? weight(norm->weight) : nullptr,
+                   .epsilon = norm ? norm->epsilon : 0,
+                   .normed = matrix(combine.normed),
+                   .isCentered = norm && norm->isCentered,
+                   .normBias = norm ? weight(norm->bias) : nullptr});
 }
 
-void StepRunner::enqueue(const Activate &activate) {
-  if (const int64_t rows = rowCount())
-    kernels.activate({rows, activate.function, matrix(activate.input), matrix(activate.multiplier),
-                      matrix(activate.output)});
+void StepOperands::enqueue(const Activate &activate) {
+  kernels.activate({rowCount, activate.function, matrix(activate.input),
+                    matrix(activate.multiplier), matrix(activate.output)});
 }
 
-void StepRunner::enqueue(const Heads &heads) {
-  collectRuns(heads.sections.front().input.buffer, heads.sections.front().output.buffer);
-  if (runs.empty())
-    return;
+void StepOperands::enqueue(const Heads &heads) {
   std::array<HeadsCall::Section, Heads::maxSections> sections;
   size_t count = 0;
   for (const Heads::Section &section : heads.sections)
-    sections[count++] = {matrixAt(section.input, 0),
-                         section.norm ? weight(section.norm->weight) : nullptr,
-                         section.norm ? section.norm->epsilon : 0, section.rotaryBase.value_or(0),
-                         matrixAt(section.output, 0)};
-  kernels.heads({runs, heads.headDim, std::span(sections).first(count)});
+    sections[count++] = {.input = windowMatrix(section.input),
+                         .normWeight = section.norm ? weight(section.norm->weight) : nullptr,
+                         .epsilon = section.norm ? section.norm->epsilon : 0,
+                         .rotaryBase = section.rotaryBase.value_or(0),
+                         .output = windowMatrix(section.output),
+                         .scaling = section.scaling};
+  forEachBatchOfRuns(heads.sections.front().input, heads.sections.front().output, [&] {
+    kernels.heads({runs, heads.headDim, std::span(sections).first(count)});
+  });
 }
 
-void StepRunner::enqueue(const Copy &copy) {
-  collectRuns(copy.input.buffer, copy.output.buffer);
-  if (!runs.empty())
-    kernels.copy({runs, matrixAt(copy.input, 0), matrixAt(copy.output, 0)});
+void StepOperands::enqueue(const Copy &copy) {
+  forEachBatchOfRuns(copy.input, copy.output, [&] {
+    kernels.copy({runs, windowMatrix(copy.input), windowMatrix(copy.output)});
+  });
 }
 
-void StepRunner::enqueue(const Attention &attention) {
-  kernels.attention({matrix(attention.query), matrix(attention.key), matrix(attention.value),
-                     matrix(attention.output), attention.headDim, attention.window});
+void StepOperands::enqueue(const Attention &attention) {
+  const AttentionCall call{matrix(attention.query),  matrix(attention.key), matrix(attention.value),
+                           matrix(attention.output), attention.headDim,     attention.window,
+                           matrix(attention.stats)};
+  if (memory->attention)
+    memory->attention(call);
+  else
+    kernels.attention(call);
 }
 
-void StepRunner::addMessage(int source, int destination, int distance) {
-  const Transfer transfer = bound->transfer(step().rows, source, destination, distance);
-  Message message{transfer.receiver, nullptr,
-                  bound->localBuffer(destination).offsetBytes +
-                      (transfer.destinationRow * rowBytes(destination)),
-                  transfer.tokens.count * rowBytes(source)};
-  if (message.bytes > 0)
-    message.source = static_cast<const std::byte *>(matrixAt({source}, transfer.sourceRow).data);
-  messages.push_back(message);
+void StepOperands::enqueue(const Embed &embed) {
+  forEachBatchOfRuns(embed.output, embed.output, [&] {
+    kernels.embed({runs, byToken(embed.ids), weight(embed.table), vocabularyOf(embed.table),
+                   windowMatrix(embed.output)});
+  });
 }
 
-void StepRunner::enqueue(const Send &send) {
-  messages.clear();
-  for (const int distance : send.peers)
-    addMessage(send.source, send.destination, distance);
-  group.transport->send(step().lane, messages);
+void StepOperands::enqueue(const LogitStats &stats) {
+  forEachBatchOfRuns(stats.logits, stats.stats, [&] {
+    kernels.logitStats({runs, windowMatrix(stats.logits), byToken(stats.labels),
+                        vocabularyOf(stats.logits), windowMatrix(stats.stats)});
+  });
 }
 
-void StepRunner::enqueue(const Collective &collective) {
-  messages.clear();
-  for (int distance = 1; distance < group.size; ++distance)
-    addMessage(collective.source, collective.destination, distance);
-  const int64_t rows = bound->rowCount({step().rows.block, Rows::allShards});
-  group.transport->collective(collective.kind, rows * rowBytes(collective.source), messages);
+void StepOperands::enqueue(const Loss &loss) {
+  forEachBatchOfRuns(loss.stats, loss.result, [&] {
+    kernels.loss({runs, partials(windowMatrix(loss.stats), loss.inbox, 0), byToken(loss.labels),
+                  loss.vocabularySize, windowMatrix(loss.result)});
+  });
 }
 
-void StepRunner::enqueue(const Signal & /*signal*/) {
-  counts.clear();
-  for (const auto &[distance, lane, ordinal] : tables->semaphores.entriesOf(stepIndex))
-    counts.push_back(
-        {bound->peerRank(distance), lane, group.signalsSent(lane, distance) + ordinal});
-  group.transport->signal(step().lane, counts);
-}
-
-void StepRunner::enqueue(const Wait & /*wait*/) {
-  counts.clear();
-  for (const auto &[distance, lane, ordinal] : tables->semaphores.entriesOf(stepIndex))
-    counts.push_back({bound->peerRank(distance), lane,
-                      group.signalsSent(lane, group.size - distance) + ordinal});
-  group.transport->wait(step().lane, counts);
+void StepOperands::enqueue(const LossSum &sum) {
+  kernels.lossSum({rowCount, matrix(sum.losses), byToken(sum.labels),
+                   static_cast<float *>(matrix(sum.totals).data)});
 }
 
 } // namespace tpo::runtime

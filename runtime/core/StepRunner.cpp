@@ -20,9 +20,8 @@ PreparedVariant::PreparedVariant(const Binding &binding, const Kernels &kernels)
   }
 }
 
-StepRunner::StepRunner(Group &group, Kernels &kernels) : group(group), kernels(kernels) {
-  addends.reserve(group.size);
-  runs.reserve(group.size);
+StepRunner::StepRunner(Group &group, Kernels &kernels)
+    : group(group), kernels(kernels), operands(kernels, group.size) {
   messages.reserve(group.size);
   counts.reserve(group.size);
 }
@@ -30,7 +29,7 @@ StepRunner::StepRunner(Group &group, Kernels &kernels) : group(group), kernels(k
 void StepRunner::run(const Binding &binding, const PreparedVariant &prepared, const Frame &frame) {
   bound = &binding;
   tables = &prepared;
-  memory = &frame;
+  operands.bind(binding, frame);
   Device &device = *group.device;
 
   try {
@@ -114,9 +113,7 @@ void StepRunner::enqueueGroup(const FusedGroup &members) {
     part.rows.begin -= inputRow;
 
   const uint32_t amount =
-      kernels.gemmGroup({rows, matrixAt(gemm.input, inputRow), weight(gemm.weight),
-                         weight(gemm.bias), matrixAt(gemm.output, outputRow)},
-                        parts, gemm.spareSms);
+      kernels.gemmGroup(operands.gemmCall(gemm, rows, inputRow, outputRow), parts, gemm.spareSms);
   for (int member = 0; member < std::ssize(parts); ++member)
     if (parts[member].done)
       tables->announcedCounts[members.steps[member]] = counters.expectAnnouncement(member, amount);
@@ -150,7 +147,7 @@ std::string StepRunner::describeAwaitedRows(int peer) const {
     rows = step().rows;
   }
   const Range tokens =
-      rows
+      rows && rows->block != Rows::allBlocks
           ? bound->piece(rows->block, rows->shard == Rows::receiverShard ? group.rank : peer).tokens
           : bound->window.tokens;
   return tokens.count == 0 ? "no rows" : concat("rows ", tokens.begin, "-", tokens.end() - 1);

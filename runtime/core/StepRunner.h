@@ -1,17 +1,10 @@
 #pragma once
 
 #include "core/Group.h"
-#include "plan/Binding.h"
+#include "core/StepOperands.h"
 #include "plan/Semaphores.h"
 
 namespace tpo::runtime {
-
-/// Where one call of a function finds its memory.
-struct Frame {
-  std::vector<std::byte *> arguments;
-  std::vector<const void *> weights;
-  std::byte *scratch = nullptr;
-};
 
 /// What is worked out once for a variant.
 struct PreparedVariant {
@@ -43,39 +36,25 @@ private:
   void unwind() noexcept;
   [[nodiscard]] std::string describeAwaitedRows(int peer) const;
 
-  void enqueue(const plan::Gemm &gemm);
-  void enqueue(const plan::Combine &combine);
-  void enqueue(const plan::Activate &activate);
-  void enqueue(const plan::Heads &heads);
-  void enqueue(const plan::Copy &copy);
-  void enqueue(const plan::Attention &attention);
+  void enqueue(const auto & /*kernel*/) { operands.launch(step()); }
   void enqueue(const plan::Send &send);
   void enqueue(const plan::Signal &signal);
   void enqueue(const plan::Wait &wait);
   void enqueue(const plan::Collective &collective);
 
   [[nodiscard]] const plan::Step &step() const { return bound->variant.steps[stepIndex]; }
-  [[nodiscard]] int64_t rowCount() const { return bound->rowCount(step().rows); }
-  [[nodiscard]] int64_t rowBytes(int buffer) const;
-  [[nodiscard]] Matrix matrixAt(plan::View view, int64_t row) const;
-  /// A view from the step's first row on.
-  [[nodiscard]] Matrix matrix(const std::optional<plan::View> &view) const;
-  [[nodiscard]] const void *weight(std::optional<plan::WeightIndex> index) const;
-  void collectRuns(int input, int output);
   void addMessage(int source, int destination, int distance);
 
   Group &group;
   Kernels &kernels;
+  StepOperands operands;
 
   // The step being enqueued.
   const plan::Binding *bound = nullptr;
   const PreparedVariant *tables = nullptr;
-  const Frame *memory = nullptr;
   size_t stepIndex = 0;
 
   // Sized once, for one entry a rank.
-  std::vector<Matrix> addends;
-  std::vector<RowRun> runs;
   std::vector<Message> messages;
   std::vector<SignalCount> counts;
 };

@@ -47,7 +47,10 @@ public:
     });
   }
 
-  void setSequences(std::span<const int32_t> starts) override { sequenceStarts = starts; }
+  void setSequences(std::span<const int32_t> starts,
+                    std::span<const int32_t> /*firstPositions*/) override {
+    sequenceStarts = starts;
+  }
   void gemm(const GemmCall &call) override { gemmKernel.run(call); }
   void combine(const CombineCall &call) override { rowKernels.combine(call); }
   void activate(const ActivateCall &call) override { rowKernels.activate(call); }

@@ -30,7 +30,8 @@ public:
           prepare(Binding(plan, function, variant, noRows, rank), step.operation);
   }
 
-  void setSequences(std::span<const int32_t> sequenceStarts) override {
+  void setSequences(std::span<const int32_t> sequenceStarts,
+                    std::span<const int32_t> /*firstPositions*/) override {
     hostStarts = sequenceStarts;
     if (usesSequences)
       launchSequenceUpload(hostStarts, asIndices(starts), asIndices(positions),

@@ -136,6 +136,8 @@ private:
     case Kind::Attention:
       attention(node, operands, output);
       break;
+    default:
+      throw Error(ErrorKind::Unsupported, "the reference cannot evaluate this model");
     }
   }
 

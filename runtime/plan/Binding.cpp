@@ -10,6 +10,10 @@ const Shape &Binding::shapeOf(int buffer) const {
 
 int64_t Binding::pitchOf(int buffer) const { return shapeOf(buffer).columnsOn(rank, plan.tp); }
 
+int64_t Binding::rowBytes(int buffer) const {
+  return pitchOf(buffer) * plan.elementBytes(shapeOf(buffer));
+}
+
 Range Binding::columnsOf(View view) const {
   if (view.part == View::allParts)
     return {0, pitchOf(view.buffer)};
@@ -46,39 +50,49 @@ int64_t Binding::rowCount(Rows rows) const {
   return count;
 }
 
+int64_t Binding::windowRow(int buffer) const {
+  const RowSpace space = shapeOf(buffer).space;
+  if (!isArgument(buffer) || space == RowSpace::Single)
+    return 0;
+  return space == RowSpace::Shard ? window.shards[rank].begin : window.tokens.begin;
+}
+
 int64_t Binding::rowOf(int buffer, const Piece &piece) const {
-  // Arguments span the batch; a variant's own buffers span only the window.
   switch (shapeOf(buffer).space) {
+  case RowSpace::Single:
+    return 0;
   case RowSpace::Shard:
   case RowSpace::Inbox:
+    // As the piece's owner sees it, so that the answer is the same on every rank.
     return rowsBefore(piece.block, piece.owner) +
            (isArgument(buffer) ? window.shards[piece.owner].begin : 0);
   case RowSpace::Tokens:
-    return piece.tokens.begin - (isArgument(buffer) ? 0 : window.tokens.begin);
+    return windowRow(buffer) + piece.tokens.begin - window.tokens.begin;
   case RowSpace::Blocks:
+  case RowSpace::WideInbox:
     break;
   }
-  int64_t row = 0;
+  int64_t row = windowRow(buffer);
   for (int owner = 0; owner < plan.tp; ++owner)
     row += rowsBefore(piece.block + (owner < piece.owner ? 1 : 0), owner);
   return row;
 }
 
 int64_t Binding::firstRow(int buffer, Rows rows) const {
-  return rowOf(buffer, piece(rows.block, rows.shard == Rows::allShards ? 0 : peerRank(rows.shard)));
+  return rowOf(buffer, piece(rows.block == Rows::allBlocks ? 0 : rows.block,
+                             rows.shard == Rows::allShards ? 0 : peerRank(rows.shard)));
 }
 
-int64_t Binding::slotRow(int distance) const {
-  return (distance - 1) * plan.capacityRows(variant, RowSpace::Inbox);
+int64_t Binding::slotRow(int inbox, int distance) const {
+  return (distance - 1) * plan.capacityRows(variant, shapeOf(inbox).space);
 }
 
 Transfer Binding::transfer(Rows rows, int source, int destination, int distance) const {
-  const int receiver = peerRank(distance);
-  const Piece sent =
-      piece(rows.block, rows.shard == Rows::receiverShard ? receiver : peerRank(rows.shard));
-  const bool toInbox = shapeOf(destination).space == RowSpace::Inbox;
-  return {receiver, sent.tokens, rowOf(source, sent),
-          rowOf(destination, sent) + (toInbox ? slotRow(plan.tp - distance) : 0)};
+  const Rows sent{rows.block, rows.shard == Rows::receiverShard ? distance : rows.shard};
+  const int64_t slot =
+      isInbox(shapeOf(destination).space) ? slotRow(destination, plan.tp - distance) : 0;
+  return {peerRank(distance), rowCount(sent), firstRow(source, sent),
+          firstRow(destination, sent) + slot};
 }
 
 } // namespace tpo::plan

@@ -6,7 +6,9 @@ add_library(TpoPlan STATIC
   Fusion.cpp
   Operands.cpp
   Plan.cpp
+  Rotary.cpp
   Semaphores.cpp
+  SummedParts.cpp
   Window.cpp
   check/Checker.cpp
   check/Ordering.cpp
@@ -16,6 +18,7 @@ add_library(TpoPlan STATIC
   check/VariantChecker.cpp
   json/Reader.cpp
   json/Syntax.cpp
+  json/Version.cpp
   json/Writer.cpp
   validate/CallRules.cpp
   validate/GraphRules.cpp

@@ -40,6 +40,11 @@ struct Extent {
     return {share.begin * unit, share.count * unit};
   }
 
+  /// How many neighbouring ranks hold each element.
+  [[nodiscard]] int holders(int tp) const {
+    return isSplit() ? static_cast<int>(std::max<int64_t>(tp / (size / unit), 1)) : tp;
+  }
+
   bool operator==(const Extent &) const = default;
 };
 

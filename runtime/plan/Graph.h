@@ -1,8 +1,8 @@
 // The model as it was before any pass touched it. A plan carries it so that a run can be checked
-// against arithmetic that knows nothing of ranks.
+// against arithmetic that knows nothing of ranks. It is the forward pass only, also in training.
 #pragma once
 
-#include "plan/Step.h"
+#include "plan/ForwardSteps.h"
 
 #include <string>
 
@@ -10,15 +10,19 @@ namespace tpo::plan {
 
 struct GraphNode {
   enum class Kind {
-    Input,     ///< The plan's input called `name`.
-    Parameter, ///< The weight part called `name`, `rows` x `columns`. A vector has one column.
-    Linear,    ///< (x, weight)
-    Bias,      ///< (x, vector)
-    Add,       ///< (x, y)
-    RmsNorm,   ///< (x, vector): each run of columns as long as the vector is normalised alone.
-    Activate,  ///< (x) or (x, multiplier)
-    Rotary,    ///< (x)
-    Attention, ///< (query, key, value)
+    Input,        ///< The plan's input called `name`.
+    Parameter,    ///< The weight part called `name`, `rows` x `columns`. A vector has one column.
+    Linear,       ///< (x, weight)
+    Bias,         ///< (x, vector)
+    Add,          ///< (x, y)
+    RmsNorm,      ///< (x, vector): each run of columns as long as the vector is normalised alone.
+    Activate,     ///< (x) or (x, multiplier)
+    Rotary,       ///< (x)
+    Attention,    ///< (query, key, value)
+    Embedding,    ///< (ids, table): `ids` is an I32 input.
+    Positions,    ///< (table): the row of each token's position.
+    LayerNorm,    ///< (x, vector) or (x, vector, bias)
+    CrossEntropy, ///< (logits, labels): one row, of the summed loss and the count of labels.
   };
 
   Kind kind = Kind::Input;
@@ -33,6 +37,7 @@ struct GraphNode {
   double epsilon = 0;
   double rotaryBase = 0;
   Activation function = Activation::Silu;
+  RotaryScaling scaling;
 
   bool operator==(const GraphNode &) const = default;
 };

@@ -16,7 +16,7 @@ constexpr int64_t nameBytes = 1024;
 constexpr int64_t tokens = int64_t{1} << 24;
 /// Of one extent, and of all the parts of a shape together.
 constexpr int64_t width = int64_t{1} << 24;
-/// Of an arena, and of all weights together.
+/// Of an arena, of all saved tensors together, and of all weights together.
 constexpr int64_t memoryBytes = int64_t{1} << 50;
 
 constexpr int64_t parts = 64;
@@ -31,7 +31,7 @@ constexpr int64_t blockShare = int64_t{1} << 24;
 constexpr int64_t spareSms = 64;
 /// Of one function, and likewise its weights.
 constexpr int64_t arguments = 1024;
-/// Of the plan's tensors, weights, calls and reference nodes, each.
+/// Of the plan's tensors, weights, reference nodes and each pass's calls, each.
 constexpr int64_t listLength = 65536;
 
 } // namespace tpo::plan::limits

@@ -4,15 +4,33 @@
 
 namespace tpo::plan {
 
-/// The views that a kernel touches, apart from a reduce step's inbox.
+/// A sum over a step's rows that is added to a weight's gradient.
+struct Contribution {
+  WeightIndex weight = 0;
+  /// The gradient that it comes from.
+  View source;
+  /// The step has other work too, and leaves this out if the weight is frozen.
+  bool isOptional = false;
+};
+
+/// The memory that a kernel touches, apart from weights.
 struct Operands {
   std::vector<View> reads;
   std::vector<View> writes;
   /// The kernel is given a first row and a count for each view, not a list of runs.
   bool needsRowsBackToBack = false;
+  /// It also reads the step's rows in every slot of this buffer.
+  std::optional<int> inbox;
+  std::vector<Contribution> contributions;
+
+  [[nodiscard]] bool isKernel() const { return !reads.empty() || !writes.empty(); }
 };
 
 /// Empty for a step that is not a kernel.
 Operands operandsOf(const Operation &operation);
+
+/// A library's handle and workspace serve one stream at a time, and so do the barriers of a
+/// collective.
+bool needsComputeLane(const Operation &operation);
 
 } // namespace tpo::plan

@@ -12,13 +12,26 @@ int64_t localSize(const std::vector<Extent> &parts, int rank, int tp) {
 
 int64_t alignedBytes(const Plan &plan, const Shape &shape, int64_t rows) {
   // Rank 0 takes the remainder of every uneven split, so no rank is wider.
-  const int64_t bytes = rows * shape.columnsOn(0, plan.tp) * byteSize(plan.dtype);
-  return (bytes + bufferAlignmentBytes - 1) / bufferAlignmentBytes * bufferAlignmentBytes;
+  return alignBuffer(rows * shape.columnsOn(0, plan.tp) * plan.elementBytes(shape));
+}
+
+bool needsWholeBatch(const Step &step) {
+  return isAnyOf<Attention, AttentionGrad, LossSum>(step.operation);
+}
+
+int64_t elementsOn(const WeightShape &shape, int rank, int tp) {
+  return shape.rowsOn(rank, tp) * shape.columns.on(rank, tp).count;
 }
 
 } // namespace
 
 int64_t Shape::columnsOn(int rank, int tp) const { return localSize(parts, rank, tp); }
+
+int64_t Shape::rowsIn(int64_t tokens, int64_t shardRows) const {
+  if (space == RowSpace::Single)
+    return 1;
+  return space == RowSpace::Shard ? shardRows : tokens;
+}
 
 int64_t WeightShape::rowsOn(int rank, int tp) const { return localSize(parts, rank, tp); }
 
@@ -30,11 +43,9 @@ size_t Function::variantIndexFor(int64_t tokens) const {
 }
 
 bool Function::isRowWise() const {
-  for (const Variant &variant : variants)
-    for (const Step &step : variant.steps)
-      if (std::holds_alternative<Attention>(step.operation))
-        return false;
-  return true;
+  return std::ranges::none_of(variants, [](const Variant &variant) {
+    return std::ranges::any_of(variant.steps, needsWholeBatch);
+  });
 }
 
 int64_t Plan::capacityRows(const Variant &variant, RowSpace space) const {
@@ -43,19 +54,29 @@ int64_t Plan::capacityRows(const Variant &variant, RowSpace space) const {
 }
 
 int64_t Plan::bytesOf(const Variant &variant, const Shape &shape) const {
-  const int64_t slots = shape.space == RowSpace::Inbox ? tp - 1 : 1;
+  const int64_t slots = isInbox(shape.space) ? tp - 1 : 1;
   return alignedBytes(*this, shape, slots * capacityRows(variant, shape.space));
 }
 
-int64_t Plan::bytesOf(const Tensor &tensor) const {
-  return alignedBytes(*this, tensor.shape, maxTokens);
+int64_t Plan::bytesOf(const Tensor &tensor) const { return bytesOf(tensor, maxTokens, maxTokens); }
+
+int64_t Plan::bytesOf(const Tensor &tensor, int64_t tokens, int64_t shardRows) const {
+  return alignedBytes(*this, tensor.shape, tensor.shape.rowsIn(tokens, shardRows));
 }
 
 int64_t Plan::weightBytesOn(int rank) const {
   int64_t elements = 0;
   for (const Weight &weight : weights)
-    elements += weight.shape.rowsOn(rank, tp) * weight.shape.columns.on(rank, tp).count;
+    elements += elementsOn(weight.shape, rank, tp);
   return elements * byteSize(dtype);
+}
+
+int64_t Plan::gradientBytesOn(int rank) const {
+  int64_t elements = 0;
+  for (const Weight &weight : weights)
+    if (weight.gradient != Gradient::None)
+      elements += elementsOn(weight.shape, rank, tp);
+  return elements * byteSize(DType::F32);
 }
 
 std::vector<int> Plan::tensorsWith(Tensor::Role role) const {
@@ -64,6 +85,14 @@ std::vector<int> Plan::tensorsWith(Tensor::Role role) const {
     if (tensors[index].role == role)
       indices.push_back(static_cast<int>(index));
   return indices;
+}
+
+int64_t savedBytes(const Plan &plan, int64_t tokens, int64_t shardRows) {
+  int64_t bytes = 0;
+  for (const Tensor &tensor : plan.tensors)
+    if (tensor.role == Tensor::Role::Saved)
+      bytes += plan.bytesOf(tensor, tokens, shardRows);
+  return bytes;
 }
 
 } // namespace tpo::plan

@@ -13,24 +13,44 @@ constexpr int maxRanks = 128;
 /// Every buffer starts at a multiple of this.
 constexpr int64_t bufferAlignmentBytes = 256;
 
+constexpr int64_t alignBuffer(int64_t bytes) {
+  return (bytes + bufferAlignmentBytes - 1) / bufferAlignmentBytes * bufferAlignmentBytes;
+}
+
 enum class DType { BF16, F16, F32 };
 
 constexpr int64_t byteSize(DType dtype) { return dtype == DType::F32 ? 4 : 2; }
 
+/// The type of an activation's elements.
+enum class Element {
+  Plan, ///< The plan's `dtype`.
+  F32,  ///< Statistics and losses.
+  I32,  ///< Token ids and labels.
+};
+
 /// Which rows a buffer holds, and in what order.
 enum class RowSpace {
-  Shard,  ///< This rank's own tokens.
-  Tokens, ///< All tokens, in token order.
-  Blocks, ///< All tokens, block by block; within a block, shard by shard.
-  Inbox,  ///< tp - 1 slots of this rank's own tokens. Peer k's partial sum lands in slot k - 1.
+  Shard,     ///< This rank's own tokens.
+  Tokens,    ///< All tokens, in token order.
+  Blocks,    ///< All tokens, window by window, then block by block, then shard by shard.
+  Inbox,     ///< tp - 1 slots of this rank's own tokens. Peer k's partial sum lands in slot k - 1.
+  Single,    ///< One row, the same on all ranks. Only for arguments and tensors.
+  WideInbox, ///< As `Inbox`, but a slot has all of the window's tokens, in block order.
 };
+
+constexpr bool isInbox(RowSpace space) {
+  return space == RowSpace::Inbox || space == RowSpace::WideInbox;
+}
 
 /// A dense row-major activation whose columns are `parts` side by side.
 struct Shape {
   RowSpace space = RowSpace::Tokens;
   std::vector<Extent> parts;
+  Element element = Element::Plan;
 
   [[nodiscard]] int64_t columnsOn(int rank, int tp) const;
+  /// The rows of a tensor of this shape, on a rank that owns `shardRows` of a batch's `tokens`.
+  [[nodiscard]] int64_t rowsIn(int64_t tokens, int64_t shardRows) const;
   bool operator==(const Shape &) const = default;
 };
 
@@ -44,10 +64,34 @@ struct WeightShape {
   bool operator==(const WeightShape &) const = default;
 };
 
+/// What a backward pass leaves in a weight's gradient, an f32 array shaped like the rank's weight.
+enum class Gradient {
+  None,  ///< The weight is frozen, or the plan is for inference.
+  Local, ///< The rank's steps compute all of it.
+  /// Where several ranks hold a part, their steps compute partial sums, which the executor adds up
+  /// at the end of each backward pass. Parts that only one rank holds are as `Local`.
+  Summed,
+};
+
+/// Where a checkpoint keeps a part of a weight. Rows are counted after transposing.
+struct WeightSource {
+  std::string tensor;
+  /// The part is the rows from `firstRow` on, of the tensor's `storedRows`.
+  int64_t firstRow = 0;
+  int64_t storedRows = 0;
+  bool isTransposed = false;
+
+  bool operator==(const WeightSource &) const = default;
+};
+
+/// A weight that is tied to another is one `Weight`, which several calls use.
 struct Weight {
   /// The model's name for each part.
   std::vector<std::string> names;
   WeightShape shape;
+  Gradient gradient = Gradient::None;
+  /// One for each part; or none, if a checkpoint has each part as it is, under its name.
+  std::vector<WeightSource> sources;
 
   bool operator==(const Weight &) const = default;
 };
@@ -85,14 +129,14 @@ struct Variant {
 };
 
 struct Argument {
-  /// In shard or token order.
+  /// In any row space but an inbox's.
   Shape shape;
   bool isResult = false;
 
   bool operator==(const Argument &) const = default;
 };
 
-/// A region, or an attention. Layers that look alike call the same function.
+/// A region, an attention, or the sum of the losses. Layers that look alike call the same function.
 struct Function {
   std::string name;
   std::vector<Argument> arguments;
@@ -101,15 +145,26 @@ struct Function {
   std::vector<Variant> variants;
 
   [[nodiscard]] size_t variantIndexFor(int64_t tokens) const;
-  /// False for a function with attention, which needs the whole batch at once.
+  /// False for a function with `Attention`, `AttentionGrad` or `LossSum`, which need the whole
+  /// batch at once. Its arguments are in token order, or `Single`.
   [[nodiscard]] bool isRowWise() const;
   bool operator==(const Function &) const = default;
 };
 
-/// An activation that passes between calls. It has room for the plan's capacity in rows.
+/// An activation that passes between calls.
+///
+/// A temporary or a saved tensor may be in block order. All functions that take it must then cut
+/// rows alike: their variants agree in `maxTokens`, `blocks` and `rowAlignment`.
 struct Tensor {
-  /// Inputs and outputs are the caller's, numbered in the order they are listed.
-  enum class Role { Input, Output, Temporary };
+  /// Tensors of the caller's are numbered within their role, in the order they are listed.
+  enum class Role {
+    Input,          ///< The caller's. Both passes may read it.
+    Output,         ///< The caller's. The forward pass writes it, and both may read it.
+    Temporary,      ///< In the scratch arena, with room for the capacity. It lives within one pass.
+    Saved,          ///< From the forward pass to the backward, in the caller's saved arena.
+    OutputGradient, ///< The caller's, read by the backward pass. See `gradientName`.
+    InputGradient,  ///< The caller's, written by the backward pass. See `gradientName`.
+  };
 
   std::string name;
   Role role = Role::Temporary;
@@ -119,6 +174,9 @@ struct Tensor {
 
   bool operator==(const Tensor &) const = default;
 };
+
+/// What the gradient of an input or an output is called. It has the same shape.
+inline std::string gradientName(const std::string &name) { return "grad." + name; }
 
 struct Call {
   int function = 0;
@@ -142,19 +200,46 @@ struct Plan {
   std::vector<Tensor> tensors;
   std::vector<Weight> weights;
   std::vector<Function> functions;
+  /// The forward pass.
   std::vector<Call> calls;
   std::optional<Graph> reference;
+  /// Empty for inference.
+  std::vector<Call> backwardCalls;
+  /// Attention's gradient must give the same bits on every run, as all other steps always do.
+  bool isDeterministic = false;
 
+  [[nodiscard]] bool isTraining() const { return !backwardCalls.empty(); }
+  [[nodiscard]] int64_t elementBytes(const Shape &shape) const {
+    return shape.element == Element::Plan ? byteSize(dtype) : 4;
+  }
   /// The rows that a buffer of `variant` has room for. For an inbox, the rows of one slot.
   [[nodiscard]] int64_t capacityRows(const Variant &variant, RowSpace space) const;
   /// Sizes on the widest rank, rounded up to the buffer alignment. Layouts are the same on all.
   [[nodiscard]] int64_t bytesOf(const Variant &variant, const Shape &shape) const;
+  /// At the plan's capacity; and in a batch of `tokens`, of which the rank owns `shardRows`.
   [[nodiscard]] int64_t bytesOf(const Tensor &tensor) const;
+  [[nodiscard]] int64_t bytesOf(const Tensor &tensor, int64_t tokens, int64_t shardRows) const;
   [[nodiscard]] int64_t weightBytesOn(int rank) const;
+  /// Of the weights that are not frozen.
+  [[nodiscard]] int64_t gradientBytesOn(int rank) const;
   /// Indices of the tensors with this role, in order.
   [[nodiscard]] std::vector<int> tensorsWith(Tensor::Role role) const;
 
   bool operator==(const Plan &) const = default;
 };
+
+/// The size of the saved arena for a batch of `tokens`, on a rank that owns `shardRows` of them.
+/// Saved tensors lie back to back in the order they are listed, each taking `Plan::bytesOf`.
+int64_t savedBytes(const Plan &plan, int64_t tokens, int64_t shardRows);
+
+struct ArenaBytes {
+  int64_t scratch = 0;
+  int64_t shared = 0;
+};
+
+/// The least that the arenas must have for the executor to add up the `Gradient::Summed` parts. It
+/// does so when nothing else is live, so this is a floor on their sizes, not an addition. Reads
+/// only `tp` and `weights`.
+ArenaBytes gradientSumBytes(const Plan &plan);
 
 } // namespace tpo::plan

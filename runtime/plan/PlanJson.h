@@ -10,7 +10,7 @@ namespace tpo::plan {
 
 constexpr const char *formatName = "tpo-plan";
 /// The newest version that this build reads. It writes the oldest one that can hold the plan.
-constexpr int formatVersion = 2;
+constexpr int formatVersion = 3;
 
 /// One step, buffer, weight or call to a line. `parsePlan` gives back an equal plan.
 std::string toJson(const Plan &plan);

@@ -1,20 +1,36 @@
 #pragma once
 
-#include <cmath>
+#include <compare>
 #include <cstdint>
 #include <vector>
 
 namespace tpo::plan {
 
+/// How a model stretches its rotary embedding to longer sequences. The fields mean what the keys of
+/// `rope_scaling` mean in transformers; those that a kind does not use keep their defaults.
+struct RotaryScaling {
+  enum class Kind { None, Linear, Llama3, Yarn };
+
+  Kind kind = Kind::None;
+  double factor = 1;
+  /// Llama3.
+  double lowFreqFactor = 1;
+  double highFreqFactor = 4;
+  /// Llama3 and Yarn: the length that the model was first trained on.
+  int64_t originalPositions = 0;
+  /// Yarn.
+  double betaFast = 32;
+  double betaSlow = 1;
+  bool truncates = true;
+  /// Multiplies every cosine and sine. Whoever makes the plan works out Yarn's default.
+  double attentionFactor = 1;
+
+  auto operator<=>(const RotaryScaling &) const = default;
+};
+
 /// Radians per position for each of a head's `headDim / 2` pairs. An angle is the f32 product of a
 /// position and a frequency, as in transformers; far into a sequence that rounding shows.
-inline std::vector<float> rotaryFrequencies(double base, int64_t headDim) {
-  std::vector<float> frequencies(headDim / 2);
-  for (size_t pair = 0; pair < frequencies.size(); ++pair) {
-    const float exponent = static_cast<float>(2 * pair) / static_cast<float>(headDim);
-    frequencies[pair] = 1.0F / static_cast<float>(std::pow(base, exponent));
-  }
-  return frequencies;
-}
+std::vector<float> rotaryFrequencies(double base, int64_t headDim,
+                                     const RotaryScaling &scaling = {});
 
 } // namespace tpo::plan

@@ -126,7 +126,7 @@ private:
   }
 
   [[nodiscard]] Access inSlot(Access access, int distance) const {
-    access.firstRow += binding.slotRow(distance);
+    access.firstRow += binding.slotRow(access.view.buffer, distance);
     access.sender = binding.peerRank(distance);
     return access;
   }

@@ -7,6 +7,7 @@
 #include "plan/Validate.h"
 #include "plan/json/Schema.h"
 #include "plan/json/Syntax.h"
+#include "plan/json/Version.h"
 
 #include <limits>
 #include <nlohmann/json.hpp>
@@ -89,6 +90,7 @@ public:
   }
 
   void table(const char *key, auto &rows) { required(key, rows); }
+  void optionalTable(const char *key, auto &rows) { optional(key, rows); }
 
   void refuseUnknownKeys() const {
     for (auto member = node.json.begin(); member != node.json.end(); ++member)
@@ -174,6 +176,14 @@ private:
     name.operation = operationAt(indexOfName(node, operationNames),
                                  std::make_index_sequence<operationNames.size()>());
   }
+  static void decode(const Node &node, schema::BlockName &name) {
+    if (node.json.is_number())
+      decode(node, name.block);
+    else if (node.json == schema::BlockName::all)
+      name.block = Rows::allBlocks;
+    else
+      node.refuseAsNot(R"(an integer or "all")");
+  }
   static void decode(const Node &node, schema::ShardName &name) {
     if (node.json.is_number())
       decode(node, name.shard);
@@ -208,7 +218,7 @@ Plan decodePlan(const Json &json) {
   Plan plan;
   schema::fields(object, plan);
   object.refuseUnknownKeys();
-  if (const int needed = schema::oldestVersionFor(plan); version < needed)
+  if (const int needed = oldestVersionFor(plan); version < needed)
     root.refuse(
         concat("it has format version ", version, ", but uses features of version ", needed));
   return plan;

@@ -4,26 +4,13 @@
 //   required(key, value)
 //   optional(key, value, fallback)   left out when it equals the fallback, by default T{}
 //   table(key, vector)               a required list, written one element to a line
+//   optionalTable(key, vector)       the same, left out when it is empty
 #pragma once
 
 #include "plan/Plan.h"
-
-#include <algorithm>
+#include "plan/json/StepSchema.h"
 
 namespace tpo::plan::schema {
-
-/// Written as a distance, "all" or "receiver".
-struct ShardName {
-  static constexpr const char *all = "all";
-  static constexpr const char *receiver = "receiver";
-
-  int &shard;
-};
-
-/// Written as the operation's kind. Reading it picks the alternative.
-struct OperationName {
-  Operation &operation;
-};
 
 void fields(auto &io, Extent &extent) {
   io.required("size", extent.size);
@@ -33,109 +20,12 @@ void fields(auto &io, Extent &extent) {
 void fields(auto &io, Shape &shape) {
   io.required("space", shape.space);
   io.required("parts", shape.parts);
+  io.optional("element", shape.element);
 }
 
 void fields(auto &io, WeightShape &shape) {
   io.required("parts", shape.parts);
   io.required("columns", shape.columns);
-}
-
-void fields(auto &io, View &view) {
-  io.required("buffer", view.buffer);
-  io.required("part", view.part);
-}
-
-void fields(auto &io, RmsNorm &norm) {
-  io.required("weight", norm.weight);
-  io.required("epsilon", norm.epsilon);
-}
-
-void fields(auto &io, Gemm &gemm) {
-  io.required("input", gemm.input);
-  io.required("weight", gemm.weight);
-  io.optional("bias", gemm.bias);
-  io.required("output", gemm.output);
-  io.optional("joins_previous", gemm.joinsPrevious);
-  io.optional("spare_sms", gemm.spareSms);
-}
-
-void fields(auto &io, Combine &combine) {
-  io.required("input", combine.input);
-  io.optional("inbox", combine.inbox);
-  io.optional("bias", combine.bias);
-  io.optional("residual", combine.residual);
-  io.optional("sum", combine.sum);
-  io.optional("norm", combine.norm);
-  io.optional("normed", combine.normed);
-}
-
-void fields(auto &io, Activate &activate) {
-  io.required("function", activate.function);
-  io.required("input", activate.input);
-  io.optional("multiplier", activate.multiplier);
-  io.required("output", activate.output);
-}
-
-void fields(auto &io, Heads::Section &section) {
-  io.required("input", section.input);
-  io.optional("norm", section.norm);
-  io.optional("rotary_base", section.rotaryBase);
-  io.required("output", section.output);
-}
-
-void fields(auto &io, Heads &heads) {
-  io.required("head_dim", heads.headDim);
-  io.required("sections", heads.sections);
-}
-
-void fields(auto &io, Copy &copy) {
-  io.required("input", copy.input);
-  io.required("output", copy.output);
-}
-
-void fields(auto &io, Attention &attention) {
-  io.required("query", attention.query);
-  io.required("key", attention.key);
-  io.required("value", attention.value);
-  io.required("output", attention.output);
-  io.required("head_dim", attention.headDim);
-  io.optional("window", attention.window);
-}
-
-void fields(auto &io, Send &send) {
-  io.required("source", send.source);
-  io.required("destination", send.destination);
-  io.required("peers", send.peers);
-}
-
-void fields(auto &io, Signal &signal) {
-  io.required("flag", signal.flag);
-  io.required("peers", signal.peers);
-}
-
-void fields(auto &io, Wait &wait) {
-  io.required("flag", wait.flag);
-  io.required("peers", wait.peers);
-}
-
-void fields(auto &io, Collective &collective) {
-  io.required("kind", collective.kind);
-  io.required("source", collective.source);
-  io.required("destination", collective.destination);
-}
-
-void fields(auto &io, Step &step) {
-  OperationName kind{step.operation};
-  io.required("op", kind);
-  if (!std::holds_alternative<Signal>(step.operation) &&
-      !std::holds_alternative<Wait>(step.operation)) {
-    ShardName shard{step.rows.shard};
-    io.required("block", step.rows.block);
-    io.required("shard", shard);
-  }
-  std::visit([&](auto &operation) { fields(io, operation); }, step.operation);
-  io.optional("lane", step.lane, computeLane);
-  io.optional("after", step.after);
 }
 
 void fields(auto &io, Buffer &buffer) {
@@ -173,9 +63,18 @@ void fields(auto &io, Tensor &tensor) {
     io.required("offset_bytes", tensor.offsetBytes);
 }
 
+void fields(auto &io, WeightSource &source) {
+  io.required("tensor", source.tensor);
+  io.optional("first_row", source.firstRow);
+  io.required("stored_rows", source.storedRows);
+  io.optional("is_transposed", source.isTransposed);
+}
+
 void fields(auto &io, Weight &weight) {
   io.required("names", weight.names);
   fields(io, weight.shape);
+  io.optional("gradient", weight.gradient);
+  io.optional("sources", weight.sources);
 }
 
 void fields(auto &io, Call &call) {
@@ -194,6 +93,7 @@ void fields(auto &io, GraphNode &node) {
   io.optional("window", node.window);
   io.optional("epsilon", node.epsilon);
   io.optional("rotary_base", node.rotaryBase);
+  io.optional("scaling", node.scaling);
   if (node.kind == GraphNode::Kind::Activate)
     io.required("function", node.function);
 }
@@ -201,20 +101,6 @@ void fields(auto &io, GraphNode &node) {
 void fields(auto &io, Graph &graph) {
   io.table("nodes", graph.nodes);
   io.required("results", graph.results);
-}
-
-/// Version 2 added the fused strategy and its keys. A plan without them stays readable by older
-/// releases.
-inline int oldestVersionFor(const Plan &plan) {
-  const auto isMember = [](const Step &step) {
-    const auto *gemm = std::get_if<Gemm>(&step.operation);
-    return gemm != nullptr && gemm->joinsPrevious;
-  };
-  for (const Function &function : plan.functions)
-    for (const Variant &variant : function.variants)
-      if (variant.strategy == Strategy::Fused || std::ranges::any_of(variant.steps, isMember))
-        return 2;
-  return 1;
 }
 
 /// All but "format" and "version", which decide whether this schema applies.
@@ -231,6 +117,8 @@ void fields(auto &io, Plan &plan) {
   io.table("weights", plan.weights);
   io.table("functions", plan.functions);
   io.table("calls", plan.calls);
+  io.optionalTable("backward_calls", plan.backwardCalls);
+  io.optional("is_deterministic", plan.isDeterministic);
   io.optional("reference", plan.reference);
 }
 

@@ -1,6 +1,7 @@
 #include "plan/Names.h"
 #include "plan/PlanJson.h"
 #include "plan/json/Schema.h"
+#include "plan/json/Version.h"
 
 #include <nlohmann/json.hpp>
 
@@ -41,6 +42,11 @@ public:
   }
 
   void table(const char *key, auto &rows) { add(key, onePerLine('[', encodeEach(rows), ']')); }
+
+  void optionalTable(const char *key, auto &rows) {
+    if (!rows.empty())
+      table(key, rows);
+  }
 
   [[nodiscard]] std::string text() const {
     return spansLines ? onePerLine('{', members, '}') : onOneLine('{', members, '}');
@@ -96,6 +102,9 @@ private:
     return view.part == View::allParts ? encode(view.buffer) : encodeObject(view);
   }
   static std::string encode(schema::OperationName &name) { return quote(kindName(name.operation)); }
+  static std::string encode(schema::BlockName &name) {
+    return name.block == Rows::allBlocks ? quote(schema::BlockName::all) : encode(name.block);
+  }
   static std::string encode(schema::ShardName &name) {
     if (name.shard == Rows::allShards)
       return quote(schema::ShardName::all);
@@ -111,7 +120,7 @@ private:
 
 std::string toJson(const Plan &plan) {
   std::string format = formatName;
-  int version = schema::oldestVersionFor(plan);
+  int version = oldestVersionFor(plan);
   // The schema also serves the reader, so it takes its objects as mutable.
   Plan copy = plan;
   ObjectWriter object;

@@ -39,12 +39,12 @@ private:
       break;
     case Kind::Linear:
       requireOperands(2, 2);
-      requireParameter(node.columns, activation(0).columns);
+      requireParameter(1, node.columns, activation(0).columns);
       break;
     case Kind::Bias:
       requireOperands(2, 2);
       requireColumns(0, node.columns);
-      requireParameter(node.columns, 1);
+      requireParameter(1, node.columns, 1);
       break;
     case Kind::Add:
     case Kind::Activate:
@@ -55,7 +55,7 @@ private:
     case Kind::RmsNorm:
       requireOperands(2, 2);
       requireColumns(0, node.columns);
-      requireParameter(operand(1).rows, 1);
+      requireParameter(1, operand(1).rows, 1);
       requireWholeRuns(node.columns, operand(1).rows);
       place.requireEpsilon(node.epsilon);
       break;
@@ -72,6 +72,26 @@ private:
       requireWholeRuns(activation(1).columns, node.headDim);
       requireWholeRuns(node.columns, activation(1).columns);
       place.require(node.window >= 0, "the window is negative");
+      break;
+    case Kind::Embedding:
+      requireOperands(2, 2);
+      requireColumns(0, 1);
+      requireParameter(1, operand(1).rows, node.columns);
+      break;
+    case Kind::Positions:
+      requireOperands(1, 1);
+      requireParameter(0, operand(0).rows, node.columns);
+      break;
+    case Kind::LayerNorm:
+      requireOperands(2, 3);
+      requireColumns(0, node.columns);
+      for (size_t position = 1; position < node.operands.size(); ++position)
+        requireParameter(position, node.columns, 1);
+      place.requireEpsilon(node.epsilon);
+      break;
+    case Kind::CrossEntropy:
+      requireOperands(2, 2);
+      requireColumns(1, 1);
       break;
     }
   }
@@ -95,11 +115,11 @@ private:
                   " has ", operand(position).columns, " columns, where ", columns, " are needed");
   }
 
-  void requireParameter(int64_t rows, int64_t columns) const {
-    const GraphNode &weight = operand(1);
-    place.require(weight.kind == Kind::Parameter && weight.rows == rows &&
-                      weight.columns == columns,
-                  "node ", node.operands[1], " is not a parameter of ", rows, " x ", columns);
+  void requireParameter(size_t position, int64_t rows, int64_t columns) const {
+    const GraphNode &weight = operand(position);
+    place.require(
+        weight.kind == Kind::Parameter && weight.rows == rows && weight.columns == columns, "node ",
+        node.operands[position], " is not a parameter of ", rows, " x ", columns);
   }
 
   void requireWholeRuns(int64_t columns, int64_t run) const {

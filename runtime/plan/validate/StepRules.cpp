@@ -66,6 +66,8 @@ private:
                   ", which holds only the rank's own rows (shard 0)");
   }
 
+  void check(const auto & /*other*/) const { place.fail("this build cannot validate it"); }
+
   void check(const Gemm &gemm) const {
     const WeightShape &weight = weightAt(gemm.weight);
     requireSame("the input", widthsOf(gemm.input), "a row of the weight",

@@ -11,7 +11,8 @@ using testing::ElementsAre;
 struct FusingKernels final : Kernels {
   [[nodiscard]] bool canFuse(int64_t grain) const override { return grain % 8 == 0; }
   [[nodiscard]] bool isShared() const override { return hasCompany; }
-  void setSequences(std::span<const int32_t> /*starts*/) override {}
+  void setSequences(std::span<const int32_t> /*starts*/,
+                    std::span<const int32_t> /*firstPositions*/) override {}
   void gemm(const GemmCall & /*call*/) override {}
   void combine(const CombineCall & /*call*/) override {}
   void activate(const ActivateCall & /*call*/) override {}

@@ -107,14 +107,14 @@ TEST_F(Bound, TransfersLandWhereTheReceiverReads) {
       const int receiver = (rank + distance) % plan.tp;
       const int back = plan.tp - distance;
       EXPECT_THAT(on(gather, rank).transfer({1, 0}, 4, 4, distance),
-                  FieldsAre(receiver, on(gather, rank).piece(1, rank).tokens,
+                  FieldsAre(receiver, on(gather, rank).piece(1, rank).tokens.count,
                             on(gather, rank).firstRow(4, {1, 0}),
                             on(gather, receiver).firstRow(4, {1, back})));
       const Binding reader = on(reduce, receiver);
       EXPECT_THAT(on(reduce, rank).transfer({1, Rows::receiverShard}, 5, 6, distance),
-                  FieldsAre(receiver, reader.piece(1, receiver).tokens,
+                  FieldsAre(receiver, reader.piece(1, receiver).tokens.count,
                             on(reduce, rank).firstRow(5, {1, distance}),
-                            reader.slotRow(back) + reader.firstRow(6, {1, 0})));
+                            reader.slotRow(6, back) + reader.firstRow(6, {1, 0})));
     }
 }
 

@@ -70,8 +70,8 @@ bool staysInBuffers(const Binding &binding, const Step &step) {
   if (const auto *send = std::get_if<Send>(&step.operation))
     for (const int peer : send->peers) {
       const Transfer copy = binding.transfer(step.rows, send->source, send->destination, peer);
-      stays &= fits(send->source, copy.sourceRow, copy.tokens.count) &&
-               fits(send->destination, copy.destinationRow, copy.tokens.count);
+      stays &= fits(send->source, copy.sourceRow, copy.rows) &&
+               fits(send->destination, copy.destinationRow, copy.rows);
     }
   return stays;
 }
