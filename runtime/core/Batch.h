@@ -17,10 +17,16 @@ public:
 
   /// The first token of each non-empty sequence, then the token count.
   std::vector<int32_t> sequenceStarts;
+  /// The position at which each of those sequences starts, or nothing if all start at 0.
+  std::vector<int32_t> firstPositions;
   std::vector<int64_t> shardRows;
 
 private:
+  void assignSequences(const tpo_batch_t &batch);
+  void assignShards(const tpo_batch_t &batch);
+
   int64_t maxTokens;
+  int64_t maxPositions;
 };
 
 } // namespace tpo::runtime

@@ -1,6 +1,7 @@
 add_library(TpoRuntime STATIC
   Batch.cpp CpuDevice.cpp Executable.cpp FusedSteps.cpp LaunchApi.cpp PlanApi.cpp Status.cpp
-  BackwardOperands.cpp StepMessages.cpp StepOperands.cpp StepRunner.cpp)
+  BackwardOperands.cpp StepMessages.cpp StepOperands.cpp StepRunner.cpp
+  EngineAttention.cpp GradientSum.cpp TensorTable.cpp TrainingApi.cpp)
 target_include_directories(TpoRuntime PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}/../include)
 target_link_libraries(TpoRuntime PUBLIC TpoPlan TpoTransport PRIVATE TpoCpu)
 if(TPO_HAS_CUDA)

@@ -1,12 +1,7 @@
 #include "core/Executable.h"
 
 namespace tpo::runtime {
-
-using plan::Tensor;
-
 namespace {
-
-constexpr int64_t tensorAlignmentBytes = 16;
 
 std::unique_ptr<Kernels> createKernelsFor(const plan::Plan &plan, const Group &group) {
   if (plan.tp != group.size)
@@ -19,27 +14,19 @@ std::unique_ptr<Kernels> createKernelsFor(const plan::Plan &plan, const Group &g
   return group.device->createKernels(plan, group.rank);
 }
 
-void checkPointer(const void *pointer, int64_t alignmentBytes, const char *kind,
-                  std::string_view name) {
-  if (!pointer)
-    throw Error(ErrorKind::InvalidArgument, kind, " '", name, "' is null");
-  if (reinterpret_cast<uintptr_t>(pointer) % alignmentBytes != 0)
-    throw Error(ErrorKind::InvalidArgument, kind, " '", name, "' is not aligned to ",
-                alignmentBytes, " bytes");
-}
-
 } // namespace
 
 Executable::Executable(std::shared_ptr<const plan::Plan> sharedPlan,
                        std::shared_ptr<Group> sharedGroup)
     : plan(std::move(sharedPlan)), group(std::move(sharedGroup)),
-      kernels(createKernelsFor(*plan, *group)), runner(*group, *kernels), batch(*plan),
-      addresses(plan->tensors.size()) {
+      kernels(createKernelsFor(*plan, *group)), runner(*group, *kernels),
+      gradientSum(*plan, *group, *kernels), batch(*plan), table(*plan, group->rank) {
   frame.shared = group->transport->sharedArena().data();
   const plan::Window noRows;
   for (const plan::Function &function : plan->functions) {
     frame.arguments.reserve(function.arguments.size());
     frame.weights.reserve(function.weights.size());
+    frame.gradients.reserve(function.weights.size());
     auto &variants = prepared.emplace_back();
     for (const plan::Variant &variant : function.variants) {
       variants.emplace_back(plan::Binding(*plan, function, variant, noRows, group->rank), *kernels);
@@ -48,52 +35,86 @@ Executable::Executable(std::shared_ptr<const plan::Plan> sharedPlan,
   }
 }
 
-int64_t Executable::bytesInBatch(const Tensor &tensor) const {
-  const int64_t rows =
-      tensor.shape.space == plan::RowSpace::Shard ? batch.shardRows[group->rank] : batch.tokens();
-  return rows * tensor.shape.columnsOn(group->rank, plan->tp) * byteSize(plan->dtype);
-}
-
-void Executable::locateTensors(const tpo_tensors_t &tensors) {
-  if (tensors.scratch_bytes < plan->scratchBytes)
-    throw Error(ErrorKind::InvalidArgument, "the scratch memory has ", tensors.scratch_bytes,
-                " bytes, but the plan needs ", plan->scratchBytes);
-  if (plan->scratchBytes > 0)
-    checkPointer(tensors.scratch, plan::bufferAlignmentBytes, "field", "scratch");
-  frame.scratch = static_cast<std::byte *>(tensors.scratch);
-
-  for (size_t index = 0; index < plan->weights.size(); ++index)
-    checkPointer(tensors.weights ? tensors.weights[index] : nullptr, tensorAlignmentBytes, "weight",
-                 plan->weights[index].names.front());
-
-  size_t inputs = 0;
-  size_t outputs = 0;
-  for (size_t index = 0; index < plan->tensors.size(); ++index) {
-    const Tensor &tensor = plan->tensors[index];
-    if (tensor.role == Tensor::Role::Temporary) {
-      addresses[index] = frame.scratch + tensor.offsetBytes;
-      continue;
-    }
-    const bool isInput = tensor.role == Tensor::Role::Input;
-    void *pointer = nullptr;
-    // A valid plan never writes an input.
-    if (isInput && tensors.inputs)
-      pointer = const_cast<void *>(tensors.inputs[inputs++]);
-    if (!isInput && tensors.outputs)
-      pointer = tensors.outputs[outputs++];
-    if (bytesInBatch(tensor) > 0)
-      checkPointer(pointer, tensorAlignmentBytes, isInput ? "input" : "output", tensor.name);
-    addresses[index] = static_cast<std::byte *>(pointer);
+void Executable::setAttention(tpo_attention_fn callback, void *context) {
+  if (!callback) {
+    frame.attention = nullptr;
+    engineAttention.reset();
+    return;
   }
+  if (plan->isTraining())
+    throw Error(ErrorKind::Unsupported, "a training plan cannot use the engine's attention, whose ",
+                "gradient it does not know; compile with --mode infer");
+  frame.attention =
+      std::bind_front(&EngineAttention::run, &engineAttention.emplace(callback, context));
 }
 
-void Executable::enqueueCall(const plan::Call &call, const tpo_tensors_t &tensors) {
+void Executable::launch(const tpo_batch_t &request, const tpo_tensors_t &tensors, void *stream) {
+  if (plan->isTraining())
+    throw Error(ErrorKind::InvalidArgument,
+                "the plan is for training; call tpo_executable_forward, with memory to save into");
+  run({request, tensors, stream});
+}
+
+void Executable::run(const Pass &pass) {
+  accept(pass);
+  group->device->beginCall(pass.stream);
+  try {
+    if (const std::optional<Error> &failure = group->failure)
+      throw Error(*failure);
+    enqueuePass(pass);
+  } catch (const Error &error) {
+    breakGroup(error);
+    throw;
+  } catch (const std::exception &error) {
+    breakGroup(Error(ErrorKind::Device, error.what()));
+    throw;
+  }
+  group->device->endCall();
+}
+
+void Executable::accept(const Pass &pass) {
+  if (pass.isBackward() && !plan->isTraining())
+    throw Error(ErrorKind::InvalidArgument, "the plan has no backward; compile with --mode train");
+  batch.assign(pass.batch);
+  if (!batch.firstPositions.empty() && !engineAttention)
+    throw Error(ErrorKind::InvalidArgument, "a sequence starts after position 0, but the built-in ",
+                "attention has no earlier tokens to see; call tpo_executable_set_attention");
+  table.locate(pass, batch);
+}
+
+void Executable::enqueuePass(const Pass &pass) {
+  if (batch.tokens() == 0) {
+    // An output that still has a row is a sum over no tokens. Gradients gain nothing.
+    kernels->useLane(plan::computeLane, /*isBesideGroup=*/false);
+    if (!pass.isBackward())
+      for (const std::span<std::byte> total : table.results())
+        kernels->zero(total.data(), std::ssize(total));
+    return;
+  }
+  frame.scratch = static_cast<std::byte *>(pass.tensors.scratch);
+  kernels->setSequences(batch.sequenceStarts, batch.firstPositions);
+  if (engineAttention)
+    engineAttention->begin(pass);
+
+  if (pass.gradients)
+    gradientSum.keepOneCopy(pass.gradients->weights);
+  for (const plan::Call &call : pass.isBackward() ? plan->backwardCalls : plan->calls)
+    enqueueCall(call, pass);
+  if (pass.gradients)
+    gradientSum.sum(pass.gradients->weights, frame.scratch);
+}
+
+void Executable::enqueueCall(const plan::Call &call, const Pass &pass) {
   frame.arguments.clear();
   for (const int tensor : call.arguments)
-    frame.arguments.push_back(addresses[tensor]);
+    frame.arguments.push_back(table.address(tensor));
   frame.weights.clear();
-  for (const int weight : call.weights)
-    frame.weights.push_back(tensors.weights[weight]);
+  frame.gradients.clear();
+  for (const int weight : call.weights) {
+    const bool learns = pass.gradients && plan->weights[weight].gradient != plan::Gradient::None;
+    frame.weights.push_back(pass.tensors.weights[weight]);
+    frame.gradients.push_back(learns ? pass.gradients->weights[weight] : nullptr);
+  }
 
   const plan::Function &function = plan->functions[call.function];
   plan::Window window;
@@ -109,33 +130,8 @@ void Executable::breakGroup(const Error &cause) {
     group->failure = cause;
     group->transport->abandon();
   }
-  for (size_t index = 0; index < plan->tensors.size(); ++index)
-    if (const Tensor &tensor = plan->tensors[index];
-        tensor.role == Tensor::Role::Output && bytesInBatch(tensor) > 0)
-      group->device->fillWithNaN(addresses[index], bytesInBatch(tensor));
-  group->device->endCall();
-}
-
-void Executable::launch(const tpo_batch_t &request, const tpo_tensors_t &tensors, void *stream) {
-  batch.assign(request);
-  locateTensors(tensors);
-
-  group->device->beginCall(stream);
-  try {
-    if (const std::optional<Error> &failure = group->failure)
-      throw Error(*failure);
-    if (batch.tokens() > 0) {
-      kernels->setSequences(batch.sequenceStarts, {});
-      for (const plan::Call &call : plan->calls)
-        enqueueCall(call, tensors);
-    }
-  } catch (const Error &error) {
-    breakGroup(error);
-    throw;
-  } catch (const std::exception &error) {
-    breakGroup(Error(ErrorKind::Device, error.what()));
-    throw;
-  }
+  for (const std::span<std::byte> result : table.results())
+    group->device->fillWithNaN(result.data(), std::ssize(result));
   group->device->endCall();
 }
 

@@ -30,14 +30,12 @@ struct RowRun {
 struct GemmCall {
   int64_t rows = 0;
   Matrix input;
-  /// Dense, output.columns x input.columns, unless it is transposed or gated.
+  /// Dense, output.columns x input.columns, unless it is transposed.
   const void *weight = nullptr;
   const void *bias = nullptr;
   Matrix output;
   /// The weight is input.columns x output.columns.
   bool transposesWeight = false;
-  /// The weight has 2 * output.columns rows: the gate's, then those that multiply it.
-  std::optional<plan::Activation> gatedBy;
 };
 
 /// A 32-bit counter in device memory, and a value for it. Comparisons are cyclic.

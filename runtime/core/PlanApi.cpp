@@ -28,18 +28,59 @@ const Weight &weightAt(const Plan &plan, int32_t index) {
   return plan.weights[index];
 }
 
-const Tensor &activationAt(const Plan &plan, tpo_tensor_kind_t kind, int32_t index) {
-  const bool isInput = kind == TPO_INPUT;
-  const std::vector<int> tensors =
-      plan.tensorsWith(isInput ? Tensor::Role::Input : Tensor::Role::Output);
-  checkIndex(isInput ? "input" : "output", index, tensors.size());
-  return plan.tensors[tensors[index]];
+int32_t countOf(const Plan &plan, Tensor::Role role) {
+  return static_cast<int32_t>(std::ranges::count(plan.tensors, role, &Tensor::role));
 }
 
-tpo_dtype_t dtypeOf(const Plan &plan) {
-  if (plan.dtype == DType::F32)
+const Tensor &activationAt(const Plan &plan, tpo_tensor_kind_t kind, int32_t index) {
+  const auto among = [&](Tensor::Role role, const char *what) -> const Tensor & {
+    const std::vector<int> tensors = plan.tensorsWith(role);
+    checkIndex(what, index, tensors.size());
+    return plan.tensors[tensors[index]];
+  };
+  switch (kind) {
+  case TPO_INPUT:
+    return among(Tensor::Role::Input, "input");
+  case TPO_OUTPUT:
+    return among(Tensor::Role::Output, "output");
+  case TPO_OUTPUT_GRADIENT:
+    return among(Tensor::Role::OutputGradient, "output gradient");
+  case TPO_INPUT_GRADIENT:
+    return among(Tensor::Role::InputGradient, "input gradient");
+  default:
+    throw Error(ErrorKind::InvalidArgument, "there is no tensor kind ", static_cast<int>(kind));
+  }
+}
+
+int64_t rowsOf(const Shape &shape) {
+  if (shape.space == RowSpace::Single)
+    return TPO_ROWS_SINGLE;
+  return shape.space == RowSpace::Shard ? TPO_ROWS_SHARD : TPO_ROWS_BATCH;
+}
+
+tpo_dtype_t dtypeOf(const Plan &plan, Element element = Element::Plan) {
+  if (element == Element::I32)
+    return TPO_I32;
+  if (element == Element::F32 || plan.dtype == DType::F32)
     return TPO_F32;
   return plan.dtype == DType::F16 ? TPO_F16 : TPO_BF16;
+}
+
+tpo_part_info_t describePart(const Weight &weight, int32_t part, int rank, int tp) {
+  checkIndex("part", part, weight.names.size());
+  const Range rows = weight.shape.parts[part].on(rank, tp);
+  const Range columns = weight.shape.columns.on(rank, tp);
+  const WeightSource *stored = weight.sources.empty() ? nullptr : &weight.sources[part];
+  return {.struct_size = sizeof(tpo_part_info_t),
+          .name = weight.names[part].c_str(),
+          .first_row = rows.begin,
+          .rows = rows.count,
+          .first_column = columns.begin,
+          .columns = columns.count,
+          .source_name = (stored ? stored->tensor : weight.names[part]).c_str(),
+          .source_first_row = stored ? stored->firstRow : 0,
+          .source_rows = stored ? stored->storedRows : weight.shape.parts[part].size,
+          .source_is_transposed = stored && stored->isTransposed};
 }
 
 } // namespace
@@ -64,16 +105,18 @@ void tpo_plan_destroy(tpo_plan_t *plan) { delete plan; }
 tpo_status_t tpo_plan_get_info(const tpo_plan_t *plan, tpo_plan_info_t *info) {
   return guarded([&] {
     const Plan &source = *required(plan, "plan").plan;
-    sized(info, "info") = {
-        .struct_size = sizeof(*info),
-        .tp = source.tp,
-        .dtype = dtypeOf(source),
-        .max_tokens = source.maxTokens,
-        .shared_bytes = source.sharedBytes,
-        .scratch_bytes = source.scratchBytes,
-        .input_count = static_cast<int32_t>(source.tensorsWith(Tensor::Role::Input).size()),
-        .output_count = static_cast<int32_t>(source.tensorsWith(Tensor::Role::Output).size()),
-        .weight_count = static_cast<int32_t>(source.weights.size())};
+    sized(info, "info") = {.struct_size = sizeof(*info),
+                           .tp = source.tp,
+                           .dtype = dtypeOf(source),
+                           .max_tokens = source.maxTokens,
+                           .shared_bytes = source.sharedBytes,
+                           .scratch_bytes = source.scratchBytes,
+                           .input_count = countOf(source, Tensor::Role::Input),
+                           .output_count = countOf(source, Tensor::Role::Output),
+                           .weight_count = static_cast<int32_t>(source.weights.size()),
+                           .output_gradient_count = countOf(source, Tensor::Role::OutputGradient),
+                           .input_gradient_count = countOf(source, Tensor::Role::InputGradient),
+                           .is_training = source.isTraining()};
   });
 }
 
@@ -82,16 +125,21 @@ tpo_status_t tpo_plan_get_tensor(const tpo_plan_t *plan, int32_t rank, tpo_tenso
   return guarded([&] {
     const Plan &source = planFor(plan, rank);
     if (kind == TPO_WEIGHT) {
-      const WeightShape &shape = weightAt(source, index).shape;
-      sized(info, "info") = {sizeof(*info), shape.rowsOn(rank, source.tp),
-                             shape.columns.on(rank, source.tp).count,
-                             static_cast<int32_t>(shape.parts.size())};
+      const Weight &weight = weightAt(source, index);
+      sized(info, "info") = {.struct_size = sizeof(*info),
+                             .rows = weight.shape.rowsOn(rank, source.tp),
+                             .columns = weight.shape.columns.on(rank, source.tp).count,
+                             .part_count = static_cast<int32_t>(weight.shape.parts.size()),
+                             .dtype = dtypeOf(source),
+                             .has_gradient = weight.gradient != Gradient::None};
       return;
     }
     const Shape &shape = activationAt(source, kind, index).shape;
-    sized(info, "info") = {
-        sizeof(*info), shape.space == RowSpace::Shard ? TPO_ROWS_SHARD : TPO_ROWS_BATCH,
-        shape.columnsOn(rank, source.tp), static_cast<int32_t>(shape.parts.size())};
+    sized(info, "info") = {.struct_size = sizeof(*info),
+                           .rows = rowsOf(shape),
+                           .columns = shape.columnsOn(rank, source.tp),
+                           .part_count = static_cast<int32_t>(shape.parts.size()),
+                           .dtype = dtypeOf(source, shape.element)};
   });
 }
 
@@ -100,18 +148,22 @@ tpo_status_t tpo_plan_get_part(const tpo_plan_t *plan, int32_t rank, tpo_tensor_
   return guarded([&] {
     const Plan &source = planFor(plan, rank);
     if (kind == TPO_WEIGHT) {
-      const Weight &weight = weightAt(source, index);
-      checkIndex("part", part, weight.names.size());
-      const Range rows = weight.shape.parts[part].on(rank, source.tp);
-      const Range columns = weight.shape.columns.on(rank, source.tp);
-      sized(info, "info") = {sizeof(*info), weight.names[part].c_str(),
-                             rows.begin,    rows.count,
-                             columns.begin, columns.count};
+      sized(info, "info") = describePart(weightAt(source, index), part, rank, source.tp);
       return;
     }
     const Tensor &tensor = activationAt(source, kind, index);
     checkIndex("part", part, tensor.shape.parts.size());
     const Range columns = tensor.shape.parts[part].on(rank, source.tp);
     sized(info, "info") = {sizeof(*info), tensor.name.c_str(), 0, 0, columns.begin, columns.count};
+  });
+}
+
+tpo_status_t tpo_plan_get_saved_bytes(const tpo_plan_t *plan, int32_t rank,
+                                      const tpo_batch_t *batch, int64_t *bytes) {
+  return guarded([&] {
+    const Plan &source = planFor(plan, rank);
+    runtime::Batch checked(source);
+    checked.assign(sized(batch, "batch"));
+    required(bytes, "bytes") = savedBytes(source, checked.tokens(), checked.shardRows[rank]);
   });
 }

@@ -2,6 +2,7 @@
 
 #include "plan/Rotary.h"
 
+#include <cmath>
 #include <cstring>
 #include <numbers>
 

@@ -41,10 +41,6 @@ struct Gemm {
   /// output = input * weight, which is the gradient of a layer's input. It has no bias, and is in
   /// no fused group.
   bool transposesWeight = false;
-  /// The weight has two equal parts, gate then up, and the output has the columns of one:
-  /// output = function(input * gate^T) * (input * up^T). It has no bias and no transposed weight,
-  /// and is for inference only, since neither product is kept.
-  std::optional<Activation> gatedBy;
 
   bool operator==(const Gemm &) const = default;
 };

@@ -58,7 +58,6 @@ void fields(auto &io, Gemm &gemm) {
   io.optional("joins_previous", gemm.joinsPrevious);
   io.optional("spare_sms", gemm.spareSms);
   io.optional("transposes_weight", gemm.transposesWeight);
-  io.optional("gated_by", gemm.gatedBy);
 }
 
 void fields(auto &io, Combine &combine) {

@@ -30,9 +30,7 @@ int versionOf(const Step &step) {
     return 3;
   return std::visit(
       Overloaded{
-          [](const Gemm &op) {
-            return op.transposesWeight || op.gatedBy ? 3 : since(2, op.joinsPrevious);
-          },
+          [](const Gemm &op) { return op.transposesWeight ? 3 : since(2, op.joinsPrevious); },
           [](const Combine &op) { return since(3, isLayerNorm(op.norm)); },
           [](const Heads &op) {
             return newestOf(op.sections, [](const Heads::Section &section) {

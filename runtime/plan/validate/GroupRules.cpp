@@ -38,6 +38,10 @@ void checkRows(const Place &place, const Plan &plan, const Function &function,
   std::set<int> covered;
   for (const int member : group.steps) {
     const Rows rows = variant.steps[member].rows;
+    place.require(rows.block != Rows::allBlocks, "step ", member,
+                  " of its fused group takes all blocks");
+    place.require(!std::get<Gemm>(variant.steps[member].operation).transposesWeight, "step ",
+                  member, " of its fused group has a transposed weight");
     place.require(isByBlock ? rows.shard == Rows::allShards
                             : rows.shard != Rows::allShards && rows.block == head.rows.block,
                   "its fused group must be whole blocks, or the shards of one block; step ", member,
