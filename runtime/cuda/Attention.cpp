@@ -7,18 +7,55 @@
 namespace tpo::runtime::cuda {
 namespace {
 
-constexpr int operandCount = AttentionGraph::OperandCount;
-constexpr int64_t elementBytes = 2;
+using Pass = AttentionGraph::Pass;
+using Shape = AttentionGraph::Shape;
+
 constexpr int64_t shortestBucket = 128;
 constexpr int64_t mostSequences = 1024;
+/// Of a table of lengths or offsets: one more than the sequences, rounded up so that each table
+/// stays 16-byte aligned.
+constexpr int64_t tableEntries = mostSequences + 2;
 
 void checkDnn(cudnnStatus_t status, const char *action) {
   if (status != CUDNN_STATUS_SUCCESS)
     throw Error(ErrorKind::Device, "cuDNN could not ", action, ": ", cudnnGetErrorString(status));
 }
 
-std::array<Matrix, operandCount> matricesOf(const AttentionCall &call) {
-  return {call.query, call.key, call.value, call.output};
+int64_t rowBytes(const Shape &shape, int operand) {
+  return shape.pitches[operand] * (operand == AttentionGraph::Stats ? 4 : 2);
+}
+
+/// By rising length. The last takes any sequence.
+std::vector<Shape> bucketsOf(Shape shape) {
+  std::vector<Shape> buckets;
+  const int64_t growth = shape.isRagged ? 16 : 2;
+  for (int64_t length = shortestBucket; shape.length < shape.tokens; length *= growth) {
+    shape.length = std::min(length, shape.tokens);
+    // A ragged graph starts a thread block for every tile that it could have, so the longer its
+    // sequences may be, the fewer it takes.
+    shape.sequences =
+        shape.isRagged ? std::max<int64_t>(mostSequences * shortestBucket / length, 8) : 1;
+    // This pass keeps every score that it could have, so no bucket may have more than the longest
+    // sequence alone.
+    if (shape.pass == Pass::DeterministicBackward)
+      shape.sequences =
+          std::min(shape.sequences, shape.tokens * shape.tokens / (shape.length * shape.length));
+    buckets.push_back(shape);
+  }
+  return buckets;
+}
+
+/// How many of the sequences from `first` on one launch of `bucket` takes.
+int64_t countFitting(const Shape &bucket, const Sequences &sequences, int64_t first,
+                     int64_t total) {
+  const int64_t most = std::min(bucket.sequences, total - first);
+  if (sequences.bounds)
+    return std::min(sequences.bounds->length, bucket.tokens) <= bucket.length ? most : 0;
+  const auto starts = sequences.starts.subspan(first);
+  int64_t count = 0;
+  while (count < most && starts[count + 1] - starts[count] <= bucket.length)
+    ++count;
+  return count;
 }
 
 } // namespace
@@ -28,59 +65,38 @@ AttentionLayout bestAttentionLayout() {
   return major == 9 || major == 10 ? AttentionLayout::Packed : AttentionLayout::Staged;
 }
 
-AttentionGraph::Shape Attentions::shapeOf(const AttentionCall &call) const {
-  AttentionGraph::Shape shape{.dtype = dtype,
-                              .isRagged = layout == AttentionLayout::Packed,
-                              .queryHeads = call.query.columns / call.headDim,
-                              .keyHeads = call.key.columns / call.headDim,
-                              .headDim = call.headDim,
-                              .window = call.window};
-  std::ranges::transform(matricesOf(call), shape.pitches.begin(), [&](const Matrix &matrix) {
+AttentionJob::AttentionJob(const AttentionCall &call)
+    : pass(call.stats.columns > 0 ? Pass::ForwardWithStats : Pass::Forward),
+      matrices{call.query, call.key, call.value, call.output, call.stats}, headDim(call.headDim),
+      window(call.window) {}
+
+AttentionJob::AttentionJob(const AttentionGradCall &call, bool isDeterministic)
+    : pass(isDeterministic ? Pass::DeterministicBackward : Pass::Backward),
+      matrices{call.forward.query,  call.forward.key,   call.forward.value,
+               call.forward.output, call.forward.stats, call.outputGrad,
+               call.queryGrad,      call.keyGrad,       call.valueGrad},
+      headDim(call.forward.headDim), window(call.forward.window) {}
+
+Shape Attentions::shapeOf(const AttentionJob &job) const {
+  Shape shape{.dtype = dtype,
+              .pass = job.pass,
+              .isRagged = layout == AttentionLayout::Packed,
+              .tokens = (maxTokens + shortestBucket - 1) / shortestBucket * shortestBucket,
+              .queryHeads = job.matrices[AttentionGraph::Query].columns / job.headDim,
+              .keyHeads = job.matrices[AttentionGraph::Key].columns / job.headDim,
+              .headDim = job.headDim,
+              .window = job.window};
+  std::ranges::transform(job.matrices, shape.pitches.begin(), [&](const Matrix &matrix) {
     return shape.isRagged ? matrix.pitch : matrix.columns;
   });
   return shape;
 }
 
-std::vector<Attentions::Bucket> Attentions::bucketSizes() const {
-  const int64_t longest = (maxTokens + shortestBucket - 1) / shortestBucket * shortestBucket;
-  // A ragged graph starts a thread block for every tile that it could have, so the longer its
-  // sequences may be, the fewer it takes.
-  const bool isPacked = layout == AttentionLayout::Packed;
-  const int64_t growth = isPacked ? 16 : 2;
-  std::vector<Bucket> buckets;
-  for (int64_t length = shortestBucket; buckets.empty() || buckets.back().length < longest;
-       length *= growth) {
-    const int64_t sequences = std::max<int64_t>(mostSequences * shortestBucket / length, 8);
-    buckets.push_back({isPacked ? sequences : 1, std::min(length, longest), nullptr});
-  }
-  return buckets;
-}
-
-void Attentions::allocateOperands(Prepared &attention, const AttentionCall &call) const {
-  AttentionGraph::Operands &operands = attention.operands;
-  if (layout == AttentionLayout::Packed) {
-    // One more than the sequences, rounded up so that each array stays 16-byte aligned.
-    constexpr int64_t entries = mostSequences + 2;
-    attention.operandMemory = allocate((operandCount + 1) * entries * int64_t{sizeof(int64_t)});
-    auto *next = reinterpret_cast<int64_t *>(attention.operandMemory.get());
-    for (int64_t *&offsets : operands.offsets)
-      offsets = std::exchange(next, next + entries);
-    operands.lengths = reinterpret_cast<int32_t *>(next);
-    return;
-  }
-  const int64_t bytesPerColumn = attention.buckets.back().length * elementBytes;
-  attention.operandMemory = allocate(2 * (call.query.columns + call.key.columns) * bytesPerColumn);
-  std::byte *next = attention.operandMemory.get();
-  for (int operand = 0; operand < operandCount; ++operand)
-    operands.tensors[operand] =
-        std::exchange(next, next + (matricesOf(call)[operand].columns * bytesPerColumn));
-}
-
-void Attentions::prepare(const AttentionCall &call) {
-  if (call.headDim % 8 != 0)
+void Attentions::prepare(const AttentionJob &job) {
+  if (job.headDim % 8 != 0)
     throw Error(ErrorKind::Unsupported, "cuDNN attention needs a head size that 8 divides, not ",
-                call.headDim, "; run this plan on the CPU");
-  AttentionGraph::Shape shape = shapeOf(call);
+                job.headDim, "; run this plan on the CPU");
+  Shape shape = shapeOf(job);
   if (prepared.contains(shape))
     return;
   if (!handle) {
@@ -89,86 +105,100 @@ void Attentions::prepare(const AttentionCall &call) {
     handle.reset(created);
   }
 
-  Prepared &attention = prepared[shape];
-  attention.buckets = bucketSizes();
+  Buckets &buckets = prepared[shape];
   check(cudaGetDevice(&shape.deviceOrdinal), "query the current device");
   int64_t workspaceBytes = 1;
-  for (Bucket &bucket : attention.buckets) {
-    shape.sequences = bucket.sequences;
-    shape.length = bucket.length;
-    bucket.graph = AttentionGraph::get(handle.get(), shape);
-    workspaceBytes = std::max(workspaceBytes, bucket.graph->workspaceBytes());
+  for (const Shape &bucket : bucketsOf(shape)) {
+    buckets.push_back({bucket, AttentionGraph::get(handle.get(), bucket)});
+    workspaceBytes = std::max(workspaceBytes, buckets.back().graph->workspaceBytes());
   }
-  attention.workspace = allocate(workspaceBytes);
-  allocateOperands(attention, call);
-}
+  workspace.reserve(workspaceBytes);
 
-void Attentions::launchPacked(const Prepared &attention, const AttentionCall &call,
-                              std::span<const int32_t> starts, const int32_t *deviceStarts,
-                              cudaStream_t stream) {
-  AttentionGraph::Operands operands = attention.operands;
-  RaggedTables tables{operands.lengths, operands.offsets, {}};
-  for (int operand = 0; operand < operandCount; ++operand) {
-    operands.tensors[operand] = matricesOf(call)[operand].data;
-    tables.pitches[operand] = matricesOf(call)[operand].pitch;
-  }
-
-  const auto sequences = static_cast<int64_t>(starts.size()) - 1;
-  for (int64_t first = 0; first < sequences;) {
-    // The bucket that takes the most sequences from here on. The last one takes any.
-    const Bucket *best = nullptr;
-    int64_t most = 0;
-    for (const Bucket &bucket : attention.buckets) {
-      int64_t count = 0;
-      while (count < std::min(bucket.sequences, sequences - first) &&
-             starts[first + count + 1] - starts[first + count] <= bucket.length)
-        ++count;
-      if (count > most) {
-        best = &bucket;
-        most = count;
-      }
-    }
-    launchRaggedTables(deviceStarts + first, most, best->sequences, tables, stream);
-    best->graph->launch(handle.get(), operands, attention.workspace.get());
-    first += most;
-  }
-}
-
-void Attentions::launchStaged(const Prepared &attention, const AttentionCall &call,
-                              plan::Range tokens, cudaStream_t stream) {
-  const Bucket &bucket =
-      *std::ranges::lower_bound(attention.buckets, tokens.count, {}, &Bucket::length);
-  const auto matrices = matricesOf(call);
-  const auto staged = [&](int operand) {
-    const int64_t columns = matrices[operand].columns;
-    return Matrix{attention.operands.tensors[operand], columns, columns};
-  };
-
-  const RowRun in{tokens.begin, 0, tokens.begin, tokens.count};
-  for (int operand = 0; operand < AttentionGraph::Output; ++operand) {
-    const Matrix target = staged(operand);
-    launchCopy({{&in, 1}, matrices[operand], target}, stream);
-    // The causal mask hides later rows, unless they hold NaN.
-    const int64_t rowBytes = target.columns * elementBytes;
-    check(cudaMemsetAsync(static_cast<std::byte *>(target.data) + (tokens.count * rowBytes), 0,
-                          (bucket.length - tokens.count) * rowBytes, stream),
-          "clear memory");
-  }
-  bucket.graph->launch(handle.get(), attention.operands, attention.workspace.get());
-  const RowRun out{0, tokens.begin, tokens.begin, tokens.count};
-  launchCopy({{&out, 1}, staged(AttentionGraph::Output), call.output}, stream);
-}
-
-void Attentions::launch(const AttentionCall &call, std::span<const int32_t> starts,
-                        const int32_t *deviceStarts, cudaStream_t stream) {
-  const Prepared &attention = prepared.at(shapeOf(call));
-  checkDnn(cudnnSetStream(handle.get(), stream), "use the stream");
-  if (layout == AttentionLayout::Packed) {
-    launchPacked(attention, call, starts, deviceStarts, stream);
+  if (shape.isRagged) {
+    operandMemory.reserve((AttentionGraph::OperandCount + 1) * tableEntries *
+                          int64_t{sizeof(int64_t)});
     return;
   }
+  loadCopyKernels();
+  int64_t stagedBytes = 0;
+  for (int operand = 0; operand < shape.operandCount(); ++operand)
+    stagedBytes += shape.tokens * rowBytes(shape, operand);
+  operandMemory.reserve(stagedBytes);
+}
+
+void Attentions::launchPacked(const Buckets &buckets, const AttentionJob &job,
+                              const Sequences &sequences, cudaStream_t stream) {
+  AttentionGraph::Operands operands;
+  std::ranges::transform(job.matrices, operands.tensors.begin(), &Matrix::data);
+  auto *next = operandMemory.data<int64_t>();
+  for (int64_t *&offsets : operands.offsets)
+    offsets = std::exchange(next, next + tableEntries);
+  operands.lengths = reinterpret_cast<int32_t *>(next);
+
+  const int64_t total =
+      sequences.bounds ? sequences.bounds->sequences : std::ssize(sequences.starts) - 1;
+  for (int64_t first = 0; first < total;) {
+    const auto count = [&](const Bucket &bucket) {
+      return countFitting(bucket.shape, sequences, first, total);
+    };
+    // Of those that take the most sequences from here on, the shortest.
+    const Bucket &best = *std::ranges::max_element(buckets, {}, count);
+    const plan::Range range{first, count(best)};
+    sequences.describe(range, best.shape, operands, stream);
+    best.graph->launch(handle.get(), operands, workspace.data());
+    first = range.end();
+  }
+}
+
+void Attentions::launchStaged(const Buckets &buckets, const AttentionJob &job, plan::Range tokens,
+                              cudaStream_t stream) {
+  const Bucket &bucket = *std::ranges::lower_bound(
+      buckets, tokens.count, {}, [](const Bucket &each) { return each.shape.length; });
+  const Shape &shape = bucket.shape;
+  AttentionGraph::Operands operands;
+  std::byte *next = operandMemory.data();
+  for (int operand = 0; operand < shape.operandCount(); ++operand)
+    operands.tensors[operand] =
+        std::exchange(next, next + (shape.length * rowBytes(shape, operand)));
+
+  const auto move = [&](int operand, bool isInward) {
+    const Matrix &packed = job.matrices[operand];
+    if (operand == AttentionGraph::Stats) {
+      const Matrix byToken{static_cast<float *>(packed.data) + (tokens.begin * packed.pitch),
+                           packed.columns, packed.pitch};
+      const Matrix byHead{operands.tensors[operand], tokens.count, shape.length};
+      launchTranspose(isInward ? byToken : byHead, isInward ? byHead : byToken, stream);
+      return;
+    }
+    const Matrix staged{operands.tensors[operand], packed.columns, packed.columns};
+    const RowRun run{isInward ? tokens.begin : 0, isInward ? 0 : tokens.begin, 0, tokens.count};
+    launchCopy({{&run, 1}, isInward ? packed : staged, isInward ? staged : packed}, stream);
+  };
+
+  // The causal mask hides the rows after the sequence, unless they hold NaN or have a gradient.
+  check(cudaMemsetAsync(operandMemory.data(), 0, next - operandMemory.data(), stream),
+        "clear memory");
+  for (int operand = 0; !shape.writes(operand); ++operand)
+    move(operand, true);
+  bucket.graph->launch(handle.get(), operands, workspace.data());
+  for (int operand = 0; operand < shape.operandCount(); ++operand)
+    if (shape.writes(operand))
+      move(operand, false);
+}
+
+void Attentions::launch(const AttentionJob &job, const Sequences &sequences, cudaStream_t stream) {
+  const Buckets &buckets = prepared.at(shapeOf(job));
+  checkDnn(cudnnSetStream(handle.get(), stream), "use the stream");
+  if (layout == AttentionLayout::Packed) {
+    launchPacked(buckets, job, sequences, stream);
+    return;
+  }
+  if (sequences.bounds)
+    throw Error(ErrorKind::Unsupported, "on this GPU, attention cannot be replayed with other "
+                                        "sequence boundaries; launch without a CUDA graph");
+  const std::span<const int32_t> starts = sequences.starts;
   for (size_t index = 0; index + 1 < starts.size(); ++index)
-    launchStaged(attention, call, {starts[index], starts[index + 1] - starts[index]}, stream);
+    launchStaged(buckets, job, {starts[index], starts[index + 1] - starts[index]}, stream);
 }
 
 } // namespace tpo::runtime::cuda

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "cuda/AttentionGraph.h"
+#include "cuda/Sequences.h"
+#include "cuda/Workspace.h"
 
 #include <map>
 
@@ -16,47 +17,51 @@ enum class AttentionLayout {
 /// For the current device.
 AttentionLayout bestAttentionLayout();
 
-/// Attention over any batch, from a few cuDNN graphs that are compiled beforehand.
+/// An attention or its gradient, with the operands in cuDNN's order.
+struct AttentionJob {
+  explicit AttentionJob(const AttentionCall &call);
+  AttentionJob(const AttentionGradCall &call, bool isDeterministic);
+
+  AttentionGraph::Pass pass;
+  std::array<Matrix, AttentionGraph::OperandCount> matrices;
+  int64_t headDim;
+  int64_t window;
+};
+
+/// Attention over any batch, from a few cuDNN graphs that are compiled beforehand. All of them
+/// share one workspace, so they must run on one stream.
 class Attentions {
 public:
   Attentions(plan::DType dtype, int64_t maxTokens, AttentionLayout layout)
       : dtype(dtype), maxTokens(maxTokens), layout(layout) {}
 
-  /// Reads only the shapes of `call`.
-  void prepare(const AttentionCall &call);
-  /// `starts` is as in `Kernels::setSequences`, and `deviceStarts` is its copy.
-  void launch(const AttentionCall &call, std::span<const int32_t> starts,
-              const int32_t *deviceStarts, cudaStream_t stream);
+  /// Reads only the shapes of `job`.
+  void prepare(const AttentionJob &job);
+  void launch(const AttentionJob &job, const Sequences &sequences, cudaStream_t stream);
+  [[nodiscard]] int64_t allocatedBytes() const { return workspace.bytes() + operandMemory.bytes(); }
 
 private:
   struct Bucket {
-    int64_t sequences = 0;
-    int64_t length = 0;
+    AttentionGraph::Shape shape;
     std::shared_ptr<AttentionGraph> graph;
   };
-  struct Prepared {
-    /// By rising length.
-    std::vector<Bucket> buckets;
-    Memory workspace;
-    /// Packed: lengths and offsets. Staged: the four tensors.
-    Memory operandMemory;
-    AttentionGraph::Operands operands;
-  };
+  /// By rising length.
+  using Buckets = std::vector<Bucket>;
 
-  [[nodiscard]] AttentionGraph::Shape shapeOf(const AttentionCall &call) const;
-  [[nodiscard]] std::vector<Bucket> bucketSizes() const;
-  void allocateOperands(Prepared &attention, const AttentionCall &call) const;
-  void launchPacked(const Prepared &attention, const AttentionCall &call,
-                    std::span<const int32_t> starts, const int32_t *deviceStarts,
+  [[nodiscard]] AttentionGraph::Shape shapeOf(const AttentionJob &job) const;
+  void launchPacked(const Buckets &buckets, const AttentionJob &job, const Sequences &sequences,
                     cudaStream_t stream);
-  void launchStaged(const Prepared &attention, const AttentionCall &call, plan::Range tokens,
+  void launchStaged(const Buckets &buckets, const AttentionJob &job, plan::Range tokens,
                     cudaStream_t stream);
 
   plan::DType dtype;
   int64_t maxTokens;
   AttentionLayout layout;
   Owned<cudnnHandle_t, cudnnDestroy> handle;
-  std::map<AttentionGraph::Shape, Prepared> prepared;
+  std::map<AttentionGraph::Shape, Buckets> prepared;
+  Workspace workspace;
+  /// Packed: lengths and offsets. Staged: the tensors.
+  Workspace operandMemory;
 };
 
 } // namespace tpo::runtime::cuda

@@ -8,25 +8,49 @@
 
 namespace tpo::runtime::cuda {
 
-/// One compiled cuDNN attention. Only its source file sees the cuDNN frontend, which is slow to
-/// compile.
+/// One compiled cuDNN attention, or its gradient. Only its source file sees the cuDNN frontend,
+/// which is slow to compile.
 class AttentionGraph {
 public:
-  /// Indexes the four tensors in every array here.
-  enum Operand { Query, Key, Value, Output, OperandCount };
+  /// Indexes the tensors in every array here. A pass uses the first few.
+  enum Operand {
+    Query,
+    Key,
+    Value,
+    Output,
+    Stats,
+    OutputGrad,
+    QueryGrad,
+    KeyGrad,
+    ValueGrad,
+    OperandCount
+  };
+
+  enum class Pass { Forward, ForwardWithStats, Backward, DeterministicBackward };
 
   struct Shape {
     int deviceOrdinal = 0;
     plan::DType dtype = plan::DType::BF16;
-    /// Ragged: up to `sequences` packed sequences of up to `length` tokens. Otherwise exactly so.
+    Pass pass = Pass::Forward;
+    /// Ragged: up to `sequences` packed sequences of up to `length` tokens, all within the first
+    /// `tokens` rows. Otherwise exactly so many, and the statistics lie head by head.
     bool isRagged = false;
     int64_t sequences = 0;
     int64_t length = 0;
+    int64_t tokens = 0;
     int64_t queryHeads = 0;
     int64_t keyHeads = 0;
     int64_t headDim = 0;
     int64_t window = 0;
     std::array<int64_t, OperandCount> pitches{};
+
+    [[nodiscard]] bool isBackward() const { return pass >= Pass::Backward; }
+    [[nodiscard]] int operandCount() const {
+      return isBackward() ? OperandCount : pass == Pass::Forward ? Stats : OutputGrad;
+    }
+    [[nodiscard]] bool writes(int operand) const {
+      return operand >= (isBackward() ? QueryGrad : Output);
+    }
 
     // NOLINTNEXTLINE(modernize-use-nullptr): the 0 is the compiler's own.
     auto operator<=>(const Shape &) const = default;

@@ -1,4 +1,4 @@
-// Moves rows between token order and block order.
+// Moves rows between token order and block order, and into the layout of a staged attention.
 #include "cuda/Packet.cuh"
 #include "cuda/RowKernels.h"
 #include "cuda/RowMap.cuh"
@@ -24,7 +24,26 @@ __global__ void __launch_bounds__(RowTiling::threads)
   });
 }
 
+struct TransposeParameters {
+  RowTiling tiling;
+  Matrix input;
+  Matrix output;
+};
+
+__global__ void transposeKernel(const __grid_constant__ TransposeParameters call) {
+  awaitPreviousKernel();
+  call.tiling.forEach([&](int row, int column) {
+    rowOf<float>(call.output, column)[row] = rowOf<float>(call.input, row)[column];
+  });
+}
+
 } // namespace
+
+void launchTranspose(const Matrix &input, const Matrix &output, Queue queue) {
+  const RowTiling tiling(output.columns, input.columns);
+  launchKernel<transposeKernel>(tiling.blocks(), RowTiling::threads, 0, queue,
+                                TransposeParameters{tiling, input, output});
+}
 
 void launchCopy(const CopyCall &call, Queue queue) {
   // A copy only needs the element's size.
@@ -38,8 +57,8 @@ void launchCopy(const CopyCall &call, Queue queue) {
 }
 
 void loadCopyKernels() {
-  for (const bool wide : {false, true})
-    withPacket(plan::DType::BF16, wide, []<typename P>(P) { loadKernel(copyKernel<P>); });
+  loadKernel(transposeKernel);
+  withEachPacket(plan::DType::BF16, []<typename P>(P) { loadKernel(copyKernel<P>); });
 }
 
 } // namespace tpo::runtime::cuda

@@ -1,52 +1,37 @@
 #include "cuda/CudaKernels.h"
 
-#include "cuda/Attention.h"
-#include "cuda/Gemm.h"
-#include "cuda/RowKernels.h"
-#include "cuda/fused/FusedGemm.h"
-#include "plan/Binding.h"
-#include "plan/Rotary.h"
-
-#include <map>
+#include "cuda/KernelResources.h"
 
 namespace tpo::runtime::cuda {
 namespace {
-
-using plan::Binding;
 
 class CudaKernels final : public Kernels {
 public:
   CudaKernels(const plan::Plan &plan, int rank, std::span<const cudaStream_t> lanes,
               int ranksOnDevice)
-      : dtype(plan.dtype), lanes(lanes), gemms(plan.dtype, plan.maxTokens),
-        attentions(plan.dtype, plan.maxTokens, bestAttentionLayout()), ranksOnDevice(ranksOnDevice),
-        starts(allocate((plan.maxTokens + 1) * int64_t{sizeof(int32_t)})),
-        positions(allocate(plan.maxTokens * int64_t{sizeof(int32_t)})) {
-    loadRowKernels(dtype);
-    const plan::Window noRows;
-    for (const plan::Function &function : plan.functions)
-      for (const plan::Variant &variant : function.variants)
-        for (const plan::Step &step : variant.steps)
-          prepare(Binding(plan, function, variant, noRows, rank), step.operation);
+      : dtype(plan.dtype), isDeterministic(plan.isDeterministic), lanes(lanes),
+        ranksOnDevice(ranksOnDevice), resources(plan, rank) {}
+
+  [[nodiscard]] int64_t allocatedBytes() const override { return resources.allocatedBytes(); }
+
+  void setSequences(std::span<const int32_t> starts,
+                    std::span<const int32_t> firstPositions) override {
+    if (resources.sequences)
+      resources.sequences->upload(starts, firstPositions, lanes[plan::computeLane]);
   }
 
-  void setSequences(std::span<const int32_t> sequenceStarts,
-                    std::span<const int32_t> /*firstPositions*/) override {
-    hostStarts = sequenceStarts;
-    if (usesSequences)
-      launchSequenceUpload(hostStarts, asIndices(starts), asIndices(positions),
-                           lanes[plan::computeLane]);
+  void boundSequences(int64_t maxSequences, int64_t maxLength) override {
+    if (resources.sequences)
+      resources.sequences->bounds = Sequences::Bounds{maxSequences, maxLength};
   }
 
-  void useLane(int lane, bool isBesideGroup) override { queue = {lanes[lane], isBesideGroup}; }
-
-  void gemm(const GemmCall &call) override { gemms.launch(call, queue.stream); }
-  void combine(const CombineCall &call) override { launchCombine(dtype, call, queue); }
-  void activate(const ActivateCall &call) override { launchActivate(dtype, call, queue); }
-  void copy(const CopyCall &call) override { launchCopy(call, queue); }
+  void useLane(int lane, bool isBesideGroup) override {
+    queue = {lanes[lane], isBesideGroup};
+    partials = resources.partials[lane].data<float>();
+  }
 
   [[nodiscard]] bool canFuse(int64_t grain) const override {
-    return fused && grain % 8 == 0 && smsFor(true, 0) > 0;
+    return resources.fused && grain % 8 == 0 && smsFor(true, 0) > 0;
   }
 
   [[nodiscard]] bool isShared() const override { return ranksOnDevice > 1; }
@@ -55,27 +40,46 @@ public:
     const bool isGated =
         std::ranges::any_of(parts, [](const GemmPart &part) { return part.gate.address; });
     const int budget = std::max(smsFor(isGated, spareSms), 2);
-    return fused->launch(call, parts, budget, FusedGemm::chooseWidth(call, budget), queue.stream);
+    return resources.fused->launch(call, parts, budget, FusedGemm::chooseWidth(call, budget),
+                                   queue.stream);
   }
 
-  void heads(const HeadsCall &call) override {
-    RotaryTables tables{asIndices(positions), {}};
-    for (size_t index = 0; index < call.sections.size(); ++index)
-      if (const double base = call.sections[index].rotaryBase; base != 0)
-        tables.frequencies[index] =
-            reinterpret_cast<const float *>(frequencies.at({base, call.headDim}).get());
-    launchHeads(dtype, call, tables, queue);
+  void gemm(const GemmCall &call) override { resources.gemms->launch(call, queue.stream); }
+  void combine(const CombineCall &call) override { launchCombine(dtype, call, queue); }
+  void activate(const ActivateCall &call) override { launchActivate(dtype, call, queue); }
+  void heads(const HeadsCall &call) override { launchHeads(dtype, call, tablesFor(call), queue); }
+  void copy(const CopyCall &call) override { launchCopy(call, queue); }
+  void attention(const AttentionCall &call) override { attend(AttentionJob(call)); }
+  void embed(const EmbedCall &call) override { launchEmbed(dtype, call, positions(), queue); }
+  void logitStats(const LogitStatsCall &call) override { launchLogitStats(dtype, call, queue); }
+  void loss(const LossCall &call) override { launchLoss(call, queue); }
+  void lossSum(const LossSumCall &call) override { launchLossSum(call, queue); }
+
+  void lossGrad(const LossGradCall &call) override { launchLossGrad(dtype, call, queue); }
+  void weightGrad(const WeightGradCall &call) override {
+    resources.gemms->launch(call, queue.stream);
+  }
+  void biasGrad(const BiasGradCall &call) override { launchBiasGrad(dtype, call, partials, queue); }
+  void normGrad(const NormGradCall &call) override { launchNormGrad(dtype, call, partials, queue); }
+  void activateGrad(const ActivateGradCall &call) override {
+    launchActivateGrad(dtype, call, queue);
+  }
+  void headsGrad(const HeadsGradCall &call) override {
+    launchHeadsGrad(dtype, call, tablesFor(call), partials, queue);
+  }
+  void attentionGrad(const AttentionGradCall &call) override { attend({call, isDeterministic}); }
+  void embedGrad(const EmbedGradCall &call) override {
+    launchEmbedGrad(dtype, call, positions(), queue);
   }
 
-  void attention(const AttentionCall &call) override {
-    attentions.launch(call, hostStarts, asIndices(starts), queue.stream);
+  void sumFloats(std::span<const float *const> addends, float *output, int64_t count) override {
+    launchSumFloats(addends, output, count, queue);
+  }
+  void zero(void *data, int64_t bytes) override {
+    check(cudaMemsetAsync(data, 0, bytes, queue.stream), "clear memory");
   }
 
 private:
-  static int32_t *asIndices(const Memory &memory) {
-    return reinterpret_cast<int32_t *>(memory.get());
-  }
-
   /// Ranks that share a GPU may all wait at gates at once, and what they wait for includes each
   /// other's GEMMs. Together they then take half of it.
   [[nodiscard]] int smsFor(bool isGated, int spareSms) const {
@@ -83,66 +87,35 @@ private:
     return std::min(share, sms - spareSms) / 2 * 2;
   }
 
-  static Matrix shapeOf(const Binding &binding, plan::View view) {
-    return {nullptr, binding.columnsOf(view).count, binding.pitchOf(view.buffer)};
+  [[nodiscard]] const int32_t *positions() const {
+    return resources.sequences ? resources.sequences->positions() : nullptr;
   }
 
-  void prepare(const Binding &binding, const plan::Operation &operation) {
-    if (const auto *gemm = std::get_if<plan::Gemm>(&operation)) {
-      if (gemm->joinsPrevious && !fused)
-        fused = FusedGemm::create(dtype);
-      const auto alignment = [&](plan::View view) {
-        return alignmentBytes(binding.columnsOf(view).begin, binding.pitchOf(view.buffer));
-      };
-      gemms.prepare({shapeOf(binding, gemm->input), shapeOf(binding, gemm->output),
-                     gemm->bias.has_value(), alignment(gemm->input), alignment(gemm->output)});
-    } else if (const auto *combine = std::get_if<plan::Combine>(&operation)) {
-      const int64_t columns = binding.columnsOf(combine->input).count;
-      if (combine->norm && columns > maxNormColumns)
-        throw Error(ErrorKind::Unsupported, "a norm over ", columns,
-                    " columns is wider than the CUDA executor's limit of ", maxNormColumns);
-    } else if (const auto *heads = std::get_if<plan::Heads>(&operation)) {
-      for (const plan::Heads::Section &section : heads->sections)
-        if (section.rotaryBase)
-          prepareRotary(*section.rotaryBase, heads->headDim);
-    } else if (const auto *attention = std::get_if<plan::Attention>(&operation)) {
-      usesSequences = true;
-      attentions.prepare({shapeOf(binding, attention->query), shapeOf(binding, attention->key),
-                          shapeOf(binding, attention->value), shapeOf(binding, attention->output),
-                          attention->headDim, attention->window});
-    }
+  template <typename Call>
+  [[nodiscard]] RotaryTables tablesFor(const Call &call) const {
+    RotaryTables tables{positions(), {}};
+    for (size_t index = 0; index < call.sections.size(); ++index)
+      if (const auto &section = call.sections[index]; section.rotaryBase != 0)
+        tables.frequencies[index] =
+            resources.frequencies.at({section.rotaryBase, call.headDim, section.scaling})
+                .template data<float>();
+    return tables;
   }
 
-  void prepareRotary(double base, int64_t headDim) {
-    usesSequences = true;
-    Memory &table = frequencies[{base, headDim}];
-    if (table)
-      return;
-    const std::vector<float> values = plan::rotaryFrequencies(base, headDim);
-    const size_t bytes = values.size() * sizeof(float);
-    table = allocate(static_cast<int64_t>(bytes));
-    const Stream upload = createStream();
-    check(cudaMemcpyAsync(table.get(), values.data(), bytes, cudaMemcpyHostToDevice, upload.get()),
-          "upload rotary frequencies");
-    check(cudaStreamSynchronize(upload.get()), "upload rotary frequencies");
+  void attend(const AttentionJob &job) {
+    resources.attentions.launch(job, *resources.sequences, queue.stream);
   }
 
   plan::DType dtype;
+  bool isDeterministic;
   std::span<const cudaStream_t> lanes;
-  Queue queue;
-  Gemms gemms;
-  Attentions attentions;
   int ranksOnDevice;
   int sms = currentDeviceAttribute(cudaDevAttrMultiProcessorCount);
-  /// Null if the plan has no use for it, or the GPU cannot run it.
-  std::unique_ptr<FusedGemm> fused;
-  /// By rotary base and head size.
-  std::map<std::pair<double, int64_t>, Memory> frequencies;
+  KernelResources resources;
 
-  bool usesSequences = false;
-  std::span<const int32_t> hostStarts;
-  Memory starts;
-  Memory positions;
+  // Of the lane in use.
+  Queue queue;
+  float *partials = nullptr;
 };
 
 } // namespace

@@ -15,6 +15,12 @@ inline uint32_t alignmentBytes(int64_t firstColumn, int64_t pitch) {
   return 2 * static_cast<uint32_t>(std::gcd(std::gcd(firstColumn, pitch), int64_t{8}));
 }
 
+enum class GemmKind {
+  Forward,    ///< output = input * weight^T + bias
+  InputGrad,  ///< output = input * weight
+  WeightGrad, ///< weight += output^T * input, where the weight is f32
+};
+
 /// A GEMM without its row count or its addresses.
 struct GemmShape {
   Matrix input;
@@ -22,36 +28,50 @@ struct GemmShape {
   bool hasBias = false;
   uint32_t inputAlignmentBytes = 16;
   uint32_t outputAlignmentBytes = 16;
+  GemmKind kind = GemmKind::Forward;
 };
 
 /// cuBLASLt, with an algorithm chosen beforehand for each shape and each bucket of row counts. A
 /// bucket only picks the algorithm: the GEMM computes the true number of rows.
 class Gemms {
 public:
+  /// What the cuBLAS manual recommends for Hopper and Blackwell.
+  static constexpr int64_t workspaceBytes = int64_t{32} << 20;
+
   Gemms(plan::DType dtype, int64_t maxRows);
 
   void prepare(const GemmShape &shape);
   void launch(const GemmCall &call, cudaStream_t stream);
+  void launch(const WeightGradCall &call, cudaStream_t stream);
 
 private:
-  using Key = std::array<int64_t, 5>;
+  using Key = std::array<int64_t, 6>;
   struct Prepared {
     GemmShape shape;
     Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy> operation;
-    /// One for each bucket.
+    /// The largest row count of each bucket, and its algorithm.
+    std::vector<int64_t> buckets;
     std::vector<cublasLtMatmulAlgo_t> algorithms;
   };
+  /// In cuBLASLt's terms: c = a * b + bias, or c += a * b.
+  struct Operands {
+    int64_t rows = 0;
+    const void *a = nullptr;
+    const void *b = nullptr;
+    void *c = nullptr;
+    const void *bias = nullptr;
+  };
 
-  static Key keyOf(const Matrix &input, const Matrix &output, bool hasBias);
+  static Key keyOf(GemmKind kind, const Matrix &input, const Matrix &output, bool hasBias);
   [[nodiscard]] cublasLtMatmulAlgo_t chooseAlgorithm(const Prepared &gemm, int64_t rows) const;
   /// Runs each algorithm once, since CUDA loads a kernel on first use and may block to do so.
   void loadAlgorithms(const Prepared &gemm) const;
-  void multiply(const Prepared &gemm, const cublasLtMatmulAlgo_t &algorithm, const GemmCall &call,
-                cudaStream_t stream) const;
+  void multiply(const Prepared &gemm, const Operands &operands, cudaStream_t stream) const;
+  void multiply(const Prepared &gemm, const cublasLtMatmulAlgo_t &algorithm,
+                const Operands &operands, cudaStream_t stream) const;
 
   cudaDataType_t dataType;
-  /// The largest row count of each bucket.
-  std::vector<int64_t> buckets;
+  int64_t maxRows;
   Owned<cublasLtHandle_t, cublasLtDestroy> handle;
   Memory workspace;
   std::map<Key, Prepared> prepared;

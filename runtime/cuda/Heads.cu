@@ -1,5 +1,5 @@
 // Normalises and rotates heads, on their way from block order to token order.
-#include "cuda/Packet.cuh"
+#include "cuda/Heads.cuh"
 #include "cuda/RowKernels.h"
 #include "cuda/RowMap.cuh"
 
@@ -16,6 +16,7 @@ struct Section {
   Matrix output;
   const void *normWeight;
   const float *frequencies;
+  float rotaryFactor;
   float epsilon;
   int heads;
   int firstGroup;
@@ -27,50 +28,8 @@ struct Parameters {
   const int32_t *positions;
   int headDim;
   int groups;
-  /// A power of two, at most a warp.
   int teamSize;
 };
-
-/// The fast sine is accurate only near 0. Two fused steps take the angle there without losing the
-/// digits that a position in the millions leaves.
-__device__ void sineAndCosine(float angle, float &sine, float &cosine) {
-  constexpr float twoPiHigh = 6.2831855F;
-  constexpr float twoPiLow = -1.7484555e-7F;
-  const float turns = rintf(angle * (1 / twoPiHigh));
-  __sincosf(fmaf(-turns, twoPiLow, fmaf(-turns, twoPiHigh, angle)), &sine, &cosine);
-}
-
-/// A packet from each half of a head, since rotation pairs them.
-template <typename P>
-struct Pair {
-  /// An odd head, which is never rotated, has one element more in its lower half.
-  __device__ static int halfOf(int headDim) { return (headDim + 1) / 2; }
-  __device__ static bool hasHigh(int headDim, int index) {
-    return P::lanes > 1 || halfOf(headDim) + index < headDim;
-  }
-
-  __device__ void load(const void *data, int64_t head, int headDim, int index) {
-    low = P::load(data, head + index);
-    high = hasHigh(headDim, index) ? P::load(data, head + halfOf(headDim) + index) : P{};
-  }
-
-  __device__ void store(void *data, int64_t head, int headDim, int index) const {
-    low.store(data, head + index);
-    if (hasHigh(headDim, index))
-      high.store(data, head + halfOf(headDim) + index);
-  }
-
-  P low{};
-  P high{};
-};
-
-__device__ float teamSum(float value, int teamSize) {
-  const unsigned firstLane = threadIdx.x % warpLanes & -teamSize;
-  const unsigned mask = (~0U >> (warpLanes - teamSize)) << firstLane;
-  for (int distance = teamSize / 2; distance > 0; distance /= 2)
-    value += __shfl_xor_sync(mask, value, distance);
-  return value;
-}
 
 /// A block takes one group of heads in several rows, so that its threads all branch alike.
 template <typename P>
@@ -120,7 +79,8 @@ __global__ void __launch_bounds__(threads, 8) headsKernel(const __grid_constant_
     }
     forEachHead([&](int head) {
       scales[head] =
-          rsqrtf(__fdividef(teamSum(scales[head], call.teamSize), headDim) + section.epsilon);
+          rsqrtf(__fdividef(teamSum(scales[head], call.teamSize), headDim) + section.epsilon) *
+          section.rotaryFactor;
     });
   }
 
@@ -131,26 +91,21 @@ __global__ void __launch_bounds__(threads, 8) headsKernel(const __grid_constant_
     Pair<P> weight;
     if (section.normWeight)
       weight.load(section.normWeight, 0, headDim, index);
-    float sines[P::lanes];
-    float cosines[P::lanes];
-#pragma unroll
-    for (int lane = 0; lane < P::lanes; ++lane) {
-      const float frequency = section.frequencies ? section.frequencies[index + lane] : 0;
-      sineAndCosine(__fmul_rn(position, frequency), sines[lane], cosines[lane]);
-    }
+    const Rotation<P::lanes> rotation(section.frequencies, position, index);
 
     forEachHead([&](int head) {
       auto &[low, high] = pairs[head];
 #pragma unroll
       for (int lane = 0; lane < P::lanes; ++lane) {
-        float x = low[lane];
-        float y = high[lane];
-        if (section.normWeight) {
-          x *= scales[head] * weight.low[lane];
-          y *= scales[head] * weight.high[lane];
-        }
-        low.set(lane, section.frequencies ? x * cosines[lane] - y * sines[lane] : x);
-        high.set(lane, section.frequencies ? y * cosines[lane] + x * sines[lane] : y);
+        const bool isNormed = section.normWeight != nullptr;
+        const float x =
+            low[lane] * (isNormed ? scales[head] * weight.low[lane] : section.rotaryFactor);
+        const float y =
+            high[lane] * (isNormed ? scales[head] * weight.high[lane] : section.rotaryFactor);
+        const float sine = rotation.sines[lane];
+        const float cosine = rotation.cosines[lane];
+        low.set(lane, section.frequencies ? x * cosine - y * sine : x);
+        high.set(lane, section.frequencies ? y * cosine + x * sine : y);
       }
       pairs[head].store(section.output.data, output + head * headDim, headDim, index);
     });
@@ -174,6 +129,7 @@ void launchHeads(plan::DType dtype, const HeadsCall &call, const RotaryTables &t
                                   section.output,
                                   section.normWeight,
                                   tables.frequencies[index],
+                                  static_cast<float>(section.scaling.attentionFactor),
                                   static_cast<float>(section.epsilon),
                                   heads,
                                   parameters.groups};
@@ -182,8 +138,7 @@ void launchHeads(plan::DType dtype, const HeadsCall &call, const RotaryTables &t
   }
 
   withPacket(dtype, wide, [&]<typename P>(P) {
-    while (parameters.teamSize < warpLanes && 2 * parameters.teamSize * P::lanes < call.headDim)
-      parameters.teamSize *= 2;
+    parameters.teamSize = teamSizeFor(call.headDim, P::lanes);
     forEachRowMap(call.runs, [&](const RowMap &map) {
       parameters.map = map;
       const int64_t blocks = ceilDiv(map.rows, threads / parameters.teamSize) * parameters.groups;
@@ -193,8 +148,7 @@ void launchHeads(plan::DType dtype, const HeadsCall &call, const RotaryTables &t
 }
 
 void loadHeadsKernels(plan::DType dtype) {
-  for (const bool wide : {false, true})
-    withPacket(dtype, wide, []<typename P>(P) { loadKernel(headsKernel<P>); });
+  withEachPacket(dtype, []<typename P>(P) { loadKernel(headsKernel<P>); });
 }
 
 } // namespace tpo::runtime::cuda

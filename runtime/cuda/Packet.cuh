@@ -12,13 +12,40 @@ namespace tpo::runtime::cuda {
 constexpr int wideLanes = 8;
 constexpr int warpLanes = 32;
 
+/// A packet's worth of sums.
+template <int Lanes>
+struct alignas(Lanes == wideLanes ? 16 : 4) Floats {
+  __device__ float &operator[](int lane) { return values[lane]; }
+  __device__ float operator[](int lane) const { return values[lane]; }
+
+  template <typename Addend>
+  __device__ void operator+=(const Addend &addend) {
+#pragma unroll
+    for (int lane = 0; lane < Lanes; ++lane)
+      values[lane] += addend[lane];
+  }
+
+  float values[Lanes] = {};
+};
+
 /// `Lanes` neighbouring elements, moved by one instruction.
 template <typename Element, int Lanes>
 struct alignas(sizeof(Element) * Lanes) Packet {
   static constexpr int lanes = Lanes;
+  using Single = Packet<Element, 1>;
 
   __device__ float operator[](int lane) const { return static_cast<float>(elements[lane]); }
   __device__ void set(int lane, float value) { elements[lane] = static_cast<Element>(value); }
+
+  /// Rounds `valueOf(lane)` into each lane.
+  template <typename ValueOf>
+  __device__ static Packet from(ValueOf &&valueOf) {
+    Packet packet;
+#pragma unroll
+    for (int lane = 0; lane < Lanes; ++lane)
+      packet.set(lane, valueOf(lane));
+    return packet;
+  }
 
   __device__ static Packet load(const void *base, int64_t element) {
     const auto *address = static_cast<const Element *>(base) + element;
@@ -63,7 +90,26 @@ void withPacket(plan::DType dtype, bool wide, Visit &&visit) {
     wide ? visit(Packet<__nv_bfloat16, wideLanes>{}) : visit(Packet<__nv_bfloat16, 1>{});
 }
 
+template <typename Visit>
+void withEachPacket(plan::DType dtype, Visit &&visit) {
+  for (const bool wide : {false, true})
+    withPacket(dtype, wide, visit);
+}
+
+/// For a matrix of f32 or i32.
+template <typename Element>
+__device__ Element *rowOf(const Matrix &matrix, int64_t row) {
+  return static_cast<Element *>(matrix.data) + row * matrix.pitch;
+}
+
 constexpr int64_t ceilDiv(int64_t count, int64_t each) { return (count + each - 1) / each; }
+
+inline void requireAtMost(int64_t columns, int64_t limit, const char *what) {
+  if (columns > limit)
+    throw Error(ErrorKind::Unsupported, what, " over ", columns,
+                " columns is wider than the CUDA executor's limit of ", limit,
+                "; run this plan on the CPU");
+}
 
 template <typename Kernel>
 void loadKernel(Kernel kernel) {

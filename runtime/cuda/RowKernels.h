@@ -9,9 +9,6 @@
 
 namespace tpo::runtime::cuda {
 
-/// A row waits in 48 KB of shared memory while its norm is found.
-constexpr int64_t maxNormColumns = 24000;
-
 /// Where a kernel goes.
 struct Queue {
   Queue(cudaStream_t stream = nullptr, bool isBesideGemm = false)
@@ -23,10 +20,6 @@ struct Queue {
   bool isBesideGemm;
 };
 
-void launchCombine(plan::DType dtype, const CombineCall &call, Queue queue);
-void launchActivate(plan::DType dtype, const ActivateCall &call, Queue queue);
-void launchCopy(const CopyCall &call, Queue queue);
-
 struct RotaryTables {
   /// For each token of the batch.
   const int32_t *positions = nullptr;
@@ -34,37 +27,47 @@ struct RotaryTables {
   std::array<const float *, plan::Heads::maxSections> frequencies{};
 };
 
+void launchCombine(plan::DType dtype, const CombineCall &call, Queue queue);
+void launchActivate(plan::DType dtype, const ActivateCall &call, Queue queue);
 void launchHeads(plan::DType dtype, const HeadsCall &call, const RotaryTables &tables, Queue queue);
+void launchCopy(const CopyCall &call, Queue queue);
+/// Of f32. Each matrix has as many rows as the other has columns.
+void launchTranspose(const Matrix &input, const Matrix &output, Queue queue);
+void launchEmbed(plan::DType dtype, const EmbedCall &call, const int32_t *positions, Queue queue);
+void launchLogitStats(plan::DType dtype, const LogitStatsCall &call, Queue queue);
+void launchLoss(const LossCall &call, Queue queue);
+void launchLossSum(const LossSumCall &call, Queue queue);
 
-/// Copies `starts` to the device and derives each token's position. The numbers travel as kernel
-/// parameters, so no staging buffer has to outlive the call.
-void launchSequenceUpload(std::span<const int32_t> starts, int32_t *deviceStarts,
-                          int32_t *positions, Queue queue);
+/// The size of `partials` below, which serves one stream. ColumnSums.h says what it is for.
+constexpr int64_t partialFloats = int64_t{2} << 20;
 
-/// What cuDNN needs to know of packed sequences, for Q, K, V and the output.
-struct RaggedTables {
-  int32_t *lengths = nullptr;
-  std::array<int64_t *, 4> offsets{};
-  std::array<int64_t, 4> pitches{};
-};
+void launchLossGrad(plan::DType dtype, const LossGradCall &call, Queue queue);
+void launchBiasGrad(plan::DType dtype, const BiasGradCall &call, float *partials, Queue queue);
+void launchNormGrad(plan::DType dtype, const NormGradCall &call, float *partials, Queue queue);
+void launchActivateGrad(plan::DType dtype, const ActivateGradCall &call, Queue queue);
+void launchHeadsGrad(plan::DType dtype, const HeadsGradCall &call, const RotaryTables &tables,
+                     float *partials, Queue queue);
+void launchEmbedGrad(plan::DType dtype, const EmbedGradCall &call, const int32_t *positions,
+                     Queue queue);
+void launchSumFloats(std::span<const float *const> addends, float *output, int64_t count,
+                     Queue queue);
 
-/// Describes `count` sequences, then empty ones up to `capacity`.
-void launchRaggedTables(const int32_t *starts, int64_t count, int64_t capacity,
-                        const RaggedTables &tables, Queue queue);
+// CUDA loads a kernel on first use, and may block to do so. These do it beforehand. Those that are
+// told a width refuse one that is too large for the kernel.
 
-// CUDA loads a kernel on first use, and may block to do so. These do it beforehand.
-void loadCombineKernels(plan::DType dtype);
+void loadCombineKernels(plan::DType dtype, int64_t normColumns);
 void loadActivateKernels(plan::DType dtype);
 void loadHeadsKernels(plan::DType dtype);
 void loadCopyKernels();
-void loadSequenceKernels();
-
-inline void loadRowKernels(plan::DType dtype) {
-  loadCombineKernels(dtype);
-  loadActivateKernels(dtype);
-  loadHeadsKernels(dtype);
-  loadCopyKernels();
-  loadSequenceKernels();
-}
+void loadEmbedKernels(plan::DType dtype);
+/// With the gradient's.
+void loadLossKernels(plan::DType dtype);
+void loadBiasGradKernels(plan::DType dtype, int64_t columns);
+/// `launchNormGrad` cannot run wide rows without this.
+void loadNormGradKernels(plan::DType dtype, int64_t columns, bool hasBias);
+void loadActivateGradKernels(plan::DType dtype);
+void loadHeadsGradKernels(plan::DType dtype, int64_t headDim, int64_t columns);
+void loadEmbedGradKernels(plan::DType dtype);
+void loadSumFloatsKernel();
 
 } // namespace tpo::runtime::cuda

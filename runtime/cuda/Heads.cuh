@@ -1,0 +1,72 @@
+// What the heads kernel and its gradient share. A team of threads works on a head.
+#pragma once
+
+#include "cuda/Packet.cuh"
+
+namespace tpo::runtime::cuda {
+
+/// A power of two, at most a warp.
+inline int teamSizeFor(int64_t headDim, int lanes) {
+  int size = 1;
+  while (size < warpLanes && 2 * size * lanes < headDim)
+    size *= 2;
+  return size;
+}
+
+/// The fast sine is accurate only near 0. Two fused steps take the angle there without losing the
+/// digits that a position in the millions leaves.
+__device__ inline void sineAndCosine(float angle, float &sine, float &cosine) {
+  constexpr float twoPiHigh = 6.2831855F;
+  constexpr float twoPiLow = -1.7484555e-7F;
+  const float turns = rintf(angle * (1 / twoPiHigh));
+  __sincosf(fmaf(-turns, twoPiLow, fmaf(-turns, twoPiHigh, angle)), &sine, &cosine);
+}
+
+/// The sines and cosines of a packet of pairs from `index` on.
+template <int Lanes>
+struct Rotation {
+  __device__ Rotation(const float *frequencies, float position, int index) {
+#pragma unroll
+    for (int lane = 0; lane < Lanes; ++lane) {
+      const float frequency = frequencies ? frequencies[index + lane] : 0;
+      sineAndCosine(__fmul_rn(position, frequency), sines[lane], cosines[lane]);
+    }
+  }
+
+  float sines[Lanes];
+  float cosines[Lanes];
+};
+
+/// A packet from each half of a head, since rotation pairs them.
+template <typename P>
+struct Pair {
+  /// An odd head, which is never rotated, has one element more in its lower half.
+  __device__ static int halfOf(int headDim) { return (headDim + 1) / 2; }
+  __device__ static bool hasHigh(int headDim, int index) {
+    return P::lanes > 1 || halfOf(headDim) + index < headDim;
+  }
+
+  __device__ void load(const void *data, int64_t head, int headDim, int index) {
+    low = P::load(data, head + index);
+    high = hasHigh(headDim, index) ? P::load(data, head + halfOf(headDim) + index) : P{};
+  }
+
+  __device__ void store(void *data, int64_t head, int headDim, int index) const {
+    low.store(data, head + index);
+    if (hasHigh(headDim, index))
+      high.store(data, head + halfOf(headDim) + index);
+  }
+
+  P low{};
+  P high{};
+};
+
+__device__ inline float teamSum(float value, int teamSize) {
+  const unsigned firstLane = threadIdx.x % warpLanes & -teamSize;
+  const unsigned mask = (~0U >> (warpLanes - teamSize)) << firstLane;
+  for (int distance = teamSize / 2; distance > 0; distance /= 2)
+    value += __shfl_xor_sync(mask, value, distance);
+  return value;
+}
+
+} // namespace tpo::runtime::cuda

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "cuda/Attention.h"
+#include "cuda/Gemm.h"
+#include "cuda/RowKernels.h"
+#include "cuda/fused/FusedGemm.h"
+
+#include <tuple>
+
+namespace tpo::runtime::cuda {
+
+/// What one rank's steps need on the current device, and nothing more. It is all made here, and
+/// every kernel is loaded, because doing either at a launch could block behind a waiting lane.
+struct KernelResources {
+  KernelResources(const plan::Plan &plan, int rank);
+
+  [[nodiscard]] int64_t allocatedBytes() const;
+
+  std::optional<Gemms> gemms;
+  /// Also null if the GPU cannot run it.
+  std::unique_ptr<FusedGemm> fused;
+  Attentions attentions;
+  std::optional<Sequences> sequences;
+  /// By rotary base, head size and scaling.
+  std::map<std::tuple<double, int64_t, plan::RotaryScaling>, Workspace> frequencies;
+  /// For column sums, by lane.
+  std::array<Workspace, plan::maxLanes> partials;
+};
+
+} // namespace tpo::runtime::cuda
