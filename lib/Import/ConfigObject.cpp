@@ -1,6 +1,6 @@
 #include "ConfigObject.h"
 
-#include "Spelling.h"
+#include "tpo/Import/Spelling.h"
 
 #include "llvm/Support/FormatVariadic.h"
 
@@ -64,6 +64,21 @@ ConfigObject ConfigObject::parse(StringRef text) {
   if (object == nullptr)
     throw badConfig("it is not a JSON object; give a model's config.json");
   return {std::move(*object), ""};
+}
+
+void ConfigObject::addDefaults(StringRef defaults) {
+  const ConfigObject given = *this;
+  const ConfigObject parsed = parse(defaults);
+  for (const std::string &key : parsed.keys())
+    if (!given.mentions(key))
+      object[key] = *parsed.object.get(key);
+}
+
+StringRef ConfigObject::pickKey(ArrayRef<StringRef> names) const {
+  for (const StringRef name : names)
+    if (object.get(name) != nullptr)
+      return name;
+  return names.back();
 }
 
 bool ConfigObject::mentions(StringRef key) const {
@@ -131,6 +146,16 @@ std::optional<double> ConfigObject::positiveNumber(StringRef key) const {
   return number;
 }
 
+double ConfigObject::probability(StringRef key) const {
+  const json::Value *value = find(key);
+  if (value == nullptr)
+    return 0;
+  const std::optional<double> number = value->getAsNumber();
+  if (!number || *number < 0 || *number > 1)
+    throw badConfig(describe(key), "; use a number from 0 to 1");
+  return *number;
+}
+
 std::optional<bool> ConfigObject::boolean(StringRef key) const {
   const json::Value *value = find(key);
   if (value == nullptr)
@@ -158,6 +183,17 @@ std::optional<std::vector<std::string>> ConfigObject::strings(StringRef key) con
   if (!json::fromJSON(*value, texts, unreported))
     throw badConfig(describe(key), "; use a list of strings");
   return texts;
+}
+
+std::optional<std::vector<int64_t>> ConfigObject::integers(StringRef key) const {
+  const json::Value *value = find(key);
+  if (value == nullptr)
+    return std::nullopt;
+  std::vector<int64_t> numbers;
+  json::Path::Root unreported;
+  if (!json::fromJSON(*value, numbers, unreported))
+    throw badConfig(describe(key), "; use a list of whole numbers");
+  return numbers;
 }
 
 std::optional<ConfigObject> ConfigObject::child(StringRef key) const {

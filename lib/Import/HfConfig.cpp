@@ -1,71 +1,75 @@
 #include "tpo/Import/HfConfig.h"
 
 #include "ConfigObject.h"
-#include "DecoderGraph.h"
-#include "plan/Files.h"
+#include "ModelGraph.h"
+#include "Tpo/TpoDialect.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
-#include "llvm/Support/FileSystem.h"
-#include "llvm/Support/Path.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringSwitch.h"
 
 using namespace mlir;
 
 namespace tpo {
 namespace {
 
-namespace fs = llvm::sys::fs;
-namespace path = llvm::sys::path;
-
-/// Real configs take a few kilobytes.
-constexpr int64_t maxConfigBytes = int64_t{4} << 20;
-
-struct Model {
-  std::string name;
-  DecoderConfig config;
-};
-
-/// A file called config.json is named after its folder.
-std::string nameAfterFile(StringRef file) {
-  SmallString<128> absolute(file);
-  if (path::filename(file) == "config.json" && !fs::make_absolute(absolute)) {
-    path::remove_dots(absolute, /*remove_dot_dot=*/true);
-    file = path::parent_path(absolute);
+GraphExtent findExtent(const ModelSpec &spec, const ImportOptions &options) {
+  const int64_t count = std::ssize(spec.layers);
+  GraphExtent extent = {.endLayer = count};
+  if (options.layers && options.range)
+    throw badConfig("--layers and --layer-range both choose the layers; give one of them");
+  if (options.layers) {
+    if (*options.layers < 1 || *options.layers > count)
+      throw badConfig("cannot take ", *options.layers, " of the model's ", count,
+                      " layers; use 1 to ", count);
+    extent.endLayer = *options.layers;
+  } else if (options.range) {
+    extent.beginLayer = options.range->begin;
+    extent.endLayer = options.range->end.value_or(count);
+    if (extent.beginLayer < 0 || extent.beginLayer > extent.endLayer || extent.endLayer > count)
+      throw badConfig("cannot take layers ", extent.beginLayer, ':', extent.endLayer,
+                      " of the model's ", count, "; use A:B with 0 <= A <= B <= ", count);
+    extent.hasEmbedding = extent.beginLayer == 0;
+    extent.hasHead = extent.endLayer == count;
   }
-  StringRef name = path::filename(file);
-  name.consume_back(".json");
-  return !name.empty() && llvm::json::isUTF8(name) ? name.str() : "model";
-}
-
-Model loadFile(StringRef fileOrFolder) {
-  SmallString<128> file(fileOrFolder);
-  if (fs::is_directory(file))
-    path::append(file, "config.json");
-  const std::string text = plan::readTextFile(std::string(file), maxConfigBytes, "config");
-  try {
-    return {nameAfterFile(file), parseDecoderConfig(text)};
-  } catch (const Error &error) {
-    throw badConfig(file.c_str(), ": ", error.what());
+  if (options.ends) {
+    extent.hasEmbedding = options.ends == Ends::Embedding || options.ends == Ends::Both;
+    extent.hasHead = options.ends == Ends::Head || options.ends == Ends::Both;
   }
+  if (extent.beginLayer == extent.endLayer && !extent.hasEmbedding && !extent.hasHead)
+    throw badConfig("layers ", extent.beginLayer, ':', extent.endLayer,
+                    " are empty, since A:B stops before B; widen the range, or give --ends");
+  extent.hasLoss = extent.hasHead && options.isTraining;
+  return extent;
 }
 
-Model loadModel(StringRef model) {
-  if (fs::exists(model))
-    return loadFile(model);
-  if (const std::optional<std::string> text = findBuiltinConfig(model))
-    return {model.lower(), parseDecoderConfig(*text)};
-  throw badConfig("there is no file, folder or built-in model called '", model.str(),
-                  "'; give a config.json, or one of ", listBuiltinModels());
+void refuseUnsupported(const ModelSpec &spec) {
+  std::vector<std::string> features = listUnsupportedFeatures(spec);
+  if (features.empty())
+    return;
+  const std::string last = std::move(features.back());
+  features.pop_back();
+  const bool isOne = features.empty();
+  throw Error(ErrorKind::Unsupported, spec.name, ": ", llvm::join(features, ", "),
+              isOne ? "" : " and ", last, isOne ? " is" : " are",
+              " not supported by the runtime; use a model without ", isOne ? "it" : "them",
+              ", or `tpo advise` for a prediction");
 }
 
-void keepFirstLayers(DecoderConfig &config, int64_t layers) {
-  if (layers < 1 || layers > std::ssize(config.windows))
-    throw badConfig("cannot take ", layers, " of the model's ", config.windows.size(),
-                    " layers; use 1 to ", config.windows.size());
-  config.windows.resize(layers);
+void refuseDropout(const ModelSpec &spec, const GraphExtent &extent) {
+  const bool hasLayers = extent.beginLayer < extent.endLayer;
+  for (const auto &[place, probability] :
+       {std::pair("attention", hasLayers ? spec.dropout.attention : 0),
+        std::pair("the residuals", hasLayers ? spec.dropout.residual : 0),
+        std::pair("the embedding", extent.hasEmbedding ? spec.dropout.embedding : 0)})
+    if (probability > 0)
+      throw Error(ErrorKind::Unsupported, spec.name,
+                  ": dropout is not supported, and the config asks for ", probability, " on ",
+                  place, "; give --no-dropout to train without it");
 }
 
-Type getElementType(const std::string &dtype, const DecoderConfig &config, MLIRContext *context) {
-  if (dtype == "f16" || (dtype.empty() && config.isFloat16))
+Type getElementType(const std::string &dtype, const ModelSpec &spec, MLIRContext *context) {
+  if (dtype == "f16" || (dtype.empty() && spec.isFloat16))
     return Float16Type::get(context);
   if (dtype == "bf16" || dtype.empty())
     return BFloat16Type::get(context);
@@ -76,16 +80,38 @@ Type getElementType(const std::string &dtype, const DecoderConfig &config, MLIRC
 
 } // namespace
 
-OwningOpRef<ModuleOp> importModel(StringRef model, const ImportOptions &options,
-                                  MLIRContext *context) {
+LayerRange parseLayerRange(StringRef text) {
+  const auto [begin, end] = text.split(':');
+  LayerRange range;
+  if (!text.contains(':') || (!begin.empty() && begin.getAsInteger(10, range.begin)) ||
+      (!end.empty() && end.getAsInteger(10, range.end.emplace())))
+    throw badConfig("'", text.str(), "' is no layer range; write 4:8 for layers 4 to 7");
+  return range;
+}
+
+Ends parseEnds(StringRef text) {
+  if (const auto ends = llvm::StringSwitch<std::optional<Ends>>(text)
+                            .Case("none", Ends::None)
+                            .Case("embedding", Ends::Embedding)
+                            .Case("head", Ends::Head)
+                            .Case("both", Ends::Both)
+                            .Default(std::nullopt))
+    return *ends;
+  throw badConfig("unknown ends '", text.str(), "'; use none, embedding, head or both");
+}
+
+OwningOpRef<ModuleOp> buildModel(const ModelSpec &spec, const ImportOptions &options,
+                                 MLIRContext *context) {
   const Location loc = UnknownLoc::get(context);
-  Model loaded;
+  GraphExtent extent;
   Type elementType;
   try {
-    loaded = loadModel(model);
-    if (options.layers)
-      keepFirstLayers(loaded.config, *options.layers);
-    elementType = getElementType(options.dtype, loaded.config, context);
+    extent = findExtent(spec, options);
+    elementType = getElementType(options.dtype, spec, context);
+    if (!options.allowsUnsupported)
+      refuseUnsupported(spec);
+    if (options.isTraining && !options.ignoresDropout)
+      refuseDropout(spec, extent);
   } catch (const Error &error) {
     emitError(loc, error.what());
     return nullptr;
@@ -93,9 +119,22 @@ OwningOpRef<ModuleOp> importModel(StringRef model, const ImportOptions &options,
 
   context->loadDialect<TpoDialect, func::FuncDialect>();
   OwningOpRef<ModuleOp> module = ModuleOp::create(loc);
-  module.get()->setAttr(TpoDialect::modelAttrName, StringAttr::get(context, loaded.name));
-  buildDecoderGraph(*module, loaded.config, elementType);
+  module.get()->setAttr(TpoDialect::modelAttrName,
+                        StringAttr::get(context, spec.name.empty() ? "model" : spec.name));
+  buildModelGraph(*module, spec, extent, elementType);
   return module;
+}
+
+OwningOpRef<ModuleOp> importModel(StringRef model, const ImportOptions &options,
+                                  MLIRContext *context) {
+  ModelSpec spec;
+  try {
+    spec = loadModelSpec(model);
+  } catch (const Error &error) {
+    emitError(UnknownLoc::get(context), error.what());
+    return nullptr;
+  }
+  return buildModel(spec, options, context);
 }
 
 } // namespace tpo

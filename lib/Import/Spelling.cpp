@@ -1,4 +1,4 @@
-#include "Spelling.h"
+#include "tpo/Import/Spelling.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSwitch.h"
@@ -38,8 +38,9 @@ bool isNear(StringRef written, StringRef key) {
 } // namespace
 
 bool isMisspellingOf(StringRef written, StringRef key) {
-  // These are one letter from dtype and head_dim, and have meanings of their own.
-  if (written == "type" || written == "v_head_dim")
+  // Each is one letter from another key, and has a meaning of its own.
+  if (llvm::is_contained({"type", "head_dim", "v_head_dim", "qk_nope_head_dim", "qk_rope_head_dim"},
+                         written))
     return false;
   return written.edit_distance(key, /*AllowReplacements=*/true, 1) == 1 ||
          isNear(normalize(written), normalize(key));

@@ -24,24 +24,52 @@ struct Options {
   // Not one of MLIR's registered translations, whose input has to be a file.
   cl::opt<bool> importConfig{
       "import-hf-config",
-      cl::desc("Import the layers of a config.json, a folder holding one, or a built-in model"),
+      cl::desc("Import a config.json, a folder holding one, or a built-in model"),
       cl::cat(category)};
-  cl::opt<int64_t> layers{"layers", cl::desc("Import only the first so many layers"),
-                          cl::value_desc("N"), cl::cat(category)};
-  cl::opt<std::string> dtype{"dtype", cl::desc("Import with this element type"),
-                             cl::value_desc("bf16|f16|f32"), cl::cat(category)};
   cl::opt<const Translation *, false, TranslationParser> translation{cl::desc("From .mlir:"),
                                                                      cl::cat(category)};
+
+  cl::OptionCategory importing{"Options of --import-hf-config"};
+  cl::opt<int64_t> layers{"layers", cl::desc("Only the first so many layers, with neither end"),
+                          cl::value_desc("N"), cl::cat(importing)};
+  cl::opt<std::string> range{"layer-range",
+                             cl::desc("Only layers A to B - 1, with the ends that they reach"),
+                             cl::value_desc("A:B"), cl::cat(importing)};
+  cl::opt<std::string> ends{"ends", cl::desc("Whether to include the embedding and the head"),
+                            cl::value_desc("none|embedding|head|both"), cl::cat(importing)};
+  cl::opt<std::string> dtype{"dtype", cl::desc("The element type"), cl::value_desc("bf16|f16|f32"),
+                             cl::cat(importing)};
+  cl::opt<std::string> mode{"mode", cl::desc("With train, the head also gives the loss"),
+                            cl::value_desc("infer|train"), cl::init("infer"), cl::cat(importing)};
+  cl::opt<bool> noDropout{"no-dropout", cl::desc("Train without the config's dropout"),
+                          cl::cat(importing)};
+  cl::opt<bool> allowUnsupported{"allow-unsupported",
+                                 cl::desc("Import a model that can be sharded but not compiled"),
+                                 cl::cat(importing)};
 };
+
+tpo::ImportOptions getImportOptions(const Options &options) {
+  if (options.mode != "infer" && options.mode != "train")
+    throw tpo::Error(tpo::ErrorKind::InvalidArgument, "unknown mode '", options.mode.getValue(),
+                     "'; use infer or train");
+  tpo::ImportOptions result = {.dtype = options.dtype.getValue(),
+                               .isTraining = options.mode == "train",
+                               .ignoresDropout = options.noDropout,
+                               .allowsUnsupported = options.allowUnsupported};
+  if (options.layers.getNumOccurrences() > 0)
+    result.layers = options.layers;
+  if (options.range.getNumOccurrences() > 0)
+    result.range = tpo::parseLayerRange(options.range);
+  if (options.ends.getNumOccurrences() > 0)
+    result.ends = tpo::parseEnds(options.ends);
+  return result;
+}
 
 LogicalResult importConfig(const Options &options, MLIRContext &context, raw_ostream &output) {
   const ScopedDiagnosticHandler handler(
       &context, [](Diagnostic &error) { llvm::errs() << "error: " << error << "\n"; });
-  tpo::ImportOptions importOptions{.dtype = options.dtype.getValue()};
-  if (options.layers.getNumOccurrences() > 0)
-    importOptions.layers = options.layers;
   const StringRef model = options.input == "-" ? "/dev/stdin" : StringRef(options.input);
-  OwningOpRef<ModuleOp> module = tpo::importModel(model, importOptions, &context);
+  OwningOpRef<ModuleOp> module = tpo::importModel(model, getImportOptions(options), &context);
   if (!module)
     return failure();
   module->print(output);
@@ -50,9 +78,11 @@ LogicalResult importConfig(const Options &options, MLIRContext &context, raw_ost
 }
 
 LogicalResult translate(const Options &options, MLIRContext &context, raw_ostream &output) {
-  if (options.layers.getNumOccurrences() > 0 || options.dtype.getNumOccurrences() > 0)
-    throw tpo::Error(tpo::ErrorKind::InvalidArgument,
-                     "--layers and --dtype apply only to --import-hf-config; remove them");
+  for (const auto &[name, option] : cl::getRegisteredOptions())
+    if (option->getNumOccurrences() > 0 &&
+        llvm::is_contained(option->Categories, &options.importing))
+      throw tpo::Error(tpo::ErrorKind::InvalidArgument, "--", name.str(),
+                       " applies only to --import-hf-config; remove it");
   std::unique_ptr<llvm::MemoryBuffer> input = tpo::readGraphFile(options.input);
   const auto sources = std::make_shared<llvm::SourceMgr>();
   sources->AddNewSourceBuffer(std::move(input), SMLoc());
@@ -86,7 +116,7 @@ int main(int argc, char **argv) {
   const llvm::InitLLVM llvm(argc, argv);
   tpo::registerExportPlanTranslation();
   Options options;
-  cl::HideUnrelatedOptions(options.category);
+  cl::HideUnrelatedOptions({&options.category, &options.importing});
   cl::ParseCommandLineOptions(argc, argv, "Imports a model, or exports a plan\n");
   try {
     return succeeded(run(options)) ? EXIT_SUCCESS : EXIT_FAILURE;

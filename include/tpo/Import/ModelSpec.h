@@ -1,0 +1,173 @@
+// Everything that decides a language model's arithmetic and size.
+#pragma once
+
+#include "plan/Rotary.h"
+#include "plan/Step.h"
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tpo {
+
+struct LayerSpec {
+  /// The most tokens that one token sees; 0 for its whole sequence.
+  int64_t window = 0;
+  /// Whether `ModelSpec::experts` takes the place of the dense MLP.
+  bool hasExperts = false;
+
+  bool operator==(const LayerSpec &) const = default;
+};
+
+struct RotarySpec {
+  double base = 10000;
+  plan::RotaryScaling scaling;
+};
+
+/// Multi-head latent attention. Queries and keys are `ModelSpec::headDim` wide.
+struct LatentSpec {
+  /// 0 where queries come straight from the hidden state.
+  int64_t queryRank = 0;
+  int64_t kvRank = 0;
+  /// The part of a query or key that is rotated. All heads share that part of the key.
+  int64_t rotaryDim = 0;
+  int64_t valueDim = 0;
+};
+
+struct ExpertsSpec {
+  int64_t count = 0;
+  int64_t perToken = 0;
+  /// Of one expert.
+  int64_t intermediateSize = 0;
+  /// The width of the MLP that every token passes besides its experts; 0 if there is none.
+  int64_t sharedSize = 0;
+  /// The experts form `groups` equal groups, of which a token reaches at most `groupsPerToken`.
+  int64_t groups = 1;
+  int64_t groupsPerToken = 1;
+  bool hasBias = false;
+  bool hasRouterBias = false;
+  /// Whether a learned gate scales the shared MLP.
+  bool hasSharedGate = false;
+};
+
+/// Probabilities, which matter only in training.
+struct DropoutSpec {
+  double embedding = 0;
+  double attention = 0;
+  double residual = 0;
+};
+
+enum class PositionKind : uint8_t { Rotary, Learned, Alibi };
+
+/// Whose names and arrangement of tensors a checkpoint has.
+enum class CheckpointKind : uint8_t { Llama, Phi3, Gpt2, Mpt };
+
+struct ModelSpec {
+  std::string name;
+  /// The `model_type` of the language model.
+  std::string family;
+  CheckpointKind checkpoint = CheckpointKind::Llama;
+  bool isFloat16 = false;
+
+  std::vector<LayerSpec> layers;
+  int64_t hiddenSize = 0;
+  int64_t vocabSize = 0;
+  bool tiesEmbeddings = false;
+  bool hasHeadBias = false;
+  double embeddingScale = 1;
+  /// 0 for none.
+  double logitSoftCap = 0;
+  /// Extra layers that predict later tokens in training. No count includes them.
+  int64_t predictionLayers = 0;
+  DropoutSpec dropout;
+
+  PositionKind positions = PositionKind::Rotary;
+  /// The rows of a learned table; otherwise the longest sequence that the model was made for.
+  int64_t maxPositions = 0;
+  RotarySpec rotary;
+  /// For layers with a window, where it differs from `rotary`.
+  std::optional<RotarySpec> windowRotary;
+
+  /// LayerNorm rather than RMSNorm.
+  bool isLayerNorm = false;
+  bool hasNormBias = false;
+  /// Whether a norm multiplies by one plus its weight.
+  bool hasNormOffset = false;
+  /// Whether the results of attention and of the MLP are normalised too.
+  bool hasOutputNorms = false;
+  /// Whether attention and the MLP read one norm, side by side.
+  bool hasParallelMlp = false;
+  double normEpsilon = 1e-6;
+
+  int64_t heads = 0;
+  int64_t kvHeads = 0;
+  int64_t headDim = 0;
+  std::optional<LatentSpec> latent;
+  bool hasQkvBias = false;
+  bool hasOutputBias = false;
+  bool hasQkNorm = false;
+  bool hasSinks = false;
+  /// What scores are multiplied by, where that is not 1 / sqrt(headDim).
+  std::optional<double> scoreScale;
+  /// 0 for none.
+  double scoreSoftCap = 0;
+
+  /// Of the dense MLP: one branch, if it is gated.
+  int64_t intermediateSize = 0;
+  plan::Activation activation = plan::Activation::Silu;
+  bool isGated = true;
+  bool hasMlpBias = false;
+  std::optional<ExpertsSpec> experts;
+
+  /// What else the config asks for that the runtime lacks, as in "quantization (...)". The fields
+  /// above describe the language model without it.
+  std::vector<std::string> otherFeatures;
+};
+
+/// `model` is a config.json, a folder that holds one, or a built-in name. Throws `Error`.
+ModelSpec loadModelSpec(std::string_view model);
+
+/// Reads the text of a config.json, and leaves the name empty. Throws `Error`.
+ModelSpec parseModelSpec(std::string_view text);
+
+std::vector<std::string> listBuiltinModels();
+
+/// What keeps the runtime from running the model, as in "latent attention (MLA)". Dropout is not
+/// listed, since inference has none.
+std::vector<std::string> listUnsupportedFeatures(const ModelSpec &spec);
+
+/// The nearest model that the runtime can run. Experts become one MLP with the arithmetic that a
+/// token meets, latent attention becomes multi-query attention, and the other features are dropped.
+ModelSpec makeStandIn(ModelSpec spec);
+
+struct LayerParameters {
+  int64_t attention = 0;
+  /// The dense MLP, or the shared one.
+  int64_t mlp = 0;
+  int64_t router = 0;
+  /// All routed experts.
+  int64_t experts = 0;
+  int64_t norms = 0;
+
+  [[nodiscard]] int64_t total() const { return attention + mlp + router + experts + norms; }
+};
+
+struct EndParameters {
+  int64_t embedding = 0;
+  int64_t positions = 0;
+  int64_t finalNorm = 0;
+  /// Less its weight, where that is the embedding.
+  int64_t head = 0;
+
+  [[nodiscard]] int64_t total() const { return embedding + positions + finalNorm + head; }
+};
+
+LayerParameters countLayerParameters(const ModelSpec &spec, const LayerSpec &layer);
+EndParameters countEndParameters(const ModelSpec &spec);
+/// Of the language model alone, with a tied embedding counted once.
+int64_t countParameters(const ModelSpec &spec);
+/// The same, less the experts that a token does not reach.
+int64_t countActiveParameters(const ModelSpec &spec);
+
+} // namespace tpo

@@ -1,0 +1,96 @@
+#include "ModelGraph.h"
+
+#include "LayerGraph.h"
+#include "Tpo/TpoOps.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+using namespace mlir;
+
+namespace tpo {
+namespace {
+
+Value loadTable(ModuleBuilder &ops, StringRef name, int64_t rows) {
+  return ops.parameter(name + ".weight", {rows, ops.spec.hiddenSize});
+}
+
+Value embed(ModuleBuilder &ops, Value ids, Value sequences) {
+  const ModelSpec &spec = ops.spec;
+  const Type type = ops.activationType(spec.hiddenSize);
+  Value hidden = EmbeddingOp::create(ops.builder, type,
+                                     loadTable(ops, ops.names.embedding, spec.vocabSize), ids);
+  if (spec.embeddingScale != 1)
+    hidden = ScaleOp::create(ops.builder, type, hidden, APFloat(spec.embeddingScale));
+  if (spec.positions != PositionKind::Learned)
+    return hidden;
+  const Value table = loadTable(ops, ops.names.positions, spec.maxPositions);
+  return ops.add(PositionsOp::create(ops.builder, type, table, sequences), hidden);
+}
+
+Value predict(ModuleBuilder &ops, Value hidden) {
+  const ModelSpec &spec = ops.spec;
+  const Type type = ops.activationType(spec.vocabSize);
+  const Value normed = ops.norm(hidden, ops.names.finalNorm, spec.hiddenSize);
+  const Value head =
+      loadTable(ops, spec.tiesEmbeddings ? ops.names.embedding : "lm_head", spec.vocabSize);
+  Value logits = LinearOp::create(ops.builder, type, normed, head);
+  if (spec.hasHeadBias)
+    logits =
+        BiasOp::create(ops.builder, type, logits, ops.parameter("lm_head.bias", spec.vocabSize));
+  if (spec.logitSoftCap != 0)
+    logits = SoftCapOp::create(ops.builder, type, logits, APFloat(spec.logitSoftCap));
+  return logits;
+}
+
+func::FuncOp createEntry(ModuleBuilder &ops, const GraphExtent &extent) {
+  ImplicitLocOpBuilder &builder = ops.builder;
+  const Type hidden = ops.activationType(ops.spec.hiddenSize);
+  const Type ids = builder.getType<IdsType>();
+  SmallVector<Type> inputs = {extent.hasEmbedding ? ids : hidden, builder.getType<SequencesType>()};
+  SmallVector<Type> results = {extent.hasHead ? ops.activationType(ops.spec.vocabSize) : hidden};
+  if (extent.hasLoss) {
+    inputs.push_back(ids);
+    results.push_back(builder.getType<TotalsType>());
+  }
+
+  auto entry = func::FuncOp::create(builder, "main", builder.getFunctionType(inputs, results));
+  entry.setArgAttr(0, TpoDialect::nameAttrName,
+                   builder.getStringAttr(extent.hasEmbedding ? "token_ids" : "hidden_states"));
+  entry.setResultAttr(0, TpoDialect::nameAttrName,
+                      builder.getStringAttr(extent.hasHead ? "logits" : "output"));
+  if (extent.hasLoss) {
+    entry.setArgAttr(2, TpoDialect::nameAttrName, builder.getStringAttr("labels"));
+    entry.setResultAttr(1, TpoDialect::nameAttrName, builder.getStringAttr("loss"));
+  }
+  return entry;
+}
+
+} // namespace
+
+void buildModelGraph(ModuleOp module, const ModelSpec &spec, const GraphExtent &extent,
+                     Type elementType) {
+  auto builder = ImplicitLocOpBuilder::atBlockEnd(module.getLoc(), module.getBody());
+  ModuleBuilder ops(builder, spec, elementType, "");
+  func::FuncOp entry = createEntry(ops, extent);
+  builder.setInsertionPointToStart(entry.addEntryBlock());
+
+  const Value sequences = entry.getArgument(1);
+  Value hidden = entry.getArgument(0);
+  if (extent.hasEmbedding)
+    hidden = embed(ops, hidden, sequences);
+  for (int64_t index = extent.beginLayer; index < extent.endLayer; ++index) {
+    ModuleBuilder layerOps(builder, spec, elementType,
+                           (ops.names.layers + "." + Twine(index) + ".").str());
+    hidden = buildLayer(layerOps, spec.layers[index], hidden, sequences);
+  }
+
+  SmallVector<Value> results = {extent.hasHead ? predict(ops, hidden) : hidden};
+  if (extent.hasLoss) {
+    const Value labels = entry.getArgument(2);
+    const Value losses = CrossEntropyOp::create(builder, results.front(), labels);
+    results.push_back(LossSumOp::create(builder, losses, labels));
+  }
+  func::ReturnOp::create(builder, results);
+}
+
+} // namespace tpo

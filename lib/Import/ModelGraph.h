@@ -1,0 +1,23 @@
+#pragma once
+
+#include "tpo/Import/ModelSpec.h"
+
+#include "mlir/IR/BuiltinOps.h"
+
+namespace tpo {
+
+/// The stretch of a model that a graph covers.
+struct GraphExtent {
+  int64_t beginLayer = 0;
+  int64_t endLayer = 0;
+  bool hasEmbedding = false;
+  bool hasHead = false;
+  bool hasLoss = false;
+};
+
+/// Adds `@main`, from `token_ids` or `hidden_states` to `logits` or `output`. With a loss it also
+/// takes `labels` and gives `loss`.
+void buildModelGraph(mlir::ModuleOp module, const ModelSpec &spec, const GraphExtent &extent,
+                     mlir::Type elementType);
+
+} // namespace tpo

@@ -1,0 +1,226 @@
+// Reads a config as the transformers library does, and names what tpo would compute differently.
+#include "Families.h"
+#include "RotaryKeys.h"
+
+#include "llvm/ADT/StringSwitch.h"
+
+using llvm::StringRef;
+
+namespace tpo {
+namespace {
+
+using Bias = Family::Bias;
+using Windows = Family::Windows;
+
+constexpr int64_t maxVocabSize = int64_t{1} << 24;
+constexpr int64_t defaultVocabSize = 32000;
+constexpr int64_t defaultPositions = 2048;
+constexpr int64_t defaultWindowPattern = 6;
+
+/// GPT-2 and MPT also answer to the usual name of a size.
+StringRef pickKey(const ConfigObject &json, const Family &family, StringRef Family::Keys::*key) {
+  return json.pickKey({Family::Keys().*key, family.keys.*key});
+}
+
+bool hasGptKeys(const Family &family) {
+  return family.checkpoint == CheckpointKind::Gpt2 || family.checkpoint == CheckpointKind::Mpt;
+}
+
+void addSizeDefaults(ConfigObject &json, const Family &family) {
+  const Family::Sizes &sizes = family.nestedSizes;
+  json.addDefaults(concat("{\"", family.keys.layers.str(), "\":", sizes.layers, ",\"",
+                          family.keys.hiddenSize.str(), "\":", sizes.hiddenSize, ",\"",
+                          family.keys.heads.str(), "\":", sizes.heads,
+                          ",\"intermediate_size\":", sizes.intermediateSize, '}'));
+}
+
+void refuseOtherAttention(const ConfigObject &json) {
+  if (json.has("dual_chunk_attention_config"))
+    throw unknownFeature(json, "dual_chunk_attention_config", "dual chunk attention");
+  if (!json.boolean("is_causal").value_or(true))
+    throw unknownFeature(json, "is_causal", "bidirectional attention");
+  if (json.boolean("use_bidirectional_attention").value_or(false))
+    throw unknownFeature(json, "use_bidirectional_attention", "bidirectional attention");
+}
+
+void refuseStrayExperts(const ConfigObject &json, const Family &family) {
+  for (const StringRef key : {"num_experts", "num_local_experts", "n_routed_experts"})
+    if (json.integer(key, 0, maxConfigCount).value_or(0) > 0)
+      throw badConfig(json.describe(key), ", but a ", family.modelType.str(),
+                      " model has no mixture of experts; check \"model_type\"");
+}
+
+/// These keys may be on a wrapper or on its language model.
+void readPackaging(const ConfigObject &json, ModelSpec &spec) {
+  for (const StringRef key : {"quantization_config", "quantization", "compression_config"})
+    if (json.has(key))
+      spec.otherFeatures.push_back(json.describeFeature("quantization", key));
+  if (json.has("vision_config"))
+    spec.otherFeatures.emplace_back("a vision tower (\"vision_config\")");
+  if (json.has("audio_config"))
+    spec.otherFeatures.emplace_back("an audio tower (\"audio_config\")");
+  if (const auto dtype = json.string(json.has("dtype") ? "dtype" : "torch_dtype"))
+    spec.isFloat16 = *dtype == "float16";
+  spec.tiesEmbeddings = json.boolean("tie_word_embeddings").value_or(spec.tiesEmbeddings);
+}
+
+plan::Activation readActivation(const ConfigObject &json, StringRef key) {
+  using enum plan::Activation;
+  const auto activation =
+      llvm::StringSwitch<std::optional<plan::Activation>>(json.string(key).value_or("silu"))
+          .Cases({"silu", "swish"}, Silu)
+          .Case("gelu", Gelu)
+          .Cases({"gelu_pytorch_tanh", "gelu_new", "gelu_fast"}, GeluTanh)
+          .Case("relu", Relu)
+          .Default(std::nullopt);
+  if (!activation)
+    throw badConfig("unknown activation: ", json.describe(key),
+                    "; use silu, gelu, gelu_pytorch_tanh or relu");
+  return *activation;
+}
+
+bool readBias(const ConfigObject &json, const Family &family, StringRef key, Bias bias) {
+  const bool isAskedFor = json.boolean(key).value_or(false);
+  if (isAskedFor && bias == Bias::Never)
+    throw badConfig(json.describe(key), ", but a ", family.modelType.str(),
+                    " model has no such bias; remove the key");
+  return bias == Bias::Always || (isAskedFor && bias == Bias::IfConfigured);
+}
+
+void readHeads(const ConfigObject &json, const Family &family, ModelSpec &spec) {
+  spec.heads = json.requiredSize(pickKey(json, family, &Family::Keys::heads), maxConfigWidth);
+  // The family reads the widths of latent heads.
+  if (json.has("kv_lora_rank") && family.modelType.starts_with("deepseek"))
+    return;
+  spec.kvHeads = json.integer("num_key_value_heads", 1, maxConfigWidth).value_or(spec.heads);
+  if (spec.heads % spec.kvHeads != 0)
+    throw badConfig(spec.kvHeads, " KV heads cannot be shared by ", spec.heads,
+                    " attention heads; set \"num_key_value_heads\" to a divisor of ", spec.heads);
+
+  const std::optional<int64_t> headDim = json.integer("head_dim", 1, maxConfigWidth);
+  if (!headDim && spec.hiddenSize % spec.heads != 0)
+    throw badConfig(spec.heads, " attention heads do not divide a hidden size of ", spec.hiddenSize,
+                    "; correct one of them, or add \"head_dim\"");
+  spec.headDim = headDim.value_or(spec.hiddenSize / spec.heads);
+  if (spec.headDim % 2 != 0 && !hasGptKeys(family))
+    throw badConfig("heads are ", spec.headDim,
+                    " wide, but rotary embedding turns pairs; use an even \"head_dim\"");
+  if (spec.heads * spec.headDim > maxConfigWidth)
+    throw badConfig(spec.heads, " heads of ", spec.headDim, " are wider than the limit of ",
+                    maxConfigWidth, R"(; check "num_attention_heads" and "head_dim")");
+}
+
+bool hasWindow(const ConfigObject &json, Windows windows, int64_t layer) {
+  const auto isEarly = [&] {
+    return layer < json.integer("max_window_layers", 0, maxConfigCount).value_or(0);
+  };
+  switch (windows) {
+  case Windows::Never:
+    return false;
+  case Windows::All:
+    return true;
+  case Windows::Later:
+    return !isEarly();
+  case Windows::Alternate:
+    return layer % 2 == 0;
+  case Windows::EarlierAlternate:
+    return layer % 2 == 0 && isEarly();
+  case Windows::Pattern:
+    return (layer + 1) % json.integer("sliding_window_pattern", 1, maxConfigCount)
+                             .value_or(defaultWindowPattern) !=
+           0;
+  }
+  llvm_unreachable("unknown rule for windows");
+}
+
+std::vector<LayerSpec> readLayers(const ConfigObject &json, const Family &family) {
+  std::vector<LayerSpec> layers(
+      json.requiredSize(pickKey(json, family, &Family::Keys::layers), maxConfigLayers));
+  const bool isEnabled =
+      family.windows != Windows::Never &&
+      (!family.hasWindowSwitch || json.boolean("use_sliding_window").value_or(false));
+  const int64_t window =
+      isEnabled ? json.integer("sliding_window", 1, maxConfigCount).value_or(0) : 0;
+
+  const std::optional<std::vector<std::string>> types = json.strings("layer_types");
+  if (!types) {
+    for (int64_t index = 0; index < std::ssize(layers); ++index)
+      layers[index].window = hasWindow(json, family.windows, index) ? window : 0;
+    return layers;
+  }
+
+  if (types->size() < layers.size())
+    throw badConfig("\"layer_types\" covers ", types->size(), " of ", layers.size(),
+                    " layers; give one entry for each");
+  for (auto [type, layer] : llvm::zip(*types, layers)) {
+    if (type == "full_attention")
+      continue;
+    if (type != "sliding_attention")
+      throw badConfig(R"("layer_types" holds ")", type,
+                      "\", which is not supported; use full_attention or sliding_attention");
+    if (window == 0)
+      throw badConfig("\"layer_types\" holds \"sliding_attention\", but the model has no window; "
+                      "check \"sliding_window\" and \"use_sliding_window\"");
+    layer.window = window;
+  }
+  return layers;
+}
+
+ModelSpec readLanguageModel(const ConfigObject &json, const Family &family) {
+  refuseOtherAttention(json);
+  ModelSpec spec;
+  spec.family = family.modelType;
+  spec.checkpoint = family.checkpoint;
+  spec.hiddenSize =
+      json.requiredSize(pickKey(json, family, &Family::Keys::hiddenSize), maxConfigWidth);
+  if (!hasGptKeys(family))
+    spec.intermediateSize = json.requiredSize("intermediate_size", maxConfigWidth);
+  readHeads(json, family, spec);
+  spec.layers = readLayers(json, family);
+  spec.vocabSize = json.integer("vocab_size", 1, maxVocabSize).value_or(defaultVocabSize);
+  spec.maxPositions =
+      json.integer(pickKey(json, family, &Family::Keys::positions), 1, maxConfigCount)
+          .value_or(defaultPositions);
+  if (!hasGptKeys(family))
+    spec.rotary = readRotary(json, spec);
+  spec.normEpsilon = json.positiveNumber(family.keys.epsilon).value_or(spec.normEpsilon);
+  spec.activation = readActivation(json, family.keys.activation);
+  spec.hasOutputBias = readBias(json, family, "attention_bias", family.attentionBias);
+  spec.hasQkvBias = spec.hasOutputBias || family.attentionBias == Bias::QkvOnly;
+  spec.hasMlpBias = readBias(json, family, "mlp_bias", family.mlpBias);
+  spec.hasQkNorm = family.hasQkNorm;
+  spec.dropout = {.embedding = json.probability(json.pickKey({"emb_pdrop", "embd_pdrop"})),
+                  .attention = json.probability("attention_dropout"),
+                  .residual = json.probability("resid_pdrop")};
+  readPackaging(json, spec);
+
+  if (family.readOwnKeys != nullptr)
+    family.readOwnKeys(json, spec);
+  if (!spec.experts)
+    refuseStrayExperts(json, family);
+  return spec;
+}
+
+} // namespace
+
+ModelSpec parseModelSpec(std::string_view text) {
+  ConfigObject outer = ConfigObject::parse(text);
+  std::optional<ConfigObject> nested = outer.child("text_config");
+  if (!nested) {
+    const Family &family = findFamily(outer, std::nullopt);
+    outer.addDefaults(family.defaults);
+    return readLanguageModel(outer, family);
+  }
+
+  const std::optional<std::string> outerType = outer.string("model_type");
+  const Family &family = findFamily(*nested, outerType == "llava" ? "llama" : outerType);
+  const bool isTiedInside = nested->boolean("tie_word_embeddings").value_or(false);
+  addSizeDefaults(*nested, family);
+  nested->addDefaults(family.defaults);
+  ModelSpec spec = readLanguageModel(*nested, family);
+  readPackaging(outer, spec);
+  spec.tiesEmbeddings |= isTiedInside;
+  return spec;
+}
+
+} // namespace tpo

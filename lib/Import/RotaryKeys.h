@@ -1,0 +1,13 @@
+#pragma once
+
+#include "ConfigObject.h"
+#include "tpo/Import/ModelSpec.h"
+
+namespace tpo {
+
+/// Both need `spec.maxPositions`, and add what the runtime lacks to `spec.otherFeatures`.
+RotarySpec readRotary(const ConfigObject &json, ModelSpec &spec);
+/// For the layers with a window, in a family that turns them differently.
+RotarySpec readWindowRotary(const ConfigObject &json, ModelSpec &spec);
+
+} // namespace tpo
