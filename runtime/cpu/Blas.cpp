@@ -10,7 +10,8 @@ void sgemm(const Sgemm &call) {
   std::call_once(once, openblas_set_num_threads, 1);
 
   const auto narrow = [](int64_t size) { return static_cast<blasint>(size); };
-  cblas_sgemm(CblasRowMajor, CblasNoTrans, call.transposeRight ? CblasTrans : CblasNoTrans,
+  const auto layout = [](bool isTransposed) { return isTransposed ? CblasTrans : CblasNoTrans; };
+  cblas_sgemm(CblasRowMajor, layout(call.transposeLeft), layout(call.transposeRight),
               narrow(call.rows), narrow(call.columns), narrow(call.depth), 1.0F, call.left,
               narrow(call.leftPitch), call.right, narrow(call.rightPitch),
               call.accumulate ? 1.0F : 0.0F, call.output, narrow(call.outputPitch));

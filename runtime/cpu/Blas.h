@@ -4,7 +4,7 @@
 
 namespace tpo::runtime::cpu {
 
-/// output = left * right, or left * right^T. All three are row-major f32.
+/// output = left * right, where either may be stored transposed. All three are row-major f32.
 struct Sgemm {
   int64_t rows = 0;
   int64_t columns = 0;
@@ -12,6 +12,7 @@ struct Sgemm {
   int64_t depth = 0;
   const float *left = nullptr;
   int64_t leftPitch = 0;
+  bool transposeLeft = false;
   const float *right = nullptr;
   int64_t rightPitch = 0;
   bool transposeRight = false;

@@ -3,6 +3,8 @@ find_library(TPO_OPENBLAS_LIBRARY openblas REQUIRED)
 find_path(TPO_OPENBLAS_INCLUDE_DIR openblas_config.h
   PATH_SUFFIXES openblas-pthread openblas-openmp openblas REQUIRED)
 
-add_library(TpoCpu STATIC Attention.cpp Blas.cpp CpuKernels.cpp Elements.cpp Gemm.cpp RowKernels.cpp)
+add_library(TpoCpu STATIC
+  Activation.cpp Attention.cpp AttentionGrad.cpp Blas.cpp CpuKernels.cpp Elements.cpp Gemm.cpp
+  Norm.cpp Rotations.cpp RowKernels.cpp VocabularyKernels.cpp)
 target_include_directories(TpoCpu SYSTEM PRIVATE ${TPO_OPENBLAS_INCLUDE_DIR})
 target_link_libraries(TpoCpu PUBLIC TpoPlan PRIVATE ${TPO_OPENBLAS_LIBRARY} Threads::Threads)

@@ -1,8 +1,12 @@
 #include "cpu/CpuKernels.h"
 
 #include "cpu/Attention.h"
+#include "cpu/AttentionGrad.h"
 #include "cpu/Gemm.h"
 #include "cpu/RowKernels.h"
+#include "cpu/VocabularyKernels.h"
+
+#include <cstring>
 
 namespace tpo::runtime {
 namespace {
@@ -28,41 +32,80 @@ int64_t widestRow(const plan::Plan &plan, int rank) {
   return columns;
 }
 
-int64_t widestAttentionHead(const plan::Plan &plan) {
+template <typename Operation>
+int64_t widestHead(const plan::Plan &plan) {
   int64_t headDim = 0;
-  forEachOperation<plan::Attention>(
-      plan, [&](const plan::Attention &step) { headDim = std::max(headDim, step.headDim); });
+  forEachOperation<Operation>(
+      plan, [&](const Operation &step) { headDim = std::max(headDim, step.headDim); });
   return headDim;
+}
+
+template <typename Operation>
+void prepareRotations(const plan::Plan &plan, cpu::Rotations &rotations) {
+  forEachOperation<Operation>(plan, [&](const Operation &step) {
+    for (const auto &section : step.sections)
+      if (section.rotaryBase)
+        rotations.prepare(*section.rotaryBase, step.headDim, section.scaling);
+  });
 }
 
 class CpuKernels final : public Kernels {
 public:
   CpuKernels(const plan::Plan &plan, int rank)
-      : gemmKernel(plan.dtype), rowKernels(plan.dtype, widestRow(plan, rank)),
-        attentionKernel(plan.dtype, widestAttentionHead(plan)) {
-    forEachOperation<plan::Heads>(plan, [&](const plan::Heads &step) {
-      for (const plan::Heads::Section &section : step.sections)
-        if (section.rotaryBase)
-          rowKernels.prepareRotary(*section.rotaryBase, step.headDim);
-    });
+      : gemms(plan.dtype), rows(plan.dtype, widestRow(plan, rank)),
+        vocabulary(plan.dtype, widestRow(plan, rank)),
+        attentions(plan.dtype, widestHead<plan::Attention>(plan)),
+        attentionGrads(plan.dtype, widestHead<plan::AttentionGrad>(plan)) {
+    prepareRotations<plan::Heads>(plan, rotations);
+    prepareRotations<plan::HeadsGrad>(plan, rotations);
   }
 
   void setSequences(std::span<const int32_t> starts,
-                    std::span<const int32_t> /*firstPositions*/) override {
-    sequenceStarts = starts;
+                    std::span<const int32_t> firstPositions) override {
+    sequences = {starts, firstPositions};
   }
-  void gemm(const GemmCall &call) override { gemmKernel.run(call); }
-  void combine(const CombineCall &call) override { rowKernels.combine(call); }
-  void activate(const ActivateCall &call) override { rowKernels.activate(call); }
-  void heads(const HeadsCall &call) override { rowKernels.heads(call, sequenceStarts); }
-  void copy(const CopyCall &call) override { rowKernels.copy(call); }
-  void attention(const AttentionCall &call) override { attentionKernel.run(call, sequenceStarts); }
+
+  void gemm(const GemmCall &call) override { gemms.run(call); }
+  void combine(const CombineCall &call) override { rows.combine(call); }
+  void activate(const ActivateCall &call) override { rows.activate(call); }
+  void heads(const HeadsCall &call) override { rows.heads(call, rotations, sequences); }
+  void copy(const CopyCall &call) override { rows.copy(call); }
+  void attention(const AttentionCall &call) override { attentions.run(call, sequences.starts); }
+  void embed(const EmbedCall &call) override { vocabulary.embed(call, sequences); }
+  void logitStats(const LogitStatsCall &call) override { vocabulary.logitStats(call); }
+  void loss(const LossCall &call) override { cpu::VocabularyKernels::loss(call); }
+  void lossSum(const LossSumCall &call) override { cpu::VocabularyKernels::lossSum(call); }
+
+  void lossGrad(const LossGradCall &call) override { vocabulary.lossGrad(call); }
+  void weightGrad(const WeightGradCall &call) override { gemms.run(call); }
+  void biasGrad(const BiasGradCall &call) override { rows.biasGrad(call); }
+  void normGrad(const NormGradCall &call) override { rows.normGrad(call); }
+  void activateGrad(const ActivateGradCall &call) override { rows.activateGrad(call); }
+  void headsGrad(const HeadsGradCall &call) override { rows.headsGrad(call, rotations, sequences); }
+  void attentionGrad(const AttentionGradCall &call) override {
+    attentionGrads.run(call, sequences.starts);
+  }
+  void embedGrad(const EmbedGradCall &call) override { vocabulary.embedGrad(call, sequences); }
+
+  void sumFloats(std::span<const float *const> addends, float *output, int64_t count) override {
+    for (int64_t index = 0; index < count; ++index) {
+      float sum = addends.front()[index];
+      for (const float *addend : addends.subspan(1))
+        sum += addend[index];
+      output[index] = sum;
+    }
+  }
+
+  void zero(void *data, int64_t bytes) override { std::memset(data, 0, bytes); }
 
 private:
-  cpu::Gemm gemmKernel;
-  cpu::RowKernels rowKernels;
-  cpu::Attention attentionKernel;
-  std::span<const int32_t> sequenceStarts;
+  cpu::Gemm gemms;
+  cpu::RowKernels rows;
+  cpu::VocabularyKernels vocabulary;
+  cpu::Attention attentions;
+  cpu::AttentionGrad attentionGrads;
+  cpu::Rotations rotations;
+  cpu::Sequences sequences;
 };
 
 } // namespace

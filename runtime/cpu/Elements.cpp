@@ -75,7 +75,7 @@ void Elements::store(std::span<const float> values, void *destination) const {
 }
 
 void Elements::round(std::span<float> values) const {
-  if (dtype == plan::DType::F32)
+  if (isF32())
     return;
   for (float &value : values)
     value =

@@ -1,7 +1,7 @@
 // Conversions between f32, in which the CPU computes, and the type that a plan stores.
 #pragma once
 
-#include "core/Kernels.h"
+#include "core/BackwardCalls.h"
 
 namespace tpo::runtime::cpu {
 
@@ -16,6 +16,7 @@ class Elements {
 public:
   explicit Elements(plan::DType dtype) : dtype(dtype) {}
 
+  [[nodiscard]] bool isF32() const { return dtype == plan::DType::F32; }
   [[nodiscard]] int64_t bytes(int64_t count) const { return count * plan::byteSize(dtype); }
   [[nodiscard]] const void *at(const void *data, int64_t index) const {
     return static_cast<const char *>(data) + bytes(index);

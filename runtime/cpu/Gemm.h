@@ -11,13 +11,22 @@ public:
   explicit Gemm(plan::DType dtype);
 
   void run(const GemmCall &call);
+  void run(const WeightGradCall &call);
 
 private:
+  struct Panel {
+    const float *data = nullptr;
+    int64_t pitch = 0;
+  };
+
+  /// A rectangle of `matrix` in f32: where it lies if it already is, and otherwise in `storage`.
+  Panel widen(const Matrix &matrix, plan::Range rows, plan::Range columns,
+              std::vector<float> &storage) const;
   void computePanel(const GemmCall &call, plan::Range rows, plan::Range columns);
 
   Elements elements;
-  std::vector<float> inputPanel;
-  std::vector<float> weightPanel;
+  std::vector<float> leftPanel;
+  std::vector<float> rightPanel;
   std::vector<float> outputPanel;
 };
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "cpu/Elements.h"
-
-#include <map>
+#include "cpu/Rotations.h"
+#include "cpu/Row.h"
+#include "cpu/Sequences.h"
 
 namespace tpo::runtime::cpu {
 
@@ -12,26 +12,25 @@ class RowKernels {
 public:
   RowKernels(plan::DType dtype, int64_t maxColumns);
 
-  /// `heads` can rotate only by what has been prepared.
-  void prepareRotary(double base, int64_t headDim);
-
   void combine(const CombineCall &call);
   void activate(const ActivateCall &call);
-  /// `starts` is as in `Kernels::setSequences`.
-  void heads(const HeadsCall &call, std::span<const int32_t> starts);
+  void heads(const HeadsCall &call, const Rotations &rotations, const Sequences &sequences);
   void copy(const CopyCall &call) const;
 
+  void biasGrad(const BiasGradCall &call);
+  void normGrad(const NormGradCall &call);
+  void activateGrad(const ActivateGradCall &call);
+  void headsGrad(const HeadsGradCall &call, const Rotations &rotations, const Sequences &sequences);
+
 private:
-  /// Fills the start of `storage` and returns that part.
-  std::span<float> load(const void *source, int64_t count, std::vector<float> &storage) const;
-  void add(const void *source, std::span<float> sum);
+  /// Leaves it in `result`.
+  std::span<float> sumOf(std::span<const Matrix> addends, int64_t row);
 
   Elements elements;
-  std::vector<float> rowStorage;
-  std::vector<float> operandStorage;
-  std::vector<float> normStorage;
-  /// By base and head size.
-  std::map<std::pair<double, int64_t>, std::vector<float>> frequencies;
+  Row result;
+  Row operand;
+  /// A norm's weight, or an activation's multiplier.
+  Row factors;
 };
 
 } // namespace tpo::runtime::cpu

@@ -36,6 +36,38 @@ TEST(CpuGemm, CrossesPanelsInEveryDimension) {
   EXPECT_TRUE(output.values() == expected);
 }
 
+/// With y = x * w^T, the three products <dy, y>, <dx, x> and <dw, w> are one number.
+TEST(CpuGemm, BothGradientsAreAdjointAcrossPanels) {
+  constexpr int64_t rows = 513;
+  constexpr int64_t depth = 515;
+  constexpr int64_t columns = 517;
+  for (const plan::DType dtype : {F32, F16}) {
+    // Sums of these stay small whole numbers, which f16 holds exactly.
+    const auto draw = [&](int64_t height, int64_t width) {
+      std::vector<float> values = randomValues(height * width);
+      std::ranges::transform(values, values.begin(), [](float x) { return std::round(x); });
+      return Stored(width, values, dtype);
+    };
+    Stored input = draw(rows, depth);
+    Stored weight = draw(columns, depth);
+    Stored outputGrad = draw(rows, columns);
+    Stored output = Stored::unwritten(rows, columns, dtype);
+    Stored inputGrad = Stored::unwritten(rows, depth, dtype);
+    const std::vector<float> earlier = draw(columns, depth).values();
+    std::vector<float> weightGrad = earlier;
+    Gemm gemm(dtype);
+    gemm.run({rows, input.all(), weight.data(), nullptr, output.all()});
+    gemm.run({rows, outputGrad.all(), weight.data(), nullptr, inputGrad.all(),
+              /*transposesWeight=*/true});
+    gemm.run(WeightGradCall{rows, outputGrad.all(), input.all(), weightGrad.data()});
+
+    const double expected = dot(outputGrad.values(), output.values());
+    ASSERT_NE(expected, 0);
+    EXPECT_EQ(dot(inputGrad.values(), input.values()), expected);
+    EXPECT_EQ(dot(weightGrad, weight.values()) - dot(earlier, weight.values()), expected);
+  }
+}
+
 TEST(CpuGemm, KeepsSumsInF32BetweenPanels) {
   // bf16 cannot hold the running sum of 257.
   std::vector<float> terms(1000);

@@ -49,6 +49,22 @@ TEST(CpuCombine, NormalisesTheRoundedSum) {
   EXPECT_THAT(normed.values(), isNear({253, 256}));
 }
 
+TEST(CpuCombine, CentersALayerNormAndAddsItsBias) {
+  Stored values(2, {1001, 1007});
+  Stored weight(1, {5, 10});
+  Stored bias(1, {100, 200});
+  RowKernels(F32, maxColumns)
+      .combine({.rows = 1,
+                .addends = std::array{values.all()},
+                .normWeight = weight.data(),
+                .epsilon = 16,
+                .normed = values.all(),
+                .isCentered = true,
+                .normBias = bias.data()});
+  // sqrt(9 + 16) is 5.
+  EXPECT_THAT(values.values(), isNear({97, 206}));
+}
+
 TEST(CpuActivate, MatchesKnownValuesAndKeepsNaN) {
   using enum plan::Activation;
   const std::pair<plan::Activation, std::vector<float>> cases[] = {
@@ -77,7 +93,7 @@ TEST(CpuHeads, NormalisesEachHeadAlone) {
   Stored output = Stored::unwritten(1, 4);
   const std::array runs{RowRun{0, 0, 0, 1}};
   const std::array sections{HeadsCall::Section{input.all(), weight.data(), 0, 0, output.all()}};
-  RowKernels(F32, maxColumns).heads({runs, 2, sections}, std::array{0, 1});
+  RowKernels(F32, maxColumns).heads({runs, 2, sections}, {}, {std::array{0, 1}});
   EXPECT_THAT(output.values(), isNear({0.2F, 14, -1, 10}));
 }
 
@@ -87,11 +103,24 @@ TEST(CpuHeads, RotatesByThePositionInTheSequence) {
   // Tokens 6 and 7 are position 2 of one sequence, and position 0 of the next.
   const std::array runs{RowRun{.inputRow = 0, .outputRow = 1, .token = 6, .rows = 2}};
   const std::array sections{HeadsCall::Section{input.all(), nullptr, 0, 100, output.all()}};
-  RowKernels kernels(F32, maxColumns);
-  kernels.prepareRotary(100, 4);
-  kernels.heads({runs, 4, sections}, std::array{0, 4, 7, 9});
+  Rotations rotations;
+  rotations.prepare(100, 4, {});
+  RowKernels(F32, maxColumns).heads({runs, 4, sections}, rotations, {std::array{0, 4, 7, 9}});
   EXPECT_THAT(output.values(), isNear({NAN, NAN, NAN, NAN, std::cos(2.0F), -std::sin(0.2F),
                                        std::sin(2.0F), std::cos(0.2F), 1, 0, 0, 1}));
+}
+
+TEST(CpuHeads, StartsAtTheFirstPositionAndScales) {
+  const plan::RotaryScaling scaling{
+      .kind = plan::RotaryScaling::Kind::Linear, .factor = 4, .attentionFactor = 3};
+  Stored values(2, {1, 0});
+  const std::array runs{RowRun{.token = 5, .rows = 1}};
+  const std::array sections{HeadsCall::Section{values.all(), nullptr, 0, 9, values.all(), scaling}};
+  Rotations rotations;
+  rotations.prepare(9, 2, scaling);
+  RowKernels(F32, maxColumns)
+      .heads({runs, 2, sections}, rotations, {std::array{0, 4, 6}, std::array{50, 7}});
+  EXPECT_THAT(values.values(), isNear({3 * std::cos(2.0F), 3 * std::sin(2.0F)}));
 }
 
 TEST(CpuCopy, MovesEachRun) {

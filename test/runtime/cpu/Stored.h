@@ -4,6 +4,8 @@
 
 #include <cmath>
 #include <gmock/gmock.h>
+#include <numeric>
+#include <random>
 
 namespace tpo::runtime::cpu {
 
@@ -20,6 +22,7 @@ public:
   }
 
   [[nodiscard]] void *data() { return bytes.data(); }
+  [[nodiscard]] float *floats() { return static_cast<float *>(data()); }
   [[nodiscard]] Matrix all() { return {data(), columns, columns}; }
   [[nodiscard]] Matrix part(int64_t first, int64_t width) {
     return {elements.at(all(), 0, first), width, columns};
@@ -36,6 +39,20 @@ private:
   int64_t count;
   std::vector<std::byte> bytes;
 };
+
+/// Between -1 and 1. Each call gives other ones.
+inline std::vector<float> randomValues(int64_t count) {
+  static std::mt19937 random;
+  std::vector<float> values(count);
+  for (float &value : values)
+    value = std::uniform_real_distribution<float>(-1, 1)(random);
+  return values;
+}
+
+inline double dot(const std::vector<float> &left, const std::vector<float> &right) {
+  return std::inner_product(left.begin(), left.end(), right.begin(), 0.0, std::plus(),
+                            std::multiplies<double>());
+}
 
 inline auto isNear(const std::vector<float> &expected, float tolerance = 1e-5F) {
   return testing::Pointwise(testing::NanSensitiveFloatNear(tolerance), expected);
