@@ -1,124 +1,176 @@
-// Plans pick the attention layout by GPU, so only this test runs both on one.
 #include "cuda/Attention.h"
+#include "runtime/cuda/Rig.h"
 
-#include <bit>
 #include <cmath>
-#include <gtest/gtest.h>
-#include <random>
+#include <gmock/gmock.h>
+#include <numeric>
 
 namespace tpo::runtime::cuda {
 namespace {
 
-constexpr int64_t headDim = 64;
-constexpr int64_t queryHeads = 4;
-constexpr int64_t keyHeads = 2;
-constexpr int64_t capacity = 2500;
-/// Q, K and V side by side, so that no pitch equals its width.
-constexpr int64_t pitch = (queryHeads + (2 * keyHeads)) * headDim;
-constexpr int64_t keyColumn = queryHeads * headDim;
-constexpr int64_t valueColumn = keyColumn + (keyHeads * headDim);
-constexpr uint16_t nanBits = 0xFFFF;
+using plan::DType;
+/// cuDNN rounds the probabilities, and the gradients of the scores and of each query head's keys.
+constexpr float roundings = 4;
 
-float fromBf16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16U); }
-
-std::vector<double> attend(const std::vector<uint16_t> &qkv, int64_t firstKey, int64_t token,
-                           int64_t head) {
-  const auto at = [&](int64_t row, int64_t column) { return fromBf16(qkv[row * pitch + column]); };
-  const int64_t group = head / (queryHeads / keyHeads) * headDim;
-  std::vector<double> result(headDim);
-  double total = 0;
-  for (int64_t key = firstKey; key <= token; ++key) {
-    double score = 0;
-    for (int64_t index = 0; index < headDim; ++index)
-      score += at(token, head * headDim + index) * at(key, keyColumn + group + index);
-    const double weight = std::exp(score / std::sqrt(double{headDim}));
-    total += weight;
-    for (int64_t index = 0; index < headDim; ++index)
-      result[index] += weight * at(key, valueColumn + group + index);
-  }
-  for (double &value : result)
-    value /= total;
-  return result;
-}
-
-class AttentionTest : public testing::TestWithParam<std::tuple<AttentionLayout, int64_t>> {
-protected:
-  void SetUp() override {
-    if (int count = 0; cudaGetDeviceCount(&count) != cudaSuccess || count == 0) {
-      const char *required = std::getenv("TPO_REQUIRE_GPU");
-      ASSERT_FALSE(required && std::string_view(required) == "1") << "there is no GPU";
-      GTEST_SKIP() << "there is no GPU";
-    }
-    if (layout == AttentionLayout::Packed && bestAttentionLayout() != layout)
-      GTEST_SKIP() << "cuDNN takes no packed sequences on this GPU";
-  }
-
-  [[nodiscard]] std::vector<uint16_t> run(const std::vector<uint16_t> &qkv,
-                                          const std::vector<int32_t> &starts) const {
-    std::vector<uint16_t> output(capacity * keyColumn);
-    const Memory deviceQkv = allocate(2 * capacity * pitch);
-    const Memory deviceOutput = allocate(2 * capacity * keyColumn);
-    const Memory deviceStarts = allocate(4 * (capacity + 1));
-    check(cudaMemcpy(deviceQkv.get(), qkv.data(), 2 * qkv.size(), cudaMemcpyDefault), "copy");
-    check(cudaMemcpy(deviceStarts.get(), starts.data(), 4 * starts.size(), cudaMemcpyDefault),
-          "copy");
-    check(cudaMemset(deviceOutput.get(), nanByte, 2 * output.size()), "fill");
-
-    const AttentionCall call{{deviceQkv.get(), keyColumn, pitch},
-                             {deviceQkv.get() + 2 * keyColumn, keyHeads * headDim, pitch},
-                             {deviceQkv.get() + 2 * valueColumn, keyHeads * headDim, pitch},
-                             {deviceOutput.get(), keyColumn, keyColumn},
-                             headDim,
-                             window};
-    Attentions attentions(plan::DType::BF16, capacity, layout);
-    attentions.prepare(call);
-    attentions.launch(call, starts, reinterpret_cast<int32_t *>(deviceStarts.get()), nullptr);
-    check(cudaMemcpy(output.data(), deviceOutput.get(), 2 * output.size(), cudaMemcpyDefault),
-          "copy");
-    return output;
-  }
-
-  const AttentionLayout layout = std::get<0>(GetParam());
-  const int64_t window = std::get<1>(GetParam());
+struct Case {
+  const char *name = "";
+  Setting setting;
+  int64_t queryHeads = 4;
+  int64_t keyHeads = 2;
+  int64_t headDim = 64;
+  int64_t window = 0;
+  bool isDeterministic = false;
+  /// Plans pick the layout by GPU, so only this test runs the staged one on every GPU.
+  bool isStaged = false;
 };
 
-TEST_P(AttentionTest, MatchesTheDefinitionAndStaysInsideTheBatch) {
-  std::vector<int32_t> starts = {0, 1, 131, 138};
-  while (starts.size() < 1200)
-    starts.push_back(starts.back() + 1);
-  starts.push_back(starts.back() + 300);
-
-  std::vector<uint16_t> qkv(capacity * pitch, nanBits);
-  std::mt19937 random(7);
-  std::normal_distribution<float> normal;
-  std::generate_n(qkv.begin(), starts.back() * pitch,
-                  [&] { return std::bit_cast<uint32_t>(normal(random)) >> 16U; });
-
-  const std::vector<uint16_t> output = run(qkv, starts);
-  for (int64_t token = 0; token < starts.back(); ++token) {
-    const int64_t start = *(std::ranges::upper_bound(starts, token) - 1);
-    const int64_t firstKey = window == 0 ? start : std::max(start, token - window + 1);
-    for (int64_t column = 0; column < keyColumn; column += headDim) {
-      const std::vector<double> expected = attend(qkv, firstKey, token, column / headDim);
-      for (int64_t index = 0; index < headDim; ++index)
-        ASSERT_NEAR(fromBf16(output[token * keyColumn + column + index]), expected[index], 0.03)
-            << "token " << token << ", column " << column + index;
-    }
+/// An attention and its gradient, over exactly `rows` rows of memory.
+struct Layer {
+  Layer(Rig &rig, const Case &shape, int64_t rows) {
+    const int64_t queryColumns = shape.queryHeads * shape.headDim;
+    const int64_t keyColumns = shape.keyHeads * shape.headDim;
+    const std::array operands{rig.input(rows, queryColumns),
+                              rig.input(rows, keyColumns),
+                              rig.input(rows, keyColumns),
+                              rig.output(rows, queryColumns, roundings),
+                              rig.floatOutput(rows, shape.queryHeads),
+                              rig.input(rows, queryColumns),
+                              rig.output(rows, queryColumns, roundings),
+                              rig.output(rows, keyColumns, roundings),
+                              rig.output(rows, keyColumns, roundings)};
+    const auto &[q, k, v, output, stats, outputGrad, qGrad, kGrad, vGrad] = operands;
+    call = {{q, k, v, output, shape.headDim, shape.window, stats}, outputGrad, qGrad, kGrad, vGrad};
+    steps = {plan::Attention{q, k, v, output, shape.headDim, shape.window, stats},
+             plan::AttentionGrad{q, k, v, output, stats, outputGrad, qGrad, kGrad, vGrad,
+                                 shape.headDim, shape.window}};
+    rig.plan.isDeterministic = shape.isDeterministic;
   }
-  EXPECT_EQ(std::count(output.begin() + starts.back() * keyColumn, output.end(), nanBits),
-            (capacity - starts.back()) * keyColumn);
+
+  void run(Kernels &kernels) const {
+    kernels.attention(call.forward);
+    kernels.attentionGrad(call);
+  }
+
+  AttentionGradCall call;
+  std::vector<plan::Operation> steps;
+};
+
+void runStaged(Rig &rig, const Layer &layer, std::span<const int32_t> starts) {
+  Sequences sequences(starts.back());
+  sequences.upload(starts, {}, rig.stream());
+  Attentions attentions(rig.setting.dtype, starts.back(), AttentionLayout::Staged);
+  const std::array jobs{AttentionJob(layer.call.forward),
+                        AttentionJob(layer.call, rig.plan.isDeterministic)};
+  for (const AttentionJob &job : jobs)
+    attentions.prepare(job);
+  for (const AttentionJob &job : jobs)
+    attentions.launch(job, sequences, rig.stream());
+  check(cudaStreamSynchronize(rig.stream()), "run attention");
 }
 
-std::string nameOf(const testing::TestParamInfo<AttentionTest::ParamType> &info) {
-  const auto [layout, window] = info.param;
-  return concat(layout == AttentionLayout::Packed ? "Packed" : "Staged", "Window", window);
+class AttentionTest : public GpuTest, public testing::WithParamInterface<Case> {};
+
+TEST_P(AttentionTest, MatchesTheCpuAndStaysInsideTheBatch) {
+  const Case &shape = GetParam();
+  std::vector<int32_t> lengths = {1, 130, 7};
+  // More sequences than any launch takes, then some for each bucket.
+  if (!shape.isStaged) {
+    lengths.insert(lengths.end(), 1100, 1);
+    lengths.insert(lengths.end(), {64, 128, 2100, 2, 300});
+  }
+  const int64_t tokens = std::reduce(lengths.begin(), lengths.end());
+  compare(
+      shape.setting,
+      [&](Rig &rig) {
+        const Layer layer(rig, shape, tokens + 50);
+        if (rig.isGpu && shape.isStaged) {
+          rig.load({}, tokens);
+          runStaged(rig, layer, rig.setLengths(lengths));
+          return;
+        }
+        Kernels &kernels = rig.load(layer.steps, tokens + 50);
+        rig.setLengths(lengths);
+        layer.run(kernels);
+      },
+      shape.isDeterministic ? Rerun::SameBits : Rerun::SameValues);
 }
 
-INSTANTIATE_TEST_SUITE_P(Gpu, AttentionTest,
-                         testing::Combine(testing::Values(AttentionLayout::Packed,
-                                                          AttentionLayout::Staged),
-                                          testing::Values(0, 5)),
-                         nameOf);
+INSTANTIATE_TEST_SUITE_P(
+    Gpu, AttentionTest,
+    testing::Values(Case{"Grouped", {DType::BF16, 8}},
+                    Case{"Window", {DType::F16, 0}, 3, 1, 128, 5},
+                    Case{"Ungrouped", {DType::F16, 8}, 3, 3, 64, 200},
+                    Case{"OddHeadSize", {DType::BF16, 0}, 2, 1, 24},
+                    Case{"Deterministic", {DType::BF16, 0}, 3, 1, 64, 0, true},
+                    Case{"DeterministicWindow", {DType::F16, 8}, 4, 2, 128, 200, true},
+                    Case{"Staged", {DType::BF16, 8}, 4, 2, 64, 0, false, true},
+                    Case{"StagedDeterministicWindow", {DType::F16, 0}, 3, 1, 64, 5, true, true}),
+    [](const testing::TestParamInfo<Case> &info) { return info.param.name; });
+
+TEST_F(GpuTest, AttentionWithoutStatistics) {
+  compare({}, [](Rig &rig) {
+    Layer layer(rig, {}, 100);
+    layer.call.forward.stats = {};
+    std::get<plan::Attention>(layer.steps[0]).stats.reset();
+    Kernels &kernels = rig.load({layer.steps[0]}, 100);
+    rig.setLengths({1, 99});
+    kernels.attention(layer.call.forward);
+  });
+}
+
+TEST_F(GpuTest, AttentionForgetsABatchThatOverflowed) {
+  compare(
+      {},
+      [](Rig &rig) {
+        const Layer layer(rig, {}, 171);
+        Layer overflowed(rig, {}, 512);
+        overflowed.call.outputGrad = rig.output(512, overflowed.call.outputGrad.columns);
+        Kernels &kernels = rig.load(layer.steps, 512);
+        rig.setLengths({512});
+        overflowed.run(kernels);
+        rig.setLengths({170, 1});
+        layer.run(kernels);
+      },
+      Rerun::SameValues);
+}
+
+TEST_F(GpuTest, CapturedAttentionServesOtherBoundaries) {
+  if (bestAttentionLayout() != AttentionLayout::Packed)
+    GTEST_SKIP() << "cuDNN takes no packed sequences on this GPU";
+  const auto calls = [](Rig &rig) {
+    const Layer layer(rig, {}, 500);
+    Kernels &kernels = rig.load(layer.steps, 500);
+    const std::vector<int32_t> lengths = {1, 300, 199};
+    if (!rig.isGpu) {
+      rig.setLengths(lengths);
+      layer.run(kernels);
+      return;
+    }
+    // These take two launches each, of which the second is empty for the last batch.
+    kernels.boundSequences(100, 300);
+    cudaGraph_t graph = nullptr;
+    cudaGraphExec_t executable = nullptr;
+    check(cudaStreamBeginCapture(rig.stream(), cudaStreamCaptureModeGlobal), "capture");
+    layer.run(kernels);
+    check(cudaStreamEndCapture(rig.stream(), &graph), "capture");
+    const Owned<cudaGraph_t, cudaGraphDestroy> ownedGraph(graph);
+    check(cudaGraphInstantiate(&executable, graph), "instantiate");
+    const Owned<cudaGraphExec_t, cudaGraphExecDestroy> ownedExecutable(executable);
+    for (const auto &batch : {std::vector<int32_t>(100, 5), lengths}) {
+      rig.setLengths(batch);
+      check(cudaGraphLaunch(executable, rig.stream()), "replay");
+    }
+  };
+  compare({}, calls, Rerun::SameValues);
+}
+
+TEST_F(GpuTest, RefusesAHeadSizeThatCudnnCannotDifferentiate) {
+  Rig rig(true, {});
+  const Layer layer(rig, {.headDim = 264}, 1);
+  EXPECT_THAT([&] { rig.load({layer.steps[1]}, 128); },
+              testing::ThrowsMessage<Error>(testing::StartsWith(
+                  "cuDNN cannot differentiate attention with 4 heads of size 264 on this GPU")));
+}
 
 } // namespace
 } // namespace tpo::runtime::cuda

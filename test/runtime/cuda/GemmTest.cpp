@@ -1,0 +1,37 @@
+#include "runtime/cuda/Rig.h"
+
+namespace tpo::runtime::cuda {
+namespace {
+
+/// A linear layer's three GEMMs, on fewer rows than the kernels were made for.
+void runLayer(Rig &rig, int64_t rows, int64_t inputs, int64_t outputs) {
+  const Operand input = rig.input(rows, inputs);
+  const Operand output = rig.output(rows, outputs);
+  const Operand outputGrad = rig.input(rows, outputs);
+  const Operand inputGrad = rig.output(rows, inputs);
+  const void *weight = rig.weight(outputs * inputs);
+  Kernels &kernels =
+      rig.load({plan::Gemm{.input = input, .bias = 0, .output = output},
+                plan::Gemm{.input = outputGrad, .output = inputGrad, .transposesWeight = true},
+                plan::WeightGrad{outputGrad, input}},
+               rows + 9);
+  kernels.gemm({rows, input, weight, rig.weight(outputs), output});
+  kernels.gemm({rows, outputGrad, weight, nullptr, inputGrad, true});
+  // Tensor cores truncate what they add up, so a long sum is less exact than the CPU's.
+  kernels.weightGrad({rows, outputGrad, input, rig.gradient(outputs * inputs, 0.1F)});
+}
+
+TEST_P(KernelTest, LinearLayer) {
+  for (const auto &size :
+       {std::array<int64_t, 3>{1, 64, 64}, {3, 5, 7}, {131, 256, 256}, {4099, 128, 72}})
+    compare([&](Rig &rig) { runLayer(rig, size[0], size[1], size[2]); });
+}
+
+TEST_F(GpuTest, HeadOverAnOddVocabulary) {
+  for (const plan::DType dtype : {plan::DType::BF16, plan::DType::F16})
+    for (const int64_t columns : {25129, 25128, 16753, 16752})
+      compare({dtype}, [&](Rig &rig) { runLayer(rig, 37, 64, columns); });
+}
+
+} // namespace
+} // namespace tpo::runtime::cuda
