@@ -2,6 +2,10 @@ tpo_tablegen(TpoInterfacesIncGen TpoInterfaces.td
   TpoInterfaces.h.inc -gen-op-interface-decls
   TpoInterfaces.cpp.inc -gen-op-interface-defs)
 
+tpo_tablegen(TpoWorkInterfaceIncGen WorkInterface.td
+  WorkInterface.h.inc -gen-op-interface-decls
+  WorkInterface.cpp.inc -gen-op-interface-defs)
+
 tpo_tablegen(TpoDialectIncGen TpoOps.td
   TpoDialect.h.inc "-gen-dialect-decls -dialect=tpo"
   TpoDialect.cpp.inc "-gen-dialect-defs -dialect=tpo"
@@ -15,7 +19,8 @@ tpo_tablegen(TpoDialectIncGen TpoOps.td
   TpoOps.cpp.inc -gen-op-defs)
 
 tpo_add_compiler_library(TpoDialect
-  SOURCES Layout.cpp ShardingRule.cpp TpoAttrs.cpp TpoDialect.cpp TpoOpRules.cpp TpoOpSyntax.cpp
-    TpoOps.cpp
+  SOURCES Adjoints.cpp Layout.cpp RotaryScalingAttr.cpp Shapes.cpp ShardingRule.cpp Stack.cpp
+    TpoAttrs.cpp TpoDerivatives.cpp TpoDialect.cpp TpoGradientOps.cpp TpoOpRules.cpp
+    TpoModelOps.cpp TpoOpSyntax.cpp TpoOps.cpp WorkInterface.cpp
   LIBRARIES MLIRFunctionInterfaces MLIRIR MLIRSideEffectInterfaces TpoPlan
-  DEPENDS TpoDialectIncGen TpoInterfacesIncGen)
+  DEPENDS TpoDialectIncGen TpoInterfacesIncGen TpoWorkInterfaceIncGen)

@@ -1,6 +1,7 @@
 #include "Tpo/Layout.h"
 
 #include "Tpo/TpoDialect.h"
+#include "plan/Limits.h"
 
 using namespace mlir;
 
@@ -40,6 +41,27 @@ bool isActivation(Type type) { return isGraphTensor(type, /*rank=*/2, /*dynamicD
 bool isWeight(Type type) { return isGraphTensor(type, /*rank=*/2, /*dynamicDims=*/0); }
 bool isVector(Type type) { return isGraphTensor(type, /*rank=*/1, /*dynamicDims=*/0); }
 
+bool isPack(Type type) {
+  auto pack = dyn_cast<TupleType>(type);
+  if (!pack || pack.size() < 2 || std::cmp_greater(pack.size(), plan::limits::parts) ||
+      !llvm::all_of(pack.getTypes(), isActivation))
+    return false;
+  const std::optional<Placement> first = getPlacement(pack.getType(0));
+  return first && first != Placement::Partial &&
+         llvm::all_of(pack.getTypes(), [&](Type part) { return getPlacement(part) == first; });
+}
+
+bool isData(Type type) {
+  return isActivation(type) || isPack(type) ||
+         isa<IdsType, LossesType, StatsType, TotalsType>(type);
+}
+
+SmallVector<Type, 3> getParts(Type type) {
+  if (auto pack = dyn_cast<TupleType>(type))
+    return SmallVector<Type, 3>(pack.getTypes());
+  return {type};
+}
+
 int64_t getWidth(Type type) { return cast<RankedTensorType>(type).getShape().back(); }
 
 StringRef stringifyPlacement(Placement placement) {
@@ -57,6 +79,8 @@ StringRef stringifyPlacement(Placement placement) {
 }
 
 std::optional<Placement> getPlacement(Type type) {
+  if (isPack(type))
+    type = cast<TupleType>(type).getType(0);
   auto tensor = dyn_cast<RankedTensorType>(type);
   const Attribute layout = tensor ? tensor.getEncoding() : Attribute();
   if (isa_and_present<ReplicatedAttr>(layout))
@@ -75,7 +99,7 @@ bool splitsFeatures(Type type, Placement placement) {
 
 std::optional<FeatureSplit> getFeatureSplit(Type type) {
   const std::optional<Placement> placement = getPlacement(type);
-  if (!placement || !splitsFeatures(type, *placement))
+  if (!placement || isPack(type) || !splitsFeatures(type, *placement))
     return std::nullopt;
   auto tensor = cast<RankedTensorType>(type);
   auto split = cast<SplitAttr>(tensor.getEncoding());

@@ -14,6 +14,13 @@ bool isActivation(mlir::Type type);
 bool isWeight(mlir::Type type);
 /// `tensor<WxT>`.
 bool isVector(mlir::Type type);
+/// A tuple of activations with one placement, which lie side by side in one buffer.
+bool isPack(mlir::Type type);
+/// What lies in a buffer of a call: anything but a parameter and the sequences.
+bool isData(mlir::Type type);
+
+/// The types in a pack, or else `type` alone.
+llvm::SmallVector<mlir::Type, 3> getParts(mlir::Type type);
 
 /// The size of a tensor's last dimension.
 int64_t getWidth(mlir::Type type);
@@ -23,7 +30,7 @@ enum class Placement : uint8_t { Replicated, Split0, Split1, Partial };
 
 llvm::StringRef stringifyPlacement(Placement placement);
 
-/// Empty if `type` is no tensor or has no layout yet.
+/// Of a tensor, or of all parts of a pack. Empty for other types, and where there is no layout yet.
 std::optional<Placement> getPlacement(mlir::Type type);
 
 /// Whether `placement` divides a static dimension of the tensor `type`, rather than its tokens.

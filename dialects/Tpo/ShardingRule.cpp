@@ -13,9 +13,21 @@ namespace {
 
 bool isPartial(Type type) { return getPlacement(type) == Placement::Partial; }
 
+std::string listPlacements(ArrayRef<Placement> placements) {
+  return "(" + llvm::join(llvm::map_range(placements, stringifyPlacement), ", ") + ")";
+}
+
 std::string describe(const Signature &signature) {
-  return "(" + llvm::join(llvm::map_range(signature.operands, stringifyPlacement), ", ") + ") -> " +
-         stringifyPlacement(signature.result).str();
+  return listPlacements(signature.operands) + " -> " + stringifyPlacement(signature.result).str();
+}
+
+LogicalResult verifyOneElementType(Operation *op, ArrayRef<Type> tensors) {
+  const Type element = getElementTypeOrSelf(tensors.front());
+  for (const Type type : tensors)
+    if (getElementTypeOrSelf(type) != element)
+      return op->emitOpError("mixes ")
+             << element << " and " << getElementTypeOrSelf(type) << "; use one element type";
+  return success();
 }
 
 LogicalResult verifyPartialUses(Operation *op, const ShardingRule &rule) {
@@ -45,7 +57,7 @@ LogicalResult verifySignature(Operation *op, const ShardingRule &rule, const Sig
          << llvm::join(llvm::map_range(rule.signatures, describe), " or ");
 }
 
-LogicalResult verifyUnits(Operation *op, const ShardingRule &rule, ArrayRef<Type> tensors) {
+LogicalResult verifyUnits(Operation *op, int64_t run, ArrayRef<Type> tensors) {
   std::optional<int64_t> unit;
   for (const Type type : tensors) {
     const std::optional<FeatureSplit> split = getFeatureSplit(type);
@@ -54,10 +66,10 @@ LogicalResult verifyUnits(Operation *op, const ShardingRule &rule, ArrayRef<Type
     if (unit && *unit != split->unit)
       return op->emitOpError("splits features in units of both ")
              << *unit << " and " << split->unit << "; use one unit";
-    if (split->unit % rule.unit != 0)
+    if (split->unit % run != 0)
       return op->emitOpError("works on runs of ")
-             << rule.unit << " columns, which units of " << split->unit
-             << " would cut; use unit = " << rule.unit;
+             << run << " columns, which units of " << split->unit
+             << " would cut; use unit = " << run;
     unit = split->unit;
   }
   return success();
@@ -68,16 +80,13 @@ LogicalResult verifyUnits(Operation *op, const ShardingRule &rule, ArrayRef<Type
 LogicalResult verifyLayouts(ShardingOpInterface op) {
   SmallVector<Type> tensors =
       llvm::filter_to_vector(op->getOperandTypes(), llvm::IsaPred<RankedTensorType>);
-  tensors.push_back(op->getResult(0).getType());
-
-  const Type element = getElementTypeOrSelf(tensors.front());
-  for (const Type type : tensors)
-    if (getElementTypeOrSelf(type) != element)
-      return op->emitOpError("mixes ")
-             << element << " and " << getElementTypeOrSelf(type) << "; use one element type";
+  const bool yieldsTensor = isa<RankedTensorType>(op->getResult(0).getType());
+  if (yieldsTensor)
+    tensors.push_back(op->getResult(0).getType());
 
   const ShardingRule rule = op.getShardingRule();
-  if (failed(verifyPartialUses(op, rule)) || failed(verifyUnits(op, rule, tensors)))
+  if (failed(verifyOneElementType(op, tensors)) || failed(verifyPartialUses(op, rule)) ||
+      failed(verifyUnits(op, rule.unit, tensors)))
     return failure();
 
   Signature actual;
@@ -87,8 +96,26 @@ LogicalResult verifyLayouts(ShardingOpInterface op) {
       return success();
     actual.operands.push_back(*placement);
   }
-  actual.result = actual.operands.pop_back_val();
+  if (yieldsTensor)
+    actual.result = actual.operands.pop_back_val();
   return verifySignature(op, rule, actual);
+}
+
+LogicalResult verifyPlacements(Operation *op, ArrayRef<Type> tensors,
+                               ArrayRef<SmallVector<Placement, 3>> allowed, int64_t unit) {
+  SmallVector<Placement, 3> actual;
+  for (const Type type : tensors) {
+    const std::optional<Placement> placement = getPlacement(type);
+    if (!placement)
+      return op->emitOpError("has a tensor with no layout; let --tpo-differentiate write this op");
+    actual.push_back(*placement);
+  }
+  if (!llvm::is_contained(allowed, actual))
+    return op->emitOpError("cannot take ")
+           << listPlacements(actual) << "; use "
+           << llvm::join(llvm::map_range(allowed, listPlacements), " or ");
+  return success(succeeded(verifyOneElementType(op, tensors)) &&
+                 succeeded(verifyUnits(op, unit, tensors)));
 }
 
 LogicalResult verifyRelayout(ShardingOpInterface op) {

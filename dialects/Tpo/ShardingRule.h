@@ -11,6 +11,7 @@ namespace tpo {
 struct Signature {
   /// One for each tensor operand. Tensors come before an op's other operands.
   llvm::SmallVector<Placement, 3> operands;
+  /// Of the first result. One that is no tensor counts as replicated.
   Placement result = Placement::Replicated;
 };
 
@@ -27,6 +28,12 @@ struct ShardingRule {
 template <typename ConcreteOp>
 class Relayout : public mlir::OpTrait::TraitBase<ConcreteOp, Relayout> {};
 
+/// Marks an op that needs all rows of a batch at once, so that no region can hold it.
+template <typename ConcreteOp>
+class WholeBatch : public mlir::OpTrait::TraitBase<ConcreteOp, WholeBatch> {};
+
+class Adjoints;
+
 } // namespace tpo
 
 #include "Tpo/TpoInterfaces.h.inc"
@@ -36,6 +43,12 @@ namespace tpo {
 /// Checks element types and uses of partial values, and once every tensor has a layout, the rule.
 /// The op's shapes must have been verified.
 llvm::LogicalResult verifyLayouts(ShardingOpInterface op);
+
+/// Checks that `tensors` have one element type and one unit, which is a multiple of `unit`, and
+/// that their placements are among `allowed`. For the ops that only exist after sharding.
+llvm::LogicalResult verifyPlacements(mlir::Operation *op, llvm::ArrayRef<mlir::Type> tensors,
+                                     llvm::ArrayRef<llvm::SmallVector<Placement, 3>> allowed,
+                                     int64_t unit = 1);
 
 /// The whole verifier of an op with the `Relayout` trait.
 llvm::LogicalResult verifyRelayout(ShardingOpInterface op);

@@ -37,8 +37,19 @@ LogicalResult SplitAttr::verifyEncoding(ArrayRef<int64_t> shape, Type /*elementT
   return success();
 }
 
+LogicalResult SourceAttr::verify(function_ref<InFlightDiagnostic()> emitError, StringRef name,
+                                 int64_t firstRow, int64_t storedRows, bool /*transposed*/) {
+  if (name.empty())
+    return emitError() << "the source has an empty name; use the tensor's name in the checkpoint";
+  if (firstRow < 0 || firstRow >= storedRows)
+    return emitError() << "first_row = " << firstRow << " is not among " << storedRows
+                       << " stored rows; count them from 0";
+  return success();
+}
+
 LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError, Strategy strategy,
-                                   int64_t upTo, ArrayRef<int64_t> blocks, int64_t align) {
+                                   int64_t upTo, ArrayRef<int64_t> blocks, int64_t align,
+                                   bool /*oneShot*/) {
   const auto verifyRange = [&](StringRef what, int64_t value, int64_t most) -> LogicalResult {
     if (value >= 1 && value <= most)
       return success();
@@ -85,13 +96,16 @@ Attribute ScheduleAttr::parse(AsmParser &parser, Type /*type*/) {
   }
 
   int64_t align = 1;
+  const bool onlyOneShot = hasMore && succeeded(parser.parseOptionalKeyword("one_shot"));
+  hasMore = hasMore && !onlyOneShot;
   if (hasMore &&
       (parser.parseKeyword("align") || parser.parseEqual() || parser.parseInteger(align)))
     return {};
-  if (parser.parseGreater())
+  hasMore = hasMore && succeeded(parser.parseOptionalComma());
+  if ((hasMore && parser.parseKeyword("one_shot")) || parser.parseGreater())
     return {};
   return parser.getChecked<ScheduleAttr>(start, parser.getContext(), *strategy, upTo,
-                                         ArrayRef<int64_t>(blocks), align);
+                                         ArrayRef<int64_t>(blocks), align, onlyOneShot || hasMore);
 }
 
 void ScheduleAttr::print(AsmPrinter &printer) const {
@@ -100,6 +114,8 @@ void ScheduleAttr::print(AsmPrinter &printer) const {
     printer << ", blocks = [" << getBlocks() << "]";
   if (getAlign() != 1)
     printer << ", align = " << getAlign();
+  if (getOneShot())
+    printer << ", one_shot";
   printer << ">";
 }
 

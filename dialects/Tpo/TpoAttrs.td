@@ -22,6 +22,12 @@ def Tpo_Strategy : I32EnumAttr<"Strategy", "overlap strategy", [
   let genSpecializedAttr = 0;
 }
 
+def Tpo_Gradient : I32EnumAttr<"Gradient", "kind of gradient", [
+    I32EnumAttrCase<"Local", 1, "local">,
+    I32EnumAttrCase<"Summed", 2, "summed">]> {
+  let cppNamespace = "::tpo";
+}
+
 class Tpo_Attr<string name, string attrMnemonic, list<Trait> traits = []>
     : AttrDef<Tpo_Dialect, name, traits> {
   let mnemonic = attrMnemonic;
@@ -69,14 +75,51 @@ def Tpo_SplitAttr : Tpo_Attr<"Split", "split",
   let genVerifyDecl = 1;
 }
 
+def Tpo_SourceAttr : Tpo_Attr<"Source", "source"> {
+  let summary = "Where a checkpoint stores a parameter";
+  let description = [{
+    The parameter is the rows from `first_row` on of the checkpoint's tensor `name`, which has
+    `stored_rows` rows. If it is `transposed`, rows are counted after transposing it back.
+
+    ```mlir
+    #tpo.source<"h.0.attn.c_attn.weight", first_row = 768, stored_rows = 2304, transposed = true>
+    ```
+  }];
+  let parameters = (ins StringRefParameter<>:$name, "int64_t":$first_row, "int64_t":$stored_rows,
+                        DefaultValuedParameter<"bool", "false">:$transposed);
+  let assemblyFormat = "`<` $name `,` struct($first_row, $stored_rows, $transposed) `>`";
+  let genVerifyDecl = 1;
+}
+
+def Tpo_RotaryScalingAttr : Tpo_Attr<"RotaryScaling", "rotary_scaling"> {
+  let summary = "Stretches a rotary embedding over longer sequences";
+  let description = [{
+    The kinds and their numbers are those of `rope_scaling` in Hugging Face's configs. Numbers that
+    have their default are left out.
+
+    ```mlir
+    #tpo.rotary_scaling<linear, factor = 2.0>
+    #tpo.rotary_scaling<llama3, factor = 8.0, original_positions = 8192, low_freq_factor = 1.0,
+                        high_freq_factor = 4.0>
+    #tpo.rotary_scaling<yarn, factor = 4.0, original_positions = 32768, beta_fast = 32.0,
+                        beta_slow = 1.0, truncates = false, attention_factor = 1.14>
+    ```
+  }];
+  let parameters = (ins "::tpo::plan::RotaryScaling":$value);
+  let hasCustomAssemblyFormat = 1;
+  let genVerifyDecl = 1;
+}
+
 def Tpo_ScheduleAttr : Tpo_Attr<"Schedule", "schedule"> {
   let summary = "How a region runs for one range of token counts";
   let description = [{
     It serves batches of at most `up_to` tokens that no earlier entry of `tpo.schedules` serves.
     Each rank's rows are cut into blocks in the proportions of `blocks` (default `[1]`), at
-    multiples of `align` rows (default 1).
+    multiples of `align` rows (default 1). With `one_shot`, each rank sends its whole share of an
+    all-reduce to every peer, which takes one hop instead of two.
 
     ```mlir
+    #tpo.schedule<serial, up_to = 32, one_shot>
     #tpo.schedule<serial, up_to = 512>
     #tpo.schedule<pipelined, up_to = 4096, blocks = [1, 3, 3, 1], align = 16>
     #tpo.schedule<fused, up_to = 16384, blocks = [1, 1, 1, 1], align = 32>
@@ -85,7 +128,11 @@ def Tpo_ScheduleAttr : Tpo_Attr<"Schedule", "schedule"> {
     All numbers are positive. There are at most 256 blocks, and `serial` has one.
   }];
   let parameters = (ins EnumParameter<Tpo_Strategy>:$strategy, "int64_t":$upTo,
-                        ArrayRefParameter<"int64_t">:$blocks, "int64_t":$align);
+                        ArrayRefParameter<"int64_t">:$blocks, "int64_t":$align, "bool":$one_shot);
+  let builders = [AttrBuilder<(ins "Strategy":$strategy, "int64_t":$upTo,
+                                   "::llvm::ArrayRef<int64_t>":$blocks, "int64_t":$align), [{
+    return $_get($_ctxt, strategy, upTo, blocks, align, /*one_shot=*/false);
+  }]>];
   let hasCustomAssemblyFormat = 1;
   let genVerifyDecl = 1;
 }

@@ -54,10 +54,13 @@ LogicalResult verifySchedules(Operation *op, Attribute value) {
 }
 
 LogicalResult verifyTensorAttribute(Operation *op, NamedAttribute attribute) {
+  if (attribute.getName() == TpoDialect::savedAttrName ||
+      attribute.getName() == TpoDialect::blockOrderAttrName)
+    return success();
   if (attribute.getName() != TpoDialect::nameAttrName)
     return op->emitError("unknown attribute ")
            << attribute.getName().getValue()
-           << " on an argument or result; only tpo.name goes there";
+           << " on an argument or result; use tpo.name, tpo.saved or tpo.block_order";
   return verifyString(op, attribute);
 }
 
@@ -68,7 +71,7 @@ void TpoDialect::initialize() {
 #define GET_ATTRDEF_LIST
 #include "Tpo/TpoAttrs.cpp.inc"
       >();
-  addTypes<SequencesType>();
+  addTypes<IdsType, LossesType, SequencesType, StatsType, TotalsType>();
   addOperations<
 #define GET_OP_LIST
 #include "Tpo/TpoOps.cpp.inc"
@@ -89,14 +92,17 @@ LogicalResult TpoDialect::verifyOperationAttribute(Operation *op, NamedAttribute
   }
   if (!isa<FunctionOpInterface>(op))
     return op->emitError("attribute ") << name << " belongs on a module or a function";
-  if (name == regionAttrName || name == attentionAttrName)
+  if (name == regionAttrName || name == attentionAttrName || name == wholeBatchAttrName ||
+      name == backwardAttrName)
     return success();
   if (name == labelAttrName)
     return verifyString(op, attribute);
   if (name == schedulesAttrName)
     return verifySchedules(op, attribute.getValue());
   return op->emitError("unknown attribute ")
-         << name << " on a function; use tpo.schedules, tpo.label, tpo.region or tpo.attention";
+         << name
+         << " on a function; use tpo.schedules, tpo.label, tpo.region, tpo.attention, "
+            "tpo.whole_batch or tpo.backward";
 }
 
 LogicalResult TpoDialect::verifyRegionArgAttribute(Operation *op, unsigned /*regionIndex*/,

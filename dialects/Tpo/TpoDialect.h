@@ -5,6 +5,14 @@
 #include "mlir/IR/BuiltinTypes.h"
 #include "mlir/IR/Dialect.h"
 #include "mlir/IR/TensorEncoding.h"
+#include "plan/Rotary.h"
+
+namespace tpo::plan {
+
+/// Lets MLIR unique the attributes that hold one.
+llvm::hash_code hash_value(const RotaryScaling &scaling); // NOLINT(readability-identifier-naming)
+
+} // namespace tpo::plan
 
 #include "Tpo/TpoDialect.h.inc"
 #include "Tpo/TpoEnums.h.inc"

@@ -7,7 +7,7 @@ include "mlir/IR/OpBase.td"
 def Tpo_Dialect : Dialect {
   let name = "tpo";
   let cppNamespace = "::tpo";
-  let summary = "A transformer's layers, with a layout on every tensor";
+  let summary = "A transformer and its gradients, with a layout on every tensor";
   let description = [{
     Tensors are global: a type gives the shape in the whole model, and its encoding says how the
     ranks hold it. An activation is `tensor<?xWxT>`, one row a token; a weight is
@@ -20,12 +20,16 @@ def Tpo_Dialect : Dialect {
     | Attribute | On | Meaning |
     |---|---|---|
     | `tpo.name` | argument, result | The tensor's name in the plan |
+    | `tpo.saved` | argument, result | The forward pass keeps it for the backward pass |
+    | `tpo.block_order` | argument, result | Only regions touch it, so its rows can stay in their order |
     | `tpo.model` | module | The model's name |
     | `tpo.tp` | module | The number of ranks |
     | `tpo.cluster` | module | The cluster that the schedules were chosen for |
     | `tpo.max_tokens` | module | The most tokens that a batch may hold |
     | `tpo.region` | function | It works row by row, so it can be cut at any row |
-    | `tpo.attention` | function | It holds one `tpo.attention` |
+    | `tpo.attention` | function | It holds one `tpo.attention` or `tpo.attention_grad` |
+    | `tpo.whole_batch` | function | It holds one other op that needs every row at once |
+    | `tpo.backward` | function | It is the entry point of the backward pass |
     | `tpo.label` | function | What reports call it |
     | `tpo.schedules` | function | An array of `#tpo.schedule`, by rising `up_to` |
   }];
@@ -38,12 +42,16 @@ def Tpo_Dialect : Dialect {
 
   let extraClassDeclaration = [{
     static constexpr ::llvm::StringLiteral nameAttrName = "tpo.name";
+    static constexpr ::llvm::StringLiteral savedAttrName = "tpo.saved";
+    static constexpr ::llvm::StringLiteral blockOrderAttrName = "tpo.block_order";
     static constexpr ::llvm::StringLiteral modelAttrName = "tpo.model";
     static constexpr ::llvm::StringLiteral tpAttrName = "tpo.tp";
     static constexpr ::llvm::StringLiteral clusterAttrName = "tpo.cluster";
     static constexpr ::llvm::StringLiteral maxTokensAttrName = "tpo.max_tokens";
     static constexpr ::llvm::StringLiteral regionAttrName = "tpo.region";
     static constexpr ::llvm::StringLiteral attentionAttrName = "tpo.attention";
+    static constexpr ::llvm::StringLiteral wholeBatchAttrName = "tpo.whole_batch";
+    static constexpr ::llvm::StringLiteral backwardAttrName = "tpo.backward";
     static constexpr ::llvm::StringLiteral labelAttrName = "tpo.label";
     static constexpr ::llvm::StringLiteral schedulesAttrName = "tpo.schedules";
 
@@ -59,8 +67,44 @@ def Tpo_SequencesType : TypeDef<Tpo_Dialect, "Sequences"> {
   let summary = "sequence boundaries";
   let description = [{
     Where each sequence of a packed batch starts, and so each token's position. It is a function
-    argument that only `tpo.rotary` and `tpo.attention` read.
+    argument that only attention and the position embeddings read.
   }];
+}
+
+def Tpo_IdsType : TypeDef<Tpo_Dialect, "Ids"> {
+  let mnemonic = "ids";
+  let summary = "an id for each token";
+  let description = [{
+    Token ids or labels, as 32-bit integers. Every rank holds them all.
+  }];
+}
+
+def Tpo_LossesType : TypeDef<Tpo_Dialect, "Losses"> {
+  let mnemonic = "losses";
+  let summary = "a loss for each token";
+  let description = [{
+    The logsumexp of each token's logits, and its loss, in f32. Every rank holds them all.
+  }];
+}
+
+def Tpo_TotalsType : TypeDef<Tpo_Dialect, "Totals"> {
+  let mnemonic = "totals";
+  let summary = "a batch's loss";
+  let description = [{
+    The sum of the losses and the count of labelled tokens, in f32 and the same on every rank. Its
+    gradient has this type too; the gradient of the count is not read.
+  }];
+}
+
+def Tpo_StatsType : TypeDef<Tpo_Dialect, "Stats"> {
+  let mnemonic = "stats";
+  let summary = "attention statistics";
+  let description = [{
+    For each token and query head, the logsumexp of attention's scaled scores, in f32. The ranks
+    divide the heads as they divide the query's.
+  }];
+  let parameters = (ins "int64_t":$heads);
+  let assemblyFormat = "`<` $heads `>`";
 }
 
 #endif // TPO_DIALECT_TD

@@ -6,7 +6,7 @@ include "mlir/IR/OpBase.td"
 def Tpo_ShardingOpInterface : OpInterface<"ShardingOpInterface"> {
   let cppNamespace = "::tpo";
   let description = [{
-    An op with one result that says under which layouts it needs no communication. The verifier and
+    An op that says under which layouts it needs no communication. The verifier and
     the passes read this one rule, so neither holds a list of ops.
   }];
   let methods = [
@@ -15,6 +15,23 @@ def Tpo_ShardingOpInterface : OpInterface<"ShardingOpInterface"> {
       "::llvm::LogicalResult", "checkRankCount", (ins "int64_t":$tp), "",
       [{ return ::llvm::success(); }]>,
   ];
+}
+
+def Tpo_DerivativeOpInterface : OpInterface<"DerivativeOpInterface"> {
+  let cppNamespace = "::tpo";
+  let description = [{
+    An op that can write its own share of the backward pass.
+  }];
+  let methods = [
+    InterfaceMethod<[{
+        Turns the gradient of the op's result into terms of its operands' gradients. Every later op
+        has had its turn, and every tensor has a layout. The op may replace itself.
+      }], "void", "differentiate", (ins "::tpo::Adjoints &":$adjoints)>,
+  ];
+}
+
+def Tpo_WholeBatch : NativeOpTrait<"WholeBatch"> {
+  let cppNamespace = "::tpo";
 }
 
 def Tpo_Relayout : NativeOpTrait<"Relayout"> {

@@ -9,25 +9,11 @@ namespace {
 
 using enum Placement;
 
-/// Ends the verifier of an op whose result has its first operand's shape.
-LogicalResult verifySameShape(ShardingOpInterface op) {
-  if (failed(verifyWidth(op, "result", op->getResult(0).getType(),
-                         getWidth(op->getOperand(0).getType()))))
-    return failure();
-  return verifyLayouts(op);
-}
-
 LogicalResult verifyTopK(Operation *op, IntegerAttr topK, Value scores) {
   if (topK.getInt() <= getWidth(scores.getType()))
     return success();
   return op->emitOpError("picks ")
          << topK.getInt() << " of " << getWidth(scores.getType()) << " experts; lower top_k";
-}
-
-LogicalResult checkHeadSplit(Location loc, int64_t heads, int64_t kvHeads, int64_t tp) {
-  if (heads % tp == 0 && (kvHeads % tp == 0 || tp % kvHeads == 0))
-    return success();
-  return emitError(loc) << heads << " attention heads cannot be split over tp=" << tp;
 }
 
 ShardingRule elementRule() {
@@ -47,20 +33,20 @@ LogicalResult refuseAdviceOnlyOps(Operation *root) {
   return failure(walk.wasInterrupted());
 }
 
-LogicalResult ScaleOp::verify() { return verifySameShape(*this); }
+LogicalResult ScaleOp::verify() { return verifyResultAndLayouts(*this); }
 ShardingRule ScaleOp::getShardingRule() { return elementRule(); }
 
 LogicalResult SoftCapOp::verify() {
   if (!getCap().isFiniteNonZero() || getCap().isNegative())
     return emitOpError("expects its cap to be finite and positive");
-  return verifySameShape(*this);
+  return verifyResultAndLayouts(*this);
 }
 ShardingRule SoftCapOp::getShardingRule() { return elementRule(); }
 
 LogicalResult OffsetRmsNormOp::verify() {
   if (failed(verifyNorm(*this, getInput(), getWeight(), getEpsilon())))
     return failure();
-  return verifySameShape(*this);
+  return verifyResultAndLayouts(*this);
 }
 
 ShardingRule OffsetRmsNormOp::getShardingRule() {
@@ -78,7 +64,7 @@ LogicalResult AdjustedAttentionOp::verify() {
       (getSinks() && failed(verifyWidth(*this, "vector of sinks", getSinks().getType(),
                                         getWidth(getQuery().getType()) / headDim))))
     return failure();
-  return verifySameShape(*this);
+  return verifyResultAndLayouts(*this);
 }
 
 ShardingRule AdjustedAttentionOp::getShardingRule() {
@@ -121,7 +107,7 @@ LogicalResult LatentAttentionOp::checkRankCount(int64_t tp) {
 LogicalResult RouteOp::verify() {
   if (failed(verifyTopK(*this, getTopKAttr(), getScores())))
     return failure();
-  return verifySameShape(*this);
+  return verifyResultAndLayouts(*this);
 }
 
 ShardingRule RouteOp::getShardingRule() { return {.signatures = {{{Split0}, Split0}}}; }
@@ -142,7 +128,7 @@ LogicalResult ExpertsOp::verify() {
   if (!getBiases().empty() &&
       !llvm::equal(llvm::map_range(getBiases().getTypes(), getWidth), std::array{upRows, downRows}))
     return emitOpError("expects no biases, or two of lengths ") << upRows << " and " << downRows;
-  return verifySameShape(*this);
+  return verifyResultAndLayouts(*this);
 }
 
 ShardingRule ExpertsOp::getShardingRule() {
@@ -154,7 +140,7 @@ ShardingRule ExpertsOp::getShardingRule() {
 LogicalResult GateOp::verify() {
   if (failed(verifyWidth(*this, "gate", getGate().getType(), 1)))
     return failure();
-  return verifySameShape(*this);
+  return verifyResultAndLayouts(*this);
 }
 
 ShardingRule GateOp::getShardingRule() {

@@ -1,4 +1,5 @@
 // Each compute op's sharding rule.
+#include "Tpo/Shapes.h"
 #include "Tpo/TpoOps.h"
 
 using namespace mlir;
@@ -14,17 +15,6 @@ ShardingRule elementwiseRule(unsigned operands, ArrayRef<Placement> placements) 
   for (const Placement placement : placements)
     rule.signatures.push_back({SmallVector<Placement, 3>(operands, placement), placement});
   return rule;
-}
-
-/// As in "1, 2 or 4".
-std::string listAlternatives(ArrayRef<int64_t> numbers) {
-  std::string text;
-  for (auto [index, number] : llvm::enumerate(numbers)) {
-    if (index > 0)
-      text += index + 1 == numbers.size() ? " or " : ", ";
-    text += std::to_string(number);
-  }
-  return text;
 }
 
 } // namespace
@@ -53,6 +43,16 @@ ShardingRule RmsNormOp::getShardingRule() {
           .unit = getWidth(getWeight().getType())};
 }
 
+ShardingRule LayerNormOp::getShardingRule() {
+  ShardingRule rule;
+  for (const Placement rows : {Replicated, Split0}) {
+    Signature signature{SmallVector<Placement, 3>(getNumOperands(), Replicated), rows};
+    signature.operands.front() = rows;
+    rule.signatures.push_back(signature);
+  }
+  return rule;
+}
+
 ShardingRule ActivateOp::getShardingRule() {
   return elementwiseRule(getNumOperands(), {Replicated, Split0, Split1});
 }
@@ -75,27 +75,26 @@ LogicalResult AttentionOp::checkRankCount(int64_t tp) {
   const int64_t headDim = getHeadDimAttr().getInt();
   const int64_t heads = getWidth(getQuery().getType()) / headDim;
   const int64_t kvHeads = getWidth(getKey().getType()) / headDim;
-  const auto works = [&](int64_t ranks) {
-    return heads % ranks == 0 && (kvHeads % ranks == 0 || ranks % kvHeads == 0);
-  };
-  if (works(tp))
-    return success();
-
-  SmallVector<int64_t> withoutCopies;
-  SmallVector<int64_t> withCopies;
-  for (int64_t ranks = 1; ranks <= TpoDialect::maxTp; ++ranks)
-    if (works(ranks))
-      (ranks <= kvHeads ? withoutCopies : withCopies).push_back(ranks);
-
-  InFlightDiagnostic error = mlir::emitError(getLoc());
-  if (heads % tp != 0)
-    error << heads << " attention heads";
-  else
-    error << kvHeads << " KV heads";
-  error << " cannot be split over tp=" << tp << "; use tp=" << listAlternatives(withoutCopies);
-  if (!withCopies.empty())
-    error << " (or " << listAlternatives(withCopies) << ", with copies of the KV heads)";
-  return error;
+  return checkHeadSplit(getLoc(), heads, kvHeads, tp);
 }
+
+ShardingRule EmbeddingOp::getShardingRule() { return {.signatures = {{{Split0}, Partial}}}; }
+
+/// Ranks that held copies of a row would each add it to the sum.
+LogicalResult EmbeddingOp::checkRankCount(int64_t tp) {
+  const std::optional<FeatureSplit> rows = getFeatureSplit(getTable().getType());
+  if (!rows || rows->units() >= tp)
+    return success();
+  InFlightDiagnostic error = mlir::emitError(getLoc(), "a vocabulary of ") << rows->size;
+  if (rows->unit > 1)
+    error << " in units of " << rows->unit;
+  return error << " cannot be split over tp=" << tp << "; use at most tp=" << rows->units();
+}
+
+ShardingRule PositionsOp::getShardingRule() {
+  return {.signatures = {{{Replicated}, Replicated}, {{Replicated}, Split0}}};
+}
+
+ShardingRule CrossEntropyOp::getShardingRule() { return {.signatures = {{{Split1}, Replicated}}}; }
 
 } // namespace tpo

@@ -1,4 +1,5 @@
 // The generated op classes, and the directives that leave out a type that repeats an earlier one.
+#include "Tpo/Adjoints.h"
 #include "Tpo/TpoOps.h"
 
 using namespace mlir;

@@ -1,53 +1,37 @@
-// Verifiers and folders.
+// The verifiers and folders of a model's ops.
 #include "Tpo/TpoOps.h"
 
-#include <cmath>
+#include "Tpo/Shapes.h"
 
 using namespace mlir;
 
 namespace tpo {
-namespace {
-
-LogicalResult verifyWidth(Operation *op, StringRef role, Value value, int64_t expected) {
-  const int64_t width = getWidth(value.getType());
-  if (width == expected)
-    return success();
-  return op->emitOpError("expects its ") << role << " to be " << expected << " wide, not " << width;
-}
-
-LogicalResult verifyWholeHeads(Operation *op, StringRef role, Value value, int64_t headDim) {
-  const int64_t width = getWidth(value.getType());
-  if (width % headDim == 0)
-    return success();
-  return op->emitOpError("expects head_dim = ")
-         << headDim << " to divide the width of its " << role << ", " << width;
-}
-
-/// Ends the verifier of an op whose result has its first operand's shape.
-LogicalResult verifyResultAndLayouts(ShardingOpInterface op) {
-  if (failed(verifyWidth(op, "result", op->getResult(0), getWidth(op->getOperand(0).getType()))))
-    return failure();
-  return verifyLayouts(op);
-}
-
-} // namespace
 
 LogicalResult ParameterOp::verify() {
   if (getName().empty())
     return emitOpError("has an empty name; use the tensor's name in the checkpoint");
+  if (getFrozen() && getGradient())
+    return emitOpError("is frozen and has a gradient; keep one of the two");
+  const SourceAttr source = getSourceAttr();
+  if (source && getType().getDimSize(0) > source.getStoredRows() - source.getFirstRow())
+    return emitOpError("takes ") << getType().getDimSize(0) << " rows from row "
+                                 << source.getFirstRow() << " of " << source.getStoredRows()
+                                 << "; correct first_row or stored_rows";
+  if (source && source.getTransposed() && isVector(getType()))
+    return emitOpError("is a vector, which cannot be transposed; leave that out of its source");
   return success();
 }
 
 LogicalResult LinearOp::verify() {
   const RankedTensorType weight = getWeight().getType();
-  if (failed(verifyWidth(*this, "input", getInput(), weight.getDimSize(1))) ||
-      failed(verifyWidth(*this, "result", getResult(), weight.getDimSize(0))))
+  if (failed(verifyWidth(*this, "input", getInput().getType(), weight.getDimSize(1))) ||
+      failed(verifyWidth(*this, "result", getResult().getType(), weight.getDimSize(0))))
     return failure();
   return verifyLayouts(*this);
 }
 
 LogicalResult BiasOp::verify() {
-  if (failed(verifyWidth(*this, "bias", getBias(), getWidth(getInput().getType()))))
+  if (failed(verifyWidth(*this, "bias", getBias().getType(), getWidth(getInput().getType()))))
     return failure();
   if (getPlacement(getInput().getType()) == Placement::Partial)
     return emitOpError("comes before its input's reduction, so every rank would add the bias; move "
@@ -56,58 +40,84 @@ LogicalResult BiasOp::verify() {
 }
 
 LogicalResult AddOp::verify() {
-  if (failed(verifyWidth(*this, "second operand", getRhs(), getWidth(getLhs().getType()))))
+  if (failed(
+          verifyWidth(*this, "second operand", getRhs().getType(), getWidth(getLhs().getType()))))
     return failure();
   return verifyResultAndLayouts(*this);
 }
 
 LogicalResult RmsNormOp::verify() {
+  if (failed(verifyNorm(*this, getInput(), getWeight(), getEpsilon())))
+    return failure();
+  return verifyResultAndLayouts(*this);
+}
+
+LogicalResult LayerNormOp::verify() {
   const int64_t width = getWidth(getInput().getType());
-  const int64_t run = getWidth(getWeight().getType());
-  if (width % run != 0)
-    return emitOpError("expects the length of its weight, ")
-           << run << ", to divide the width of its input, " << width;
-  const double epsilon = getEpsilon().convertToDouble();
-  if (!std::isfinite(epsilon) || epsilon < 0)
-    return emitOpError("expects epsilon to be finite and not negative");
+  if (failed(verifyWidth(*this, "weight", getWeight().getType(), width)) ||
+      (getBias() && failed(verifyWidth(*this, "bias", getBias().getType(), width))) ||
+      failed(verifyNorm(*this, getInput(), getWeight(), getEpsilon())))
+    return failure();
   return verifyResultAndLayouts(*this);
 }
 
 LogicalResult ActivateOp::verify() {
-  if (getMultiplier() &&
-      failed(verifyWidth(*this, "multiplier", getMultiplier(), getWidth(getInput().getType()))))
+  if (getMultiplier() && failed(verifyWidth(*this, "multiplier", getMultiplier().getType(),
+                                            getWidth(getInput().getType()))))
     return failure();
   return verifyResultAndLayouts(*this);
 }
 
 LogicalResult RotaryOp::verify() {
-  const int64_t headDim = getHeadDimAttr().getInt();
-  if (headDim % 2 != 0)
-    return emitOpError("rotates pairs of columns, so head_dim must be even, not ") << headDim;
-  if (failed(verifyWholeHeads(*this, "input", getInput(), headDim)))
+  if (failed(verifyRotary(*this, getInput(), getHeadDimAttr().getInt(), getBase())))
     return failure();
-  const double base = getBase().convertToDouble();
-  if (!std::isfinite(base) || base <= 0)
-    return emitOpError("expects base to be finite and positive");
   return verifyResultAndLayouts(*this);
 }
 
 LogicalResult AttentionOp::verify() {
-  const int64_t headDim = getHeadDimAttr().getInt();
-  if (failed(verifyWholeHeads(*this, "query", getQuery(), headDim)) ||
-      failed(verifyWholeHeads(*this, "key", getKey(), headDim)) ||
-      failed(verifyWidth(*this, "value", getValue(), getWidth(getKey().getType()))))
+  if (failed(verifyAttention(*this, getQuery(), getKey(), getStats(), getHeadDimAttr().getInt())) ||
+      failed(verifyWidth(*this, "value", getValue().getType(), getWidth(getKey().getType()))))
     return failure();
-  const int64_t heads = getWidth(getQuery().getType()) / headDim;
-  const int64_t kvHeads = getWidth(getKey().getType()) / headDim;
-  if (heads % kvHeads != 0)
-    return emitOpError("expects its ")
-           << kvHeads << " KV heads to divide its " << heads << " query heads";
-  // Larger units would deal a rank query heads whose KV head lies on another rank.
-  if (const auto split = getFeatureSplit(getQuery().getType()); split && split->unit != headDim)
-    return emitOpError("is split head by head, not in units of ")
-           << split->unit << "; use unit = " << headDim;
   return verifyResultAndLayouts(*this);
+}
+
+LogicalResult EmbeddingOp::verify() {
+  if (failed(verifyWidth(*this, "result", getType(), getWidth(getTable().getType()))))
+    return failure();
+  return verifyLayouts(*this);
+}
+
+LogicalResult PositionsOp::verify() {
+  if (failed(verifyWidth(*this, "result", getType(), getWidth(getTable().getType()))))
+    return failure();
+  return verifyLayouts(*this);
+}
+
+LogicalResult CrossEntropyOp::verify() { return verifyLayouts(*this); }
+
+LogicalResult LossSumOp::verify() {
+  if (auto losses = getLosses().getDefiningOp<CrossEntropyOp>();
+      losses && losses.getLabels() != getLabels())
+    return emitOpError(
+        "counts other labels than its tpo.cross_entropy read; pass the same to both");
+  return success();
+}
+
+LogicalResult PackOp::verify() {
+  if (!llvm::equal(getType().getTypes(), getParts().getTypes()))
+    return emitOpError("expects its result to be a tuple of its operands' types");
+  return success();
+}
+
+LogicalResult UnpackOp::verify() {
+  if (!llvm::equal(getInput().getType().getTypes(), getResultTypes()))
+    return emitOpError("expects its results to have the types in its tuple");
+  return success();
+}
+
+LogicalResult CopyOp::verify() {
+  using enum Placement;
+  return verifyPlacements(*this, getType(), {{Replicated}, {Split0}, {Split1}});
 }
 
 OpFoldResult LocalRowsOp::fold(FoldAdaptor /*adaptor*/) {

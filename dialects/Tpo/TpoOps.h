@@ -1,5 +1,6 @@
 #pragma once
 
+#include "Tpo/AdviceOnly.h"
 #include "Tpo/Layout.h"
 #include "Tpo/ShardingRule.h"
 #include "Tpo/TpoDialect.h"

@@ -1,44 +1,42 @@
+// The ops of a transformer layer. This file also brings in all the others.
 #ifndef TPO_OPS_TD
 #define TPO_OPS_TD
 
-include "Tpo/TpoAttrs.td"
-include "Tpo/TpoInterfaces.td"
-include "mlir/Interfaces/SideEffectInterfaces.td"
-
-class Tpo_Tensor<string predicate, string summary>
-    : Type<CPred<"::tpo::" # predicate # "($_self)">, summary, "::mlir::RankedTensorType">;
-
-def Tpo_ActivationTensor : Tpo_Tensor<"isActivation", "a ?xW tensor of bf16, f16 or f32">;
-def Tpo_Weight : Tpo_Tensor<"isWeight", "an OUTxIN tensor of bf16, f16 or f32">;
-def Tpo_Vector : Tpo_Tensor<"isVector", "a vector of bf16, f16 or f32">;
-
-class Tpo_Op<string mnemonic, list<Trait> traits = []>
-    : Op<Tpo_Dialect, mnemonic, !listconcat(traits, [Pure])> {
-  let hasVerifier = 1;
-}
-
-// The result's type is written only where it differs from the first operand's, which happens when
-// just one of them has a layout so far.
-class Tpo_ComputeOp<string mnemonic, list<string> overrides = []>
-    : Tpo_Op<mnemonic, [DeclareOpInterfaceMethods<Tpo_ShardingOpInterface, overrides>]> {
-  let results = (outs Tpo_ActivationTensor:$result);
-}
+include "Tpo/TpoBase.td"
+include "Tpo/TpoGradientOps.td"
+include "Tpo/TpoModelOps.td"
+include "Tpo/TpoMovementOps.td"
+include "Tpo/TpoVocabularyOps.td"
 
 def Tpo_ParameterOp : Tpo_Op<"parameter"> {
   let summary = "A weight or vector of the model";
   let description = [{
     Stands for the tensor that a checkpoint holds under `name`. Imported models use Hugging Face's
-    names.
+    names. `from #tpo.source<...>` after the type says where to find it in a checkpoint that stores
+    it otherwise. A `frozen` parameter is not trained.
 
     ```mlir
     %w = tpo.parameter "model.layers.0.mlp.up_proj.weight" : tensor<14336x4096xbf16>
+    %g = tpo.parameter "model.norm.weight" gradient = summed : tensor<4096xbf16, #tpo.replicated>
     ```
+
+    `--tpo-differentiate` sets `gradient` on the others. It is `local` if each element lies on one
+    rank, and `summed` if several ranks hold an element and each computes a share of its gradient,
+    so that their sum is still owed.
 
     The name is not empty.
   }];
-  let arguments = (ins StrAttr:$name);
+  let arguments = (ins StrAttr:$name, OptionalAttr<Tpo_SourceAttr>:$source, UnitAttr:$frozen,
+                       OptionalAttr<Tpo_Gradient>:$gradient);
   let results = (outs AnyTypeOf<[Tpo_Weight, Tpo_Vector], "", "::mlir::RankedTensorType">:$result);
-  let assemblyFormat = "$name attr-dict `:` type($result)";
+  let builders = [OpBuilder<(ins "::mlir::Type":$type, "::mlir::StringAttr":$name,
+                                 CArg<"SourceAttr", "{}">:$source), [{
+    build($_builder, $_state, type, name, source, ::mlir::UnitAttr(), GradientAttr());
+  }]>];
+  let assemblyFormat = [{
+    $name (`frozen` $frozen^)? (`gradient` `=` $gradient^)? attr-dict `:` type($result)
+    (`from` qualified($source)^)?
+  }];
 }
 
 def Tpo_LinearOp : Tpo_ComputeOp<"linear"> {
@@ -56,10 +54,14 @@ def Tpo_LinearOp : Tpo_ComputeOp<"linear"> {
     | row-parallel | split<1> | split<1> | partial |
     | on every rank | replicated | replicated | replicated |
     | on a rank's rows | split<0> | replicated | split<0> |
+
+    Linears with one input and one `stack` number run as one product, with their weights stacked,
+    unless their results are partial. `--tpo-differentiate` sets the numbers.
   }];
-  let arguments = (ins Tpo_ActivationTensor:$input, Tpo_Weight:$weight);
+  let arguments = (ins Tpo_ActivationTensor:$input, Tpo_Weight:$weight, Tpo_CountOrZero:$stack);
   let assemblyFormat = [{
-    $input `,` $weight attr-dict `:` type($input) `,` type($weight) `->` type($result)
+    $input `,` $weight (`stack` `=` $stack^)? attr-dict
+    `:` type($input) `,` type($weight) `->` type($result)
   }];
 }
 
@@ -117,6 +119,29 @@ def Tpo_RmsNormOp : Tpo_ComputeOp<"rms_norm"> {
   }];
 }
 
+def Tpo_LayerNormOp : Tpo_ComputeOp<"layer_norm"> {
+  let summary = "Layer normalisation";
+  let description = [{
+    Each row `x` becomes `(x - mean(x)) / sqrt(variance(x) + epsilon) * weight`, plus `bias` if
+    there is one.
+
+    ```mlir
+    %y = tpo.layer_norm %x, %w, %b epsilon = 1.0e-5 : tensor<?x768xf32>, tensor<768xf32>
+    ```
+
+    The weight and the bias are replicated and as long as a row. The input is replicated or
+    split<0>. `epsilon` is finite and not negative.
+  }];
+  let arguments = (ins Tpo_ActivationTensor:$input, Tpo_Vector:$weight, Optional<Tpo_Vector>:$bias,
+                       F64Attr:$epsilon);
+  let assemblyFormat = [{
+    $input `,` $weight (`,` $bias^)? `epsilon` `=` $epsilon attr-dict
+    `:` type($input) `,` type($weight) ``
+    custom<OptionalOperandType>(ref(type($weight)), ref($bias), type($bias)) ``
+    custom<ResultType>(ref(type($input)), type($result))
+  }];
+}
+
 def Tpo_ActivateOp : Tpo_ComputeOp<"activate"> {
   let summary = "An activation function, gated or not";
   let description = [{
@@ -142,7 +167,8 @@ def Tpo_RotaryOp : Tpo_ComputeOp<"rotary"> {
   let summary = "Rotary position embedding";
   let description = [{
     In each head, rotates the pair of columns `i` and `i + head_dim / 2` by
-    `position * base ^ (-2 i / head_dim)` radians. Positions start at 0 in each sequence.
+    `position * base ^ (-2 i / head_dim)` radians. Positions start at 0 in each sequence. After
+    the type, `scaling #tpo.rotary_scaling<...>` changes those frequencies.
 
     ```mlir
     %y = tpo.rotary %q, %sequences head_dim = 128 base = 1.0e6 : tensor<?x4096xbf16>
@@ -152,14 +178,15 @@ def Tpo_RotaryOp : Tpo_ComputeOp<"rotary"> {
     replicated, or split<1> in units of whole heads.
   }];
   let arguments = (ins Tpo_ActivationTensor:$input, Tpo_SequencesType:$sequences,
-                       ConfinedAttr<I64Attr, [IntPositive]>:$head_dim, F64Attr:$base);
+                       Tpo_HeadDim:$head_dim, F64Attr:$base,
+                       OptionalAttr<Tpo_RotaryScalingAttr>:$scaling);
   let assemblyFormat = [{
     $input `,` $sequences `head_dim` `=` $head_dim `base` `=` $base attr-dict `:` type($input) ``
-    custom<ResultType>(ref(type($input)), type($result))
+    custom<ResultType>(ref(type($input)), type($result)) (`scaling` qualified($scaling)^)?
   }];
 }
 
-def Tpo_AttentionOp : Tpo_ComputeOp<"attention", ["checkRankCount"]> {
+def Tpo_AttentionOp : Tpo_ComputeOp<"attention", ["checkRankCount"], [Tpo_WholeBatch]> {
   let summary = "Causal grouped-query attention over packed sequences";
   let description = [{
     Each token attends to itself and to the earlier tokens of its sequence, with scores scaled by
@@ -174,82 +201,26 @@ def Tpo_AttentionOp : Tpo_ComputeOp<"attention", ["checkRankCount"]> {
     Key and value have one shape, and their head count divides the query's. Every tensor is split<1>
     with `head_dim` as its unit. The rank count divides the query heads, and is a divisor or a
     multiple of the key heads.
+
+    For training, `with !tpo.stats<HEADS>` after the types adds a second result, which
+    `tpo.attention_grad` reads.
   }];
   let arguments = (ins Tpo_ActivationTensor:$query, Tpo_ActivationTensor:$key,
                        Tpo_ActivationTensor:$value, Tpo_SequencesType:$sequences,
-                       ConfinedAttr<I64Attr, [IntPositive]>:$head_dim,
-                       DefaultValuedAttr<ConfinedAttr<I64Attr, [IntNonNegative]>, "0">:$window);
+                       Tpo_HeadDim:$head_dim, Tpo_CountOrZero:$window);
+  let results = (outs Tpo_ActivationTensor:$result, Optional<Tpo_StatsType>:$stats);
+  let builders = [OpBuilder<(ins "::mlir::Type":$type, "::mlir::Value":$query, "::mlir::Value":$key,
+                                 "::mlir::Value":$value, "::mlir::Value":$sequences,
+                                 "uint64_t":$headDim, "uint64_t":$window), [{
+    build($_builder, $_state, type, /*stats=*/::mlir::Type(), query, key, value, sequences, headDim,
+          window);
+  }]>];
   let assemblyFormat = [{
     $query `,` $key `,` $value `,` $sequences `head_dim` `=` $head_dim (`window` `=` $window^)?
     attr-dict `:` type($query) `,` type($key) ``
     custom<OperandType>(ref(type($key)), type($value)) ``
-    custom<ResultType>(ref(type($query)), type($result))
+    custom<ResultType>(ref(type($query)), type($result)) (`with` qualified(type($stats))^)?
   }];
-}
-
-class Tpo_RelayoutOp<string mnemonic, string from, string to>
-    : Tpo_Op<mnemonic, [Tpo_Relayout, DeclareOpInterfaceMethods<Tpo_ShardingOpInterface>]> {
-  let arguments = (ins Tpo_ActivationTensor:$input);
-  let results = (outs Tpo_ActivationTensor:$result);
-  let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
-  let builders = [OpBuilder<(ins "::mlir::Value":$input), [{
-    build($_builder, $_state, withPlacement(input.getType(), Placement::}] # to # [{), input);
-  }]>];
-  let extraClassDefinition = [{
-    ShardingRule $cppClass::getShardingRule() {
-      return {{{{Placement::}] # from # [{}, Placement::}] # to # [{}}};
-    }
-    ::llvm::LogicalResult $cppClass::verify() { return verifyRelayout(*this); }
-  }];
-}
-
-def Tpo_AllGatherOp : Tpo_RelayoutOp<"all_gather", "Split0", "Replicated"> {
-  let summary = "Gives every rank all rows";
-  let description = [{
-    ```mlir
-    %x = tpo.all_gather %shard
-        : tensor<?x4096xbf16, #tpo.split<0>> -> tensor<?x4096xbf16, #tpo.replicated>
-    ```
-
-    The input is split<0> and the result replicated.
-  }];
-}
-
-def Tpo_ReduceScatterOp : Tpo_RelayoutOp<"reduce_scatter", "Partial", "Split0"> {
-  let summary = "Finishes a sum, each rank for its own rows";
-  let description = [{
-    ```mlir
-    %shard = tpo.reduce_scatter %partial
-        : tensor<?x4096xbf16, #tpo.partial> -> tensor<?x4096xbf16, #tpo.split<0>>
-    ```
-
-    The input is partial and the result split<0>.
-  }];
-}
-
-def Tpo_AllReduceOp : Tpo_RelayoutOp<"all_reduce", "Partial", "Replicated"> {
-  let summary = "Finishes a sum on every rank";
-  let description = [{
-    ```mlir
-    %x = tpo.all_reduce %partial
-        : tensor<?x4096xbf16, #tpo.partial> -> tensor<?x4096xbf16, #tpo.replicated>
-    ```
-
-    The input is partial and the result replicated.
-  }];
-}
-
-def Tpo_LocalRowsOp : Tpo_RelayoutOp<"local_rows", "Replicated", "Split0"> {
-  let summary = "Keeps each rank's own rows, with no communication";
-  let description = [{
-    ```mlir
-    %shard = tpo.local_rows %x
-        : tensor<?x4096xbf16, #tpo.replicated> -> tensor<?x4096xbf16, #tpo.split<0>>
-    ```
-
-    The input is replicated and the result split<0>. It folds away after a `tpo.all_gather`.
-  }];
-  let hasFolder = 1;
 }
 
 #endif // TPO_OPS_TD

@@ -2,7 +2,8 @@ tpo_tablegen(TpoTransformsIncGen ${PROJECT_SOURCE_DIR}/include/tpo/Transforms/Pa
   Passes.h.inc "-gen-pass-decls -name Tpo")
 
 tpo_add_compiler_library(TpoTransforms
-  SOURCES DecomposeAllReduce.cpp FeatureSplits.cpp FormRegions.cpp Graph.cpp KeepReference.cpp
-    Shard.cpp Stages.cpp
+  SOURCES BlockOrder.cpp DecomposeAllReduce.cpp Differentiate.cpp FeatureSplits.cpp FormRegions.cpp
+    Graph.cpp KeepReference.cpp Outliner.cpp Recompute.cpp SavedValues.cpp Shard.cpp Stages.cpp
+    TrainedParameters.cpp
   LIBRARIES MLIRFuncDialect MLIRPass MLIRTransformUtils TpoDialect
   DEPENDS TpoTransformsIncGen)

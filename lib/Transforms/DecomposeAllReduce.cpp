@@ -67,13 +67,32 @@ struct SinkAllGather : OpInterfaceRewritePattern<ShardingOpInterface> {
   }
 };
 
+/// local_rows(f()) -> f(), for an op that reads no activation, such as a position embedding.
+struct MakeOnlyLocalRows : OpRewritePattern<LocalRowsOp> {
+  using Base::Base;
+
+  LogicalResult matchAndRewrite(LocalRowsOp op, PatternRewriter &rewriter) const override {
+    Operation *source = op.getInput().getDefiningOp();
+    if (source == nullptr || !canRunOnLocalRows(source) ||
+        llvm::any_of(source->getOperandTypes(), isActivation))
+      return rewriter.notifyMatchFailure(op, "its input is not made from parameters alone");
+    Operation *shard = rewriter.clone(*source);
+    rewriter.modifyOpInPlace(shard, [&] { shard->getResult(0).setType(op.getType()); });
+    rewriter.replaceOp(op, shard);
+    return success();
+  }
+};
+
 struct DecomposeAllReducePass : impl::DecomposeAllReducePassBase<DecomposeAllReducePass> {
   void runOnOperation() override {
     const FailureOr<func::FuncOp> entry = findEntry(getOperation());
     if (failed(entry))
       return signalPassFailure();
+    // The two entry points have agreed on what is saved.
+    if (findBackward(getOperation()))
+      return;
     RewritePatternSet patterns(&getContext());
-    patterns.add<SplitAllReduce, SinkAllGather>(&getContext());
+    patterns.add<SplitAllReduce, SinkAllGather, MakeOnlyLocalRows>(&getContext());
     // All-gathers only ever move down, so the rewrites end.
     const GreedyRewriteConfig config =
         GreedyRewriteConfig().setUseTopDownTraversal().setMaxIterations(

@@ -14,6 +14,19 @@ namespace {
 /// 16 bytes of bf16, the alignment that tensor-core GEMMs want of a row.
 constexpr int64_t alignedUnit = 8;
 
+/// For a dimension that may be cut anywhere. It depends on nothing else, so an embedding and a head
+/// agree on it, even in different plans.
+int64_t chooseFreeUnit(int64_t size, int64_t tp) {
+  return size % tp != 0 && size % alignedUnit == 0 && size / alignedUnit >= tp ? alignedUnit : 1;
+}
+
+std::optional<int64_t> getWrittenUnit(Operation *op) {
+  for (const Type type : llvm::concat<Type>(op->getOperandTypes(), op->getResultTypes()))
+    if (const std::optional<FeatureSplit> written = getFeatureSplit(type))
+      return written->unit;
+  return std::nullopt;
+}
+
 /// Activations that some op can split only together.
 struct Group {
   SmallVector<Value> members;
@@ -59,7 +72,8 @@ SmallVector<Group> formGroups(func::FuncOp entry) {
       activations.push_back(argument);
   llvm::EquivalenceClasses<Value> classes;
   for (auto op : entry.getOps<ShardingOpInterface>()) {
-    activations.push_back(op->getResult(0));
+    if (isActivation(op->getResult(0).getType()))
+      activations.push_back(op->getResult(0));
     for (const Signature &signature : op.getShardingRule().signatures) {
       const SmallVector<Value, 4> together = splitActivations(op, signature);
       for (const Value value : together)
@@ -113,23 +127,25 @@ private:
               "rejoin features; add one, or change the layouts written in the graph";
   }
 
-  /// The unit in which `op` has to split a member of `group`, if it has no other way.
-  std::optional<int64_t> getRequiredUnit(Operation *op, const DenseSet<Value> &members) {
-    for (const Signature &signature : splits.choices[op].signatures)
-      if (llvm::none_of(splitActivations(op, signature),
-                        [&](Value value) { return members.contains(value); }))
-        return std::nullopt;
-    for (const Type type : llvm::concat<Type>(op->getOperandTypes(), op->getResultTypes()))
-      if (const std::optional<FeatureSplit> written = getFeatureSplit(type))
-        return written->unit;
-    return getRuleUnit(op);
+  /// Whether each of the op's signatures splits one of `members`.
+  bool mustSplit(Operation *op, const DenseSet<Value> &members) {
+    return llvm::all_of(splits.choices[op].signatures, [&](const Signature &signature) {
+      return llvm::any_of(splitActivations(op, signature),
+                          [&](Value value) { return members.contains(value); });
+    });
   }
 
   LogicalResult splitIfRequired(const Group &group) {
     const DenseSet<Value> members(llvm::from_range, group.members);
+    bool isRequired = false;
     std::optional<int64_t> unit;
     for (Operation *op : group.ops) {
-      const std::optional<int64_t> required = getRequiredUnit(op, members);
+      if (!mustSplit(op, members))
+        continue;
+      isRequired = true;
+      std::optional<int64_t> required = getWrittenUnit(op);
+      if (!required && getRuleUnit(op) > 1)
+        required = getRuleUnit(op);
       if (unit && required && unit != required)
         return emitError(op->getLoc(), "'")
                << op->getName() << "' splits features in units of " << *required
@@ -138,8 +154,10 @@ private:
       if (required)
         unit = required;
     }
-    if (!unit)
+    if (!isRequired)
       return success();
+    if (!unit)
+      unit = chooseFreeUnit(getWidth(group.members.front().getType()), tp);
     for (Operation *op : group.ops)
       if (*unit % getRuleUnit(op) != 0)
         return emitError(op->getLoc(), "'")
@@ -161,8 +179,8 @@ private:
     // A norm over the whole row leaves one unit. It needs whole rows at any tp, 1 included.
     if (unit > 1 && width / unit < std::max<int64_t>(tp, 2))
       return;
-    if (unit == 1 && width % tp != 0 && width % alignedUnit == 0 && width / alignedUnit >= tp)
-      unit = alignedUnit;
+    if (unit == 1)
+      unit = chooseFreeUnit(width, tp);
 
     for (const Value member : group.members)
       splits.units[member] = unit;
@@ -191,9 +209,19 @@ private:
     });
     if (choices.signatures.empty())
       return reportConflict(op);
-    for (const Value value : splitActivations(op, choices.signatures.front()))
-      choices.unit = splits.units.at(value);
+    choices.unit = findUnit(op, choices.signatures.front());
     return success();
+  }
+
+  int64_t findUnit(Operation *op, const Signature &signature) const {
+    if (const SmallVector<Value, 4> split = splitActivations(op, signature); !split.empty())
+      return splits.units.at(split.front());
+    // An embedding splits its table, and no activation.
+    for (auto [type, placement] : llvm::zip(op->getOperandTypes(), signature.operands))
+      if (isWeight(type) && placement == Placement::Split0)
+        return getWrittenUnit(op).value_or(
+            chooseFreeUnit(cast<ShapedType>(type).getDimSize(0), tp));
+    return 1;
   }
 
   func::FuncOp entry;

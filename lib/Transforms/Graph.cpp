@@ -13,10 +13,11 @@ namespace {
 LogicalResult checkSignature(func::FuncOp entry) {
   for (const BlockArgument argument : entry.getArguments()) {
     const Type type = argument.getType();
-    if (!isActivation(type) && !isa<SequencesType>(type))
+    if (!isActivation(type) && !isa<IdsType, SequencesType>(type))
       return emitError(entry.getLoc(), "argument ")
              << argument.getArgNumber() << " has type " << type
-             << "; pass ?xW tensors of bf16, f16 or f32, and take weights from tpo.parameter";
+             << "; pass ?xW tensors of bf16, f16 or f32 or !tpo.ids, and take weights from "
+                "tpo.parameter";
     if (getPlacement(type) == Placement::Partial)
       return emitError(entry.getLoc(), "argument ")
              << argument.getArgNumber() << " is a partial sum; pass it replicated or split";
@@ -27,48 +28,75 @@ LogicalResult checkSignature(func::FuncOp entry) {
   if (entry.getNumResults() == 0)
     return emitError(entry.getLoc(), "the graph has no result; return an activation");
   for (auto [index, type] : llvm::enumerate(entry.getResultTypes()))
-    if (!isActivation(type))
+    if (!isActivation(type) && !isa<TotalsType>(type))
       return emitError(entry.getLoc(), "result ")
-             << index << " has type " << type << "; return only activations";
+             << index << " has type " << type << "; return only activations and !tpo.totals";
   return success();
 }
 
-LogicalResult checkTensor(Value value, Type element) {
-  auto type = dyn_cast<RankedTensorType>(value.getType());
-  if (!type)
-    return success();
-  if (type.getElementType() != element)
-    return emitError(value.getLoc(), "the graph mixes ")
-           << element << " and " << type.getElementType() << "; use one element type";
-  const int64_t size = *llvm::max_element(type.getShape());
-  if (size > plan::limits::width)
-    return emitError(value.getLoc(), "a dimension of ")
-           << size << " is over the limit; use at most " << plan::limits::width;
+/// The first tensor sets `element`.
+LogicalResult checkTensors(ValueRange values, Type &element) {
+  for (const Value value : values) {
+    auto type = dyn_cast<RankedTensorType>(value.getType());
+    if (!type)
+      continue;
+    if (!element)
+      element = type.getElementType();
+    if (type.getElementType() != element)
+      return emitError(value.getLoc(), "the graph mixes ")
+             << element << " and " << type.getElementType() << "; use one element type";
+    const int64_t size = *llvm::max_element(type.getShape());
+    if (size > plan::limits::width)
+      return emitError(value.getLoc(), "a dimension of ")
+             << size << " is over the limit; use at most " << plan::limits::width;
+  }
+  return success();
+}
+
+LogicalResult checkParametersAgree(func::FuncOp entry) {
+  llvm::StringMap<ParameterOp> firsts;
+  for (ParameterOp parameter : entry.getOps<ParameterOp>()) {
+    ParameterOp first = firsts.try_emplace(parameter.getName(), parameter).first->second;
+    if (withoutLayout(parameter.getType()) != withoutLayout(first.getType()))
+      return emitError(parameter.getLoc(), "parameter '")
+             << parameter.getName() << "' is both " << withoutLayout(first.getType()) << " and "
+             << withoutLayout(parameter.getType()) << "; give the two different names";
+    if (parameter->getAttrDictionary() != first->getAttrDictionary())
+      return emitError(parameter.getLoc(), "parameter '")
+             << parameter.getName()
+             << "' is written twice, with another source or with only one frozen; write it once";
+  }
   return success();
 }
 
 LogicalResult checkBody(func::FuncOp entry) {
-  const Type element = getElementTypeOrSelf(entry.getResultTypes().front());
-  for (const Value argument : entry.getArguments())
-    if (failed(checkTensor(argument, element)))
-      return failure();
-
-  llvm::StringMap<Type> parameterTypes;
+  const auto *result = llvm::find_if(entry.getResultTypes(), isActivation);
+  Type element = result == entry.getResultTypes().end() ? Type() : getElementTypeOrSelf(*result);
+  if (failed(checkTensors(entry.getArguments(), element)))
+    return failure();
   for (Operation &op : entry.front().without_terminator()) {
     if (!isa_and_present<TpoDialect>(op.getDialect()))
       return emitError(op.getLoc(), "cannot compile '")
              << op.getName() << "'; write the whole graph in one function, with tpo ops only";
-    if (failed(checkTensor(op.getResult(0), element)))
+    if (failed(checkTensors(op.getResults(), element)))
       return failure();
+  }
+  return checkParametersAgree(entry);
+}
+
+LogicalResult checkIsForwardOnly(func::FuncOp entry) {
+  for (Operation &op : entry.front().without_terminator()) {
     auto parameter = dyn_cast<ParameterOp>(op);
-    if (!parameter)
-      continue;
-    const Type type = withoutLayout(parameter.getType());
-    const Type first = parameterTypes.try_emplace(parameter.getName(), type).first->second;
-    if (type != first)
-      return emitError(op.getLoc(), "parameter '")
-             << parameter.getName() << "' is both " << first << " and " << type
-             << "; give the two different names";
+    const bool isForward =
+        parameter ? !parameter.getGradient()
+                  : isa<ShardingOpInterface, DerivativeOpInterface>(op) && op.getNumResults() == 1;
+    if (!isForward)
+      return emitError(op.getLoc(), "this '")
+             << op.getName()
+             << "' is for --tpo-differentiate to write; write only the forward pass";
+    if (isa<CrossEntropyOp>(op) && op.getResult(0).hasNUsesOrMore(2))
+      return emitError(op.getLoc(),
+                       "these losses are summed more than once; keep one tpo.loss_sum");
   }
   return success();
 }
@@ -80,14 +108,22 @@ FailureOr<func::FuncOp> findEntry(ModuleOp module) {
     if (op.getName().getDialectNamespace() == "sched")
       return emitError(op.getLoc(), "the module is already scheduled; turn it into a plan with "
                                     "tpo-translate --export-plan");
+  const func::FuncOp backward = findBackward(module);
   SmallVector<func::FuncOp> entries;
   for (func::FuncOp function : module.getOps<func::FuncOp>())
-    if (function.isPublic())
+    if (function.isPublic() && function != backward)
       entries.push_back(function);
   if (entries.size() != 1)
     return emitError(module.getLoc(), "the module has ")
            << entries.size() << " public functions; give it exactly one, as the entry point";
   return entries.front();
+}
+
+func::FuncOp findBackward(ModuleOp module) {
+  for (func::FuncOp function : module.getOps<func::FuncOp>())
+    if (function.isPublic() && function->hasAttr(TpoDialect::backwardAttrName))
+      return function;
+  return {};
 }
 
 bool hasRegions(ModuleOp module) {
@@ -100,12 +136,29 @@ bool hasRegions(ModuleOp module) {
 LogicalResult checkAndPruneGraph(func::FuncOp entry) {
   if (!entry.getBody().hasOneBlock())
     return emitError(entry.getLoc(), "the graph has several blocks; write it as one");
-  if (failed(checkSignature(entry)) || failed(checkBody(entry)))
+  const bool isDifferentiated = findBackward(entry->getParentOfType<ModuleOp>()) != nullptr;
+  if ((!isDifferentiated && failed(checkSignature(entry))) || failed(checkBody(entry)) ||
+      (!isDifferentiated && failed(checkIsForwardOnly(entry))))
     return failure();
-  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(entry.front())))
+  pruneGraph(entry);
+  return success();
+}
+
+LogicalResult checkIsSharded(func::FuncOp entry) {
+  const auto lacksLayout = [](Type type) {
+    return isa<RankedTensorType>(type) && !getPlacement(type);
+  };
+  for (Operation &op : entry.front())
+    if (llvm::any_of(op.getOperandTypes(), lacksLayout))
+      return emitError(op.getLoc(), "'")
+             << op.getName() << "' has an operand with no layout; run --tpo-shard first";
+  return success();
+}
+
+void pruneGraph(func::FuncOp function) {
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(function.front())))
     if (isOpTriviallyDead(&op))
       op.erase();
-  return success();
 }
 
 void updateFunctionType(func::FuncOp function) {

@@ -36,8 +36,13 @@ struct KeepReferencePass : impl::KeepReferencePassBase<KeepReferencePass> {
       emitError(existing->getLoc(), "the name @reference is reserved; choose another");
       return signalPassFailure();
     }
+    if (findBackward(module)) {
+      emitError(module.getLoc(), "the module is differentiated and has no reference; run "
+                                 "--tpo-keep-reference before --tpo-differentiate");
+      return signalPassFailure();
+    }
     FailureOr<func::FuncOp> entry = findEntry(module);
-    if (failed(entry) || failed(checkAndPruneGraph(*entry)))
+    if (failed(entry) || failed(refuseAdviceOnlyOps(*entry)) || failed(checkAndPruneGraph(*entry)))
       return signalPassFailure();
 
     auto builder = OpBuilder::atBlockEnd(module.getBody());

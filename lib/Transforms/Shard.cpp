@@ -39,8 +39,8 @@ int getCost(Operation *op, const Signature &signature) {
 /// Writes layouts into the types in program order, and converts where an op needs another.
 class LayoutAssigner {
 public:
-  LayoutAssigner(func::FuncOp entry, const FeatureSplits &splits)
-      : entry(entry), splits(splits), builder(entry.getContext()) {}
+  LayoutAssigner(func::FuncOp entry, const FeatureSplits &splits, Placement boundary)
+      : entry(entry), splits(splits), boundary(boundary), builder(entry.getContext()) {}
 
   LogicalResult run() {
     for (Value argument : entry.getArguments())
@@ -51,7 +51,7 @@ public:
         return failure();
     for (auto [returned, declared] :
          llvm::zip_equal(entry.front().getTerminator()->getOpOperands(), entry.getResultTypes()))
-      if (!getPlacement(declared))
+      if (isActivation(declared) && !getPlacement(declared))
         returned.set(convert(returned.get(), getBoundaryType(returned.get())));
     updateFunctionType(entry);
     return success();
@@ -62,7 +62,7 @@ private:
   [[nodiscard]] Type getBoundaryType(Value value) const {
     if (const int64_t unit = splits.units.lookup(value))
       return withPlacement(value.getType(), Placement::Split1, unit);
-    return withPlacement(value.getType(), Placement::Split0);
+    return withPlacement(value.getType(), boundary);
   }
 
   LogicalResult assign(Operation *op) {
@@ -82,6 +82,8 @@ private:
 
     Value result = op->getResult(0);
     const Type written = result.getType();
+    if (!isActivation(written))
+      return success();
     result.setType(withPlacement(written, signature.result, choices.unit));
     if (!getPlacement(written))
       return success();
@@ -110,7 +112,9 @@ private:
     const Location loc = value.getLoc();
     if (auto parameter = value.getDefiningOp<ParameterOp>()) {
       builder.setInsertionPointAfter(parameter);
-      return ParameterOp::create(builder, loc, type, parameter.getNameAttr());
+      Value copy = builder.clone(*parameter)->getResult(0);
+      copy.setType(type);
+      return copy;
     }
     if (getPlacement(type) == Placement::Split0) {
       const Value whole = convert(value, withPlacement(type, Placement::Replicated));
@@ -125,6 +129,8 @@ private:
 
   func::FuncOp entry;
   const FeatureSplits &splits;
+  /// Of the arguments and results that have no layout and no split features.
+  Placement boundary;
   OpBuilder builder;
   DenseMap<std::pair<Value, Type>, Value> conversions;
 };
@@ -189,7 +195,7 @@ LogicalResult checkRankCount(func::FuncOp entry, int64_t tp) {
   return error << " cannot be split over tp=" << tp << "; use at most tp=" << largest;
 }
 
-LogicalResult shard(ModuleOp module, int64_t tp) {
+LogicalResult shard(ModuleOp module, int64_t tp, Placement boundary) {
   if (tp == 0)
     return emitError(UnknownLoc::get(module.getContext()),
                      "tp is missing or 0; give the number of ranks, as in tp=8");
@@ -201,15 +207,19 @@ LogicalResult shard(ModuleOp module, int64_t tp) {
       return emitError(module.getLoc(), "the module is already sharded for tp=")
              << earlier.getInt() << ", not tp=" << tp
              << "; use that size, or start from the unsharded graph";
-    if (hasRegions(module))
+    if (hasRegions(module) || findBackward(module))
       return success();
   }
+  if (findBackward(module))
+    return emitError(module.getLoc(),
+                     "the module has a backward pass but no tpo.tp; start from the "
+                     "forward graph alone");
 
   FailureOr<func::FuncOp> entry = findEntry(module);
   if (failed(entry) || failed(checkAndPruneGraph(*entry)))
     return failure();
   const FailureOr<FeatureSplits> splits = chooseFeatureSplits(*entry, tp);
-  if (failed(splits) || failed(LayoutAssigner(*entry, *splits).run()) ||
+  if (failed(splits) || failed(LayoutAssigner(*entry, *splits, boundary).run()) ||
       failed(checkRankCount(*entry, tp)))
     return failure();
   module->setAttr(TpoDialect::tpAttrName, Builder(module).getI64IntegerAttr(tp));
@@ -220,7 +230,8 @@ struct ShardPass : impl::ShardPassBase<ShardPass> {
   using Base::Base;
 
   void runOnOperation() override {
-    if (failed(shard(getOperation(), tp)))
+    if (failed(shard(getOperation(), tp,
+                     sequenceParallel ? Placement::Split0 : Placement::Replicated)))
       signalPassFailure();
   }
 };

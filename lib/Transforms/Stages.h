@@ -1,19 +1,30 @@
-// Cuts a graph at its attentions.
+// Cuts a graph at the ops that need the whole batch, such as attention.
 #pragma once
 
 #include "mlir/IR/Block.h"
 
 namespace tpo {
 
-/// Ops in program order. `attentions` run after `region`, and none depends on another.
+/// Ops in program order. `wholeBatchOps` run after `region`, and none depends on another.
 struct Stage {
   llvm::SmallVector<mlir::Operation *> region;
-  llvm::SmallVector<mlir::Operation *> attentions;
+  llvm::SmallVector<mlir::Operation *> wholeBatchOps;
 };
 
-/// Puts each op but the parameters in the earliest stage that has its operands. A partial sum is
-/// instead computed in each stage that uses it, for which its ops are cloned. Only the last stage
-/// has no attention.
-llvm::SmallVector<Stage> cutIntoStages(mlir::Block &graph);
+/// For each op, the most whole-batch ops on any path to it.
+llvm::DenseMap<mlir::Operation *, unsigned> computeDepths(mlir::Block &graph);
+
+enum class StageOrder : uint8_t {
+  /// Each op goes to the earliest stage that has its operands.
+  Earliest,
+  /// Each whole-batch op ends a stage. What is recomputed has its operands from the start, and
+  /// would save no memory if it ran then.
+  AsWritten,
+};
+
+/// Puts each op but the parameters in a stage. A partial sum and the parts of a tuple cannot cross
+/// a call, so their ops are cloned into each stage that uses them. Only the last stage has no
+/// whole-batch op.
+llvm::SmallVector<Stage> cutIntoStages(mlir::Block &graph, StageOrder order);
 
 } // namespace tpo

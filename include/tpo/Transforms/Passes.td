@@ -30,8 +30,19 @@ def ShardPass : Pass<"tpo-shard", "::mlir::ModuleOp"> {
     Layouts that the graph already has are kept, and checked against `tp`. Other inputs and results
     are split<0>, unless the first step split their features. `tp=1` gives the same structure as any
     other size.
+
+    An embedding's table and the head are split by vocabulary in the same unit, so a tied weight has
+    one layout.
+
+    With `sequence-parallel=false`, inputs and results are replicated instead. Leave out
+    `--tpo-decompose-all-reduce` then: the residual stays replicated, and each `tpo.all_reduce` is
+    scheduled as it stands.
   }];
-  let options = [Option<"tp", "tp", "int", "0", "The number of ranks, from 1 to 128; required">];
+  let options = [
+    Option<"tp", "tp", "int", "0", "The number of ranks, from 1 to 128; required">,
+    Option<"sequenceParallel", "sequence-parallel", "bool", "true",
+           "Whether each rank passes and receives only its own rows">,
+  ];
   let dependentDialects = ["::tpo::TpoDialect"];
 }
 
@@ -46,12 +57,55 @@ def DecomposeAllReducePass : Pass<"tpo-decompose-all-reduce", "::mlir::ModuleOp"
   let dependentDialects = ["::tpo::TpoDialect"];
 }
 
+def DifferentiatePass : Pass<"tpo-differentiate", "::mlir::ModuleOp"> {
+  let summary = "Write the backward pass of a sharded graph as a second entry point";
+  let description = [{
+    Adds a public function `@backward`. It takes a gradient `grad.NAME` for each result of the entry
+    function, except logits that a `tpo.cross_entropy` reads. It returns one for each input
+    activation that is used, and adds to the gradients of the parameters that are not frozen. The
+    entry function returns, after its results, the values that `@backward` reads and that are not
+    among its inputs and results already. The two functions know a value by its `tpo.name`.
+
+    Each op writes its own derivative. A gradient that leads to no input and no trained parameter is
+    not computed, and nothing is saved for it. Linears with one input are differentiated as one
+    product, but a frozen weight is never stacked with a trained one, nor a tied weight with any.
+
+    What is computed on every rank alike is differentiated on each rank's own rows. So the gradient
+    of a parameter that several ranks hold is always a sum still owed, and is marked `summed`.
+
+    | Option | Is not saved, but computed again |
+    |---|---|
+    | `regather` | All-gathers, and the norms before them |
+    | `recompute=selective` | What follows from saved values with no product, attention or collective |
+    | `recompute=full` | All but each layer's input and the final norm's |
+
+    Run it after `--tpo-decompose-all-reduce` and CSE, and before `--tpo-form-regions`.
+  }];
+  let options = [
+    Option<"freeze", "freeze", "std::string", "",
+           "Freezes the parameters in whose names this regular expression is found">,
+    Option<"recompute", "recompute", "::tpo::Recompute", "::tpo::Recompute::None",
+           "What to compute again instead of saving it", [{::llvm::cl::values(
+      clEnumValN(::tpo::Recompute::None, "none", "Nothing"),
+      clEnumValN(::tpo::Recompute::Selective, "selective", "Norms, activations and rotations"),
+      clEnumValN(::tpo::Recompute::Full, "full", "Whole layers"))}]>,
+    Option<"regather", "regather", "bool", "false",
+           "Gather a linear's input again instead of saving all its rows">,
+  ];
+  let dependentDialects = ["::tpo::TpoDialect"];
+}
+
 def FormRegionsPass : Pass<"tpo-form-regions", "::mlir::ModuleOp"> {
   let summary = "Outline each attention, and each stretch between attentions";
   let description = [{
     Leaves only parameters and calls in the entry function. Each attention becomes a function marked
     `tpo.attention`. Everything else works row by row, and goes to a function marked `tpo.region`:
-    the earliest one in which its operands are ready. No partial sum crosses a call.
+    the earliest one in which its operands are ready. No partial sum crosses a call. The sum of the
+    losses also needs the whole batch, and gets a function marked `tpo.whole_batch`.
+
+    `@backward` is cut at its attention gradients and recomputed attentions, in the order in which it
+    is written, so that nothing is recomputed early. A value that is kept for it, and that only
+    regions touch, is marked `tpo.block_order` in their signatures.
 
     Identical functions are shared, the first and last region apart, so the later passes' work
     follows the kinds of layer and not their count. `tpo.schedules` on the entry function moves to

@@ -35,7 +35,7 @@ func.func private @f(tensor<?x8xf32> {tpo.name = 1})
 
 // -----
 
-// expected-error @+1 {{unknown attribute tpo.nmae on an argument or result; only tpo.name goes there}}
+// expected-error @+1 {{unknown attribute tpo.nmae on an argument or result; use tpo.name, tpo.saved or tpo.block_order}}
 func.func private @f() -> (tensor<?x8xf32> {tpo.nmae = "y"})
 
 // -----
@@ -90,7 +90,7 @@ func.func private @f() attributes {tpo.label = ""}
 
 // -----
 
-// expected-error @+1 {{unknown attribute tpo.schedule on a function; use tpo.schedules, tpo.label, tpo.region or tpo.attention}}
+// expected-error @+1 {{unknown attribute tpo.schedule on a function; use tpo.schedules, tpo.label, tpo.region, tpo.attention, tpo.whole_batch or tpo.backward}}
 func.func private @f() attributes {tpo.schedule = []}
 
 // -----

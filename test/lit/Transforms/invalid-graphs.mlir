@@ -13,7 +13,7 @@ func.func @reference(%x: tensor<?x8xf32>) -> tensor<?x8xf32> {
 
 // -----
 
-// expected-error @+1 {{argument 1 has type 'tensor<8x8xf32>'; pass ?xW tensors of bf16, f16 or f32, and take weights from tpo.parameter}}
+// expected-error @+1 {{argument 1 has type 'tensor<8x8xf32>'; pass ?xW tensors of bf16, f16 or f32 or !tpo.ids, and take weights from tpo.parameter}}
 func.func @main(%x: tensor<?x8xf32>, %w: tensor<8x8xf32>) -> tensor<?x8xf32> {
   %0 = tpo.activate relu %x : tensor<?x8xf32>
   return %0 : tensor<?x8xf32>

@@ -1,0 +1,103 @@
+#include "Tpo/TpoDialect.h"
+
+#include "mlir/IR/DialectImplementation.h"
+#include "plan/Names.h"
+#include "llvm/ADT/StringExtras.h"
+
+#include <cmath>
+
+using namespace mlir;
+
+namespace tpo {
+namespace {
+
+using plan::RotaryScaling;
+using Kind = RotaryScaling::Kind;
+
+constexpr std::array<std::pair<StringLiteral, double RotaryScaling::*>, 6> reals{
+    {{"factor", &RotaryScaling::factor},
+     {"low_freq_factor", &RotaryScaling::lowFreqFactor},
+     {"high_freq_factor", &RotaryScaling::highFreqFactor},
+     {"beta_fast", &RotaryScaling::betaFast},
+     {"beta_slow", &RotaryScaling::betaSlow},
+     {"attention_factor", &RotaryScaling::attentionFactor}}};
+
+ParseResult parseKind(AsmParser &parser, Kind &kind) {
+  const SMLoc start = parser.getCurrentLocation();
+  StringRef name;
+  if (parser.parseKeyword(&name))
+    return failure();
+  const auto names = plan::namesOf(kind);
+  const auto *found = llvm::find(names, name);
+  if (found == names.end())
+    return parser.emitError(start, "unknown rotary scaling '")
+           << name << "'; use linear, llama3 or yarn";
+  kind = static_cast<Kind>(found - names.begin());
+  return success();
+}
+
+ParseResult parseField(AsmParser &parser, RotaryScaling &scaling) {
+  const SMLoc start = parser.getCurrentLocation();
+  StringRef key;
+  if (parser.parseKeyword(&key) || parser.parseEqual())
+    return failure();
+  if (key == "original_positions")
+    return parser.parseInteger(scaling.originalPositions);
+  if (key == "truncates")
+    return parser.parseInteger(scaling.truncates);
+  for (const auto &[name, field] : reals)
+    if (key == name)
+      return parser.parseFloat(scaling.*field);
+  return parser.emitError(start, "unknown key '")
+         << key << "'; use " << llvm::join(llvm::make_first_range(reals), ", ")
+         << ", original_positions or truncates";
+}
+
+} // namespace
+
+llvm::hash_code plan::hash_value(const RotaryScaling &scaling) {
+  return llvm::hash_combine(scaling.kind, APFloat(scaling.factor), scaling.originalPositions);
+}
+
+LogicalResult RotaryScalingAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                                        RotaryScaling value) {
+  if (value.kind == Kind::None)
+    return emitError() << "a rotary scaling needs a kind; use linear, llama3 or yarn";
+  for (const auto &[name, field] : reals)
+    if (!std::isfinite(value.*field) || value.*field <= 0)
+      return emitError() << "expected " << name << " to be finite and positive";
+  if (value.kind != Kind::Linear && value.originalPositions < 1)
+    return emitError() << "expected a positive original_positions, the length of first training";
+  if (value.highFreqFactor <= value.lowFreqFactor)
+    return emitError() << "expected high_freq_factor to be above low_freq_factor";
+  return success();
+}
+
+Attribute RotaryScalingAttr::parse(AsmParser &parser, Type /*type*/) {
+  const SMLoc start = parser.getCurrentLocation();
+  RotaryScaling scaling;
+  if (parser.parseLess() || parseKind(parser, scaling.kind))
+    return {};
+  while (succeeded(parser.parseOptionalComma()))
+    if (parseField(parser, scaling))
+      return {};
+  if (parser.parseGreater())
+    return {};
+  return parser.getChecked<RotaryScalingAttr>(start, parser.getContext(), scaling);
+}
+
+void RotaryScalingAttr::print(AsmPrinter &printer) const {
+  constexpr RotaryScaling usual;
+  const RotaryScaling scaling = getValue();
+  printer << "<" << plan::toString(scaling.kind);
+  for (const auto &[name, field] : reals)
+    if (scaling.*field != usual.*field)
+      printer << ", " << name << " = " << scaling.*field;
+  if (scaling.originalPositions != usual.originalPositions)
+    printer << ", original_positions = " << scaling.originalPositions;
+  if (!scaling.truncates)
+    printer << ", truncates = false";
+  printer << ">";
+}
+
+} // namespace tpo
