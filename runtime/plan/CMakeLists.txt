@@ -2,6 +2,7 @@ find_package(nlohmann_json 3.11 REQUIRED)
 
 add_library(TpoPlan STATIC
   Binding.cpp
+  CudaMemory.cpp
   Files.cpp
   Fusion.cpp
   Operands.cpp
@@ -11,6 +12,7 @@ add_library(TpoPlan STATIC
   SummedParts.cpp
   Window.cpp
   check/Checker.cpp
+  check/Contributions.cpp
   check/Ordering.cpp
   check/RankMemory.cpp
   check/Samples.cpp
@@ -20,11 +22,17 @@ add_library(TpoPlan STATIC
   json/Syntax.cpp
   json/Version.cpp
   json/Writer.cpp
+  validate/BackwardRules.cpp
   validate/CallRules.cpp
+  validate/ForwardRules.cpp
+  validate/GradientRules.cpp
   validate/GraphRules.cpp
   validate/GroupRules.cpp
+  validate/MessageRules.cpp
   validate/Rules.cpp
   validate/StepRules.cpp
+  validate/StepScope.cpp
+  validate/TensorRules.cpp
   validate/Validate.cpp)
 target_include_directories(TpoPlan PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}/..)
 target_link_libraries(TpoPlan PRIVATE nlohmann_json::nlohmann_json)

@@ -22,9 +22,10 @@ RankMemory::RankMemory(const Binding &binding, const Ordering &ordering)
   static_assert(limits::parts <= partBits);
   const size_t arguments = binding.function.arguments.size();
   placements.resize(arguments + binding.variant.buffers.size());
+  size_t products = 0;
   for (int buffer = 0; buffer < std::ssize(placements); ++buffer) {
     Placement &placement = placements[buffer];
-    placement.rowBytes = binding.pitchOf(buffer) * byteSize(binding.plan.dtype);
+    placement.rowBytes = binding.rowBytes(buffer);
     placement.parts = ~Parts{0} >> (partBits - binding.shapeOf(buffer).parts.size());
     if (binding.isArgument(buffer)) {
       placement.isReadOnly = !binding.function.arguments[buffer].isResult;
@@ -34,8 +35,12 @@ RankMemory::RankMemory(const Binding &binding, const Ordering &ordering)
       placement.firstByte = local.offsetBytes;
       placement.spans = &addressSpaces[arguments + static_cast<size_t>(local.arena)];
     }
+    const size_t tp = binding.plan.tp;
+    const bool isWide = binding.shapeOf(buffer).space == RowSpace::WideInbox;
+    placement.firstProduct = products;
+    products += binding.variant.blocks.size() * tp * (isWide ? tp : 1);
   }
-  produced.resize(placements.size() * binding.variant.blocks.size() * binding.plan.tp);
+  produced.resize(products);
 }
 
 void RankMemory::read(const Access &access) {
@@ -136,9 +141,12 @@ RankMemory::Parts RankMemory::partsOf(View view) const {
 }
 
 size_t RankMemory::productIndex(int buffer, const Piece &piece, int sender) const {
-  // Every piece in an inbox has the same owner, so there the sender tells them apart.
-  const int source = sender == Access::notInbox ? piece.owner : sender;
-  return (((buffer * binding.variant.blocks.size()) + piece.block) * binding.plan.tp) + source;
+  const size_t tp = binding.plan.tp;
+  const size_t first = placements[buffer].firstProduct;
+  if (binding.shapeOf(buffer).space == RowSpace::WideInbox)
+    return first + (((piece.block * tp) + piece.owner) * tp) + sender;
+  // Every piece in a narrow inbox has the same owner, so there the sender tells them apart.
+  return first + (piece.block * tp) + (sender == Access::notInbox ? piece.owner : sender);
 }
 
 RankMemory::Spans::iterator RankMemory::firstOverlap(Spans &spans, Range bytes) {

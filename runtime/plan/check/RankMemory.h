@@ -58,6 +58,8 @@ private:
     bool isReadOnly = false;
     /// Each arena is one address space, and so is each argument.
     Spans *spans = nullptr;
+    /// Where its pieces start in `produced`.
+    size_t firstProduct = 0;
   };
 
   [[nodiscard]] Range bytesOf(const Access &access) const;

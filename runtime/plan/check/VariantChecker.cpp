@@ -1,5 +1,6 @@
 #include "plan/check/VariantChecker.h"
 
+#include "plan/check/Contributions.h"
 #include "plan/check/RankMemory.h"
 #include "plan/check/Starvation.h"
 #include "plan/check/Violation.h"
@@ -40,13 +41,15 @@ public:
     }
   }
 
-  [[nodiscard]] const Piece &piece(int block, int owner) const {
-    return pieces[(block * tp) + owner];
-  }
-  [[nodiscard]] std::span<const Piece> piecesOf(Rows rows, int rank) const {
-    if (rows.shard == Rows::allShards)
-      return {&piece(rows.block, 0), static_cast<size_t>(tp)};
-    return {&piece(rows.block, (rank + rows.shard) % tp), 1};
+  /// As `Binding::forEachPiece` on `rank`.
+  void forEachPiece(Rows rows, int rank, auto &&visit) const {
+    std::span<const Piece> blocks = pieces;
+    if (rows.block != Rows::allBlocks)
+      blocks = blocks.subspan(static_cast<size_t>(rows.block) * tp, tp);
+    const bool isOneShard = rows.shard != Rows::allShards;
+    for (size_t index = isOneShard ? (rank + rows.shard) % tp : 0; index < blocks.size();
+         index += isOneShard ? tp : 1)
+      visit(blocks[index]);
   }
   [[nodiscard]] int64_t rowOf(int buffer, const Piece &piece) const {
     return (*rowsByBuffer[buffer])[(piece.block * tp) + piece.owner];
@@ -82,47 +85,56 @@ public:
 private:
   void runKernel(int step) {
     const Operands &operands = checker.operands[step];
+    const Rows rows = checker.variant.steps[step].rows;
+    const auto onEach = [&](View view, auto &&visit) {
+      forEachAccess({step, rank}, view, rows, operands.needsRowsBackToBack, visit);
+    };
     for (const View view : operands.reads)
-      forEachAccess(step, view, [&](const Access &access) { memory.read(access); });
-    const auto *combine = std::get_if<Combine>(&checker.variant.steps[step].operation);
-    if (combine != nullptr && combine->inbox)
-      forEachAccess(step, {*combine->inbox}, [&](const Access &firstSlot) {
+      onEach(view, [&](const Access &access) { memory.read(access); });
+    if (operands.inbox)
+      onEach({*operands.inbox}, [&](const Access &firstSlot) {
         for (int distance = 1; distance < tp; ++distance)
           memory.read(inSlot(firstSlot, distance));
       });
     for (const View view : operands.writes)
-      forEachAccess(step, view, [&](const Access &access) { memory.write(access); });
+      onEach(view, [&](const Access &access) { memory.write(access); });
   }
 
-  /// Follows the kernel in assuming that rows lie back to back, so that it shows if they do not.
-  void forEachAccess(int step, View view, auto &&visit) {
-    const bool isBackToBack = checker.operands[step].needsRowsBackToBack;
-    const auto pieces = table.piecesOf(checker.variant.steps[step].rows, rank);
-    int64_t nextRow = table.rowOf(view.buffer, pieces.front());
-    for (const Piece &piece : pieces) {
-      if (piece.tokens.count > 0)
-        visit(
-            {{step, rank}, view, piece, isBackToBack ? nextRow : table.rowOf(view.buffer, piece)});
-      nextRow += piece.tokens.count;
+  /// `rows` are as the event's rank names them. With `isBackToBack` this follows the kernel or the
+  /// copy in assuming that they are, so that it shows if they are not.
+  void forEachAccess(Event event, View view, Rows rows, bool isBackToBack, auto &&visit) const {
+    const RowSpace space = binding.shapeOf(view.buffer).space;
+    if (space == RowSpace::Single) {
+      visit({event, view, singleRow});
+      return;
     }
+    // The whole window is one run of tokens too, though not in the order of its pieces.
+    isBackToBack &= space != RowSpace::Tokens || rows != Rows{Rows::allBlocks, Rows::allShards};
+    std::optional<int64_t> nextRow;
+    table.forEachPiece(rows, event.rank, [&](const Piece &piece) {
+      const int64_t row = isBackToBack && nextRow ? *nextRow : table.rowOf(view.buffer, piece);
+      if (piece.tokens.count > 0)
+        visit({event, view, piece, row});
+      nextRow = row + piece.tokens.count;
+    });
   }
 
   void runDelivery(int step) {
     const Delivery &delivery = checker.deliveries[step];
     const Rows rows = checker.variant.steps[step].rows;
-    const bool toInbox = rows.shard == Rows::receiverShard;
-    const auto accessOf = [&](int buffer, int sender, int receiver) {
-      const Piece &piece = table.piece(rows.block, toInbox ? receiver : sender);
-      return Access{{step, sender}, {buffer}, piece, table.rowOf(buffer, piece)};
+    const auto onEachSent = [&](int buffer, int sender, int distance, auto &&visit) {
+      forEachAccess({step, sender}, {buffer},
+                    {rows.block, rows.shard == Rows::receiverShard ? distance : rows.shard},
+                    /*isBackToBack=*/true, visit);
     };
     for (const int distance : delivery.peers)
-      if (const Access sent = accessOf(delivery.source, rank, binding.peerRank(distance));
-          sent.piece.tokens.count > 0)
-        memory.read(sent);
+      onEachSent(delivery.source, rank, distance, [&](const Access &sent) { memory.read(sent); });
     for (const int distance : delivery.peers)
-      if (const Access got = accessOf(delivery.destination, binding.peerRank(tp - distance), rank);
-          got.piece.tokens.count > 0)
-        memory.write(toInbox ? inSlot(got, tp - distance) : got);
+      onEachSent(delivery.destination, binding.peerRank(tp - distance), distance,
+                 [&](const Access &got) {
+                   const bool toInbox = isInbox(binding.shapeOf(delivery.destination).space);
+                   memory.write(toInbox ? inSlot(got, tp - distance) : got);
+                 });
   }
 
   [[nodiscard]] Access inSlot(Access access, int distance) const {
@@ -133,11 +145,13 @@ private:
 
   void requireComplete(int result) const {
     const int shard = binding.shapeOf(result).space == RowSpace::Shard ? 0 : Rows::allShards;
-    for (int block = 0; block < std::ssize(checker.variant.blocks); ++block)
-      for (const Piece &piece : table.piecesOf({block, shard}, rank))
-        if (piece.tokens.count > 0)
-          memory.requireProduced(result, piece);
+    forEachAccess({Violation::noStep, rank}, {result}, {Rows::allBlocks, shard},
+                  /*isBackToBack=*/false,
+                  [&](const Access &access) { memory.requireProduced(result, access.piece); });
   }
+
+  /// Stands for the one row of a `RowSpace::Single` buffer.
+  static constexpr Piece singleRow{.tokens = {0, 1}};
 
   const VariantChecker &checker;
   const PieceTable &table;
@@ -154,6 +168,10 @@ VariantChecker::VariantChecker(const Plan &plan, const Function &function, const
     operands.push_back(operandsOf(step.operation));
     deliveries.push_back(deliveryOf(step.operation, plan.tp));
   }
+}
+
+void VariantChecker::checkGradients() const {
+  requireWholeGradients(variant, plan.tp, ordering, operands);
 }
 
 void VariantChecker::checkWindow(const Window &window) const {

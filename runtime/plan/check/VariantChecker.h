@@ -25,6 +25,8 @@ public:
   /// Calls before and after this one use the shared arena in their own way, so whatever a rank
   /// writes to a peer must land while that peer is in this call.
   void checkCallBoundaries() const;
+  /// See `requireWholeGradients`.
+  void checkGradients() const;
 
 private:
   class Replay;

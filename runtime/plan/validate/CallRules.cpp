@@ -1,11 +1,29 @@
+#include "plan/Names.h"
 #include "plan/validate/Rules.h"
 
 #include <map>
+#include <set>
 
 namespace tpo::plan::rules {
 namespace {
 
-void checkSignature(const Place &place, const Plan &plan, const Call &call) {
+using Role = Tensor::Role;
+
+/// What sets the two passes apart.
+struct Pass {
+  /// What its calls are called.
+  const char *noun;
+  const std::vector<Call> &calls;
+  /// The tensors that the caller gives it, and those that it owes the caller.
+  Role given;
+  Role owed;
+
+  [[nodiscard]] bool mayWrite(Role role) const {
+    return role == Role::Temporary || role == owed || (role == Role::Saved && owed == Role::Output);
+  }
+};
+
+void checkSignature(const Place &place, const Plan &plan, const Pass &pass, const Call &call) {
   const Function &function = plan.functions[call.function];
   place.require(call.arguments.size() == function.arguments.size() &&
                     call.weights.size() == function.weights.size(),
@@ -25,8 +43,9 @@ void checkSignature(const Place &place, const Plan &plan, const Call &call) {
                   " does not have the shape of argument ", index);
     if (!function.arguments[index].isResult)
       continue;
-    place.require(plan.tensors[tensor].role != Tensor::Role::Input, "it writes tensor ", tensor,
-                  ", which is an input");
+    const Role role = plan.tensors[tensor].role;
+    place.require(pass.mayWrite(role), "it writes tensor ", tensor, ", whose role is ",
+                  toString(role));
     place.require(std::ranges::count(call.arguments, tensor) == 1, "tensor ", tensor,
                   " is a result and also another argument");
   }
@@ -53,14 +72,19 @@ std::vector<Range> scratchRangesOf(const Plan &plan, const Function &function) {
 /// Follows which tensors hold their value as the calls go by.
 class TensorValues {
 public:
-  explicit TensorValues(const Plan &plan) : plan(plan), states(plan.tensors.size()) {
-    for (const int input : plan.tensorsWith(Tensor::Role::Input))
-      states[input].isWritten = true;
+  explicit TensorValues(const Plan &plan) : plan(plan), states(plan.tensors.size()) {}
+
+  void begin(const Pass &pass) {
+    intactByOffset.clear();
+    for (const int temporary : plan.tensorsWith(Role::Temporary))
+      states[temporary] = {};
+    for (const int given : plan.tensorsWith(pass.given))
+      states[given].isWritten = true;
   }
 
-  void write(int tensor, size_t call) {
-    if (plan.tensors[tensor].role == Tensor::Role::Temporary) {
-      overwrite(bytesOf(tensor), concat("tensor ", tensor, " in call ", call));
+  void write(int tensor, const std::string &call) {
+    if (plan.tensors[tensor].role == Role::Temporary) {
+      overwrite(bytesOf(tensor), concat("tensor ", tensor, " in ", call));
       intactByOffset[bytesOf(tensor).begin] = tensor;
     }
     states[tensor] = {true, ""};
@@ -99,6 +123,44 @@ private:
   std::map<int64_t, int> intactByOffset;
 };
 
+bool cutAlike(const Variant &one, const Variant &other) {
+  return one.blocks == other.blocks &&
+         (one.blocks.size() == 1 || one.rowAlignment == other.rowAlignment);
+}
+
+/// The smallest variant limit of `one` at which `other` cuts rows differently.
+std::optional<int64_t> findOtherCut(const Function &one, const Function &other) {
+  for (const Variant &variant : one.variants)
+    if (!cutAlike(variant, other.variants[other.variantIndexFor(variant.maxTokens)]))
+      return variant.maxTokens;
+  return std::nullopt;
+}
+
+/// Block order means the same only to functions that cut every window alike.
+class BlockOrders {
+public:
+  explicit BlockOrders(const Plan &plan) : plan(plan) {}
+
+  void requireShared(const Place &place, int tensor, int function) {
+    if (plan.tensors[tensor].shape.space != RowSpace::Blocks)
+      return;
+    const int first = firstUsers.try_emplace(tensor, function).first->second;
+    if (!compared.emplace(first, function).second)
+      return;
+    const Function &one = plan.functions[first];
+    const Function &other = plan.functions[function];
+    for (const std::optional<int64_t> tokens : {findOtherCut(one, other), findOtherCut(other, one)})
+      if (tokens)
+        place.fail("tensor ", tensor, " is in the block order of ", one.name, ", which cuts ",
+                   *tokens, " tokens differently");
+  }
+
+private:
+  const Plan &plan;
+  std::map<int, int> firstUsers;
+  std::set<std::pair<int, int>> compared;
+};
+
 } // namespace
 
 void checkCalls(const Plan &plan) {
@@ -108,23 +170,32 @@ void checkCalls(const Plan &plan) {
     scratchRanges.push_back(scratchRangesOf(plan, function));
 
   TensorValues values(plan);
-  for (size_t index = 0; index < plan.calls.size(); ++index) {
-    const Call &call = plan.calls[index];
-    Place("call ", index).requireIndex("function", call.function, plan.functions.size());
-    const Function &function = plan.functions[call.function];
-    const Place place("call ", index, " (", function.name, ")");
-    checkSignature(place, plan, call);
-    // Every argument is live for the whole call, so all must survive all that the call writes.
-    for (size_t argument = 0; argument < call.arguments.size(); ++argument)
-      if (function.arguments[argument].isResult)
-        values.write(call.arguments[argument], index);
-    for (const Range bytes : scratchRanges[call.function])
-      values.overwrite(bytes, concat("a buffer of call ", index));
-    for (const int tensor : call.arguments)
-      values.requireIntact(place, tensor);
+  BlockOrders orders(plan);
+  for (const Pass &pass :
+       {Pass{"call ", plan.calls, Role::Input, Role::Output},
+        Pass{"backward call ", plan.backwardCalls, Role::OutputGradient, Role::InputGradient}}) {
+    values.begin(pass);
+    for (size_t index = 0; index < pass.calls.size(); ++index) {
+      const Call &call = pass.calls[index];
+      const std::string name = concat(pass.noun, index);
+      Place(name).requireIndex("function", call.function, plan.functions.size());
+      const Function &function = plan.functions[call.function];
+      const Place place(name, " (", function.name, ")");
+      checkSignature(place, plan, pass, call);
+      // Every argument is live for the whole call, so all must survive all that the call writes.
+      for (size_t argument = 0; argument < call.arguments.size(); ++argument)
+        if (function.arguments[argument].isResult)
+          values.write(call.arguments[argument], name);
+      for (const Range bytes : scratchRanges[call.function])
+        values.overwrite(bytes, "a buffer of " + name);
+      for (const int tensor : call.arguments) {
+        values.requireIntact(place, tensor);
+        orders.requireShared(place, tensor, call.function);
+      }
+    }
+    for (const int owed : plan.tensorsWith(pass.owed))
+      values.requireIntact(Place(toString(pass.owed), " '", plan.tensors[owed].name, "'"), owed);
   }
-  for (const int output : plan.tensorsWith(Tensor::Role::Output))
-    values.requireIntact(Place("output '", plan.tensors[output].name, "'"), output);
 }
 
 } // namespace tpo::plan::rules

@@ -3,6 +3,7 @@
 #include "plan/validate/Rules.h"
 
 #include <map>
+#include <set>
 #include <utility>
 
 namespace tpo::plan::rules {
@@ -13,9 +14,9 @@ using Kind = GraphNode::Kind;
 /// The rules that one node must obey, given that the nodes before it do.
 class NodeRules {
 public:
-  NodeRules(const Graph &graph, size_t index)
+  NodeRules(const Graph &graph, size_t index, const std::set<std::string_view> &idInputs)
       : place("reference node ", index, " (", toString(graph.nodes[index].kind), ")"), graph(graph),
-        node(graph.nodes[index]), index(index) {}
+        node(graph.nodes[index]), index(index), idInputs(idInputs) {}
 
   void check() const {
     place.requireName(node.name);
@@ -63,7 +64,7 @@ private:
       requireOperands(1, 1);
       requireColumns(0, node.columns);
       requireWholeRuns(node.columns, node.headDim);
-      place.requireRotary(node.rotaryBase, node.headDim);
+      place.requireRotary(node.rotaryBase, node.headDim, node.scaling);
       break;
     case Kind::Attention:
       requireOperands(3, 3);
@@ -75,7 +76,7 @@ private:
       break;
     case Kind::Embedding:
       requireOperands(2, 2);
-      requireColumns(0, 1);
+      requireIds(0);
       requireParameter(1, operand(1).rows, node.columns);
       break;
     case Kind::Positions:
@@ -91,7 +92,9 @@ private:
       break;
     case Kind::CrossEntropy:
       requireOperands(2, 2);
-      requireColumns(1, 1);
+      requireColumns(0, operand(0).columns);
+      requireIds(1);
+      place.require(node.columns == 2, "it has two columns, a sum and a count");
       break;
     }
   }
@@ -103,7 +106,18 @@ private:
   [[nodiscard]] const GraphNode &activation(size_t position) const {
     place.require(operand(position).kind != Kind::Parameter, "node ", node.operands[position],
                   " is a parameter, where an activation is needed");
+    place.require(operand(position).kind != Kind::CrossEntropy && !holdsIds(position), "node ",
+                  node.operands[position], " holds ids or a loss, where an activation is needed");
     return operand(position);
+  }
+
+  [[nodiscard]] bool holdsIds(size_t position) const {
+    return operand(position).kind == Kind::Input && idInputs.contains(operand(position).name);
+  }
+
+  void requireIds(size_t position) const {
+    place.require(holdsIds(position) && operand(position).columns == 1, "node ",
+                  node.operands[position], " is not an input of one i32 column");
   }
 
   void requireOperands(int64_t least, int64_t most) const {
@@ -131,12 +145,16 @@ private:
   const Graph &graph;
   const GraphNode &node;
   const size_t index;
+  /// The names of the inputs that hold integers.
+  const std::set<std::string_view> &idInputs;
 };
 
 void checkInputs(const Place &place, const Plan &plan, const Graph &graph) {
   std::map<std::string_view, int64_t> columnsByName;
-  for (const int input : plan.tensorsWith(Tensor::Role::Input))
-    columnsByName[plan.tensors[input].name] = totalSize(plan.tensors[input].shape.parts);
+  for (const Tensor &tensor : plan.tensors)
+    if (tensor.role == Tensor::Role::Input && tensor.shape.space != RowSpace::Single &&
+        tensor.shape.element != Element::F32)
+      columnsByName[tensor.name] = totalSize(tensor.shape.parts);
   for (const GraphNode &node : graph.nodes)
     if (node.kind == Kind::Input)
       place.require(columnsByName[node.name] == node.columns, "the plan has no input '", node.name,
@@ -166,7 +184,12 @@ void checkResults(const Place &place, const Plan &plan, const Graph &graph) {
   for (size_t index = 0; index < outputs.size(); ++index) {
     place.requireIndex("node", graph.results[index], graph.nodes.size());
     const GraphNode &node = graph.nodes[graph.results[index]];
-    const int64_t columns = totalSize(plan.tensors[outputs[index]].shape.parts);
+    const Shape &shape = plan.tensors[outputs[index]].shape;
+    const int64_t columns = totalSize(shape.parts);
+    const bool isLoss = node.kind == Kind::CrossEntropy;
+    place.require(isLoss == (shape.space == RowSpace::Single) &&
+                      shape.element == (isLoss ? Element::F32 : Element::Plan),
+                  "result ", index, " differs from its output in its rows or its elements");
     place.require(node.kind != Kind::Parameter && node.columns == columns, "result ", index,
                   " is not an activation of ", columns, " columns");
   }
@@ -177,8 +200,12 @@ void checkResults(const Place &place, const Plan &plan, const Graph &graph) {
 void checkReference(const Plan &plan, const Graph &graph) {
   const Place place("reference");
   place.requireCount("nodes", graph.nodes.size(), 1, limits::listLength);
+  std::set<std::string_view> idInputs;
+  for (const Tensor &tensor : plan.tensors)
+    if (tensor.role == Tensor::Role::Input && tensor.shape.element == Element::I32)
+      idInputs.insert(tensor.name);
   for (size_t index = 0; index < graph.nodes.size(); ++index)
-    NodeRules(graph, index).check();
+    NodeRules(graph, index, idInputs).check();
   checkInputs(place, plan, graph);
   checkParameters(place, plan, graph);
   checkResults(place, plan, graph);

@@ -53,10 +53,29 @@ void Place::requireEpsilon(double epsilon) const {
           ", but must be finite and not negative");
 }
 
-void Place::requireRotary(double base, int64_t headDim) const {
-  require(std::isfinite(base) && base > 0, "rotary_base is ", base,
-          ", but must be finite and positive");
+void Place::requireRotary(double base, int64_t headDim, const RotaryScaling &scaling) const {
+  const auto requireAbove = [&](const char *key, double value, double least) {
+    require(std::isfinite(value) && value > least, key, " is ", value,
+            ", but must be finite and above ", least);
+  };
+  using Kind = RotaryScaling::Kind;
+  // Yarn divides by the base's logarithm.
+  requireAbove("rotary_base", base, scaling.kind == Kind::Yarn ? 1 : 0);
   require(headDim % 2 == 0, "rotation needs an even head_dim, not ", headDim);
+  require(scaling.kind != Kind::None || scaling == RotaryScaling{},
+          "a scaling of kind none has no settings");
+  requireAbove("factor", scaling.factor, 0);
+  requireAbove("low_freq_factor", scaling.lowFreqFactor, 0);
+  requireAbove("high_freq_factor", scaling.highFreqFactor, scaling.lowFreqFactor);
+  requireAbove("beta_fast", scaling.betaFast, 0);
+  requireAbove("beta_slow", scaling.betaSlow, 0);
+  requireAbove("attention_factor", scaling.attentionFactor, 0);
+  if (scaling.kind == Kind::Llama3 || scaling.kind == Kind::Yarn)
+    requireWithin("original_positions", scaling.originalPositions, 1, limits::tokens);
+}
+
+void Place::requireNoCopies(std::string_view what, const Extent &extent, int tp) const {
+  require(!extent.isSplit() || extent.holders(tp) == 1, what, " has fewer units than tp=", tp);
 }
 
 const Shape &shapeOf(const Function &function, const Variant &variant, int buffer) {
@@ -82,8 +101,7 @@ void checkShape(const Place &place, const WeightShape &shape, int tp) {
 
 void checkPassedShape(const Place &place, const Shape &shape, int tp) {
   checkShape(place, shape, tp);
-  place.require(shape.space == RowSpace::Shard || shape.space == RowSpace::Tokens,
-                "the space must be shard or tokens, not ", toString(shape.space));
+  place.require(!isInbox(shape.space), "an inbox cannot pass between calls");
 }
 
 void checkPlacement(const Place &place, const Plan &plan, Arena arena, int64_t offsetBytes,

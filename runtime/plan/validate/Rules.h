@@ -35,7 +35,9 @@ public:
   void requireIndex(std::string_view what, int index, size_t count) const;
   void requireName(std::string_view name) const;
   void requireEpsilon(double epsilon) const;
-  void requireRotary(double base, int64_t headDim) const;
+  void requireRotary(double base, int64_t headDim, const RotaryScaling &scaling) const;
+  /// Ranks that held copies of a unit would each count it.
+  void requireNoCopies(std::string_view what, const Extent &extent, int tp) const;
 
 private:
   std::string name;
@@ -49,17 +51,20 @@ const Shape &shapeOf(const Function &function, const Variant &variant, int buffe
 
 void checkShape(const Place &place, const Shape &shape, int tp);
 void checkShape(const Place &place, const WeightShape &shape, int tp);
-/// For a shape that passes between calls, which is in shard or token order.
+/// For a shape that passes between calls, which no inbox does.
 void checkPassedShape(const Place &place, const Shape &shape, int tp);
 void checkPlacement(const Place &place, const Plan &plan, Arena arena, int64_t offsetBytes,
                     int64_t bytes);
 
 // Each of these relies on the ones before it.
+void checkTensors(const Plan &plan);
+void checkWeights(const Plan &plan);
 void checkSteps(const Place &place, const Plan &plan, const Function &function,
                 const Variant &variant);
 void checkGroups(const Place &place, const Plan &plan, const Function &function,
                  const Variant &variant);
 void checkCalls(const Plan &plan);
+void checkGradients(const Plan &plan);
 void checkReference(const Plan &plan, const Graph &graph);
 
 } // namespace tpo::plan::rules

@@ -4,8 +4,6 @@
 #include "plan/Names.h"
 #include "plan/validate/Rules.h"
 
-#include <set>
-
 namespace tpo::plan {
 namespace {
 
@@ -26,37 +24,7 @@ void checkHeader(const Plan &plan) {
   place.requireCount("weights", plan.weights.size(), 0, limits::listLength);
   place.requireCount("functions", plan.functions.size(), 1, limits::functions);
   place.requireCount("calls", plan.calls.size(), 1, limits::listLength);
-}
-
-void checkTensors(const Plan &plan) {
-  std::set<std::string_view> inputNames;
-  for (size_t index = 0; index < plan.tensors.size(); ++index) {
-    const Tensor &tensor = plan.tensors[index];
-    const Place place("tensor ", index);
-    place.requireName(tensor.name);
-    checkPassedShape(place, tensor.shape, plan.tp);
-    if (tensor.role == Tensor::Role::Temporary)
-      checkPlacement(place, plan, Arena::Scratch, tensor.offsetBytes, plan.bytesOf(tensor));
-    if (tensor.role == Tensor::Role::Input)
-      place.require(inputNames.insert(tensor.name).second, "another input is also called '",
-                    tensor.name, "'");
-  }
-}
-
-void checkWeights(const Plan &plan) {
-  int64_t bytes = 0;
-  for (size_t index = 0; index < plan.weights.size(); ++index) {
-    const Weight &weight = plan.weights[index];
-    const Place place("weight ", index);
-    checkShape(place, weight.shape, plan.tp);
-    place.require(weight.names.size() == weight.shape.parts.size(), "it has ", weight.names.size(),
-                  " names for ", weight.shape.parts.size(), " parts");
-    for (const std::string &name : weight.names)
-      place.requireName(name);
-    bytes += totalSize(weight.shape.parts) * weight.shape.columns.size * byteSize(plan.dtype);
-    place.require(bytes <= limits::memoryBytes, "the weights pass the limit of ",
-                  limits::memoryBytes, " bytes");
-  }
+  place.requireCount("backward calls", plan.backwardCalls.size(), 0, limits::listLength);
 }
 
 void checkVariant(const Place &place, const Plan &plan, const Function &function,
@@ -71,6 +39,7 @@ void checkVariant(const Place &place, const Plan &plan, const Function &function
     const Buffer &buffer = variant.buffers[index];
     const Place bufferPlace = place.inside("buffer ", function.arguments.size() + index);
     checkShape(bufferPlace, buffer.shape, plan.tp);
+    bufferPlace.require(buffer.shape.space != RowSpace::Single, "only an argument is a single row");
     checkPlacement(bufferPlace, plan, buffer.arena, buffer.offsetBytes,
                    plan.bytesOf(variant, buffer.shape));
   }
@@ -78,18 +47,19 @@ void checkVariant(const Place &place, const Plan &plan, const Function &function
   checkGroups(place, plan, function, variant);
 }
 
-/// Attention takes the whole batch as one window, whose shards can outgrow a shard buffer.
+/// Such a function takes the batch as one window, whose shards can outgrow a shard buffer.
 void checkWholeBatchFunction(const Place &place, const Function &function) {
   for (const Argument &argument : function.arguments)
-    place.require(argument.shape.space == RowSpace::Tokens,
-                  "a function with attention takes its arguments in token order");
+    place.require(argument.shape.space == RowSpace::Tokens ||
+                      argument.shape.space == RowSpace::Single,
+                  "a function over the whole batch takes its arguments in token order");
   for (const Variant &variant : function.variants) {
-    place.require(variant.blocks.size() == 1, "a function with attention has one block, not ",
+    place.require(variant.blocks.size() == 1, "a function over the whole batch has one block, not ",
                   variant.blocks.size());
     for (const Buffer &buffer : variant.buffers)
-      place.require(buffer.shape.space == RowSpace::Tokens ||
-                        buffer.shape.space == RowSpace::Blocks,
-                    "a function with attention has no ", toString(buffer.shape.space), " buffers");
+      place.require(
+          buffer.shape.space == RowSpace::Tokens || buffer.shape.space == RowSpace::Blocks,
+          "a function over the whole batch has no ", toString(buffer.shape.space), " buffers");
   }
 }
 
@@ -127,6 +97,7 @@ void validate(const Plan &plan) {
   for (const Function &function : plan.functions)
     checkFunction(plan, function);
   checkCalls(plan);
+  checkGradients(plan);
   if (plan.reference)
     checkReference(plan, *plan.reference);
 }

@@ -96,7 +96,7 @@ TEST_F(StepRules, Activate) {
 
 TEST_F(StepRules, Heads) {
   EXPECT_REFUSED(heads().sections.clear(), "there are 0 sections, but there must be from 1 to 3");
-  EXPECT_REFUSED(heads().sections[1].input = View{4}, "its sections read more than one buffer");
+  EXPECT_REFUSED(heads().sections[1].input = View{2}, "its inputs must share a row space");
   EXPECT_REFUSED(heads().sections[1].output = View{5}, "its outputs must share a row space");
   EXPECT_REFUSED(heads().headDim = 0, "head_dim is 0");
   EXPECT_REFUSED(heads().headDim = 5,

@@ -54,10 +54,10 @@ TEST_F(Validate, Extents) {
 }
 
 TEST_F(Validate, TensorsAndWeights) {
-  EXPECT_REFUSED(plan.tensors[1].shape.space = RowSpace::Blocks,
-                 "tensor 1: the space must be shard or tokens, not blocks");
+  EXPECT_REFUSED(plan.tensors[0].shape.space = RowSpace::Blocks,
+                 "tensor 0: a tensor of the caller's cannot be in block order");
   EXPECT_REFUSED(plan.functions[0].arguments[0].shape.space = RowSpace::Inbox,
-                 "argument 0: the space must be shard or tokens, not inbox");
+                 "argument 0: an inbox cannot pass between calls");
   EXPECT_REFUSED(plan.tensors.push_back(plan.tensors[0]), "another input is also called 'x'");
   EXPECT_REFUSED(plan.weights[1].names.pop_back(), "weight 1: it has 2 names for 3 parts");
   const WeightShape huge{{{limits::width}}, {limits::width}};
@@ -96,7 +96,7 @@ TEST_F(Validate, CallSignatures) {
   EXPECT_REFUSED(plan.calls[0].weights[0] = 2, "weight 2 does not have the shape");
   EXPECT_REFUSED(plan.calls[0].arguments[0] = 6, "tensor 6 does not exist");
   EXPECT_REFUSED(plan.calls[0].arguments[0] = 1, "tensor 1 does not have the shape of argument 0");
-  EXPECT_REFUSED(plan.calls[2].arguments[2] = 0, "it writes tensor 0, which is an input");
+  EXPECT_REFUSED(plan.calls[2].arguments[2] = 0, "it writes tensor 0, whose role is input");
   EXPECT_REFUSED(plan.calls[1].arguments[3] = 1, "tensor 1 is a result and also another argument");
 }
 
