@@ -32,7 +32,7 @@ double latencyMicros(const Cluster &cluster, int ranks) {
 }
 
 double rowBytes(const plan::Binding &binding, int buffer) {
-  return static_cast<double>(binding.pitchOf(buffer) * plan::byteSize(binding.plan.dtype));
+  return static_cast<double>(binding.rowBytes(buffer));
 }
 
 } // namespace
@@ -41,9 +41,13 @@ double collectiveMicros(const Cluster &cluster, plan::CollectiveKind kind, int r
                         double bytes) {
   if (ranks == 1 || bytes == 0)
     return 0;
-  const network::Transfer transfer{
-      kind == plan::CollectiveKind::AllGather ? network::Op::AllGather : network::Op::ReduceScatter,
-      cluster.topology.pack(ranks), bytes};
+  // In one shot, every rank gathers all ranks' partial sums.
+  if (kind == plan::CollectiveKind::AllReduce)
+    bytes *= ranks;
+  const network::Transfer transfer{kind == plan::CollectiveKind::ReduceScatter
+                                       ? network::Op::ReduceScatter
+                                       : network::Op::AllGather,
+                                   cluster.topology.pack(ranks), bytes};
   if (transfer.group.nodes > 1)
     return network::estimate(cluster.topology, transfer).micros / cluster.linkScale;
   if (const std::optional<double> micros = network::curveMicros(cluster.topology, transfer))
@@ -85,8 +89,11 @@ StepCost collectiveCost(const Cluster &cluster, const plan::Binding &binding,
     mostRows = std::max(mostRows, piece.tokens.count);
   });
   const int ranks = binding.plan.tp;
+  const int64_t wholeRows = collective.kind == plan::CollectiveKind::AllReduce
+                                ? binding.rowCount(rows)
+                                : ranks * mostRows;
   const double micros = collectiveMicros(cluster, collective.kind, ranks,
-                                         ranks * mostRows * rowBytes(binding, collective.source));
+                                         wholeRows * rowBytes(binding, collective.source));
   return {micros, micros, micros > 0 ? cluster.host.collectiveMicros : 0};
 }
 

@@ -38,7 +38,30 @@ double gemmMicros(const Cluster &cluster, plan::DType dtype, int64_t rows, int64
 double gemmMemoryMicros(const Cluster &cluster, plan::DType dtype, int64_t rows, int64_t columns,
                         int64_t depth);
 
-/// Device time of a whole collective. `bytes` counts the whole buffer, as nccl-tests does.
+/// Device time of adding a linear layer's gradient over `tokens` rows to its f32 total.
+double weightGradMicros(const Cluster &cluster, plan::DType dtype, int64_t tokens,
+                        int64_t outputColumns, int64_t inputColumns);
+
+/// Device time of a kernel that memory bounds, and that reads and writes `bytes` in all.
+double rowKernelMicros(const Cluster &cluster, double bytes);
+
+/// Causal attention over `tokens` rows, in sequences of `sequenceTokens`.
+struct AttentionWork {
+  int64_t tokens = 0;
+  int64_t sequenceTokens = 0;
+  /// 0 is no limit.
+  int64_t window = 0;
+  int64_t queryColumns = 0;
+  /// Of the query, key, value and output together.
+  int64_t movedColumns = 0;
+};
+
+double attentionMicros(const Cluster &cluster, plan::DType dtype, const AttentionWork &work);
+/// `work` is the forward pass's.
+double attentionGradMicros(const Cluster &cluster, plan::DType dtype, const AttentionWork &work);
+
+/// Device time of a whole collective. `bytes` counts the whole buffer, as nccl-tests does. An
+/// all-reduce is the runtime's one-shot exchange, without the kernel that adds up.
 double collectiveMicros(const Cluster &cluster, plan::CollectiveKind kind, int ranks, double bytes);
 
 } // namespace tpo
