@@ -65,7 +65,20 @@ private:
     return withPlacement(value.getType(), boundary);
   }
 
+  /// Adding to a sum that is already reduced is free as a partial, but only puts off a collective.
+  /// An embedding would leave the residual partial through every layer that way.
+  void preferReducedOperands(Operation *op) {
+    if (op->hasTrait<Relayout>() || getPlacement(op->getResult(0).getType()) == Placement::Partial)
+      return;
+    for (OpOperand &operand : op->getOpOperands())
+      if (const Value value = operand.get(); getPlacement(value.getType()) == Placement::Partial)
+        if (const Value reduced =
+                conversions.lookup({value, withPlacement(value.getType(), Placement::Replicated)}))
+          operand.set(reduced);
+  }
+
   LogicalResult assign(Operation *op) {
+    preferReducedOperands(op);
     const FeatureSplits::Choices &choices = splits.choices.at(op);
     const Signature &signature =
         *llvm::min_element(choices.signatures, [&](const Signature &lhs, const Signature &rhs) {

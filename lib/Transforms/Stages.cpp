@@ -35,7 +35,9 @@ void moveOpsToTheirUsers(Block &graph, Depths &depths) {
     DenseMap<unsigned, Operation *> copies;
     for (const OpResult result : op->getResults())
       for (OpOperand &use : llvm::make_early_inc_range(result.getUses())) {
-        const unsigned depth = depths.at(use.getOwner());
+        // A whole-batch op reads a buffer of its own, which need be filled only once.
+        Operation *user = use.getOwner();
+        const unsigned depth = depths.at(user->hasTrait<WholeBatch>() ? op : user);
         Operation *&copy = copies[depth];
         if (copy == nullptr) {
           copy = builder.clone(*op);
