@@ -6,7 +6,6 @@
 #include "cuda/CudaDevice.h"
 #include "harness/Session.h"
 #include "transport/MirrorTransport.h"
-#include "transport/PeerTransport.h"
 
 #include <cstring>
 
@@ -24,8 +23,7 @@ std::vector<harness::Output> record(const std::shared_ptr<const plan::Plan> &reg
                                     Recording &recording) {
   const auto createGroup = [&](const tpo_group_options_t *options, tpo_group_t **group) {
     return guarded([&] {
-      std::shared_ptr<Device> device;
-      auto peers = connectPeers(*options, [&] { return device = createCudaDevice(0); });
+      auto [device, peers, report] = connectGroup(*options, [] { return createCudaDevice(0); });
       *group = new tpo_group_t{std::make_shared<Group>(
           options->rank, options->size, device,
           recordMessages(std::move(peers), device, options->rank, recording))};
@@ -46,7 +44,7 @@ struct Replay {
     const int64_t sentBytes = recording.outgoing.usedBytes;
     std::memset(outbox, nanByte, sentBytes);
     backend.fillWithNaN(rank.sharedArena().data(), rank.region->sharedBytes);
-    rank.prepare(tokens);
+    rank.prepare({tokens});
     rank.launch();
     for (size_t index = 0; index < outputs.size(); ++index)
       if (rank.output(index) != outputs[index][0])
@@ -106,7 +104,7 @@ Json timeAt(const Request &request, harness::Backend &backend, int64_t tokens) {
   const double error = compareStrategies(replays, serial->dtype);
 
   const auto computeOnly = createComputeOnlyRank(backend, serial);
-  computeOnly->prepare(tokens);
+  computeOnly->prepare({tokens});
   stopwatch.add("compute", [&] { computeOnly->launch(); });
   const PlainRegion plain(backend, *serial, tokens);
   stopwatch.add("plain", [&] { plain.enqueue(); });

@@ -2,6 +2,7 @@
 
 #include "plan/Error.h"
 #include "plan/Limits.h"
+#include "transport/Digest.h"
 
 namespace tpo::runtime {
 namespace {
@@ -34,6 +35,18 @@ Batch::Batch(const plan::Plan &plan)
 void Batch::assign(const tpo_batch_t &batch) {
   assignSequences(batch);
   assignShards(batch);
+}
+
+void Batch::padTo(int64_t count) {
+  if (count == tokens())
+    return;
+  sequenceStarts.push_back(static_cast<int32_t>(count));
+  if (!firstPositions.empty())
+    firstPositions.push_back(0);
+}
+
+uint64_t Batch::digest() const {
+  return Digest().add(sequenceStarts).add(firstPositions).add(shardRows).value();
 }
 
 void Batch::assignSequences(const tpo_batch_t &batch) {

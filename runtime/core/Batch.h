@@ -12,8 +12,12 @@ public:
 
   /// Throws `Error` for a batch that the plan cannot run.
   void assign(const tpo_batch_t &batch);
+  /// Adds a last sequence that brings the batch up to `count` tokens. The shards stay as they are.
+  void padTo(int64_t count);
 
   [[nodiscard]] int64_t tokens() const { return sequenceStarts.back(); }
+  /// Equal for batches that run alike.
+  [[nodiscard]] uint64_t digest() const;
 
   /// The first token of each non-empty sequence, then the token count.
   std::vector<int32_t> sequenceStarts;

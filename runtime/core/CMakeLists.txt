@@ -1,19 +1,45 @@
-add_library(TpoRuntime STATIC
-  Batch.cpp CpuDevice.cpp Executable.cpp FusedSteps.cpp LaunchApi.cpp PlanApi.cpp Status.cpp
-  BackwardOperands.cpp StepMessages.cpp StepOperands.cpp StepRunner.cpp
-  EngineAttention.cpp GradientSum.cpp TensorTable.cpp TrainingApi.cpp)
-target_include_directories(TpoRuntime PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}/../include)
-target_link_libraries(TpoRuntime PUBLIC TpoPlan TpoTransport PRIVATE TpoCpu)
-if(TPO_HAS_CUDA)
-  target_compile_definitions(TpoRuntime PUBLIC TPO_HAS_CUDA)
-  target_link_libraries(TpoRuntime PUBLIC TpoCuda)
-endif()
+add_library(TpoCore OBJECT
+  BackwardOperands.cpp
+  Batch.cpp
+  Buckets.cpp
+  CpuDevice.cpp
+  Devices.cpp
+  EngineAttention.cpp
+  Executable.cpp
+  FusedSteps.cpp
+  GradientSum.cpp
+  Group.cpp
+  LaunchApi.cpp
+  PlanApi.cpp
+  PreparedVariant.cpp
+  Status.cpp
+  StepMessages.cpp
+  StepOperands.cpp
+  StepRunner.cpp
+  TensorTable.cpp
+  TrainingApi.cpp)
+target_link_libraries(TpoCore PUBLIC TpoPlan TpoTransport PRIVATE TpoCpu)
+
+# What this project's own programs link.
+add_library(TpoRuntime STATIC)
+target_link_libraries(TpoRuntime PUBLIC TpoCore)
 
 # What engines link: the C API, and no other symbol.
-file(CONFIGURE OUTPUT Empty.cpp CONTENT "")
-add_library(tpo-runtime SHARED ${CMAKE_CURRENT_BINARY_DIR}/Empty.cpp)
-target_include_directories(tpo-runtime PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}/../include)
-target_link_libraries(tpo-runtime PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,TpoRuntime>")
+add_library(tpo-runtime SHARED)
+add_library(tpo::runtime ALIAS tpo-runtime)
+target_include_directories(tpo-runtime PUBLIC
+  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/../include>)
+target_link_libraries(tpo-runtime PRIVATE TpoCore)
 target_link_options(tpo-runtime PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-set_target_properties(tpo-runtime PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+set_target_properties(tpo-runtime PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION 0 EXPORT_NAME runtime)
+
+if(TPO_HAS_CUDA)
+  target_compile_definitions(TpoCore PUBLIC TPO_HAS_CUDA)
+  target_link_libraries(TpoRuntime PUBLIC TpoCuda)
+  target_sources(tpo-runtime PRIVATE ../cuda/device/ModuleLoader.cpp)
+  target_compile_definitions(tpo-runtime PRIVATE
+    TPO_CUDA_MODULE_NAME="$<TARGET_FILE_NAME:tpo-cuda>")
+  add_dependencies(tpo-runtime tpo-cuda)
+endif()

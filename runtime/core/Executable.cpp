@@ -1,5 +1,9 @@
 #include "core/Executable.h"
 
+#include "plan/PlanJson.h"
+#include "transport/Board.h"
+#include "transport/Digest.h"
+
 namespace tpo::runtime {
 namespace {
 
@@ -20,19 +24,29 @@ Executable::Executable(std::shared_ptr<const plan::Plan> sharedPlan,
                        std::shared_ptr<Group> sharedGroup)
     : plan(std::move(sharedPlan)), group(std::move(sharedGroup)),
       kernels(createKernelsFor(*plan, *group)), runner(*group, *kernels),
-      gradientSum(*plan, *group, *kernels), batch(*plan), table(*plan, group->rank) {
+      gradientSum(*plan, *group, *kernels), planDigest(Digest().add(plan::toJson(*plan)).value()),
+      prepared(prepare(group->transport->isTwoSided() ? Ordering::Explicit : Ordering::Planned)),
+      buckets(*plan, *group), batch(*plan), table(*plan, group->rank, *group->device) {
   frame.shared = group->transport->sharedArena().data();
-  const plan::Window noRows;
   for (const plan::Function &function : plan->functions) {
     frame.arguments.reserve(function.arguments.size());
     frame.weights.reserve(function.weights.size());
     frame.gradients.reserve(function.weights.size());
-    auto &variants = prepared.emplace_back();
-    for (const plan::Variant &variant : function.variants) {
-      variants.emplace_back(plan::Binding(*plan, function, variant, noRows, group->rank), *kernels);
+    for (const plan::Variant &variant : function.variants)
       group->device->reserveEvents(variant.steps.size());
-    }
   }
+}
+
+Executable::PreparedFunctions Executable::prepare(Ordering ordering) const {
+  const plan::Window noRows;
+  PreparedFunctions functions;
+  for (const plan::Function &function : plan->functions) {
+    auto &variants = functions.emplace_back();
+    for (const plan::Variant &variant : function.variants)
+      variants.emplace_back(plan::Binding(*plan, function, variant, noRows, group->rank), *kernels,
+                            ordering);
+  }
+  return functions;
 }
 
 void Executable::setAttention(tpo_attention_fn callback, void *context) {
@@ -55,34 +69,90 @@ void Executable::launch(const tpo_batch_t &request, const tpo_tensors_t &tensors
   run({request, tensors, stream});
 }
 
-void Executable::run(const Pass &pass) {
-  accept(pass);
-  group->device->beginCall(pass.stream);
+void Executable::orBreakGroup(std::span<const std::span<std::byte>> results, const auto &enqueue) {
+  const auto breakGroup = [&](const Error &cause) {
+    group->fail(cause);
+    for (const std::span<std::byte> result : results)
+      group->device->fillWithNaN(result.data(), std::ssize(result));
+    return *group->failure();
+  };
   try {
-    if (const std::optional<Error> &failure = group->failure)
-      throw Error(*failure);
-    enqueuePass(pass);
+    enqueue();
   } catch (const Error &error) {
-    breakGroup(error);
-    throw;
+    throw breakGroup(error);
   } catch (const std::exception &error) {
-    breakGroup(Error(ErrorKind::Device, error.what()));
-    throw;
+    throw breakGroup(Error(ErrorKind::Device, error.what()));
   }
-  group->device->endCall();
+}
+
+void Executable::run(const Pass &pass) {
+  Device &device = *group->device;
+  const ProfilerRange range(device, pass.isBackward() ? "tpo backward" : "tpo forward");
+  const CallScope scope(device, pass.stream);
+  accept(pass);
+  if (device.isCapturing())
+    return capturePass(pass);
+
+  orBreakGroup(table.results(), [&] {
+    group->callRoll({pass.isBackward() ? Claim::Kind::Backward : Claim::Kind::Forward, planDigest,
+                     batch.digest(), batch.tokens()});
+    if (batch.tokens() > 0)
+      kernels->setSequences(batch.sequenceStarts, batch.firstPositions);
+    enqueuePass(pass, prepared);
+    group->seal(table.results());
+  });
+}
+
+void Executable::capturePass(const Pass &pass) {
+  kernels->boundSequences(buckets.sequencesToCapture(pass.batch, batch), batch.tokens());
+  if (capturable.empty())
+    capturable = prepare(Ordering::Explicit);
+
+  orBreakGroup(table.results(), [&] {
+    group->callRoll({Claim::Kind::Capture, planDigest, batch.digest(), batch.tokens()});
+    buckets.add(pass.batch, batch);
+    buckets.clearPadding(plan::Tensor::Role::Input, table, batch);
+    group->beginCapture();
+    enqueuePass(pass, capturable);
+    group->endCapture();
+    buckets.clearPadding(plan::Tensor::Role::Output, table, batch);
+    group->seal(table.results());
+  });
+}
+
+void Executable::prepareReplay(int64_t bucketTokens, const tpo_batch_t &request, void *stream) {
+  const CallScope scope(*group->device, stream);
+  if (group->device->isCapturing())
+    throw Error(ErrorKind::InvalidArgument,
+                "the stream is capturing; prepare each replay outside the graph");
+  accept(request);
+  buckets.check(bucketTokens, request, batch);
+
+  orBreakGroup({}, [&] {
+    const int64_t tokens = batch.tokens();
+    batch.padTo(bucketTokens);
+    group->callRoll({Claim::Kind::Replay, planDigest, batch.digest(), tokens});
+    if (bucketTokens > 0)
+      kernels->setSequences(batch.sequenceStarts, batch.firstPositions);
+    buckets.setTokens(tokens);
+  });
+}
+
+void Executable::accept(const tpo_batch_t &request) {
+  batch.assign(request);
+  if (!batch.firstPositions.empty() && !engineAttention)
+    throw Error(ErrorKind::InvalidArgument, "a sequence starts after position 0, but the built-in ",
+                "attention has no earlier tokens to see; call tpo_executable_set_attention");
 }
 
 void Executable::accept(const Pass &pass) {
   if (pass.isBackward() && !plan->isTraining())
     throw Error(ErrorKind::InvalidArgument, "the plan has no backward; compile with --mode train");
-  batch.assign(pass.batch);
-  if (!batch.firstPositions.empty() && !engineAttention)
-    throw Error(ErrorKind::InvalidArgument, "a sequence starts after position 0, but the built-in ",
-                "attention has no earlier tokens to see; call tpo_executable_set_attention");
+  accept(pass.batch);
   table.locate(pass, batch);
 }
 
-void Executable::enqueuePass(const Pass &pass) {
+void Executable::enqueuePass(const Pass &pass, const PreparedFunctions &functions) {
   if (batch.tokens() == 0) {
     // An output that still has a row is a sum over no tokens. Gradients gain nothing.
     kernels->useLane(plan::computeLane, /*isBesideGroup=*/false);
@@ -92,19 +162,22 @@ void Executable::enqueuePass(const Pass &pass) {
     return;
   }
   frame.scratch = static_cast<std::byte *>(pass.tensors.scratch);
-  kernels->setSequences(batch.sequenceStarts, batch.firstPositions);
   if (engineAttention)
     engineAttention->begin(pass);
 
   if (pass.gradients)
     gradientSum.keepOneCopy(pass.gradients->weights);
-  for (const plan::Call &call : pass.isBackward() ? plan->backwardCalls : plan->calls)
-    enqueueCall(call, pass);
+  const std::vector<plan::Call> &calls = pass.isBackward() ? plan->backwardCalls : plan->calls;
+  for (size_t index = 0; index < calls.size(); ++index) {
+    group->noteCall(pass.isBackward(), index);
+    enqueueCall(calls[index], pass, functions);
+  }
   if (pass.gradients)
     gradientSum.sum(pass.gradients->weights, frame.scratch);
 }
 
-void Executable::enqueueCall(const plan::Call &call, const Pass &pass) {
+void Executable::enqueueCall(const plan::Call &call, const Pass &pass,
+                             const PreparedFunctions &functions) {
   frame.arguments.clear();
   for (const int tensor : call.arguments)
     frame.arguments.push_back(table.address(tensor));
@@ -117,22 +190,13 @@ void Executable::enqueueCall(const plan::Call &call, const Pass &pass) {
   }
 
   const plan::Function &function = plan->functions[call.function];
+  const ProfilerRange range(*group->device, function.name.c_str());
   plan::Window window;
   for (auto cursor = windowsOf(*plan, function, batch.shardRows); cursor.next(window);) {
     const size_t variant = function.variantIndexFor(window.tokens.count);
     runner.run({*plan, function, function.variants[variant], window, group->rank},
-               prepared[call.function][variant], frame);
+               functions[call.function][variant], frame);
   }
-}
-
-void Executable::breakGroup(const Error &cause) {
-  if (!group->failure) {
-    group->failure = cause;
-    group->transport->abandon();
-  }
-  for (const std::span<std::byte> result : table.results())
-    group->device->fillWithNaN(result.data(), std::ssize(result));
-  group->device->endCall();
 }
 
 } // namespace tpo::runtime

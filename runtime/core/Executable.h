@@ -1,9 +1,9 @@
 #pragma once
 
+#include "core/Buckets.h"
 #include "core/EngineAttention.h"
 #include "core/GradientSum.h"
 #include "core/StepRunner.h"
-#include "core/TensorTable.h"
 
 namespace tpo::runtime {
 
@@ -18,18 +18,28 @@ public:
   void launch(const tpo_batch_t &request, const tpo_tensors_t &tensors, void *stream);
   /// See tpo_executable_forward and tpo_executable_backward.
   void run(const Pass &pass);
+  /// See tpo_executable_prepare_replay.
+  void prepareReplay(int64_t bucketTokens, const tpo_batch_t &request, void *stream);
   /// See tpo_executable_set_attention.
   void setAttention(tpo_attention_fn callback, void *context);
 
   [[nodiscard]] int64_t deviceBytes() const { return kernels->allocatedBytes(); }
 
 private:
-  /// Refuses a bad argument before anything is enqueued.
+  /// By function, then variant.
+  using PreparedFunctions = std::vector<std::vector<PreparedVariant>>;
+
+  [[nodiscard]] PreparedFunctions prepare(Ordering ordering) const;
+  // These refuse a bad argument before anything is enqueued.
+  void accept(const tpo_batch_t &request);
   void accept(const Pass &pass);
-  void enqueuePass(const Pass &pass);
-  void enqueueCall(const plan::Call &call, const Pass &pass);
-  /// Ends a pass that stopped half way, so that it cannot pass for a result.
-  void breakGroup(const Error &cause);
+
+  void capturePass(const Pass &pass);
+  void enqueuePass(const Pass &pass, const PreparedFunctions &functions);
+  void enqueueCall(const plan::Call &call, const Pass &pass, const PreparedFunctions &functions);
+  /// If `enqueue` stops half way, this breaks the group and leaves nothing that could pass for
+  /// `results`.
+  void orBreakGroup(std::span<const std::span<std::byte>> results, const auto &enqueue);
 
   std::shared_ptr<const plan::Plan> plan;
   std::shared_ptr<Group> group;
@@ -37,8 +47,11 @@ private:
   StepRunner runner;
   GradientSum gradientSum;
   std::optional<EngineAttention> engineAttention;
-  /// By function, then variant.
-  std::vector<std::vector<PreparedVariant>> prepared;
+  uint64_t planDigest;
+  PreparedFunctions prepared;
+  /// Empty until the first capture.
+  PreparedFunctions capturable;
+  Buckets buckets;
 
   Batch batch;
   TensorTable table;

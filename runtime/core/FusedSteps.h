@@ -27,6 +27,8 @@ struct FusedSteps {
   };
 
   FusedSteps(const plan::Binding &binding, const Kernels &kernels);
+  /// With no groups.
+  explicit FusedSteps(size_t steps) : roles(steps) {}
 
   /// Whether only the kernel itself can tell that the step has ended.
   [[nodiscard]] bool isAnnounced(size_t step) const {

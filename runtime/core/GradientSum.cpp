@@ -75,11 +75,16 @@ void GradientSum::exchange(int holders, float *packed, int64_t floats, int64_t s
   messages.clear();
   for (int distance = 1; distance < group.size; ++distance) {
     Message &message = messages.emplace_back(Message{(rank + distance) % group.size});
-    if (message.receiver / holders != rank / holders)
-      continue;
-    message.source = reinterpret_cast<const std::byte *>(packed);
-    message.offsetBytes = slotOffset(rank, message.receiver);
-    message.bytes = floats * floatBytes;
+    if (message.receiver / holders == rank / holders) {
+      message.source = reinterpret_cast<const std::byte *>(packed);
+      message.offsetBytes = slotOffset(rank, message.receiver);
+      message.bytes = floats * floatBytes;
+    }
+    if (const int sender = (rank + group.size - distance) % group.size;
+        sender / holders == rank / holders) {
+      message.arrivalOffsetBytes = slotOffset(sender, rank);
+      message.arrivalBytes = floats * floatBytes;
+    }
   }
   group.transport->collective(CollectiveKind::AllReduce, floats * floatBytes, messages);
 

@@ -2,32 +2,58 @@
 
 #include "core/FusedSteps.h"
 #include "core/Transport.h"
-#include "plan/Error.h"
+
+#include <functional>
 
 namespace tpo::runtime {
+
+struct Claim;
 
 /// One rank's membership of a tensor-parallel group: what all its executables share.
 class Group {
 public:
-  Group(int rank, int size, std::shared_ptr<Device> device, std::unique_ptr<Transport> transport)
-      : rank(rank), size(size), device(std::move(device)), transport(std::move(transport)),
-        fusionCounters(*this->device),
-        sent(static_cast<size_t>(size) * plan::maxLanes, initialCount) {}
+  Group(int rank, int size, std::shared_ptr<Device> device, std::unique_ptr<Transport> transport,
+        int reservedSms = 0);
 
   /// The count that `lane` had reached with the peer `distance` away when this call began. Ranks
   /// run the same steps, so the peer `size - distance` away has counted as far with this rank.
   uint32_t &signalsSent(int lane, int distance) { return sent[(distance * plan::maxLanes) + lane]; }
 
+  /// Returns once all ranks are about to launch the same. Throws `Error` if the group is broken.
+  void callRoll(const Claim &claim);
+  /// For error messages: what is being enqueued.
+  void noteCall(bool isBackward, size_t call);
+  void noteStep(size_t step);
+  /// Ends a launch; see `Device::seal`.
+  void seal(std::span<const std::span<std::byte>> results);
+
+  /// Between these two, signals have counters of their own; see `Transport::beginCapture`.
+  void beginCapture();
+  void endCapture();
+
+  /// A launch that stops half way leaves the ranks out of step for good. The first cause is kept.
+  void fail(const Error &cause);
+  [[nodiscard]] std::optional<Error> failure() const;
+
   const int rank;
   const int size;
+  /// See tpo_group_options_t.
+  const int reservedSms;
   const std::shared_ptr<Device> device;
-  const std::unique_ptr<Transport> transport;
   FusionCounters fusionCounters;
-  /// Set by a call that stopped half way, which leaves the ranks out of step for good.
-  std::optional<Error> failure;
+  /// After the memory that kernels use, since it waits for them before it goes.
+  const std::unique_ptr<Transport> transport;
+  /// If set, hears just before and just after each step goes onto its lane, after its waits for
+  /// other lanes. Of a fused group it hears only the member that launches it.
+  std::function<void(const plan::Binding &, const plan::Step &, bool isEnd)> stepObserver;
 
 private:
+  Watchdog *const watchdog;
+  /// Only where there is no watchdog to keep it.
+  std::optional<Error> ownFailure;
   std::vector<uint32_t> sent;
+  /// While a graph is captured, what `sent` was before.
+  std::vector<uint32_t> setAside;
 };
 
 } // namespace tpo::runtime

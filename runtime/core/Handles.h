@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/Executable.h"
+#include "transport/Connect.h"
 
 // NOLINTBEGIN(readability-identifier-naming): the C API names these.
 struct tpo_plan_t {
@@ -12,6 +13,7 @@ struct tpo_plan_t {
 
 struct tpo_group_t {
   std::shared_ptr<tpo::runtime::Group> group;
+  tpo::runtime::LinkReport report = {};
 };
 
 struct tpo_executable_t {

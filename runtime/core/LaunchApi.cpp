@@ -1,29 +1,14 @@
 // The C API's group and executable functions.
-#include "core/CpuDevice.h"
+#include "core/Devices.h"
 #include "core/Handles.h"
 #include "core/Status.h"
-#include "transport/PeerTransport.h"
-
-#ifdef TPO_HAS_CUDA
-#include "cuda/CudaDevice.h"
-#endif
 
 using namespace tpo;
 using namespace tpo::runtime;
 
 namespace {
 
-std::shared_ptr<Device> createDevice(tpo_device_t kind, [[maybe_unused]] int cudaOrdinal) {
-  if (kind == TPO_DEVICE_CPU)
-    return createCpuDevice();
-#ifdef TPO_HAS_CUDA
-  return createCudaDevice(cudaOrdinal);
-#else
-  throw Error(ErrorKind::Unsupported,
-              "this build has no CUDA executor; install the CUDA toolkit and build again");
-#endif
-}
-
+/// What must hold before this rank can even tell the others of a mistake.
 void checkOptions(const tpo_group_options_t &options) {
   if (options.size < 1 || options.size > plan::maxRanks)
     throw Error(ErrorKind::InvalidArgument, "a group has 1 to ", plan::maxRanks, " ranks, not ",
@@ -46,22 +31,30 @@ tpo_status_t tpo_group_create(const tpo_group_options_t *options, tpo_group_t **
   return guarded([&] {
     tpo_group_t *&result = required(group, "group");
     checkOptions(sized(options, "options"));
-    std::shared_ptr<Device> device;
-    auto transport = connectPeers(*options, [&] {
-      // Checked here, where the other ranks hear of a failure.
-      if (options->shared_bytes < 0 || options->deadline_ms < 0)
-        throw Error(ErrorKind::InvalidArgument, "shared_bytes and deadline_ms cannot be negative");
-      return device = createDevice(options->device, options->cuda_ordinal);
-    });
-    result = new tpo_group_t{
-        std::make_shared<Group>(options->rank, options->size, device, std::move(transport))};
+    auto [device, transport, report] = connectGroup(
+        *options, [&] { return createDevice(options->device, options->cuda_ordinal); });
+    result = new tpo_group_t{std::make_shared<Group>(options->rank, options->size, device,
+                                                     std::move(transport), options->reserved_sms),
+                             std::move(report)};
+  });
+}
+
+tpo_status_t tpo_group_get_info(const tpo_group_t *group, tpo_group_info_t *info) {
+  return guarded([&] {
+    const LinkReport &report = required(group, "group").report;
+    sized(info, "info") = {.struct_size = sizeof(*info),
+                           .transport = report.transport,
+                           .ranks_on_device = report.ranksOnDevice,
+                           .proof_bytes = report.proof.bytes,
+                           .proof_microseconds = report.proof.micros,
+                           .report = report.text.c_str()};
   });
 }
 
 tpo_status_t tpo_group_get_status(const tpo_group_t *group) {
   return guarded([&] {
-    if (const std::optional<Error> &failure = required(group, "group").group->failure)
-      throw Error(*failure);
+    if (std::optional<Error> failure = required(group, "group").group->failure())
+      throw std::move(*failure);
   });
 }
 
@@ -80,6 +73,14 @@ tpo_status_t tpo_executable_launch(tpo_executable_t *executable, const tpo_batch
   return guarded([&] {
     required(executable, "executable")
         .executable.launch(sized(batch, "batch"), sized(tensors, "tensors"), stream);
+  });
+}
+
+tpo_status_t tpo_executable_prepare_replay(tpo_executable_t *executable, int64_t bucketTokens,
+                                           const tpo_batch_t *batch, tpo_stream_t stream) {
+  return guarded([&] {
+    required(executable, "executable")
+        .executable.prepareReplay(bucketTokens, sized(batch, "batch"), stream);
   });
 }
 

@@ -6,14 +6,23 @@ namespace tpo::runtime {
 using namespace plan;
 
 void StepRunner::addMessage(int source, int destination, int distance) {
+  const auto offsetOf = [&](const Transfer &transfer) {
+    return bound->localBuffer(destination).offsetBytes +
+           (transfer.destinationRow * bound->rowBytes(destination));
+  };
   const Transfer transfer = bound->transfer(step().rows, source, destination, distance);
-  Message message{transfer.receiver, nullptr,
-                  bound->localBuffer(destination).offsetBytes +
-                      (transfer.destinationRow * bound->rowBytes(destination)),
+  Message message{transfer.receiver, nullptr, offsetOf(transfer),
                   transfer.rows * bound->rowBytes(source)};
   if (message.bytes > 0)
     message.source =
         static_cast<const std::byte *>(operands.matrixAt({source}, transfer.sourceRow).data);
+  if (group.transport->isTwoSided()) {
+    const Binding sender(bound->plan, bound->function, bound->variant, bound->window,
+                         bound->peerRank(group.size - distance));
+    const Transfer arrival = sender.transfer(step().rows, source, destination, distance);
+    message.arrivalOffsetBytes = offsetOf(arrival);
+    message.arrivalBytes = arrival.rows * bound->rowBytes(source);
+  }
   messages.push_back(message);
 }
 

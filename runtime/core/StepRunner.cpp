@@ -7,19 +7,6 @@ namespace tpo::runtime {
 
 using namespace plan;
 
-PreparedVariant::PreparedVariant(const Binding &binding, const Kernels &kernels)
-    : semaphores(binding.variant, binding.plan.tp), fused(binding, kernels),
-      isAwaited(binding.variant.steps.size()), announcedCounts(isAwaited.size()) {
-  for (size_t index = 0; index < isAwaited.size(); ++index) {
-    const Step &step = binding.variant.steps[index];
-    for (const int earlier : step.after)
-      if (fused.roles[index].member == 0 && !fused.isAnnounced(earlier))
-        isAwaited[earlier] = true;
-    if (step.lane != computeLane && std::ranges::count(sideLanes, step.lane) == 0)
-      sideLanes.push_back(step.lane);
-  }
-}
-
 StepRunner::StepRunner(Group &group, Kernels &kernels)
     : group(group), kernels(kernels), operands(kernels, group.size) {
   messages.reserve(group.size);
@@ -73,11 +60,19 @@ void StepRunner::enqueueStep() {
         device.await(lane, earlier);
     }
   }
+  for (const int signal : tables->ownSignals[stepIndex])
+    device.await(lane, signal);
+  group.noteStep(stepIndex);
   kernels.useLane(lane, lane != computeLane && !fused.groups.empty());
+  const bool isObserved = group.stepObserver && (role.group == FusedSteps::none || role.launches);
+  if (isObserved)
+    group.stepObserver(*bound, step(), /*isEnd=*/false);
   if (role.group == FusedSteps::none)
     std::visit([this](const auto &operation) { enqueue(operation); }, step().operation);
   else if (role.launches)
     enqueueGroup(fused.groups[role.group]);
+  if (isObserved)
+    group.stepObserver(*bound, step(), /*isEnd=*/true);
 
   if (role.gateOrdinal > 0) {
     const CounterValue gate = group.fusionCounters.gate(lane, role.gateOrdinal);
@@ -113,7 +108,8 @@ void StepRunner::enqueueGroup(const FusedGroup &members) {
     part.rows.begin -= inputRow;
 
   const uint32_t amount =
-      kernels.gemmGroup(operands.gemmCall(gemm, rows, inputRow, outputRow), parts, gemm.spareSms);
+      kernels.gemmGroup(operands.gemmCall(gemm, rows, inputRow, outputRow), parts,
+                        gemm.spareSms + (members.hasGates ? group.reservedSms : 0));
   for (int member = 0; member < std::ssize(parts); ++member)
     if (parts[member].done)
       tables->announcedCounts[members.steps[member]] = counters.expectAnnouncement(member, amount);

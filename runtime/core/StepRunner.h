@@ -1,25 +1,10 @@
 #pragma once
 
 #include "core/Group.h"
+#include "core/PreparedVariant.h"
 #include "core/StepOperands.h"
-#include "plan/Semaphores.h"
 
 namespace tpo::runtime {
-
-/// What is worked out once for a variant.
-struct PreparedVariant {
-  /// Reads no rows of `binding`.
-  PreparedVariant(const plan::Binding &binding, const Kernels &kernels);
-
-  plan::SemaphoreTable semaphores;
-  FusedSteps fused;
-  /// Whether another lane waits for an event after each step.
-  std::vector<bool> isAwaited;
-  /// The lanes in use, other than the compute lane.
-  std::vector<int> sideLanes;
-  /// For an announced step, the count that its latest launch will reach.
-  mutable std::vector<uint32_t> announcedCounts;
-};
 
 /// Hands a variant's steps to the kernels and the transport.
 class StepRunner {

@@ -10,15 +10,8 @@ namespace {
 using Role = plan::Tensor::Role;
 
 constexpr int64_t tensorAlignmentBytes = 16;
-
-void checkPointer(const void *pointer, int64_t alignmentBytes, const char *kind,
-                  std::string_view name) {
-  if (!pointer)
-    throw Error(ErrorKind::InvalidArgument, kind, " '", name, "' is null");
-  if (reinterpret_cast<uintptr_t>(pointer) % alignmentBytes != 0)
-    throw Error(ErrorKind::InvalidArgument, kind, " '", name, "' is not aligned to ",
-                alignmentBytes, " bytes");
-}
+/// A prime, since allocators hand out multiples of powers of two.
+constexpr size_t ownedCacheSize = 16381;
 
 /// The caller's tensors of one role, in the plan's order.
 struct CallerList {
@@ -35,9 +28,9 @@ struct CallerList {
 
 } // namespace
 
-TensorTable::TensorTable(const plan::Plan &plan, int rank)
-    : plan(plan), rank(rank), isUsedByBackward(plan.tensors.size()),
-      addresses(plan.tensors.size()) {
+TensorTable::TensorTable(const plan::Plan &plan, int rank, const Device &device)
+    : plan(plan), rank(rank), device(device), owned(ownedCacheSize),
+      isUsedByBackward(plan.tensors.size()), addresses(plan.tensors.size()) {
   for (const plan::Call &call : plan.backwardCalls)
     for (const int tensor : call.arguments)
       isUsedByBackward[tensor] = true;
@@ -55,7 +48,22 @@ void TensorTable::locate(const Pass &pass, const Batch &batch) {
     locateGradients(*pass.gradients);
 }
 
-void TensorTable::checkArenas(const Pass &pass, const Batch &batch) const {
+void TensorTable::checkPointer(const void *pointer, int64_t alignmentBytes, const char *kind,
+                               std::string_view name) {
+  const auto address = reinterpret_cast<uintptr_t>(pointer);
+  if (!pointer)
+    throw Error(ErrorKind::InvalidArgument, kind, " '", name, "' is null");
+  if (address % alignmentBytes != 0)
+    throw Error(ErrorKind::InvalidArgument, kind, " '", name, "' is not aligned to ",
+                alignmentBytes, " bytes");
+  const void *&known = owned[address % ownedCacheSize];
+  if (known != pointer && !device.owns(pointer))
+    throw Error(ErrorKind::InvalidArgument, kind, " '", name,
+                "' is not in the memory of this rank's GPU; move it there");
+  known = pointer;
+}
+
+void TensorTable::checkArenas(const Pass &pass, const Batch &batch) {
   if (pass.tensors.scratch_bytes < plan.scratchBytes)
     throw Error(ErrorKind::InvalidArgument, "the scratch memory has ", pass.tensors.scratch_bytes,
                 " bytes, but the plan needs ", plan.scratchBytes);

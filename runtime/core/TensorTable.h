@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/Batch.h"
+#include "core/Device.h"
 #include "core/Pass.h"
 
 #include <cstddef>
@@ -11,7 +12,7 @@ namespace tpo::runtime {
 /// Where each of a plan's tensors lies during one pass of one rank.
 class TensorTable {
 public:
-  TensorTable(const plan::Plan &plan, int rank);
+  TensorTable(const plan::Plan &plan, int rank, const Device &device);
 
   /// Checks every pointer that the pass will use. Throws `Error`.
   void locate(const Pass &pass, const Batch &batch);
@@ -21,12 +22,18 @@ public:
   [[nodiscard]] std::span<const std::span<std::byte>> results() const { return resultSpans; }
 
 private:
-  void checkArenas(const Pass &pass, const Batch &batch) const;
+  void checkPointer(const void *pointer, int64_t alignmentBytes, const char *kind,
+                    std::string_view name);
+  void checkArenas(const Pass &pass, const Batch &batch);
   void locateActivations(const Pass &pass, const Batch &batch);
   void locateGradients(const tpo_gradients_t &gradients);
 
   const plan::Plan &plan;
   int rank;
+  const Device &device;
+  /// A cache of pointers that the device owns: asking it takes too long for every weight of every
+  /// launch.
+  std::vector<const void *> owned;
   /// The backward needs no pointer to an input or an output that it does not read.
   std::vector<bool> isUsedByBackward;
   std::vector<std::byte *> addresses;

@@ -4,12 +4,19 @@
 
 namespace tpo::runtime {
 
+class Watchdog;
+
 struct Message {
   int receiver = 0;
   const std::byte *source = nullptr;
   /// Into the receiver's shared arena.
   int64_t offsetBytes = 0;
   int64_t bytes = 0;
+  /// Every rank runs the same steps, so a message arrives in this step too: from the rank that is
+  /// as far behind this one as the receiver is ahead. Only a two-sided transport is told where it
+  /// goes.
+  int64_t arrivalOffsetBytes = 0;
+  int64_t arrivalBytes = 0;
 };
 
 /// A point in the stream of signals between this rank and one peer.
@@ -50,8 +57,20 @@ public:
   /// size of the gathered or unreduced tensor.
   virtual void collective(plan::CollectiveKind kind, int64_t wholeBytes,
                           std::span<const Message> messages) = 0;
-  /// Tells the peers that this rank will not signal again.
-  virtual void abandon() noexcept {}
+
+  /// Whether a send also receives, in kernels of the transport's own. Its signals and waits do
+  /// nothing: the caller orders a wait after this rank's own signal. No kernel may spin beside it.
+  [[nodiscard]] virtual bool isTwoSided() const { return false; }
+  /// Null for a transport that has no real peers.
+  [[nodiscard]] virtual Watchdog *watchdog() { return nullptr; }
+
+  /// Why a launch cannot be captured in a graph. Null if it can.
+  [[nodiscard]] virtual const char *obstacleToCapture() const {
+    return "this transport does not support it";
+  }
+  /// Between these two, signals count from `initialCount`, and the work can be replayed.
+  virtual void beginCapture() {}
+  virtual void endCapture() {}
 };
 
 } // namespace tpo::runtime

@@ -2,9 +2,13 @@
 
 #include "cuda/CudaKernels.h"
 #include "cuda/CudaSupport.h"
+#include "cuda/device/Guards.h"
+#include "cuda/device/Sharing.h"
 
 #include <array>
 #include <cudaTypedefs.h>
+#include <cudnn.h>
+#include <nvtx3/nvToolsExt.h>
 
 namespace tpo::runtime {
 namespace {
@@ -15,7 +19,7 @@ class CudaDevice final : public Device {
 public:
   /// `ordinal` must be current.
   explicit CudaDevice(int ordinal)
-      : ordinal(ordinal),
+      : ordinal(ordinal), uuid(cuda::idOf(ordinal)),
         batchMemOp(cuda::findDriverFunction<PFN_cuStreamBatchMemOp_v11070>("cuStreamBatchMemOp")) {
     int lowest = 0;
     int highest = 0;
@@ -26,7 +30,13 @@ public:
             "create a stream");
       ownedLanes.emplace_back(lanes[lane]);
     }
+    cuda::loadGuardKernels();
   }
+
+  [[nodiscard]] DeviceId id() const override { return uuid; }
+  [[nodiscard]] bool isAsynchronous() const override { return true; }
+  [[nodiscard]] bool isCapturing() const override { return captures; }
+  [[nodiscard]] void *streamOf(int lane) const override { return lanes[lane]; }
 
   Memory allocate(int64_t bytes) override {
     const cuda::DeviceScope scope(ordinal);
@@ -40,6 +50,21 @@ public:
     return {static_cast<std::byte *>(data), cudaFreeHost};
   }
 
+  SharedMemory allocateShared(int64_t bytes) override {
+    const cuda::DeviceScope scope(ordinal);
+    return cuda::allocateShared(bytes);
+  }
+
+  Memory mapShared(const MemoryHandle &handle) override {
+    const cuda::DeviceScope scope(ordinal);
+    return cuda::mapShared(handle);
+  }
+
+  Memory pin(Memory pages, int64_t bytes) override {
+    const cuda::DeviceScope scope(ordinal);
+    return cuda::pin(std::move(pages), bytes);
+  }
+
   void initializeCounters(std::span<uint32_t> counters, uint32_t value) override {
     const cuda::DeviceScope scope(ordinal);
     const std::vector<uint32_t> values(counters.size(), value);
@@ -49,19 +74,13 @@ public:
     check(cudaStreamSynchronize(lanes[1]), "set the counters");
   }
 
-  void connect(const Device &peer) override {
-    const int other = static_cast<const CudaDevice &>(peer).ordinal;
-    if (other == ordinal) {
-      ranksOnDevice += &peer == this ? 0 : 1;
-      return;
-    }
+  void connect(const DeviceId &peer) override {
     const cuda::DeviceScope scope(ordinal);
-    const cudaError_t status = cudaDeviceEnablePeerAccess(other, 0);
-    if (status == cudaErrorPeerAccessAlreadyEnabled)
-      (void)cudaGetLastError();
-    else
-      check(status, concat("give GPU ", ordinal, " access to GPU ", other).c_str());
+    if (peer != uuid)
+      cuda::enablePeerAccess(peer);
   }
+
+  void setRanksOnDevice(int ranks) override { ranksOnDevice = ranks; }
 
   void reserveEvents(size_t count) override {
     const cuda::DeviceScope scope(ordinal);
@@ -74,16 +93,24 @@ public:
     return cuda::createKernels(plan, rank, lanes, ranksOnDevice);
   }
 
+  void synchronize() override { check(cudaEventSynchronize(callEnded.get()), "finish a call"); }
+
+  [[nodiscard]] bool owns(const void *pointer) const override {
+    cudaPointerAttributes attributes{};
+    check(cudaPointerGetAttributes(&attributes, pointer), "query a pointer");
+    return attributes.type == cudaMemoryTypeManaged ||
+           (attributes.type == cudaMemoryTypeDevice && attributes.device == ordinal);
+  }
+
   void beginCall(void *stream) override {
     auto *const next = static_cast<cudaStream_t>(stream);
     callScope.emplace(ordinal);
     try {
       cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
       check(cudaStreamIsCapturing(next, &capture), "query the stream");
-      // A replayed wait would keep its value, pass at once, and read stale rows.
-      if (capture != cudaStreamCaptureStatusNone)
-        throw Error(ErrorKind::Unsupported, "a launch cannot be captured in a CUDA graph");
-      check(cudaStreamWaitEvent(next, callEnded.get()), "wait for the previous call");
+      captures = capture != cudaStreamCaptureStatusNone;
+      if (!captures)
+        check(cudaStreamWaitEvent(next, callEnded.get()), "wait for the previous call");
     } catch (const Error &) {
       callScope.reset();
       throw;
@@ -92,9 +119,13 @@ public:
   }
 
   void endCall() noexcept override {
-    (void)cudaEventRecord(callEnded.get(), lanes[plan::computeLane]);
+    if (!captures)
+      (void)cudaEventRecord(callEnded.get(), lanes[plan::computeLane]);
     callScope.reset();
   }
+
+  void pushRange(const char *name) override { nvtxRangePushA(name); }
+  void popRange() noexcept override { nvtxRangePop(); }
 
   void record(int lane, size_t event) override {
     check(cudaEventRecord(events[event].get(), lanes[lane]), "record an event");
@@ -111,8 +142,8 @@ public:
 
   void copy(int lane, std::span<const ByteCopy> copies) override {
     cudaStream_t stream = lanes[lane];
-    // The batched call refuses the legacy default stream.
-    if (copies.size() <= 1 || stream == nullptr || stream == cudaStreamLegacy) {
+    // The batched call refuses graphs and the legacy default stream.
+    if (copies.size() <= 1 || captures || stream == nullptr || stream == cudaStreamLegacy) {
       for (const ByteCopy &copy : copies)
         check(cudaMemcpyAsync(copy.destination, copy.source, copy.bytes, cudaMemcpyDefault, stream),
               "copy rows");
@@ -144,6 +175,18 @@ public:
     submitOperations(lane, counters.size());
   }
 
+  void writeMarkedCounters(int lane, std::span<const CounterValue> counters,
+                           uint32_t mark) override {
+    for (size_t index = 0; index < counters.size(); ++index) {
+      auto &write = (operations[index] = {}).writeValue;
+      write.operation = CU_STREAM_MEM_OP_WRITE_VALUE_64;
+      write.address = reinterpret_cast<CUdeviceptr>(counters[index].address);
+      write.value64 = (uint64_t{mark} << 32U) | counters[index].value;
+      write.flags = CU_STREAM_WRITE_VALUE_DEFAULT;
+    }
+    submitOperations(lane, counters.size());
+  }
+
   void awaitCounters(int lane, std::span<const CounterValue> counters) override {
     for (size_t index = 0; index < counters.size(); ++index) {
       auto &wait = (operations[index] = {}).waitValue;
@@ -153,6 +196,18 @@ public:
       wait.flags = CU_STREAM_WAIT_VALUE_GEQ;
     }
     submitOperations(lane, counters.size());
+  }
+
+  void resetCounters(std::span<uint32_t> counters, uint32_t value) override {
+    cuda::launchCounterReset(counters, value, lanes[plan::computeLane]);
+  }
+
+  void clearPadding(std::span<std::byte> data, plan::Range rows, const uint32_t *tokens) override {
+    cuda::launchPaddingClear(data, rows, tokens, lanes[plan::computeLane]);
+  }
+
+  void seal(std::span<const std::span<std::byte>> results, const Seal &seal) override {
+    cuda::launchSeal(results, seal, lanes[plan::computeLane]);
   }
 
   void fillWithNaN(void *data, int64_t bytes) noexcept override {
@@ -169,6 +224,7 @@ private:
   }
 
   int ordinal;
+  DeviceId uuid;
   int ranksOnDevice = 1;
   PFN_cuStreamBatchMemOp_v11070 batchMemOp;
   /// The compute lane is the stream of the latest call.
@@ -178,6 +234,7 @@ private:
   cuda::Event ordering = cuda::createEvent();
   cuda::Event callEnded = cuda::createEvent();
   std::optional<cuda::DeviceScope> callScope;
+  bool captures = false;
 
   std::array<void *, plan::maxRanks> destinations{};
   std::array<const void *, plan::maxRanks> sources{};
@@ -194,6 +251,11 @@ std::shared_ptr<Device> createCudaDevice(int ordinal) {
                 "); check the NVIDIA driver with nvidia-smi, or run on the CPU");
   if (ordinal < 0 || ordinal >= count)
     throw Error(ErrorKind::InvalidArgument, "there is no GPU ", ordinal, "; CUDA sees ", count);
+  // cuDNN's file has one name for every CUDA release, and the process may have loaded another's.
+  if (const size_t version = cudnnGetCudartVersion(); version / 1000 != CUDART_VERSION / 1000)
+    throw Error(ErrorKind::Unsupported, "the cuDNN in this process is for CUDA ", version / 1000,
+                ", but tpo is built for CUDA ", CUDART_VERSION / 1000,
+                "; install the cuDNN, and any PyTorch, of that release");
   const cuda::DeviceScope scope(ordinal);
   return std::make_shared<CudaDevice>(ordinal);
 }

@@ -1,3 +1,18 @@
-add_library(TpoTransport STATIC MirrorTransport.cpp PeerTransport.cpp Recording.cpp)
+add_library(TpoTransport STATIC
+  Board.cpp
+  Connect.cpp
+  Meeting.cpp
+  MirrorTransport.cpp
+  Nccl.cpp
+  NcclTransport.cpp
+  PeerSetup.cpp
+  PeerTransport.cpp
+  Proof.cpp
+  Recording.cpp
+  Relay.cpp
+  RollCall.cpp
+  SharedPages.cpp
+  Sockets.cpp
+  Watchdog.cpp)
 target_include_directories(TpoTransport PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}/../include)
-target_link_libraries(TpoTransport PUBLIC TpoPlan Threads::Threads)
+target_link_libraries(TpoTransport PUBLIC TpoPlan Threads::Threads ${CMAKE_DL_LIBS})

@@ -1,18 +1,62 @@
 #pragma once
 
-#include "core/Transport.h"
-#include "tpo/tpo.h"
-
-#include <functional>
+#include "transport/Meeting.h"
+#include "transport/Watchdog.h"
 
 namespace tpo::runtime {
 
-/// Joins ranks that are threads of one process, and that copy straight into each other's memory.
-///
-/// Every rank calls this together. If `createDevice` or an allocation fails on one rank, it throws
-/// on all of them, so none is left waiting.
-std::unique_ptr<Transport>
-connectPeers(const tpo_group_options_t &options,
-             const std::function<std::shared_ptr<Device>()> &createDevice);
+/// Ranks of one host, which copy straight into each other's arenas and signal on each other's
+/// boards.
+class PeerTransport final : public Transport {
+public:
+  /// All ranks call this together. Throws `Error` on all of them if one cannot reach another.
+  static std::unique_ptr<Transport> connect(const Meeting &meeting, std::span<const Place> places,
+                                            const std::shared_ptr<Device> &device,
+                                            int64_t arenaBytes);
+
+  /// `sharesProcess` says whether any two ranks of the group do.
+  PeerTransport(std::shared_ptr<Device> device, std::shared_ptr<Roster> roster,
+                std::vector<Memory> arenas, int64_t arenaBytes, bool sharesProcess);
+  ~PeerTransport() override;
+
+  [[nodiscard]] std::span<std::byte> sharedArena() const override;
+  void send(int lane, std::span<const Message> messages) override;
+  void signal(int lane, std::span<const SignalCount> counts) override;
+  void wait(int lane, std::span<const SignalCount> counts) override;
+  void collective(plan::CollectiveKind kind, int64_t wholeBytes,
+                  std::span<const Message> messages) override;
+
+  [[nodiscard]] Watchdog *watchdog() override { return &guard; }
+  [[nodiscard]] const char *obstacleToCapture() const override;
+  void beginCapture() override;
+  void endCapture() override;
+
+private:
+  [[nodiscard]] Counter &counter(int receiver, int sender, int channel) const;
+  void barrier();
+  [[nodiscard]] Watchdog::Observation observe() const;
+  void release();
+
+  const std::shared_ptr<Device> device;
+  const std::shared_ptr<Roster> roster;
+  const int rank;
+  const std::vector<Memory> arenas;
+  const int64_t arenaBytes;
+  /// Whether a wait goes to the device only once the peer has enqueued the signal that ends it. For
+  /// the CPU that is the whole wait. Threads of one process share hardware queues and load kernels
+  /// under one lock, and so need all their work enqueued in one dependency order.
+  const bool waitsOnHost;
+
+  bool isCapturing = false;
+  uint32_t barriers = initialCount;
+  uint32_t capturedBarriers = initialCount;
+  std::vector<SignalCount> barrierCounts;
+  std::vector<ByteCopy> copies;
+  std::vector<CounterValue> counters;
+  /// Belongs to the watchdog's thread.
+  std::vector<std::pair<Counter *, uint32_t>> releases;
+  /// Last, since its thread uses the rest.
+  Watchdog guard;
+};
 
 } // namespace tpo::runtime

@@ -27,7 +27,8 @@ public:
     inner->signal(lane, counts);
   }
   void wait(int lane, std::span<const SignalCount> counts) override { inner->wait(lane, counts); }
-  void abandon() noexcept override { inner->abandon(); }
+  [[nodiscard]] bool isTwoSided() const override { return inner->isTwoSided(); }
+  [[nodiscard]] Watchdog *watchdog() override { return inner->watchdog(); }
 
 private:
   void store(int lane, std::span<const Message> messages) {

@@ -1,5 +1,6 @@
 // The C API on the CPU, with a plan small enough to work out by hand.
 #include "plan/PlanJson.h"
+#include "runtime/core/GatherPlan.h"
 #include "tpo/tpo.h"
 
 #include <array>
@@ -11,41 +12,10 @@
 
 namespace {
 
-using namespace tpo::plan;
+using namespace tpo::plan::gather;
 using testing::Each;
 using testing::HasSubstr;
 using testing::IsNan;
-
-constexpr int ranks = 2;
-constexpr int64_t width = 4;
-constexpr int64_t capacity = 8;
-
-/// An all-gather, by a send and two signals: shards in, every row out.
-Plan gatherPlan() {
-  const std::vector<Extent> parts = {{width}};
-  const Shape shard{RowSpace::Shard, parts};
-  const Shape tokens{RowSpace::Tokens, parts};
-  const Rows own{0, 0};
-  const Variant variant{.maxTokens = capacity,
-                        .buffers = {{{RowSpace::Blocks, parts}, Arena::Shared, 0}},
-                        .steps = {{Signal{0, {1}}, {}, 1},
-                                  {Copy{{0}, {2}}, own},
-                                  {Wait{0, {1}}, {}, 1},
-                                  {Send{2, 2, {1}}, own, 1, {1}},
-                                  {Signal{1, {1}}, {}, 1},
-                                  {Wait{1, {1}}},
-                                  {Copy{{2}, {1}}}}};
-  return {.model = "gather",
-          .cluster = "none",
-          .tp = ranks,
-          .dtype = DType::F32,
-          .maxTokens = capacity,
-          .maxShardRows = 4,
-          .sharedBytes = 256,
-          .tensors = {{"x", Tensor::Role::Input, shard}, {"y", Tensor::Role::Output, tokens}},
-          .functions = {{"region0", {{shard, false}, {tokens, true}}, {}, {variant}}},
-          .calls = {{0, {0, 1}, {}}}};
-}
 
 class ApiTest : public testing::Test {
 protected:
@@ -68,7 +38,7 @@ protected:
   };
 
   void SetUp() override {
-    const std::string json = toJson(gatherPlan());
+    const std::string json = toJson(makePlan());
     ASSERT_EQ(tpo_plan_parse(json.data(), json.size(), &plan), TPO_OK) << tpo_last_error();
   }
 
@@ -180,7 +150,7 @@ TEST_F(ApiTest, AMissingPeerEndsInNaNAndAStickyError) {
   start(/*deadlineMillis=*/20);
   Rank &rank = members[0];
   EXPECT_EQ(rank.launch({capacity}), TPO_TIMEOUT);
-  EXPECT_THAT(tpo_last_error(), HasSubstr("rank 0 waited 20 ms for a signal from rank 1"));
+  EXPECT_THAT(tpo_last_error(), HasSubstr("rank 0 waited 20 ms for the same launch from rank 1"));
   EXPECT_THAT(rank.output, Each(IsNan()));
   EXPECT_EQ(tpo_group_get_status(rank.group), TPO_TIMEOUT);
 
@@ -189,7 +159,7 @@ TEST_F(ApiTest, AMissingPeerEndsInNaNAndAStickyError) {
   EXPECT_THAT(rank.output, Each(IsNan()));
 
   EXPECT_EQ(members[1].launch({capacity}), TPO_TIMEOUT);
-  EXPECT_THAT(tpo_last_error(), HasSubstr("rank 0, which has failed or left the group"));
+  EXPECT_THAT(tpo_last_error(), HasSubstr("rank 1 stopped after an error on rank 0: launch 1"));
   EXPECT_THAT(members[1].output, Each(IsNan()));
 }
 

@@ -31,7 +31,7 @@ public:
                   std::span<const Message> messages) override {
     real->transport->collective(kind, wholeBytes, messages);
   }
-  void abandon() noexcept override { real->transport->abandon(); }
+  [[nodiscard]] Watchdog *watchdog() override { return real->transport->watchdog(); }
 
 protected:
   const std::shared_ptr<Group> real;

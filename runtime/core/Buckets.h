@@ -1,0 +1,38 @@
+#pragma once
+
+#include "core/Group.h"
+#include "core/TensorTable.h"
+
+#include <map>
+
+namespace tpo::runtime {
+
+/// The token counts at which an executable has been captured in graphs, and how smaller batches are
+/// padded to them. Its functions throw `Error`.
+class Buckets {
+public:
+  Buckets(const plan::Plan &plan, Group &group);
+
+  /// Refuses what a graph cannot replay. Returns the most sequences that a replay can have, its
+  /// padding included.
+  [[nodiscard]] int64_t sequencesToCapture(const tpo_batch_t &request, const Batch &bucket) const;
+  void add(const tpo_batch_t &request, const Batch &bucket);
+  /// Enqueues, into the graph, the zeroing of the padding in all tensors of one role.
+  void clearPadding(plan::Tensor::Role role, const TensorTable &table, const Batch &bucket) const;
+
+  /// Refuses a batch that does not fit the bucket.
+  void check(int64_t bucketTokens, const tpo_batch_t &request, const Batch &batch) const;
+  /// Enqueues the count at which later replays find that their padding begins.
+  void setTokens(int64_t tokens) const;
+
+private:
+  [[nodiscard]] uint32_t *tokenCount() const { return reinterpret_cast<uint32_t *>(memory.get()); }
+
+  const plan::Plan &plan;
+  Group &group;
+  Memory memory;
+  /// The most sequences, by token count.
+  std::map<int64_t, int64_t> limits;
+};
+
+} // namespace tpo::runtime

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "tpo/tpo.h"
+#include "transport/Proof.h"
+
+#include <functional>
+
+namespace tpo::runtime {
+
+/// See tpo_group_info_t.
+struct LinkReport {
+  tpo_transport_t transport = TPO_TRANSPORT_PEER;
+  int ranksOnDevice = 1;
+  Proof proof;
+  std::string text;
+};
+
+struct Connection {
+  std::shared_ptr<Device> device;
+  std::unique_ptr<Transport> transport;
+  LinkReport report;
+};
+
+/// Joins a group by the first transport that the options allow and that proves to work.
+///
+/// Every rank calls this together. If anything fails on one rank, `createDevice` included, it
+/// throws on all of them.
+Connection connectGroup(const tpo_group_options_t &options,
+                        const std::function<std::shared_ptr<Device>()> &createDevice);
+
+} // namespace tpo::runtime

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "core/Transport.h"
+
+namespace tpo::runtime {
+
+struct Proof {
+  /// What this rank sent, to all its peers together.
+  int64_t bytes = 0;
+  double micros = 0;
+};
+
+/// The least arena that a proof needs, for each rank of the group.
+constexpr int64_t proofBytesPerRank = plan::bufferAlignmentBytes;
+
+/// Times an all-gather, and checks every byte that it delivers: peer access can be granted and
+/// still lose writes, as it does behind some IOMMUs. All ranks call this together. Throws `Error`,
+/// and then the transport is broken.
+Proof prove(Transport &transport, Device &device);
+
+} // namespace tpo::runtime

@@ -1,0 +1,198 @@
+#include "transport/Watchdog.h"
+
+#include "plan/Limits.h"
+
+#include <algorithm>
+
+namespace tpo::runtime {
+
+using namespace std::chrono_literals;
+using std::chrono::milliseconds;
+using State = Notice::State;
+
+namespace {
+
+constexpr uint32_t markedSteps = plan::limits::steps;
+constexpr uint32_t markedCalls = plan::limits::listLength;
+static_assert(uint64_t{2} * markedSteps * markedCalls <= uint64_t{1} << 31U);
+
+/// Peers are usually microseconds apart, which is less than a sleep costs.
+constexpr int yieldsBeforeSleep = 100;
+/// A peer may finish its last call and exit while this rank is still finishing the same one.
+constexpr milliseconds departureGrace = 500ms;
+
+} // namespace
+
+StepMark StepMark::decode(uint32_t word) {
+  const uint32_t calls = (word - 1) / markedSteps;
+  return {calls >= markedCalls, calls % markedCalls, (word - 1) % markedSteps};
+}
+
+uint32_t StepMark::encode() const {
+  const size_t calls = (isBackward ? markedCalls : 0) + std::min<size_t>(call, markedCalls - 1);
+  return static_cast<uint32_t>((calls * markedSteps) + step + 1);
+}
+
+std::string StepMark::describe() const {
+  return concat(isBackward ? "backward call " : "call ", call, " of the plan, step ", step);
+}
+
+Watchdog::Watchdog(std::shared_ptr<Roster> roster, Hooks hooks)
+    : members(std::move(roster)), board(members->own()), hooks(std::move(hooks)),
+      thread([this] { watch(); }) {}
+
+Watchdog::~Watchdog() {
+  {
+    const std::scoped_lock lock(mutex);
+    isStopping = true;
+  }
+  wake.notify_one();
+  thread.join();
+  observe();
+  State present = State::Present;
+  board.notice.state.compare_exchange_strong(present, State::Left);
+  members->publish();
+}
+
+void Watchdog::setDeadline(milliseconds limit) {
+  deadline = limit;
+  wake.notify_one();
+}
+
+void Watchdog::record(const Cause &cause) {
+  const std::scoped_lock lock(mutex);
+  if (board.notice.state == State::Failed)
+    return;
+  board.notice.cause = cause;
+  board.notice.state = State::Failed;
+  board.isBroken = 1;
+  board.bell.ring();
+  members->publish();
+  wake.notify_one();
+}
+
+void Watchdog::fail(const Error &error) {
+  if (!failure())
+    record(Cause::of(error, members->rank));
+}
+
+std::optional<Error> Watchdog::failure() {
+  if (!board.isBroken)
+    return std::nullopt;
+  for (int member = 0; member < members->size(); ++member)
+    if (const Notice &notice = members->boardOf(member).notice; notice.state == State::Failed) {
+      record(notice.cause);
+      break;
+    }
+  const Cause &cause = board.notice.cause;
+  if (cause.origin == members->rank)
+    return Error(cause.kind, cause.message());
+  return Error(cause.kind, "rank ", members->rank, " stopped after an error on rank ", cause.origin,
+               ": ", cause.message());
+}
+
+const char *Watchdog::departureOf(int peer) const {
+  // In this order, since a peer says that it leaves before it vanishes.
+  const bool hasVanished = members->hasVanished(peer);
+  if (members->boardOf(peer).notice.state == State::Left)
+    return "has left the group";
+  return hasVanished ? "has died" : nullptr;
+}
+
+int Watchdog::laggard() const {
+  const auto progressOf = [&](int peer) { return members->boardOf(peer).notice.progress.load(); };
+  int last = (members->rank + 1) % members->size();
+  for (int peer = 0; peer < members->size(); ++peer)
+    if (peer != members->rank && progressOf(peer).isBehind(progressOf(last)))
+      last = peer;
+  return last;
+}
+
+void Watchdog::awaitSlowly(int peer, const char *what, const std::function<bool()> &isReady) {
+  for (int turn = 0; turn < yieldsBeforeSleep; ++turn) {
+    std::this_thread::yield();
+    if (isReady())
+      return;
+  }
+  const milliseconds limit = deadline;
+  for (const Clock::time_point end = Clock::now() + limit;;) {
+    // What the peer did before it went counts, so look at that last.
+    const char *departure = departureOf(peer);
+    const Clock::duration left = end - Clock::now();
+    if (isReady())
+      return;
+    if (std::optional<Error> error = failure())
+      throw std::move(*error);
+    if (departure)
+      throw PeerError(peer, "rank ", members->rank, " needs ", what, " from rank ", peer,
+                      ", which ", departure);
+    if (left <= 0s) {
+      const int last = laggard();
+      const bool isHeldUp = members->boardOf(last).notice.progress.load().isBehind(
+          members->boardOf(peer).notice.progress);
+      throw PeerError(peer, "rank ", members->rank, " waited ", limit.count(), " ms for ", what,
+                      " from rank ", peer,
+                      isHeldUp ? concat(", and rank ", last, " is furthest behind") : "",
+                      "; every rank must launch the same batches in the same order");
+    }
+    board.bell.sleepUnless([&] { return isReady() || board.isBroken; },
+                           std::min<Clock::duration>(left, pollPeriod()));
+  }
+}
+
+milliseconds Watchdog::pollPeriod() const { return std::clamp(deadline.load() / 16, 1ms, 50ms); }
+
+bool Watchdog::nap(milliseconds length) {
+  std::unique_lock lock(mutex);
+  if (!isStopping)
+    wake.wait_for(lock, length);
+  return !isStopping;
+}
+
+Watchdog::Observation Watchdog::observe() {
+  const Observation observation = hooks.observe();
+  const Progress progress{board.callsEnded, observation.steps};
+  if (board.notice.progress.exchange(progress) != progress)
+    members->publish();
+  return observation;
+}
+
+void Watchdog::judgeStall(uint32_t mark, Clock::duration length) {
+  const milliseconds limit = deadline;
+  if (length < std::min(limit, departureGrace))
+    return;
+  const auto failWith = [&](const auto &...pieces) {
+    fail(Error(ErrorKind::Timeout, StepMark::decode(mark).describe(), ": the GPU of rank ",
+               members->rank, pieces...));
+  };
+  const Progress own = board.notice.progress;
+  for (int peer = 0; peer < members->size(); ++peer)
+    if (const char *departure = departureOf(peer);
+        departure && !own.isBehind(members->boardOf(peer).notice.progress))
+      return failWith(" needs rows from rank ", peer, ", which ", departure);
+  if (length >= limit)
+    failWith(" waited ", limit.count(), " ms for rows from rank ", laggard(),
+             ", which is furthest behind");
+}
+
+void Watchdog::watch() {
+  std::pair<Observation, Progress> last;
+  Clock::time_point lastChange = Clock::now();
+  while (!failure() && nap(pollPeriod())) {
+    const Observation observation = observe();
+    if (const std::pair now(observation, board.notice.progress.load()); now != last) {
+      last = now;
+      lastChange = Clock::now();
+    } else if (observation.pendingMark != 0) {
+      judgeStall(observation.pendingMark, Clock::now() - lastChange);
+    }
+  }
+  if (!failure())
+    return;
+  members->awaitAcknowledgements();
+  do
+    hooks.release();
+  while (nap(1ms));
+}
+
+} // namespace tpo::runtime

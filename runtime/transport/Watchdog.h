@@ -1,0 +1,103 @@
+#pragma once
+
+#include "transport/Board.h"
+
+#include <condition_variable>
+#include <functional>
+#include <mutex>
+#include <thread>
+
+namespace tpo::runtime {
+
+/// A step of a launch, in one word that a device can write.
+struct StepMark {
+  static StepMark decode(uint32_t word);
+  /// Never 0, and greater for a later step.
+  [[nodiscard]] uint32_t encode() const;
+  [[nodiscard]] std::string describe() const;
+
+  bool isBackward = false;
+  /// Among the plan's calls.
+  size_t call = 0;
+  size_t step = 0;
+};
+
+/// Gives every wait for a peer a deadline, and spreads the first failure to the whole group.
+///
+/// The launching thread waits through it. A thread of its own watches the waits on the device,
+/// which have no deadline, and ends them once the group has broken.
+class Watchdog {
+public:
+  /// What a transport can tell of its device's work without asking the device.
+  struct Observation {
+    /// See `Progress::steps`.
+    uint32_t steps = 0;
+    /// The `StepMark` at which it needs a peer, or 0.
+    uint32_t pendingMark = 0;
+
+    bool operator==(const Observation &) const = default;
+  };
+  /// Both run on the watchdog's thread.
+  struct Hooks {
+    std::function<Observation()> observe;
+    /// Lets the device run on past its waits. It is called again and again, and only once no rank
+    /// can take the rows that then flow for a result.
+    std::function<void()> release;
+  };
+
+  /// Has a deadline that suits start-up, until it is given another.
+  Watchdog(std::shared_ptr<Roster> roster, Hooks hooks);
+  /// Leaves the group.
+  ~Watchdog();
+
+  void setDeadline(std::chrono::milliseconds limit);
+  [[nodiscard]] Roster &roster() const { return *members; }
+
+  /// Returns once `isReady()`, which `peer` brings about and then rings this rank's bell. Throws
+  /// `PeerError` if it never will, and the group's failure if there is one.
+  template <typename Predicate>
+  void await(int peer, const char *what, const Predicate &isReady) {
+    if (!isReady())
+      awaitSlowly(peer, what, std::cref(isReady));
+  }
+
+  /// Breaks the group, unless it is broken already.
+  void fail(const Error &error);
+  /// From any thread.
+  [[nodiscard]] std::optional<Error> failure();
+
+  /// The step being enqueued. It belongs to the launching thread.
+  StepMark step;
+
+private:
+  using Clock = std::chrono::steady_clock;
+
+  void awaitSlowly(int peer, const char *what, const std::function<bool()> &isReady);
+  void record(const Cause &cause);
+  /// Such as "has died". Null for a peer that is still there.
+  [[nodiscard]] const char *departureOf(int peer) const;
+  /// The peer that has come least far.
+  [[nodiscard]] int laggard() const;
+
+  void watch();
+  Observation observe();
+  void judgeStall(uint32_t mark, Clock::duration length);
+  [[nodiscard]] std::chrono::milliseconds pollPeriod() const;
+  /// Returns false when it is time to stop.
+  bool nap(std::chrono::milliseconds length);
+
+  const std::shared_ptr<Roster> members;
+  Board &board;
+  const Hooks hooks;
+  std::atomic<std::chrono::milliseconds> deadline{std::chrono::minutes(1)};
+
+  std::mutex mutex;
+  std::condition_variable wake;
+  bool isStopping = false;
+  std::thread thread;
+};
+
+/// Returns once every rank has made the same claim for its next launch. Throws `Error`.
+void callRoll(Watchdog &watchdog, const Claim &claim);
+
+} // namespace tpo::runtime
