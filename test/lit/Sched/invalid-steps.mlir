@@ -250,7 +250,7 @@ sched.plan "m" tp 2 dtype bf16 max_tokens 8 max_shard_rows 8 cluster "h200" {
   sched.function @f inputs(%x: !tokens) {
     sched.variant serial up_to 8 {
       %inbox = sched.buffer shared : !inbox
-      // expected-error @below {{must move the receiver's rows to an inbox, and its own elsewhere}}
+      // expected-error @below {{must move the receiver's rows to an inbox, all rows to a wide inbox, and its own elsewhere}}
       sched.send <block 0 of own> source(%x : !tokens) destination(%inbox : !inbox) to [1]
     }
   }
