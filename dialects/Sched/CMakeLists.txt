@@ -14,6 +14,7 @@ tpo_tablegen(SchedInterfacesIncGen SchedInterfaces.td
   SchedInterfaces.cpp.inc -gen-op-interface-defs)
 
 tpo_add_compiler_library(SchedDialect
-  SOURCES SchedDialect.cpp SchedOps.cpp SchedSteps.cpp SchedTypes.cpp
-  LIBRARIES MLIRIR TpoPlan
+  SOURCES SchedDialect.cpp SchedGradientSteps.cpp SchedOps.cpp SchedSteps.cpp SchedTypes.cpp
+    SchedVocabularySteps.cpp StepRules.cpp
+  LIBRARIES MLIRIR TpoDialect TpoPlan
   DEPENDS SchedDialectIncGen SchedInterfacesIncGen)

@@ -17,6 +17,7 @@ def Sched_Dialect : Dialect {
     The dialect maps one to one onto the plan that the runtime loads. Its verifiers check each op
     against its operands; `--sched-check` proves what only the whole schedule can show.
   }];
+  let dependentDialects = ["::tpo::TpoDialect"];
   let useDefaultAttributePrinterParser = 1;
   let useDefaultTypePrinterParser = 1;
   let extraClassDeclaration = [{
@@ -43,17 +44,31 @@ def Sched_BufferType : TypeDef<Sched_Dialect, "Buffer"> {
     | `tokens` | All tokens, in token order |
     | `blocks` | All tokens, block by block, so that a block is one GEMM |
     | `inbox` | One slot of this rank's own tokens for each peer's partial sum |
+    | `wide_inbox` | One slot of all tokens, block by block, for each peer |
+    | `single` | One row, the same on all ranks |
+
+    Elements have the plan's type, unless the buffer says `f32` or `i32`.
 
     ```mlir
     !sched.buffer<blocks, [8192 by 128, 1024 by 128, 1024 by 128]>
+    !sched.buffer<tokens, [1] x i32>
     ```
   }];
   let parameters = (ins "::tpo::plan::RowSpace":$space,
-                        ArrayRefParameter<"::tpo::plan::Extent">:$parts);
-  let assemblyFormat = "`<` custom<RowSpace>($space) `,` custom<Parts>($parts) `>`";
+                        ArrayRefParameter<"::tpo::plan::Extent">:$parts,
+                        "::tpo::plan::Element":$element);
+  let assemblyFormat = [{
+    `<` custom<RowSpace>($space) `,` custom<Parts>($parts) `` custom<Element>($element) `>`
+  }];
+  let builders = [TypeBuilder<(ins "const ::tpo::plan::Shape &":$shape), [{
+    return $_get($_ctxt, shape.space, shape.parts, shape.element);
+  }]>];
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{
-    ::tpo::plan::Shape getShape() const { return {getSpace(), getParts().vec()}; }
+    ::tpo::plan::Shape getShape() const { return {getSpace(), getParts().vec(), getElement()}; }
+    BufferType getPart(unsigned index) const {
+      return get(getContext(), getSpace(), getParts()[index], getElement());
+    }
   }];
 }
 
@@ -97,10 +112,11 @@ def Sched_RowsAttr : AttrDef<Sched_Dialect, "Rows"> {
     <block 1 of own>       // this rank's piece
     <block 1 of peer 3>    // the piece of the rank three places on
     <block 1 of receiver>  // in a transfer: the piece of whichever rank receives it
+    <window of all>        // every block at once
     ```
   }];
   let parameters = (ins "int":$block, "int":$shard);
-  let assemblyFormat = "`<` `block` $block `of` custom<Shard>($shard) `>`";
+  let assemblyFormat = "`<` custom<Block>($block) `of` custom<Shard>($shard) `>`";
   let extraClassDeclaration = [{
     ::tpo::plan::Rows getValue() const { return {getBlock(), getShard()}; }
   }];
@@ -110,14 +126,16 @@ def Sched_SectionAttr : AttrDef<Sched_Dialect, "Section"> {
   let mnemonic = "section";
   let summary = "what `sched.heads` does to one tensor";
   let description = [{
-    With an `epsilon` each head is normalised, and with a `rotary_base` it is then rotated.
+    With an `epsilon` each head is normalised, and with a `rotary_base` it is then rotated, at
+    frequencies that a `scaling` may change.
 
     ```mlir
     #sched.section<epsilon = 1.0e-6, rotary_base = 1.0e6>
     ```
   }];
   let parameters = (ins OptionalParameter<"::mlir::FloatAttr">:$epsilon,
-                        OptionalParameter<"::mlir::FloatAttr">:$rotary_base);
+                        OptionalParameter<"::mlir::FloatAttr">:$rotary_base,
+                        OptionalParameter<"::tpo::RotaryScalingAttr">:$scaling);
   let assemblyFormat = "`<` struct(params) `>`";
 }
 
@@ -146,6 +164,14 @@ def Sched_Arena : Sched_Enum<"Arena", "whose memory a buffer lies in", [
 def Sched_Role : Sched_Enum<"Role", "what a tensor is to the caller", [
   I32EnumAttrCase<"Input", 0, "input">,
   I32EnumAttrCase<"Output", 1, "output">,
-  I32EnumAttrCase<"Temporary", 2, "temporary">]>;
+  I32EnumAttrCase<"Temporary", 2, "temporary">,
+  I32EnumAttrCase<"Saved", 3, "saved">,
+  I32EnumAttrCase<"OutputGradient", 4, "output_gradient">,
+  I32EnumAttrCase<"InputGradient", 5, "input_gradient">]>;
+
+def Sched_Gradient : Sched_Enum<"Gradient", "how a weight's gradient is formed", [
+  I32EnumAttrCase<"None", 0, "none">,
+  I32EnumAttrCase<"Local", 1, "local">,
+  I32EnumAttrCase<"Summed", 2, "summed">]>;
 
 #endif // SCHED_BASE_TD

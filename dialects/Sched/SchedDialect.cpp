@@ -1,5 +1,5 @@
-// The dialect and its generated op classes. Their hand-written parts are in SchedOps.cpp and
-// SchedSteps.cpp, which therefore compile quickly.
+// The dialect and its generated op classes. Their hand-written parts are in other files, which
+// therefore compile quickly.
 #include "Sched/SchedOps.h"
 
 #include "plan/Names.h"

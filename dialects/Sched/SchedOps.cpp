@@ -126,8 +126,7 @@ LogicalResult PartOp::verify() {
   const BufferType whole = getBuffer().getType();
   if (getBuffer().getDefiningOp<PartOp>() || getIndex() >= whole.getParts().size())
     return emitOpError("must name one of the parts of a whole buffer");
-  const auto expected =
-      BufferType::get(getContext(), whole.getSpace(), whole.getParts()[getIndex()]);
+  const auto expected = whole.getPart(getIndex());
   if (getType() != expected)
     return emitOpError("yields ") << expected << ", not " << getType();
   return success();
@@ -136,6 +135,8 @@ LogicalResult PartOp::verify() {
 LogicalResult WeightOp::verify() {
   if (getNames().size() != getType().getParts().size())
     return emitOpError("needs a name for each of its ") << getType().getParts().size() << " parts";
+  if (getSources() && getSources()->size() != getNames().size())
+    return emitOpError("needs a source for each of its ") << getNames().size() << " parts, or none";
   return success();
 }
 

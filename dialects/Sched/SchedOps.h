@@ -1,5 +1,6 @@
 #pragma once
 
+#include "Tpo/TpoDialect.h"
 #include "plan/Plan.h"
 
 #include "mlir/Bytecode/BytecodeOpInterface.h"
@@ -16,7 +17,7 @@ namespace tpo::sched {
 struct Access {
   /// A whole buffer, never a `sched.part`.
   mlir::Value buffer;
-  /// In an inbox, `shard` names the peer whose slot it is.
+  /// In either kind of inbox, `shard` names the peer whose slot it is.
   plan::Rows rows;
   bool isWrite = false;
   /// How far away the rank that runs the step is.
@@ -25,8 +26,18 @@ struct Access {
 
 /// Whether two sets of rows of one buffer have a piece in common.
 inline bool overlap(plan::Rows lhs, plan::Rows rhs) {
-  return lhs.block == rhs.block && (lhs.shard == rhs.shard || lhs.shard == plan::Rows::allShards ||
-                                    rhs.shard == plan::Rows::allShards);
+  const auto meet = [](int left, int right, int all) {
+    return left == right || left == all || right == all;
+  };
+  return meet(lhs.block, rhs.block, plan::Rows::allBlocks) &&
+         meet(lhs.shard, rhs.shard, plan::Rows::allShards);
+}
+
+/// Whose rows a transfer moves to a buffer of this row space.
+inline int getShardSentTo(plan::RowSpace space) {
+  if (space == plan::RowSpace::WideInbox)
+    return plan::Rows::allShards;
+  return space == plan::RowSpace::Inbox ? plan::Rows::receiverShard : 0;
 }
 
 /// Looks through a `sched.part`.

@@ -12,6 +12,7 @@ def Sched_PlanOp : Sched_Op<"plan", [IsolatedFromAbove, NoRegionArguments, NoTer
     Holds functions, the tensors and weights that pass between them, and the calls to make, in
     order. A region takes at most `max_shard_rows` rows of any one shard at a time; a batch that is
     more skewed goes through in several windows. `--sched-layout-workspace` sets the arenas' sizes.
+    A `deterministic` plan asks for attention gradients that are the same bits in every run.
 
     ```mlir
     sched.plan "mlp" tp 2 dtype bf16 max_tokens 512 max_shard_rows 384 cluster "h100-sxm" {
@@ -25,12 +26,14 @@ def Sched_PlanOp : Sched_Op<"plan", [IsolatedFromAbove, NoRegionArguments, NoTer
                        Sched_RowCount:$max_tokens,
                        Sched_RowCount:$max_shard_rows,
                        StrAttr:$cluster,
+                       UnitAttr:$deterministic,
                        OptionalAttr<I64Attr>:$scratch_bytes,
                        OptionalAttr<I64Attr>:$shared_bytes);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{
     $model `tp` $tp `dtype` $dtype `max_tokens` $max_tokens `max_shard_rows` $max_shard_rows
-    `cluster` $cluster (`scratch_bytes` $scratch_bytes^)? (`shared_bytes` $shared_bytes^)?
+    `cluster` $cluster (`deterministic` $deterministic^)?
+    (`scratch_bytes` $scratch_bytes^)? (`shared_bytes` $shared_bytes^)?
     attr-dict-with-keyword $region
   }];
 }
@@ -38,10 +41,11 @@ def Sched_PlanOp : Sched_Op<"plan", [IsolatedFromAbove, NoRegionArguments, NoTer
 def Sched_FunctionOp : Sched_Op<"function", [
     HasParent<"PlanOp">, IsolatedFromAbove, NoTerminator, SingleBlock, Symbol,
     DeclareOpInterfaceMethods<OpAsmOpInterface, ["getAsmBlockArgumentNames"]>]> {
-  let summary = "A region, or an attention";
+  let summary = "A region, or a step that needs the whole batch";
   let description = [{
-    Reads its `inputs` and fills its `outputs`, all in shard or token order. The body lists
-    variants by rising token count, and the last reaches the plan's capacity.
+    Reads its `inputs` and fills its `outputs`. The body lists variants by rising token count, and
+    the last reaches the plan's capacity. Functions that pass a tensor in block order must cut their
+    rows alike.
 
     ```mlir
     sched.function @region0 inputs(%x: !shard) outputs(%y: !shard) weights(%w: !weight) {
@@ -126,8 +130,9 @@ def Sched_PartOp : Sched_Op<"part", [
 def Sched_TensorOp : Sched_Op<"tensor", [HasParent<"PlanOp">]> {
   let summary = "An activation that passes between calls";
   let description = [{
-    Inputs and outputs are the caller's, numbered in the order they are listed. A temporary lies in
-    the scratch arena, at the offset that `--sched-layout-workspace` sets.
+    Inputs, outputs and their gradients are the caller's, numbered in the order they are listed. A
+    `saved` tensor passes from the forward calls to the backward ones. A temporary lies in the
+    scratch arena, at the offset that `--sched-layout-workspace` sets.
 
     ```mlir
     %x = sched.tensor input "hidden" : !sched.buffer<shard, [5120]>
@@ -138,18 +143,27 @@ def Sched_TensorOp : Sched_Op<"tensor", [HasParent<"PlanOp">]> {
   let assemblyFormat = "$role $name (`at` $offset_bytes^)? attr-dict `:` qualified(type($result))";
 }
 
+def Sched_Sources : TypedArrayAttrBase<
+    Attr<CPred<"::llvm::isa<::tpo::SourceAttr>($_self)">>, "an array of #tpo.source">;
+
 def Sched_WeightOp : Sched_Op<"weight", [HasParent<"PlanOp">]> {
   let summary = "Parameters of the model, packed into one matrix";
   let description = [{
-    Has the model's name for each part.
+    Has the model's name for each part, and a `#tpo.source` for each if a checkpoint stores any of
+    them in another form. The `gradient` of a trained weight is `local`, or `summed` over the ranks
+    that hold copies of a part.
 
     ```mlir
     %w = sched.weight ["gate.weight", "up.weight"] : !sched.weight<[512 by 1, 512 by 1] x 128>
     ```
   }];
-  let arguments = (ins StrArrayAttr:$names);
+  let arguments = (ins StrArrayAttr:$names,
+                       DefaultValuedAttr<Sched_Gradient, "::tpo::sched::Gradient::None">:$gradient,
+                       OptionalAttr<Sched_Sources>:$sources);
   let results = (outs Sched_WeightType:$result);
-  let assemblyFormat = "$names attr-dict `:` qualified(type($result))";
+  let assemblyFormat = [{
+    $names (`gradient` $gradient^)? (`from` $sources^)? attr-dict `:` qualified(type($result))
+  }];
   let hasVerifier = 1;
 }
 
@@ -158,17 +172,21 @@ def Sched_CallOp : Sched_Op<"call", [HasParent<"PlanOp">,
   let summary = "Runs a function on the batch";
   let description = [{
     Passes the function's inputs, outputs and weights, in that order. It starts once the call
-    before it has ended on this rank.
+    before it has ended on this rank. The calls marked `backward` make up a second entry point.
 
     ```mlir
     sched.call @region0(%x, %y, %w) : !shard, !shard, !weight
     ```
   }];
-  let arguments = (ins FlatSymbolRefAttr:$callee,
+  let arguments = (ins UnitAttr:$backward, FlatSymbolRefAttr:$callee,
                        Variadic<AnyTypeOf<[Sched_BufferType, Sched_WeightType]>>:$arguments);
-  let assemblyFormat = "$callee `(` $arguments `)` attr-dict `:` type($arguments)";
+  let assemblyFormat = [{
+    (`backward` $backward^)? $callee `(` $arguments `)` attr-dict `:` type($arguments)
+  }];
 }
 
 include "Sched/SchedSteps.td"
+include "Sched/SchedVocabularySteps.td"
+include "Sched/SchedGradientSteps.td"
 
 #endif // SCHED_OPS_TD

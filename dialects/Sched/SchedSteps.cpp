@@ -1,31 +1,12 @@
 // What each step touches, and what it demands of its operands.
-#include "Sched/SchedOps.h"
+#include "Sched/StepRules.h"
 
 using namespace mlir;
 using namespace tpo;
 using namespace tpo::sched;
+using namespace tpo::sched::detail;
 
 namespace {
-
-int tpOf(Operation *step) { return static_cast<int>(step->getParentOfType<PlanOp>().getTp()); }
-
-ArrayRef<plan::Extent> partsOf(Value buffer) {
-  return cast<BufferType>(buffer.getType()).getParts();
-}
-
-bool isInbox(Value buffer) {
-  return cast<BufferType>(buffer.getType()).getSpace() == plan::RowSpace::Inbox;
-}
-
-/// A kernel touches the same rows of every operand. Absent operands are skipped.
-SmallVector<Access> kernelAccesses(RowsAttr rows, ValueRange reads, ValueRange writes) {
-  SmallVector<Access> accesses;
-  for (auto [views, isWrite] : {std::pair{reads, false}, std::pair{writes, true}})
-    for (const Value view : views)
-      if (view)
-        accesses.push_back({getWholeBuffer(view), rows.getValue(), isWrite});
-  return accesses;
-}
 
 template <typename TransferOp>
 SmallVector<Access> transferAccesses(TransferOp op, ArrayRef<int> peers) {
@@ -41,25 +22,12 @@ SmallVector<Access> transferAccesses(TransferOp op, ArrayRef<int> peers) {
   return accesses;
 }
 
-LogicalResult verifySameColumns(Operation *op, Value first, ValueRange others) {
-  for (const Value other : others)
-    if (other && partsOf(other) != partsOf(first))
-      return op->emitOpError("needs the same columns in ")
-             << first.getType() << " and " << other.getType();
-  return success();
-}
-
-LogicalResult verifyVector(Operation *op, Value vector, ArrayRef<plan::Extent> parts) {
-  const auto expected = WeightType::get(op->getContext(), parts, {1, 0});
-  if (vector && vector.getType() != expected)
-    return op->emitOpError("needs a vector of type ") << expected << ", not " << vector.getType();
-  return success();
-}
-
 /// The rules for a group's rows and tokens need all of it, and are left to --sched-check.
 LogicalResult verifyJoin(GemmOp op) {
   if (op.getSpareSms() != 0)
     return op.emitOpError("joins a group, so spare_sms belongs on the group's first member");
+  if (op.getTransposes())
+    return op.emitOpError("transposes its weight, which the fused kernel cannot do");
   GemmOp previous;
   for (Operation *earlier = op->getPrevNode(); earlier; earlier = earlier->getPrevNode())
     if (auto step = dyn_cast<StepOpInterface>(earlier); step && step.getLane() == op.getLane()) {
@@ -79,12 +47,15 @@ LogicalResult verifyCombine(CombiningOp op) {
   const bool normalises = static_cast<bool>(op.getNormed());
   if (static_cast<bool>(op.getNorm()) != normalises || op.getEpsilon().has_value() != normalises)
     return op.emitOpError("takes norm, epsilon and normed together or not at all");
+  if (!normalises && (op.getNormBias() || op.getCentered()))
+    return op.emitOpError("takes norm_bias and centered only with a norm");
   if (!op.getSum() && !normalises)
     return op.emitOpError("writes nothing; give it sum, normed or both");
   return failure(failed(verifySameColumns(op, op.getInput(),
                                           {op.getResidual(), op.getSum(), op.getNormed()})) ||
                  failed(verifyVector(op, op.getBias(), partsOf(op.getInput()))) ||
-                 failed(verifyVector(op, op.getNorm(), partsOf(op.getInput()))));
+                 failed(verifyVector(op, op.getNorm(), partsOf(op.getInput()))) ||
+                 failed(verifyVector(op, op.getNormBias(), partsOf(op.getInput()))));
 }
 
 LogicalResult verifyPeers(Operation *op, ArrayRef<int> peers) {
@@ -103,8 +74,9 @@ LogicalResult verifyTransfer(TransferOp op) {
     return op.emitOpError("can only write to a shared buffer");
   if (op.getSource().template getDefiningOp<PartOp>())
     return op.emitOpError("moves whole rows, so its source cannot be a part");
-  if (op.getRows().getShard() != (isInbox(destination) ? plan::Rows::receiverShard : 0))
-    return op.emitOpError("must move the receiver's rows to an inbox, and its own elsewhere");
+  if (op.getRows().getShard() != getShardSentTo(destination.getType().getSpace()))
+    return op.emitOpError("must move the receiver's rows to an inbox, all rows to a wide inbox, "
+                          "and its own elsewhere");
   return verifySameColumns(op, op.getSource(), op.getDestination());
 }
 
@@ -117,7 +89,7 @@ LogicalResult sched::detail::verifyStep(Operation *op) {
   if (!rows)
     return success();
   const size_t blocks = cast<VariantOp>(op->getParentOp()).getBlocks().size();
-  if (rows.getBlock() < 0 || std::cmp_greater_equal(rows.getBlock(), blocks))
+  if (std::cmp_greater_equal(rows.getBlock(), blocks))
     return op->emitOpError("names block ") << rows.getBlock() << ", but the variant has " << blocks;
   if (rows.getShard() >= tpOf(op))
     return op->emitOpError("names peer ") << rows.getShard() << ", but tp is " << tpOf(op);
@@ -136,8 +108,10 @@ SmallVector<Access> GemmOp::getAccesses() {
 
 LogicalResult GemmOp::verify() {
   const WeightType weight = getWeight().getType();
-  if (partsOf(getInput()) != ArrayRef<plan::Extent>{weight.getColumns()} ||
-      partsOf(getOutput()) != weight.getParts())
+  if (getTransposes() && getBias())
+    return emitOpError("transposes its weight, so it takes no bias");
+  if (getTransposes() ? !isProductOf(getInput(), getOutput(), weight)
+                      : !isProductOf(getOutput(), getInput(), weight))
     return emitOpError("cannot take ")
            << getInput().getType() << " to " << getOutput().getType() << " with " << weight;
   return failure(failed(verifyVector(*this, getBias(), weight.getParts())) ||
@@ -152,14 +126,11 @@ LogicalResult CombineOp::verify() { return verifyCombine(*this); }
 
 SmallVector<Access> ReduceOp::getAccesses() {
   auto accesses = kernelAccesses(getRows(), {getInput(), getResidual()}, {getSum(), getNormed()});
-  accesses.push_back({getInbox(), {getRows().getBlock(), plan::Rows::allShards}});
-  return accesses;
+  return withInbox(std::move(accesses), getRows(), getInbox());
 }
 
 LogicalResult ReduceOp::verify() {
-  if (!isInbox(getInbox()) || !getInbox().getDefiningOp<BufferOp>() || getRows().getShard() != 0)
-    return emitOpError("must add up this rank's own rows from an inbox");
-  return failure(failed(verifySameColumns(*this, getInput(), getInbox())) ||
+  return failure(failed(verifyInbox(*this, getRows(), getInput(), getInbox())) ||
                  failed(verifyCombine(*this)));
 }
 
@@ -176,20 +147,7 @@ SmallVector<Access> HeadsOp::getAccesses() {
 }
 
 LogicalResult HeadsOp::verify() {
-  const size_t sections = getSections().size();
-  if (sections == 0 || sections > plan::Heads::maxSections || getInputs().size() != sections ||
-      getOutputs().size() != sections)
-    return emitOpError("takes 1 to ")
-           << plan::Heads::maxSections << " sections, each with an input and an output";
-  const auto normalised =
-      llvm::count_if(getSections().getAsRange<SectionAttr>(),
-                     [](SectionAttr section) { return static_cast<bool>(section.getEpsilon()); });
-  if (std::cmp_not_equal(normalised, getNorms().size()))
-    return emitOpError("needs a norm weight for each section with an epsilon");
-  for (auto [input, output] : llvm::zip_equal(getInputs(), getOutputs()))
-    if (failed(verifySameColumns(*this, input, output)))
-      return failure();
-  return success();
+  return verifySections(*this, getSections(), getInputs(), getNorms(), getOutputs());
 }
 
 SmallVector<Access> CopyOp::getAccesses() {
@@ -199,12 +157,13 @@ SmallVector<Access> CopyOp::getAccesses() {
 LogicalResult CopyOp::verify() { return verifySameColumns(*this, getInput(), getOutput()); }
 
 SmallVector<Access> AttentionOp::getAccesses() {
-  return kernelAccesses(getRows(), {getQuery(), getKey(), getValue()}, getOutput());
+  return kernelAccesses(getRows(), {getQuery(), getKey(), getValue()}, {getOutput(), getStats()});
 }
 
 LogicalResult AttentionOp::verify() {
   return failure(failed(verifySameColumns(*this, getQuery(), getOutput())) ||
-                 failed(verifySameColumns(*this, getKey(), getValue())));
+                 failed(verifySameColumns(*this, getKey(), getValue())) ||
+                 failed(verifyAttentionStats(*this, getStats(), getQuery(), getHeadDim())));
 }
 
 //===----------------------------------------------------------------------===//
@@ -222,7 +181,7 @@ SmallVector<Access> CollectiveOp::getAccesses() {
 }
 
 LogicalResult CollectiveOp::verify() {
-  if (!isInbox(getDestination()) && getSource() != getDestination())
+  if (!plan::isInbox(getDestination().getType().getSpace()) && getSource() != getDestination())
     return emitOpError("gathers in place, so its source must be its destination");
   return verifyTransfer(*this);
 }

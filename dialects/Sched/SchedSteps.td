@@ -33,14 +33,16 @@ class Sched_RowStepOp<string mnemonic, dag own, string format, list<Trait> trait
 
 def Sched_GemmOp : Sched_RowStepOp<"gemm",
     (ins Sched_BufferType:$input, Sched_WeightType:$weight, Optional<Sched_WeightType>:$bias,
-         Sched_BufferType:$output, UnitAttr:$joins,
+         Sched_BufferType:$output, UnitAttr:$transposes, UnitAttr:$joins,
          DefaultValuedAttr<ConfinedAttr<I32Attr, [IntNonNegative]>, "0">:$spare_sms),
-    "(`joins` $joins^)? (`spare_sms` $spare_sms^)?" # Named<"input">.format #
-        Named<"weight">.format # MaybeNamed<"bias">.format # Named<"output">.format,
+    "(`transposes` $transposes^)? (`joins` $joins^)? (`spare_sms` $spare_sms^)?" #
+        Named<"input">.format # Named<"weight">.format # MaybeNamed<"bias">.format #
+        Named<"output">.format,
     [AttrSizedOperandSegments]> {
   let summary = "output = input * weight^T + bias";
   let description = [{
-    The input has the weight's columns; the output and the bias have its parts.
+    The input has the weight's columns; the output and the bias have its parts. One that
+    `transposes` computes `input * weight`, the gradient of a linear's input, and has no bias.
 
     ```mlir
     %done = sched.gemm <block 0 of all> input(%x : !in) weight(%w : !weight) output(%y : !out)
@@ -62,18 +64,21 @@ defvar combineOperands = (ins Optional<Sched_WeightType>:$bias,
                               Optional<Sched_BufferType>:$residual,
                               Optional<Sched_BufferType>:$sum,
                               Optional<Sched_WeightType>:$norm,
+                              Optional<Sched_WeightType>:$norm_bias,
                               OptionalAttr<F64Attr>:$epsilon,
+                              UnitAttr:$centered,
                               Optional<Sched_BufferType>:$normed);
 defvar combineFormat = MaybeNamed<"bias">.format # MaybeNamed<"residual">.format #
-    MaybeNamed<"sum">.format # MaybeNamed<"norm">.format # " (`epsilon` $epsilon^)? " #
-    MaybeNamed<"normed">.format;
+    MaybeNamed<"sum">.format # MaybeNamed<"norm">.format # MaybeNamed<"norm_bias">.format #
+    " (`epsilon` $epsilon^)? (`centered` $centered^)? " # MaybeNamed<"normed">.format;
 
 def Sched_CombineOp : Sched_RowStepOp<"combine",
     !con((ins Sched_BufferType:$input), combineOperands),
     !strconcat(Named<"input">.format, combineFormat), [AttrSizedOperandSegments]> {
-  let summary = "sum = input + bias + residual, and its RMS norm, in one pass";
+  let summary = "sum = input + bias + residual, and its norm, in one pass";
   let description = [{
-    Writes `sum`, `normed` or both. `norm`, `epsilon` and `normed` come together.
+    Writes `sum`, `normed` or both. `norm`, `epsilon` and `normed` come together. The norm is an
+    RMS norm, or if `centered` a layer norm, and may add a `norm_bias`.
 
     ```mlir
     %done = sched.combine <block 0 of own> input(%x : !shard) residual(%r : !shard)
@@ -89,7 +94,8 @@ def Sched_ReduceOp : Sched_RowStepOp<"reduce",
   let summary = "Adds up all ranks' partial sums, then goes on as `sched.combine`";
   let description = [{
     `input` is this rank's partial sum and `inbox` holds the peers'. They are added in rank order,
-    in f32, so that reruns give the same bits. It works on this rank's own rows.
+    in f32, so that reruns give the same bits. It works on this rank's own rows, or with a wide
+    inbox on those of all shards.
 
     ```mlir
     %done = sched.reduce <block 0 of own> input(%partial : !blocks) inbox(%peers : !inbox)
@@ -147,12 +153,14 @@ def Sched_CopyOp : Sched_RowStepOp<"copy",
 def Sched_AttentionOp : Sched_RowStepOp<"attention",
     (ins ConfinedAttr<I64Attr, [IntPositive]>:$head_dim, DefaultValuedAttr<I64Attr, "0">:$window,
          Sched_BufferType:$query, Sched_BufferType:$key, Sched_BufferType:$value,
-         Sched_BufferType:$output),
+         Sched_BufferType:$output, Optional<Sched_BufferType>:$stats),
     "`head_dim` $head_dim (`window` $window^)?" # Named<"query">.format # Named<"key">.format #
-        Named<"value">.format # Named<"output">.format> {
+        Named<"value">.format # Named<"output">.format # MaybeNamed<"stats">.format,
+    [AttrSizedOperandSegments]> {
   let summary = "Causal grouped-query attention over packed sequences";
   let description = [{
-    A token sees the last `window` tokens of its sequence, or all of them by default.
+    A token sees the last `window` tokens of its sequence, or all of them by default. `stats` takes
+    each head's logsumexp of the scores, which `sched.attention_grad` needs.
 
     ```mlir
     %done = sched.attention <block 0 of all> head_dim 128 query(%q : !wide) key(%k : !narrow)
@@ -170,8 +178,9 @@ def Sched_SendOp : Sched_RowStepOp<"send",
     Named<"source">.format # Named<"destination">.format # "`to` $peers"> {
   let summary = "One batch of copies into the peers' memory";
   let description = [{
-    The destination is a shared buffer. To an inbox go the `receiver`'s rows, and to any other
-    buffer the sender's `own`. A peer learns of their arrival from a later `sched.signal`.
+    The destination is a shared buffer. To an inbox go the `receiver`'s rows, to a wide inbox
+    `all`, and to any other buffer the sender's `own`. A peer learns of their arrival from a later
+    `sched.signal`.
 
     ```mlir
     %sent = sched.send <block 0 of receiver> source(%partial : !blocks)
@@ -186,7 +195,8 @@ def Sched_CollectiveOp : Sched_RowStepOp<"collective",
   let summary = "A barrier, a send to every peer, and a second barrier";
   let description = [{
     It only moves rows. Into an inbox it is the first half of a reduce-scatter, which a
-    `sched.reduce` completes. Otherwise it is an all-gather, and works in place.
+    `sched.reduce` completes. Into a wide inbox it moves the rows of all shards, for an all-reduce in
+    one shot. Otherwise it is an all-gather, and works in place.
 
     ```mlir
     %done = sched.collective <block 0 of own> source(%x : !tokens) destination(%x : !tokens)

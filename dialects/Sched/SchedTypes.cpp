@@ -33,6 +33,23 @@ ParseResult parseRowSpace(AsmParser &parser, plan::RowSpace &space) {
 
 void printRowSpace(AsmPrinter &printer, plan::RowSpace space) { printer << plan::toString(space); }
 
+ParseResult parseElement(AsmParser &parser, plan::Element &element) {
+  element = plan::Element::Plan;
+  if (failed(parser.parseOptionalKeyword("x")))
+    return success();
+  for (const plan::Element named : {plan::Element::F32, plan::Element::I32})
+    if (succeeded(parser.parseOptionalKeyword(plan::toString(named)))) {
+      element = named;
+      return success();
+    }
+  return parser.emitError(parser.getCurrentLocation(), "expected f32 or i32");
+}
+
+void printElement(AsmPrinter &printer, plan::Element element) {
+  if (element != plan::Element::Plan)
+    printer << " x " << plan::toString(element);
+}
+
 ParseResult parseExtent(AsmParser &parser, plan::Extent &extent) {
   return failure(
       parser.parseInteger(extent.size) ||
@@ -54,6 +71,23 @@ void printParts(AsmPrinter &printer, ArrayRef<plan::Extent> parts) {
   printer << '[';
   llvm::interleaveComma(parts, printer, [&](plan::Extent part) { printExtent(printer, part); });
   printer << ']';
+}
+
+ParseResult parseBlock(AsmParser &parser, int &block) {
+  block = plan::Rows::allBlocks;
+  if (succeeded(parser.parseOptionalKeyword("window")))
+    return success();
+  const SMLoc location = parser.getCurrentLocation();
+  if (parser.parseOptionalKeyword("block") || parser.parseInteger(block) || block < 0)
+    return parser.emitError(location, "expected window, or block and an index from 0");
+  return success();
+}
+
+void printBlock(AsmPrinter &printer, int block) {
+  if (block == plan::Rows::allBlocks)
+    printer << "window";
+  else
+    printer << "block " << block;
 }
 
 constexpr std::array<std::pair<StringLiteral, int>, 3> namedShards{
@@ -104,7 +138,8 @@ LogicalResult verifyExtents(function_ref<InFlightDiagnostic()> emitError,
 #include "Sched/SchedAttrs.cpp.inc"
 
 LogicalResult BufferType::verify(function_ref<InFlightDiagnostic()> emitError,
-                                 plan::RowSpace /*space*/, ArrayRef<plan::Extent> parts) {
+                                 plan::RowSpace /*space*/, ArrayRef<plan::Extent> parts,
+                                 plan::Element /*element*/) {
   return verifyExtents(emitError, parts);
 }
 

@@ -1,5 +1,6 @@
 #include "Lanes.h"
 #include "LoadCluster.h"
+#include "Phases.h"
 #include "tpo/Conversion/Passes.h"
 #include "tpo/Export/ExportSched.h"
 
@@ -50,31 +51,35 @@ LogicalResult checkWaitsFollowSignals(sched::VariantOp variant, int tp) {
   return success();
 }
 
+} // namespace
+
+LogicalResult assignLanes(sched::PlanOp op, const Cluster &cluster) {
+  const plan::Plan header = exportHeader(op);
+  for (sched::FunctionOp functionOp : op.getOps<sched::FunctionOp>()) {
+    const plan::Function function = exportFunction(functionOp);
+    for (auto [variantOp, variant] :
+         llvm::zip_equal(functionOp.getOps<sched::VariantOp>(), function.variants)) {
+      if (llvm::any_of(variant.steps,
+                       [](const plan::Step &step) { return step.lane != plan::computeLane; }))
+        continue;
+      if (failed(checkWaitsFollowSignals(variantOp, header.tp)))
+        return failure();
+      apply(assignLanes({cluster, header, function}, variant), variantOp);
+    }
+  }
+  return success();
+}
+
+namespace {
+
 struct AssignLanesPass : impl::AssignLanesPassBase<AssignLanesPass> {
   void runOnOperation() override {
     FailureOr<sched::PlanOp> op = getPlan(getOperation());
-    if (failed(op) || failed(run(*op)))
+    if (failed(op))
+      return signalPassFailure();
+    const FailureOr<Cluster> cluster = loadClusterOrReport(op->getCluster(), op->getLoc());
+    if (failed(cluster) || failed(assignLanes(*op, *cluster)))
       signalPassFailure();
-  }
-
-  static LogicalResult run(sched::PlanOp op) {
-    const plan::Plan header = exportHeader(op);
-    const FailureOr<Cluster> cluster = loadClusterOrReport(header.cluster, op.getLoc());
-    if (failed(cluster))
-      return failure();
-    for (sched::FunctionOp functionOp : op.getOps<sched::FunctionOp>()) {
-      const plan::Function function = exportFunction(functionOp);
-      for (auto [variantOp, variant] :
-           llvm::zip_equal(functionOp.getOps<sched::VariantOp>(), function.variants)) {
-        if (llvm::any_of(variant.steps,
-                         [](const plan::Step &step) { return step.lane != plan::computeLane; }))
-          continue;
-        if (failed(checkWaitsFollowSignals(variantOp, header.tp)))
-          return failure();
-        apply(assignLanes({*cluster, header, function}, variant), variantOp);
-      }
-    }
-    return success();
   }
 };
 

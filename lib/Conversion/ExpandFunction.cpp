@@ -1,9 +1,7 @@
 #include "ExpandFunction.h"
 
-#include "ExpandVariant.h"
+#include "VariantExpander.h"
 #include "plan/Limits.h"
-
-#include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
 
@@ -16,21 +14,33 @@ int64_t maxShardRowsFor(int64_t maxTokens, int64_t tp) {
   return std::min(maxTokens, std::max(leastRows, llvm::divideCeilSigned(3 * maxTokens, 2 * tp)));
 }
 
+/// The tensors that a function takes and returns, with tuples taken apart.
+SmallVector<RankedTensorType> getPassedTensors(func::FuncOp function) {
+  SmallVector<RankedTensorType> tensors;
+  for (const Type type :
+       llvm::concat<const Type>(function.getArgumentTypes(), function.getResultTypes()))
+    for (const Type part : getParts(type))
+      if (const auto tensor = dyn_cast<RankedTensorType>(part))
+        tensors.push_back(tensor);
+  return tensors;
+}
+
 LogicalResult checkSignature(func::FuncOp function) {
   if (function.isExternal() || !function.getBody().hasOneBlock())
     return emitError(function.getLoc())
            << "@" << function.getSymName() << " must have a body of one block to be scheduled";
   for (const Type type :
-       llvm::concat<const Type>(function.getArgumentTypes(), function.getResultTypes())) {
-    if (isa<SequencesType>(type))
-      continue;
+       llvm::concat<const Type>(function.getArgumentTypes(), function.getResultTypes()))
+    if (!isData(type) && !isWeight(type) && !isVector(type) && !isa<SequencesType>(type))
+      return emitError(function.getLoc()) << "@" << function.getSymName() << " passes " << type
+                                          << "; use only the types of the tpo dialect";
+  for (const RankedTensorType type : getPassedTensors(function)) {
     if (!getPlacement(type) || getPlacement(type) == Placement::Partial)
       return emitError(function.getLoc())
              << "@" << function.getSymName() << " passes " << type
              << ", but only sharded, fully summed tensors can cross a call; run --tpo-shard and "
                 "--tpo-form-regions first";
-    if (llvm::any_of(cast<ShapedType>(type).getShape(),
-                     [](int64_t size) { return size > plan::limits::width; }))
+    if (llvm::any_of(type.getShape(), [](int64_t size) { return size > plan::limits::width; }))
       return emitError(function.getLoc()) << type << " is wider than the limit of "
                                           << plan::limits::width << "; use a narrower model";
   }
@@ -55,26 +65,25 @@ LogicalResult checkReadyToSchedule(ModuleOp module) {
   return success();
 }
 
+void setTarget(ModuleOp module, StringRef cluster, int64_t maxTokens) {
+  Builder builder(module);
+  module->setAttr(TpoDialect::clusterAttrName, builder.getStringAttr(cluster));
+  module->setAttr(TpoDialect::maxTokensAttrName, builder.getI64IntegerAttr(maxTokens));
+}
+
 sched::PlanOp createPlan(OpBuilder &builder, ModuleOp module, int64_t maxTokens,
                          StringRef cluster) {
   const int64_t tp = module->getAttrOfType<IntegerAttr>(TpoDialect::tpAttrName).getInt();
   const auto model = module->getAttrOfType<StringAttr>(TpoDialect::modelAttrName);
   Type dtype = builder.getType<BFloat16Type>();
   for (auto function : module.getOps<func::FuncOp>())
-    for (const Type type : function.getResultTypes())
-      dtype = getElementTypeOrSelf(type);
+    for (const RankedTensorType type : getPassedTensors(function))
+      dtype = type.getElementType();
   auto op = sched::PlanOp::create(builder, module.getLoc(), model ? model.getValue() : "graph", tp,
                                   dtype, maxTokens, maxShardRowsFor(maxTokens, tp), cluster,
-                                  IntegerAttr(), IntegerAttr());
+                                  /*deterministic=*/false, IntegerAttr(), IntegerAttr());
   builder.createBlock(&op.getRegion());
   return op;
-}
-
-sched::BufferType getArgumentType(Type activation) {
-  const bool ownRows = getPlacement(activation) == Placement::Split0;
-  return sched::BufferType::get(activation.getContext(),
-                                ownRows ? plan::RowSpace::Shard : plan::RowSpace::Tokens,
-                                getExtent(activation, 1));
 }
 
 FailureOr<ExpandedFunction> expandFunction(OpBuilder &builder, func::FuncOp source,
@@ -85,19 +94,27 @@ FailureOr<ExpandedFunction> expandFunction(OpBuilder &builder, func::FuncOp sour
 
   const OpBuilder::InsertionGuard guard(builder);
   const Location loc = source.getLoc();
-  const auto inputs = llvm::filter_to_vector(source.getArgumentTypes(), isActivation);
+  const auto inputs = llvm::filter_to_vector(
+      source.getArguments(), [](BlockArgument argument) { return isData(argument.getType()); });
   ExpandedFunction function{sched::FunctionOp::create(builder, loc, source.getSymName(),
                                                       inputs.size(), source.getNumResults())};
   Block *body = builder.createBlock(&function.op.getRegion());
-  for (const Type type : llvm::concat<const Type>(inputs, source.getResultTypes()))
-    body->addArgument(getArgumentType(type), loc);
+  const auto addArgument = [&](Type data, Attribute blockOrder) {
+    body->addArgument(
+        builder.getType<sched::BufferType>(getPassedShape(data, blockOrder != nullptr)), loc);
+  };
+  for (const BlockArgument input : inputs)
+    addArgument(input.getType(),
+                source.getArgAttr(input.getArgNumber(), TpoDialect::blockOrderAttrName));
+  for (auto [index, type] : llvm::enumerate(source.getResultTypes()))
+    addArgument(type, source.getResultAttr(index, TpoDialect::blockOrderAttrName));
 
   for (const ScheduleAttr schedule : schedules) {
     auto variant =
         sched::VariantOp::create(builder, loc, static_cast<sched::Strategy>(schedule.getStrategy()),
                                  schedule.getUpTo(), schedule.getBlocks(), schedule.getAlign());
     variant.getRegion().emplaceBlock();
-    expandVariant(source, *kernels, function, variant);
+    VariantExpander(source, function, variant, schedule).run(*kernels);
   }
   return function;
 }

@@ -10,13 +10,13 @@ namespace tpo {
 /// Reports a module that has not been sharded, or whose regions have not been formed.
 mlir::LogicalResult checkReadyToSchedule(mlir::ModuleOp module);
 
+/// Records on the module what its schedules were chosen for.
+void setTarget(mlir::ModuleOp module, llvm::StringRef cluster, int64_t maxTokens);
+
 /// An empty plan for `module`, which must have passed `checkReadyToSchedule`. `builder` is moved
 /// into it.
 sched::PlanOp createPlan(mlir::OpBuilder &builder, mlir::ModuleOp module, int64_t maxTokens,
                          llvm::StringRef cluster);
-
-/// The type under which an activation passes between functions.
-sched::BufferType getArgumentType(mlir::Type activation);
 
 struct ExpandedFunction {
   sched::FunctionOp op;
@@ -24,7 +24,7 @@ struct ExpandedFunction {
   llvm::SmallVector<llvm::SmallVector<unsigned, 3>> weights;
 };
 
-/// The new function takes the source's activations as its inputs, in order, and has one variant
+/// The new function takes the source's data as its inputs, in order, and has one variant
 /// for each schedule. `builder` must point into a plan.
 mlir::FailureOr<ExpandedFunction> expandFunction(mlir::OpBuilder &builder,
                                                  mlir::func::FuncOp source,

@@ -50,23 +50,23 @@ private:
     return holds<plan::Gemm>(steps[other]) && gemmAt(other) == gemmAt(first);
   }
 
-  [[nodiscard]] bool worksIn(Run gemm, plan::RowSpace space) const {
+  [[nodiscard]] bool worksInBlockOrder(Run gemm) const {
     return llvm::all_of(
         std::array{gemmAt(gemm.first).input, gemmAt(gemm.first).output}, [&](plan::View view) {
           const auto local = view.buffer - std::ssize(function.arguments);
           return (local < 0 ? function.arguments[view.buffer].shape : variant.buffers[local].shape)
-                     .space == space;
+                     .space == plan::RowSpace::Blocks;
         });
   }
 
   [[nodiscard]] bool isCutByBlock(Run gemm) const {
-    return worksIn(gemm, plan::RowSpace::Blocks) && llvm::all_of(gemm.steps(), [&](int step) {
+    return worksInBlockOrder(gemm) && llvm::all_of(gemm.steps(), [&](int step) {
              return steps[step].rows == plan::Rows{step - gemm.first};
            });
   }
 
   [[nodiscard]] bool isCutByRank(Run gemm) const {
-    return variant.blocks.size() == 1 && gemm.size() == tp && worksIn(gemm, plan::RowSpace::Tokens);
+    return variant.blocks.size() == 1 && gemm.size() == tp;
   }
 
   template <typename Operation>

@@ -13,8 +13,10 @@ namespace {
 
 plan::Variant withoutGroups(plan::Variant variant) {
   for (plan::Step &step : variant.steps)
-    if (auto *gemm = std::get_if<plan::Gemm>(&step.operation))
-      *gemm = {gemm->input, gemm->weight, gemm->bias, gemm->output};
+    if (auto *gemm = std::get_if<plan::Gemm>(&step.operation)) {
+      gemm->joinsPrevious = false;
+      gemm->spareSms = 0;
+    }
   return variant;
 }
 
@@ -119,6 +121,9 @@ double leastMicros(const CostModel &model, const plan::Variant &variant) {
 
 std::optional<std::string> findFusionObstacle(const CostModel &model,
                                               const plan::Variant &variant) {
+  for (const plan::Step &step : variant.steps)
+    if (const auto *gemm = std::get_if<plan::Gemm>(&step.operation); gemm && gemm->transposesWeight)
+      return inputGradientObstacle;
   const plan::Window window = model.evenWindow(variant.maxTokens);
   // Ranks differ only in whether they take a remainder, as the first do.
   for (const int rank : {0, model.plan.tp - 1})

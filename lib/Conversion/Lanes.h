@@ -41,6 +41,8 @@ LaneAssignment assignLanes(const CostModel &model, const plan::Variant &variant,
 /// than finding one.
 double leastMicros(const CostModel &model, const plan::Variant &variant);
 
+constexpr const char *inputGradientObstacle = "the fused kernel does not compute input gradients";
+
 /// Why the variant's GEMMs cannot be fused, as a clause for a message.
 std::optional<std::string> findFusionObstacle(const CostModel &model, const plan::Variant &variant);
 

@@ -1,9 +1,8 @@
 #include "Liveness.h"
 #include "LoadCluster.h"
+#include "Misfit.h"
 #include "tpo/Conversion/Passes.h"
 #include "tpo/Export/ExportSched.h"
-
-#include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
 
@@ -85,48 +84,16 @@ void placeBuffers(sched::VariantOp op, const plan::Variant &variant, int64_t tem
   plan.sharedBytes = std::max(plan.sharedBytes, place(sched::Arena::Shared, 0));
 }
 
-std::string inGiB(int64_t bytes) {
-  return llvm::formatv("{0:F1} GiB", static_cast<double>(bytes) / (1 << 30));
-}
-
-LogicalResult checkFits(const plan::Plan &plan, const Cluster &cluster, Location loc) {
-  const int64_t weightBytes = plan.weightBytesOn(0);
-  int64_t activationBytes = plan.scratchBytes + plan.sharedBytes;
-  for (const plan::Tensor &tensor : plan.tensors)
-    if (tensor.role != plan::Tensor::Role::Temporary)
-      activationBytes += plan.bytesOf(tensor);
-  const int64_t freeBytes = cluster.memoryBytes - weightBytes;
-  if (activationBytes <= freeBytes)
-    return success();
-
-  // Activations grow in step with the capacity. The margin is for a smaller plan that picks a
-  // schedule with more buffers.
-  constexpr double margin = 0.9;
-  const auto fitting =
-      static_cast<int64_t>(margin * static_cast<double>(plan.maxTokens) *
-                           static_cast<double>(freeBytes) / static_cast<double>(activationBytes));
-  if (fitting < 1)
-    return emitError(loc) << "the weights take " << inGiB(weightBytes)
-                          << " a rank at tp=" << plan.tp << ", and a GPU of " << cluster.name
-                          << " has " << inGiB(cluster.memoryBytes)
-                          << "; use a larger --tp or fewer --layers";
-  const int64_t grain = std::max<int64_t>(1, llvm::bit_floor<uint64_t>(fitting) / 16);
-  return emitError(loc) << "the plan needs " << inGiB(weightBytes) << " of weights and "
-                        << inGiB(activationBytes) << " of activations a rank for " << plan.maxTokens
-                        << " tokens, and a GPU of " << cluster.name << " has "
-                        << inGiB(cluster.memoryBytes) << "; --max-tokens "
-                        << fitting / grain * grain << " would fit";
-}
-
-LogicalResult layOut(sched::PlanOp op) {
+LogicalResult layOut(sched::PlanOp op, bool mustFit) {
   plan::Plan plan = exportSchedule(op);
   const FailureOr<Cluster> cluster = loadClusterOrReport(plan.cluster, op.getLoc());
   if (failed(cluster))
     return failure();
 
   const int64_t temporaryBytes = placeTemporaries(op, plan);
-  plan.scratchBytes = temporaryBytes;
-  plan.sharedBytes = 0;
+  const plan::ArenaBytes gradientSum = plan::gradientSumBytes(plan);
+  plan.scratchBytes = std::max(temporaryBytes, gradientSum.scratch);
+  plan.sharedBytes = gradientSum.shared;
   for (auto [functionOp, function] :
        llvm::zip_equal(op.getOps<sched::FunctionOp>(), plan.functions))
     for (auto [variantOp, variant] :
@@ -134,13 +101,17 @@ LogicalResult layOut(sched::PlanOp op) {
       placeBuffers(variantOp, variant, temporaryBytes, plan);
   op.setScratchBytes(plan.scratchBytes);
   op.setSharedBytes(plan.sharedBytes);
-  return checkFits(plan, *cluster, op.getLoc());
+  if (const std::optional<std::string> misfit = findMisfit(plan, *cluster); misfit && mustFit)
+    return emitError(op.getLoc(), *misfit);
+  return success();
 }
 
 struct LayoutWorkspacePass : impl::LayoutWorkspacePassBase<LayoutWorkspacePass> {
+  using Base::Base;
+
   void runOnOperation() override {
     const FailureOr<sched::PlanOp> op = getPlan(getOperation());
-    if (failed(op) || failed(layOut(*op)))
+    if (failed(op) || failed(layOut(*op, mustFit)))
       signalPassFailure();
   }
 };

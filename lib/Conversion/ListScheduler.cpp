@@ -23,10 +23,12 @@ constexpr double patience = 0.1;
 constexpr double safeSlackMicros = 15;
 
 bool suitsRowLane(const plan::Operation &operation) {
-  return std::holds_alternative<plan::Wait>(operation) ||
-         std::holds_alternative<plan::Combine>(operation) ||
-         std::holds_alternative<plan::Copy>(operation) ||
-         std::holds_alternative<plan::Heads>(operation);
+  return plan::isAnyOf<plan::Wait, plan::Combine, plan::Copy, plan::Heads, plan::NormGrad,
+                       plan::HeadsGrad, plan::Loss>(operation);
+}
+
+bool isGemm(const plan::Operation &operation) {
+  return plan::isAnyOf<plan::Gemm, plan::WeightGrad>(operation);
 }
 
 } // namespace
@@ -40,7 +42,7 @@ ListScheduler::ListScheduler(const Cluster &cluster, const plan::Binding &bindin
     Task &task = tasks[index];
     task.block = step.rows.block;
     task.micros = costs[index].deviceMicros;
-    task.fillsSms = std::holds_alternative<plan::Gemm>(step.operation) && !costs[index].isFused;
+    task.fillsSms = isGemm(step.operation) && !costs[index].isFused;
     if (binding.variant.blocks.size() > 1 && suitsRowLane(step.operation))
       task.lane = rowLane;
     if (task.kind != Kind::Kernel) {
@@ -53,7 +55,7 @@ ListScheduler::ListScheduler(const Cluster &cluster, const plan::Binding &bindin
     task.microsToSend = never;
     for (const int next : task.successors) {
       task.microsToSend = std::min(task.microsToSend, tasks[next].microsToSend);
-      task.isShort |= tasks[next].isShort && !std::holds_alternative<plan::Gemm>(step.operation);
+      task.isShort |= tasks[next].isShort && !isGemm(step.operation);
     }
     // Timing each stage on the same rows keeps a small late block from jumping the queue.
     const plan::Rows first{0, std::min(step.rows.shard, 0)};

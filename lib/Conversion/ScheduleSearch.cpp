@@ -38,15 +38,16 @@ int64_t smallestBlockRows(const std::vector<int64_t> &blocks, int64_t tokens) {
          std::accumulate(blocks.begin(), blocks.end(), int64_t{0});
 }
 
-bool hasRoomForBlocks(const plan::Variant &variant, int64_t tokens) {
-  return variant.blocks.size() == 1 || smallestBlockRows(variant.blocks, tokens) >= leastBlockRows;
+bool hasRoomForBlocks(const Candidate &candidate, int64_t tokens) {
+  return candidate.blocks.size() == 1 ||
+         smallestBlockRows(candidate.blocks, tokens) >= leastBlockRows;
 }
 
 /// Row alignments that make every block but the last a whole number of GEMM tiles, and still leave
 /// the proportions roughly as they are.
-llvm::SmallVector<int64_t, 2> alignmentsFor(const plan::Variant &variant, int64_t tokens,
+llvm::SmallVector<int64_t, 2> alignmentsFor(const Candidate &candidate, int64_t tokens,
                                             int64_t tp) {
-  const std::vector<int64_t> &blocks = variant.blocks;
+  const std::vector<int64_t> &blocks = candidate.blocks;
   llvm::SmallVector<int64_t, 2> alignments;
   if (blocks.size() > 1)
     for (const int64_t tileRows : {256, 128})
@@ -56,7 +57,7 @@ llvm::SmallVector<int64_t, 2> alignmentsFor(const plan::Variant &variant, int64_
   if (alignments.empty())
     alignments.push_back(1);
   // The fused kernel's tiles all have the larger height.
-  if (variant.strategy == Strategy::Fused)
+  if (candidate.strategy == Strategy::Fused)
     alignments.truncate(1);
   return alignments;
 }
@@ -84,69 +85,53 @@ public:
     double worst = 0;
   };
 
-  RangeJudge(const CostModel &model, const plan::Variant &serial, int64_t from, int64_t upTo)
-      : model(model), counts{from, std::min(std::midpoint(from, upTo) | 1, upTo), upTo} {
+  RangeJudge(const Team &team, const Lineup &serial, int64_t from, int64_t upTo)
+      : team(team), counts{from, std::min(std::midpoint(from, upTo) | 1, upTo), upTo} {
     for (auto [tokens, micros] : llvm::zip_equal(counts, serialMicros))
-      micros = model.time(serial, tokens).micros;
+      micros = team.time(serial, tokens).micros;
   }
 
-  [[nodiscard]] Score score(const plan::Variant &variant) const {
+  [[nodiscard]] Score score(const Lineup &lineup) const {
     Score score;
     for (auto [tokens, micros] : llvm::zip_equal(counts, serialMicros)) {
-      const Timing timing = model.time(variant, tokens);
+      const Timing timing = team.time(lineup, tokens);
       score.mean += cautiousMicros(timing) / micros / counts.size();
       score.worst = std::max(score.worst, timing.micros / micros);
     }
-    score.mean *= handicapOf(variant.strategy, counts.back());
+    score.mean *= handicapOf(team.candidates[lineup.pick.candidate].strategy, counts.back());
     return score;
   }
 
 private:
-  const CostModel &model;
+  const Team &team;
   std::array<int64_t, 3> counts;
   std::array<double, 3> serialMicros{};
 };
 
-struct Trial {
-  plan::Variant unordered;
-  LaneAssignment assignment;
-};
-
-void keepFastest(std::vector<Trial> &trials, size_t count) {
-  std::ranges::sort(trials, {}, [](const Trial &trial) {
-    return std::tuple(cautiousMicros(trial.assignment.timing), trial.unordered.strategy,
-                      trial.unordered.blocks, trial.unordered.rowAlignment);
-  });
-  trials.resize(std::min(trials.size(), count));
-}
-
 class Search {
 public:
-  Search(const CostModel &model, std::optional<Strategy> asked) : model(model), asked(asked) {}
+  Search(const Team &team, std::optional<Strategy> asked) : team(team), asked(asked) {}
 
   /// Decides the range just below those decided so far.
   void decide(int64_t from, int64_t upTo) {
     std::string obstacle = asked == Strategy::Fused ? findObstacleAt(upTo) : "";
     forced = obstacle.empty() ? asked : std::nullopt;
 
-    plan::Variant whole = model.function.variants.front();
-    whole.maxTokens = upTo;
-    LaneAssignment best = assignLanes(model, whole);
-    const Timing serial = best.timing;
+    Lineup serial = team.lineUp({.maxTokens = upTo});
     // Fewer rows than ranks take no less time than a row each, and far longer to simulate.
-    const RangeJudge judge(model, best.variant, std::clamp<int64_t>(model.plan.tp, from, upTo),
-                           upTo);
+    const RangeJudge judge(team, serial, std::clamp<int64_t>(team.plan.tp, from, upTo), upTo);
+    Lineup best = serial;
     std::optional<double> bestMean;
-    for (LaneAssignment &finalist : fastestAt(upTo))
-      if (const auto score = judge.score(finalist.variant);
+    for (Lineup &finalist : fastestAt(upTo))
+      if (const auto score = judge.score(finalist);
           isAllowed(score) && (!bestMean || score.mean < *bestMean)) {
         bestMean = score.mean;
         best = std::move(finalist);
       }
 
     if (!decisions.empty() && decisions.back().obstacle == obstacle) {
-      const plan::Variant &above = decisions.back().chosen.variant;
-      const bool isSerial = above.strategy == Strategy::Serial;
+      const Lineup &above = decisions.back().chosen;
+      const bool isSerial = above.pick.candidate == serial.pick.candidate;
       const auto keepsUp = [&](RangeJudge::Score score) {
         return isAllowed(score) && score.mean <= bestMean.value_or(1) * worthSwitching;
       };
@@ -155,7 +140,7 @@ public:
         return;
       }
     }
-    decisions.push_back({from, std::move(best), serial, std::move(obstacle)});
+    decisions.push_back({from, std::move(best), std::move(serial), std::move(obstacle)});
   }
 
   /// By falling token count.
@@ -165,10 +150,10 @@ private:
   /// Empty if some fused candidate suits this many tokens.
   [[nodiscard]] std::string findObstacleAt(int64_t tokens) const {
     std::string found;
-    for (const plan::Variant &variant : model.function.variants) {
-      if (variant.strategy != Strategy::Fused || !hasRoomForBlocks(variant, tokens))
+    for (auto [index, candidate] : llvm::enumerate(team.candidates)) {
+      if (candidate.strategy != Strategy::Fused || !hasRoomForBlocks(candidate, tokens))
         continue;
-      std::optional<std::string> obstacle = findFusionObstacle(model, variant);
+      std::optional<std::string> obstacle = team.findFusionObstacle(index);
       if (!obstacle)
         return "";
       found = std::move(*obstacle);
@@ -176,59 +161,64 @@ private:
     return found;
   }
 
+  /// Whether it may take the place of the plain serial schedule.
   [[nodiscard]] bool isAllowed(RangeJudge::Score score) const {
-    return forced || score.worst <= worthOverlapping;
+    return (forced && forced != Strategy::Serial) || score.worst <= worthOverlapping;
   }
 
-  [[nodiscard]] bool isWorthTrying(const plan::Variant &variant, int64_t tokens) const {
+  [[nodiscard]] bool isWorthTrying(size_t index, int64_t tokens) const {
+    const Candidate &candidate = team.candidates[index];
     // Whoever asks for pipelining wants overlap, which takes two blocks.
-    if (forced == Strategy::Pipelined && variant.blocks.size() == 1 && tokens >= 2 * leastBlockRows)
+    if (forced == Strategy::Pipelined && candidate.blocks.size() == 1 &&
+        tokens >= 2 * leastBlockRows)
       return false;
-    if (forced.value_or(variant.strategy) != variant.strategy || !hasRoomForBlocks(variant, tokens))
+    if (forced.value_or(candidate.strategy) != candidate.strategy ||
+        !hasRoomForBlocks(candidate, tokens))
       return false;
-    return variant.strategy != Strategy::Fused ||
-           ((forced || model.cluster.fused.isInAuto) && !findFusionObstacle(model, variant));
+    return candidate.strategy != Strategy::Fused ||
+           ((forced || team.cluster.fused.isInAuto) && !team.findFusionObstacle(index));
   }
 
-  [[nodiscard]] std::vector<LaneAssignment> fastestAt(int64_t tokens) const {
-    double fastestMicros = std::numeric_limits<double>::infinity();
-    std::vector<Trial> trials = tryAll(tokens, /*areFused=*/false, fastestMicros);
-    // A fused candidate has many groupings, so only the most promising get a full search.
-    std::vector<Trial> fused = tryAll(tokens, /*areFused=*/true, fastestMicros);
-    keepFastest(fused, fusedFinalists);
-    for (const Trial &trial : fused)
-      trials.push_back({trial.unordered, assignLanes(model, trial.unordered)});
-    keepFastest(trials, finalists);
+  void keepFastest(std::vector<Lineup> &lineups, size_t count) const {
+    std::ranges::sort(lineups, {}, [&](const Lineup &lineup) {
+      return std::tuple(cautiousMicros(lineup.timing), team.candidates[lineup.pick.candidate],
+                        lineup.pick.rowAlignment);
+    });
+    lineups.resize(std::min(lineups.size(), count));
+  }
 
-    std::vector<LaneAssignment> fastest;
-    fastest.reserve(trials.size());
-    for (Trial &trial : trials)
-      fastest.push_back(std::move(trial.assignment));
+  [[nodiscard]] std::vector<Lineup> fastestAt(int64_t tokens) const {
+    double fastestMicros = std::numeric_limits<double>::infinity();
+    std::vector<Lineup> fastest = tryAll(tokens, /*areFused=*/false, fastestMicros);
+    // A fused candidate has many groupings, so only the most promising get a full search.
+    std::vector<Lineup> fused = tryAll(tokens, /*areFused=*/true, fastestMicros);
+    keepFastest(fused, fusedFinalists);
+    for (const Lineup &lineup : fused)
+      fastest.push_back(team.lineUp(lineup.pick));
+    keepFastest(fastest, finalists);
     return fastest;
   }
 
   /// Skips those that cannot beat `fastestMicros`, and keeps that up to date.
-  [[nodiscard]] std::vector<Trial> tryAll(int64_t tokens, bool areFused,
-                                          double &fastestMicros) const {
-    std::vector<Trial> trials;
-    for (const plan::Variant &candidate : llvm::drop_begin(model.function.variants)) {
-      if ((candidate.strategy == Strategy::Fused) != areFused || !isWorthTrying(candidate, tokens))
+  [[nodiscard]] std::vector<Lineup> tryAll(int64_t tokens, bool areFused,
+                                           double &fastestMicros) const {
+    std::vector<Lineup> lineups;
+    for (size_t index = 1; index < team.candidates.size(); ++index) {
+      const Candidate &candidate = team.candidates[index];
+      if ((candidate.strategy == Strategy::Fused) != areFused || !isWorthTrying(index, tokens))
         continue;
-      plan::Variant variant = candidate;
-      variant.maxTokens = tokens;
-      for (const int64_t alignment : alignmentsFor(variant, tokens, model.plan.tp)) {
-        variant.rowAlignment = alignment;
-        if (leastMicros(model, variant) > fastestMicros)
+      for (const int64_t alignment : alignmentsFor(candidate, tokens, team.plan.tp)) {
+        const Pick pick{index, tokens, alignment};
+        if (team.leastMicros(pick) > fastestMicros)
           continue;
-        trials.push_back(
-            {variant, assignLanes(model, variant, areFused ? Effort::Quick : Effort::Full)});
-        fastestMicros = std::min(fastestMicros, cautiousMicros(trials.back().assignment.timing));
+        lineups.push_back(team.lineUp(pick, areFused ? Effort::Quick : Effort::Full));
+        fastestMicros = std::min(fastestMicros, cautiousMicros(lineups.back().timing));
       }
     }
-    return trials;
+    return lineups;
   }
 
-  const CostModel &model;
+  const Team &team;
   std::optional<Strategy> asked;
   /// In the range being decided.
   std::optional<Strategy> forced;
@@ -236,49 +226,13 @@ private:
 
 } // namespace
 
-llvm::ArrayRef<Candidate> getCandidates() {
-  // Nothing hides the first block's first transfer or the last block's last, so small blocks at the
-  // ends often pay. A single block overlaps nothing, but swaps whole collectives for peer copies.
-  static const std::vector<Candidate> candidates{
-      {Strategy::Serial},
-      {Strategy::Chunked},
-      {Strategy::Pipelined},
-      {Strategy::Pipelined, {1, 1}},
-      {Strategy::Pipelined, {1, 1, 1}},
-      {Strategy::Pipelined, {1, 2, 1}},
-      {Strategy::Pipelined, {3, 3, 2}},
-      {Strategy::Pipelined, {1, 3, 4}},
-      {Strategy::Pipelined, {1, 1, 1, 1}},
-      {Strategy::Pipelined, {1, 2, 2, 1}},
-      {Strategy::Pipelined, {1, 2, 3, 2}},
-      {Strategy::Pipelined, {1, 3, 3, 1}},
-      {Strategy::Pipelined, {1, 3, 4, 3, 1}},
-      {Strategy::Pipelined, {1, 2, 2, 2, 1}},
-      {Strategy::Pipelined, {1, 1, 1, 1, 1, 1}},
-      {Strategy::Pipelined, {1, 1, 1, 1, 1, 1, 1, 1}},
-      {Strategy::Fused},
-      {Strategy::Fused, {1, 1}},
-      {Strategy::Fused, {1, 1, 1}},
-      {Strategy::Fused, {1, 2, 1}},
-      {Strategy::Fused, {1, 1, 1, 1}},
-      {Strategy::Fused, {1, 3, 3, 1}},
-      {Strategy::Fused, {1, 2, 2, 2, 1}},
-      {Strategy::Fused, {1, 3, 4, 3, 1}},
-      {Strategy::Fused, {1, 1, 1, 1, 1, 1}},
-      {Strategy::Fused, {1, 2, 3, 4, 4, 2}},
-      {Strategy::Fused, {1, 1, 1, 1, 1, 1, 1, 1}},
-      {Strategy::Fused, {1, 1, 2, 2, 3, 3, 2, 1, 1}},
-  };
-  return candidates;
-}
-
-std::vector<RangeDecision> searchSchedules(const CostModel &model, int64_t fromTokens,
+std::vector<RangeDecision> searchSchedules(const Team &team, int64_t fromTokens,
                                            std::optional<Strategy> forced) {
   // A variant's steps are ordered for the end of its range. Going downwards, a range that joins the
   // one above is therefore judged on the very steps that it will run.
-  Search search(model, forced);
-  for (int64_t upTo = model.plan.maxTokens; upTo >= fromTokens;) {
-    const int64_t below = boundaryBelow(upTo, model.plan.tp);
+  Search search(team, forced);
+  for (int64_t upTo = team.plan.maxTokens; upTo >= fromTokens;) {
+    const int64_t below = boundaryBelow(upTo, team.plan.tp);
     search.decide(std::max(fromTokens, below + 1), upTo);
     upTo = below;
   }

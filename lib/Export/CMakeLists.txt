@@ -1,3 +1,3 @@
 tpo_add_compiler_library(TpoExport
-  SOURCES ExportChecked.cpp ExportFunction.cpp ExportGraph.cpp ExportPlan.cpp
+  SOURCES ExportChecked.cpp ExportFunction.cpp ExportGraph.cpp ExportPlan.cpp StepExporter.cpp
   LIBRARIES MLIRFuncDialect MLIRTranslateLib SchedDialect TpoDialect TpoPlan)

@@ -29,14 +29,22 @@ std::optional<Node> describe(Operation *op) {
       .Case([](RmsNormOp norm) {
         return Node{.kind = Kind::RmsNorm, .epsilon = norm.getEpsilon().convertToDouble()};
       })
+      .Case([](LayerNormOp norm) {
+        return Node{.kind = Kind::LayerNorm, .epsilon = norm.getEpsilon().convertToDouble()};
+      })
+      .Case([](EmbeddingOp) { return Node{Kind::Embedding}; })
+      .Case([](PositionsOp) { return Node{Kind::Positions}; })
+      .Case([](CrossEntropyOp) { return Node{.kind = Kind::CrossEntropy, .columns = 2}; })
       .Case([](ActivateOp activate) {
         return Node{.kind = Kind::Activate,
                     .function = static_cast<plan::Activation>(activate.getFunction())};
       })
       .Case([](RotaryOp rotary) {
+        const RotaryScalingAttr scaling = rotary.getScalingAttr();
         return Node{.kind = Kind::Rotary,
                     .headDim = static_cast<int64_t>(rotary.getHeadDim()),
-                    .rotaryBase = rotary.getBase().convertToDouble()};
+                    .rotaryBase = rotary.getBase().convertToDouble(),
+                    .scaling = scaling ? scaling.getValue() : plan::RotaryScaling()};
       })
       .Case([](AttentionOp attention) {
         return Node{.kind = Kind::Attention,
@@ -60,6 +68,8 @@ FailureOr<plan::Graph> exportGraph(ModuleOp reference) {
   const auto add = [&](Value value, Node node) {
     if (isActivation(value.getType()))
       node.columns = getWidth(value.getType());
+    else if (isa<IdsType>(value.getType()))
+      node.columns = 1;
     nodes[value] = static_cast<int>(graph.nodes.size());
     graph.nodes.push_back(std::move(node));
   };
@@ -77,10 +87,14 @@ FailureOr<plan::Graph> exportGraph(ModuleOp reference) {
 
     if (&op == body.getTerminator()) {
       graph.results = std::move(operands);
-    } else if (op.hasTrait<Relayout>()) {
+    } else if (op.hasTrait<Relayout>() || isa<LossSumOp>(op)) {
+      // The reference's cross-entropy includes its sum.
       nodes[op.getResult(0)] = operands.front();
     } else if (std::optional<Node> node = describe(&op)) {
       node->operands = std::move(operands);
+      // A node takes its data first, and the op its table.
+      if (isa<EmbeddingOp>(op))
+        std::ranges::reverse(node->operands);
       add(op.getResult(0), std::move(*node));
     } else {
       return emitError(op.getLoc()) << "a reference graph cannot hold '" << op.getName()

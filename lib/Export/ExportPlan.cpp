@@ -15,6 +15,17 @@ plan::DType exportDType(Type type) {
   return type.isF16() ? plan::DType::F16 : plan::DType::BF16;
 }
 
+plan::Weight exportWeight(sched::WeightOp op) {
+  const auto names = op.getNames().getAsValueRange<StringAttr>();
+  plan::Weight weight{std::vector<std::string>(names.begin(), names.end()), op.getType().getShape(),
+                      static_cast<plan::Gradient>(op.getGradient())};
+  if (const ArrayAttr sources = op.getSourcesAttr())
+    for (const SourceAttr source : sources.getAsRange<SourceAttr>())
+      weight.sources.push_back({std::string(source.getName()), source.getFirstRow(),
+                                source.getStoredRows(), source.getTransposed()});
+  return weight;
+}
+
 /// A plan names only the edges that the order of a lane does not give.
 void dropEdgesWithinLanes(plan::Function &function) {
   for (plan::Variant &variant : function.variants)
@@ -41,7 +52,8 @@ plan::Plan exportHeader(sched::PlanOp op) {
           .maxTokens = static_cast<int64_t>(op.getMaxTokens()),
           .maxShardRows = static_cast<int64_t>(op.getMaxShardRows()),
           .scratchBytes = static_cast<int64_t>(op.getScratchBytes().value_or(0)),
-          .sharedBytes = static_cast<int64_t>(op.getSharedBytes().value_or(0))};
+          .sharedBytes = static_cast<int64_t>(op.getSharedBytes().value_or(0)),
+          .isDeterministic = op.getDeterministic()};
 }
 
 plan::Plan exportSchedule(sched::PlanOp op) {
@@ -60,12 +72,11 @@ plan::Plan exportSchedule(sched::PlanOp op) {
   }
   for (sched::WeightOp weight : op.getOps<sched::WeightOp>()) {
     indices[weight] = static_cast<int>(plan.weights.size());
-    const auto names = weight.getNames().getAsValueRange<StringAttr>();
-    plan.weights.push_back(
-        {std::vector<std::string>(names.begin(), names.end()), weight.getType().getShape()});
+    plan.weights.push_back(exportWeight(weight));
   }
   for (sched::CallOp call : op.getOps<sched::CallOp>()) {
-    plan::Call &exported = plan.calls.emplace_back(plan::Call{functions.at(call.getCallee())});
+    std::vector<plan::Call> &calls = call.getBackward() ? plan.backwardCalls : plan.calls;
+    plan::Call &exported = calls.emplace_back(plan::Call{functions.at(call.getCallee())});
     for (const Value operand : call.getArguments())
       (isa<sched::WeightType>(operand.getType()) ? exported.weights : exported.arguments)
           .push_back(indices.lookup(operand));

@@ -30,12 +30,33 @@ TextOption maxTokens("max-tokens", inCommand, cl::value_desc("N"),
                      cl::init(std::to_string(defaults.maxTokens)),
                      cl::desc("The most tokens in one batch (default 16384)"));
 TextOption layers("layers", inCommand, cl::value_desc("N"),
-                  cl::desc("Compile only the first N layers (default all)"));
-TextOption mode("mode", inCommand, cl::value_desc("MODE"), cl::init("infer"), cl::desc("infer"));
+                  cl::desc("Only the first N decoder layers (default the whole model)"));
+TextOption layerRange("layer-range", inCommand, cl::value_desc("A:B"),
+                      cl::desc("Layers A to B - 1, with the ends of the model that they reach"));
+TextOption ends("ends", inCommand, cl::value_desc("E"),
+                cl::desc("Which ends to include instead: none, embedding, head or both"));
+TextOption mode("mode", inCommand, cl::value_desc("MODE"), cl::init("infer"),
+                cl::desc("infer (default) or train"));
 TextOption dtype("dtype", inCommand, cl::value_desc("TYPE"),
                  cl::desc("bf16, f16 or f32 (default bf16, or f16 if the config says so)"));
 TextOption strategy("strategy", inCommand, cl::value_desc("S"), cl::init(defaults.strategy),
                     cl::desc("auto (default), serial, chunked, pipelined or fused"));
+TextOption sequenceParallel("sequence-parallel", inCommand, cl::value_desc("on|off"),
+                            cl::init("on"),
+                            cl::desc("With off, every rank holds all rows (inference only)"));
+TextOption freeze("freeze", inCommand, cl::value_desc("REGEX"),
+                  cl::desc("Weights whose names match get no gradient"));
+TextOption recompute("recompute", inCommand, cl::value_desc("R"), cl::init("none"),
+                     cl::desc("none (default), selective or full"));
+cl::opt<bool>
+    regather("regather", inCommand,
+             cl::desc("Gather inputs again in the backward pass, instead of saving them"));
+cl::opt<bool> compare("compare", inCommand,
+                      cl::desc("Also report time and memory for each --recompute and --regather"));
+cl::opt<bool> noDropout("no-dropout", inCommand,
+                        cl::desc("Train without the dropout that the config asks for"));
+cl::opt<bool> deterministic("deterministic", inCommand,
+                            cl::desc("Attention gradients with the same bits in every run"));
 cl::opt<bool> json("json", inCommand, cl::desc("Print the report as one JSON object"));
 
 bool isGraphFile() { return llvm::StringRef(model).ends_with_insensitive(".mlir"); }
@@ -50,27 +71,48 @@ CompileOptions readCompileOptions() {
   requireDistinct(output, model);
   requireDistinct(output, clusterName);
 
-  if (mode == "train")
-    refuse("--mode train is not supported yet; use --mode infer");
-  requireOneOf(mode, {"infer"});
+  requireOneOf(mode, {"infer", "train"});
   requireOneOf(strategy, {"auto", "serial", "chunked", "pipelined", "fused"});
+  requireOneOf(sequenceParallel, {"on", "off"});
+  requireOneOf(recompute, recomputeNames);
+  if (freeze.getNumOccurrences() > 0 && freeze.empty())
+    refuse("--freeze is empty; give a regular expression, or leave it out");
 
-  return {.tp = static_cast<int>(parseCount(tp, 1, plan::maxRanks)),
-          .cluster = clusterName,
-          .maxTokens = parseCount(maxTokens, 1, plan::limits::tokens),
-          .strategy = strategy};
+  CompileOptions options{.tp = static_cast<int>(parseCount(tp, 1, plan::maxRanks)),
+                         .cluster = clusterName,
+                         .maxTokens = parseCount(maxTokens, 1, plan::limits::tokens),
+                         .strategy = strategy,
+                         .isSequenceParallel = sequenceParallel == "on",
+                         .isTraining = mode == "train",
+                         .freeze = freeze,
+                         .recompute = parseRecompute(recompute).value_or(Recompute::None),
+                         .regathers = regather,
+                         .isDeterministic = deterministic};
+  if (const std::optional<std::string> conflict = findConflict(options))
+    refuse(*conflict);
+  for (const cl::opt<bool> *flag : {&compare, &noDropout})
+    if (*flag && !options.isTraining)
+      refuse(flag->ArgStr.str(), " is only for training; use mode train, or leave it out");
+  return options;
 }
 
-mlir::OwningOpRef<mlir::ModuleOp> readModel(mlir::MLIRContext &context) {
-  const bool hasLayers = layers.getNumOccurrences() > 0;
+mlir::OwningOpRef<mlir::ModuleOp> readModel(mlir::MLIRContext &context, bool isTraining) {
+  const auto isGiven = [](const cl::Option *option) { return option->getNumOccurrences() > 0; };
   if (isGraphFile()) {
-    if (hasLayers || !dtype.empty())
-      refuse("an .mlir graph states its own layers and types; leave out --layers and --dtype");
+    for (const cl::Option *option :
+         std::initializer_list<cl::Option *>{&layers, &layerRange, &ends, &dtype, &noDropout})
+      if (isGiven(option))
+        refuse("an .mlir graph states its own layers and types; leave out --",
+               option->ArgStr.str());
     return importGraph(model, &context);
   }
-  ImportOptions options{.dtype = dtype};
-  if (hasLayers)
+  ImportOptions options{.dtype = dtype, .isTraining = isTraining, .ignoresDropout = noDropout};
+  if (isGiven(&layers))
     options.layers = parseCount(layers, 1, largestCount);
+  if (isGiven(&layerRange))
+    options.range = parseLayerRange(layerRange);
+  if (isGiven(&ends))
+    options.ends = parseEnds(ends);
   return importModel(model, options, &context);
 }
 
@@ -100,7 +142,7 @@ plan::Plan compile(const CompileOptions &options, std::vector<Choice> &choices) 
 
   mlir::PassManager passes(&context);
   buildPipeline(passes, options, &choices);
-  const mlir::OwningOpRef<mlir::ModuleOp> module = readModel(context);
+  const mlir::OwningOpRef<mlir::ModuleOp> module = readModel(context, options.isTraining);
   if (!module || mlir::failed(passes.run(*module)))
     refuse(firstError);
   mlir::FailureOr<plan::Plan> plan = exportPlan(*module);
@@ -110,6 +152,23 @@ plan::Plan compile(const CompileOptions &options, std::vector<Choice> &choices) 
   return std::move(*plan);
 }
 
+/// A full recompute saves no gathered input, so there is nothing to regather.
+std::vector<Alternative> compileAlternatives(const Cluster &cluster, CompileOptions options) {
+  options.mustFit = false;
+  std::vector<Alternative> alternatives;
+  for (const Recompute amount : {Recompute::None, Recompute::Selective, Recompute::Full})
+    for (const bool regathers : {false, true}) {
+      if (amount == Recompute::Full && regathers)
+        continue;
+      options.recompute = amount;
+      options.regathers = regathers;
+      std::vector<Choice> choices;
+      const plan::Plan plan = compile(options, choices);
+      alternatives.push_back({amount, regathers, {cluster, plan, choices}});
+    }
+  return alternatives;
+}
+
 } // namespace
 
 void runCompile() {
@@ -117,7 +176,9 @@ void runCompile() {
   const Cluster cluster = requireCluster(options.cluster);
   std::vector<Choice> choices;
   const plan::Plan plan = compile(options, choices);
-  const CompileReport report(cluster, plan, choices, output);
+  const std::vector<Alternative> alternatives =
+      compare ? compileAlternatives(cluster, options) : std::vector<Alternative>();
+  const CompileReport report(cluster, plan, options, choices, alternatives, output);
 
   plan::writeFileAtomically(output, plan::toJson(plan));
   if (json)

@@ -1,6 +1,8 @@
 #pragma once
 
+#include "plan/Footprint.h"
 #include "tpo/Conversion/Choices.h"
+#include "tpo/Conversion/Pipeline.h"
 #include "tpo/Simulator/Cluster.h"
 
 #include "llvm/ADT/ArrayRef.h"
@@ -8,10 +10,37 @@
 
 namespace tpo {
 
+/// The simulated time of some calls at the plan's capacity.
+struct PassTime {
+  double predictedMicros = 0;
+  /// With no overlap, and with no transfers at all.
+  double serialMicros = 0;
+  double computeMicros = 0;
+};
+
+/// What a plan costs at its capacity.
+struct PlanCost {
+  PlanCost(const Cluster &cluster, const plan::Plan &plan, llvm::ArrayRef<Choice> choices);
+
+  [[nodiscard]] PassTime total() const;
+
+  PassTime forward;
+  PassTime backward;
+  plan::Footprint memory;
+};
+
+/// One way of trading time for saved activations.
+struct Alternative {
+  Recompute recompute = Recompute::None;
+  bool regathers = false;
+  PlanCost cost;
+};
+
 /// What `tpo compile` prints: the gain at full capacity, each choice, and the memory.
 class CompileReport {
 public:
-  CompileReport(const Cluster &cluster, const plan::Plan &plan, llvm::ArrayRef<Choice> choices,
+  CompileReport(const Cluster &cluster, const plan::Plan &plan, const CompileOptions &options,
+                llvm::ArrayRef<Choice> choices, llvm::ArrayRef<Alternative> alternatives,
                 llvm::StringRef planPath);
 
   void print(llvm::raw_ostream &out) const;
@@ -19,16 +48,20 @@ public:
 
 private:
   /// Time with no overlap over time as compiled, minus 1.
-  [[nodiscard]] double gain() const { return (serialMicros / predictedMicros) - 1; }
-  [[nodiscard]] int64_t totalBytes() const;
+  [[nodiscard]] double gain() const {
+    return (cost.total().serialMicros / cost.total().predictedMicros) - 1;
+  }
+  void printMemory(llvm::raw_ostream &out) const;
+  void printAlternatives(llvm::raw_ostream &out) const;
 
   const Cluster &cluster;
   const plan::Plan &plan;
+  const CompileOptions &options;
+  llvm::ArrayRef<Alternative> alternatives;
   llvm::StringRef planPath;
   /// Each region's choices, by rising token count.
   std::vector<llvm::ArrayRef<Choice>> regions;
-  double predictedMicros = 0;
-  double serialMicros = 0;
+  PlanCost cost;
 };
 
 } // namespace tpo

@@ -17,11 +17,17 @@ Prediction predict(const Cluster &cluster, const plan::Plan &plan,
          .variant = &function.variants[function.variantIndexFor(first.tokens.count)],
          .timing = simulateFunction(cluster, plan, function, shardRows)});
   }
-  for (const plan::Call &call : plan.calls) {
-    FunctionPrediction &callee = prediction.functions[call.function];
-    ++callee.calls;
-    prediction.totalMicros += callee.timing.micros;
-  }
+  const auto addUp = [&](const std::vector<plan::Call> &calls) {
+    double micros = 0;
+    for (const plan::Call &call : calls) {
+      FunctionPrediction &callee = prediction.functions[call.function];
+      ++callee.calls;
+      micros += callee.timing.micros;
+    }
+    return micros;
+  };
+  prediction.backwardMicros = addUp(plan.backwardCalls);
+  prediction.totalMicros = addUp(plan.calls) + prediction.backwardMicros;
   return prediction;
 }
 

@@ -17,6 +17,8 @@ struct FunctionPrediction {
 struct Prediction {
   int64_t tokens = 0;
   double totalMicros = 0;
+  /// The part of `totalMicros` that the backward calls take.
+  double backwardMicros = 0;
   std::vector<FunctionPrediction> functions;
 };
 

@@ -80,7 +80,11 @@ void print(const Prediction &prediction, const Cluster &cluster) {
                   formatTime(timing.computeMicros), formatTime(timing.transferMicros),
                   formatTime(timing.hostMicros)});
   llvm::outs() << formatCount(prediction.tokens) << " tokens take "
-               << formatTime(prediction.totalMicros) << " on " << cluster.name << " (simulated).\n";
+               << formatTime(prediction.totalMicros) << " on " << cluster.name << " (simulated)";
+  if (prediction.backwardMicros > 0)
+    llvm::outs() << ": " << formatTime(prediction.totalMicros - prediction.backwardMicros)
+                 << " forward and " << formatTime(prediction.backwardMicros) << " backward";
+  llvm::outs() << ".\n";
   table.print(llvm::outs());
 }
 
@@ -97,6 +101,8 @@ llvm::json::Value resultJson(const Prediction &prediction) {
                                            {"host_us", timing.hostMicros}});
   return llvm::json::Object{{"tokens", prediction.tokens},
                             {"total_us", prediction.totalMicros},
+                            {"forward_us", prediction.totalMicros - prediction.backwardMicros},
+                            {"backward_us", prediction.backwardMicros},
                             {"functions", std::move(functions)}};
 }
 

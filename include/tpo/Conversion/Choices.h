@@ -2,6 +2,7 @@
 
 #include "plan/Plan.h"
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -26,6 +27,12 @@ struct Choice {
   double computeMicros = 0;
   /// A clause that can follow the choice, such as "hides 412 of 610 us of communication".
   std::string reason;
+  /// The other regions that had to take the same ranges and blocks.
+  std::vector<std::string> sharesCutsWith;
+  /// Whether its all-reduces run in one shot, or as a reduce-scatter and an all-gather. Empty if it
+  /// has none.
+  std::optional<bool> isOneShot;
+  bool hasWeightGradients = false;
 };
 
 } // namespace tpo

@@ -14,6 +14,13 @@ def ChooseSchedulePass : Pass<"tpo-choose-schedule", "::mlir::ModuleOp"> {
 
     Schedules that a region already has are kept, and only the counts above them are chosen. Where
     the GPU or a shape rules out `fused`, another strategy takes its place and the remark says why.
+
+    Regions that pass tensors in block order, as a forward region and its backward one do, must cut
+    their rows alike. They are chosen together, by their total time. The fused kernel computes no
+    input gradients, so beside a `fused` forward region the backward one is `pipelined`.
+
+    Where a region has a `tpo.all_reduce`, schedules that run it in one shot compete with those that
+    run it as a reduce-scatter and an all-gather, under every `strategy` that has both.
   }];
   let options = [
     Option<"cluster", "cluster", "std::string", "\"h100-sxm\"",
@@ -32,9 +39,16 @@ def ExpandSchedulePass : Pass<"tpo-expand-schedule", "::mlir::ModuleOp"> {
     same for every strategy; each kernel then becomes one step for each set of rows that the
     strategy cuts.
 
+    A weight gradient is one step for the whole window. Nothing waits for it, so it is free to fill
+    the time in which a transfer would be exposed. The calls of `@backward` are marked `backward`.
+
     The steps are left on one lane, where they are correct but do not overlap. Their tokens form the
     complete dependence graph, for `--sched-assign-lanes`.
   }];
+  let options = [
+    Option<"deterministic", "deterministic", "bool", "false",
+           "Ask for attention gradients that are the same bits in every run">,
+  ];
   let dependentDialects = ["::tpo::sched::SchedDialect"];
 }
 
@@ -64,8 +78,12 @@ def LayoutWorkspacePass : Pass<"sched-layout-workspace", "::mlir::ModuleOp"> {
     the same type may also coincide if that holds piece by piece, as it does for the inboxes of a
     pipelined region. Run it after `--sched-assign-lanes`, which loosens the order.
 
-    Refuses a plan that does not fit in the memory of the cluster's GPU.
+    Refuses a plan that does not fit in the memory of the cluster's GPU, with its weights, their
+    gradients and the saved activations of one full batch.
   }];
+  let options = [
+    Option<"mustFit", "must-fit", "bool", "true", "Refuse a plan that the GPU cannot hold">,
+  ];
 }
 
 def CheckPass : Pass<"sched-check", "::mlir::ModuleOp"> {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tpo/Conversion/Choices.h"
+#include "tpo/Transforms/Passes.h"
 
 #include "mlir/IR/DialectRegistry.h"
 #include "mlir/Pass/PassManager.h"
@@ -14,7 +15,28 @@ struct CompileOptions {
   int64_t maxTokens = 16384;
   /// auto, serial, chunked, pipelined or fused.
   std::string strategy = "auto";
+  /// Otherwise every rank holds all rows of the residual stream, and sums are all-reduces.
+  bool isSequenceParallel = true;
+  /// Refuse a plan that the cluster's GPU cannot hold.
+  bool mustFit = true;
+
+  /// Add a backward pass. The options below are only for that.
+  bool isTraining = false;
+  /// A regular expression for the names of the weights that get no gradient.
+  std::string freeze;
+  Recompute recompute = Recompute::None;
+  /// Save a rank's own rows of a gathered input, and gather them again in the backward pass.
+  bool regathers = false;
+  /// Attention's gradient must be the same bits in every run.
+  bool isDeterministic = false;
 };
+
+/// In the order of the enumeration's values.
+constexpr std::array recomputeNames{"none", "selective", "full"};
+std::optional<Recompute> parseRecompute(llvm::StringRef name);
+
+/// Why these options cannot go together, if they cannot.
+std::optional<std::string> findConflict(const CompileOptions &options);
 
 /// Adds every pass from an unsharded `tpo` graph to a checked `sched.plan`.
 ///

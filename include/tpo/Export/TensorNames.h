@@ -8,12 +8,12 @@
 
 namespace tpo {
 
-/// The activations among the arguments, in order.
+/// The data among the arguments, in order.
 inline llvm::SmallVector<std::pair<mlir::Value, std::string>>
 getNamedInputs(mlir::func::FuncOp entry) {
   llvm::SmallVector<std::pair<mlir::Value, std::string>> inputs;
   for (const mlir::BlockArgument argument : entry.getArguments())
-    if (isActivation(argument.getType())) {
+    if (isData(argument.getType())) {
       const auto name = entry.getArgAttrOfType<mlir::StringAttr>(argument.getArgNumber(),
                                                                  TpoDialect::nameAttrName);
       inputs.emplace_back(argument, name ? name.str() : "input" + std::to_string(inputs.size()));

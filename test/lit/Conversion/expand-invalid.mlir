@@ -60,19 +60,39 @@ module attributes {tpo.tp = 2, tpo.max_tokens = 8, tpo.cluster = "h200"} {
 
 // -----
 
-!x = tensor<?x8xf32, #tpo.split<1>>
-!w = tensor<8x8xf32, #tpo.split<1>>
-!partial = tensor<?x8xf32, #tpo.partial>
-!y = tensor<?x8xf32, #tpo.replicated>
+!x = tensor<?x8xf32, #tpo.split<0>>
 module attributes {tpo.tp = 2, tpo.max_tokens = 8, tpo.cluster = "h200"} {
-  func.func private @sum(%x: !x, %w: !w) -> !y
+  func.func private @foreign(%x: !x) -> !x
       attributes {tpo.region, tpo.schedules = [#tpo.schedule<serial, up_to = 8>]} {
-    %0 = tpo.linear %x, %w : !x, !w -> !partial
-    // expected-error @below {{cannot schedule 'tpo.all_reduce'; run --tpo-decompose-all-reduce first}}
-    %1 = tpo.all_reduce %0 : !partial -> !y
-    return %1 : !y
+    // expected-error @below {{cannot schedule 'builtin.unrealized_conversion_cast'; use only ops of the tpo dialect}}
+    %0 = builtin.unrealized_conversion_cast %x : !x to !x
+    return %0 : !x
   }
   func.func @main() {
+    return
+  }
+}
+
+// -----
+
+module attributes {tpo.tp = 2, tpo.max_tokens = 8, tpo.cluster = "h200"} {
+  // expected-error @below {{@main passes 'i32'; use only the types of the tpo dialect}}
+  func.func @main(%count: i32) {
+    return
+  }
+}
+
+// -----
+
+// expected-error @below {{the module has 2 backward entry points; keep one}}
+module attributes {tpo.tp = 2, tpo.max_tokens = 8, tpo.cluster = "h200"} {
+  func.func @main() {
+    return
+  }
+  func.func @first() attributes {tpo.backward} {
+    return
+  }
+  func.func @second() attributes {tpo.backward} {
     return
   }
 }

@@ -1,0 +1,17 @@
+// A choice of schedule, in words.
+#pragma once
+
+#include "tpo/Conversion/Choices.h"
+
+namespace tpo {
+
+/// What a schedule does about the time that the serial one spends communicating.
+std::string describeEffect(const Choice &choice);
+
+/// Why the search, with all strategies to choose from, ended at this one.
+std::string describeFreeChoice(const Choice &choice);
+
+/// The remark: where, what, why, and the times.
+std::string describe(const Choice &choice);
+
+} // namespace tpo

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "RegionGroups.h"
+#include "Sched/SchedOps.h"
+#include "tpo/Conversion/Choices.h"
+#include "tpo/Simulator/Cluster.h"
+
+namespace tpo {
+
+/// Sets `tpo.schedules` on each region of `group`, and explains each entry, region by region.
+///
+/// The schedules reach the capacity of `scratch`, a plan in which candidates are expanded. They are
+/// chosen for the counts from `leastTokens` on, and the first serves any smaller one too.
+mlir::FailureOr<std::vector<Choice>> chooseSchedules(const RegionGroup &group,
+                                                     const Cluster &cluster, sched::PlanOp scratch,
+                                                     std::optional<plan::Strategy> forced,
+                                                     int64_t leastTokens = 1);
+
+} // namespace tpo

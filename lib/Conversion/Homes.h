@@ -1,0 +1,66 @@
+#pragma once
+
+#include "ExpandFunction.h"
+#include "StepBuilder.h"
+
+namespace tpo {
+
+/// Knows the view of a buffer that holds each value of the source, in one variant, and adds the
+/// buffers and copies that kernels need. A null value gives a null view.
+class Homes {
+public:
+  Homes(mlir::func::FuncOp source, ExpandedFunction &function, StepBuilder &steps);
+
+  /// Each block of the rows that a rank holds of `value`.
+  [[nodiscard]] llvm::SmallVector<plan::Rows> rowsOf(mlir::Value value) const;
+  /// The row space in which a block of all shards lies back to back.
+  [[nodiscard]] plan::RowSpace blockOrder() const;
+
+  [[nodiscard]] mlir::Value at(mlir::Value value) const { return value ? homes.at(value) : value; }
+  void set(mlir::Value value, mlir::Value view) { homes[value] = view; }
+
+  /// A view of `value` in this row space, which takes a copy if it lies in another.
+  mlir::Value readIn(mlir::Value value, plan::RowSpace space);
+  /// A view that a kernel can read block by block.
+  mlir::Value readContiguous(mlir::Value value);
+  /// A view that a kernel can read all blocks of at once, in the same order as any other such.
+  mlir::Value readWindow(mlir::Value value) { return readIn(value, naturalSpace(value)); }
+
+  /// Decides where a kernel writes `value`: where it is needed next, if the kernel can reach that.
+  mlir::Value place(mlir::Value value, bool canScatter = false);
+  /// The same for the outputs of one GEMM, which lie side by side.
+  mlir::Value placeStack(llvm::ArrayRef<mlir::Value> values);
+  /// The function's output that is to hold `value`, if there is one and a kernel can reach it.
+  [[nodiscard]] mlir::Value findOutput(mlir::Value value, bool canScatter = false) const;
+
+  mlir::Value newBuffer(sched::Arena arena, plan::RowSpace space, mlir::ValueRange values);
+  mlir::Value newGatherBuffer(mlir::Value value);
+  /// A buffer that holds this rank's rows of `shard`, and has room for those of its peers.
+  mlir::Value takeGatherBuffer(mlir::Value shard);
+  void copy(mlir::Value value, mlir::Value output);
+
+  /// These copy whatever was not written in its place.
+  void fill(PackOp pack);
+  void fillOutputs();
+
+  /// The function's weight in which these arguments of the source are stacked.
+  mlir::Value stack(mlir::ValueRange weights);
+
+private:
+  [[nodiscard]] plan::RowSpace naturalSpace(mlir::Value value) const;
+  [[nodiscard]] bool liesIn(mlir::Value view, plan::RowSpace space) const;
+  mlir::Value placeInPack(mlir::OpOperand &part);
+
+  ExpandedFunction &function;
+  StepBuilder &steps;
+  mlir::Operation *returned;
+  llvm::SmallVector<mlir::Value> outputs;
+  llvm::DenseMap<mlir::Value, mlir::Value> homes;
+  llvm::DenseMap<std::pair<mlir::Value, plan::RowSpace>, mlir::Value> copies;
+  /// Shards that were written straight into the buffer that will gather them.
+  llvm::DenseMap<mlir::Value, mlir::Value> gatherBuffers;
+  /// Operands of packs that some kernel writes in their place.
+  llvm::DenseSet<mlir::OpOperand *> filledParts;
+};
+
+} // namespace tpo
