@@ -1,0 +1,102 @@
+#include "runtime/transport/Gpu.h"
+
+#include "plan/Error.h"
+
+#include <dlfcn.h>
+
+#ifdef TPO_HAS_CUDA
+#include "cuda/CudaSupport.h"
+#endif
+
+namespace tpo::test {
+
+#ifdef TPO_HAS_CUDA
+using runtime::cuda::check;
+
+Graph::Graph(const Member &member, const std::function<void()> &enqueue)
+    : stream(member.backend->stream()) {
+  auto *const queue = static_cast<cudaStream_t>(stream);
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t made = nullptr;
+  check(cudaStreamBeginCapture(queue, cudaStreamCaptureModeGlobal), "begin a capture");
+  enqueue();
+  // This fails if a side stream has not been joined.
+  check(cudaStreamEndCapture(queue, &graph), "end a capture");
+  check(cudaGraphInstantiate(&made, graph), "instantiate a graph");
+  check(cudaGraphDestroy(graph), "destroy a graph");
+  instance = std::shared_ptr<CUgraphExec_st>(made, cudaGraphExecDestroy);
+}
+
+void Graph::replay() const {
+  check(cudaGraphLaunch(static_cast<cudaGraphExec_t>(instance.get()),
+                        static_cast<cudaStream_t>(stream)),
+        "replay a graph");
+}
+
+void enqueueOnHost(const Member &member, std::function<void()> action) {
+  using Action = decltype(action);
+  check(cudaLaunchHostFunc(
+            static_cast<cudaStream_t>(member.backend->stream()),
+            [](void *pending) { (*std::unique_ptr<Action>(static_cast<Action *>(pending)))(); },
+            new Action(std::move(action))),
+        "enqueue a host function");
+}
+#else
+Graph::Graph(const Member & /*member*/, const std::function<void()> & /*enqueue*/) { std::abort(); }
+void Graph::replay() const { std::abort(); }
+void enqueueOnHost(const Member & /*member*/, std::function<void()> /*action*/) { std::abort(); }
+#endif
+
+namespace {
+
+/// Loaded privately, as PyTorch's copy is.
+template <typename... Arguments>
+void callNccl(const char *name, Arguments... arguments) {
+  static void *const library = dlopen("libnccl.so.2", RTLD_NOW | RTLD_LOCAL);
+  if (!library)
+    throw Error(ErrorKind::Unsupported, "NCCL is not installed");
+  if (const int result =
+          reinterpret_cast<int (*)(Arguments...)>(dlsym(library, name))(arguments...))
+    throw Error(ErrorKind::Device, name, " returned ", result);
+}
+
+} // namespace
+
+EngineNccl::EngineNccl(const Exchange &exchange, int rank)
+    : size(exchange.size), backend(harness::createBackend(TPO_DEVICE_CUDA)),
+      ones(backend->allocate(count * sizeof(int32_t))),
+      sums(backend->allocate(count * sizeof(int32_t))) {
+  poseAsHost(getpid());
+  using Id = std::array<char, 128>;
+  Id id{};
+  if (rank == 0)
+    callNccl("ncclGetUniqueId", &id);
+  std::vector<Id> ids(size);
+  exchange.allGather(rank, &id, ids.data(), sizeof(Id));
+  callNccl("ncclCommInitRank", &communicator, size, ids.front(), rank);
+  // NCCL has read it for good, and tpo may see the one host that there is.
+  unsetenv("NCCL_HOSTID");
+
+  backend->copy(ones.get(), std::vector<int32_t>(count, 1).data(), count * sizeof(int32_t));
+  startAllReduce();
+  expectAllReduced();
+}
+
+EngineNccl::~EngineNccl() { callNccl("ncclCommDestroy", communicator); }
+
+void EngineNccl::startAllReduce() {
+  constexpr int int32 = 2;
+  constexpr int sum = 0;
+  backend->fillWithNaN(sums.get(), count * sizeof(int32_t));
+  callNccl("ncclAllReduce", ones.get(), sums.get(), size_t{count}, int32, sum, communicator,
+           backend->stream());
+}
+
+void EngineNccl::expectAllReduced() {
+  std::vector<int32_t> values(count);
+  backend->synchronize();
+  backend->copy(values.data(), sums.get(), count * sizeof(int32_t));
+  EXPECT_EQ(std::ranges::count(values, size), count);
+}
+
+} // namespace tpo::test

@@ -1,0 +1,45 @@
+// What an engine does with CUDA and NCCL themselves, for tests. In a build without CUDA, the tests
+// that would call it are skipped.
+#pragma once
+
+#include "runtime/transport/Engine.h"
+
+namespace tpo::test {
+
+/// What `enqueue` puts on the member's stream, as a CUDA graph.
+class Graph {
+public:
+  Graph(const Member &member, const std::function<void()> &enqueue);
+  void replay() const;
+
+private:
+  void *stream;
+  std::shared_ptr<void> instance;
+};
+
+/// Has the member's stream call `action` on the host, and wait for it.
+void enqueueOnHost(const Member &member, std::function<void()> action);
+
+/// The engine's own NCCL communicator, over ranks that pose as hosts, with a stream to itself.
+class EngineNccl {
+public:
+  EngineNccl(const Exchange &exchange, int rank);
+  EngineNccl(const EngineNccl &) = delete;
+  EngineNccl &operator=(const EngineNccl &) = delete;
+  ~EngineNccl();
+
+  void startAllReduce();
+  void expectAllReduced();
+
+  void *communicator = nullptr;
+
+private:
+  static constexpr int64_t count = 1 << 16;
+
+  int size;
+  std::unique_ptr<harness::Backend> backend;
+  harness::Buffer ones;
+  harness::Buffer sums;
+};
+
+} // namespace tpo::test

@@ -1,0 +1,186 @@
+// All of the NCCL transport but NCCL: on the CPU, with threads and a communicator in memory.
+#include "core/CpuDevice.h"
+#include "core/Handles.h"
+#include "core/Status.h"
+#include "harness/Session.h"
+#include "harness/Threads.h"
+#include "runtime/transport/Engine.h"
+#include "transport/NcclTransport.h"
+#include "transport/Relay.h"
+#include "transport/Sockets.h"
+#include "transport/Watchdog.h"
+
+#include <deque>
+
+namespace tpo::runtime {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::HasSubstr;
+
+constexpr int ranks = 4;
+
+/// Messages in order between each pair of ranks.
+struct Post {
+  std::mutex mutex;
+  std::condition_variable changed;
+  std::map<std::pair<int, int>, std::deque<std::vector<std::byte>>> queues;
+  bool isAborted = false;
+  bool corrupts = false;
+};
+
+class PostCommunicator final : public Communicator {
+public:
+  PostCommunicator(Post &post, int rank) : post(post), rank(rank) {}
+
+  [[nodiscard]] std::string describe() const override { return "post"; }
+
+  void exchange(std::span<const Exchange> exchanges, void * /*stream*/) override {
+    std::unique_lock lock(post.mutex);
+    for (const Exchange &each : exchanges)
+      if (!each.outgoing.empty())
+        post.queues[{rank, each.receiver}].emplace_back(each.outgoing.begin(), each.outgoing.end());
+    post.changed.notify_all();
+    for (const Exchange &each : exchanges)
+      if (!each.incoming.empty())
+        receive(each, lock);
+  }
+
+  void abort() override {
+    const std::scoped_lock lock(post.mutex);
+    post.isAborted = true;
+    post.changed.notify_all();
+  }
+
+private:
+  void receive(const Exchange &exchange, std::unique_lock<std::mutex> &lock) {
+    auto &queue = post.queues[{exchange.sender, rank}];
+    post.changed.wait_for(lock, 1min, [&] { return !queue.empty() || post.isAborted; });
+    if (queue.empty() || queue.front().size() != exchange.incoming.size())
+      throw Error(ErrorKind::Device, "no send matches a receive");
+    std::ranges::copy(queue.front(), exchange.incoming.begin());
+    queue.pop_front();
+    if (post.corrupts && rank == 1 && exchange.sender == 3)
+      exchange.incoming.back() ^= std::byte{1};
+  }
+
+  Post &post;
+  int rank;
+};
+
+harness::SessionOptions over(Post &post) {
+  return {.createGroup = [&post](const tpo_group_options_t *options, tpo_group_t **group) {
+    return guarded([&] {
+      const Meeting meeting(*options);
+      const auto device = createCpuDevice();
+      auto transport = createNcclTransport(meeting, /*isOneHost=*/true, device,
+                                           std::make_unique<PostCommunicator>(post, options->rank),
+                                           options->shared_bytes);
+      meeting.together([&] { prove(*transport, *device); });
+      *group = new tpo_group_t{
+          std::make_shared<Group>(options->rank, options->size, device, std::move(transport))};
+    });
+  }};
+}
+
+TEST(TwoSided, EveryReceiveMatchesASend) {
+  for (const char *strategy : test::strategies) {
+    SCOPED_TRACE(strategy);
+    Post post;
+    const auto plan = std::make_shared<const plan::Plan>(test::planFor(strategy, ranks));
+    harness::Session session(plan, over(post));
+    for (const harness::Batch &batch : test::drawBatches(*plan, test::Link::SharedMemory, 5))
+      EXPECT_TRUE(session.check(batch, session.run(batch)).passes(plan->dtype)) << batch.number;
+    for (const auto &[pair, queue] : post.queues)
+      EXPECT_TRUE(queue.empty());
+  }
+}
+
+TEST(TwoSided, TheProofFindsOneWrongBit) {
+  Post post{.corrupts = true};
+  const auto plan = std::make_shared<const plan::Plan>(test::planFor("serial", ranks));
+  EXPECT_THAT([&] { harness::Session(plan, over(post)); },
+              testing::ThrowsMessage<Error>(
+                  HasSubstr("a test transfer from rank 3 to rank 1 delivered wrong bytes")));
+}
+
+/// Watchdogs that hear of each other by sockets, and of their devices from the test.
+class Relayed : public testing::Test {
+protected:
+  struct Rank {
+    std::shared_ptr<Board> board = std::make_shared<Board>();
+    std::atomic<uint32_t> mark;
+    std::atomic<bool> isReleased;
+    std::optional<Watchdog> watchdog;
+  };
+
+  void SetUp() override {
+    harness::Rendezvous rendezvous(ranks);
+    harness::runOnThreads(ranks, [&](int index) {
+      const tpo_group_options_t options{.rank = index,
+                                        .size = ranks,
+                                        .all_gather = harness::Rendezvous::allGather,
+                                        .all_gather_context = rendezvous.contextOf(index)};
+      Rank &rank = members[index];
+      rank.watchdog.emplace(
+          createRelay(index, rank.board, connectSockets(Meeting(options), /*isOneHost=*/true)),
+          Watchdog::Hooks{[&rank] { return Watchdog::Observation{rank.mark, rank.mark}; },
+                          [&rank] { rank.isReleased = true; }});
+    });
+  }
+
+  /// All devices but rank 2's come to wait at one step.
+  void stall() {
+    for (const int index : {0, 1, 3})
+      members[index].mark = StepMark{.isBackward = true, .call = 5, .step = 7}.encode();
+  }
+
+  std::string failureOnceReleased(int index) {
+    while (!members[index].isReleased)
+      std::this_thread::sleep_for(1ms);
+    return members[index].watchdog->failure()->what();
+  }
+
+  std::array<Rank, ranks> members;
+};
+
+TEST_F(Relayed, AStalledDeviceNamesItsStepAndTheLaggard) {
+  stall();
+  members[0].watchdog->setDeadline(1s);
+  const std::string cause = "backward call 5 of the plan, step 7: the GPU of rank 0 waited 1000 ms "
+                            "for rows from rank 2, which is furthest behind";
+  EXPECT_EQ(failureOnceReleased(0), cause);
+  EXPECT_EQ(failureOnceReleased(3), "rank 3 stopped after an error on rank 0: " + cause);
+}
+
+TEST_F(Relayed, ADeviceThatNeedsADepartedRankFailsBeforeTheDeadline) {
+  members[2].watchdog.reset();
+  members[1].watchdog->setDeadline(1h);
+  stall();
+  EXPECT_THAT(failureOnceReleased(1),
+              HasSubstr("needs rows from rank 2, which has left the group"));
+}
+
+TEST_F(Relayed, ClaimsAreCompared) {
+  harness::runOnThreads(ranks, [&](int index) {
+    Watchdog &watchdog = *members[index].watchdog;
+    for (int64_t tokens = 0; tokens < 1000; ++tokens)
+      callRoll(watchdog, {.tokens = tokens});
+    EXPECT_THAT(
+        [&] { callRoll(watchdog, {index == 0 ? Claim::Kind::Backward : Claim::Kind::Forward}); },
+        testing::ThrowsMessage<Error>(HasSubstr(
+            "launch 1001, before step 0: rank 0 began a backward, but rank 1 a forward")));
+  });
+}
+
+TEST(Sockets, ReadNcclsInterfacePatterns) {
+  EXPECT_TRUE(admitsInterface("ib,eth", "eth1"));
+  EXPECT_FALSE(admitsInterface("ib,", "eth1"));
+  EXPECT_TRUE(admitsInterface("=eth0,eth1", "eth1"));
+  EXPECT_FALSE(admitsInterface("=eth1", "eth10"));
+  EXPECT_FALSE(admitsInterface("^docker,lo", "docker0"));
+  EXPECT_TRUE(admitsInterface("^=docker", "docker0"));
+}
+
+} // namespace
+} // namespace tpo::runtime
