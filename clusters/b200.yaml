@@ -13,6 +13,12 @@ gemm:
 fused:
   available: false          # the kernel is for Hopper
 
+training:
+  sustained_share: 0.75       # fitted, from 0.75
+  fp8_speedup: 1.8            # fitted, from 1.8
+  tuned_attention: 0.7        # fitted, from 0.7
+  portable_attention: 0.25    # estimate: those kernels cannot use its new tensor-core instructions
+
 peer_copy:
   gb_per_s: 700             # estimate: the share of NVLink's 900 that an H100 reaches
 

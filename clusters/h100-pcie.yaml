@@ -13,6 +13,9 @@ gemm:
 fused:
   tflops: 530               # the same estimate
 
+training:
+  sustained_share: 0.9        # estimate: gemm.tflops already allows for its power limit
+
 peer_copy:
   gb_per_s: 46              # estimate: host copies over PCIe 5 measure 46 to 53
 

@@ -44,6 +44,12 @@ attention:
   launch_us: 8.0            # estimate
   sequence_tokens: 4096     # an assumption about the workload
 
+training:                   # read by tpo advise only; docs/accuracy.md says what they are fitted to
+  sustained_share: 0.85       # fitted, from 0.85
+  fp8_speedup: 1.7            # fitted, from 1.7
+  tuned_attention: 0.7        # fitted, from 0.7
+  portable_attention: 0.45    # fitted, from 0.45
+
 sync:                       # measured
   event_us: 2.0             # ...except this estimate
   signal_us: 1.1

@@ -12,3 +12,9 @@ gemm:
 
 fused:
   tflops: 140               # the same estimate
+
+training:                   # estimates: it is far from its power limit, and from its memory's
+  sustained_share: 1.0
+  fp8_speedup: 2.0
+  tuned_attention: 0.85
+  portable_attention: 0.6

@@ -9,3 +9,6 @@ gpu:
 
 gemm:
   tflops: 115               # the best GEMM in bytedance/flux@19831ca2d; the peak is 119
+
+training:
+  sustained_share: 0.95       # estimate: it is far from its power limit

@@ -10,6 +10,9 @@ gpu:
 gemm:
   tflops: 157               # estimate: 95% of the 165.2 peak with f32 accumulation
 
+training:
+  sustained_share: 0.95       # estimate: it is far from its power limit
+
 peer_copy:
   gb_per_s: 10              # estimate: with no peer access, a copy crosses PCIe twice
 

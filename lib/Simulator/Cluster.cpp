@@ -1,65 +1,26 @@
 #include "tpo/Simulator/Cluster.h"
 
-#include "YamlTree.h"
 #include "plan/Files.h"
+#include "tpo/Import/Spelling.h"
 #include "tpo/Network/Units.h"
+#include "tpo/Simulator/YamlFields.h"
 
 #include "llvm/ADT/STLExtras.h"
-#include "llvm/ADT/SetVector.h"
-#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
 
 #include <cmath>
-#include <functional>
-#include <iomanip>
 
 namespace tpo {
 namespace {
 
+using namespace yaml;
 using Kind = YamlNode::Kind;
 
 constexpr int formatVersion = 1;
 
-struct Builtin {
-  llvm::StringLiteral name;
-  llvm::StringLiteral yaml;
-};
 constexpr Builtin builtins[] = {
 #include "BuiltinClusters.inc"
 };
-
-/// Far wider than any real machine: they catch a wrong unit, and keep every time finite.
-struct Bounds {
-  double least;
-  double most;
-  bool wholeOnly = false;
-};
-constexpr Bounds overheadMicros{0, 1e5};
-constexpr Bounds rate{1e-3, 1e6};
-constexpr Bounds share{1e-3, 1};
-constexpr Bounds count{1, 1e7, true};
-
-double readNumber(const YamlNode &node, llvm::StringRef text, Bounds bounds) {
-  double value = 0;
-  if (!text.empty() && llvm::to_float(text, value) && value >= bounds.least &&
-      value <= bounds.most && (!bounds.wholeOnly || value == std::floor(value)))
-    return value;
-  node.fail("'", node.path, "' cannot be ",
-            text.empty() ? "empty or nested" : "'" + text.str() + "'", "; give a ",
-            bounds.wholeOnly ? "whole " : "", "number from ", std::setprecision(16), bounds.least,
-            " to ", bounds.most);
-}
-
-double readNumber(const YamlNode &node, Bounds bounds) {
-  return readNumber(node, node.text, bounds);
-}
-
-const std::vector<YamlNode> &entriesOf(const YamlNode &node) {
-  if (node.kind != Kind::Mapping)
-    node.fail(node.path.empty() ? "a profile" : "'" + node.path + "'",
-              " must hold keys; write them as 'key: value'");
-  return node.children;
-}
 
 const std::vector<YamlNode> &rowsOf(const YamlNode &node, size_t width, const char *form) {
   const auto isRow = [&](const YamlNode &row) {
@@ -135,45 +96,18 @@ void readLinkKinds(const YamlNode &root, network::Topology &topology) {
   }
 }
 
-struct Field {
-  llvm::StringRef path;
-  std::function<void(const YamlNode &)> read;
-  /// In a profile that has no base.
-  bool isRequired = true;
-};
-
-template <typename Number>
-Field number(llvm::StringRef path, Number &target, Bounds bounds, double unit = 1) {
-  return {path, [&target, bounds, unit](const YamlNode &node) {
-            target = static_cast<Number>(readNumber(node, bounds) * unit);
-          }};
-}
-
-Field flag(llvm::StringRef path, bool &target) {
-  return {path, [&target](const YamlNode &node) {
-            if (node.text != "true" && node.text != "false")
-              node.fail("'", node.path, "' is not a switch; give true or false");
-            target = node.text == "true";
-          }};
-}
-
-Field optional(Field field) {
-  field.isRequired = false;
-  return field;
-}
-
 std::vector<Field> fieldsOf(Cluster &cluster) {
-  const auto readEarlier = [](const YamlNode &) {};
   network::NodeLink &link = cluster.topology.nodeLink;
   network::Nics &nics = cluster.topology.nics;
+  TrainingRates &training = cluster.training;
   const auto curves = [&](llvm::StringRef path, network::Op op) {
     return optional({path, [&cluster, op](const YamlNode &node) {
                        readCurves(node, op, cluster.topology.curves);
                      }});
   };
   return {
-      {"version", readEarlier},
-      optional({"base", readEarlier}),
+      readEarlier("version"),
+      optional(readEarlier("base")),
       number("gpus_per_node", cluster.topology.gpusPerNode, count),
       number("gpu.sms", cluster.multiprocessors, count),
       number("gpu.memory_gib", cluster.memoryBytes, rate, 1 << 30),
@@ -192,12 +126,18 @@ std::vector<Field> fieldsOf(Cluster &cluster) {
       number("fused.row_kernel_speed", cluster.fused.rowKernelSpeed, share),
       number("fused.row_kernel_loss", cluster.fused.rowKernelLoss, {0, 1}),
       number("fused.edge_us", cluster.fused.edgeMicros, overheadMicros),
+      optional(number("fused.beacon_us", cluster.fused.beaconMicros, overheadMicros)),
+      optional(number("fused.chain_tflops", cluster.fused.chainTeraflops, rate)),
       number("fused.host_us", cluster.fused.hostMicros, overheadMicros),
       number("kernel.memory_efficiency", cluster.kernel.memoryEfficiency, share),
       number("kernel.launch_us", cluster.kernel.launchMicros, overheadMicros),
       number("attention.efficiency", cluster.attention.efficiency, share),
       number("attention.launch_us", cluster.attention.launchMicros, overheadMicros),
       number("attention.sequence_tokens", cluster.attention.sequenceTokens, count),
+      optional(number("training.sustained_share", training.sustainedShare, share)),
+      optional(number("training.fp8_speedup", training.fp8Speedup, {0, 4})),
+      optional(number("training.tuned_attention", training.tunedAttention, share)),
+      optional(number("training.portable_attention", training.portableAttention, share)),
       number("sync.event_us", cluster.sync.eventMicros, overheadMicros),
       number("sync.signal_us", cluster.sync.signalMicros, overheadMicros),
       number("sync.signal_per_peer_us", cluster.sync.signalPerPeerMicros, overheadMicros),
@@ -216,11 +156,11 @@ std::vector<Field> fieldsOf(Cluster &cluster) {
       number("peer_copy.gb_per_s", cluster.peerCopy.gigabytesPerSecond, rate),
       number("peer_copy.latency_us", cluster.peerCopy.latencyMicros, overheadMicros),
       number("peer_copy.per_copy_us", cluster.peerCopy.perCopyMicros, overheadMicros),
-      optional({"node_link.kind", readEarlier}),
+      optional(readEarlier("node_link.kind")),
       optional(number("node_link.hop_us", link.hopMicros, overheadMicros)),
       optional(number("node_link.in_switch_efficiency", link.inSwitchEfficiency, {0, 1})),
       optional(number("node_link.in_switch_us", link.inSwitchMicros, overheadMicros)),
-      {"network.kind", readEarlier},
+      readEarlier("network.kind"),
       {"network.line_rate",
        [&](const YamlNode &node) { nics.lineGigabytesPerSecond = readRate(node); }},
       optional(number("network.nics_per_node", nics.perNode, count)),
@@ -240,54 +180,27 @@ std::vector<Field> fieldsOf(Cluster &cluster) {
   };
 }
 
-/// Reads the keys under `section`, and marks each field that it finds as no longer required.
-void readSection(const YamlNode &section, std::vector<Field> &fields) {
-  const std::string prefix = section.path.empty() ? "" : section.path + ".";
-  llvm::SmallSetVector<llvm::StringRef, 16> keys;
-  for (const Field &field : fields)
-    if (field.path.starts_with(prefix))
-      keys.insert(field.path.drop_front(prefix.size()).split('.').first);
-
-  for (const YamlNode &entry : entriesOf(section)) {
-    if (!keys.contains(entry.key))
-      entry.fail("unknown key '", entry.path, "'; use one of ", llvm::join(keys, ", "));
-    const auto field = std::ranges::find(fields, entry.path, &Field::path);
-    if (field == fields.end()) {
-      readSection(entry, fields);
-      continue;
-    }
-    field->read(entry);
-    field->isRequired = false;
-  }
-}
-
-void checkVersion(const YamlNode &root) {
-  const YamlNode *version = root.find("version");
-  if (!version)
-    root.fail("key 'version' is missing; add 'version: ", formatVersion, "'");
-  if (readNumber(*version, count) > formatVersion)
-    version->fail("version ", version->text, " is newer than this tpo, which reads version ",
-                  formatVersion, "; upgrade tpo");
-}
-
+/// People leave out "RTX", and "SXM" where that is the usual card.
 const Builtin *findBuiltin(llvm::StringRef name) {
-  const Builtin *found = std::ranges::find_if(
-      builtins, [&](const Builtin &builtin) { return builtin.name.equals_insensitive(name); });
+  const std::string letters = foldName(name);
+  const Builtin *found = llvm::find_if(builtins, [&](const Builtin &builtin) {
+    return llvm::is_contained({letters, letters + "sxm", "rtx" + letters}, foldName(builtin.name));
+  });
   return found == std::end(builtins) ? nullptr : found;
 }
 
 Cluster readProfile(llvm::StringRef yaml) {
   const YamlNode root = parseYaml(yaml);
-  checkVersion(root);
+  checkVersion(root, formatVersion);
 
   Cluster cluster;
   const YamlNode *base = root.find("base");
   if (base) {
     const Builtin *builtin = findBuiltin(base->text);
     if (!builtin)
-      base->fail("unknown base '", base->text, "'; use one of ",
-                 llvm::join(builtinClusterNames(), ", "));
-    cluster = readProfile(builtin->yaml);
+      base->fail("unknown base '", base->text, "'; use ",
+                 listChoices(base->text, builtinClusterNames()));
+    cluster = readProfile(builtin->text);
   }
   // Curves describe one machine's links together, so they are never mixed with the base's.
   if (root.find("collectives"))
@@ -308,12 +221,7 @@ Cluster readProfile(llvm::StringRef yaml) {
 
 } // namespace
 
-std::vector<std::string> builtinClusterNames() {
-  std::vector<std::string> names;
-  for (const Builtin &builtin : builtins)
-    names.push_back(builtin.name.str());
-  return names;
-}
+std::vector<std::string> builtinClusterNames() { return namesOf(builtins); }
 
 llvm::Expected<Cluster> parseCluster(llvm::StringRef yaml, llvm::StringRef origin) {
   try {
@@ -327,11 +235,11 @@ llvm::Expected<Cluster> parseCluster(llvm::StringRef yaml, llvm::StringRef origi
 
 llvm::Expected<Cluster> loadCluster(llvm::StringRef nameOrPath) {
   if (const Builtin *builtin = findBuiltin(nameOrPath))
-    return parseCluster(builtin->yaml, builtin->name);
+    return parseCluster(builtin->text, builtin->name);
   if (!llvm::sys::fs::exists(nameOrPath))
     return llvm::createStringError("unknown cluster '" + nameOrPath +
-                                   "'; give the path of a YAML profile, or one of " +
-                                   llvm::join(builtinClusterNames(), ", "));
+                                   "'; give the path of a YAML profile, or " +
+                                   listChoices(nameOrPath, builtinClusterNames()));
   try {
     return parseCluster(plan::readTextFile(nameOrPath.str(), maxProfileBytes, "cluster profile"),
                         nameOrPath);

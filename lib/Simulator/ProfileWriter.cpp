@@ -1,6 +1,6 @@
-#include "YamlTree.h"
 #include "plan/Files.h"
 #include "tpo/Simulator/Cluster.h"
+#include "tpo/Simulator/YamlTree.h"
 
 #include "llvm/ADT/STLExtras.h"
 

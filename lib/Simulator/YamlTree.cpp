@@ -1,4 +1,4 @@
-#include "YamlTree.h"
+#include "tpo/Simulator/YamlTree.h"
 
 #include "llvm/ADT/SmallString.h"
 #include "llvm/ADT/StringSet.h"

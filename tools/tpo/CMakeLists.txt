@@ -1,5 +1,6 @@
 tpo_add_compiler_tool(tpo
-  SOURCES Calibrate.cpp Command.cpp Compile.cpp CompileReport.cpp LinkOptions.cpp Main.cpp
-    Network.cpp NetworkReport.cpp Output.cpp Prediction.cpp Simulate.cpp Trace.cpp
-  LIBRARIES MLIRParser TpoConversion TpoExport TpoImport TpoSimulator)
+  SOURCES AdviceJson.cpp AdviceReport.cpp Advise.cpp Calibrate.cpp Command.cpp Compile.cpp
+    CompileReport.cpp JobOptions.cpp LinkOptions.cpp Main.cpp Network.cpp NetworkReport.cpp
+    Operator.cpp Output.cpp Prediction.cpp Search.cpp Simulate.cpp Trace.cpp
+  LIBRARIES MLIRParser TpoAdvisor TpoConversion TpoExport TpoImport TpoLengths TpoSimulator)
 set_property(SOURCE Main.cpp PROPERTY COMPILE_DEFINITIONS TPO_VERSION="${PROJECT_VERSION}")

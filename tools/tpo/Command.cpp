@@ -1,8 +1,13 @@
 #include "Command.h"
 
 #include "tpo/Import/Overwrite.h"
+#include "tpo/Import/Spelling.h"
 
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringSwitch.h"
+#include "llvm/Support/Regex.h"
+
+#include <cmath>
 
 namespace tpo {
 namespace {
@@ -19,6 +24,26 @@ int64_t parseItem(const TextOption &option, llvm::StringRef text, int64_t least,
   const bool isHuge = text.size() > 1 && llvm::all_of(text, llvm::isDigit);
   refuse(flagOf(option), " cannot be '", text.str(), "'; give a whole number from ", least,
          most != largestCount || isHuge ? concat(" to ", most) : "");
+}
+
+/// Not a number if `text` is none.
+double readWithSuffix(llvm::StringRef text, double thousand) {
+  std::string digits = text.trim().lower();
+  // Only as in "16,384", since "1,5" may mean one and a half.
+  if (llvm::Regex("^[0-9]{1,3}([,_][0-9]{3})+$").match(digits))
+    std::erase_if(digits, [](char letter) { return !llvm::isDigit(letter); });
+  llvm::SmallVector<llvm::StringRef, 4> parts;
+  double value = 0;
+  if (!llvm::Regex("^([0-9.]+(e\\+?[0-9]+)?) ?([kmgbt]?)$").match(digits, &parts) ||
+      !llvm::to_float(parts[1], value))
+    return std::numeric_limits<double>::quiet_NaN();
+  const int power = llvm::StringSwitch<int>(parts[3])
+                        .Case("k", 1)
+                        .Case("m", 2)
+                        .Cases({"g", "b"}, 3)
+                        .Case("t", 4)
+                        .Default(0);
+  return value * std::pow(thousand, power);
 }
 
 } // namespace
@@ -38,6 +63,31 @@ void requireOneOf(const TextOption &option, llvm::ArrayRef<const char *> values)
   if (!llvm::is_contained(values, option.getValue()))
     refuse(flagOf(option), " cannot be '", option.getValue(), "'; use one of ",
            llvm::join(values, ", "));
+}
+
+size_t findChoice(const TextOption &option, llvm::ArrayRef<const char *> names) {
+  const auto *found = llvm::find_if(
+      names, [&](const char *name) { return foldName(name) == foldName(option.getValue()); });
+  if (found == names.end())
+    requireOneOf(option, names);
+  return found - names.begin();
+}
+
+int64_t parseSize(const TextOption &option, int64_t least, int64_t most) {
+  const double value = readWithSuffix(option, 1024);
+  if (value >= static_cast<double>(least) && value <= static_cast<double>(most) &&
+      value == std::floor(value))
+    return static_cast<int64_t>(value);
+  refuse(flagOf(option), " cannot be '", option.getValue(), "'; give a whole number from ", least,
+         " to ", most);
+}
+
+double parseAmount(const TextOption &option, double least, double most) {
+  const double value = readWithSuffix(option, 1000);
+  if (value >= least && value <= most)
+    return value;
+  refuse(flagOf(option), " cannot be '", option.getValue(), "'; give a number from ", least, " to ",
+         most);
 }
 
 void requireDistinct(const TextOption &output, llvm::StringRef input) {

@@ -20,6 +20,15 @@ void runCalibrate();
 extern llvm::cl::SubCommand networkCommand;
 void runNetwork();
 
+extern llvm::cl::SubCommand adviseCommand;
+void runAdvise();
+
+extern llvm::cl::SubCommand searchCommand;
+void runSearch();
+
+extern llvm::cl::SubCommand operatorCommand;
+void runOperator();
+
 /// Options are read as text and checked by these, whose messages name a remedy.
 using TextOption = llvm::cl::opt<std::string>;
 
@@ -30,6 +39,17 @@ int64_t parseCount(const TextOption &option, int64_t least, int64_t most);
 /// Reads a list such as "7,300,41".
 std::vector<int64_t> parseCounts(const TextOption &option, int64_t least, int64_t most);
 void requireOneOf(const TextOption &option, llvm::ArrayRef<const char *> values);
+size_t findChoice(const TextOption &option, llvm::ArrayRef<const char *> names);
+/// The enumerator whose entry in `names` the option gives, in any case.
+template <typename Enum>
+Enum parseChoice(const TextOption &option, llvm::ArrayRef<const char *> names) {
+  return static_cast<Enum>(findChoice(option, names));
+}
+
+/// Reads a count as people type it: "4096", "4,096", "4e3", or "16k", which is 16,384.
+int64_t parseSize(const TextOption &option, int64_t least, int64_t most);
+/// Reads "2.5", "25e9" or "25B". Here k, M, B and T are powers of 1,000.
+double parseAmount(const TextOption &option, double least, double most);
 /// Refuses to write `output` over a file that the command reads, or to "-", where the report goes.
 void requireDistinct(const TextOption &output, llvm::StringRef input);
 

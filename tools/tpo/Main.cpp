@@ -34,9 +34,16 @@ int main(int argc, char **argv) {
       tpo::runCalibrate();
     else if (tpo::networkCommand)
       tpo::runNetwork();
+    else if (tpo::adviseCommand)
+      tpo::runAdvise();
+    else if (tpo::searchCommand)
+      tpo::runSearch();
+    else if (tpo::operatorCommand)
+      tpo::runOperator();
     else
       tpo::refuse(
-          "no command was given; use compile, simulate, calibrate or network, or see tpo --help");
+          "no command was given; use advise, search, operator, compile, simulate, calibrate "
+          "or network, or see tpo --help");
     return 0;
   } catch (const std::exception &error) {
     llvm::errs() << "error: " << error.what() << "\n";

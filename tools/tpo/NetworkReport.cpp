@@ -22,7 +22,7 @@ const char *nameOf(const Topology &topology, LinkClass linkClass) {
                                            : nodeLinks[static_cast<int>(topology.nodeLink.kind)];
 }
 
-std::string formatShare(double share) { return concat(std::llround(share * 100), "%"); }
+std::string formatPercent(double share) { return concat(std::llround(share * 100), "%"); }
 
 /// With each packet's headers.
 double framedBytes(const Topology &topology, const Traffic &traffic) {
@@ -40,7 +40,7 @@ void printVerdict(llvm::raw_ostream &out, const NetworkReport &report) {
         << formatRate(rate * busFactor(transfer.op, transfer.group)) << "\n";
   };
   out << headlines[static_cast<int>(diagnosis.verdict)] << ": the measurement is "
-      << formatShare(measured / diagnosis.limitGigabytesPerSecond) << " of what "
+      << formatPercent(measured / diagnosis.limitGigabytesPerSecond) << " of what "
       << nameOf(report.topology, diagnosis.bottleneck) << " allows ("
       << toString(diagnosis.algorithm) << ").\n";
   printRates("  measured  ", measured);
@@ -50,7 +50,7 @@ void printVerdict(llvm::raw_ostream &out, const NetworkReport &report) {
   if (!diagnosis.remedies.empty()) {
     Table table({{"No NCCL setting will help much; fewer bytes will", left}, {"traffic left"}});
     for (const Remedy &remedy : diagnosis.remedies)
-      table.addRow({remedy.action, formatShare(remedy.trafficShare)});
+      table.addRow({remedy.action, formatPercent(remedy.trafficShare)});
     table.print(out);
     out << "\n";
   }
@@ -130,7 +130,7 @@ std::string describeLinks(const Topology &topology, const Group &group) {
     const Nics &nics = topology.nics;
     parts.push_back(concat(nics.perNode, " x ", kinds[static_cast<int>(nics.kind)],
                            " a node, at a line rate of ", nics.lineGigabytesPerSecond * 8,
-                           " Gbit/s (MTU ", nics.mtuBytes, ", ", formatShare(nics.payloadShare()),
+                           " Gbit/s (MTU ", nics.mtuBytes, ", ", formatPercent(nics.payloadShare()),
                            " payload)"));
   }
   return llvm::join(parts, "; ");

@@ -35,6 +35,16 @@ std::string formatTime(double micros) {
                       : llvm::formatv("{0:F2} ms", micros / 1e3).str();
 }
 
+std::string formatLongTime(double micros) {
+  return micros < 1e6 ? formatTime(micros) : llvm::formatv("{0:F2} s", micros / 1e6).str();
+}
+
+std::string formatShare(double fraction) { return llvm::formatv("{0:P1}", fraction); }
+
+std::string formatGain(double fraction) {
+  return (fraction > 0 ? "+" : "") + formatShare(fraction);
+}
+
 std::string formatBytes(int64_t bytes) {
   const double mebibytes = static_cast<double>(bytes) / (1 << 20);
   return mebibytes < 1024 ? llvm::formatv("{0:F1} MiB", mebibytes).str()

@@ -34,6 +34,11 @@ private:
 std::string formatCount(int64_t count);
 /// "679 us" or "12.34 ms"
 std::string formatTime(double micros);
+/// As `formatTime`, and from a second up "19.31 s"
+std::string formatLongTime(double micros);
+/// "7.1%", and with its sign "+7.1%"
+std::string formatShare(double fraction);
+std::string formatGain(double fraction);
 /// "84.0 MiB" or "7.27 GiB"
 std::string formatBytes(int64_t bytes);
 /// "1:3:3:1"

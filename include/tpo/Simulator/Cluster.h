@@ -51,6 +51,10 @@ struct FusedCosts {
   double rowKernelLoss = 0;
   /// What a gate or an announcement takes in the place of an event.
   double edgeMicros = 0;
+  /// What a signal takes in a chain, where it follows its rows through the copy engine.
+  double beaconMicros = 3;
+  /// A chain never pauses, so it runs at a lower clock. 0 means `teraflops`.
+  double chainTeraflops = 0;
   /// Host time for one group's launch.
   double hostMicros = 0;
 };
@@ -113,6 +117,18 @@ struct PeerCopyCosts {
   double perCopyMicros = 0;
 };
 
+/// What the GPU reaches over whole training steps, which only the advisor reads.
+struct TrainingRates {
+  /// The share of `GemmCosts::teraflops` that it holds under a long load, at its power limit.
+  double sustainedShare = 1;
+  /// An FP8 GEMM's rate over a 16-bit one's; 0 if it has no FP8.
+  double fp8Speedup = 0;
+  /// Attention's rate as a share of the sustained one: with kernels written for this GPU, and with
+  /// those that use only Ampere's instructions.
+  double tunedAttention = 0.67;
+  double portableAttention = 0.67;
+};
+
 struct Cluster {
   /// What it was loaded by: a built-in name or a path.
   std::string name;
@@ -123,6 +139,7 @@ struct Cluster {
   FusedCosts fused;
   KernelCosts kernel;
   AttentionCosts attention;
+  TrainingRates training;
   SyncCosts sync;
   HostCosts host;
   PeerCopyCosts peerCopy;
@@ -132,7 +149,7 @@ struct Cluster {
   double linkScale = 1;
 };
 
-/// Loads a built-in profile, or a YAML file.
+/// Loads a built-in profile, also by a short name such as "H100", or a YAML file.
 llvm::Expected<Cluster> loadCluster(llvm::StringRef nameOrPath);
 
 /// Reads a profile from YAML text. `origin` becomes its name, and appears in messages.

@@ -27,7 +27,7 @@ std::string writeFile(const std::string &name, const std::string &contents) {
 TEST(ClusterTest, EveryBuiltinLoadsAndLargerCollectivesTakeLonger) {
   EXPECT_THAT(builtinClusterNames(),
               testing::UnorderedElementsAre("a100-sxm", "h100-sxm", "h100-pcie", "h200", "h800",
-                                            "h20", "l20", "l40s", "rtx-4090", "b200"));
+                                            "h20", "l20", "l40s", "rtx-4090", "b200", "h100-500w"));
   for (const std::string &name : builtinClusterNames()) {
     const Cluster cluster = llvm::cantFail(loadCluster(name));
     EXPECT_EQ(cluster.name, name);
@@ -87,9 +87,18 @@ TEST(ClusterTest, RefusesAnOversizedFile) {
 }
 
 TEST(ClusterTest, UnknownNameListsTheBuiltins) {
-  EXPECT_EQ(messageOf(loadCluster("h101")),
-            "unknown cluster 'h101'; give the path of a YAML profile, or one of a100-sxm, b200, "
-            "h100-pcie, h100-sxm, h20, h200, h800, l20, l40s, rtx-4090");
+  EXPECT_EQ(
+      messageOf(loadCluster("h100-smx")),
+      "unknown cluster 'h100-smx'; give the path of a YAML profile, or one of a100-sxm, b200, "
+      "h100-500w, h100-pcie, h100-sxm, h20, h200, h800, l20, l40s, rtx-4090 (the closest is "
+      "h100-sxm)");
+}
+
+TEST(ClusterTest, TakesNamesAsPeopleTypeThem) {
+  for (const auto &[typed, name] :
+       {std::pair("H100", "h100-sxm"), std::pair("H100 PCIe", "h100-pcie"),
+        std::pair("a100", "a100-sxm"), std::pair("4090", "rtx-4090")})
+    EXPECT_EQ(llvm::cantFail(loadCluster(typed)).name, name);
 }
 
 TEST(ClusterTest, RefusesBadDocuments) {
@@ -111,8 +120,11 @@ TEST(ClusterTest, RefusesBadDocuments) {
 
 TEST(ClusterTest, RefusesBadKeysAndValues) {
   const std::pair<std::string, std::string> cases[] = {
-      {"peer_copy: {gbps: 1}",
-       "unknown key 'peer_copy.gbps'; use one of gb_per_s, latency_us, per_copy_us"},
+      {"peer_copy: {gbps: 1}", "unknown key 'peer_copy.gbps'; use one of gb_per_s, latency_us, "
+                               "per_copy_us (the closest is gb_per_s)"},
+      {"training: {fp8_sped_up: 2}",
+       "unknown key 'training.fp8_sped_up'; use one of sustained_share, fp8_speedup, "
+       "tuned_attention, portable_attention (the closest is fp8_speedup)"},
       {"base: h200", "key 'base' appears twice; remove one"},
       {"gpu: 8", "'gpu' must hold keys; write them as 'key: value'"},
       {"gpu: {sms: 1.5}", "'gpu.sms' cannot be '1.5'; give a whole number from 1 to 10000000"},

@@ -1,0 +1,139 @@
+// One step of a job: its time, its memory and its traffic.
+#pragma once
+
+#include "tpo/Advisor/Job.h"
+#include "tpo/Network/Model.h"
+
+#include <memory>
+
+namespace tpo::advisor {
+
+/// One of the parts that a whole divides into.
+struct Part {
+  /// For JSON, and for a person.
+  const char *key;
+  const char *label;
+  double value;
+};
+
+/// Where the time goes on the busiest pipeline stage. Communication counts only where it delays the
+/// kernels, so the parts add up to the step.
+struct TimeBreakdown {
+  double gemmMicros = 0;
+  double attentionMicros = 0;
+  /// Norms, activations, casts, routing and the loss.
+  double rowMicros = 0;
+  double recomputeMicros = 0;
+  /// The GPU waits for the host to enqueue kernels.
+  double hostMicros = 0;
+  double tensorCommMicros = 0;
+  double contextCommMicros = 0;
+  double expertCommMicros = 0;
+  /// The bubble, and sends between stages.
+  double pipelineMicros = 0;
+  double dataCommMicros = 0;
+  double optimizerMicros = 0;
+
+  [[nodiscard]] std::vector<Part> parts() const;
+  [[nodiscard]] double totalMicros() const;
+  /// Adds `other`, `times` over.
+  void add(const TimeBreakdown &other, double times = 1);
+};
+
+/// On the fullest GPU, at its peak.
+struct MemoryBreakdown {
+  double weightBytes = 0;
+  double gradientBytes = 0;
+  double optimizerBytes = 0;
+  double activationBytes = 0;
+  double logitBytes = 0;
+  double kvCacheBytes = 0;
+  double communicationBytes = 0;
+
+  [[nodiscard]] std::vector<Part> parts() const;
+  [[nodiscard]] double totalBytes() const;
+};
+
+enum class Parallelism { Tensor, Context, Expert, Pipeline, Data };
+constexpr std::array parallelismNames{"tp", "cp", "ep", "pp", "dp"};
+
+/// What one GPU sends in a step, averaged over all GPUs, for each kind of parallelism.
+struct StepTraffic {
+  std::array<network::Traffic, parallelismNames.size()> byKind;
+
+  const network::Traffic &operator[](Parallelism kind) const {
+    return byKind[static_cast<int>(kind)];
+  }
+  void add(Parallelism kind, const network::Traffic &traffic, double times = 1);
+  void add(const StepTraffic &other, double times = 1);
+};
+
+struct Estimate {
+  TimeBreakdown time;
+  MemoryBreakdown memory;
+  StepTraffic traffic;
+  /// With room for what the allocator holds beyond the peak.
+  bool fits = false;
+  /// Tokens of real documents in one step, on all GPUs. Padding does not count.
+  double tokens = 0;
+
+  [[nodiscard]] double stepMicros() const { return time.totalMicros(); }
+  [[nodiscard]] double tokensPerSecond() const { return tokens / stepMicros() * 1e6; }
+  [[nodiscard]] double daysFor(double totalTokens) const {
+    return totalTokens / tokensPerSecond() / (24 * 60 * 60);
+  }
+};
+
+struct TimelineSpan {
+  enum class Kind { Gemm, Attention, Rows, Transfer, Sync };
+
+  Kind kind = Kind::Gemm;
+  /// The step's name in a plan, such as "gemm" or "send".
+  std::string name;
+  /// Lane 0 has the GEMMs.
+  int lane = 0;
+  bool isBackward = false;
+  double beginMicros = 0;
+  double endMicros = 0;
+};
+
+/// The simulated steps of one layer on one micro-batch: its forward, and then its backward.
+struct LayerTimeline {
+  Overlap overlap = Overlap::Off;
+  std::vector<TimelineSpan> spans;
+  double micros = 0;
+  /// The model's layer cannot be compiled, so this is the nearest dense layer that can.
+  bool isStandIn = false;
+};
+
+class LayerCosts;
+
+/// Estimates recipes for one job. It keeps the layers that it compiles, so a recipe that differs
+/// from an earlier one only in its pipeline or its batch takes microseconds.
+///
+/// No recipe may have an obstacle. The job must outlive the estimator.
+class Estimator {
+public:
+  explicit Estimator(const Job &job);
+  ~Estimator();
+
+  Estimate estimate(const Recipe &recipe);
+  /// The step if TP collectives took no time.
+  double microsWithFreeTp(const Recipe &recipe);
+  /// A bound that no interleaving beats, found without playing the pipeline.
+  double leastMicros(const Recipe &recipe, bool mayOverlap);
+  MemoryBreakdown memory(const Recipe &recipe);
+  [[nodiscard]] bool fits(const MemoryBreakdown &memory) const;
+
+  /// One pass of `tokens` rows through the commonest kind of layer, whatever the recipe's batch.
+  TimeBreakdown layerTime(const Recipe &recipe, int64_t tokens);
+  double layerMicrosWithFreeTp(const Recipe &recipe, int64_t tokens);
+  LayerTimeline timeline(const Recipe &recipe);
+
+  const Job &job;
+
+private:
+  std::unique_ptr<LayerCosts> layers;
+};
+
+} // namespace tpo::advisor

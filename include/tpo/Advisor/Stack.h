@@ -1,0 +1,108 @@
+// How a training framework differs from the kernels that the simulator prices. docs/accuracy.md
+// describes the YAML form, and how the figures were fitted.
+#pragma once
+
+#include "llvm/ADT/StringRef.h"
+
+#include <array>
+#include <string>
+#include <vector>
+
+namespace tpo::advisor {
+
+enum class AttentionKernel {
+  /// Written for the GPU that it runs on, as cuDNN's and FlashAttention-3 are.
+  Tuned,
+  /// FlashAttention-2 and others that use only Ampere's instructions.
+  Portable,
+  /// Two GEMMs around a softmax, with the scores in memory.
+  Unfused,
+};
+
+/// What selective recompute runs again.
+enum class SelectivePolicy {
+  Attention,
+  /// All row kernels and every second linear layer, but not attention.
+  AlternateGemms,
+};
+
+struct StackTimes {
+  /// A GEMM's rate, and attention's, as shares of what the GPU sustains in GEMMs.
+  double gemmEfficiency = 1;
+  double attentionEfficiency = 1;
+  /// Memory traffic of norms, activations and the loss, over that of tpo's fused kernels.
+  double rowTraffic = 1;
+  /// Bytes moved for each element of a GEMM's input or output, to scale it and cast it to FP8.
+  double fp8CastBytes = 0;
+  /// A collective's speed inside a step, where ranks arrive apart, over its speed in a benchmark.
+  double collectiveEfficiency = 1;
+  /// The share of a background collective's time that the kernels beside it lose.
+  double backgroundCost = 0;
+  /// Bytes that one optimizer step moves for each parameter.
+  double optimizerBytes = 0;
+  /// Host time to enqueue one layer's forward and backward.
+  double denseLayerHostMicros = 0;
+  double expertLayerHostMicros = 0;
+  /// The speed of a layer's routed experts, over that of perfectly balanced grouped GEMMs.
+  double expertEfficiency = 1;
+  /// How far apart two releases' step times for one mixture of experts can lie, as a ratio.
+  double expertSpread = 1;
+};
+
+struct StackMemory {
+  /// Whether the weights are kept in f32 alone, and cast to 16 bits as they are needed.
+  bool castsWeights = false;
+  /// Whether each shape of weight has a 16-bit placeholder for its gradient, as in Transformer
+  /// Engine.
+  bool keepsPlaceholders = false;
+  /// Whether an all-gather's result is gathered again for the backward, in place of being kept.
+  bool regathers = false;
+  /// Bytes alive for each logit at the peak of the loss.
+  double logitBytes = 2;
+  /// Temporaries of the layer that is running, over what that layer saves for its backward.
+  double workingSet = 0;
+  /// What the allocator holds, over the peak that the framework reports.
+  double reservedRatio = 1;
+};
+
+/// How one library's overlap of a GEMM and a collective differs from tpo's schedule of that kind.
+struct MethodCosts {
+  /// The rates of its GEMMs, of their reads of the weights, and of its transfers, as shares of
+  /// tpo's.
+  double gemmEfficiency = 1;
+  double memoryEfficiency = 1;
+  double linkEfficiency = 1;
+  /// SMs that its communication takes from the GEMMs, averaged over a layer.
+  double busySms = 0;
+  /// The least time in which the host enqueues one GEMM with its all-gather, or its reduce-scatter.
+  double gatherHostMicros = 0;
+  double scatterHostMicros = 0;
+  /// Buffers of one micro-batch's hidden states that it keeps.
+  double buffers = 0;
+};
+
+/// The last two overlap single operators only.
+enum class Method { Userbuffers, AsyncTp, Tpo, Flux, Triton };
+constexpr std::array methodNames{"userbuffers", "async-tp", "tpo", "flux", "triton"};
+
+struct Stack {
+  std::string name;
+  AttentionKernel attention = AttentionKernel::Tuned;
+  SelectivePolicy selective = SelectivePolicy::Attention;
+  /// Whether full recompute leaves out a layer's last GEMM, whose result the backward never reads.
+  bool stopsRecomputeEarly = false;
+  StackTimes times;
+  StackMemory memory;
+  std::array<MethodCosts, methodNames.size()> methods;
+
+  [[nodiscard]] const MethodCosts &costsOf(Method method) const {
+    return methods[static_cast<int>(method)];
+  }
+};
+
+/// Loads a built-in stack, or a YAML file. Throws `Error`.
+Stack loadStack(llvm::StringRef nameOrPath);
+
+std::vector<std::string> builtinStackNames();
+
+} // namespace tpo::advisor

@@ -1,0 +1,119 @@
+#include "tpo/Advisor/Advice.h"
+
+#include "Changes.h"
+
+#include "llvm/ADT/STLExtras.h"
+
+#include <cmath>
+
+namespace tpo::advisor {
+namespace {
+
+/// A smaller gain on one layer is within the noise of the simulation.
+constexpr double leastGain = 0.005;
+/// Predictions of published steps lie within this ratio of the measurement, with few exceptions.
+constexpr double usualError = 1.2;
+/// No ordinary difference in kernels or settings makes a step this much slower.
+constexpr double farSlower = 1.5;
+
+Recipe with(Recipe recipe, Overlap method) {
+  recipe.overlap = method;
+  return recipe;
+}
+
+double layerGain(Estimator &estimator, const Recipe &recipe, Overlap method, int64_t tokens) {
+  if (!findOverlapObstacle(estimator.job, recipe, method).empty())
+    return 0;
+  return (estimator.layerTime(with(recipe, Overlap::Off), tokens).totalMicros() /
+          estimator.layerTime(with(recipe, method), tokens).totalMicros()) -
+         1;
+}
+
+/// Tries 128, 192, 256, 384 and so on.
+std::optional<int64_t> findBreakEven(Estimator &estimator, const Recipe &recipe, Overlap method) {
+  constexpr int64_t fewest = 128;
+  constexpr int64_t most = 131072;
+  const auto pays = [&](int64_t tokens) {
+    return layerGain(estimator, recipe, method, tokens) > leastGain;
+  };
+  // tpo searches for a schedule at each count, which is wasted where the host sets the pace anyway.
+  const auto isHostBound = [&](int64_t tokens) {
+    return estimator.layerTime(with(recipe, Overlap::Off), tokens).hostMicros > 0;
+  };
+  for (int64_t tokens = fewest; tokens <= most; tokens *= 2) {
+    if (isHostBound(tokens) || !pays(tokens))
+      continue;
+    const int64_t between = tokens / 4 * 3;
+    return tokens > fewest && !isHostBound(between) && pays(between) ? between : tokens;
+  }
+  return std::nullopt;
+}
+
+OverlapOutcome tryOverlap(Estimator &estimator, Overlap method, double offMicros) {
+  const Recipe &recipe = estimator.job.recipe;
+  OverlapOutcome outcome{.method = method,
+                         .stepMicros = offMicros,
+                         .obstacle = findOverlapObstacle(estimator.job, recipe, method)};
+  if (!outcome.obstacle.empty())
+    return outcome;
+  outcome.stepMicros = estimator.estimate(with(recipe, method)).stepMicros();
+  outcome.gain = (offMicros / outcome.stepMicros) - 1;
+  outcome.breakEvenTokens = findBreakEven(estimator, recipe, method);
+  return outcome;
+}
+
+} // namespace
+
+Advice advise(Estimator &estimator) {
+  const Job &job = estimator.job;
+  Advice advice{.estimate = estimator.estimate(job.recipe),
+                .offMicros = estimator.estimate(with(job.recipe, Overlap::Off)).stepMicros(),
+                .tpoCaveat = findTpoCaveat(job, job.recipe)};
+  advice.tpCommShare = 1 - (estimator.microsWithFreeTp(job.recipe) / advice.offMicros);
+  for (const Overlap method : overlapMethods)
+    advice.outcomes.push_back(tryOverlap(estimator, method, advice.offMicros));
+  advice.range = rangeOf(job, advice.estimate.stepMicros());
+  advice.changes = findChanges(estimator, advice.estimate);
+  return advice;
+}
+
+std::vector<SweepPoint> sweep(Estimator &estimator, llvm::ArrayRef<int64_t> tps) {
+  const Job &job = estimator.job;
+  std::vector<SweepPoint> points;
+  for (const int64_t tp : tps) {
+    if (!splitsHeads(job.model, tp))
+      continue;
+    Recipe recipe = job.recipe;
+    recipe.tp = tp;
+    recipe.expertTp = expertTpOf(job, job.recipe) > 1 ? tp : 1;
+    recipe.isSequenceParallel = true;
+    for (int64_t tokens = 512; tokens <= 65536; tokens *= 2) {
+      const double offMicros =
+          estimator.layerTime(with(recipe, Overlap::Off), tokens).totalMicros();
+      SweepPoint &point = points.emplace_back(SweepPoint{
+          tp, tokens, 1 - (estimator.layerMicrosWithFreeTp(recipe, tokens) / offMicros)});
+      for (auto [method, gain] : llvm::zip_equal(overlapMethods, point.gains))
+        gain = layerGain(estimator, recipe, method, tokens);
+    }
+  }
+  return points;
+}
+
+std::optional<StepRange> rangeOf(const Job &job, double stepMicros) {
+  if (!job.model.experts)
+    return std::nullopt;
+  const double ratio = std::sqrt(job.stack.times.expertSpread);
+  return StepRange{stepMicros / ratio, stepMicros * ratio};
+}
+
+Pace judgePace(const Job &job, double predictedMicros, double measuredMicros) {
+  const StepRange range =
+      rangeOf(job, predictedMicros).value_or(StepRange{predictedMicros, predictedMicros});
+  if (measuredMicros < range.leastMicros / usualError)
+    return Pace::Faster;
+  if (measuredMicros <= range.mostMicros * usualError)
+    return Pace::AsExpected;
+  return measuredMicros > range.mostMicros * farSlower ? Pace::FarSlower : Pace::Slower;
+}
+
+} // namespace tpo::advisor

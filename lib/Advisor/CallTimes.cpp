@@ -1,0 +1,55 @@
+#include "CallTimes.h"
+
+#include "plan/Names.h"
+#include "plan/Window.h"
+#include "tpo/Simulator/Simulator.h"
+
+namespace tpo::advisor {
+namespace {
+
+using Kind = TimelineSpan::Kind;
+
+Kind kindOf(const plan::Operation &operation) {
+  if (plan::isAnyOf<plan::Gemm, plan::WeightGrad>(operation))
+    return Kind::Gemm;
+  if (plan::isAnyOf<plan::Send, plan::Collective>(operation))
+    return Kind::Transfer;
+  return plan::isAnyOf<plan::Signal, plan::Wait>(operation) ? Kind::Sync : Kind::Rows;
+}
+
+} // namespace
+
+void traceCalls(const Cluster &cluster, const plan::Plan &plan, llvm::ArrayRef<plan::Call> calls,
+                int64_t tokens, bool isBackward, LayerTimeline &timeline) {
+  const std::vector<int64_t> shards = plan::evenShards(tokens, plan.tp);
+  for (const plan::Call &call : calls) {
+    const double start = timeline.micros;
+    for (const StepSpan &span :
+         traceFunction(cluster, plan, plan.functions[call.function], shards)) {
+      timeline.micros = std::max(timeline.micros, start + span.endMicros);
+      if (span.rank == 0)
+        timeline.spans.push_back({kindOf(span.step->operation),
+                                  plan::kindName(span.step->operation), span.step->lane, isBackward,
+                                  start + span.beginMicros, start + span.endMicros});
+    }
+  }
+}
+
+KernelTimes timeCalls(const Cluster &cluster, const plan::Plan &plan,
+                      llvm::ArrayRef<plan::Call> calls, int64_t tokens) {
+  LayerTimeline timeline;
+  traceCalls(cluster, plan, calls, tokens, /*isBackward=*/false, timeline);
+  KernelTimes times;
+  for (const TimelineSpan &span : timeline.spans)
+    if (span.kind == Kind::Gemm || span.kind == Kind::Rows)
+      (span.kind == Kind::Gemm ? times.gemmMicros : times.rowMicros) +=
+          span.endMicros - span.beginMicros;
+  times.commMicros = plan.tp == 1 ? 0 : timeline.micros - times.gemmMicros - times.rowMicros;
+  for (const plan::Call &call : calls)
+    times.hostMicros += simulateFunction(cluster, plan, plan.functions[call.function],
+                                         plan::evenShards(tokens, plan.tp))
+                            .hostMicros;
+  return times;
+}
+
+} // namespace tpo::advisor

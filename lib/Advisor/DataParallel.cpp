@@ -1,0 +1,101 @@
+#include "DataParallel.h"
+
+#include "tpo/Simulator/StepCost.h"
+
+#include <cmath>
+#include <numeric>
+
+namespace tpo::advisor {
+namespace {
+
+/// Megatron's buckets: this many parameters, or if that is more, so many for each rank.
+constexpr double bucketParameters = 4e7;
+constexpr double bucketParametersPerRank = 1e6;
+
+/// One operation on all of a stage's parameters, piece by piece.
+class Exchange {
+public:
+  Exchange(const Job &job, const Recipe &recipe, const Stage &stage)
+      : job(job), recipe(recipe), stage(stage) {}
+
+  /// Returns the time that it adds to `windowMicros` of kernels.
+  double run(network::Op op, double bytesEach, double windowMicros, StepTraffic &traffic) const {
+    TransferCost cost;
+    double pieceMicros = 0;
+    for (const bool ofExperts : {false, true}) {
+      const double parameters = ofExperts ? stage.parameters.expert : stage.parameters.dense;
+      const RankGroup ranks = replicaGroup(job, recipe, ofExperts);
+      const double pieces = piecesOf(parameters, ranks.group.ranks);
+      const TransferCost piece = ranks.price(op, parameters * bytesEach / pieces);
+      cost.add(piece, pieces);
+      pieceMicros += piece.micros;
+    }
+    traffic.add(Parallelism::Data, cost.traffic);
+    if (!recipe.overlapsDataParallel)
+      return cost.micros;
+    // No kernel can run before the first piece of a gather, or after the last of a reduction.
+    return pieceMicros + exposedMicros(job.stack, cost.micros - pieceMicros, windowMicros);
+  }
+
+private:
+  [[nodiscard]] double piecesOf(double parameters, int64_t ranks) const {
+    if (recipe.sharding == Sharding::Fsdp)
+      return 1 + std::reduce(stage.layers.begin(), stage.layers.end());
+    if (!recipe.overlapsDataParallel)
+      return 1;
+    return std::max(
+        1.0, std::floor(parameters / std::max(bucketParameters, bucketParametersPerRank * ranks)));
+  }
+
+  const Job &job;
+  const Recipe &recipe;
+  const Stage &stage;
+};
+
+} // namespace
+
+void addResharding(const Job &job, const Recipe &recipe, const Stage &stage,
+                   PassCosts &microBatch) {
+  const Exchange exchange(job, recipe, stage);
+  const double weightBytes = recipe.precision == Precision::Fp8 ? 1 : elementBytes;
+  auto &[forward, backward, traffic] = microBatch;
+  forward.dataCommMicros =
+      exchange.run(network::Op::AllGather, weightBytes, forward.totalMicros(), traffic);
+  // The backward's two collectives share the links, and so the window, in proportion to their
+  // bytes.
+  const double gradientBytes = gradientBytesOf(recipe);
+  const double windowPerByte = backward.totalMicros() / (weightBytes + gradientBytes);
+  backward.dataCommMicros =
+      exchange.run(network::Op::AllGather, weightBytes, windowPerByte * weightBytes, traffic) +
+      exchange.run(network::Op::ReduceScatter, gradientBytes, windowPerByte * gradientBytes,
+                   traffic);
+}
+
+UpdateCost priceUpdate(const Job &job, const Recipe &recipe, const Stage &stage,
+                       const PassCosts &microBatch) {
+  const bool isSharded = recipe.sharding != Sharding::None;
+  const double updated =
+      isSharded ? shardOf(job, recipe, stage.parameters) : stage.parameters.total();
+  const double cleared = reshardsWeights(recipe) ? updated : stage.parameters.total();
+  UpdateCost cost;
+  cost.time.optimizerMicros =
+      rowKernelMicros(job.cluster, (updated * job.stack.times.optimizerBytes) +
+                                       (cleared * gradientBytesOf(recipe)));
+  if (reshardsWeights(recipe))
+    return cost;
+
+  // A gradient is complete only in the last micro-batch. With interleaving, the last round of
+  // micro-batches finishes one chunk after another, which leaves more to hide under.
+  const double window = 1 + (static_cast<double>(recipe.pp - 1) * (recipe.vpp - 1) / recipe.vpp);
+  const Exchange exchange(job, recipe, stage);
+  cost.time.dataCommMicros = exchange.run(
+      isSharded ? network::Op::ReduceScatter : network::Op::AllReduce, gradientBytesOf(recipe),
+      window * microBatch.backward.totalMicros(), cost.traffic);
+  if (isSharded)
+    cost.time.dataCommMicros +=
+        exchange.run(network::Op::AllGather, elementBytes,
+                     window * microBatch.forward.totalMicros(), cost.traffic);
+  return cost;
+}
+
+} // namespace tpo::advisor

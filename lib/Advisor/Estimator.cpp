@@ -1,0 +1,159 @@
+// Composes a step from its layers, its pipeline and its data-parallel update.
+#include "DataParallel.h"
+#include "Memory.h"
+#include "Pipeline.h"
+
+#include "llvm/ADT/STLExtras.h"
+
+namespace tpo::advisor {
+namespace {
+
+using Piece = CompiledModel::Piece;
+
+double microsOf(const PassCosts &costs) {
+  return costs.forward.totalMicros() + costs.backward.totalMicros();
+}
+
+class Step {
+public:
+  Step(LayerCosts &costs, const Recipe &recipe, TpTime tpTime)
+      : job(costs.job), recipe(recipe), stages(costs, recipe), stageCosts(recipe.pp),
+        microBatches(microBatchCount(job, recipe)) {
+    llvm::SmallVector<PassCosts, 4> layerCosts;
+    for (const LayerSpec &kind : costs.kinds)
+      layerCosts.push_back(costs.ofLayer(kind, recipe, microBatchTokens(job, recipe), tpTime));
+    for (const auto &[index, chunk] : llvm::enumerate(stages.chunks)) {
+      PassCosts sum;
+      for (const auto &[count, layer] : llvm::zip_equal(chunk.layers, layerCosts))
+        sum.add(layer, count);
+      if (index == 0)
+        sum.add(costs.ofEnd(Piece::Embedding, recipe, tpTime));
+      if (index + 1 == stages.chunks.size())
+        sum.add(costs.ofEnd(Piece::Head, recipe, tpTime));
+      if (job.mode == Mode::Train && reshardsWeights(recipe))
+        addResharding(job, recipe, stages.stages.front(), sum);
+      chunks.push_back({sum.forward.totalMicros(), sum.backward.totalMicros()});
+      stageCosts[index % stageCosts.size()].add(sum);
+    }
+  }
+
+  /// If no stage ever waited, and all had the same work.
+  [[nodiscard]] double evenMicros() const {
+    double micros = 0;
+    for (const PassCosts &stage : stageCosts)
+      micros += microsOf(stage);
+    return micros * microBatches / recipe.pp;
+  }
+
+  /// Fills in the time and the traffic.
+  [[nodiscard]] Estimate play() const {
+    Estimate estimate;
+    const PassCosts &busiest = *std::ranges::max_element(stageCosts, {}, microsOf);
+    estimate.time.add(busiest.forward, microBatches);
+    estimate.time.add(busiest.backward, microBatches);
+    for (const PassCosts &stage : stageCosts)
+      estimate.traffic.add(stage.traffic, static_cast<double>(microBatches) / recipe.pp);
+    if (recipe.pp > 1)
+      addPipeline(microsOf(busiest), estimate);
+    if (job.mode == Mode::Train)
+      addUpdate(estimate);
+    return estimate;
+  }
+
+private:
+  void addPipeline(double busiestMicros, Estimate &estimate) const {
+    // Without sequence parallelism too, each TP rank sends only its part of the hidden states.
+    const TransferCost send =
+        pipelineGroup(job, recipe)
+            .price(network::Op::SendRecv,
+                   elementBytes * microBatchTokens(job, recipe) * job.model.hiddenSize / recipe.tp);
+    const auto boundaries = static_cast<double>(chunks.size() - 1);
+    const bool isTraining = job.mode == Mode::Train;
+    estimate.traffic.add(Parallelism::Pipeline, send.traffic,
+                         (isTraining ? 2 : 1) * boundaries * microBatches / recipe.pp);
+
+    const double micros =
+        isTraining
+            ? Pipeline{recipe.pp, chunks, send.micros, recipe.overlapsPipeline}.micros(microBatches)
+            : (evenMicros() * recipe.pp / microBatches) + (boundaries * send.micros) +
+                  (static_cast<double>(microBatches - 1) * std::max(busiestMicros, send.micros));
+    estimate.time.pipelineMicros = std::max(0.0, micros - estimate.stepMicros());
+  }
+
+  void addUpdate(Estimate &estimate) const {
+    TimeBreakdown slowest;
+    for (const auto &[stage, costs] : llvm::zip_equal(stages.stages, stageCosts)) {
+      const UpdateCost update = priceUpdate(job, recipe, stage, costs);
+      estimate.traffic.add(update.traffic, 1.0 / recipe.pp);
+      if (update.time.totalMicros() > slowest.totalMicros())
+        slowest = update.time;
+    }
+    estimate.time.add(slowest);
+
+    if (recipe.pp == 1 || !job.model.tiesEmbeddings)
+      return;
+    // The first and the last stage sum the gradients of their copies of the table.
+    const RankGroup ends(job, 2, job.gpus > job.cluster.topology.gpusPerNode ? job.gpus : 1);
+    const TransferCost sum =
+        ends.price(network::Op::AllReduce, stages.tableParameters * gradientBytesOf(recipe));
+    estimate.time.pipelineMicros += sum.micros;
+    estimate.traffic.add(Parallelism::Pipeline, sum.traffic, 2.0 / recipe.pp);
+  }
+
+  const Job &job;
+  const Recipe &recipe;
+  Stages stages;
+  /// For one micro-batch.
+  std::vector<ChunkMicros> chunks;
+  std::vector<PassCosts> stageCosts;
+  int64_t microBatches;
+};
+
+TimeBreakdown bothPasses(PassCosts costs) {
+  costs.forward.add(costs.backward);
+  return costs.forward;
+}
+
+} // namespace
+
+Estimator::Estimator(const Job &job) : job(job), layers(std::make_unique<LayerCosts>(job)) {}
+
+Estimator::~Estimator() = default;
+
+Estimate Estimator::estimate(const Recipe &recipe) {
+  Estimate estimate = Step(*layers, recipe, TpTime::Counted).play();
+  estimate.memory = memory(recipe);
+  estimate.fits = fits(estimate.memory);
+  estimate.tokens = layers->realTokenShare * recipe.globalBatch *
+                    (job.mode == Mode::Decode ? 1 : job.sequenceTokens);
+  return estimate;
+}
+
+double Estimator::microsWithFreeTp(const Recipe &recipe) {
+  return Step(*layers, recipe, TpTime::Free).play().stepMicros();
+}
+
+double Estimator::leastMicros(const Recipe &recipe, bool mayOverlap) {
+  return Step(*layers, recipe, mayOverlap ? TpTime::Free : TpTime::Counted).evenMicros();
+}
+
+MemoryBreakdown Estimator::memory(const Recipe &recipe) { return peakMemory(*layers, recipe); }
+
+bool Estimator::fits(const MemoryBreakdown &memory) const {
+  return memory.totalBytes() * job.stack.memory.reservedRatio <=
+         static_cast<double>(job.cluster.memoryBytes);
+}
+
+TimeBreakdown Estimator::layerTime(const Recipe &recipe, int64_t tokens) {
+  return bothPasses(layers->ofLayer(layers->kinds.front(), recipe, tokens, TpTime::Counted));
+}
+
+double Estimator::layerMicrosWithFreeTp(const Recipe &recipe, int64_t tokens) {
+  return microsOf(layers->ofLayer(layers->kinds.front(), recipe, tokens, TpTime::Free));
+}
+
+LayerTimeline Estimator::timeline(const Recipe &recipe) {
+  return layers->timeline(layers->kinds.front(), recipe);
+}
+
+} // namespace tpo::advisor

@@ -1,0 +1,45 @@
+// What one micro-batch costs in one layer, or at either end of the model, under a recipe.
+#pragma once
+
+#include "CompiledModel.h"
+#include "OpPrices.h"
+
+namespace tpo::advisor {
+
+struct PassCosts {
+  TimeBreakdown forward;
+  /// With whatever is recomputed for it.
+  TimeBreakdown backward;
+  StepTraffic traffic;
+
+  void add(const PassCosts &other, double times = 1);
+};
+
+enum class TpTime { Counted, Free };
+
+class LayerCosts {
+public:
+  explicit LayerCosts(const Job &job);
+
+  PassCosts ofLayer(const LayerSpec &layer, const Recipe &recipe, int64_t tokens, TpTime tpTime);
+  PassCosts ofEnd(CompiledModel::Piece end, const Recipe &recipe, TpTime tpTime);
+  LayerTimeline timeline(const LayerSpec &layer, const Recipe &recipe);
+
+  const Job &job;
+  CompiledModel model;
+  /// The distinct layers, commonest first, and for each layer of the model its index among them.
+  std::vector<LayerSpec> kinds;
+  std::vector<size_t> kindOfLayer;
+  double realTokenShare;
+
+private:
+  OpPrices pricesOf(const LayerSpec &layer, const Recipe &recipe, int64_t tokens);
+  PassTimes kernelsOf(const LayerSpec &layer, const OpPrices &prices);
+  void applyOverlap(const OpPrices &prices, PassTimes &times);
+  void addRecompute(const OpPrices &prices, PassCosts &costs,
+                    const StepTraffic &forwardTraffic) const;
+
+  std::vector<LengthShare> lengths;
+};
+
+} // namespace tpo::advisor

@@ -1,0 +1,53 @@
+// The flags that need no mention. Any other that is not modelled is reported, so a flag that a
+// later Megatron adds errs on the side of a warning.
+#include "Flags.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+#include <array>
+
+using llvm::StringRef;
+
+namespace tpo::advisor {
+namespace {
+
+// clang-format off
+/// A flag with any of these words in its name.
+constexpr auto harmlessWords = std::to_array<StringRef>({
+    // Learning and initialisation.
+    "lr", "adam", "decay", "clip", "seed", "init", "coeff", "eps", "epsilon", "hysteresis", "amax",
+    // The length of the run, and what happens between steps.
+    "iters", "samples", "eval", "exit", "interval", "save", "load", "ckpt", "finetune", "gc",
+    "log", "logging", "tensorboard", "wandb", "comet", "profile", "timeout", "rerun",
+    // The data.
+    "path", "file", "files", "dir", "tokenizer", "tiktoken", "dataloader", "dataset", "workers",
+    // The launcher.
+    "master", "rdzv", "container", "restarts", "standalone", "tee", "redirects", "mpi"});
+
+/// Flags that change only the numbers computed, or that ask for what the estimate assumes.
+constexpr auto harmlessNames = std::to_array<StringRef>({
+    "split", "mock-data", "data-impl", "eod-mask-loss", "reset-position-ids", "node-rank",
+    "distributed-backend", "use-mcore-models", "use-flash-attn", "pretrained-checkpoint",
+    "use-checkpoint-opt-param-scheduler", "override-opt-param-scheduler",
+    "loss-scale", "initial-loss-scale", "min-loss-scale", "loss-scale-window",
+    "calculate-per-token-loss", "no-check-for-nan-in-loss-and-grad", "attention-softmax-in-fp32",
+    "apply-query-key-layer-scaling", "apply-layernorm-1p", "make-vocab-size-divisible-by",
+    "no-position-embedding", "rotary-base", "rotary-percent", "rotary-interleaved",
+    "rotary-scaling-factor", "rotary-seq-len-interpolation-factor", "use-rope-scaling",
+    "rope-scaling-factor", "rope-type", "mscale", "mscale-all-dim",
+    "glu-linear-offset", "activation-func-clamp-value", "fp8-margin",
+    "moe-router-load-balancing-type", "moe-router-score-function", "moe-router-pre-softmax",
+    "moe-router-topk-scaling-factor", "moe-router-bias-update-rate", "moe-router-dtype",
+    "moe-router-force-load-balancing", "moe-grouped-gemm", "moe-permute-fusion",
+    "mtp-loss-scaling-factor", "cross-entropy-loss-fusion", "tp-comm-bootstrap-backend"});
+// clang-format on
+
+} // namespace
+
+bool isHarmless(StringRef name) {
+  return llvm::is_contained(harmlessNames, name) ||
+         llvm::any_of(llvm::split(name, '-'),
+                      [](StringRef word) { return llvm::is_contained(harmlessWords, word); });
+}
+
+} // namespace tpo::advisor

@@ -1,0 +1,83 @@
+#include "tpo/Advisor/Operator.h"
+
+#include "CallTimes.h"
+#include "Compiler.h"
+#include "Rates.h"
+
+#include "mlir/Parser/Parser.h"
+#include "llvm/Support/FormatVariadic.h"
+
+namespace tpo::advisor {
+namespace {
+
+// The arguments are the whole tensors' output width and input width.
+constexpr const char *allGatherGemm = R"(
+!shard = tensor<?x{1}xbf16, #tpo.split<0>>
+!whole = tensor<?x{1}xbf16, #tpo.replicated>
+!result = tensor<?x{0}xbf16, #tpo.split<1, unit = 1>>
+!weight = tensor<{0}x{1}xbf16, #tpo.split<0, unit = 1>>
+func.func @main(%x: !shard) -> !result {{
+  %weight = tpo.parameter "weight" : !weight
+  %gathered = tpo.all_gather %x : !shard -> !whole
+  %y = tpo.linear %gathered, %weight : !whole, !weight -> !result
+  return %y : !result
+})";
+constexpr const char *gemmReduceScatter = R"(
+!input = tensor<?x{1}xbf16, #tpo.split<1, unit = 1>>
+!partial = tensor<?x{0}xbf16, #tpo.partial>
+!shard = tensor<?x{0}xbf16, #tpo.split<0>>
+!weight = tensor<{0}x{1}xbf16, #tpo.split<1, unit = 1>>
+func.func @main(%x: !input) -> !shard {{
+  %weight = tpo.parameter "weight" : !weight
+  %partial = tpo.linear %x, %weight : !input, !weight -> !partial
+  %y = tpo.reduce_scatter %partial : !partial -> !shard
+  return %y : !shard
+})";
+
+/// Flux brings its own fused kernel to every GPU, which is taken to match the library's GEMMs.
+Cluster withFusedKernel(Cluster cluster) {
+  if (!cluster.fused.isAvailable && !cluster.fused.tiles.empty()) {
+    cluster.fused.isAvailable = true;
+    cluster.fused.teraflops = cluster.gemm.teraflops;
+    cluster.fused.chainTeraflops = 0;
+  }
+  return cluster;
+}
+
+} // namespace
+
+OperatorTimes timeOperator(const Cluster &cluster, const Stack &stack, const Operator &op) {
+  const bool gathers = op.kind == Operator::Kind::AllGatherGemm;
+  const std::string text =
+      gathers ? llvm::formatv(allGatherGemm, op.columns * op.tp, op.depth).str()
+              : llvm::formatv(gemmReduceScatter, op.columns, op.depth * op.tp).str();
+  Compiler compiler;
+  const Graph graph =
+      compiler.prepare(mlir::parseSourceString<mlir::ModuleOp>(text, &compiler.context), op.tp,
+                       /*isTraining=*/false);
+  const auto time = [&](const Cluster &rates, std::optional<plan::Strategy> strategy) {
+    const plan::Plan plan = compiler.schedule(graph, rates, op.rows, strategy);
+    return timeCalls(rates, plan, plan.calls, op.rows);
+  };
+
+  // A benchmark's loop is a long load too.
+  const Cluster sustained = withGemmRate(cluster, cluster.training.sustainedShare);
+  const KernelTimes serial = time(sustained, plan::Strategy::Serial);
+  // NCCL sums as it sends, so the row kernel that tpo would add is left out.
+  OperatorTimes times{serial.gemmMicros, serial.gemmMicros + serial.commMicros};
+  for (auto [index, micros] : llvm::enumerate(times.overlappedMicros)) {
+    const auto method = static_cast<Method>(index);
+    if (!findLinkObstacle(cluster.topology, op.tp, method).empty())
+      continue;
+    const MethodCosts &costs = stack.costsOf(method);
+    const KernelTimes overlapped =
+        time(clusterUnder(method == Method::Flux ? withFusedKernel(sustained) : sustained, costs),
+             strategyOf(method));
+    const double hostMicros = gathers ? costs.gatherHostMicros : costs.scatterHostMicros;
+    micros = std::max(overlapped.deviceMicros(),
+                      method == Method::Tpo ? overlapped.hostMicros : hostMicros);
+  }
+  return times;
+}
+
+} // namespace tpo::advisor

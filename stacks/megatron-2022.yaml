@@ -1,0 +1,13 @@
+# Megatron-LM before FlashAttention and Transformer Engine, as in arXiv 2205.05198.
+version: 1
+base: megatron
+attention: unfused
+
+time:
+  gemm_efficiency: 1.0        # fitted, from 1.0
+  attention_efficiency: 1.0   # fitted, from 1.0
+  row_traffic: 2.5            # fitted, from 2.5
+
+memory:
+  keeps_placeholders: false
+  logit_bytes: 6              # the logits in 16 bits, and their softmax in f32

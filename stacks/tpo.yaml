@@ -1,0 +1,40 @@
+# tpo's own kernels, as the simulator prices them. docs/accuracy.md explains the keys, and says what
+# the fitted figures are fitted to. The other built-in stacks take from this one whatever they do
+# not state.
+version: 1
+
+time:
+  fp8_cast_bytes: 3           # estimate: a read in 16 bits, and a write in 8
+  background_cost: 0.15       # estimate: NCCL's kernels hold 16 to 24 of an H100's 132 SMs
+  optimizer_bytes: 30         # Adam reads and writes three f32 values, reads a gradient, writes a weight
+  expert_spread: 1.8          # Qwen3-30B-A3B in two consecutive releases of NVIDIA-NeMo/Megatron-Bridge
+
+memory:
+  working_set: 0.5            # estimate
+  reserved_ratio: 1.05        # the mean of reserved over allocated in MooreThreads/SimuMax@4dcaae513
+
+overlap:
+  userbuffers:
+    busy_sms: 2.5             # fitted, from 2.5
+    gather_host_us: 100       # estimates: a launch and a copy for each of eight chunks
+    scatter_host_us: 100
+    buffers: 12               # NVIDIA/TransformerEngine@d0067d0da6, initialize_ub
+  async-tp:
+    gemm_efficiency: 0.9      # fitted, from 0.9
+    memory_efficiency: 0.7    # fitted, from 0.7
+    link_efficiency: 0.9      # fitted, from 0.9
+    gather_host_us: 280       # fitted, from 280
+    scatter_host_us: 600      # fitted, from 600
+    buffers: 1                # its symmetric workspace
+  tpo:
+    buffers: 2.3              # the shared arena of a compiled plan; docs/performance.md
+  flux:
+    gemm_efficiency: 1.0      # fitted, from 1.0
+    link_efficiency: 1.0      # fitted, from 1.0
+    gather_host_us: 200       # fitted, from 200
+  triton:
+    gemm_efficiency: 0.95     # fitted, from 0.95
+    memory_efficiency: 0.9    # fitted, from 0.9
+    link_efficiency: 0.9      # fitted, from 0.9
+    gather_host_us: 190       # fitted, from 190
+    scatter_host_us: 300      # fitted, from 300

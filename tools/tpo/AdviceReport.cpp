@@ -1,0 +1,246 @@
+#include "AdviceReport.h"
+
+#include "Output.h"
+
+#include "llvm/Support/FormatVariadic.h"
+
+#include <cmath>
+
+namespace tpo {
+namespace {
+
+using namespace advisor;
+using network::formatFigure;
+
+constexpr Table::Align left = Table::Align::Left;
+/// Where communication takes less of a step than the first, overlap gains little; from the second
+/// up, much.
+constexpr double smallShare = 0.1;
+constexpr double largeShare = 0.2;
+
+std::string formatGibibytes(double bytes) { return llvm::formatv("{0:F1} GiB", gibibytes(bytes)); }
+
+std::string formatPace(const Job &job, double tokensPerSecond) {
+  const double each = tokensPerSecond / static_cast<double>(job.gpus);
+  return each < 100 ? formatFigure(each) : formatCount(std::llround(each));
+}
+
+/// Those that are not zero, largest first.
+std::vector<Part> ranked(std::vector<Part> parts) {
+  std::erase_if(parts, [](const Part &part) { return part.value < 1; });
+  std::ranges::sort(parts, std::greater(), &Part::value);
+  return parts;
+}
+
+class Printer {
+public:
+  Printer(const AdviceReport &report, llvm::raw_ostream &out)
+      : report(report), job(report.request.job), advice(report.advice), estimate(advice.estimate),
+        out(out) {}
+
+  void print() const {
+    printStep();
+    printOverlapVerdict();
+    printBestChange();
+    if (report.measuredMicros)
+      printMeasured(*report.measuredMicros);
+    for (const std::string &note : report.request.notes)
+      out << note << "\n";
+    if (job.recipe.tp > 1)
+      printMethods();
+    printChanges();
+    printParts("time", estimate.time.parts(), estimate.stepMicros(), formatLongTime);
+    printParts("memory", estimate.memory.parts(), estimate.memory.totalBytes(), formatGibibytes);
+    printTraffic();
+    printSweep();
+    out << "\nSimulated for " << job.model.name << " (" << formatCount(countParameters(job.model))
+        << " parameters) on " << formatCount(job.gpus) << " x " << job.cluster.name
+        << " with the stack " << job.stack.name << ".\n";
+  }
+
+private:
+  void printStep() const {
+    const std::string peak = formatGibibytes(estimate.memory.totalBytes());
+    const std::string capacity = formatGibibytes(static_cast<double>(job.cluster.memoryBytes));
+    if (!estimate.fits)
+      out << "The job does not fit: it needs " << peak << " a GPU"
+          << (estimate.memory.totalBytes() <= static_cast<double>(job.cluster.memoryBytes)
+                  ? " and room for the allocator"
+                  : "")
+          << ", and there are " << capacity << ".\n";
+    out << (estimate.fits ? "A step takes " : "If it did, a step would take ")
+        << formatLongTime(estimate.stepMicros()) << " ("
+        << formatPace(job, estimate.tokensPerSecond()) << " tokens/s a GPU)"
+        << (estimate.fits ? ", and fits in " + peak + " of " + capacity : "") << ".\n";
+    if (advice.range)
+      out << "A mixture of experts depends on the framework's release: expect "
+          << formatLongTime(advice.range->leastMicros) << " to "
+          << formatLongTime(advice.range->mostMicros) << ".\n";
+    if (report.request.totalTokens)
+      out << "All the tokens take " << formatDays(report.request, estimate) << " days.\n";
+
+    out << "Most of the step goes to ";
+    llvm::interleave(
+        llvm::ArrayRef(ranked(estimate.time.parts())).take_front(2), out,
+        [&](const Part &part) {
+          out << part.label << " (" << formatShare(part.value / estimate.stepMicros()) << ")";
+        },
+        " and ");
+    out << ".\n";
+  }
+
+  void printOverlapVerdict() const {
+    if (job.recipe.tp == 1) {
+      out << "At tp=1 there is no TP communication, so there is nothing to overlap.\n";
+      return;
+    }
+    const double share = advice.tpCommShare;
+    out << "Overlap can gain "
+        << (share < smallShare ? "little" : (share < largeShare ? "some" : "much"))
+        << ": TP communication takes " << formatShare(share)
+        << " of the step, and that is the most it could save.\n";
+    const network::Transfer large{network::Op::AllGather, job.cluster.topology.pack(job.recipe.tp),
+                                  1 << 28};
+    const double busRate = network::rateOf(large.bytes * network::busFactor(large.op, large.group),
+                                           network::estimate(job.cluster.topology, large).micros);
+    out << "That share follows the GPU's arithmetic over its link: "
+        << formatFigure(job.cluster.gemm.teraflops) << " TFLOP/s beside a bus bandwidth of "
+        << formatFigure(busRate * job.cluster.linkScale) << " GB/s.\n";
+  }
+
+  void printBestChange() const {
+    if (advice.changes.empty()) {
+      out << (estimate.fits ? "No single change would gain 1%" : "No single change makes it fit")
+          << "; tpo search tries every layout.\n";
+      return;
+    }
+    const Change &best = advice.changes.front();
+    if (estimate.fits)
+      out << "The change that would help most is " << best.flags << ": " << formatGain(gainOf(best))
+          << " tokens a second.\n";
+    else
+      out << "The fastest change that makes it fit is " << best.flags << ".\n";
+  }
+
+  void printMeasured(double micros) const {
+    out << "The measured " << formatLongTime(micros) << " is "
+        << formatFigure(micros / estimate.stepMicros()) << " times the prediction: ";
+    switch (judgePace(job, estimate.stepMicros(), micros)) {
+    case Pace::Faster:
+      out << "faster than this hardware should give. Check that the flags describe the job.\n";
+      break;
+    case Pace::AsExpected:
+      out << "about what this hardware gives.\n";
+      break;
+    case Pace::Slower:
+      out << "slower than this hardware explains. A profile of one step would show where.\n";
+      break;
+    case Pace::FarSlower:
+      out << "far slower than this hardware explains.\nOverlap will not close that gap. Profile "
+             "one "
+             "step, and look for unfused attention"
+          << (job.model.experts ? " or experts" : "")
+          << ", a GPU that waits for the host or for data, and links below their speed "
+             "(tpo network).\n";
+      break;
+    }
+  }
+
+  void printMethods() const {
+    Table table({{"overlap", left}, {"step"}, {"gain"}, {"pays from"}, {"", left}});
+    table.addRow({"off", formatLongTime(advice.offMicros), "", "", ""});
+    for (const OverlapOutcome &outcome : advice.outcomes) {
+      if (!outcome.obstacle.empty()) {
+        table.addRow({toString(outcome.method), "", "", "", "not available: " + outcome.obstacle});
+        continue;
+      }
+      const bool isPromised = outcome.method == Overlap::Tpo && !advice.tpoCaveat.empty();
+      table.addRow(
+          {toString(outcome.method), formatLongTime(outcome.stepMicros), formatGain(outcome.gain),
+           outcome.breakEvenTokens ? formatCount(*outcome.breakEvenTokens) + " tokens" : "never",
+           isPromised ? "not yet: " + advice.tpoCaveat : ""});
+    }
+    out << "\n";
+    table.print(out);
+    out << "  This job has " << formatCount(microBatchTokens(job, job.recipe))
+        << " tokens in a micro-batch.\n";
+  }
+
+  void printChanges() const {
+    if (advice.changes.empty())
+      return;
+    Table table({{"change", left}, {"step"}, {"tokens/s a GPU"}, {"gain"}, {"memory"}});
+    for (const Change &change : advice.changes)
+      table.addRow({change.flags, formatLongTime(change.estimate.stepMicros()),
+                    formatPace(job, change.estimate.tokensPerSecond()), formatGain(gainOf(change)),
+                    formatGibibytes(change.estimate.memory.totalBytes())});
+    out << "\n";
+    table.print(out);
+  }
+
+  void printParts(const char *title, std::vector<Part> parts, double total,
+                  std::string (*format)(double)) const {
+    Table table({{title, left}, {format(total)}, {"share"}});
+    for (const Part &part : ranked(std::move(parts)))
+      table.addRow({part.label, format(part.value), formatShare(part.value / total)});
+    out << "\n";
+    table.print(out);
+  }
+
+  void printTraffic() const {
+    if (job.gpus == 1)
+      return;
+    const auto format = [](double bytes) {
+      return bytes > 0 ? network::formatDecimalBytes(bytes) : "0";
+    };
+    Table table({{"bytes that a GPU sends in a step", left}, {"within a node"}, {"between nodes"}});
+    for (const auto &[name, sent] : llvm::zip_equal(parallelismNames, estimate.traffic.byKind))
+      if (sent.intraNodeBytes + sent.interNodeBytes > 0)
+        table.addRow({llvm::StringRef(name).upper(), format(sent.intraNodeBytes),
+                      format(sent.interNodeBytes)});
+    out << "\n";
+    table.print(out);
+  }
+
+  void printSweep() const {
+    if (report.sweep.empty())
+      return;
+    std::vector<Table::Column> columns{{"tp"}, {"tokens"}, {"TP communication"}};
+    for (const Overlap method : overlapMethods)
+      columns.push_back({toString(method)});
+    Table table(columns);
+    for (const SweepPoint &point : report.sweep) {
+      std::vector<std::string> cells{formatCount(point.tp), formatCount(point.tokens),
+                                     formatShare(point.commShare)};
+      llvm::append_range(cells, llvm::map_range(point.gains, formatGain));
+      table.addRow(std::move(cells));
+    }
+    out << "\nGain on one layer, by TP size and tokens in a micro-batch:\n";
+    table.print(out);
+  }
+
+  [[nodiscard]] double gainOf(const Change &change) const {
+    return (change.estimate.tokensPerSecond() / estimate.tokensPerSecond()) - 1;
+  }
+
+  const AdviceReport &report;
+  const Job &job;
+  const Advice &advice;
+  const Estimate &estimate;
+  llvm::raw_ostream &out;
+};
+
+} // namespace
+
+std::string formatDays(const JobRequest &request, const Estimate &estimate) {
+  const double days = estimate.daysFor(request.totalTokens.value_or(0));
+  const std::optional<StepRange> range = rangeOf(request.job, estimate.stepMicros());
+  if (!range)
+    return formatFigure(days);
+  return formatFigure(days * range->leastMicros / estimate.stepMicros()) + " to " +
+         formatFigure(days * range->mostMicros / estimate.stepMicros());
+}
+
+void AdviceReport::print(llvm::raw_ostream &out) const { Printer(*this, out).print(); }
+
+} // namespace tpo

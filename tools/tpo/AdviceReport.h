@@ -1,0 +1,33 @@
+#pragma once
+
+#include "JobOptions.h"
+#include "tpo/Advisor/Advice.h"
+
+#include "llvm/Support/JSON.h"
+
+namespace tpo {
+
+struct AdviceReport {
+  const JobRequest &request;
+  advisor::Advice advice;
+  std::optional<double> measuredMicros;
+  /// Empty unless it was asked for.
+  std::vector<advisor::SweepPoint> sweep;
+
+  void print(llvm::raw_ostream &out) const;
+  [[nodiscard]] llvm::json::Object toJson() const;
+};
+
+/// The keys that `advise` gives for its job, and `search` for each layout.
+llvm::json::Object layoutToJson(const JobRequest &request, const advisor::Recipe &recipe,
+                                const advisor::Estimate &estimate);
+
+/// Those, and the job with its breakdowns: all but the verdict.
+llvm::json::Object stepToJson(const JobRequest &request, const advisor::Estimate &estimate);
+
+/// "12.5", or for a mixture of experts "9.32 to 16.8"
+std::string formatDays(const JobRequest &request, const advisor::Estimate &estimate);
+
+inline double gibibytes(double bytes) { return bytes / (1 << 30); }
+
+} // namespace tpo

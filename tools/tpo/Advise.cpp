@@ -1,0 +1,68 @@
+#include "AdviceReport.h"
+#include "Output.h"
+
+namespace cl = llvm::cl;
+
+namespace tpo {
+
+cl::SubCommand adviseCommand("advise", "Predict a job's step, and say whether overlap will pay");
+
+namespace {
+
+using namespace advisor;
+
+const cl::sub inCommand(adviseCommand);
+
+JobOptions jobOptions(adviseCommand);
+TextOption measuredStep("measured-step-ms", inCommand, cl::value_desc("N"),
+                        cl::desc("Judge this step time against the prediction"));
+cl::opt<bool> wantsSweep("sweep", inCommand,
+                         cl::desc("Also give the gain for other TP sizes and token counts"));
+cl::opt<bool> isStepOnly("step-only", inCommand,
+                         cl::desc("Skip the verdict, and print the step as one JSON object"));
+cl::opt<bool> json("json", inCommand, cl::desc("Print one JSON object"));
+
+void requireRunnable(JobRequest &request) {
+  Recipe &recipe = request.job.recipe;
+  if (const std::optional<Obstacle> obstacle = findObstacle(request.job, recipe))
+    refuse(obstacle->message);
+  // Frameworks go on without it, and say nothing.
+  if (const std::string obstacle = findOverlapObstacle(request.job, recipe, recipe.overlap);
+      !obstacle.empty()) {
+    request.notes.push_back(
+        concat("Overlap by ", toString(recipe.overlap), " stays off: ", obstacle, "."));
+    recipe.overlap = Overlap::Off;
+  }
+}
+
+} // namespace
+
+void runAdvise() {
+  constexpr double mostMillis = 1e9;
+  std::optional<double> measuredMicros;
+  if (measuredStep.getNumOccurrences() > 0)
+    measuredMicros = 1e3 * parseAmount(measuredStep, 1e-3, mostMillis);
+  JobRequest request = jobOptions.read(/*isSearch=*/false);
+  requireRunnable(request);
+
+  Estimator estimator(request.job);
+  if (isStepOnly) {
+    if (wantsSweep || measuredMicros)
+      refuse("--step-only skips what --sweep and --measured-step-ms ask for; leave it out");
+    printJsonObject(llvm::outs(), stepToJson(request, estimator.estimate(request.job.recipe)));
+    return;
+  }
+  AdviceReport report{request, advise(estimator), measuredMicros};
+  if (wantsSweep) {
+    std::vector<int64_t> tps{2, 4, 8};
+    if (const int64_t tp = request.job.recipe.tp; tp > 1 && !llvm::is_contained(tps, tp))
+      tps.insert(llvm::lower_bound(tps, tp), tp);
+    report.sweep = sweep(estimator, tps);
+  }
+  if (json)
+    printJsonObject(llvm::outs(), report.toJson());
+  else
+    report.print(llvm::outs());
+}
+
+} // namespace tpo

@@ -1,0 +1,181 @@
+#include "JobOptions.h"
+
+#include "harness/Lengths.h"
+#include "plan/Files.h"
+
+namespace cl = llvm::cl;
+
+namespace tpo {
+namespace {
+
+using namespace advisor;
+
+constexpr int64_t mostGpus = 1 << 20;
+constexpr int64_t mostSequences = 1 << 24;
+constexpr int64_t mostSequenceTokens = 1 << 24;
+constexpr double mostTotalTokens = 1e16;
+
+TextOption option(cl::SubCommand &command, llvm::StringRef name, llvm::StringRef value,
+                  llvm::StringRef description) {
+  return TextOption(name, cl::sub(command), cl::value_desc(value), cl::desc(description));
+}
+
+bool isGiven(const TextOption &option) { return option.getNumOccurrences() > 0; }
+
+void require(const TextOption &option, const char *example) {
+  if (!isGiven(option))
+    refuse("--", option.ArgStr.str(), " is missing; give it, as in --", option.ArgStr.str(), " ",
+           example);
+}
+
+template <typename Count>
+void readSize(const TextOption &option, Count &target, int64_t most, int64_t least = 1) {
+  if (isGiven(option))
+    target = parseSize(option, least, most);
+}
+
+template <typename Value>
+void readChoice(const TextOption &option, Value &target, llvm::ArrayRef<const char *> names) {
+  if (isGiven(option))
+    target = parseChoice<Value>(option, names);
+}
+
+} // namespace
+
+JobOptions::JobOptions(cl::SubCommand &in)
+    : model(cl::Positional, cl::sub(in), cl::desc("<config.json, its folder, or a built-in name>")),
+      cluster(option(in, "cluster", "C", "A built-in profile or a YAML file")),
+      gpus(option(in, "gpus", "N", "All the GPUs of the job")),
+      gpusPerNode(option(in, "gpus-per-node", "N", "Default the profile's")),
+      stack(option(
+          in, "stack", "S",
+          "The framework: a built-in name or a YAML file (default megatron; for inference, tpo)")),
+      mode(option(in, "mode", "MODE", "train (default), prefill or decode")),
+      sequence(option(in, "seq", "N", "Tokens in a sequence; for decoding, those in its cache")),
+      microBatch(option(in, "mbs", "N", "Sequences in a micro-batch")),
+      globalBatch(option(in, "gbs", "N", "Sequences in a step, on all GPUs")),
+      lengthsFile(option(in, "lengths-file", "FILE", "The documents' real lengths, one a line")),
+      packing(
+          option(in, "packing", "HOW", "Whether those are packed (default) or padded to --seq")),
+      totalTokens(option(in, "total-tokens", "N", "Also give the days for so many, such as 25B")),
+      tp(option(in, "tp", "N", "Tensor-parallel ranks")),
+      pp(option(in, "pp", "N", "Pipeline stages")),
+      vpp(option(in, "vpp", "N", "Interleaved chunks on each stage")),
+      cp(option(in, "cp", "N", "Context-parallel ranks")),
+      ep(option(in, "ep", "N", "Expert-parallel ranks")),
+      expertTp(option(in, "expert-tp", "N", "TP inside experts (default tp if that fits, else 1)")),
+      firstStageLayers(option(in, "first-stage-layers", "N", "For an uneven pipeline")),
+      lastStageLayers(option(in, "last-stage-layers", "N", "For an uneven pipeline")),
+      sharding(option(in, "sharding", "KIND", "none (DDP), zero1 (default) or fsdp")),
+      recompute(option(in, "recompute", "KIND", "none (default), selective or full")),
+      precision(option(in, "precision", "TYPE", "bf16 (default), fp16 or fp8")),
+      gradients(option(in, "gradients", "TYPE", "They are reduced in f32 (default) or bf16")),
+      sequenceParallel(option(in, "sequence-parallel", "on|off", "Default on")),
+      contextExchange(option(in, "cp-exchange", "KIND", "ring (default) or all-to-all")),
+      overlap(option(in, "overlap", "METHOD", "off (default), userbuffers, async-tp or tpo")),
+      dpOverlap(option(in, "dp-overlap", "on|off", "Hide data-parallel collectives (default on)")),
+      ppOverlap(option(in, "pp-overlap", "on|off", "Hide sends between stages (default on)")),
+      links(in) {}
+
+Cluster JobOptions::readCluster() const {
+  require(cluster, "h100-sxm");
+  Cluster result = requireCluster(cluster);
+  // The link scale stays apart, since the simulator applies it to peer copies too.
+  result.topology = links.topologyOf(result).scaled(1 / result.linkScale);
+  readSize(gpusPerNode, result.topology.gpusPerNode, 1024);
+  return result;
+}
+
+void JobOptions::readRecipe(Recipe &recipe) const {
+  constexpr int64_t mostLayers = 1 << 16;
+  readSize(tp, recipe.tp, mostGpus);
+  readSize(pp, recipe.pp, mostGpus);
+  readSize(vpp, recipe.vpp, mostLayers);
+  readSize(cp, recipe.cp, mostGpus);
+  readSize(ep, recipe.ep, mostGpus);
+  readSize(expertTp, recipe.expertTp, mostGpus);
+  readSize(firstStageLayers, recipe.firstStageLayers, mostLayers, 0);
+  readSize(lastStageLayers, recipe.lastStageLayers, mostLayers, 0);
+  readSize(microBatch, recipe.microBatch, mostSequences);
+  readSize(globalBatch, recipe.globalBatch, mostSequences);
+  readChoice(sharding, recipe.sharding, shardingNames);
+  readChoice(recompute, recipe.recompute, recomputeNames);
+  readChoice(precision, recipe.precision, precisionNames);
+  readChoice(contextExchange, recipe.contextExchange, contextExchangeNames);
+  readChoice(overlap, recipe.overlap, overlapNames);
+  readChoice(gradients, recipe.hasF32Gradients, {"bf16", "f32"});
+  readChoice(sequenceParallel, recipe.isSequenceParallel, {"off", "on"});
+  readChoice(dpOverlap, recipe.overlapsDataParallel, {"off", "on"});
+  readChoice(ppOverlap, recipe.overlapsPipeline, {"off", "on"});
+}
+
+void JobOptions::readLengths(JobRequest &request) const {
+  Job &job = request.job;
+  readChoice(packing, job.packing, packingNames);
+  if (!isGiven(lengthsFile))
+    return;
+  const harness::LengthsFile file = harness::parseLengths(
+      plan::readTextFile(lengthsFile, harness::maxLengthsFileBytes, "lengths file"), lengthsFile);
+  for (const harness::LengthsFile::Entry &entry : file.entries)
+    if (entry.length > 0)
+      job.lengths.push_back(entry.length);
+  if (job.lengths.empty())
+    refuse("every length in ", file.title, " is 0; give the documents' token counts");
+  if (const auto cut =
+          llvm::count_if(job.lengths, [&](int64_t length) { return length > job.sequenceTokens; }))
+    request.notes.push_back(concat(cut, " of the ", job.lengths.size(),
+                                   " documents are longer than --seq, and were cut to it."));
+}
+
+void JobOptions::refuseTrainingFlags() const {
+  for (const TextOption *option : {&sharding, &recompute, &gradients, &dpOverlap, &ppOverlap, &vpp})
+    if (isGiven(*option))
+      refuse("--", option->ArgStr.str(),
+             " is only for training; leave it out, or use --mode train");
+}
+
+JobRequest JobOptions::read(bool isSearch) const {
+  JobRequest request;
+  Job &job = request.job;
+  readChoice(mode, job.mode, modeNames);
+  const bool isTraining = job.mode == Mode::Train;
+  if (!isTraining)
+    refuseTrainingFlags();
+  readSize(gpus, job.gpus, mostGpus);
+  readSize(sequence, job.sequenceTokens, mostSequenceTokens);
+  readRecipe(job.recipe);
+  if (isGiven(totalTokens))
+    request.totalTokens = parseAmount(totalTokens, 1, mostTotalTokens);
+
+  if (model.empty())
+    refuse("no model was given; name a config.json, its folder or a built-in model");
+  job.model = loadModelSpec(model);
+  job.cluster = readCluster();
+  job.stack = loadStack(isGiven(stack) ? stack.c_str() : (isTraining ? "megatron" : "tpo"));
+  require(gpus, "8");
+  require(sequence, "4096");
+  if (!isSearch)
+    require(microBatch, "1");
+  if (isTraining || isSearch)
+    require(globalBatch, "128");
+  else if (!isGiven(globalBatch))
+    job.recipe.globalBatch =
+        job.recipe.microBatch * std::max<int64_t>(1, dataParallelRanks(job, job.recipe));
+
+  readLengths(request);
+  if (isTraining && job.model.predictionLayers > 0)
+    request.notes.emplace_back("The config's multi-token prediction layers are not counted.");
+  return request;
+}
+
+SearchSpace JobOptions::searchSpace() const {
+  return {isGiven(tp), isGiven(pp),         isGiven(vpp),      isGiven(cp),
+          isGiven(ep), isGiven(microBatch), isGiven(sharding), isGiven(recompute)};
+}
+
+void JobOptions::protectInputs(const TextOption &output) const {
+  for (const TextOption *input : {&model, &cluster, &stack, &lengthsFile})
+    requireDistinct(output, *input);
+}
+
+} // namespace tpo

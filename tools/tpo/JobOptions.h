@@ -1,0 +1,41 @@
+// The flags with which `advise` and `search` describe a job.
+#pragma once
+
+#include "LinkOptions.h"
+#include "tpo/Advisor/Search.h"
+
+namespace tpo {
+
+struct JobRequest {
+  advisor::Job job;
+  std::optional<double> totalTokens;
+  /// What the job has that the prediction leaves out, as sentences.
+  std::vector<std::string> notes;
+};
+
+class JobOptions {
+public:
+  explicit JobOptions(llvm::cl::SubCommand &command);
+
+  /// A search may leave out the micro-batch. The recipe may still have an obstacle.
+  [[nodiscard]] JobRequest read(bool isSearch) const;
+  /// A search keeps the settings that were given.
+  [[nodiscard]] advisor::SearchSpace searchSpace() const;
+  /// Refuses to write `output` over any file that describes the job.
+  void protectInputs(const TextOption &output) const;
+
+private:
+  [[nodiscard]] Cluster readCluster() const;
+  void readRecipe(advisor::Recipe &recipe) const;
+  void readLengths(JobRequest &request) const;
+  void refuseTrainingFlags() const;
+
+  TextOption model, cluster, gpus, gpusPerNode, stack, mode;
+  TextOption sequence, microBatch, globalBatch, lengthsFile, packing, totalTokens;
+  TextOption tp, pp, vpp, cp, ep, expertTp, firstStageLayers, lastStageLayers;
+  TextOption sharding, recompute, precision, gradients, sequenceParallel, contextExchange;
+  TextOption overlap, dpOverlap, ppOverlap;
+  LinkOptions links;
+};
+
+} // namespace tpo

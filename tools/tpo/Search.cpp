@@ -1,0 +1,127 @@
+#include "AdviceReport.h"
+#include "Output.h"
+
+#include "llvm/Support/FormatVariadic.h"
+
+#include <cmath>
+
+namespace cl = llvm::cl;
+
+namespace tpo {
+
+cl::SubCommand searchCommand("search", "Rank the layouts that fit a job");
+
+namespace {
+
+using namespace advisor;
+
+const cl::sub inCommand(searchCommand);
+
+JobOptions jobOptions(searchCommand);
+TextOption top("top", inCommand, cl::value_desc("N"),
+               cl::desc("How many layouts to list (default 10, and in JSON 100)"));
+cl::opt<bool> json("json", inCommand, cl::desc("Print one JSON object"));
+
+/// Whatever a layout leaves at its default, `tpo advise` needs no flag for.
+std::string flagsOf(const Recipe &recipe) {
+  return flagsBetween({.microBatch = 0, .globalBatch = recipe.globalBatch}, recipe);
+}
+
+llvm::json::Object toJson(const JobRequest &request, const SearchResult &result) {
+  llvm::json::Array layouts;
+  for (const auto &[recipe, estimate] : result.layouts) {
+    llvm::json::Object layout = layoutToJson(request, recipe, estimate);
+    layout["flags"] = flagsOf(recipe);
+    layouts.push_back(std::move(layout));
+  }
+  llvm::json::Array dropped;
+  for (const Dropped &group : result.dropped)
+    dropped.push_back(llvm::json::Object{
+        {"reason", group.reason}, {"count", group.count}, {"example", jsonText(group.example)}});
+  return llvm::json::Object{{"parameters", countParameters(request.job.model)},
+                            {"candidates", result.candidates},
+                            {"layouts", std::move(layouts)},
+                            {"dropped", std::move(dropped)},
+                            {"notes", llvm::json::Array(llvm::map_range(request.notes, jsonText))}};
+}
+
+void printLayouts(llvm::raw_ostream &out, const JobRequest &request, const SearchResult &result) {
+  const Job &job = request.job;
+  constexpr Table::Align left = Table::Align::Left;
+  std::vector<Table::Column> columns{{"tp"},
+                                     {"pp"},
+                                     {"vpp"},
+                                     {"cp"},
+                                     {"ep"},
+                                     {"dp"},
+                                     {"mbs"},
+                                     {"sharding", left},
+                                     {"recompute", left},
+                                     {"overlap", left},
+                                     {"step"},
+                                     {"tokens/s a GPU"},
+                                     {"GiB"}};
+  if (request.totalTokens)
+    columns.push_back({"days"});
+  Table table(columns);
+  for (const auto &[recipe, estimate] : result.layouts) {
+    std::vector<std::string> cells;
+    for (const int64_t size : {recipe.tp, recipe.pp, recipe.vpp, recipe.cp, recipe.ep,
+                               dataParallelRanks(job, recipe), recipe.microBatch})
+      cells.push_back(formatCount(size));
+    cells.insert(cells.end(),
+                 {toString(recipe.sharding), toString(recipe.recompute), toString(recipe.overlap),
+                  formatLongTime(estimate.stepMicros()),
+                  formatCount(std::llround(estimate.tokensPerSecond() / job.gpus)),
+                  llvm::formatv("{0:F1}", gibibytes(estimate.memory.totalBytes())).str()});
+    if (request.totalTokens)
+      cells.push_back(formatDays(request, estimate));
+    table.addRow(std::move(cells));
+  }
+  out << "\n";
+  table.print(out);
+}
+
+void print(llvm::raw_ostream &out, const JobRequest &request, const SearchResult &result) {
+  if (result.layouts.empty()) {
+    out << "No layout fits " << formatCount(request.job.gpus) << " x " << request.job.cluster.name
+        << ". Use more GPUs, a shorter sequence or another global batch.\n";
+  } else {
+    const auto &[recipe, estimate] = result.layouts.front();
+    out << "The fastest layout is " << flagsOf(recipe) << ": "
+        << formatLongTime(estimate.stepMicros()) << " a step"
+        << (request.totalTokens ? ", and " + formatDays(request, estimate) + " days in all" : "")
+        << " (simulated).\n";
+  }
+  for (const std::string &note : request.notes)
+    out << note << "\n";
+  if (!result.layouts.empty())
+    printLayouts(out, request, result);
+
+  if (!result.dropped.empty())
+    out << "\nOf " << formatCount(result.candidates) << " layouts, these were dropped:\n";
+  for (const Dropped &group : result.dropped)
+    out << llvm::formatv("  {0,7}  {1}{2}\n", formatCount(group.count), group.reason,
+                         group.example.empty() ? "" : " (" + group.example + ")");
+}
+
+} // namespace
+
+void runSearch() {
+  const int64_t usualLimit = json ? 100 : 10;
+  const int64_t limit = top.getNumOccurrences() > 0 ? parseSize(top, 1, 1 << 20) : usualLimit;
+  JobRequest request = jobOptions.read(/*isSearch=*/true);
+  const Job &job = request.job;
+  if (const std::string caveat = findTpoCaveat(job, job.recipe);
+      job.recipe.overlap == Overlap::Tpo && !caveat.empty())
+    request.notes.push_back("Layouts are ranked without tpo's gain, since " + caveat + ".");
+
+  Estimator estimator(job);
+  const SearchResult result = search(estimator, jobOptions.searchSpace(), limit);
+  if (json)
+    printJsonObject(llvm::outs(), toJson(request, result));
+  else
+    print(llvm::outs(), request, result);
+}
+
+} // namespace tpo
