@@ -1,6 +1,7 @@
 #include "cuda/Attention.h"
 
 #include "cuda/RowKernels.h"
+#include "plan/CudaMemory.h"
 
 #include <utility>
 
@@ -10,11 +11,10 @@ namespace {
 using Pass = AttentionGraph::Pass;
 using Shape = AttentionGraph::Shape;
 
-constexpr int64_t shortestBucket = 128;
-constexpr int64_t mostSequences = 1024;
+constexpr int64_t shortestBucket = plan::AttentionBucket::shortestLength;
 /// Of a table of lengths or offsets: one more than the sequences, rounded up so that each table
 /// stays 16-byte aligned.
-constexpr int64_t tableEntries = mostSequences + 2;
+constexpr int64_t tableEntries = plan::AttentionBucket::mostSequences + 2;
 
 void checkDnn(cudnnStatus_t status, const char *action) {
   if (status != CUDNN_STATUS_SUCCESS)
@@ -28,20 +28,18 @@ int64_t rowBytes(const Shape &shape, int operand) {
 /// By rising length. The last takes any sequence.
 std::vector<Shape> bucketsOf(Shape shape) {
   std::vector<Shape> buckets;
-  const int64_t growth = shape.isRagged ? 16 : 2;
-  for (int64_t length = shortestBucket; shape.length < shape.tokens; length *= growth) {
-    shape.length = std::min(length, shape.tokens);
-    // A ragged graph starts a thread block for every tile that it could have, so the longer its
-    // sequences may be, the fewer it takes.
-    shape.sequences =
-        shape.isRagged ? std::max<int64_t>(mostSequences * shortestBucket / length, 8) : 1;
-    // This pass keeps every score that it could have, so no bucket may have more than the longest
-    // sequence alone.
-    if (shape.pass == Pass::DeterministicBackward)
-      shape.sequences =
-          std::min(shape.sequences, shape.tokens * shape.tokens / (shape.length * shape.length));
+  const auto add = [&](int64_t sequences, int64_t length) {
+    shape.sequences = sequences;
+    shape.length = length;
     buckets.push_back(shape);
-  }
+  };
+  if (shape.isRagged)
+    for (const auto [sequences, length] :
+         plan::attentionBuckets(shape.tokens, shape.pass == Pass::DeterministicBackward))
+      add(sequences, length);
+  else
+    while (shape.length < shape.tokens)
+      add(1, std::clamp(2 * shape.length, shortestBucket, shape.tokens));
   return buckets;
 }
 

@@ -123,8 +123,9 @@ void launchBiasGrad(plan::DType dtype, const BiasGradCall &call, float *partials
   withPacket(dtype, isWide(call.outputGrad), [&]<typename P>(P) {
     constexpr int64_t blocksThatFillGpu = 1024;
     const int64_t tiles = ceilDiv(columns / P::lanes, warpLanes);
-    const int64_t count = std::min({ceilDiv(call.rows, 4 * biasWarps), partialFloats / columns,
-                                    std::max<int64_t>(blocksThatFillGpu / tiles, 1)});
+    const int64_t count =
+        std::min({ceilDiv(call.rows, 4 * biasWarps), plan::partialFloats / columns,
+                  std::max<int64_t>(blocksThatFillGpu / tiles, 1)});
     launchKernel<biasGradKernel<P>>(count * tiles, biasWarps * warpLanes, 0, queue,
                                     BiasParameters{call.outputGrad, static_cast<int>(call.rows),
                                                    static_cast<int>(tiles), partials});
@@ -143,7 +144,7 @@ void launchSumFloats(std::span<const float *const> addends, float *output, int64
 void loadColumnSumKernel() { loadKernel(addPartialsKernel); }
 
 void loadBiasGradKernels(plan::DType dtype, int64_t columns) {
-  requireAtMost(columns, partialFloats, "a bias's gradient");
+  requireAtMost(columns, plan::partialFloats, "a bias's gradient");
   withEachPacket(dtype, []<typename P>(P) { loadKernel(biasGradKernel<P>); });
   loadColumnSumKernel();
 }

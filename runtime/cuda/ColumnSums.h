@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cuda/RowKernels.h"
+#include "plan/CudaMemory.h"
 
 namespace tpo::runtime::cuda {
 

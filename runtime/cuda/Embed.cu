@@ -49,7 +49,7 @@ __global__ void __launch_bounds__(RowTiling::threads)
 
 constexpr int gradThreads = 128;
 /// Row r of the table belongs to owner r mod `owners`.
-constexpr int owners = 256;
+constexpr int owners = 128;
 
 struct GradParameters {
   RowMap map;
@@ -58,16 +58,51 @@ struct GradParameters {
   float *tableGrad;
 };
 
+/// A token whose row of the table a warp owns.
+struct Match {
+  int tableRow;
+  int gradRow;
+};
+/// A warp looks at this many tokens a thread, and loads this many matches, at a time.
+constexpr int loadsInFlight = 8;
+constexpr int tokensPerScan = loadsInFlight * warpLanes;
+
+/// Lists, in order, the warp's matches among the rows from `first` on. Returns how many there are.
+__device__ int scan(const GradParameters &call, int owner, int first, Match *matches) {
+  const int thread = threadIdx.x % warpLanes;
+  Match found[loadsInFlight];
+#pragma unroll
+  for (int index = 0; index < loadsInFlight; ++index) {
+    const int row = first + index * warpLanes + thread;
+    const RowMap::Place place = call.map[min(row, call.map.rows - 1)];
+    const int tableRow = localIndex(call.lookup.vocabulary, call.lookup.idOf(place.token));
+    found[index] = {row < call.map.rows ? tableRow : -1, place.inputRow};
+  }
+  int count = 0;
+  __syncwarp();
+#pragma unroll
+  for (const Match &match : found) {
+    const bool isOwn = match.tableRow >= 0 && match.tableRow % owners == owner;
+    const unsigned own = __ballot_sync(~0U, isOwn);
+    if (isOwn)
+      matches[count + __popc(own & ((1U << thread) - 1))] = match;
+    count += __popc(own);
+  }
+  __syncwarp();
+  return count;
+}
+
 /// Each warp stands for one owner in a few columns. It goes through all tokens in order and takes
 /// its own, so no two threads add to one element, and nothing has to be sorted.
 template <typename P>
 __global__ void __launch_bounds__(gradThreads)
     embedGradKernel(const __grid_constant__ GradParameters call) {
   awaitPreviousKernel();
+  __shared__ Match lists[gradThreads / warpLanes][tokensPerScan];
+  Match *const matches = lists[threadIdx.x / warpLanes];
   const int warp = (blockIdx.x * gradThreads + threadIdx.x) / warpLanes;
-  const int thread = threadIdx.x % warpLanes;
   const int64_t columns = call.outputGrad.columns;
-  const int column = (warp / owners * warpLanes + thread) * P::lanes;
+  const int column = (warp / owners * warpLanes + threadIdx.x % warpLanes) * P::lanes;
 
   // A frequent token's sum stays in registers until its owner meets another.
   Floats<P::lanes> sum;
@@ -77,23 +112,23 @@ __global__ void __launch_bounds__(gradThreads)
       *reinterpret_cast<Floats<P::lanes> *>(call.tableGrad + summedRow * columns + column) += sum;
   };
 
-  for (int first = 0; first < call.map.rows; first += warpLanes) {
-    const RowMap::Place place = call.map[min(first + thread, call.map.rows - 1)];
-    const int tableRow = localIndex(call.lookup.vocabulary, call.lookup.idOf(place.token));
-    const bool isOwn =
-        first + thread < call.map.rows && tableRow >= 0 && tableRow % owners == warp % owners;
-    for (unsigned own = __ballot_sync(~0U, isOwn); own != 0; own &= own - 1) {
-      const int nextRow = __shfl_sync(~0U, tableRow, __ffs(own) - 1);
-      const int gradRow = __shfl_sync(~0U, place.inputRow, __ffs(own) - 1);
-      if (column >= columns)
-        continue;
-      const P grad = P::load(call.outputGrad, gradRow, column);
-      if (nextRow != summedRow) {
-        flush();
-        sum = {};
-        summedRow = nextRow;
+  for (int row = 0; row < call.map.rows; row += tokensPerScan) {
+    const int count = scan(call, warp % owners, row, matches);
+    for (int first = 0; first < count && column < columns; first += loadsInFlight) {
+      P grads[loadsInFlight];
+#pragma unroll
+      for (int index = 0; index < loadsInFlight; ++index)
+        grads[index] =
+            P::load(call.outputGrad, matches[min(first + index, count - 1)].gradRow, column);
+#pragma unroll
+      for (int index = 0; index < loadsInFlight && first + index < count; ++index) {
+        if (const int tableRow = matches[first + index].tableRow; tableRow != summedRow) {
+          flush();
+          sum = {};
+          summedRow = tableRow;
+        }
+        sum += grads[index];
       }
-      sum += grad;
     }
   }
   flush();

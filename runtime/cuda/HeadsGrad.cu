@@ -142,9 +142,18 @@ __global__ void __launch_bounds__(threads, 6)
     __syncthreads();
   }
 
-  for (int row = rowBlock * teams + team; row < call.map.rows; row += rowBlocks * teams)
-    differentiateHead<P>(call, section, (head - section.firstHead) * call.headDim, call.map[row],
-                         teamSums + team * call.headDim);
+  const int headColumn = (head - section.firstHead) * call.headDim;
+  const int stride = rowBlocks * teams;
+  for (int row = rowBlock * teams + team; row < call.map.rows; row += stride) {
+    // One head a team is too little to keep the memory busy.
+    if (const int index = 2 * (threadIdx.x & (call.teamSize - 1)) * P::lanes;
+        row + stride < call.map.rows && index < call.headDim) {
+      const RowMap::Place next = call.map[row + stride];
+      prefetch(section.outputGrad, next.inputRow, headColumn + index);
+      prefetch(section.input, next.outputRow, headColumn + index);
+    }
+    differentiateHead<P>(call, section, headColumn, call.map[row], teamSums + team * call.headDim);
+  }
 
   if (!section.wantsWeightGradient)
     return;
@@ -164,7 +173,7 @@ void launchOverMap(const HeadsGradCall &call, const Parameters &parameters, Queu
                                 [](const auto &section) { return section.weightGrad; });
   int64_t rowBlocks = ceilDiv(parameters.map.rows, teams);
   if (sums) {
-    const int64_t blocks = std::min(mostSummingBlocks, partialFloats / call.headDim);
+    const int64_t blocks = std::min(mostSummingBlocks, plan::partialFloats / call.headDim);
     const int64_t most = std::max<int64_t>(blocks / parameters.heads, 1);
     rowBlocks = ceilDiv(rowBlocks, ceilDiv(rowBlocks, most));
   }
@@ -218,7 +227,7 @@ void launchHeadsGrad(plan::DType dtype, const HeadsGradCall &call, const RotaryT
 
 void loadHeadsGradKernels(plan::DType dtype, int64_t headDim, int64_t columns) {
   requireAtMost(headDim, maxHeadDim, "a head's gradient");
-  requireAtMost(columns, partialFloats, "the gradient of heads");
+  requireAtMost(columns, plan::partialFloats, "the gradient of heads");
   withEachPacket(dtype, []<typename P>(P) { loadKernel(headsGradKernel<P>); });
   loadColumnSumKernel();
 }

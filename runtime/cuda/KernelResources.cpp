@@ -1,6 +1,7 @@
 #include "cuda/KernelResources.h"
 
 #include "plan/Binding.h"
+#include "plan/CudaMemory.h"
 
 namespace tpo::runtime::cuda {
 namespace {
@@ -31,11 +32,9 @@ struct StepPreparer {
   }
   void operator()(const plan::NormGrad &grad) {
     loadNormGradKernels(dtype, shapeOf(grad.input).columns, grad.norm.bias.has_value());
-    needPartials();
   }
   void operator()(const plan::BiasGrad &grad) {
     loadBiasGradKernels(dtype, shapeOf(grad.outputGrad).columns);
-    needPartials();
   }
 
   void operator()(const plan::Heads &heads) {
@@ -50,8 +49,6 @@ struct StepPreparer {
       columns += shapeOf(section.outputGrad).columns;
       if (section.rotaryBase)
         prepareRotary(*section.rotaryBase, grad.headDim, section.scaling);
-      if (section.norm)
-        needPartials();
     }
     loadHeadsGradKernels(dtype, grad.headDim, columns);
   }
@@ -96,8 +93,6 @@ struct StepPreparer {
       resources.sequences.emplace(binding.plan.maxTokens);
   }
 
-  void needPartials() { resources.partials[lane].reserve(partialFloats * int64_t{sizeof(float)}); }
-
   void prepareGemm(plan::View input, plan::View output, bool hasBias, GemmKind kind) {
     if (!resources.gemms)
       resources.gemms.emplace(dtype, binding.plan.maxTokens);
@@ -129,7 +124,6 @@ struct StepPreparer {
 
   KernelResources &resources;
   const plan::Binding &binding;
-  int lane;
   plan::DType dtype = binding.plan.dtype;
 };
 
@@ -141,15 +135,18 @@ KernelResources::KernelResources(const plan::Plan &plan, int rank)
   for (const plan::Function &function : plan.functions)
     for (const plan::Variant &variant : function.variants) {
       const plan::Binding binding(plan, function, variant, noRows, rank);
-      for (const plan::Step &step : variant.steps)
-        std::visit(StepPreparer{*this, binding, step.lane}, step.operation);
+      for (const plan::Step &step : variant.steps) {
+        std::visit(StepPreparer{*this, binding}, step.operation);
+        if (plan::sumsColumns(step.operation))
+          partials[step.lane].reserve(plan::partialFloats * int64_t{sizeof(float)});
+      }
     }
   if (plan.isTraining())
     loadSumFloatsKernel();
 }
 
 int64_t KernelResources::allocatedBytes() const {
-  int64_t bytes = attentions.allocatedBytes() + (gemms ? Gemms::workspaceBytes : 0) +
+  int64_t bytes = attentions.allocatedBytes() + (gemms ? plan::gemmWorkspaceBytes : 0) +
                   (sequences ? sequences->allocatedBytes() : 0);
   for (const auto &[key, table] : frequencies)
     bytes += table.bytes();

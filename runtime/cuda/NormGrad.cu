@@ -6,9 +6,9 @@ namespace tpo::runtime::cuda {
 namespace {
 
 constexpr int maxThreads = 512;
-/// Two blocks of `maxThreads` on each of 128 SMs. It does not follow the GPU, since it decides the
+/// The grid is what this many SMs hold at once. It does not follow the GPU, since it decides the
 /// order of the sums.
-constexpr int64_t residentThreads = 128 * 2 * maxThreads;
+constexpr int64_t nominalSms = 128;
 
 struct Parameters {
   Addends<plan::maxRanks> outputGrad;
@@ -66,6 +66,13 @@ __global__ void __launch_bounds__(maxThreads, 2)
       for (int lane = 0; lane < P::lanes; ++lane)
         total += input[lane];
     });
+    // This keeps the memory busy while the block works on the row that it has.
+    if (const int64_t next = row + gridDim.x; next < call.rows)
+      forEachPacket([&](int, int column) {
+        prefetch(call.input, next, column);
+        prefetch(call.residual, next, column);
+        prefetch(call.outputGrad.matrices[0], next, column);
+      });
     const float perColumn = 1 / static_cast<float>(columns);
     const float mean = call.isCentered ? blockSum(total) * perColumn : 0;
 
@@ -127,9 +134,10 @@ void launchNormGrad(plan::DType dtype, const NormGradCall &call, float *partials
       isWide(call.addends) && isWide(call.input) && isWide(call.residual) && isWide(call.inputGrad);
   withPacket(dtype, wide, [&]<typename P>(P) {
     const int threads = threadsForRow(columns / P::lanes, maxThreads);
-    const int64_t mostBlocks =
-        gradients == 0 ? call.rows
-                       : std::min(residentThreads / threads, partialFloats / (gradients * columns));
+    const int64_t mostBlocks = gradients == 0
+                                   ? call.rows
+                                   : std::min(nominalSms * (2 * maxThreads / threads),
+                                              plan::partialFloats / (gradients * columns));
     const int64_t blocks = ceilDiv(call.rows, ceilDiv(call.rows, mostBlocks));
     float *const biasPartials = partials + (call.weightGrad ? blocks * columns : 0);
     const Parameters parameters{.outputGrad = Addends<plan::maxRanks>(call.addends),

@@ -96,6 +96,13 @@ void withEachPacket(plan::DType dtype, Visit &&visit) {
     withPacket(dtype, wide, visit);
 }
 
+/// Starts a 16-bit element on its way to the L2 cache. Does nothing for an absent matrix.
+__device__ inline void prefetch(const Matrix &matrix, int64_t row, int column) {
+  if (matrix.data)
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<const uint16_t *>(matrix.data) +
+                                                  row * matrix.pitch + column));
+}
+
 /// For a matrix of f32 or i32.
 template <typename Element>
 __device__ Element *rowOf(const Matrix &matrix, int64_t row) {

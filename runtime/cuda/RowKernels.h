@@ -38,8 +38,7 @@ void launchLogitStats(plan::DType dtype, const LogitStatsCall &call, Queue queue
 void launchLoss(const LossCall &call, Queue queue);
 void launchLossSum(const LossSumCall &call, Queue queue);
 
-/// The size of `partials` below, which serves one stream. ColumnSums.h says what it is for.
-constexpr int64_t partialFloats = int64_t{2} << 20;
+// `partials` has `plan::partialFloats`, and serves one stream. ColumnSums.h says what it is for.
 
 void launchLossGrad(plan::DType dtype, const LossGradCall &call, Queue queue);
 void launchBiasGrad(plan::DType dtype, const BiasGradCall &call, float *partials, Queue queue);

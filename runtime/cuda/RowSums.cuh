@@ -52,6 +52,11 @@ struct Addends {
   template <typename P>
   __device__ Floats<P::lanes> sumAt(int64_t row, int column) const {
     Floats<P::lanes> total;
+    // With so few bytes to move, adding seven zeros would take longer than they do.
+    if (count == 1) {
+      total += P::load(matrices[0], row, column);
+      return total;
+    }
     for (int first = 0; first < Capacity && first < count; first += addendsPerRound) {
       P packets[addendsPerRound] = {};
 #pragma unroll

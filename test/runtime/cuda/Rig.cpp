@@ -17,20 +17,28 @@ using plan::DType;
 
 constexpr float floatTolerance = 3e-5F;
 
-testing::AssertionResult isNear(const Rig::Contents &actual, const Rig::Contents &expected) {
+double rootMeanSquare(std::span<const float> values) {
   double squares = 0;
   double count = 0;
-  for (const double value : expected.values)
+  for (const double value : values)
     if (std::isfinite(value)) {
       squares += value * value;
       ++count;
     }
-  const double typical = std::sqrt(squares / std::max(count, 1.0));
+  return std::sqrt(squares / std::max(count, 1.0));
+}
 
+testing::AssertionResult isNear(const Rig::Contents &actual, const Rig::Contents &expected) {
+  const double ofArray = rootMeanSquare(expected.values);
+  // An element that is small by chance has the error of the terms that cancelled in it.
+  double typical = 0;
   int64_t wrong = 0;
   int64_t worst = 0;
   double worstError = 0;
   for (int64_t index = 0; index < std::ssize(expected.values); ++index) {
+    if (index % expected.pitch == 0)
+      typical = std::max(ofArray,
+                         rootMeanSquare(std::span(expected.values).subspan(index, expected.pitch)));
     const double got = actual.values[index];
     const double wanted = expected.values[index];
     if (got == wanted || (std::isnan(got) && std::isnan(wanted)))

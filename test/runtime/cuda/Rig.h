@@ -55,7 +55,7 @@ public:
   struct Contents {
     std::vector<float> values;
     int64_t pitch = 0;
-    /// Of an element's size plus the array's root mean square.
+    /// Of an element's size plus the root mean square of its row or of the array.
     float tolerance = 0;
   };
   [[nodiscard]] std::vector<Contents> download() const;
