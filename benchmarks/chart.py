@@ -6,7 +6,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 
-from figures import hidden_share
+from figures import hidden_share, mode_of
 
 COLORS = {"chunked": "#999999", "pipelined": "#0072b2", "fused": "#d55e00"}
 MODELS = {"qwen3-32b": "Qwen3-32B", "llama-3-70b": "Llama-3-70B"}
@@ -27,6 +27,7 @@ def main() -> None:
             row
             for row in results["regions"]
             if (row["model"], row["link"], row["link_scale"]) == (model, "paced", 1)
+            and mode_of(row) == "infer"
             and row["tokens"] >= TICKS[0]
         ]
         for strategy, color in COLORS.items():

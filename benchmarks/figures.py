@@ -9,6 +9,10 @@ RIVALS = ("serial", "chunked", "pipelined", "fused")
 STRATEGIES = (*RIVALS, "auto")
 
 
+def mode_of(row: Row) -> str:
+    return str(row.get("mode", "infer"))
+
+
 def hidden_share(row: Row, strategy: str = "auto") -> float:
     times = row["measured_us"]
     return float((times["serial"] - times[strategy]) / (times["serial"] - row["compute_us"]))

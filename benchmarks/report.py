@@ -2,10 +2,19 @@
 
 from collections.abc import Iterable, Sequence
 
-from figures import STRATEGIES, Results, Row, has_honest_baseline, hidden_share, tokens_per_second
+from figures import (
+    STRATEGIES,
+    Results,
+    Row,
+    has_honest_baseline,
+    hidden_share,
+    mode_of,
+    tokens_per_second,
+)
 from verdicts import floors, targets
 
 STRATEGY_HEADER = ",".join(STRATEGIES)
+LINK_NOTE = "link GB/s is the rate of one rank's link, each way"
 
 
 def format_cell(cell: object) -> str:
@@ -56,6 +65,12 @@ def gemm_cells(row: Row) -> Sequence[object]:
     )
 
 
+def layer_cells(row: Row) -> Sequence[object]:
+    pytorch = row["pytorch"]["us"] if row["pytorch"] else None
+    keys = ("model", "tokens", "length", "us")
+    return (*(row[key] for key in keys), pytorch, format_ratio(row["us"], pytorch))
+
+
 def lengths_cells(row: Row) -> Sequence[object]:
     batches = sum(each["batches"] for each in row["classes"])
     return (row["file"], row["model"], row["capacity"], batches, *tokens_per_second(row))
@@ -82,23 +97,24 @@ def print_verdicts(results: Results) -> None:
 
 def print_report(results: Results) -> None:
     print_verdicts(results)
-    for link, held_out, title in (
-        ("paced", False, "Paced link, emulated"),
-        ("paced", True, "Paced link, emulated, on models and sizes that no profile was fitted to"),
-        ("pcie", False, "PCIe link, measured"),
+    for *kind, title in (
+        ("paced", "infer", False, "Paced link, emulated"),
+        ("paced", "train", False, "Paced link, emulated, forward + backward"),
+        ("paced", "infer", True, "Paced link, emulated, on models that no profile was fitted to"),
+        ("pcie", "infer", False, "PCIe link, measured"),
     ):
         print_table(
-            f"{title}: one region, in us",
-            f"model,tp,tokens,GB/s,compute,{STRATEGY_HEADER},predicted,hidden,auto is",
+            f"{title}: one region, in us ({LINK_NOTE})",
+            f"model,tp,tokens,link GB/s,compute,{STRATEGY_HEADER},predicted,hidden,auto is",
             (
                 region_cells(row)
                 for row in results["regions"]
-                if (row["link"], row.get("held_out", False)) == (link, held_out)
+                if [row["link"], mode_of(row), row.get("held_out", False)] == kind
             ),
         )
     print_table(
-        "Paced link, emulated: one operator at TP8, in us",
-        f"operator,tokens,GB/s,bare GEMM,{STRATEGY_HEADER},predicted,auto is",
+        f"Paced link, emulated: one operator at TP8, in us ({LINK_NOTE})",
+        f"operator,tokens,link GB/s,bare GEMM,{STRATEGY_HEADER},predicted,auto is",
         map(operator_cells, results["operators"]),
     )
     print_table(
@@ -107,13 +123,26 @@ def print_report(results: Results) -> None:
         map(lengths_cells, results["lengths"]),
     )
     print_table(
+        "One rank's layer at TP8 with no transfers, forward + backward, measured, in us",
+        "model,tokens,sequence length,tpo,torch.compile,tpo/torch.compile",
+        map(layer_cells, results["layers"]),
+    )
+    print_table(
+        "Enqueuing one layer at TP8, at a token count not seen before, on the paced link, in us",
+        "model,strategy,tokens,host,GPU",
+        (
+            [row[key] for key in ("model", "strategy", "tokens", "host_us", "gpu_us")]
+            for row in results["hosts"]
+        ),
+    )
+    print_table(
         "GEMMs with their data ready, measured, in us (PyTorch's is scaled by cuBLASLt / torch.mm)",
         "m,n,k,cuBLASLt,fused,PyTorch gated,fused/cuBLASLt,PyTorch/fused",
         map(gemm_cells, results["gemms"]),
     )
     keys = ("model", "kernel", "tokens", "us", "gb_per_s", "copy_gb_per_s")
     print_table(
-        "Row kernels, measured",
+        "Row kernels, measured (GB/s counts the bytes read and written)",
         "model,kernel,tokens,us,GB/s,copy GB/s",
         ([row[key] for key in keys] for row in results["row_kernels"] if row["tokens"] == 16384),
     )

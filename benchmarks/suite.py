@@ -6,7 +6,9 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,8 @@ PACED_TOKENS = {
     1.0: (64, 256, 512, 1024, 2048, 4096, 5003, 5120, 8192, 16384),
     0.7: (2048, 4096, 5003, 16384),
 }
+TRAIN_TOKENS = (4096, 16384)
+HOST_TOKENS = (256, 4096, 16384)
 PCIE_TOKENS = (8192,)
 KERNEL_TOKENS = (1024, 4096, 5003, 16384)
 # These test the cost model, so no profile may be fitted to them. Models come with their TP.
@@ -28,8 +32,11 @@ HELD_OUT_TOKENS = (700, 3000, 6500, 12000)
 OPERATORS = ("all-gather-gemm", "gemm-reduce-scatter")
 OPERATOR_TOKENS = 4096
 OPERATOR_LINK_GB_PER_S = 150
-ROUNDS = {"paced": 75, "pcie": 31, "kernels": 21, "batches": 21}
-LISTS = "regions operators lengths gemms plain_gemms row_kernels compiles notes failures"
+ROUNDS = {"paced": 45, "pcie": 15, "kernels": 11, "batches": 15, "layer": 15, "host": 21}
+TRAIN_ROUNDS = 21
+LISTS = (
+    "regions operators lengths gemms plain_gemms row_kernels layers hosts compiles notes failures"
+)
 
 
 def bench(kind: str, *arguments: object) -> Any:
@@ -52,8 +59,11 @@ class Suite:
             yield f"kernels/{model}", partial(self.kernels, model)
             for scale, tokens in PACED_TOKENS.items():
                 yield f"paced/{model}/tp8/x{scale}", partial(self.paced, model, 8, scale, tokens)
+            yield f"train/{model}/tp8", partial(self.train, model)
             for tp in (2, 4):
                 yield f"pcie/{model}/tp{tp}", partial(self.pcie, model, tp)
+        yield "layers", self.layers
+        yield "host", self.host
         for model, tp in HELD_OUT_MODELS.items():
             yield f"held-out/{model}/tp{tp}", partial(self.paced, model, tp, 1.0, HELD_OUT_TOKENS)
         for name in OPERATORS:
@@ -77,31 +87,73 @@ class Suite:
         return path
 
     def compile_plans(
-        self, source: str | Path, tp: int, profile: Path, strategies: Sequence[str] = STRATEGIES
+        self,
+        source: str | Path,
+        tp: int,
+        profile: Path,
+        strategies: Sequence[str] = STRATEGIES,
+        mode: str = "infer",
     ) -> list[object]:
         """Returns the arguments that give the plans to tpo-bench."""
-        options = ["--tp", tp, "--max-tokens", CAPACITY, "--cluster", profile]
+        options = ["--tp", tp, "--max-tokens", CAPACITY, "--cluster", profile, "--mode", mode]
         if source in (*MODELS, *HELD_OUT_MODELS):
             options += ["--layers", 2]
-        arguments: list[object] = ["--cluster", profile]
-        for strategy in strategies:
+
+        def compile_plan(strategy: str) -> list[object]:
             plan = self.folder / f"{strategy}.json"
             run(find("tpo"), "compile", source, *options, "--strategy", strategy, "-o", plan)
-            arguments += ["--plan", strategy, plan]
-        return arguments
+            return ["--plan", strategy, plan]
 
-    def time_plans(self, kind: str, plans: list[object], tokens: Sequence[int]) -> Any:
+        with ThreadPoolExecutor() as pool:
+            return ["--cluster", profile, *chain.from_iterable(pool.map(compile_plan, strategies))]
+
+    def time_plans(
+        self, kind: str, plans: list[object], tokens: Sequence[int], rounds: int | None = None
+    ) -> Any:
         counts = ",".join(map(str, self.tokens or tokens))
-        return bench(kind, "--tokens", counts, "--rounds", ROUNDS[kind], *plans)
+        return bench(kind, "--tokens", counts, "--rounds", rounds or ROUNDS[kind], *plans)
 
     def add_regions(self, rows: list[Any], model: str, **labels: object) -> None:
-        labels.update(mode="infer", held_out=model in HELD_OUT_MODELS)
+        labels = {"mode": "infer", "held_out": model in HELD_OUT_MODELS, **labels}
         self.results["regions"] += [{"model": model, **labels, **row} for row in rows]
 
     def paced(self, model: str, tp: int, scale: float, tokens: Sequence[int]) -> None:
         plans = self.compile_plans(model, tp, self.profile(link_scale=scale))
         rows = self.time_plans("paced", plans, tokens)
         self.add_regions(rows, model, tp=tp, link="paced", link_scale=scale)
+
+    def train(self, model: str) -> None:
+        plans = self.compile_plans(model, 8, self.profile(), mode="train")
+        rows = self.time_plans("paced", plans, TRAIN_TOKENS, TRAIN_ROUNDS)
+        self.add_regions(rows, model, tp=8, link="paced", link_scale=1.0, mode="train")
+
+    def layers(self) -> None:
+        rows, files = [], []
+        for model in MODELS:
+            plans = self.compile_plans(model, 8, self.profile(), ["serial"], "train")
+            found = self.time_plans("layer", plans, TRAIN_TOKENS)
+            rows += [{"model": model, "tp": 8, **row, "pytorch": None} for row in found["rows"]]
+            files.append(self.folder / f"{model}-layer.json")
+            files[-1].write_text(json.dumps(found))
+        self.results["layers"] = rows
+        if peers := self.ask_pytorch("compiled layer", "pytorch_layer.py", files):
+            for row, peer in zip(rows, peers, strict=True):
+                row["pytorch"] = peer
+
+    def host(self) -> None:
+        model = MODELS[0]
+        plans = self.compile_plans(model, 8, self.profile(), ["serial", "auto"])
+        rows = self.time_plans("host", plans, HOST_TOKENS)
+        self.results["hosts"] = [{"model": model, "tp": 8, **row} for row in rows]
+
+    def ask_pytorch(self, what: str, script: str, arguments: Sequence[object]) -> Any:
+        """Without PyTorch, tpo's own figures still stand."""
+        try:
+            return json.loads(run(Path(sys.executable), HERE / script, *arguments))
+        except CaseError as error:
+            reason = str(error).splitlines()[-1]
+            self.results["notes"].append(f"PyTorch's {what} was not timed: {reason}")
+            return None
 
     def pcie(self, model: str, tp: int) -> None:
         link = {"gb_per_s": self.results["pcie_gb_per_s"]}
@@ -123,7 +175,7 @@ class Suite:
         self.results["lengths"].append({"file": path.name, "model": model, "tp": 8, **row})
 
     def kernels(self, model: str) -> None:
-        plans = self.compile_plans(model, 8, self.profile(), ["serial"])
+        plans = self.compile_plans(model, 8, self.profile(), ["serial"], "train")
         found = self.time_plans("kernels", plans, KERNEL_TOKENS)
         self.results["plain_gemms"] += found["gemms"]
         self.results["row_kernels"] += [{"model": model, **row} for row in found["row_kernels"]]
@@ -132,10 +184,7 @@ class Suite:
         rows = self.results["gemms"] = [{**r, "pytorch_us": None} for r in bench("fused")["gemms"]]
         shapes = [f"{row['m']}x{row['n']}x{row['k']}" for row in rows]
         notes = self.results["notes"]
-        try:
-            peers = json.loads(run(Path(sys.executable), HERE / "pytorch_gemm.py", *shapes))
-        except CaseError as error:
-            notes.append(f"PyTorch's gated GEMM was not timed: {str(error).splitlines()[-1]}")
+        if not (peers := self.ask_pytorch("gated GEMM", "pytorch_gemm.py", shapes)):
             return
         for row, peer in zip(rows, peers, strict=True):
             row["pytorch"] = peer

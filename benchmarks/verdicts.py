@@ -10,12 +10,14 @@ from figures import (
     auto_over_best,
     has_honest_baseline,
     hidden_share,
+    mode_of,
     prediction_error,
     tokens_per_second,
 )
 
 HIDDEN_SHARE_FLOORS = {4096: 0.55, 16384: 0.80}
 HIDDEN_SHARE_TARGETS = {2048: 0.60, 4096: 0.80, 5003: 0.80, 16384: 0.94}
+TRAIN_HIDDEN_SHARE_TARGETS = {4096: 0.75, 16384: 0.90}
 
 
 class Verdict(NamedTuple):
@@ -29,21 +31,24 @@ def at_most(what: str, figure: float, limit: float) -> Verdict:
     return Verdict(what, f"{figure:.3f}", f"<= {limit}", figure <= limit)
 
 
-def nominal_rows(results: Results) -> dict[tuple[str, int], Row]:
+def nominal_rows(results: Results, mode: str = "infer") -> dict[tuple[str, int], Row]:
     """The main models on the paced link at its full speed."""
     return {
         (row["model"], row["tokens"]): row
         for row in results["regions"]
-        if row["link"] == "paced" and row["link_scale"] == 1 and not row.get("held_out")
+        if (row["link"], row["link_scale"], mode_of(row)) == ("paced", 1, mode)
+        and not row.get("held_out")
     }
 
 
-def hidden_shares(results: Results, limits: dict[int, float]) -> Iterator[Verdict]:
-    for (model, tokens), row in nominal_rows(results).items():
+def hidden_shares(
+    results: Results, limits: dict[int, float], mode: str = "infer"
+) -> Iterator[Verdict]:
+    for (model, tokens), row in nominal_rows(results, mode).items():
         if limit := limits.get(tokens):
             share, counts = hidden_share(row), has_honest_baseline(row)
             yield Verdict(
-                f"hidden share, {model}, {tokens} tokens",
+                f"hidden share, {model}, {tokens} tokens{', training' if mode == 'train' else ''}",
                 f"{share:.1%}{'' if counts else '*'}",
                 f">= {limit:.0%}",
                 counts and share >= limit,
@@ -101,10 +106,24 @@ def gemm_targets(gemms: list[Row]) -> Iterator[Verdict]:
         yield Verdict(what, f"{ratio:.3f}", ">= 1.2", ratio >= 1.2)
 
 
+def layer_targets(results: Results) -> Iterator[Verdict]:
+    for row in results["layers"]:
+        if row["pytorch"]:
+            what = f"layer / torch.compile, {row['model']}, {row['tokens']} tokens"
+            yield at_most(what, row["us"] / row["pytorch"]["us"], 1)
+    if serial := [row["host_us"] for row in results["hosts"] if row["strategy"] == "serial"]:
+        yield at_most("host time of a layer, serial, us", max(serial), 150)
+    large = [row for row in results["hosts"] if row["strategy"] == "auto" and row["tokens"] >= 4096]
+    if shares := [row["host_us"] / row["gpu_us"] for row in large]:
+        yield at_most("host time / GPU time of a layer, auto, from 4096 tokens", max(shares), 0.5)
+
+
 def targets(results: Results) -> Iterator[Verdict]:
     regions = results["regions"]
     yield from gemm_targets(results["gemms"])
     yield from hidden_shares(results, HIDDEN_SHARE_TARGETS)
+    yield from hidden_shares(results, TRAIN_HIDDEN_SHARE_TARGETS, "train")
+    yield from layer_targets(results)
     for row in results["operators"]:
         ratio = row["measured_us"]["auto"] / row["gemm_us"]
         yield at_most(f"{row['operator']}: auto / bare GEMM", ratio, 1.10)

@@ -32,7 +32,7 @@ Json timePackedBatches(const Request &request) {
   const int64_t capacity = rank.region->maxTokens;
   const std::vector<int64_t> sizes = batchSizes(request.lengthsFile, capacity);
 
-  rank.prepare(capacity);
+  rank.prepare({capacity});
   Stopwatch stopwatch(static_cast<cudaStream_t>(backend->stream()));
   const auto add = [&](const std::string &name, int64_t tokens) {
     stopwatch.add(name, [&rank, tokens] { rank.launch(tokens); }, PacedLink::callsPerLaunch);

@@ -17,9 +17,12 @@ struct Request {
   std::vector<int64_t> tokens;
   std::string lengthsFile;
   int rounds = 0;
+  /// Of each sequence in a timed layer.
+  int64_t sequenceLength = 0;
 };
 
-/// A row for each token count, on a link that is paced to the cluster's.
+/// A row for each token count, on a link that is paced to the cluster's. A training plan's row is
+/// the forward and the backward together.
 Json timePacedRegions(const Request &request);
 /// One plan on the paced link: the batches that the lengths file packs into, and a full one.
 Json timePackedBatches(const Request &request);
@@ -27,6 +30,11 @@ Json timePackedBatches(const Request &request);
 Json timePcieRegions(const Request &request);
 /// Each kernel of the region alone, beside the GPU's copy bandwidth.
 Json timeKernels(const Request &request);
+/// One rank's whole layer with no transfers, for each token count, and that layer's sizes.
+Json timeLayers(const Request &request);
+/// What the host spends enqueuing a layer, on the paced link, at token counts near each given one
+/// that it has never seen.
+Json timeHost(const Request &request);
 /// What events, signals and small copies cost, and what the host link achieves.
 Json timeOverheads(int rounds);
 /// The fused GEMM with its data ready, beside cuBLASLt, on the 24 standard shapes.

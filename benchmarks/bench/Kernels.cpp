@@ -49,12 +49,12 @@ Json timeKernels(const Request &request) {
 
     for (const PlainRegion::Kernel &kernel : kernels) {
       const auto [micros, hostMicros] = times.at(kernel.name);
-      if (kernel.depth > 0)
-        gemms.push_back({{"m", tokens},
+      if (kernel.bytes == 0)
+        gemms.push_back({{"m", kernel.rows},
                          {"n", kernel.columns},
                          {"k", kernel.depth},
                          {"cublaslt_us", micros},
-                         {"predicted_us", gemmMicros(request.cluster, region.dtype, tokens,
+                         {"predicted_us", gemmMicros(request.cluster, region.dtype, kernel.rows,
                                                      kernel.columns, kernel.depth)},
                          {"host_us", hostMicros}});
       else

@@ -10,16 +10,19 @@ int main(int argc, char **argv) {
   std::string measurement;
   std::string cluster = "h100-sxm";
   std::vector<std::pair<std::string, std::string>> plans;
-  Request request{.rounds = 21};
+  Request request{.rounds = 21, .sequenceLength = 4096};
   app.add_option("measurement", measurement)
       ->required()
-      ->check(CLI::IsMember({"paced", "pcie", "batches", "kernels", "fused", "overheads"}));
+      ->check(CLI::IsMember(
+          {"paced", "pcie", "batches", "kernels", "layer", "host", "fused", "overheads"}));
   app.add_option("--plan", plans,
                  "A strategy's name, then a plan of one region, or of two or more layers");
   app.add_option("--cluster", cluster, "Paces the link, and predicts");
   app.add_option("--tokens", request.tokens)->delimiter(',')->check(CLI::PositiveNumber);
   app.add_option("--lengths-file", request.lengthsFile, "For batches: one length a line");
   app.add_option("--rounds", request.rounds)->check(CLI::PositiveNumber);
+  app.add_option("--length", request.sequenceLength, "For layer: of each sequence")
+      ->check(CLI::PositiveNumber);
   CLI11_PARSE(app, argc, argv);
 
   try {
@@ -38,6 +41,10 @@ int main(int argc, char **argv) {
       std::cout << timePackedBatches(request) << '\n';
     else if (!request.plans.contains("serial"))
       throw std::runtime_error("there is no baseline; add --plan serial FILE");
+    else if (measurement == "layer")
+      std::cout << timeLayers(request) << '\n';
+    else if (measurement == "host")
+      std::cout << timeHost(request) << '\n';
     else if (measurement == "kernels")
       std::cout << timeKernels(request) << '\n';
     else

@@ -6,6 +6,8 @@
 #include "tpo/Simulator/Simulator.h"
 #include "transport/MirrorTransport.h"
 
+#include <cmath>
+
 namespace tpo::bench {
 
 using namespace runtime;
@@ -38,20 +40,41 @@ MirroredRank::MirroredRank(harness::Backend &backend, std::shared_ptr<const plan
     : region(std::move(plan)), backend(backend), seeds(*region, 0),
       tensors(backend, *region, seeds, 0), group(createGroup(*region, makeTransport)),
       executable(region, group) {
-  // Stands for the peers' rows on a link that does not deliver any.
+  refillPeersRows();
+}
+
+void MirroredRank::refillPeersRows() {
   fillRandomly(backend, region->dtype, sharedArena().data(), region->sharedBytes);
 }
 
-void MirroredRank::prepare(int64_t tokens) {
-  batch.lengths = {tokens};
+void MirroredRank::prepare(std::vector<int64_t> lengths) {
+  batch.lengths = std::move(lengths);
   batch.requireValidFor(*region);
   tensors.prepare(batch);
 }
 
-void MirroredRank::launch() { executable.launch(batch.view(), tensors.view(), backend.stream()); }
+void MirroredRank::launch(int64_t tokens) { launch(tpo_batch_t{sizeof(tpo_batch_t), &tokens, 1}); }
 
-void MirroredRank::launch(int64_t tokens) {
-  executable.launch({sizeof(tpo_batch_t), &tokens, 1}, tensors.view(), backend.stream());
+void MirroredRank::launch(const tpo_batch_t &request) {
+  const tpo_tensors_t view = tensors.view();
+  executable.run({request, view, backend.stream()});
+  if (region->isTraining()) {
+    const tpo_gradients_t gradients = tensors.gradients();
+    executable.run(
+        {.batch = request, .tensors = view, .stream = backend.stream(), .gradients = &gradients});
+  }
+}
+
+void MirroredRank::requireFiniteOutputs() const {
+  const std::vector<int> outputs = region->tensorsWith(plan::Tensor::Role::Output);
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    const harness::Slice slice = output(index);
+    std::vector<float> row(slice.columns.back().end());
+    // The first row is this rank's own, so it has been through every step.
+    slice.readRow(slice.rows.begin, row);
+    if (!std::ranges::all_of(row, [](float value) { return std::isfinite(value); }))
+      throw Error(ErrorKind::Device, "output ", index, " of the timed layer is not finite");
+  }
 }
 
 std::unique_ptr<MirroredRank> createComputeOnlyRank(harness::Backend &backend,
@@ -69,8 +92,15 @@ Json regionRow(const Cluster &cluster, const MirroredRanks &ranks, int64_t token
               {"plain_compute_us", times.at("plain").micros}};
   for (const auto &[strategy, rank] : ranks) {
     const plan::Plan &region = *rank->region;
-    const Timing predicted =
-        simulateFunction(cluster, region, region.functions[0], plan::evenShards(tokens, region.tp));
+    Timing predicted;
+    for (const plan::Function &function : region.functions) {
+      const Timing pass =
+          simulateFunction(cluster, region, function, plan::evenShards(tokens, region.tp));
+      predicted.micros += pass.micros;
+      predicted.computeMicros += pass.computeMicros;
+      predicted.hostMicros += pass.hostMicros;
+      predicted.transferMicros += pass.transferMicros;
+    }
     row["measured_us"][strategy] = times.at(strategy).micros;
     row["predicted_us"][strategy] = predicted.micros;
     row["host_us"][strategy] = times.at(strategy).hostMicros;

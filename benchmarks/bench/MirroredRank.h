@@ -16,17 +16,24 @@ public:
   MirroredRank(harness::Backend &backend, std::shared_ptr<const plan::Plan> plan,
                const MakeTransport &makeTransport);
 
-  /// Starts a batch of one sequence. Everything that a call should write becomes NaN.
-  void prepare(int64_t tokens);
-  void launch();
+  /// Starts a batch of these sequences. Everything that a call should write becomes NaN.
+  void prepare(std::vector<int64_t> lengths);
+  /// In training, the forward and then the backward.
+  void launch() { launch(batch.view()); }
   /// Runs the first `tokens` rows of the prepared batch.
   void launch(int64_t tokens);
+  /// Random numbers stand for the peers' rows on a link that does not deliver any.
+  void refillPeersRows();
+  /// A GPU draws less power on NaN, and so runs faster.
+  void requireFiniteOutputs() const;
   [[nodiscard]] harness::Slice output(size_t index) const { return tensors.download(batch, index); }
   [[nodiscard]] std::span<std::byte> sharedArena() const { return group->transport->sharedArena(); }
 
   const std::shared_ptr<const plan::Plan> region;
 
 private:
+  void launch(const tpo_batch_t &request);
+
   harness::Backend &backend;
   harness::Seeds seeds;
   harness::RankTensors tensors;

@@ -16,7 +16,7 @@ Json timePacedRegions(const Request &request) {
     const PlainRegion plain(*backend, *serial, tokens);
     Stopwatch stopwatch(static_cast<cudaStream_t>(backend->stream()));
     const auto add = [&](const std::string &name, MirroredRank &rank) {
-      rank.prepare(tokens);
+      rank.prepare({tokens});
       stopwatch.add(name, [&rank] { rank.launch(); }, calls);
     };
     for (const auto &[strategy, rank] : ranks)

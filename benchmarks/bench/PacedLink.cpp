@@ -1,6 +1,5 @@
 #include "bench/PacedLink.h"
 
-#include "bench/Region.h"
 #include "cuda/CudaDevice.h"
 #include "cuda/RowKernels.h"
 #include "tpo/Simulator/StepCost.h"
@@ -39,11 +38,11 @@ PacedLink::PacedLink(harness::Backend &backend, const Cluster &cluster)
   stopwatch.leadWith([this] { clock.upload(probeBytes); });
 }
 
-MirroredRanks PacedLink::connect(const std::map<std::string, std::string> &plans) {
+MirroredRanks PacedLink::connect(const std::map<std::string, std::string> &plans, Span span) {
   MirroredRanks ranks;
   for (const auto &[strategy, path] : plans)
     ranks[strategy] = std::make_unique<MirroredRank>(
-        backend, std::make_shared<const plan::Plan>(loadRegion(path, callsPerLaunch)),
+        backend, std::make_shared<const plan::Plan>(loadRegion(path, callsPerLaunch, span)),
         [&](const auto &device, const plan::Plan &region) {
           groupSize = region.tp;
           return std::make_unique<PacedTransport>(device, region.tp, region.sharedBytes, pace);

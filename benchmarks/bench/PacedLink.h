@@ -1,6 +1,7 @@
 #pragma once
 
 #include "bench/MirroredRank.h"
+#include "bench/Region.h"
 #include "transport/MirrorTransport.h"
 
 namespace tpo::bench {
@@ -17,7 +18,7 @@ public:
   PacedLink &operator=(const PacedLink &) = delete;
 
   /// A rank for each plan's region. They must not outlive the link, and share one group size.
-  MirroredRanks connect(const std::map<std::string, std::string> &plans);
+  MirroredRanks connect(const std::map<std::string, std::string> &plans, Span span = Span::Region);
 
   /// Runs `trials`, and sets the pace anew before each round.
   std::map<std::string, Measurement> run(Stopwatch &trials, int rounds);

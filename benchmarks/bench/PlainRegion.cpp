@@ -1,8 +1,10 @@
 #include "bench/PlainRegion.h"
 
-#include "cuda/RowKernels.h"
+#include "bench/Region.h"
+#include "plan/CudaMemory.h"
 #include "plan/Rotary.h"
 
+#include <cmath>
 #include <numeric>
 
 namespace tpo::bench {
@@ -11,87 +13,40 @@ using namespace runtime;
 
 namespace {
 
-constexpr size_t workspaceBytes = size_t{32} << 20U;
-
-void checkBlas(cublasStatus_t status) {
-  if (status != CUBLAS_STATUS_SUCCESS)
-    throw Error(ErrorKind::Device, "cuBLASLt failed: ", cublasLtGetStatusString(status));
-}
+constexpr double epsilon = 1e-6;
 
 Matrix columnsOf(const Matrix &matrix, int64_t first, int64_t count) {
   return {static_cast<uint16_t *>(matrix.data) + first, count, matrix.pitch};
 }
 
-template <typename Operation>
-std::vector<Operation> operationsOf(const plan::Function &function) {
-  std::vector<Operation> found;
-  for (const plan::Step &step : function.variants.back().steps)
-    if (const auto *operation = std::get_if<Operation>(&step.operation))
-      found.push_back(*operation);
-  return found;
-}
-
-/// The descriptors of one GEMM, and the algorithm that cuBLASLt suggests first.
-struct PlainGemm {
-  cublasLtMatmulDescOpaque_t operation{};
-  cublasLtMatrixLayoutOpaque_t weight{};
-  cublasLtMatrixLayoutOpaque_t input{};
-  cublasLtMatrixLayoutOpaque_t output{};
-  cublasLtMatmulHeuristicResult_t choice{};
-
-  PlainGemm(cublasLtHandle_t handle, cudaDataType_t type, int64_t rows, int64_t columns,
-            int64_t depth) {
-    const cublasOperation_t transpose = CUBLAS_OP_T;
-    checkBlas(cublasLtMatmulDescInit(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
-    checkBlas(cublasLtMatmulDescSetAttribute(&operation, CUBLASLT_MATMUL_DESC_TRANSA, &transpose,
-                                             sizeof(transpose)));
-    checkBlas(cublasLtMatrixLayoutInit(&weight, type, depth, columns, depth));
-    checkBlas(cublasLtMatrixLayoutInit(&input, type, depth, rows, depth));
-    checkBlas(cublasLtMatrixLayoutInit(&output, type, columns, rows, columns));
-    cublasLtMatmulPreferenceOpaque_t preference{};
-    checkBlas(cublasLtMatmulPreferenceInit(&preference));
-    checkBlas(cublasLtMatmulPreferenceSetAttribute(
-        &preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &workspaceBytes, sizeof(size_t)));
-    int found = 0;
-    checkBlas(cublasLtMatmulAlgoGetHeuristic(handle, &operation, &weight, &input, &output, &output,
-                                             &preference, 1, &choice, &found));
-  }
-};
-
 } // namespace
 
 PlainRegion::PlainRegion(harness::Backend &backend, const plan::Plan &region, int64_t tokens)
     : backend(backend), stream(static_cast<cudaStream_t>(backend.stream())), dtype(region.dtype),
-      tp(region.tp), tokens(tokens) {
-  cublasLtHandle_t created = nullptr;
-  checkBlas(cublasLtCreate(&created));
-  handle.reset(created);
-  workspace = buffers.emplace_back(backend.allocate(workspaceBytes)).get();
-
+      tp(region.tp), tokens(tokens), gemms(dtype, stream), partials(gradient(plan::partialFloats)) {
   const plan::Function &function = region.functions[0];
-  const auto gemms = operationsOf<plan::Gemm>(function);
-  const bool isDecoder = gemms.size() == 4 && operationsOf<plan::Heads>(function).size() == 1;
-  if (!isDecoder && gemms.size() != 1)
+  const auto steps = operationsOf<plan::Gemm>(function);
+  const bool isDecoder = steps.size() == 4 && operationsOf<plan::Heads>(function).size() == 1;
+  if (!isDecoder && steps.size() != 1)
     throw Error(ErrorKind::InvalidArgument,
                 "the serial plan's region is neither a decoder layer's nor one GEMM");
-  const auto widthOf = [&](int gemm) { return function.weights[gemms[gemm].weight].rowsOn(0, tp); };
+  const auto widthOf = [&](int gemm) { return function.weights[steps[gemm].weight].rowsOn(0, tp); };
 
-  const Matrix attended = matrix(tokens, function.weights[gemms[0].weight].columns.on(0, tp).count);
+  const Matrix attended = matrix(tokens, function.weights[steps[0].weight].columns.on(0, tp).count);
   if (!isDecoder) {
     addGemm("gemm", attended, widthOf(0));
     backend.synchronize();
     return;
   }
   const Matrix normed = addReduce("reduce_1", addGemm("projection", attended, widthOf(0)));
-  const Matrix gateAndUp = addGemm("fc1", normed, widthOf(1));
-  const int64_t inner = gateAndUp.columns / 2;
-  const ActivateCall gate{tokens, plan::Activation::Silu, columnsOf(gateAndUp, 0, inner),
-                          columnsOf(gateAndUp, inner, inner), matrix(tokens, inner)};
-  kernels.push_back({.name = "gate",
-                     .enqueue = [this, gate] { cuda::launchActivate(dtype, gate, stream); },
-                     .bytes = 2 * 3 * tokens * inner});
-  const Matrix next = addReduce("reduce_2", addGemm("fc2", gate.output, widthOf(2)));
+  const Matrix gated = addGate(addGemm("fc1", normed, widthOf(1)));
+  const Matrix next = addReduce("reduce_2", addGemm("fc2", gated, widthOf(2)));
   addHeads(addGemm("qkv", next, widthOf(3)), function);
+  if (region.isTraining()) {
+    Matrix grad;
+    for (auto step = tape.rbegin(); step != tape.rend(); ++step)
+      grad = (*step)(grad);
+  }
 
   gather = {.name = "gather",
             .enqueue =
@@ -114,45 +69,98 @@ Matrix PlainRegion::matrix(int64_t rows, int64_t columns, float radius) {
   return {data, columns, columns};
 }
 
-Matrix PlainRegion::addGemm(std::string name, const Matrix &input, int64_t columns) {
-  const Matrix weight =
-      matrix(columns, input.columns, std::sqrt(3.0F / static_cast<float>(input.columns)));
+float *PlainRegion::gradient(int64_t count) {
+  return static_cast<float *>(matrix(1, 2 * count).data);
+}
+
+void PlainRegion::addProduct(std::string name, const PlainGemms::Operand &left,
+                             const PlainGemms::Operand &right, const PlainGemms::Operand &product,
+                             bool accumulates) {
+  kernels.push_back({std::move(name), gemms.prepare(left, right, product, accumulates),
+                     product.rows, product.columns, left.isTransposed ? left.rows : left.columns});
+}
+
+std::vector<Matrix> PlainRegion::partialSums(const Matrix &own) {
+  std::vector<Matrix> addends = {own};
+  for (int peer = 1; peer < tp; ++peer)
+    addends.push_back(matrix(plan::evenShare(tokens, tp, 0).count, own.columns));
+  return addends;
+}
+
+Matrix PlainRegion::addGemm(const std::string &name, const Matrix &input, int64_t columns) {
+  const int64_t depth = input.columns;
+  void *weight = matrix(columns, depth, std::sqrt(3.0F / static_cast<float>(depth))).data;
   const Matrix output = matrix(tokens, columns);
-  const auto gemm = std::make_shared<PlainGemm>(
-      handle.get(), dtype == plan::DType::F16 ? CUDA_R_16F : CUDA_R_16BF, tokens, columns,
-      input.columns);
-  const auto enqueue = [this, gemm, input, weight, output] {
-    const float one = 1;
-    const float zero = 0;
-    checkBlas(cublasLtMatmul(handle.get(), &gemm->operation, &one, weight.data, &gemm->weight,
-                             input.data, &gemm->input, &zero, output.data, &gemm->output,
-                             output.data, &gemm->output, &gemm->choice.algo, workspace,
-                             workspaceBytes, stream));
-  };
-  kernels.push_back({std::move(name), enqueue, columns, input.columns});
+  addProduct(name, {input.data, tokens, depth}, {weight, columns, depth, true},
+             {output.data, tokens, columns});
+  tape.emplace_back([=, this](const Matrix &outputGrad) {
+    const Matrix inputGrad = matrix(tokens, depth);
+    addProduct(name + "_grad", {outputGrad.data, tokens, columns}, {weight, columns, depth},
+               {inputGrad.data, tokens, depth});
+    addProduct(name + "_weight_grad", {outputGrad.data, tokens, columns, true},
+               {input.data, tokens, depth}, {gradient(columns * depth), columns, depth}, true);
+    return inputGrad;
+  });
   return output;
 }
 
-Matrix PlainRegion::addReduce(std::string name, const Matrix &partial) {
+Matrix PlainRegion::addReduce(const std::string &name, const Matrix &partial) {
   const int64_t rows = plan::evenShare(tokens, tp, 0).count;
-  std::vector<Matrix> addends = {partial};
-  for (int peer = 1; peer < tp; ++peer)
-    addends.push_back(matrix(rows, partial.columns));
+  const int64_t columns = partial.columns;
+  const int64_t bytes = 2 * (tp + 3) * rows * columns;
   const CombineCall reduce{.rows = rows,
-                           .residual = matrix(rows, partial.columns),
-                           .sum = matrix(rows, partial.columns),
-                           .normWeight = matrix(1, partial.columns).data,
-                           .epsilon = 1e-6,
-                           .normed = matrix(tokens, partial.columns)};
-  const auto enqueue = [this, reduce, addends] {
-    CombineCall call = reduce;
+                           .residual = matrix(rows, columns),
+                           .sum = matrix(rows, columns),
+                           .normWeight = matrix(1, columns).data,
+                           .epsilon = epsilon,
+                           .normed = matrix(tokens, columns)};
+  const auto enqueue = [this, call = reduce, addends = partialSums(partial)]() mutable {
     call.addends = addends;
     cuda::launchCombine(dtype, call, stream);
   };
-  kernels.push_back({.name = std::move(name),
-                     .enqueue = enqueue,
-                     .bytes = 2 * (tp + 3) * rows * partial.columns});
+  kernels.push_back({.name = name, .enqueue = enqueue, .bytes = bytes});
+
+  tape.emplace_back([=, this](const Matrix &normedGrad) {
+    cuda::loadNormGradKernels(dtype, columns, false);
+    const NormGradCall grad{.rows = rows,
+                            .input = reduce.sum,
+                            .normWeight = reduce.normWeight,
+                            .epsilon = epsilon,
+                            .residual = matrix(rows, columns),
+                            .inputGrad = matrix(tokens, columns),
+                            .weightGrad = gradient(columns)};
+    const auto enqueueGrad = [this, call = grad, addends = partialSums(normedGrad)]() mutable {
+      call.addends = addends;
+      cuda::launchNormGrad(dtype, call, partials, stream);
+    };
+    kernels.push_back({.name = name + "_grad", .enqueue = enqueueGrad, .bytes = bytes});
+    return grad.inputGrad;
+  });
   return reduce.normed;
+}
+
+Matrix PlainRegion::addGate(const Matrix &gateAndUp) {
+  const int64_t inner = gateAndUp.columns / 2;
+  const ActivateCall gate{tokens, plan::Activation::Silu, columnsOf(gateAndUp, 0, inner),
+                          columnsOf(gateAndUp, inner, inner), matrix(tokens, inner)};
+  kernels.push_back({.name = "gate",
+                     .enqueue = [this, gate] { cuda::launchActivate(dtype, gate, stream); },
+                     .bytes = 2 * 3 * tokens * inner});
+  tape.emplace_back([=, this](const Matrix &outputGrad) {
+    const Matrix both = matrix(tokens, 2 * inner);
+    const ActivateGradCall grad{tokens,
+                                gate.function,
+                                outputGrad,
+                                gate.input,
+                                gate.multiplier,
+                                columnsOf(both, 0, inner),
+                                columnsOf(both, inner, inner)};
+    kernels.push_back({.name = "gate_grad",
+                       .enqueue = [this, grad] { cuda::launchActivateGrad(dtype, grad, stream); },
+                       .bytes = 2 * 5 * tokens * inner});
+    return both;
+  });
+  return gate.output;
 }
 
 void PlainRegion::addHeads(const Matrix &qkv, const plan::Function &function) {
@@ -175,7 +183,7 @@ void PlainRegion::addHeads(const Matrix &qkv, const plan::Function &function) {
       tables.frequencies[sections.size()] =
           upload(plan::rotaryFrequencies(*section.rotaryBase, heads.headDim));
     sections.push_back({columnsOf(qkv, first, columns),
-                        section.norm ? matrix(1, heads.headDim).data : nullptr, 1e-6,
+                        section.norm ? matrix(1, heads.headDim).data : nullptr, epsilon,
                         section.rotaryBase.value_or(0), matrix(tokens, columns)});
     first += columns;
   }
@@ -184,6 +192,36 @@ void PlainRegion::addHeads(const Matrix &qkv, const plan::Function &function) {
     cuda::launchHeads(dtype, {{&run, 1}, headDim, sections}, tables, stream);
   };
   kernels.push_back({.name = "heads", .enqueue = enqueue, .bytes = 2 * 2 * tokens * qkv.columns});
+  tape.emplace_back([=, this](const Matrix & /*fromAttention*/) {
+    return addHeadsGrad(sections, heads.headDim, tables);
+  });
+}
+
+Matrix PlainRegion::addHeadsGrad(std::span<const HeadsCall::Section> forward, int64_t headDim,
+                                 const cuda::RotaryTables &tables) {
+  const Matrix qkvGrad = matrix(tokens, forward[0].input.pitch);
+  std::vector<HeadsGradCall::Section> sections;
+  int64_t first = 0;
+  int64_t bytes = 0;
+  for (const HeadsCall::Section &section : forward) {
+    const int64_t columns = section.input.columns;
+    const bool isNormed = section.normWeight != nullptr;
+    sections.push_back({.outputGrad = matrix(tokens, columns),
+                        .input = isNormed ? section.input : Matrix{},
+                        .normWeight = section.normWeight,
+                        .epsilon = epsilon,
+                        .rotaryBase = section.rotaryBase,
+                        .inputGrad = columnsOf(qkvGrad, first, columns),
+                        .weightGrad = isNormed ? gradient(headDim) : nullptr});
+    first += columns;
+    bytes += 2 * (isNormed ? 3 : 2) * tokens * columns;
+  }
+  const auto enqueue = [=, this] {
+    const RowRun run{.rows = tokens};
+    cuda::launchHeadsGrad(dtype, {{&run, 1}, headDim, sections}, tables, partials, stream);
+  };
+  kernels.push_back({.name = "heads_grad", .enqueue = enqueue, .bytes = bytes});
+  return qkvGrad;
 }
 
 } // namespace tpo::bench

@@ -1,9 +1,9 @@
 #pragma once
 
+#include "bench/PlainGemm.h"
 #include "bench/Timing.h"
+#include "cuda/RowKernels.h"
 #include "harness/Backend.h"
-
-#include <cublasLt.h>
 
 namespace tpo::bench {
 
@@ -14,7 +14,8 @@ public:
   struct Kernel {
     std::string name;
     std::function<void()> enqueue;
-    /// A GEMM's output width and depth. 0 for a row kernel.
+    /// Of a GEMM's output, and its depth. 0 for a row kernel.
+    int64_t rows = 0;
     int64_t columns = 0;
     int64_t depth = 0;
     /// What a row kernel reads and writes.
@@ -25,7 +26,7 @@ public:
   /// GEMM becomes that bare GEMM, without even the sum that a reduce-scatter needs.
   PlainRegion(harness::Backend &backend, const plan::Plan &region, int64_t tokens);
 
-  /// The serial schedule's kernels, in order.
+  /// The serial schedule's kernels, in order. In training, the backward's follow.
   std::vector<Kernel> kernels;
   /// What a pipelined schedule adds.
   Kernel gather;
@@ -34,9 +35,20 @@ public:
 
 private:
   runtime::Matrix matrix(int64_t rows, int64_t columns, float radius = 1.7F);
-  runtime::Matrix addGemm(std::string name, const runtime::Matrix &input, int64_t columns);
-  runtime::Matrix addReduce(std::string name, const runtime::Matrix &partial);
+  float *gradient(int64_t count);
+  void addProduct(std::string name, const PlainGemms::Operand &left,
+                  const PlainGemms::Operand &right, const PlainGemms::Operand &product,
+                  bool accumulates = false);
+  std::vector<runtime::Matrix> partialSums(const runtime::Matrix &own);
+
+  // Each of these also leaves its gradient on the tape.
+  runtime::Matrix addGemm(const std::string &name, const runtime::Matrix &input, int64_t columns);
+  runtime::Matrix addReduce(const std::string &name, const runtime::Matrix &partial);
+  runtime::Matrix addGate(const runtime::Matrix &gateAndUp);
   void addHeads(const runtime::Matrix &qkv, const plan::Function &function);
+
+  runtime::Matrix addHeadsGrad(std::span<const runtime::HeadsCall::Section> forward,
+                               int64_t headDim, const runtime::cuda::RotaryTables &tables);
 
   harness::Backend &backend;
   cudaStream_t stream;
@@ -44,8 +56,11 @@ private:
   int tp;
   int64_t tokens;
   std::vector<harness::Buffer> buffers;
-  runtime::cuda::Owned<cublasLtHandle_t, cublasLtDestroy> handle;
-  void *workspace = nullptr;
+  PlainGemms gemms;
+  /// For column sums.
+  float *partials;
+  /// Each takes the gradient of an output, adds kernels, and returns the gradient of the input.
+  std::vector<std::function<runtime::Matrix(const runtime::Matrix &)>> tape;
 };
 
 } // namespace tpo::bench

@@ -4,38 +4,96 @@
 #include "plan/Names.h"
 #include "plan/PlanJson.h"
 
+#include <map>
+#include <span>
+
 namespace tpo::bench {
 
 using namespace plan;
 
-Plan loadRegion(const std::string &path, int calls) {
-  const Plan whole = loadPlan(path);
+namespace {
+
+/// The calls of one pass that make up `span`. A backward meets the attention first.
+std::span<const Call> callsOf(const Plan &whole, bool isBackward, Span span,
+                              const std::string &path) {
+  const std::span<const Call> calls = isBackward ? whole.backwardCalls : whole.calls;
   const auto isAttention = [&](size_t call) {
-    return call < whole.calls.size() && !whole.functions[whole.calls[call].function].isRowWise();
+    return call < calls.size() && !whole.functions[calls[call].function].isRowWise();
   };
-  const bool isOneRegion = whole.calls.size() == 1 && !isAttention(0);
-  if (!isOneRegion && (!isAttention(1) || isAttention(2) || !isAttention(3)))
+  if (span == Span::Region && calls.size() == 1 && !isAttention(0))
+    return calls;
+  if (!isAttention(1) || isAttention(2) || !isAttention(3))
     throw Error(ErrorKind::InvalidArgument, path,
                 " has no region between two attentions; compile a model with --layers 2");
-  const Call &source = whole.calls[isOneRegion ? 0 : 2];
+  return span == Span::Region ? calls.subspan(2, 1) : calls.subspan(isBackward ? 1 : 2, 2);
+}
 
-  Plan region = whole;
-  region.functions = {whole.functions[source.function]};
-  region.tensors.clear();
-  region.weights.clear();
-  Call call;
-  for (const Argument &argument : region.functions[0].arguments) {
-    call.arguments.push_back(static_cast<int>(region.tensors.size()));
-    region.tensors.push_back({concat("argument", region.tensors.size()),
-                              argument.isResult ? Tensor::Role::Output : Tensor::Role::Input,
-                              argument.shape});
+/// Copies what calls use from one plan to another, once each.
+class Cutter {
+public:
+  Cutter(const Plan &whole, Plan &part) : whole(whole), part(part) {
+    part.functions.clear();
+    part.tensors.clear();
+    part.weights.clear();
   }
-  for (const int weight : source.weights) {
-    call.weights.push_back(static_cast<int>(region.weights.size()));
-    region.weights.push_back(whole.weights[weight]);
+
+  Call take(const Call &source) {
+    Call call{take(source.function, whole.functions, part.functions, functions)};
+    for (const int index : source.arguments) {
+      const Argument &argument = part.functions[call.function].arguments[call.arguments.size()];
+      const bool isNew = !tensors.contains(index);
+      call.arguments.push_back(take(index, whole.tensors, part.tensors, tensors));
+      // Whatever passes between the calls is the caller's, who makes up what none of them writes.
+      if (isNew)
+        part.tensors.back() = {concat("argument", call.arguments.back()),
+                               argument.isResult ? Tensor::Role::Output : Tensor::Role::Input,
+                               argument.shape};
+    }
+    for (const int index : source.weights) {
+      call.weights.push_back(take(index, whole.weights, part.weights, weights));
+      // The sum over ranks comes once a pass, however many layers there are.
+      if (Gradient &gradient = part.weights[call.weights.back()].gradient;
+          gradient == Gradient::Summed)
+        gradient = Gradient::Local;
+    }
+    return call;
   }
-  region.calls.assign(calls, call);
-  return region;
+
+private:
+  template <typename Item>
+  static int take(int index, const std::vector<Item> &from, std::vector<Item> &to,
+                  std::map<int, int> &places) {
+    const auto [place, isNew] = places.try_emplace(index, static_cast<int>(to.size()));
+    if (isNew)
+      to.push_back(from[index]);
+    return place->second;
+  }
+
+  const Plan &whole;
+  Plan &part;
+  // From an index in the whole to one in the part.
+  std::map<int, int> functions;
+  std::map<int, int> tensors;
+  std::map<int, int> weights;
+};
+
+} // namespace
+
+Plan loadRegion(const std::string &path, int repeats, Span span) {
+  const Plan whole = loadPlan(path);
+  Plan part = whole;
+  Cutter cutter(whole, part);
+  const auto cut = [&](bool isBackward) {
+    std::vector<Call> calls;
+    for (int repeat = 0; repeat < repeats; ++repeat)
+      for (const Call &call : callsOf(whole, isBackward, span, path))
+        calls.push_back(cutter.take(call));
+    return calls;
+  };
+  part.calls = cut(false);
+  if (whole.isTraining())
+    part.backwardCalls = cut(true);
+  return part;
 }
 
 std::string describeSchedule(const Plan &region, int64_t tokens) {

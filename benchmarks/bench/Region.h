@@ -4,12 +4,29 @@
 
 namespace tpo::bench {
 
-/// The plan at `path`, cut down to `calls` calls of its only region, or of the one between its
-/// first two attentions. The region's steps, buffers and offsets stay as they were compiled. The
-/// reference graph is still the whole model's, so it cannot check the result.
-plan::Plan loadRegion(const std::string &path, int calls);
+enum class Span {
+  /// A plan's only region, or the one between its first two attentions.
+  Region,
+  /// That region and the attention after it, which is the work of one layer in a deep model.
+  Layer,
+};
+
+/// The plan at `path`, cut down to `repeats` runs of `span` and, in training, as many of its
+/// gradient. Function 0 is the forward region. Steps, buffers and offsets stay as they were
+/// compiled. The reference graph is still the whole model's, so it cannot check the result.
+plan::Plan loadRegion(const std::string &path, int repeats, Span span = Span::Region);
 
 /// Such as "pipelined 1:3:3:1".
 std::string describeSchedule(const plan::Plan &region, int64_t tokens);
+
+/// In a function's variant for the most tokens.
+template <typename Operation>
+std::vector<Operation> operationsOf(const plan::Function &function) {
+  std::vector<Operation> found;
+  for (const plan::Step &step : function.variants.back().steps)
+    if (const auto *operation = std::get_if<Operation>(&step.operation))
+      found.push_back(*operation);
+  return found;
+}
 
 } // namespace tpo::bench

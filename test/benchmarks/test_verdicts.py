@@ -55,6 +55,27 @@ def test_a_slow_baseline_does_not_count(flaw: dict[str, float]) -> None:
     assert found["hidden share, m, 4096 tokens"] == ("90.0%*", False)
 
 
+def test_training_has_targets_of_its_own() -> None:
+    found = results(regions=[region(122), region(122, mode="train")])
+    assert outcomes(targets(found))["hidden share, m, 4096 tokens"] == ("78.0%", False)
+    assert outcomes(targets(found))["hidden share, m, 4096 tokens, training"] == ("78.0%", True)
+
+
+def test_a_layer_is_judged_only_where_pytorch_ran() -> None:
+    layer = {"model": "m", "tokens": 8, "us": 101.0, "pytorch": {"us": 100.0}}
+    found = results(layers=[layer, {**layer, "tokens": 16, "pytorch": None}])
+    assert outcomes(targets(found)) == {"layer / torch.compile, m, 8 tokens": ("1.010", False)}
+
+
+def test_the_host_is_judged_by_its_worst_row() -> None:
+    rows = [("serial", 8, 90), ("serial", 4096, 160), ("auto", 8, 900), ("auto", 4096, 400)]
+    hosts = [{"strategy": s, "tokens": t, "host_us": us, "gpu_us": 1000} for s, t, us in rows]
+    assert outcomes(targets(results(hosts=hosts))) == {
+        "host time of a layer, serial, us": ("160.000", False),
+        "host time / GPU time of a layer, auto, from 4096 tokens": ("0.400", True),
+    }
+
+
 def test_auto_is_compared_with_fused_too() -> None:
     found = results(regions=[region(110), region(114.4)])
     assert outcomes(floors(found))["worst auto / best strategy"] == ("1.040", True)
