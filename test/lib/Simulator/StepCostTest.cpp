@@ -76,6 +76,46 @@ TEST_F(StepCostTest, AttentionCountsVisibleTokens) {
   EXPECT_DOUBLE_EQ(micros({attention}, {3, 3}), 7 + (1 + 2 + 3 + 3 + 3 + 3));
 }
 
+TEST_F(StepCostTest, AttentionGradMakesFiveProductsForTwo) {
+  const plan::View all{Tokens};
+  const plan::AttentionGrad grad{all, all, all, all, all, all, all, all, all, 50};
+  EXPECT_DOUBLE_EQ(micros({grad}, {99, 99}), 7 + (2.5 * 198 * 50));
+}
+
+TEST_F(StepCostTest, WeightGradReadsAndWritesItsTotalOnEveryCall) {
+  variant.buffers = {{.shape = {plan::RowSpace::Blocks, {{40}}}},
+                     {.shape = {plan::RowSpace::Blocks, {{20}}}}};
+  variant.blocks = {1, 1};
+  const plan::WeightGrad grad{{0}, {1}};
+  // The tokens are the product's depth, and each of 800 floats moves twice.
+  EXPECT_DOUBLE_EQ(micros({grad, {plan::Rows::allBlocks}}, {50, 50}), 3 + 41 + 6.4);
+  EXPECT_DOUBLE_EQ(micros({grad, {0}}, {50, 50}), 3 + 21 + 6.4);
+}
+
+TEST_F(StepCostTest, RowKernelsCountEachOperandInItsOwnType) {
+  variant.buffers.push_back({.shape = {plan::RowSpace::Tokens, {{1}}, plan::Element::I32}});
+  variant.buffers.push_back({.shape = {plan::RowSpace::Tokens, {{2}}, plan::Element::F32}});
+  const plan::View ids{3};
+  EXPECT_DOUBLE_EQ(micros({plan::LogitStats{{Tokens}, ids, {4}}}, {5, 5}), 2 + 5 + 0.04 + 0.08);
+  const plan::NormGrad norm{
+      .outputGrad = {Tokens}, .inbox = Inbox, .input = {Shard}, .inputGrad = {Shard}};
+  EXPECT_DOUBLE_EQ(micros({norm, {0, 0}}, {10, 10, 10, 10}), 2 + 30);
+
+  // Half of the tokens have their row on this rank: 500 bytes to read, or 2,000 to add to.
+  function.weights = {{{{100, 1}}, {250}}};
+  EXPECT_DOUBLE_EQ(micros({plan::Embed{ids, 0, {Tokens}}}, {5, 5}), 2 + 5 + 0.04 + 2.5);
+  const plan::Step scatter{plan::EmbedGrad{ids, {Tokens}, 0}, {plan::Rows::allBlocks}};
+  EXPECT_DOUBLE_EQ(micros(scatter, {5, 5}), 2 + 5 + 0.04 + 10);
+  variant.blocks = {1, 1, 1};
+  EXPECT_DOUBLE_EQ(micros(scatter, {5, 5}), (3 * 2) + 5 + 0.04 + 10);
+}
+
+TEST_F(StepCostTest, OneShotAllReduceMovesEveryRowToEveryPeer) {
+  const plan::Step reduce{plan::Collective{CollectiveKind::AllReduce, Tokens, Inbox}};
+  EXPECT_DOUBLE_EQ(micros(reduce, {1, 2}), micros(allGather(), {3, 3}));
+  EXPECT_DOUBLE_EQ(micros({plan::Send{Tokens, Inbox, {1}}}, {1, 2}), 4 + 1 + (3 * 5));
+}
+
 TEST_F(StepCostTest, StepsWithNoRowsAreFree) {
   for (const plan::Step &step : {copyOwnRows(), sendOwnRows({1}, 1)}) {
     const StepCost cost = costOf(step, {0, 8});

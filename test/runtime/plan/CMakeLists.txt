@@ -1,13 +1,24 @@
+# Hand-written plans, which the runtime's tests also run.
+add_library(PlanExamples STATIC Example.cpp TrainingExample.cpp)
+target_include_directories(PlanExamples PUBLIC ${PROJECT_SOURCE_DIR}/test)
+target_link_libraries(PlanExamples PUBLIC TpoPlan GTest::gmock)
+target_compile_options(PlanExamples PRIVATE -O0)
+
 tpo_add_gtest(PlanTests
   SOURCES
     BindingTest.cpp
+    Bounds.cpp
     CheckerTest.cpp
-    Example.cpp
     FilesTest.cpp
     FusionTest.cpp
     JsonTest.cpp
+    RotaryTest.cpp
     StepRulesTest.cpp
     StoredPlanTest.cpp
+    TrainingPlanTest.cpp
+    TrainingRulesTest.cpp
     ValidateTest.cpp
-  LIBRARIES TpoPlan)
+  LIBRARIES PlanExamples)
 target_compile_definitions(PlanTests PRIVATE TPO_INPUTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}/Inputs")
+
+tpo_add_fuzzer(PlanFuzzer LIBRARY TpoPlan SOURCES Bounds.cpp PlanFuzzer.cpp)

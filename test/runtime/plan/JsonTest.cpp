@@ -51,8 +51,8 @@ TEST(Json, NotAPlan) {
 }
 
 TEST(Json, Versions) {
-  EXPECT_EQ(refusalOf(R"({"format": "tpo-plan", "version": 3, "anything": []})"),
-            "the plan has format version 3, and this build reads up to version 2; use a newer tpo, "
+  EXPECT_EQ(refusalOf(R"({"format": "tpo-plan", "version": 4, "anything": []})"),
+            "the plan has format version 4, and this build reads up to version 3; use a newer tpo, "
             "or compile the model again with this one");
   EXPECT_THAT(refusalOfEdit(R"("version": 1)", R"("version": 0)"),
               HasSubstr("no format version 0"));

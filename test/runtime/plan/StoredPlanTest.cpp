@@ -1,13 +1,13 @@
 // The plans in Inputs stand for those that users already have. Never regenerate them.
-#include "plan/Binding.h"
+#include "plan/Error.h"
 #include "plan/Files.h"
 #include "plan/Fusion.h"
 #include "plan/Limits.h"
 #include "plan/Names.h"
-#include "plan/Operands.h"
 #include "plan/PlanJson.h"
-#include "runtime/plan/Example.h"
+#include "runtime/plan/Bounds.h"
 
+#include <gmock/gmock.h>
 #include <regex>
 #include <set>
 
@@ -16,6 +16,16 @@ namespace {
 
 constexpr const char *version1 = TPO_INPUTS_DIR "/version1.json";
 constexpr const char *version2 = TPO_INPUTS_DIR "/version2.json";
+constexpr const char *version3 = TPO_INPUTS_DIR "/version3.json";
+
+std::multiset<std::string> kindsIn(const Plan &plan) {
+  std::multiset<std::string> kinds;
+  for (const Function &function : plan.functions)
+    for (const Variant &variant : function.variants)
+      for (const Step &step : variant.steps)
+        kinds.insert(kindName(step.operation));
+  return kinds;
+}
 
 TEST(StoredPlan, Version1OpensWhole) {
   const Plan plan = loadPlan(version1);
@@ -25,13 +35,20 @@ TEST(StoredPlan, Version1OpensWhole) {
   EXPECT_EQ(plan.calls.size(), 3U);
   ASSERT_TRUE(plan.reference);
   EXPECT_EQ(plan.reference->nodes.size(), 37U);
+  EXPECT_EQ(kindsIn(plan).size(), 57U);
+}
 
-  std::multiset<std::string> kinds;
-  for (const Function &function : plan.functions)
-    for (const Variant &variant : function.variants)
-      for (const Step &step : variant.steps)
-        kinds.insert(kindName(step.operation));
-  EXPECT_EQ(kinds.size(), 57U);
+TEST(StoredPlan, Version3OpensWithItsBackwardPass) {
+  const Plan plan = loadPlan(version3);
+  EXPECT_EQ(plan.backwardCalls.size(), 3U);
+  EXPECT_EQ(plan.tensorsWith(Tensor::Role::Saved).size(), 13U);
+  EXPECT_EQ(plan.weights[4].gradient, Gradient::Summed);
+  EXPECT_EQ(plan.weights[4].sources.back(), WeightSource("qkv", 24, 32, true));
+}
+
+TEST(StoredPlan, TogetherTheyHaveEveryStep) {
+  std::multiset<std::string> kinds = kindsIn(loadPlan(version1));
+  kinds.merge(kindsIn(loadPlan(version3)));
   EXPECT_THAT(kinds, testing::IsSupersetOf(operationNames));
 }
 
@@ -46,52 +63,14 @@ TEST(StoredPlan, Version2OpensWithItsGroups) {
 }
 
 TEST(StoredPlan, IsWrittenBackUnchanged) {
-  for (const char *path : {version1, version2})
+  for (const char *path : {version1, version2, version3})
     EXPECT_EQ(toJson(loadPlan(path)), readTextFile(path, limits::fileBytes, "plan"));
 }
 
-bool staysInBuffers(const Binding &binding, const Step &step) {
-  const Plan &plan = binding.plan;
-  const auto fits = [&](int buffer, int64_t firstRow, int64_t rows) {
-    const int64_t endBytes = (firstRow + rows) * binding.pitchOf(buffer) * byteSize(plan.dtype);
-    if (binding.isArgument(buffer))
-      return firstRow + rows <= plan.maxTokens;
-    const Buffer &local = binding.localBuffer(buffer);
-    return local.offsetBytes + endBytes <=
-           (local.arena == Arena::Shared ? plan.sharedBytes : plan.scratchBytes);
-  };
-  bool stays = true;
-  const Operands operands = operandsOf(step.operation);
-  for (const std::vector<View> &views : {operands.reads, operands.writes})
-    for (const View view : views)
-      binding.forEachPiece(step.rows, [&](const Piece &piece) {
-        stays &= fits(view.buffer, binding.rowOf(view.buffer, piece), piece.tokens.count);
-      });
-  if (const auto *send = std::get_if<Send>(&step.operation))
-    for (const int peer : send->peers) {
-      const Transfer copy = binding.transfer(step.rows, send->source, send->destination, peer);
-      stays &= fits(send->source, copy.sourceRow, copy.rows) &&
-               fits(send->destination, copy.destinationRow, copy.rows);
-    }
-  return stays;
-}
+class EditedPlan : public testing::TestWithParam<const char *> {};
 
-bool fullBatchStaysInBuffers(const Plan &plan) {
-  const std::vector<int64_t> shards = evenShards(plan.maxTokens, plan.tp);
-  bool stays = true;
-  for (const Function &function : plan.functions) {
-    Window window;
-    windowsOf(plan, function, shards).next(window);
-    const Variant &variant = function.variants[function.variantIndexFor(window.tokens.count)];
-    for (int rank = 0; rank < plan.tp; ++rank)
-      for (const Step &step : variant.steps)
-        stays &= staysInBuffers({plan, function, variant, window, rank}, step);
-  }
-  return stays;
-}
-
-TEST(StoredPlan, AnyNumberEditedIsRefusedOrStaysInBounds) {
-  const std::string json = readTextFile(version1, limits::fileBytes, "plan");
+TEST_P(EditedPlan, AnyNumberEditedIsRefusedOrStaysInBounds) {
+  const std::string json = readTextFile(GetParam(), limits::fileBytes, "plan");
   const std::regex integer(R"([ \[](\d+)[,\]}])");
   int refused = 0;
   int accepted = 0;
@@ -100,7 +79,7 @@ TEST(StoredPlan, AnyNumberEditedIsRefusedOrStaysInBounds) {
       std::string edited = json;
       edited.replace(match->position(1), match->length(1), std::to_string(value));
       try {
-        EXPECT_TRUE(fullBatchStaysInBuffers(parsePlan(edited))) << "at byte " << match->position(1);
+        EXPECT_TRUE(staysInBuffers(parsePlan(edited))) << "at byte " << match->position(1);
         ++accepted;
       } catch (const Error &) {
         ++refused;
@@ -109,6 +88,8 @@ TEST(StoredPlan, AnyNumberEditedIsRefusedOrStaysInBounds) {
   EXPECT_GT(accepted, 0);
   EXPECT_GT(refused, 10 * accepted);
 }
+
+INSTANTIATE_TEST_SUITE_P(StoredPlan, EditedPlan, testing::Values(version1, version3));
 
 } // namespace
 } // namespace tpo::plan
