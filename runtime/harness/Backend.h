@@ -29,7 +29,8 @@ public:
   virtual void synchronize() = 0;
 
   /// Sets every bit, which is a NaN in all element types.
-  virtual void fillWithNaN(void *data, int64_t bytes) = 0;
+  void fillWithNaN(void *data, int64_t bytes) { fill(data, bytes, 0xFF); }
+  virtual void fill(void *data, int64_t bytes, uint8_t value) = 0;
   /// Copies in either direction between host and device, and waits for the copy.
   virtual void copy(void *destination, const void *source, int64_t bytes) = 0;
   /// In true f32.

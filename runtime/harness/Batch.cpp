@@ -1,5 +1,6 @@
 #include "harness/Batch.h"
 
+#include "harness/Model.h"
 #include "plan/Error.h"
 
 #include <numeric>
@@ -8,12 +9,16 @@ namespace tpo::harness {
 
 int64_t Batch::tokens() const { return std::reduce(lengths.begin(), lengths.end()); }
 
-plan::Range Batch::rowsOn(const plan::Shape &shape, int rank, int tp) const {
-  if (shape.space != plan::RowSpace::Shard)
-    return {0, tokens()};
+plan::Range Batch::shardOf(int rank, int tp) const {
   if (shardRows.empty())
     return plan::evenShare(tokens(), tp, rank);
   return {std::reduce(shardRows.begin(), shardRows.begin() + rank), shardRows[rank]};
+}
+
+plan::Range Batch::rowsOn(const plan::Shape &shape, int rank, int tp) const {
+  if (shape.space == plan::RowSpace::Shard)
+    return shardOf(rank, tp);
+  return {0, shape.rowsIn(tokens(), /*shardRows=*/0)};
 }
 
 tpo_batch_t Batch::view() const {
@@ -29,6 +34,12 @@ void Batch::requireValidFor(const plan::Plan &plan) const {
     throw Error(ErrorKind::InvalidArgument, "the batch has ", tokens(),
                 " tokens, over the plan's capacity of ", plan.maxTokens,
                 "; split the batch, or compile with --max-tokens ", tokens());
+  const std::optional<int64_t> positions = tokenLimitsOf(plan).positions;
+  for (size_t index = 0; positions && index < lengths.size(); ++index)
+    if (lengths[index] > *positions)
+      throw Error(ErrorKind::InvalidArgument, "sequence ", index + 1, " has ", lengths[index],
+                  " tokens, but the model has only ", *positions,
+                  " positions; shorten it, or pass --truncate");
   if (shardRows.empty())
     return;
   if (std::ssize(shardRows) != plan.tp)

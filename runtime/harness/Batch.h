@@ -12,9 +12,14 @@ struct Batch {
   std::vector<int64_t> shardRows = {};
   /// Batches with different numbers get different inputs.
   int64_t number = 0;
+  /// One of each for every token, or none for seeded ones. `labels[t]` is the target of row t.
+  /// They must be within the vocabulary; see TokenIds.h.
+  std::vector<int32_t> tokenIds = {};
+  std::vector<int32_t> labels = {};
 
   [[nodiscard]] int64_t tokens() const;
-  /// The tokens that `rank` holds of a tensor of this shape.
+  [[nodiscard]] plan::Range shardOf(int rank, int tp) const;
+  /// The rows that `rank` holds of a tensor of this shape.
   [[nodiscard]] plan::Range rowsOn(const plan::Shape &shape, int rank, int tp) const;
   /// Points into this batch.
   [[nodiscard]] tpo_batch_t view() const;

@@ -3,12 +3,20 @@ add_library(TpoLengths STATIC Lengths.cpp Text.cpp)
 target_include_directories(TpoLengths PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}/../include)
 target_link_libraries(TpoLengths PUBLIC TpoPlan)
 
-# Runs all ranks of a plan on seeded values and checks them: for tpo-run, tests and benchmarks.
+# Runs all ranks of a plan and checks them: for tpo-run, tests and benchmarks.
+find_package(nlohmann_json 3.11 REQUIRED)
 add_library(TpoHarness STATIC
-  Backend.cpp Batch.cpp Compare.cpp CpuBackend.cpp Dump.cpp Memory.cpp RankTensors.cpp
-  Reference.cpp Seeds.cpp Session.cpp Slice.cpp Threads.cpp)
-target_link_libraries(TpoHarness PUBLIC TpoLengths TpoRuntime TpoCpu Threads::Threads)
+  Backend.cpp Batch.cpp Checkpoint.cpp Compare.cpp CpuBackend.cpp Dump.cpp Mapping.cpp Memory.cpp
+  Model.cpp RankTensors.cpp Reach.cpp ResultFiles.cpp Safetensors.cpp Seeds.cpp Session.cpp Slice.cpp
+  Threads.cpp TokenIds.cpp Values.cpp reference/Attention.cpp reference/Operators.cpp
+  reference/Reference.cpp)
+target_link_libraries(TpoHarness
+  PUBLIC TpoLengths TpoRuntime TpoCpu Threads::Threads
+  PRIVATE nlohmann_json::nlohmann_json)
 if(TPO_HAS_CUDA)
-  target_sources(TpoHarness PRIVATE CudaBackend.cpp CudaTasks.cu)
-  target_link_libraries(TpoHarness PRIVATE CUDA::cublas)
+  # Apart, since nvcc cannot take the -isystem /usr/include that the JSON library brings.
+  add_library(TpoHarnessTasks STATIC CudaTasks.cu)
+  target_link_libraries(TpoHarnessTasks PRIVATE TpoPlan)
+  target_sources(TpoHarness PRIVATE CudaBackend.cpp)
+  target_link_libraries(TpoHarness PRIVATE TpoHarnessTasks CUDA::cublas)
 endif()

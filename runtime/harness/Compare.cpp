@@ -1,10 +1,15 @@
 #include "harness/Compare.h"
 
+#include "harness/Model.h"
+
 #include <cmath>
 #include <limits>
 
 namespace tpo::harness {
 namespace {
+
+/// Below this share of the usual size, a gradient is taken for the reference's own rounding.
+constexpr double vanishingShare = 1e-4;
 
 struct Squares {
   double error = 0;
@@ -18,7 +23,8 @@ double ratio(double errorSquares, double expectedSquares) {
   return std::isnan(value) ? std::numeric_limits<double>::infinity() : value;
 }
 
-void addRows(const Slice &slice, const HostMatrix &expected, std::span<Squares> rows) {
+void addRows(const Slice &slice, const HostMatrix &expected, double leastSquare,
+             std::span<Squares> rows) {
   std::vector<float> actual(expected.columns);
   for (int64_t token = slice.rows.begin; token < slice.rows.end(); ++token) {
     slice.readRow(token, actual);
@@ -28,17 +34,18 @@ void addRows(const Slice &slice, const HostMatrix &expected, std::span<Squares> 
         const double wanted = expected.values[(token * expected.columns) + column];
         const double error = actual[column] - wanted;
         sums.error += error * error;
-        sums.expected += wanted * wanted;
+        sums.expected += std::max(wanted * wanted, leastSquare);
       }
     }
     rows[token] = sums;
   }
 }
 
-Comparison compareTogether(std::span<const Slice> slices, const HostMatrix &expected) {
+Comparison compareTogether(std::span<const Slice> slices, const HostMatrix &expected,
+                           double leastSquare) {
   std::vector<Squares> rows(expected.rows);
   for (const Slice &slice : slices)
-    addRows(slice, expected, rows);
+    addRows(slice, expected, leastSquare, rows);
 
   Squares total;
   int64_t comparedRows = 0;
@@ -55,25 +62,68 @@ Comparison compareTogether(std::span<const Slice> slices, const HostMatrix &expe
   return result;
 }
 
+double meanSquareOf(const HostMatrix &matrix) {
+  double sum = 0;
+  for (const double value : matrix.values)
+    sum += value * value;
+  return sum / static_cast<double>(matrix.values.size());
+}
+
+Comparison named(Comparison comparison, const std::string &name) {
+  comparison.worstTensor = comparison.worstRowTensor = name;
+  return comparison;
+}
+
 } // namespace
 
 void Comparison::merge(const Comparison &other) {
-  relativeError = std::max(relativeError, other.relativeError);
+  if (other.relativeError > relativeError) {
+    relativeError = other.relativeError;
+    worstTensor = other.worstTensor;
+  }
   if (other.rowError > rowError) {
     rowError = other.rowError;
     worstRow = other.worstRow;
+    worstRowTensor = other.worstRowTensor;
   }
 }
 
-Comparison compare(std::span<const Slice> slices, const HostMatrix &expected) {
+Comparison compare(std::span<const Slice> slices, const HostMatrix &expected, double leastSquare) {
   const bool areCopies = std::ranges::all_of(slices, [&](const Slice &slice) {
     return slice.rows == slices.front().rows && slice.columns == slices.front().columns;
   });
   if (!areCopies)
-    return compareTogether(slices, expected);
+    return compareTogether(slices, expected, leastSquare);
   Comparison worst;
   for (const Slice &copy : slices)
-    worst.merge(compareTogether({&copy, 1}, expected));
+    worst.merge(compareTogether({&copy, 1}, expected, leastSquare));
+  return worst;
+}
+
+Comparison compareResults(const plan::Plan &plan, std::span<const Output> results,
+                          std::span<const HostMatrix> expected) {
+  const std::vector<const plan::Tensor *> tensors = resultTensorsOf(plan);
+  Comparison worst;
+  for (size_t index = 0; index < tensors.size(); ++index)
+    worst.merge(named(compare(results[index], expected[index]), tensors[index]->name));
+  return worst;
+}
+
+Comparison compareGradients(const plan::Plan &plan, std::span<const Output> gradients,
+                            std::span<const HostMatrix> expected) {
+  std::vector<double> meanSquares;
+  double usual = 0;
+  for (const HostMatrix &gradient : expected)
+    usual +=
+        meanSquares.emplace_back(meanSquareOf(gradient)) / static_cast<double>(expected.size());
+
+  const std::vector<Parameter> parameters = trainedParametersOf(plan);
+  Comparison worst;
+  for (size_t index = 0; index < parameters.size(); ++index) {
+    const bool vanishes = meanSquares[index] < vanishingShare * vanishingShare * usual;
+    worst.merge(named(compare(gradients[index], expected[index], vanishes ? usual : 0),
+                      plan::gradientName(parameters[index].name)));
+  }
   return worst;
 }
 

@@ -17,6 +17,9 @@ struct Comparison {
   /// Relative to the row's norm, or to the average row's if that is larger.
   double rowError = 0;
   int64_t worstRow = 0;
+  /// The names of the tensors that have the two errors.
+  std::string worstTensor = {};
+  std::string worstRowTensor = {};
 
   /// Keeps the worse of each error.
   void merge(const Comparison &other);
@@ -26,7 +29,17 @@ struct Comparison {
 };
 
 /// Compares the ranks' slices, which may be a single rank's, with the whole expected tensor. Where
-/// every slice is the whole tensor, each copy is judged alone.
-Comparison compare(std::span<const Slice> slices, const HostMatrix &expected);
+/// every slice is the whole tensor, each copy is judged alone. Each expected element counts as
+/// having a square of at least `leastSquare`.
+Comparison compare(std::span<const Slice> slices, const HostMatrix &expected,
+                   double leastSquare = 0);
+
+/// Takes one of each for every one of `resultTensorsOf(plan)`.
+Comparison compareResults(const plan::Plan &plan, std::span<const Output> results,
+                          std::span<const HostMatrix> expected);
+/// Takes one of each for every one of `trainedParametersOf(plan)`. A gradient that is zero but for
+/// rounding, as a key bias's is, is judged against the size of the others.
+Comparison compareGradients(const plan::Plan &plan, std::span<const Output> gradients,
+                            std::span<const HostMatrix> expected);
 
 } // namespace tpo::harness

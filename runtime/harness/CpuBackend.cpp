@@ -5,11 +5,15 @@
 #include <fstream>
 #include <limits>
 #include <sched.h>
+#include <sys/mman.h>
 
 namespace tpo::harness {
 namespace {
 
 constexpr std::align_val_t alignment{plan::bufferAlignmentBytes};
+/// From this size on, memory is only address space until it is used. A small batch can then run in
+/// a plan whose capacity the machine could not hold.
+constexpr int64_t lazyBytes = int64_t{64} << 20;
 /// Less work than this does not pay for starting a thread.
 constexpr int64_t indicesPerThread = 8192;
 constexpr int64_t multiplicationsPerThread = int64_t{1} << 25;
@@ -47,14 +51,20 @@ public:
   [[nodiscard]] int64_t freeBytes() const override { return availableHostBytes(); }
 
   Buffer allocate(int64_t bytes) override {
-    return {::operator new(bytes, alignment),
-            [](void *data) { ::operator delete(data, alignment); }};
+    if (bytes < lazyBytes)
+      return {::operator new(bytes, alignment),
+              [](void *data) { ::operator delete(data, alignment); }};
+    void *pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (pages == MAP_FAILED)
+      throw std::bad_alloc();
+    return {pages, [bytes](void *data) { munmap(data, bytes); }};
   }
 
   [[nodiscard]] tpo_stream_t stream() const override { return nullptr; }
   void synchronize() override {}
 
-  void fillWithNaN(void *data, int64_t bytes) override { std::memset(data, 0xFF, bytes); }
+  void fill(void *data, int64_t bytes, uint8_t value) override { std::memset(data, value, bytes); }
 
   void copy(void *destination, const void *source, int64_t bytes) override {
     std::copy_n(static_cast<const char *>(source), bytes, static_cast<char *>(destination));
@@ -65,7 +75,7 @@ public:
     share(call.rows, multiplications / multiplicationsPerThread, [&](plan::Range rows) {
       Sgemm part = call;
       part.rows = rows.count;
-      part.left += rows.begin * call.leftPitch;
+      part.left += rows.begin * (call.transposeLeft ? 1 : call.leftPitch);
       part.output += rows.begin * call.outputPitch;
       runtime::cpu::sgemm(part);
     });

@@ -55,9 +55,9 @@ public:
   [[nodiscard]] tpo_stream_t stream() const override { return queue; }
   void synchronize() override { check(cudaStreamSynchronize(queue), "running a stream"); }
 
-  void fillWithNaN(void *data, int64_t bytes) override {
+  void fill(void *data, int64_t bytes, uint8_t value) override {
     if (bytes > 0)
-      check(cudaMemsetAsync(data, 0xFF, bytes, queue), "filling a tensor");
+      check(cudaMemsetAsync(data, value, bytes, queue), "filling a tensor");
   }
 
   void copy(void *destination, const void *source, int64_t bytes) override {
@@ -71,8 +71,9 @@ public:
       startBlas();
     const float alpha = 1;
     const float beta = call.accumulate ? 1 : 0;
+    const auto layout = [](bool isTransposed) { return isTransposed ? CUBLAS_OP_T : CUBLAS_OP_N; };
     // cuBLAS is column-major, so it is asked for output^T = right^T * left^T.
-    check(cublasSgemm_64(blas, call.transposeRight ? CUBLAS_OP_T : CUBLAS_OP_N, CUBLAS_OP_N,
+    check(cublasSgemm_64(blas, layout(call.transposeRight), layout(call.transposeLeft),
                          call.columns, call.rows, call.depth, &alpha, call.right, call.rightPitch,
                          call.left, call.leftPitch, &beta, call.output, call.outputPitch),
           "multiplying");

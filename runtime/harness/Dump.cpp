@@ -1,6 +1,7 @@
 #include "harness/Dump.h"
 
-#include "harness/Backend.h"
+#include "harness/Mapping.h"
+#include "harness/Model.h"
 #include "plan/Error.h"
 #include "plan/Files.h"
 
@@ -27,11 +28,7 @@ std::string npyPreamble(const std::string &shape) {
 
 void write(const fs::path &folder, const std::string &name, const HostMatrix &matrix,
            bool isVector) {
-  std::error_code error;
-  fs::create_directories(folder, error);
-  if (error)
-    throw Error(ErrorKind::InvalidArgument, "cannot create folder '", folder.string(),
-                "': ", error.message(), "; choose another path");
+  createFolder(folder);
   std::string fileName;
   for (const char letter : name)
     fileName += letter == '/' ? "%2F" : letter == '%' ? "%25" : std::string(1, letter);
@@ -43,43 +40,43 @@ void write(const fs::path &folder, const std::string &name, const HostMatrix &ma
   plan::writeFileAtomically(folder / (fileName + ".npy"), contents);
 }
 
-HostMatrix generate(RandomTensor source, int64_t rows, int64_t columns, plan::DType dtype) {
-  HostMatrix matrix{rows, columns, std::vector<float>(rows * columns)};
-  createCpuBackend()->forEach(rows * columns, FillTask{.source = source,
-                                                       .columns = columns,
-                                                       .dtype = dtype,
-                                                       .widen = true,
-                                                       .data = matrix.values.data(),
-                                                       .pitch = columns});
+HostMatrix inputOf(Backend &host, const plan::Plan &plan, const plan::Tensor &input,
+                   const Values &values, Batch batch) {
+  const int64_t columns = input.shape.columnsOn(/*rank=*/0, /*tp=*/1);
+  HostMatrix matrix{batch.tokens(), columns, std::vector<float>(batch.tokens() * columns)};
+  batch.shardRows.clear();
+  if (input.shape.element == plan::Element::I32)
+    std::ranges::copy(values.idsOf(input, batch), matrix.values.begin());
+  else
+    values.fillTensor(host, input, batch, /*rank=*/0, /*tp=*/1, plan.dtype, /*widen=*/true,
+                      matrix.values.data());
   return matrix;
 }
 
 } // namespace
 
-void dump(const std::string &folder, const plan::Plan &plan, const Seeds &seeds, const Batch &batch,
-          std::span<const Output> outputs) {
+void dump(const std::string &folder, const plan::Plan &plan, const Values &values,
+          const Batch &batch, std::span<const Output> outputs) {
   const fs::path root(folder);
+  const std::unique_ptr<Backend> host = createCpuBackend();
   write(root, "lengths",
         {std::ssize(batch.lengths), 1, {batch.lengths.begin(), batch.lengths.end()}},
         /*isVector=*/true);
 
-  for (const plan::Weight &weight : plan.weights) {
-    const int64_t columns = weight.shape.columns.size;
-    for (size_t part = 0; part < weight.names.size(); ++part) {
-      const std::string &name = weight.names[part];
-      write(root / "weights", name,
-            generate(seeds.parameter(name, columns), weight.shape.parts[part].size, columns,
-                     plan.dtype),
-            /*isVector=*/columns == 1);
-    }
+  for (const Parameter &parameter : parametersOf(plan)) {
+    const int64_t rows = parameter.rows.size;
+    const int64_t columns = parameter.columns.size;
+    HostMatrix matrix{rows, columns, std::vector<float>(rows * columns)};
+    values.fillParameter(
+        *host, parameter.name, columns,
+        {{0, rows}, {0, columns}, plan.dtype, /*widen=*/true, matrix.values.data()});
+    write(root / "weights", parameter.name, matrix, /*isVector=*/columns == 1);
   }
 
   auto output = outputs.begin();
   for (const plan::Tensor &tensor : plan.tensors) {
     if (tensor.role == plan::Tensor::Role::Input)
-      write(root / "inputs", tensor.name,
-            generate(seeds.input(tensor.name, batch.number), batch.tokens(),
-                     tensor.shape.columnsOn(/*rank=*/0, /*tp=*/1), plan.dtype),
+      write(root / "inputs", tensor.name, inputOf(*host, plan, tensor, values, batch),
             /*isVector=*/false);
     if (tensor.role == plan::Tensor::Role::Output)
       write(root / "outputs", tensor.name, assemble(*output++), /*isVector=*/false);

@@ -1,7 +1,9 @@
 #include "harness/Memory.h"
 
-#include "harness/Reference.h"
+#include "harness/Model.h"
+#include "harness/reference/Reference.h"
 #include "plan/Error.h"
+#include "plan/Footprint.h"
 
 #include <iomanip>
 
@@ -10,7 +12,7 @@ namespace {
 
 constexpr double mebibyte = 0x1p20;
 constexpr double gibibyte = 0x1p30;
-/// An allowance for each rank's library handles and kernel workspaces.
+/// An allowance for each rank's library handles, beside what the plan counts.
 constexpr double cpuKernelBytes = 8 * mebibyte;
 constexpr double cudaKernelBytes = 128 * mebibyte;
 /// The compiler's layout is only nearly proportional to the capacity.
@@ -23,33 +25,32 @@ struct Need {
   double tokenBytes = 0;
 };
 
-/// The copies of the outputs that a session brings to the host.
-double downloadedBytes(const plan::Plan &plan, bool isChecked) {
-  double bytes = 0;
-  for (const int index : plan.tensorsWith(plan::Tensor::Role::Output)) {
-    const plan::Tensor &tensor = plan.tensors[index];
-    const int copies = tensor.shape.space == plan::RowSpace::Shard ? 1 : plan.tp;
-    bytes += static_cast<double>(plan.bytesOf(tensor)) * copies;
+/// The copies that a session brings to the host.
+Need downloadsOf(const plan::Plan &plan) {
+  Need need;
+  for (const plan::Tensor *tensor : resultTensorsOf(plan)) {
+    const int copies = tensor->shape.space == plan::RowSpace::Shard ? 1 : plan.tp;
+    need.tokenBytes += static_cast<double>(plan.bytesOf(*tensor)) * copies;
   }
-  // A check adds a rerun's, and later the reference's in f32.
-  return isChecked ? 3 * bytes : bytes;
+  need.fixedBytes = static_cast<double>(plan.gradientBytesOn(0)) * plan.tp;
+  return need;
 }
 
 Need needOf(const plan::Plan &plan, tpo_device_t device, bool isChecked) {
   const bool isCpu = device == TPO_DEVICE_CPU;
-  Need need;
-  for (int rank = 0; rank < plan.tp; ++rank) {
-    need.fixedBytes +=
-        static_cast<double>(plan.weightBytesOn(rank)) + (isCpu ? cpuKernelBytes : cudaKernelBytes);
-    need.tokenBytes += static_cast<double>(plan.scratchBytes + plan.sharedBytes);
-    for (const plan::Tensor &tensor : plan.tensors)
-      if (tensor.role != plan::Tensor::Role::Temporary)
-        need.tokenBytes += static_cast<double>(plan.bytesOf(tensor));
+  const plan::Footprint rank = plan::footprintOf(plan);
+  const auto parameterBytes = static_cast<double>(rank.weightBytes + rank.gradientBytes);
+  Need need{plan.tp * (parameterBytes + (isCpu ? cpuKernelBytes : cudaKernelBytes)),
+            plan.tp * (static_cast<double>(predictedBytes(plan, device)) - parameterBytes)};
+  if (isCpu) {
+    // A check adds a rerun's, and later the reference's in f32.
+    const int copies = isChecked ? 3 : 1;
+    const Need downloads = downloadsOf(plan);
+    need.fixedBytes += copies * downloads.fixedBytes;
+    need.tokenBytes += copies * downloads.tokenBytes;
   }
-  if (isCpu)
-    need.tokenBytes += downloadedBytes(plan, isChecked);
   if (isChecked) {
-    const ReferenceMemory reference = referenceMemory(referenceOf(plan));
+    const ReferenceMemory reference = referenceMemory(plan);
     need.fixedBytes += static_cast<double>(reference.fixedBytes);
     need.tokenBytes +=
         static_cast<double>(reference.bytesPerToken) * static_cast<double>(plan.maxTokens);
@@ -63,23 +64,32 @@ std::string inGibibytes(double bytes) {
 
 } // namespace
 
-void requireMemory(const plan::Plan &plan, tpo_device_t device, bool isChecked, int64_t freeBytes) {
+int64_t predictedBytes(const plan::Plan &plan, tpo_device_t device) {
+  const plan::Footprint footprint = plan::footprintOf(plan);
+  return footprint.totalBytes() - (device == TPO_DEVICE_CPU ? footprint.kernelBytes : 0);
+}
+
+void requireMemory(const plan::Plan &plan, tpo_device_t device, int64_t tokens, bool isChecked,
+                   int64_t freeBytes) {
+  const bool isCpu = device == TPO_DEVICE_CPU;
   const Need need = needOf(plan, device, isChecked);
+  const double bytesPerToken = need.tokenBytes / static_cast<double>(plan.maxTokens);
+  const double bytes =
+      need.fixedBytes + (bytesPerToken * static_cast<double>(isCpu ? tokens : plan.maxTokens));
   const auto available = static_cast<double>(freeBytes);
-  if (need.fixedBytes + need.tokenBytes <= available)
+  if (bytes <= available)
     return;
 
-  const double capacity = std::floor(capacityMargin * static_cast<double>(plan.maxTokens) *
-                                     (available - need.fixedBytes) / need.tokenBytes);
+  const double fitting = std::floor(capacityMargin * (available - need.fixedBytes) / bytesPerToken);
   const std::string remedy =
-      capacity >= 1 ? concat("compile with --max-tokens ", static_cast<int64_t>(capacity))
-                    : concat(inGibibytes(need.fixedBytes),
-                             " of that is needed at any capacity, so compile with fewer --layers");
+      fitting >= 1 ? concat(isCpu ? "use batches of at most " : "compile with --max-tokens ",
+                            static_cast<int64_t>(fitting), isCpu ? " tokens" : "")
+                   : concat(inGibibytes(need.fixedBytes),
+                            " of that is needed for any batch, so compile with fewer --layers");
   throw Error(ErrorKind::OutOfMemory, "running all ranks of this tp=", plan.tp, " plan",
-              isChecked ? " and its check" : "", " takes ",
-              inGibibytes(need.fixedBytes + need.tokenBytes), " of memory, but ",
-              device == TPO_DEVICE_CPU ? "this machine" : "the GPU", " has ",
-              inGibibytes(available), " free; ", remedy);
+              isChecked ? " and its check" : "", " takes ", inGibibytes(bytes), " of memory, but ",
+              isCpu ? "this machine" : "the GPU", " has ", inGibibytes(available), " free; ",
+              remedy);
 }
 
 } // namespace tpo::harness

@@ -1,92 +1,157 @@
 #include "harness/RankTensors.h"
 
+#include "harness/Reach.h"
+
 namespace tpo::harness {
+namespace {
 
 using Role = plan::Tensor::Role;
 
-RankTensors::RankTensors(Backend &backend, const plan::Plan &plan, const Seeds &seeds, int rank)
-    : backend(backend), plan(plan), seeds(seeds), rank(rank),
-      inputTensors(plan.tensorsWith(Role::Input)), outputTensors(plan.tensorsWith(Role::Output)),
+constexpr int64_t floatBytes = sizeof(float);
+
+} // namespace
+
+RankTensors::RankTensors(Backend &backend, const plan::Plan &plan, Values values, int rank)
+    : backend(backend), plan(plan), values(values), rank(rank),
       scratch(allocate(plan.scratchBytes)) {
   reserveCalls(1);
   for (const plan::Weight &weight : plan.weights) {
-    const int64_t elements =
-        weight.shape.rowsOn(rank, plan.tp) * weight.shape.columns.on(rank, plan.tp).count;
-    weights.push_back(allocate(elements * byteSize(plan.dtype)));
-    fillWeight(weight, weights.back());
+    weights.push_back(allocate(elementsOf(weight) * byteSize(plan.dtype)));
+    weightGradients.push_back(
+        weight.gradient == plan::Gradient::None
+            ? nullptr
+            : static_cast<float *>(allocate(elementsOf(weight) * floatBytes)));
   }
-  backend.synchronize();
+  for (const Parameter &parameter : parametersOf(plan))
+    values.fillParameter(backend, parameter.name, parameter.columns.size,
+                         {.rows = parameter.rows.on(rank, plan.tp),
+                          .columns = parameter.columns.on(rank, plan.tp),
+                          .dtype = plan.dtype,
+                          .data = static_cast<std::byte *>(weights[parameter.weight]) +
+                                  (offsetOf(parameter) * byteSize(plan.dtype))});
+  zeroGradients();
 }
 
 void RankTensors::reserveCalls(size_t count) {
   while (calls.size() < count) {
-    auto &[inputs, outputs] = calls.emplace_back();
-    for (const int tensor : inputTensors)
-      inputs.push_back(allocate(plan.bytesOf(plan.tensors[tensor])));
-    for (const int tensor : outputTensors)
-      outputs.push_back(allocate(plan.bytesOf(plan.tensors[tensor])));
+    Activations &call = calls.emplace_back();
+    for (const Role role : {Role::Input, Role::Output, Role::OutputGradient, Role::InputGradient}) {
+      std::vector<void *> &tensors = call.tensors[role];
+      for (const int tensor : plan.tensorsWith(role))
+        tensors.push_back(allocate(plan.bytesOf(plan.tensors[tensor])));
+    }
+    reserveSaved(call, plan::savedBytes(plan, plan.maxTokens,
+                                        plan::evenShare(plan.maxTokens, plan.tp, rank).count));
   }
 }
 
 void *RankTensors::allocate(int64_t bytes) {
+  bufferBytes += bytes;
   return buffers.emplace_back(backend.allocate(bytes)).get();
 }
 
-void RankTensors::fillWeight(const plan::Weight &weight, void *data) {
-  const plan::Range columns = weight.shape.columns.on(rank, plan.tp);
-  for (size_t part = 0; part < weight.names.size(); ++part) {
-    const plan::Range rows = weight.shape.parts[part].on(rank, plan.tp);
-    const int64_t elements = rows.count * columns.count;
-    backend.forEach(
-        elements, FillTask{.source = seeds.parameter(weight.names[part], weight.shape.columns.size),
-                           .firstRow = rows.begin,
-                           .firstColumn = columns.begin,
-                           .columns = columns.count,
-                           .dtype = plan.dtype,
-                           .data = data,
-                           .pitch = columns.count});
-    data = static_cast<std::byte *>(data) + (elements * byteSize(plan.dtype));
-  }
+void RankTensors::reserveSaved(Activations &call, int64_t bytes) {
+  if (bytes <= call.savedBytes)
+    return;
+  call.saved.reset();
+  call.saved = backend.allocate(bytes);
+  call.savedBytes = bytes;
 }
 
-void RankTensors::fillInput(const plan::Tensor &tensor, const Batch &batch, void *data) {
-  backend.fillWithNaN(data, plan.bytesOf(tensor));
-  const plan::Range rows = batch.rowsOn(tensor.shape, rank, plan.tp);
-  for (const plan::Range columns : columnsOn(tensor.shape, rank, plan.tp)) {
-    backend.forEach(rows.count * columns.count,
-                    FillTask{.source = seeds.input(tensor.name, batch.number),
-                             .firstRow = rows.begin,
-                             .firstColumn = columns.begin,
-                             .columns = columns.count,
-                             .dtype = plan.dtype,
-                             .data = data,
-                             .pitch = tensor.shape.columnsOn(rank, plan.tp)});
-    data = static_cast<std::byte *>(data) + (columns.count * byteSize(plan.dtype));
-  }
+int64_t RankTensors::allocatedBytes() const {
+  int64_t bytes = bufferBytes;
+  for (const Activations &call : calls)
+    bytes += call.savedBytes;
+  return bytes;
+}
+
+int64_t RankTensors::elementsOf(const plan::Weight &weight) const {
+  return weight.shape.rowsOn(rank, plan.tp) * weight.shape.columns.on(rank, plan.tp).count;
+}
+
+int64_t RankTensors::offsetOf(const Parameter &parameter) const {
+  int64_t rows = 0;
+  for (size_t part = 0; part < parameter.part; ++part)
+    rows += plan.weights[parameter.weight].shape.parts[part].on(rank, plan.tp).count;
+  return rows * parameter.columns.on(rank, plan.tp).count;
 }
 
 void RankTensors::prepare(const Batch &batch, size_t call) {
   batch.requireValidFor(plan);
-  const auto &[inputs, outputs] = calls[call];
-  for (size_t index = 0; index < inputs.size(); ++index)
-    fillInput(plan.tensors[inputTensors[index]], batch, inputs[index]);
-  for (size_t index = 0; index < outputs.size(); ++index)
-    backend.fillWithNaN(outputs[index], plan.bytesOf(plan.tensors[outputTensors[index]]));
-  backend.fillWithNaN(scratch, plan.scratchBytes);
+  const int64_t tokens = batch.tokens();
+  const int64_t shardRows = batch.shardOf(rank, plan.tp).count;
+  for (const auto &[role, pointers] : calls[call].tensors) {
+    auto data = pointers.begin();
+    for (const int index : plan.tensorsWith(role)) {
+      const plan::Tensor &tensor = plan.tensors[index];
+      // One more row shows a step that reads past the end.
+      backend.fillWithNaN(
+          *data, std::min(plan.bytesOf(tensor), plan.bytesOf(tensor, tokens + 1, shardRows + 1)));
+      if (role == Role::Input || role == Role::OutputGradient)
+        values.fillTensor(backend, tensor, batch, rank, plan.tp, plan.dtype, /*widen=*/false,
+                          *data);
+      ++data;
+    }
+  }
+  if (const int64_t savedBytes = plan::savedBytes(plan, tokens, shardRows)) {
+    reserveSaved(calls[call], savedBytes);
+    backend.fillWithNaN(calls[call].saved.get(), savedBytes);
+  }
+  poison(backend, plan, plan::Arena::Scratch, batch, scratch);
+  backend.synchronize();
+}
+
+void RankTensors::zeroGradients() {
+  for (size_t index = 0; index < weightGradients.size(); ++index)
+    if (weightGradients[index])
+      backend.fill(weightGradients[index], elementsOf(plan.weights[index]) * floatBytes, 0);
   backend.synchronize();
 }
 
 tpo_tensors_t RankTensors::view(size_t call) const {
-  const auto &[inputs, outputs] = calls[call];
-  return {sizeof(tpo_tensors_t), inputs.data(), outputs.data(),
-          weights.data(),        scratch,       plan.scratchBytes};
+  const auto &tensors = calls[call].tensors;
+  return {.struct_size = sizeof(tpo_tensors_t),
+          .inputs = tensors.at(Role::Input).data(),
+          .outputs = tensors.at(Role::Output).data(),
+          .weights = weights.data(),
+          .scratch = scratch,
+          .scratch_bytes = plan.scratchBytes};
+}
+
+tpo_gradients_t RankTensors::gradients(size_t call) const {
+  const auto &tensors = calls[call].tensors;
+  return {.struct_size = sizeof(tpo_gradients_t),
+          .outputs = tensors.at(Role::OutputGradient).data(),
+          .inputs = tensors.at(Role::InputGradient).data(),
+          .weights = weightGradients.data()};
+}
+
+std::span<std::byte> RankTensors::saved(size_t call) const {
+  return {static_cast<std::byte *>(calls[call].saved.get()),
+          static_cast<size_t>(calls[call].savedBytes)};
 }
 
 Slice RankTensors::download(const Batch &batch, size_t index, size_t call) const {
-  const plan::Shape &shape = plan.tensors[outputTensors[index]].shape;
-  Slice slice{plan.dtype, batch.rowsOn(shape, rank, plan.tp), columnsOn(shape, rank, plan.tp), {}};
-  slice.bytes.resize(slice.rows.count * shape.columnsOn(rank, plan.tp) * byteSize(plan.dtype));
-  backend.copy(slice.bytes.data(), calls[call].outputs[index], std::ssize(slice.bytes));
+  const plan::Tensor &tensor = *resultTensorsOf(plan)[index];
+  const plan::Shape &shape = tensor.shape;
+  Slice slice{shape.element == plan::Element::Plan ? plan.dtype : plan::DType::F32,
+              batch.rowsOn(shape, rank, plan.tp),
+              columnsOn(shape, rank, plan.tp),
+              {}};
+  slice.bytes.resize(slice.rows.count * shape.columnsOn(rank, plan.tp) * plan.elementBytes(shape));
+  const auto &tensors = calls[call].tensors;
+  if (tensor.role != Role::Output)
+    index -= tensors.at(Role::Output).size();
+  backend.copy(slice.bytes.data(), tensors.at(tensor.role)[index], std::ssize(slice.bytes));
+  return slice;
+}
+
+Slice RankTensors::downloadGradient(const Parameter &parameter) const {
+  const plan::Range columns = parameter.columns.on(rank, plan.tp);
+  Slice slice{plan::DType::F32, parameter.rows.on(rank, plan.tp), {columns}, {}};
+  slice.bytes.resize(slice.rows.count * columns.count * floatBytes);
+  backend.copy(slice.bytes.data(), weightGradients[parameter.weight] + offsetOf(parameter),
+               std::ssize(slice.bytes));
   return slice;
 }
 

@@ -1,5 +1,7 @@
 #include "harness/Seeds.h"
 
+#include "harness/Model.h"
+
 #include <numbers>
 
 namespace tpo::harness {
@@ -9,33 +11,14 @@ namespace {
 constexpr float unitRadius = std::numbers::sqrt3_v<float>;
 constexpr float normWeightRadius = 0.25F;
 constexpr float biasRadius = 0.5F;
-
-std::set<plan::WeightIndex> normWeightsOf(const plan::Function &function) {
-  std::set<plan::WeightIndex> weights;
-  const auto note = [&](const std::optional<plan::RmsNorm> &norm) {
-    if (norm)
-      weights.insert(norm->weight);
-  };
-  for (const plan::Step &step : function.variants.front().steps) {
-    if (const auto *combine = std::get_if<plan::Combine>(&step.operation))
-      note(combine->norm);
-    if (const auto *heads = std::get_if<plan::Heads>(&step.operation))
-      for (const plan::Heads::Section &section : heads->sections)
-        note(section.norm);
-  }
-  return weights;
-}
+/// One label in this many is ignored.
+constexpr uint64_t ignoredPeriod = 8;
 
 } // namespace
 
-Seeds::Seeds(const plan::Plan &plan, uint64_t seed) : seed(seed) {
-  for (const plan::Call &call : plan.calls) {
-    for (const plan::WeightIndex index : normWeightsOf(plan.functions[call.function])) {
-      const std::vector<std::string> &names = plan.weights[call.weights[index]].names;
-      normWeights.insert(names.begin(), names.end());
-    }
-  }
-}
+Seeds::Seeds(const plan::Plan &plan, uint64_t seed)
+    : seed(seed), vocabulary(tokenLimitsOf(plan).vocabulary.value_or(1)),
+      normWeights(normWeightsOf(plan)) {}
 
 uint64_t Seeds::keyOf(const std::string &name) const {
   uint64_t key = hash(seed, name.size());
@@ -54,6 +37,19 @@ RandomTensor Seeds::parameter(const std::string &name, int64_t columns) const {
 
 RandomTensor Seeds::input(const std::string &name, int64_t batchNumber) const {
   return {hash(keyOf(name), batchNumber), 0, unitRadius};
+}
+
+std::vector<int32_t> Seeds::ids(const std::string &name, int64_t batchNumber, int64_t count,
+                                bool areLabels) const {
+  const uint64_t key = input(name, batchNumber).key;
+  std::vector<int32_t> values(count);
+  for (int64_t token = 0; token < count; ++token) {
+    const uint64_t bits = hash(key, token);
+    values[token] = areLabels && bits % ignoredPeriod == 0
+                        ? plan::ignoredLabel
+                        : static_cast<int32_t>(bits / ignoredPeriod % vocabulary);
+  }
+  return values;
 }
 
 } // namespace tpo::harness

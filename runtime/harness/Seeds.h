@@ -15,11 +15,15 @@ public:
   /// `columns` is the whole parameter's count.
   [[nodiscard]] RandomTensor parameter(const std::string &name, int64_t columns) const;
   [[nodiscard]] RandomTensor input(const std::string &name, int64_t batchNumber) const;
+  /// Within the model's vocabulary, but for some labels that are ignored.
+  [[nodiscard]] std::vector<int32_t> ids(const std::string &name, int64_t batchNumber,
+                                         int64_t count, bool areLabels) const;
 
 private:
   [[nodiscard]] uint64_t keyOf(const std::string &name) const;
 
   uint64_t seed;
+  int64_t vocabulary;
   std::set<std::string> normWeights;
 };
 

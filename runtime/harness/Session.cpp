@@ -1,19 +1,39 @@
 #include "harness/Session.h"
 
 #include "core/Handles.h"
-#include "harness/Reference.h"
+#include "harness/Reach.h"
 #include "harness/Threads.h"
+#include "harness/reference/Reference.h"
 
 namespace tpo::harness {
 
 struct Session::Rank {
-  Rank(tpo_device_t device, const plan::Plan &plan, const Seeds &seeds, int index)
-      : backend(createBackend(device)), tensors(*backend, plan, seeds, index) {}
+  Rank(tpo_device_t device, const plan::Plan &plan, Values values, int index)
+      : backend(createBackend(device)), tensors(*backend, plan, values, index) {}
   Rank(const Rank &) = delete;
   Rank &operator=(const Rank &) = delete;
   ~Rank() {
     tpo_executable_destroy(executable);
     tpo_group_destroy(group);
+  }
+
+  [[nodiscard]] std::span<std::byte> sharedArena() const {
+    return group->group->transport->sharedArena();
+  }
+
+  void launch(const plan::Plan &plan, Pass pass, const Batch &batch, size_t call) const {
+    const tpo_batch_t request = batch.view();
+    const tpo_tensors_t memory = tensors.view(call);
+    const tpo_gradients_t gradients = tensors.gradients(call);
+    const std::span<std::byte> saved = tensors.saved(call);
+    if (!plan.isTraining())
+      require(tpo_executable_launch(executable, &request, &memory, backend->stream()));
+    else if (pass == Pass::Forward)
+      require(tpo_executable_forward(executable, &request, &memory, saved.data(), std::ssize(saved),
+                                     backend->stream()));
+    else
+      require(tpo_executable_backward(executable, &request, &memory, &gradients, saved.data(),
+                                      std::ssize(saved), backend->stream()));
   }
 
   std::unique_ptr<Backend> backend;
@@ -23,11 +43,11 @@ struct Session::Rank {
 };
 
 Session::Session(std::shared_ptr<const plan::Plan> sharedPlan, const SessionOptions &options)
-    : plan(std::move(sharedPlan)), seeds(*plan, options.seed), ranks(plan->tp) {
+    : plan(std::move(sharedPlan)), options(options), seeds(*plan, options.seed), ranks(plan->tp) {
   runOnThreads(plan->tp, [&](int rank) {
-    ranks[rank] = std::make_unique<Rank>(options.device, *plan, seeds, rank);
+    ranks[rank] = std::make_unique<Rank>(options.device, *plan, values(), rank);
   });
-  createGroups(options);
+  createGroups();
   const tpo_plan_t handle{plan};
   runOnThreads(plan->tp, [&](int rank) {
     require(tpo_executable_create(&handle, ranks[rank]->group, &ranks[rank]->executable));
@@ -36,7 +56,7 @@ Session::Session(std::shared_ptr<const plan::Plan> sharedPlan, const SessionOpti
 
 Session::~Session() = default;
 
-void Session::createGroups(const SessionOptions &options) {
+void Session::createGroups() {
   Rendezvous rendezvous(plan->tp);
   const auto join = [&](int rank) {
     const tpo_group_options_t group{.struct_size = sizeof(tpo_group_options_t),
@@ -59,68 +79,133 @@ void Session::prepare(std::span<const Batch> batches) {
   runOnThreads(plan->tp, [&](int index) {
     Rank &rank = *ranks[index];
     rank.tensors.reserveCalls(batches.size());
-    for (size_t call = 0; call < batches.size(); ++call)
+    for (size_t call = 0; call < batches.size(); ++call) {
       rank.tensors.prepare(batches[call], call);
-    const std::span<std::byte> shared = rank.group->group->transport->sharedArena();
-    rank.backend->fillWithNaN(shared.data(), std::ssize(shared));
+      poison(*rank.backend, *plan, plan::Arena::Shared, batches[call], rank.sharedArena().data());
+    }
     rank.backend->synchronize();
   });
 }
 
-std::vector<Output> Session::run(const Batch &batch) {
-  prepare({&batch, 1});
+std::vector<Session::Pass> Session::passes() const {
+  if (plan->isTraining())
+    return {Pass::Forward, Pass::Backward};
+  return {Pass::Forward};
+}
+
+void Session::runPass(Pass pass, const Batch &batch) {
+  // Other calls may come between a forward and its backward, so neither arena may carry anything.
+  if (pass == Pass::Backward)
+    runOnThreads(plan->tp, [&](int index) {
+      Rank &rank = *ranks[index];
+      poison(*rank.backend, *plan, plan::Arena::Scratch, batch, rank.tensors.view().scratch);
+      poison(*rank.backend, *plan, plan::Arena::Shared, batch, rank.sharedArena().data());
+      rank.backend->synchronize();
+    });
 
   // Until every rank has launched, a thread waits for its own stream and for nothing else.
   runOnThreads(plan->tp, [&](int index) {
     Rank &rank = *ranks[index];
-    const tpo_batch_t request = batch.view();
-    const tpo_tensors_t tensors = rank.tensors.view();
-    require(tpo_executable_launch(rank.executable, &request, &tensors, rank.backend->stream()));
+    rank.launch(*plan, pass, batch, /*call=*/0);
     rank.backend->synchronize();
     require(tpo_group_get_status(rank.group));
   });
+}
 
-  std::vector<Output> outputs(plan->tensorsWith(plan::Tensor::Role::Output).size());
-  for (size_t index = 0; index < outputs.size(); ++index)
+void Session::zeroGradients() {
+  if (plan->isTraining())
+    runOnThreads(plan->tp, [&](int rank) { ranks[rank]->tensors.zeroGradients(); });
+}
+
+std::vector<Output> Session::accumulate(const Batch &batch) {
+  prepare({&batch, 1});
+  for (const Pass pass : passes())
+    runPass(pass, batch);
+
+  std::vector<Output> results(resultTensorsOf(*plan).size());
+  for (size_t index = 0; index < results.size(); ++index)
     for (const auto &rank : ranks)
-      outputs[index].push_back(rank->tensors.download(batch, index));
-  return outputs;
+      results[index].push_back(rank->tensors.download(batch, index));
+  return results;
+}
+
+std::vector<Output> Session::gradients() const {
+  std::vector<Output> gradients;
+  for (const Parameter &parameter : trainedParametersOf(*plan)) {
+    Output &gradient = gradients.emplace_back();
+    for (const auto &rank : ranks)
+      gradient.push_back(rank->tensors.downloadGradient(parameter));
+  }
+  return gradients;
+}
+
+std::vector<Output> Session::run(const Batch &batch) {
+  zeroGradients();
+  std::vector<Output> results = accumulate(batch);
+  std::ranges::move(gradients(), std::back_inserter(results));
+  return results;
 }
 
 std::vector<std::vector<Outcome>> Session::runBackToBack(std::span<const Batch> batches) {
   prepare(batches);
   std::vector outcomes(batches.size(), std::vector<Outcome>(plan->tp));
   runOnThreads(plan->tp, [&](int index) {
-    Rank &rank = *ranks[index];
-    for (size_t call = 0; call < batches.size(); ++call) {
-      const tpo_batch_t request = batches[call].view();
-      const tpo_tensors_t tensors = rank.tensors.view(call);
-      try {
-        require(tpo_executable_launch(rank.executable, &request, &tensors, rank.backend->stream()));
-      } catch (const Error &error) {
-        outcomes[call][index].failure = error;
+    for (const Pass pass : passes())
+      for (size_t call = 0; call < batches.size(); ++call) {
+        try {
+          ranks[index]->launch(*plan, pass, batches[call], call);
+        } catch (const Error &error) {
+          outcomes[call][index].failure = error;
+        }
       }
-    }
-    rank.backend->synchronize();
+    ranks[index]->backend->synchronize();
   });
 
-  const size_t outputs = plan->tensorsWith(plan::Tensor::Role::Output).size();
+  const size_t results = resultTensorsOf(*plan).size();
   for (size_t call = 0; call < batches.size(); ++call)
     for (int rank = 0; rank < plan->tp; ++rank)
-      for (size_t index = 0; index < outputs; ++index)
+      for (size_t index = 0; index < results; ++index)
         outcomes[call][rank].outputs.push_back(
             ranks[rank]->tensors.download(batches[call], index, call));
   return outcomes;
 }
 
-Verdict Session::check(const Batch &batch, const std::vector<Output> &outputs) {
+Verdict Session::check(const Batch &batch, const std::vector<Output> &results,
+                       std::vector<HostMatrix> *gradientSums) {
+  const size_t repeatable = hasRepeatableGradients()
+                                ? results.size()
+                                : plan->tensorsWith(plan::Tensor::Role::Output).size();
   Verdict verdict;
-  verdict.isRerunIdentical = run(batch) == outputs;
-  const std::vector<HostMatrix> expected =
-      runReference(*ranks.front()->backend, referenceOf(*plan), plan->dtype, seeds, batch);
-  for (size_t index = 0; index < outputs.size(); ++index)
-    verdict.comparison.merge(compare(outputs[index], expected[index]));
+  verdict.isRerunIdentical =
+      std::equal(results.begin(), results.begin() + repeatable, run(batch).begin());
+
+  std::vector<HostMatrix> expected = runReference(*ranks.front()->backend, *plan, values(), batch);
+  const size_t tensors = resultTensorsOf(*plan).size();
+  const std::span<HostMatrix> gradients = std::span(expected).subspan(tensors);
+  verdict.comparison = compareResults(*plan, results, expected);
+  verdict.comparison.merge(compareGradients(*plan, std::span(results).subspan(tensors), gradients));
+
+  if (gradientSums && gradientSums->empty())
+    std::ranges::move(gradients, std::back_inserter(*gradientSums));
+  else if (gradientSums)
+    for (size_t index = 0; index < gradients.size(); ++index)
+      (*gradientSums)[index].add(gradients[index].values);
   return verdict;
+}
+
+bool Session::hasRepeatableGradients() const {
+  return options.device == TPO_DEVICE_CPU || plan->isDeterministic;
+}
+
+int64_t Session::allocatedBytes() const {
+  int64_t most = 0;
+  for (const auto &rank : ranks) {
+    tpo_executable_info_t kernels{sizeof(tpo_executable_info_t)};
+    require(tpo_executable_get_info(rank->executable, &kernels));
+    most = std::max(most, rank->tensors.allocatedBytes() + std::ssize(rank->sharedArena()) +
+                              kernels.device_bytes);
+  }
+  return most;
 }
 
 } // namespace tpo::harness

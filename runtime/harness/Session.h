@@ -14,10 +14,12 @@ struct SessionOptions {
   /// Each rank calls this from its own thread. Replace it to give ranks another transport.
   std::function<tpo_status_t(const tpo_group_options_t *, tpo_group_t **)> createGroup =
       tpo_group_create;
+  /// Null for seeded weights. It must outlive the session.
+  const Checkpoint *checkpoint = nullptr;
 };
 
 struct Verdict {
-  /// The worst over the plan's outputs.
+  /// The worst over the plan's outputs and gradients.
   Comparison comparison;
   bool isRerunIdentical = true;
 
@@ -29,33 +31,52 @@ struct Verdict {
 /// What one rank made of one call.
 struct Outcome {
   std::optional<Error> failure;
-  /// One for each of the plan's outputs, as the call left it even if it failed.
+  /// One for each of `resultTensorsOf(plan)`, as the call left it even if it failed.
   std::vector<Slice> outputs;
 };
 
-/// Runs every rank of a plan through the C API, as threads of this process, on seeded values. On
-/// CUDA they all share GPU 0, each with its own stream.
+/// Runs every rank of a plan through the C API, as threads of this process. On CUDA they all share
+/// GPU 0, each with its own stream. A training plan runs its forward, then its backward.
 class Session {
 public:
   /// `plan` must be valid; see plan/Validate.h.
   explicit Session(std::shared_ptr<const plan::Plan> plan, const SessionOptions &options = {});
   ~Session();
 
-  /// One entry for each of the plan's outputs.
+  /// Starts from zero gradients. Returns what `accumulate` and then `gradients` would.
   std::vector<Output> run(const Batch &batch);
-  /// Each rank launches all the batches before it waits for any, and goes on after a failure.
-  /// Returns outcomes by batch, then by rank.
+  /// Judges what `run(batch)` gave against the reference, and against a second run. Adds the
+  /// reference's gradients to `gradientSums`, if there are any; they may start out empty.
+  Verdict check(const Batch &batch, const std::vector<Output> &results,
+                std::vector<HostMatrix> *gradientSums = nullptr);
+
+  void zeroGradients();
+  /// Adds to the gradients. Returns one entry for each of `resultTensorsOf(plan)`.
+  std::vector<Output> accumulate(const Batch &batch);
+  /// One entry for each of `trainedParametersOf(plan)`.
+  [[nodiscard]] std::vector<Output> gradients() const;
+
+  /// Each rank launches all the forwards, then all the backwards, before it waits for any, and goes
+  /// on after a failure. Adds to the gradients. Returns outcomes by batch, then by rank.
   std::vector<std::vector<Outcome>> runBackToBack(std::span<const Batch> batches);
-  /// Judges what `run(batch)` gave against the reference, and against a second run.
-  Verdict check(const Batch &batch, const std::vector<Output> &outputs);
+
+  /// Whether a rerun must give the same gradients, bit for bit, as it must the same outputs.
+  [[nodiscard]] bool hasRepeatableGradients() const;
+  /// What the fullest rank has allocated: its tensors, its shared arena and its kernels' memory.
+  [[nodiscard]] int64_t allocatedBytes() const;
+  [[nodiscard]] Values values() const { return {seeds, options.checkpoint}; }
 
 private:
   struct Rank;
+  enum class Pass { Forward, Backward };
 
-  void createGroups(const SessionOptions &options);
+  void createGroups();
   void prepare(std::span<const Batch> batches);
+  void runPass(Pass pass, const Batch &batch);
+  [[nodiscard]] std::vector<Pass> passes() const;
 
   std::shared_ptr<const plan::Plan> plan;
+  SessionOptions options;
   Seeds seeds;
   std::vector<std::unique_ptr<Rank>> ranks;
 };

@@ -2,11 +2,12 @@
 
 #include "plan/Plan.h"
 
+#include <functional>
 #include <span>
 
 namespace tpo::harness {
 
-/// What one rank holds of an output, copied to the host.
+/// What one rank holds of an output or a gradient, copied to the host.
 struct Slice {
   plan::DType dtype = plan::DType::F32;
   /// Where it lies in the whole tensor. The column ranges are stored side by side.
@@ -19,7 +20,7 @@ struct Slice {
   bool operator==(const Slice &) const = default;
 };
 
-/// Every rank's slice of one output, in rank order.
+/// Every rank's slice of one output or gradient, in rank order.
 using Output = std::vector<Slice>;
 
 /// A whole dense tensor on the host.
@@ -27,6 +28,10 @@ struct HostMatrix {
   int64_t rows = 0;
   int64_t columns = 0;
   std::vector<float> values;
+
+  void add(std::span<const float> addend) {
+    std::ranges::transform(values, addend, values.begin(), std::plus());
+  }
 };
 
 /// Puts the slices together. Where ranks hold copies, the last rank's is kept.

@@ -6,7 +6,7 @@ import os
 
 import pytest
 
-pytest.register_assert_rewrite("running")
+pytest.register_assert_rewrite("engine", "oracle", "running")
 
 from running import Device  # noqa: E402
 

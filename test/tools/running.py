@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -34,6 +35,20 @@ FAMILIES: dict[str, Json] = {
         "max_window_layers": 1,
     },
     "qwen3": {"architectures": ["Qwen3ForCausalLM"], "rope_theta": 1000000.0},
+}
+
+
+TINY_GPT2: Json = {
+    "model_type": "gpt2",
+    "architectures": ["GPT2LMHeadModel"],
+    "n_embd": 96,
+    "n_head": 12,
+    "n_layer": 2,
+    "n_positions": 512,
+    "vocab_size": 101,
+    "bos_token_id": 0,
+    "eos_token_id": 0,
+    **dict.fromkeys(["attn_pdrop", "embd_pdrop", "resid_pdrop"], 0.0),
 }
 
 
@@ -78,6 +93,19 @@ def call(
     )
 
 
+def compile_model(folder: Path, model: Json | Path, flags: str, name: str = "plan") -> Path:
+    """Compiles for the slow cluster, unless `flags` name another."""
+    plan, cluster = folder / f"{name}.json", folder / "slow.yaml"
+    if not isinstance(model, Path):
+        (folder / "config.json").write_text(json.dumps(model))
+        model = folder / "config.json"
+    cluster.write_text(SLOW_CLUSTER)
+    default = [] if "--cluster" in flags else ["--cluster", cluster]
+    result = call("tpo", "compile", model, *flags.split(), *default, "-o", plan)
+    assert result.returncode == 0, result.stderr
+    return plan
+
+
 def compile_plan(
     folder: Path,
     config: Json,
@@ -88,15 +116,36 @@ def compile_plan(
     capacity: int = 1024,
     cluster: str | None = None,
 ) -> Path:
-    model, plan = folder / "config.json", folder / "plan.json"
-    model.write_text(json.dumps(config))
-    if cluster is None:
-        cluster = str(folder / "slow.yaml")
-        Path(cluster).write_text(SLOW_CLUSTER)
+    """The bare decoder layers, for inference."""
     flags = f"--tp {tp} --dtype {dtype} --strategy {strategy} --max-tokens {capacity}"
-    result = call("tpo", "compile", model, *flags.split(), "--cluster", cluster, "-o", plan)
-    assert result.returncode == 0, result.stderr
-    return plan
+    flags += f" --layers {config['num_hidden_layers']}"
+    return compile_model(folder, config, f"{flags} --cluster {cluster}" if cluster else flags)
+
+
+def expect_strategy(plan: Path, strategy: str, tokens: int) -> None:
+    """Fails unless a batch of `tokens` really runs in that strategy, in each of the passes."""
+    contents = json.loads(plan.read_text())
+    for calls in filter(None, [contents["calls"], contents.get("backward_calls")]):
+        functions = [contents["functions"][each["function"]] for each in calls]
+        chosen = [next(v for v in f["variants"] if v["max_tokens"] >= tokens) for f in functions]
+        cut = [variant for variant in chosen if variant["strategy"] == strategy]
+        assert cut, {variant["strategy"] for variant in chosen}
+        if strategy == "pipelined":
+            assert any(len(variant["blocks"]) > 1 for variant in cut)
+            assert all(tokens // contents["tp"] > v.get("row_alignment", 1) for v in cut)
+
+
+def report_of(result: subprocess.CompletedProcess[str]) -> Json:
+    assert (result.returncode, result.stderr) == (0, ""), result.stdout
+    report: Json = json.loads(result.stdout)
+    return report
+
+
+def message_of(result: subprocess.CompletedProcess[str]) -> str:
+    assert (result.returncode, result.stdout) == (1, "")
+    match = re.fullmatch(r"error: (.+)\n", result.stderr)
+    assert match, result.stderr
+    return match[1]
 
 
 def repeated(flag: str, lists: Iterable[Sequence[int]]) -> list[str]:
@@ -123,7 +172,7 @@ class Device:
         batches: Sequence[Sequence[int]],
         *flags: object,
         env: Mapping[str, str] | None = None,
-    ) -> None:
+    ) -> Json:
         """Runs all `batches` in one process, since a process on a GPU is slow to start."""
         lengths = repeated("--lengths", batches)
         result = self.run(plan, *lengths, *flags, "--check", "--json", env=env)
@@ -134,3 +183,4 @@ class Device:
         assert report["rerun_identical"]
         # An error of exactly 0 would mean that something was compared with itself.
         assert 0 < report["max_relative_error"] <= TOLERANCE[report["dtype"]]
+        return dict(report)

@@ -166,7 +166,7 @@ def test_scheduled_ir_is_sent_to_the_exporter() -> None:
 
 def test_a_deep_bf16_check_fails_but_blames_rounding_only_if_near() -> None:
     write_config(tiny_config(num_hidden_layers=128))
-    flags = "--tp 1 --max-tokens 64 -o plan"
+    flags = "--tp 1 --layers 128 --max-tokens 64 -o plan"
     check = "tpo-run plan --lengths 40 --check"
     succeed(f"tpo compile . {flags} --dtype f16")
     succeed(check)

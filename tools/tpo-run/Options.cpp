@@ -2,7 +2,6 @@
 
 #include "harness/Lengths.h"
 #include "plan/Error.h"
-#include "plan/Files.h"
 
 #include <CLI/CLI.hpp>
 #include <charconv>
@@ -41,12 +40,23 @@ void addFlags(CLI::App &app, Options &options) {
                  concat("One length a line, packed in order into batches; at most ",
                         harness::maxLengthsFileBytes >> 20, " MiB"))
       ->type_name("FILE");
+  app.add_option("--token-ids", options.tokenIds,
+                 "One batch's ids, which --lengths cuts into sequences; the default is seeded ids")
+      ->type_name("464,2068,7586")
+      ->allow_extra_args(false);
+  app.add_option("--labels", options.labels,
+                 "One for each id, not shifted, as transformers takes them; the default is the ids")
+      ->type_name("-100,2068,7586")
+      ->allow_extra_args(false);
+  app.add_option("--token-ids-file", options.tokenIdsFile,
+                 "One sequence a line, as ids or as JSON with input_ids and labels")
+      ->type_name("FILE");
   app.add_option("--shards", options.shards,
                  "Each rank's rows, once for all batches or once for each; the default is even")
       ->type_name("0,48,300,0")
       ->allow_extra_args(false);
   addInteger<int64_t>(app, "--batches", options.maxBatches, 1, "Stop after this many batches");
-  app.add_flag("--truncate", options.truncate, "Cut sequences that are longer than the capacity");
+  app.add_flag("--truncate", options.truncate, "Cut sequences that are longer than the plan takes");
   app.add_flag("--check", options.check,
                "Compare with the unsharded model and with a second run; exit 1 on a mismatch");
   app.add_flag("--json", options.json, "Print one JSON object");
@@ -56,38 +66,40 @@ void addFlags(CLI::App &app, Options &options) {
   app.add_option("--dump", options.dumpFolder,
                  "Write the last batch's weights, inputs and outputs as f32 .npy files")
       ->type_name("FOLDER");
-  const auto refuseWeights = [](const std::string & /*folder*/) {
-    throw Error(ErrorKind::Unsupported,
-                "--weights is not supported yet; leave it out to run on seeded random weights");
-  };
-  app.add_option_function<std::string>("--weights", refuseWeights, "Not supported yet")
+  app.add_option("--weights", options.weightsPath,
+                 "A Hugging Face checkpoint in safetensors; the default is seeded weights")
+      ->type_name("FOLDER");
+  app.add_option("-o,--output", options.outputFolder,
+                 "Write outputs.safetensors and, in training, gradients.safetensors")
       ->type_name("FOLDER");
 }
 
-std::vector<harness::Batch> listedBatches(const Options &options, int64_t capacity) {
-  std::vector<harness::Batch> batches;
-  for (const std::string &text : options.lengths) {
-    batches.push_back({harness::parseCounts(text, "--lengths")});
-    if (options.truncate)
-      for (int64_t &length : batches.back().lengths)
-        length = std::min(length, capacity);
-  }
-  batches.resize(std::min(std::ssize(batches), options.maxBatches));
-  return batches;
+void requireOneSource(const CLI::App &app) {
+  const bool isListed = app.count("--lengths") + app.count("--token-ids") > 0;
+  if ((isListed ? 1 : 0) + app.count("--lengths-file") + app.count("--token-ids-file") != 1)
+    throw Error(ErrorKind::InvalidArgument,
+                "the batches need exactly one source; give --lengths 7,300,41, --lengths-file "
+                "FILE, --token-ids 464,2068,7586 or --token-ids-file FILE");
+  if (app.count("--labels") > 0 && app.count("--token-ids") == 0)
+    throw Error(ErrorKind::InvalidArgument, "--labels has no ids to go with; give --token-ids too, "
+                                            "or put \"labels\" in a --token-ids-file");
 }
 
-std::vector<harness::Batch> packedBatches(const Options &options, int64_t capacity) {
-  const std::string text =
-      plan::readTextFile(options.lengthsFile, harness::maxLengthsFileBytes, "lengths file");
-  return harness::packLengths(harness::parseLengths(text, options.lengthsFile), capacity,
-                              options.maxBatches, options.truncate);
+/// An unset shell variable would otherwise pass for a flag that was left out.
+void requirePaths(const CLI::App &app) {
+  for (const char *flag : {"--dump", "--weights", "--output", "--lengths-file", "--token-ids-file"})
+    for (const std::string &path : app[flag]->results())
+      if (const bool isFile = std::string_view(flag).ends_with("-file");
+          path.empty() || (path == "-" && !isFile))
+        throw Error(ErrorKind::InvalidArgument, flag, " cannot be '", path, "'; give a ",
+                    isFile ? "file" : "folder", "'s path");
 }
 
 } // namespace
 
 std::optional<Options> parseOptions(int argc, char **argv) {
   Options options;
-  CLI::App app("Runs every rank of a plan in this process, on seeded random weights.", "tpo-run");
+  CLI::App app("Runs every rank of a plan in this process.", "tpo-run");
   addFlags(app, options);
   try {
     app.parse(argc, argv);
@@ -97,38 +109,9 @@ std::optional<Options> parseOptions(int argc, char **argv) {
   } catch (const CLI::ParseError &error) {
     throw Error(ErrorKind::InvalidArgument, error.what(), "; see tpo-run --help");
   }
-  if ((app.count("--lengths") > 0) == (app.count("--lengths-file") > 0))
-    throw Error(ErrorKind::InvalidArgument, "the batches need exactly one source; give either "
-                                            "--lengths 7,300,41 or --lengths-file FILE");
-  if (options.dumpFolder == "-")
-    throw Error(ErrorKind::InvalidArgument, "--dump cannot be '-'; give a folder's path");
+  requireOneSource(app);
+  requirePaths(app);
   return options;
-}
-
-std::vector<harness::Batch> batchesOf(const Options &options, const plan::Plan &plan) {
-  std::vector<harness::Batch> batches = options.lengths.empty()
-                                            ? packedBatches(options, plan.maxTokens)
-                                            : listedBatches(options, plan.maxTokens);
-  const size_t shardLists = options.shards.size();
-  if (shardLists > 1 && shardLists != std::max(batches.size(), options.lengths.size()))
-    throw Error(ErrorKind::InvalidArgument, "--shards is given ", shardLists,
-                " times, but the batch count is ", batches.size(),
-                "; give it once, or once for each batch");
-
-  for (size_t index = 0; index < batches.size(); ++index) {
-    harness::Batch &batch = batches[index];
-    batch.number = static_cast<int64_t>(index);
-    if (shardLists > 0)
-      batch.shardRows = harness::parseCounts(options.shards[index % shardLists], "--shards");
-    try {
-      batch.requireValidFor(plan);
-    } catch (const Error &error) {
-      if (batches.size() == 1)
-        throw;
-      throw Error(error.kind(), "batch ", index + 1, ": ", error.what());
-    }
-  }
-  return batches;
 }
 
 } // namespace tpo::run

@@ -1,9 +1,11 @@
 #pragma once
 
-#include "harness/Batch.h"
+#include "tpo/tpo.h"
 
 #include <limits>
 #include <optional>
+#include <string>
+#include <vector>
 
 namespace tpo::run {
 
@@ -13,7 +15,10 @@ struct Options {
   /// One entry for each time the flag was given.
   std::vector<std::string> lengths;
   std::vector<std::string> shards;
+  std::vector<std::string> tokenIds;
+  std::vector<std::string> labels;
   std::string lengthsFile;
+  std::string tokenIdsFile;
   int64_t maxBatches = std::numeric_limits<int64_t>::max();
   bool truncate = false;
   bool check = false;
@@ -21,12 +26,11 @@ struct Options {
   uint64_t seed = 0;
   int64_t deadlineMillis = 0;
   std::string dumpFolder;
+  std::string weightsPath;
+  std::string outputFolder;
 };
 
 /// Returns nothing if the command line asked only for help, which is then printed.
 std::optional<Options> parseOptions(int argc, char **argv);
-
-/// The batches that `options` describe. Throws unless `plan` can run them all.
-std::vector<harness::Batch> batchesOf(const Options &options, const plan::Plan &plan);
 
 } // namespace tpo::run

@@ -1,5 +1,6 @@
 #include "Report.h"
 
+#include "harness/Memory.h"
 #include "plan/Error.h"
 #include "plan/Names.h"
 
@@ -20,6 +21,12 @@ std::string scientific(double value) {
   return concat(std::scientific, std::setprecision(1), value);
 }
 
+std::string inMebibytes(int64_t bytes) {
+  return concat(std::fixed, std::setprecision(1), static_cast<double>(bytes) / 0x1p20, " MiB");
+}
+
+std::string decimal(double value) { return concat(std::fixed, std::setprecision(4), value); }
+
 std::string counted(int64_t count, const char *one, const char *many) {
   return concat(count, " ", count == 1 ? one : many);
 }
@@ -27,22 +34,31 @@ std::string counted(int64_t count, const char *one, const char *many) {
 /// JSON has no infinity, so an error that is not finite is null, as is one that was not measured.
 void addVerdict(Json &object, const std::optional<harness::Verdict> &verdict, plan::DType dtype) {
   object["max_relative_error"] = verdict ? Json(verdict->comparison.relativeError) : Json();
+  object["worst_tensor"] = verdict ? Json(verdict->comparison.worstTensor) : Json();
   object["max_row_error"] = verdict ? Json(verdict->comparison.rowError) : Json();
   object["rerun_identical"] = verdict ? Json(verdict->isRerunIdentical) : Json();
   object["passed"] = verdict ? Json(verdict->passes(dtype)) : Json();
 }
 
+void addLoss(Json &object, const std::optional<harness::Loss> &loss) {
+  object["loss"] = loss ? Json(loss->mean()) : Json();
+  object["loss_sum"] = loss ? Json(loss->sum) : Json();
+  object["labelled_tokens"] = loss ? Json(loss->labelledTokens) : Json();
+}
+
 std::string faultOf(const harness::Verdict &verdict, plan::DType dtype) {
   const harness::Comparison &comparison = verdict.comparison;
   if (std::isinf(comparison.rowError))
-    return concat("has a NaN or an infinity in row ", comparison.worstRow);
+    return concat("has a NaN or an infinity in row ", comparison.worstRow, " of '",
+                  comparison.worstRowTensor, "'");
   if (comparison.relativeError > harness::toleranceOf(dtype))
     return concat("differs from the unsharded model by ", scientific(comparison.relativeError),
-                  ", over the tolerance of ", scientific(harness::toleranceOf(dtype)));
+                  " in '", comparison.worstTensor, "', over the tolerance of ",
+                  scientific(harness::toleranceOf(dtype)));
   if (!comparison.passes(dtype))
     return concat("differs from the unsharded model by ", scientific(comparison.rowError),
-                  " in row ", comparison.worstRow, ", over a row's tolerance of ",
-                  scientific(harness::rowToleranceOf(dtype)));
+                  " in row ", comparison.worstRow, " of '", comparison.worstRowTensor,
+                  "', over a row's tolerance of ", scientific(harness::rowToleranceOf(dtype)));
   return "gave different bits when run again";
 }
 
@@ -78,15 +94,23 @@ const char *answerOf(const harness::Verdict &verdict, const plan::Plan &plan) {
 
 } // namespace
 
-void Report::add(const harness::Batch &batch, std::optional<harness::Verdict> verdict) {
-  rows.push_back({batch.lengths.size(), batch.tokens(), verdict});
+void Report::add(const harness::Batch &batch, std::optional<harness::Loss> loss,
+                 std::optional<harness::Verdict> verdict) {
+  rows.push_back({batch.lengths.size(), batch.tokens(), loss, verdict});
   tokens += batch.tokens();
+  if (loss)
+    totalLoss = totalLoss.value_or(harness::Loss()) += *loss;
   if (!verdict)
     return;
   if (!overall)
     overall.emplace();
   overall->comparison.merge(verdict->comparison);
   overall->isRerunIdentical &= verdict->isRerunIdentical;
+}
+
+void Report::addAccumulation(const harness::Comparison &comparison) {
+  accumulation = {comparison};
+  overall->comparison.merge(comparison);
 }
 
 std::optional<std::string> Report::mismatch() const {
@@ -98,6 +122,9 @@ std::optional<std::string> Report::mismatch() const {
   for (size_t index = 0; index < rows.size(); ++index)
     if (const auto &verdict = rows[index].verdict; verdict && !verdict->passes(plan.dtype))
       return concat("batch ", index + 1, " ", faultOf(*verdict, plan.dtype), "; ", remedy);
+  if (accumulation && !accumulation->passes(plan.dtype))
+    return concat("the sum of all batches' gradients ", faultOf(*accumulation, plan.dtype), "; ",
+                  remedy);
   return std::nullopt;
 }
 
@@ -105,23 +132,47 @@ void Report::printText(std::ostream &out) const {
   const char *answer = overall ? answerOf(*overall, plan) : "Ran";
   out << answer << " " << counted(tokens, "token", "tokens") << " in "
       << counted(std::ssize(rows), "batch", "batches") << " of " << plan.model << " (tp=" << plan.tp
-      << ", " << toString(plan.dtype) << ") on the " << (device == TPO_DEVICE_CPU ? "CPU" : "GPU")
-      << ".\n";
-  if (overall)
-    out << "The largest relative error against the unsharded model is "
-        << scientific(overall->comparison.relativeError) << " (measured; the tolerance is "
-        << scientific(harness::toleranceOf(plan.dtype)) << ").\n\n";
-  else
-    out << "Add --check to compare the results with the unsharded model.\n\n";
+      << ", " << toString(plan.dtype) << ") on the "
+      << (options.device == TPO_DEVICE_CPU ? "CPU" : "GPU")
+      << (plan.isTraining() ? ", forward and backward.\n" : ".\n");
+  printFindings(out);
+  out << "\n";
   printTable(out);
 }
 
+void Report::printFindings(std::ostream &out) const {
+  if (totalLoss)
+    out << "The mean loss is " << decimal(totalLoss->mean()) << " over "
+        << counted(totalLoss->labelledTokens, "labelled token", "labelled tokens") << ".\n";
+  if (overall) {
+    const harness::Comparison &worst = overall->comparison;
+    out << "The largest relative error against the unsharded model is "
+        << scientific(worst.relativeError)
+        << (worst.worstTensor.empty() ? "" : concat(", in '", worst.worstTensor, "'"))
+        << " (measured; the tolerance is " << scientific(harness::toleranceOf(plan.dtype))
+        << ").\n";
+    if (plan.isTraining() && !session.hasRepeatableGradients())
+      out << "A rerun's gradients were not compared; compile with --deterministic for that.\n";
+  } else {
+    out << "Add --check to compare the results with the unsharded model.\n";
+  }
+  out << "Memory on the fullest rank: " << inMebibytes(session.allocatedBytes()) << " allocated, "
+      << inMebibytes(harness::predictedBytes(plan, options.device))
+      << " predicted by the compiler.\n";
+  if (!options.outputFolder.empty())
+    out << "Wrote outputs.safetensors" << (plan.isTraining() ? " and gradients.safetensors" : "")
+        << " in " << options.outputFolder << ".\n";
+}
+
 void Report::printTable(std::ostream &out) const {
-  out << "batch  sequences    tokens" << (overall ? "     error  worst row  rerun" : "") << "\n";
+  out << "batch  sequences    tokens" << (totalLoss ? "      loss" : "")
+      << (overall ? "     error  worst row  rerun" : "") << "\n";
   for (size_t index = 0; index < std::min(rows.size(), maxTableRows); ++index) {
     const Row &row = rows[index];
     out << std::setw(5) << index + 1 << std::setw(11) << row.sequences << std::setw(10)
         << row.tokens;
+    if (row.loss)
+      out << std::setw(10) << decimal(row.loss->mean());
     if (row.verdict)
       out << std::setw(10) << scientific(row.verdict->comparison.relativeError) << std::setw(11)
           << scientific(row.verdict->comparison.rowError)
@@ -134,16 +185,21 @@ void Report::printTable(std::ostream &out) const {
 
 void Report::printJson(std::ostream &out) const {
   Json object{{"model", plan.model},
-              {"device", device == TPO_DEVICE_CPU ? "cpu" : "cuda"},
+              {"device", options.device == TPO_DEVICE_CPU ? "cpu" : "cuda"},
               {"tp", plan.tp},
               {"dtype", toString(plan.dtype)},
+              {"mode", plan.isTraining() ? "train" : "infer"},
               {"batches", rows.size()},
               {"tokens", tokens},
-              {"tolerance", harness::toleranceOf(plan.dtype)}};
+              {"tolerance", harness::toleranceOf(plan.dtype)},
+              {"allocated_bytes", session.allocatedBytes()},
+              {"predicted_bytes", harness::predictedBytes(plan, options.device)}};
+  addLoss(object, totalLoss);
   addVerdict(object, overall, plan.dtype);
   Json &perBatch = object["per_batch"];
   for (const Row &row : rows) {
     perBatch.push_back({{"sequences", row.sequences}, {"tokens", row.tokens}});
+    addLoss(perBatch.back(), row.loss);
     addVerdict(perBatch.back(), row.verdict, plan.dtype);
   }
   out << object.dump(2) << "\n";

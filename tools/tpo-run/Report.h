@@ -1,5 +1,7 @@
 #pragma once
 
+#include "Options.h"
+#include "harness/ResultFiles.h"
 #include "harness/Session.h"
 
 #include <iosfwd>
@@ -9,10 +11,14 @@ namespace tpo::run {
 /// What a run found, for a person or as JSON.
 class Report {
 public:
-  Report(const plan::Plan &plan, tpo_device_t device) : plan(plan), device(device) {}
+  Report(const plan::Plan &plan, const Options &options, const harness::Session &session)
+      : plan(plan), options(options), session(session) {}
 
-  /// Either every batch has a verdict, or none has.
-  void add(const harness::Batch &batch, std::optional<harness::Verdict> verdict);
+  /// Either every batch has a verdict, or none has. Likewise a loss.
+  void add(const harness::Batch &batch, std::optional<harness::Loss> loss,
+           std::optional<harness::Verdict> verdict);
+  /// The check of the gradients once all batches have added to them.
+  void addAccumulation(const harness::Comparison &comparison);
 
   /// Describes the first batch that failed its check.
   [[nodiscard]] std::optional<std::string> mismatch() const;
@@ -23,15 +29,20 @@ private:
   struct Row {
     size_t sequences = 0;
     int64_t tokens = 0;
+    std::optional<harness::Loss> loss;
     std::optional<harness::Verdict> verdict;
   };
 
+  void printFindings(std::ostream &out) const;
   void printTable(std::ostream &out) const;
 
   const plan::Plan &plan;
-  tpo_device_t device;
+  const Options &options;
+  const harness::Session &session;
   std::vector<Row> rows;
   int64_t tokens = 0;
+  std::optional<harness::Loss> totalLoss;
+  std::optional<harness::Verdict> accumulation;
   /// The worst of every measure.
   std::optional<harness::Verdict> overall;
 };

@@ -1,5 +1,5 @@
 // Runs every rank of a plan in one process, and can check the results.
-#include "Options.h"
+#include "Batches.h"
 #include "Report.h"
 #include "harness/Dump.h"
 #include "harness/Memory.h"
@@ -11,27 +11,65 @@
 namespace tpo::run {
 namespace {
 
-void requireDevice(const plan::Plan &plan, const Options &options) {
+void requireDevice(const plan::Plan &plan, const Options &options, int64_t largestBatch) {
   if (options.device == TPO_DEVICE_CUDA && plan.dtype == plan::DType::F32)
     throw Error(ErrorKind::Unsupported, "the CUDA executor does not run f32 plans; compile with "
                                         "--dtype bf16 or f16, or use --device cpu");
-  harness::requireMemory(plan, options.device, options.check,
+  harness::requireMemory(plan, options.device, largestBatch, options.check,
                          harness::createBackend(options.device)->freeBytes());
+}
+
+/// Leaves the session with the gradients of all the batches.
+void runBatches(harness::Session &session, const plan::Plan &plan, const Options &options,
+                std::span<const harness::Batch> batches, Report &report,
+                std::optional<harness::ResultFiles> &files) {
+  std::vector<harness::HostMatrix> expectedSums;
+  for (const harness::Batch &batch : batches) {
+    const std::vector<harness::Output> results =
+        options.check ? session.run(batch) : session.accumulate(batch);
+    report.add(batch, harness::lossOf(plan, results),
+               options.check ? std::optional(session.check(batch, results, &expectedSums))
+                             : std::nullopt);
+    if (files)
+      files->add(results, batch.tokens());
+    if (!options.dumpFolder.empty() && &batch == &batches.back())
+      harness::dump(options.dumpFolder, plan, session.values(), batch, results);
+  }
+
+  // A check takes each batch alone, so that a large one cannot hide a small one's error.
+  if (options.check && plan.isTraining() && batches.size() > 1) {
+    session.zeroGradients();
+    for (const harness::Batch &batch : batches)
+      session.accumulate(batch);
+    report.addAccumulation(harness::compareGradients(plan, session.gradients(), expectedSums));
+  }
 }
 
 void runPlan(const Options &options) {
   const auto plan = std::make_shared<const plan::Plan>(plan::loadPlan(options.planPath));
   const std::vector<harness::Batch> batches = batchesOf(options, *plan);
-  requireDevice(*plan, options);
-
-  harness::Session session(plan, {options.device, options.seed, options.deadlineMillis});
-  Report report(*plan, options.device);
+  int64_t tokens = 0;
+  int64_t largestBatch = 0;
   for (const harness::Batch &batch : batches) {
-    const std::vector<harness::Output> outputs = session.run(batch);
-    report.add(batch, options.check ? std::optional(session.check(batch, outputs)) : std::nullopt);
-    if (!options.dumpFolder.empty() && &batch == &batches.back())
-      harness::dump(options.dumpFolder, *plan, {*plan, options.seed}, batch, outputs);
+    tokens += batch.tokens();
+    largestBatch = std::max(largestBatch, batch.tokens());
   }
+  std::unique_ptr<const harness::Checkpoint> checkpoint;
+  if (!options.weightsPath.empty())
+    checkpoint = std::make_unique<const harness::Checkpoint>(options.weightsPath, *plan);
+  requireDevice(*plan, options, largestBatch);
+  std::optional<harness::ResultFiles> files;
+  if (!options.outputFolder.empty())
+    files.emplace(options.outputFolder, *plan, checkpoint.get(), tokens);
+
+  harness::Session session(plan, {.device = options.device,
+                                  .seed = options.seed,
+                                  .deadlineMillis = options.deadlineMillis,
+                                  .checkpoint = checkpoint.get()});
+  Report report(*plan, options, session);
+  runBatches(session, *plan, options, batches, report, files);
+  if (files)
+    files->finish(session.gradients());
 
   if (options.json)
     report.printJson(std::cout);

@@ -1,0 +1,138 @@
+#include "harness/Checkpoint.h"
+
+#include "harness/Text.h"
+#include "plan/Error.h"
+
+#include <filesystem>
+
+namespace tpo::harness {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view indexEnding = ".safetensors.index.json";
+
+/// The checkpoint's index, or its only file.
+fs::path findEntry(const fs::path &folder) {
+  const auto failure = [&](const auto &...cause) {
+    return Error(ErrorKind::InvalidArgument, "checkpoint folder '", folder.string(), "'", cause...);
+  };
+  std::set<std::string> indices;
+  std::set<std::string> files;
+  bool hasPickles = false;
+  std::error_code error;
+  for (const fs::directory_entry &entry : fs::directory_iterator(folder, error)) {
+    const std::string name = entry.path().filename();
+    // macOS leaves a hidden twin beside each file that it copies.
+    if (name.starts_with('.'))
+      continue;
+    if (name.ends_with(indexEnding))
+      indices.insert(name);
+    if (name.ends_with(".safetensors"))
+      files.insert(name);
+    hasPickles |= name.starts_with("pytorch_model");
+  }
+  if (error)
+    throw failure(": ", error.message(), "; give the path of a downloaded model");
+  // In the order in which transformers looks.
+  for (const std::string usual : {"model.safetensors", "model.safetensors.index.json"})
+    if (files.contains(usual) || indices.contains(usual))
+      return folder / usual;
+  if (indices.size() == 1 || files.size() == 1)
+    return folder / *(indices.size() == 1 ? indices : files).begin();
+  if (!files.empty())
+    throw failure(" has ", files.size(), " safetensors files but no model", indexEnding,
+                  "; download that too, or give the path of one file");
+  throw failure(" has no .safetensors file; ",
+                hasPickles ? "convert its pytorch_model files with save_pretrained"
+                           : "download the model's weights into it");
+}
+
+/// A model that was saved without its head, as GPT-2 was, lacks the first word of every name.
+std::optional<std::string> findName(const std::map<std::string, std::string> &tensors,
+                                    const std::string &name) {
+  for (const std::string &spelling : {name, name.substr(name.find('.') + 1)})
+    if (tensors.contains(spelling))
+      return spelling;
+  return std::nullopt;
+}
+
+void requireFit(const std::string &file, const std::string &name, const StoredTensor *tensor,
+                const std::vector<int64_t> &shape) {
+  const auto failure = [&](const auto &...cause) {
+    return Error(ErrorKind::InvalidArgument, "checkpoint file '", file, "': tensor '", name, "' ",
+                 cause...);
+  };
+  if (!tensor)
+    throw failure("is missing, though the index lists it; download or save the checkpoint again");
+  if (!tensor->dtype())
+    throw failure("has type ", quote(tensor->type),
+                  "; use a checkpoint in F32, F16 or BF16, not a quantized one");
+  if (tensor->shape != shape)
+    throw failure("has shape ", shapeText(tensor->shape), ", but the plan needs ", shapeText(shape),
+                  "; compile the plan from this checkpoint's config.json");
+}
+
+} // namespace
+
+Checkpoint::Checkpoint(const std::string &path, const plan::Plan &plan) {
+  const std::map<std::string, std::string> tensors = listTensors(path);
+  for (const Parameter &parameter : parametersOf(plan)) {
+    const std::optional<std::string> name = findName(tensors, parameter.source.tensor);
+    if (!name)
+      throw Error(ErrorKind::InvalidArgument, "checkpoint '", path, "' has no tensor '",
+                  parameter.source.tensor,
+                  "'; compile the plan from this checkpoint's config.json");
+    const SafetensorsReader &file = open(tensors.at(*name));
+    Location &location = locations[parameter.name];
+    location = {&file, file.find(*name), parameter.source};
+    location.source.tensor = *name;
+    requireFit(tensors.at(*name), *name, location.tensor, parameter.storedShape());
+  }
+}
+
+const SafetensorsReader &Checkpoint::open(const std::string &path) {
+  return files.try_emplace(path, path).first->second;
+}
+
+std::map<std::string, std::string> Checkpoint::listTensors(const std::string &path) {
+  std::error_code absent;
+  const fs::path entry = fs::is_regular_file(path, absent) ? fs::path(path) : findEntry(path);
+  std::map<std::string, std::string> tensors;
+  if (entry.string().ends_with(indexEnding))
+    for (const auto &[name, file] : readSafetensorsIndex(entry))
+      tensors[name] = entry.parent_path() / file;
+  else
+    for (const std::string &name : open(entry).names())
+      tensors[name] = entry;
+  return tensors;
+}
+
+const Checkpoint::Location &Checkpoint::locationOf(const std::string &parameter) const {
+  const auto found = locations.find(parameter);
+  if (found == locations.end())
+    throw Error(ErrorKind::InvalidPlan, "the plan has no weight for the model's parameter '",
+                parameter, "'; compile it again");
+  return found->second;
+}
+
+const std::string &Checkpoint::storedName(const std::string &parameter) const {
+  return locationOf(parameter).source.tensor;
+}
+
+void Checkpoint::read(const std::string &parameter, plan::Range rows, plan::Range columns,
+                      float *values) const {
+  const auto &[file, tensor, source] = locationOf(parameter);
+  rows.begin += source.firstRow;
+  if (!source.isTransposed) {
+    file->read(*tensor, rows, columns, values);
+    return;
+  }
+  std::vector<float> stored(columns.count * rows.count);
+  file->read(*tensor, columns, rows, stored.data());
+  for (int64_t row = 0; row < rows.count; ++row)
+    for (int64_t column = 0; column < columns.count; ++column)
+      *values++ = stored[(column * rows.count) + row];
+}
+
+} // namespace tpo::harness

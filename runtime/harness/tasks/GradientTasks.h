@@ -1,0 +1,116 @@
+// Each of these holds its forward task, for the operands, and leaves that task's output alone.
+#pragma once
+
+#include "harness/tasks/ForwardTasks.h"
+
+namespace tpo::harness {
+
+/// For each run: the gradient of the norm's input.
+struct NormGradTask {
+  NormTask norm;
+  const float *outputGrad = nullptr;
+  float *inputGrad = nullptr;
+
+  TPO_HOST_DEVICE void operator()(int64_t run) const {
+    const NormTask::Moments moments = norm.momentsOf(run);
+    const int64_t first = run * norm.length;
+    const auto count = static_cast<double>(norm.length);
+    // What flows back through the mean and through the variance, for each element.
+    double meanGrad = 0;
+    double varianceGrad = 0;
+    for (int64_t index = 0; index < norm.length; ++index) {
+      const double direct = outputGrad[first + index] * norm.weight[index] / moments.deviation;
+      meanGrad -= norm.isCentered ? direct / count : 0;
+      varianceGrad -= direct * (norm.input[first + index] - moments.mean) /
+                      (2 * moments.deviation * moments.deviation * count);
+    }
+    for (int64_t index = 0; index < norm.length; ++index)
+      inputGrad[first + index] = static_cast<float>(
+          (outputGrad[first + index] * norm.weight[index] / moments.deviation) + meanGrad +
+          (2 * (norm.input[first + index] - moments.mean) * varianceGrad));
+  }
+};
+
+/// For each element.
+struct ActivateGradTask {
+  ActivateTask activation;
+  const float *outputGrad = nullptr;
+  float *inputGrad = nullptr;
+  /// Null if there is no multiplier.
+  float *multiplierGrad = nullptr;
+
+  TPO_HOST_DEVICE void operator()(int64_t index) const {
+    const float x = activation.input[index];
+    const float gate = activation.gate(x);
+    inputGrad[index] = outputGrad[index] * (gate + (x * gateSlope(x, gate)));
+    if (multiplierGrad) {
+      inputGrad[index] *= activation.multiplier[index];
+      multiplierGrad[index] = outputGrad[index] * x * gate;
+    }
+  }
+
+  [[nodiscard]] TPO_HOST_DEVICE float gateSlope(float x, float gate) const {
+    if (activation.function == plan::Activation::Silu)
+      return gate * (1 - gate);
+    if (activation.function == plan::Activation::Gelu)
+      return 0.39894228F * expf(-x * x / 2);
+    if (activation.function == plan::Activation::GeluTanh)
+      return gate * (1 - gate) * ActivateTask::geluSlope *
+             (1 + (3 * ActivateTask::geluCubic * x * x));
+    return 0;
+  }
+};
+
+/// For each row of `softmax.scores`, which it has normalised: turns the gradient of that row into
+/// the gradient of the scores.
+struct SoftmaxGradTask {
+  SoftmaxTask softmax;
+  float *grads = nullptr;
+
+  TPO_HOST_DEVICE void operator()(int64_t index) const {
+    const int64_t keys = softmax.keys.count;
+    const float *weights = softmax.scores + (index * keys);
+    float *row = grads + (index * keys);
+    double mean = 0;
+    for (int64_t key = 0; key < keys; ++key)
+      mean += static_cast<double>(weights[key]) * row[key];
+    for (int64_t key = 0; key < keys; ++key)
+      row[key] = weights[key] * static_cast<float>(row[key] - mean) * softmax.scale;
+  }
+};
+
+/// For each column: adds every token's gradient to its row of `tableGrad`.
+struct LookUpGradTask {
+  LookUpTask lookUp;
+  int64_t tokens = 0;
+  const float *outputGrad = nullptr;
+  float *tableGrad = nullptr;
+
+  TPO_HOST_DEVICE void operator()(int64_t column) const {
+    for (int64_t token = 0; token < tokens; ++token)
+      tableGrad[(lookUp.ids[token] * lookUp.columns) + column] +=
+          outputGrad[(token * lookUp.columns) + column];
+  }
+};
+
+/// For each token.
+struct CrossEntropyGradTask {
+  CrossEntropyTask loss;
+  /// The gradient of the summed loss.
+  const float *sumGrad = nullptr;
+  float *logitsGrad = nullptr;
+
+  TPO_HOST_DEVICE void operator()(int64_t token) const {
+    const int32_t label = loss.labels[token];
+    const double logSum = loss.logSumOf(token);
+    for (int64_t column = 0; column < loss.columns; ++column) {
+      const int64_t index = (token * loss.columns) + column;
+      const float probability = expf(static_cast<float>(loss.logits[index] - logSum));
+      logitsGrad[index] = label == plan::ignoredLabel
+                              ? 0.0F
+                              : (probability - (column == label ? 1.0F : 0.0F)) * *sumGrad;
+    }
+  }
+};
+
+} // namespace tpo::harness
