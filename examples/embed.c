@@ -108,8 +108,12 @@ int main(int argc, char **argv) {
   }
   check(tpo_plan_load(argv[1], &plan));
   check(tpo_plan_get_info(plan, &info));
-  if (info.dtype != TPO_F32 || info.input_count != 1 || info.output_count != 1) {
-    fprintf(stderr, "error: compile a model's config with --dtype f32\n");
+  tpo_tensor_info_t input = {.struct_size = sizeof(input)};
+  check(tpo_plan_get_tensor(plan, 0, TPO_INPUT, 0, &input));
+  if (input.dtype != TPO_F32 || input.rows != TPO_ROWS_SHARD || info.input_count != 1 ||
+      info.output_count != 1) {
+    fprintf(stderr, "error: this example runs bare f32 decoder layers; compile a model's config "
+                    "with --dtype f32 --layers 2\n");
     return 1;
   }
 

@@ -1,19 +1,124 @@
-"""The C example, against the shared library."""
+"""The installed shared library, and the C and C++ examples against it."""
 
+import ctypes
+import os
+import re
 import subprocess
+import sys
 from pathlib import Path
 
+import pytest
 from running import BIN_DIR
 
-MODEL = Path(__file__).parents[2] / "examples" / "tiny-qwen3"
+ROOT = Path(__file__).parents[2]
+TPO_UNSUPPORTED = 3
+PROBE_CUDA = """
+import ctypes, sys
+library = ctypes.CDLL(sys.argv[1])
+library.tpo_last_error.restype = ctypes.c_char_p
+print(library.tpo_device_probe(1), library.tpo_last_error().decode())
+"""
 
 
-def test_zero_weights_leave_the_input_as_it_was(tmp_path):
-    plan = tmp_path / "tiny.json"
-    options = ["--tp", "2", "--dtype", "f32", "--max-tokens", "512", "-o", plan]
-    subprocess.run([BIN_DIR / "tpo", "compile", MODEL, *options], check=True, capture_output=True)
-    printed = subprocess.check_output([BIN_DIR / "tpo-embed-example", plan], text=True)
+def output_of(*command: str | Path, **environment: str) -> str:
+    return subprocess.check_output(command, text=True, env=os.environ | environment)
+
+
+def cached(name: str) -> str:
+    """A variable of the build under test."""
+    cache = (BIN_DIR.parent / "CMakeCache.txt").read_text()
+    return str(re.findall(rf"^{name}:\w+=(.*)$", cache, re.MULTILINE)[0])
+
+
+def compile_layers(folder: Path, tp: int, dtype: str = "f32") -> Path:
+    plan = folder / f"tp{tp}.json"
+    options = ["--tp", str(tp), "--layers", "2", "--dtype", dtype, "--max-tokens", "256"]
+    output_of(BIN_DIR / "tpo", "compile", ROOT / "examples" / "tiny-qwen3", *options, "-o", plan)
+    return plan
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    folder = tmp_path_factory.mktemp("prefix")
+    output_of("cmake", "--install", BIN_DIR.parent, "--component", "runtime", "--prefix", folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def library(prefix: Path) -> Path:
+    (found,) = prefix.glob("**/libtpo-runtime.so.0")
+    return found
+
+
+def test_zero_weights_leave_the_input_as_it_was(tmp_path: Path) -> None:
+    printed = output_of(BIN_DIR / "tpo-embed-example", compile_layers(tmp_path, tp=2))
     assert sorted(printed.splitlines()) == [
         "rank 0: 24 rows, 0 values changed",
         "rank 1: 24 rows, 0 values changed",
     ]
+
+
+def test_an_engine_found_by_cmake_gives_one_result_at_any_tp(prefix: Path, tmp_path: Path) -> None:
+    compiler = f"-DCMAKE_CXX_COMPILER={cached('CMAKE_CXX_COMPILER')}"
+    source = ROOT / "examples" / "engine"
+    output_of("cmake", "-GNinja", source, "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={prefix}", compiler)
+    output_of("cmake", "--build", tmp_path)
+
+    def serve(tp: int) -> tuple[str, list[float]]:
+        printed = output_of(tmp_path / "tpo-engine-example", compile_layers(tmp_path, tp))
+        return printed, [float(size) for size in re.findall(r"rms (\S+)", printed)]
+
+    _, alone = serve(tp=1)
+    printed, together = serve(tp=4)
+    assert printed.startswith("transport: peer memory (shared memory); sent ")
+    assert len(set(alone)) > 2
+    assert together == pytest.approx(alone, rel=1e-5)
+
+
+@pytest.mark.parametrize("example", ["embed", "engine"])
+def test_the_examples_refuse_other_plans(example: str, tmp_path: Path) -> None:
+    command = [BIN_DIR / f"tpo-{example}-example", compile_layers(tmp_path, 2, "bf16")]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert re.fullmatch(r"error: .*--dtype f32 --layers 2\n", result.stderr)
+
+
+def test_the_library_exports_the_header_and_nothing_else(prefix: Path, library: Path) -> None:
+    header = prefix / "include" / "tpo" / "tpo.h"
+    strictly = ["-std=c99", "-pedantic-errors", "-Wall", "-Werror", "-xc"]
+    output_of(cached("CMAKE_C_COMPILER"), *strictly, "-fsyntax-only", header)
+
+    declared = set(re.findall(r"^\w[\w ]*[ *](tpo_\w+)\(", header.read_text(), re.MULTILINE))
+    symbols = output_of(cached("CMAKE_NM"), "--dynamic", "--defined-only", library).splitlines()
+    exported = {line.split()[2] for line in symbols if line.split()[1] != "A"}
+    assert exported == {f"{name}@@TPO_0" for name in declared}
+
+    major, minor, patch = map(int, library.resolve().name.split(".")[-3:])
+    assert ctypes.CDLL(str(library)).tpo_version() == major * 10000 + minor * 100 + patch
+
+
+def test_the_library_loads_without_nvidias(library: Path) -> None:
+    loaded = output_of("ldd", library)
+    assert "libc.so" in loaded
+    assert not re.search(r"libcu|libnv|libnccl", loaded)
+
+
+@pytest.mark.parametrize(
+    ("version", "cause"),
+    [
+        (12080, "the NVIDIA driver is for CUDA 12.8, but tpo needs CUDA 13.0; install driver 580"),
+        # This one gets as far as the CUDA module, which must load, and must be able to throw.
+        (13000, "there is no usable GPU ("),
+    ],
+)
+def test_a_driver_that_will_not_do(version: int, cause: str, library: Path, tmp_path: Path) -> None:
+    if cached("TPO_HAS_CUDA") != "ON":
+        pytest.skip("this build has no CUDA executor")
+    source = tmp_path / "driver.c"
+    source.write_text(f"int cuDriverGetVersion(int *v) {{ *v = {version}; return 0; }}")
+    driver = tmp_path / "libcuda.so.1"
+    output_of(cached("CMAKE_C_COMPILER"), "-shared", "-fPIC", source, "-o", driver)
+    search = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("LD_LIBRARY_PATH")]))
+    printed = output_of(sys.executable, "-c", PROBE_CUDA, library, LD_LIBRARY_PATH=search)
+    assert printed.startswith(f"{TPO_UNSUPPORTED} {cause}")
+    assert "no driver was found" not in printed
