@@ -66,11 +66,14 @@ std::string getRegionLabel(ArrayRef<Stage> stages, size_t index, bool isBackward
 
 void outlineStages(Outliner &outliner, ArrayRef<Stage> stages, bool isBackward,
                    Attribute schedules) {
-  for (auto [index, stage] : llvm::enumerate(stages)) {
+  // Outlining erases the ops that the labels depend on.
+  const auto labels = llvm::map_to_vector(llvm::seq(stages.size()), [&](size_t index) {
+    return getRegionLabel(stages, index, isBackward);
+  });
+  for (auto [stage, regionLabel] : llvm::zip_equal(stages, labels)) {
     if (!stage.region.empty())
-      outliner.outline(stage.region,
-                       {isBackward ? "backward_region" : "region", TpoDialect::regionAttrName,
-                        getRegionLabel(stages, index, isBackward), schedules});
+      outliner.outline(stage.region, {isBackward ? "backward_region" : "region",
+                                      TpoDialect::regionAttrName, regionLabel, schedules});
     for (Operation *op : stage.wholeBatchOps) {
       const StringRef name = op->getName().stripDialect();
       std::string label = name.str();

@@ -1,6 +1,6 @@
 #include "Outliner.h"
 
-#include "Tpo/Layout.h"
+#include "Tpo/ShardingRule.h"
 #include "Tpo/TpoDialect.h"
 
 #include "mlir/IR/IRMapping.h"
@@ -25,8 +25,11 @@ Boundary findBoundary(ArrayRef<Operation *> ops) {
     for (const Value operand : op->getOperands())
       if (!inside.contains(operand.getDefiningOp()))
         inputs.insert(operand);
+    // A whole-batch op has no buffers of its own, so even a result that is not used needs the
+    // caller's.
     for (const Value result : op->getResults())
-      if (llvm::any_of(result.getUsers(), [&](Operation *user) { return !inside.contains(user); }))
+      if (op->hasTrait<WholeBatch>() ||
+          llvm::any_of(result.getUsers(), [&](Operation *user) { return !inside.contains(user); }))
         boundary.outputs.push_back(result);
   }
   // Parameters go last, for the reader.
