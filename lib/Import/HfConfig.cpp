@@ -15,7 +15,7 @@ namespace {
 
 GraphExtent findExtent(const ModelSpec &spec, const ImportOptions &options) {
   const int64_t count = std::ssize(spec.layers);
-  GraphExtent extent = {.endLayer = count};
+  GraphExtent extent;
   if (options.layers && options.range)
     throw badConfig("--layers and --layer-range both choose the layers; give one of them");
   if (options.layers) {
@@ -23,9 +23,10 @@ GraphExtent findExtent(const ModelSpec &spec, const ImportOptions &options) {
       throw badConfig("cannot take ", *options.layers, " of the model's ", count,
                       " layers; use 1 to ", count);
     extent.endLayer = *options.layers;
-  } else if (options.range) {
-    extent.beginLayer = options.range->begin;
-    extent.endLayer = options.range->end.value_or(count);
+  } else {
+    const LayerRange range = options.range.value_or(LayerRange());
+    extent.beginLayer = range.begin;
+    extent.endLayer = range.end.value_or(count);
     if (extent.beginLayer < 0 || extent.beginLayer > extent.endLayer || extent.endLayer > count)
       throw badConfig("cannot take layers ", extent.beginLayer, ':', extent.endLayer,
                       " of the model's ", count, "; use A:B with 0 <= A <= B <= ", count);

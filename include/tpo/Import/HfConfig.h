@@ -25,6 +25,7 @@ enum class Ends : uint8_t { None, Embedding, Head, Both };
 LayerRange parseLayerRange(llvm::StringRef text);
 Ends parseEnds(llvm::StringRef text);
 
+/// The default is the whole model, for inference.
 struct ImportOptions {
   /// Import only the first so many layers, by default with neither end.
   std::optional<int64_t> layers;

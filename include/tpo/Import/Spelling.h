@@ -3,6 +3,7 @@
 #include "llvm/ADT/ArrayRef.h"
 #include "llvm/ADT/StringRef.h"
 
+#include <algorithm>
 #include <optional>
 #include <string>
 
@@ -32,8 +33,9 @@ inline std::optional<std::string> findClosestName(llvm::StringRef written,
     const std::string candidate = foldName(name);
     size_t edits = llvm::StringRef(folded).edit_distance(candidate, /*AllowReplacements=*/true,
                                                          static_cast<unsigned>(fewestEdits));
-    // A name that is cut short is near, however much is missing.
-    if (folded.size() >= shortestPrefix && candidate.starts_with(folded))
+    // Two swapped letters are one slip, and so is a name that is cut short.
+    if ((edits == 2 && std::ranges::is_permutation(folded, candidate)) ||
+        (folded.size() >= shortestPrefix && candidate.starts_with(folded)))
       edits = std::min<size_t>(edits, 1);
     if (edits < fewestEdits) {
       fewestEdits = edits;

@@ -1,0 +1,177 @@
+#include "tpo/Advisor/Megatron.h"
+
+#include <gmock/gmock.h>
+
+namespace tpo::advisor {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+ModelSpec modelOf(const std::string &text) {
+  return readMegatronArgs(text).model.value_or(ModelSpec());
+}
+
+std::string refusal(const std::string &text) {
+  try {
+    readMegatronArgs(text);
+  } catch (const std::runtime_error &error) {
+    return error.what();
+  }
+  return "accepted";
+}
+
+TEST(MegatronText, EveryFormGivesOneRecipe) {
+  const Recipe expected =
+      readMegatronArgs("--tensor-model-parallel-size 4 --sequence-parallel --fp16").recipe;
+  ASSERT_EQ(expected.tp, 4);
+  for (const char *text : {
+           "--tensor-model-parallel-size=4 \\ \r\n--sequence-parallel \\\r\n--fp16 # --bf16",
+           "--tensor-model-parallel-size\n4\n--sequence-parallel\n--fp16\n",
+           "Here's what I run: \u2014tensor-model-parallel-size\u00a04 --sequence-parallel --fp16",
+           R"(["--tensor-model-parallel-size", "4", "--sequence-parallel", "--fp16"])",
+           "args:\n - --tensor-model-parallel-size\n - '4'\n - --sequence-parallel\n - --fp16",
+           "MODEL_ARGS:\n  --tensor-model-parallel-size: 4\n  --sequence-parallel: true\n"
+           "  --fp16: true\n  --bf16: false",
+           "TP=${TP:-\"4\"}\nA=(\n \"--tensor-model-parallel-size $TP\" # 8 is slower\n)\n"
+           "A+=(--sequence-parallel)\nUNUSED=(--bf16)\ntorchrun train.py \"${A[@]}\" --fp16",
+           "A=\"\\\n  --tensor-model-parallel-size 4 \\\n  --sequence-parallel\"\nA=\"$A --fp16\"",
+           "--tensor-model-parallel-size 8 --sequence-parallel --fp16 --tensor-model-parallel-size "
+           "4",
+           "P=half\nif [[ \"$P\" == full ]]; then\n A=--bf16\nelif [ $P = half ]; then\n A=--fp16\n"
+           "else\n A=--bf16\nfi\npython t.py $A --tensor-model-parallel-size 4 --sequence-parallel",
+       })
+    EXPECT_EQ(readMegatronArgs(text).recipe, expected) << text;
+}
+
+TEST(MegatronText, RefusesWhatOnlyRunningWouldTell) {
+  EXPECT_EQ(refusal("\n--seq-length $(cat length)"),
+            "line 2: --seq-length $(cat length) has a value that only running the script would "
+            "give; write the value in");
+  EXPECT_THAT(refusal("if [ -n \"$FAST\" ]; then\n A=--fp16\nfi\npython t.py $A"),
+              HasSubstr("line 2: --fp16 depends on a branch of the script, which is not run"));
+  EXPECT_THAT(refusal("N=2\nif grep -q x y; then\n N=4\nfi\npython t.py --micro-batch-size $N"),
+              HasSubstr("depends on a branch"));
+}
+
+TEST(MegatronText, BranchesThatAgreeOrDoNotMatterAreFine) {
+  const MegatronJob job =
+      readMegatronArgs("A=(--bf16)\nif test -d x; then\n A+=(--seq-length 64 --mock-data)\nelse\n"
+                       " A+=(--seq-length 64 --data-path $1)\nfi\npython t.py ${A[@]}");
+  EXPECT_EQ(job.sequenceTokens, 64);
+  EXPECT_THAT(job.notModelled, IsEmpty());
+}
+
+TEST(MegatronText, RefusesBrokenText) {
+  EXPECT_THAT(refusal("tensor parallel 8"), HasSubstr("it holds no flags"));
+  EXPECT_THAT(refusal("A=\"--bf16\n"), HasSubstr("line 1: this \" is never closed"));
+  EXPECT_THAT(refusal("A=(\n--bf16\n"), HasSubstr("line 1: the list A is never closed"));
+  EXPECT_THAT(refusal("--seq-length"), HasSubstr("--seq-length has no value"));
+  for (const char *value : {"0", "-1", "4k", "4 096", "99999999999999999999"})
+    EXPECT_THAT(refusal(std::string("--seq-length ") + value),
+                HasSubstr("is not valid; use one whole number from 1 to"));
+  std::string doubling = "A=--bf16\n";
+  for (int line = 0; line < 64; ++line)
+    doubling += "A=\"$A $A\"\n";
+  EXPECT_THAT(refusal(doubling), HasSubstr("the variables expand to more than the limit"));
+}
+
+TEST(MegatronRecipe, HasMegatronsDefaults) {
+  const MegatronJob job = readMegatronArgs("--tensor-model-parallel-size 2 --fp16");
+  EXPECT_EQ(job.recipe.sharding, Sharding::None);
+  EXPECT_FALSE(job.recipe.isSequenceParallel);
+  EXPECT_FALSE(job.recipe.overlapsDataParallel);
+  EXPECT_FALSE(job.recipe.hasF32Gradients);
+  EXPECT_FALSE(job.hasGlobalBatch || job.gpus || job.model);
+}
+
+TEST(MegatronRecipe, CountsGpusOnlyIfBothFactorsAreKnown) {
+  EXPECT_EQ(readMegatronArgs("torchrun --nproc_per_node 8 --nnodes=4 t.py").gpus, 32);
+  EXPECT_EQ(readMegatronArgs("torchrun --nproc-per-node 8 t.py").gpus, 8);
+  EXPECT_EQ(readMegatronArgs("torchrun --nproc_per_node 8 --nnodes $N t.py").gpus, std::nullopt);
+}
+
+TEST(MegatronRecipe, ReadsInterleavedAndUnevenStages) {
+  const ModelSpec model = loadModelSpec("llama-3.1-405b");
+  const Recipe counted = readMegatronArgs("--pipeline-model-parallel-size 8 "
+                                          "--num-layers-per-virtual-pipeline-stage 2 "
+                                          "--account-for-embedding-in-pipeline-split "
+                                          "--account-for-loss-in-pipeline-split",
+                                          &model)
+                             .recipe;
+  EXPECT_EQ(counted.vpp, 8);
+  EXPECT_EQ(counted.firstStageLayers, 15);
+  EXPECT_EQ(counted.lastStageLayers, 15);
+  const Recipe spelled = readMegatronArgs("--pipeline-model-parallel-size 16 "
+                                          "--pipeline-model-parallel-layout 'Et*3|(tt|)*29,m|L'")
+                             .recipe;
+  EXPECT_EQ(spelled.vpp, 2);
+  EXPECT_EQ(spelled.firstStageLayers, 5);
+  EXPECT_EQ(spelled.lastStageLayers, 2);
+}
+
+TEST(MegatronRecipe, RefusesWhatMegatronWould) {
+  EXPECT_THAT(refusal("--tp-comm-overlap"), HasSubstr("needs --sequence-parallel"));
+  EXPECT_THAT(refusal("--fp16 --bf16"), HasSubstr("--fp16 contradicts --bf16"));
+  EXPECT_THAT(refusal("--recompute-granularity most"), HasSubstr("use one of full, selective"));
+}
+
+TEST(MegatronRecipe, NamesWhatItDoesNotModel) {
+  EXPECT_THAT(readMegatronArgs(
+                  "source common.sh\npython t.py --bf16 --lr 1e-4 --optimizer-cpu-offload "
+                  "--save out --recompute-modules core_attn mlp --next-years-flag 3 --seed 1 $MORE_ARGS")
+                  .notModelled,
+              ElementsAre("--optimizer-cpu-offload",
+                          "--recompute-modules core_attn mlp (counted as core_attn)",
+                          "--next-years-flag 3", "source common.sh (not in the text)",
+                          "$MORE_ARGS (not in the text)"));
+}
+
+TEST(MegatronModel, MatchesTheSameModelFromItsConfig) {
+  const std::string llama = " --swiglu --normalization RMSNorm --position-embedding-type rope "
+                            "--untie-embeddings-and-output-weights --disable-bias-linear";
+  const std::vector<std::pair<const char *, std::string>> models = {
+      {"gpt2", "--num-layers 12 --hidden-size 768 --num-attention-heads 12 "
+               "--max-position-embeddings 1024 --tokenizer-type GPT2BPETokenizer"},
+      {"qwen3-32b", "--num-layers 64 --hidden-size 5120 --ffn-hidden-size 25600 --kv-channels 128 "
+                    "--num-attention-heads 64 --group-query-attention --num-query-groups 8 "
+                    "--qk-layernorm --vocab-size 151936" +
+                        llama},
+      {"deepseek-v3",
+       "--num-layers 61 --hidden-size 7168 --ffn-hidden-size 18432 --num-attention-heads 128 "
+       "--multi-latent-attention --q-lora-rank 1536 --kv-lora-rank 512 --qk-layernorm "
+       "--num-experts 256 --moe-router-topk 8 --moe-ffn-hidden-size 2048 --vocab-size 129280 "
+       "--moe-shared-expert-intermediate-size 2048 --moe-layer-freq ([0]*3+[1]*58) "
+       "--moe-router-enable-expert-bias" +
+           llama},
+      {"gpt-oss-20b",
+       "--num-layers 24 --hidden-size 2880 --ffn-hidden-size 2880 --num-attention-heads 64 "
+       "--kv-channels 64 --group-query-attention --num-query-groups 8 --num-experts 32 "
+       "--moe-router-topk 4 --quick-geglu --softmax-type learnable --window-size 127,0 "
+       "--window-attn-skip-freq 2 --normalization RMSNorm --position-embedding-type yarn "
+       "--untie-embeddings-and-output-weights --vocab-size 201088"}};
+  for (const auto &[name, text] : models) {
+    const ModelSpec known = loadModelSpec(name);
+    EXPECT_EQ(countParameters(modelOf(text)), countParameters(known)) << name;
+    EXPECT_EQ(modelOf(text).layers, known.layers) << name;
+    EXPECT_THAT(readMegatronArgs(text + " --bf16", &known).notModelled, IsEmpty()) << name;
+  }
+}
+
+TEST(MegatronModel, SaysWhatItIgnoresOrAssumes) {
+  const std::string text = "--bf16 --num-layers 2 --hidden-size 4096 --num-attention-heads 32 "
+                           "--swiglu --num-query-groups 8";
+  EXPECT_EQ(modelOf(text).kvHeads, 32);
+  EXPECT_EQ(modelOf(text).intermediateSize, 10880);
+  EXPECT_THAT(
+      readMegatronArgs(text).notModelled,
+      ElementsAre("--num-query-groups 8 (Megatron ignores it without --group-query-attention)",
+                  "the tokenizer's vocabulary (counted as 50257; add --vocab-size)"));
+  const ModelSpec known = loadModelSpec("llama-3-8b");
+  EXPECT_THAT(readMegatronArgs("--bf16 --num-layers 2 --hidden-size 4096", &known).notModelled,
+              ElementsAre("--num-layers 2 (llama-3-8b has 32)"));
+}
+
+} // namespace
+} // namespace tpo::advisor
