@@ -8,7 +8,7 @@ find_package(nlohmann_json 3.11 REQUIRED)
 add_library(TpoHarness STATIC
   Backend.cpp Batch.cpp Checkpoint.cpp Compare.cpp CpuBackend.cpp Dump.cpp Mapping.cpp Memory.cpp
   Model.cpp RankTensors.cpp Reach.cpp ResultFiles.cpp Safetensors.cpp Seeds.cpp Session.cpp Slice.cpp
-  Threads.cpp TokenIds.cpp Values.cpp reference/Attention.cpp reference/Operators.cpp
+  StepTrace.cpp Threads.cpp TokenIds.cpp Values.cpp reference/Attention.cpp reference/Operators.cpp
   reference/Reference.cpp)
 target_link_libraries(TpoHarness
   PUBLIC TpoLengths TpoRuntime TpoCpu Threads::Threads
@@ -17,6 +17,6 @@ if(TPO_HAS_CUDA)
   # Apart, since nvcc cannot take the -isystem /usr/include that the JSON library brings.
   add_library(TpoHarnessTasks STATIC CudaTasks.cu)
   target_link_libraries(TpoHarnessTasks PRIVATE TpoPlan)
-  target_sources(TpoHarness PRIVATE CudaBackend.cpp)
+  target_sources(TpoHarness PRIVATE CudaBackend.cpp CudaClock.cpp)
   target_link_libraries(TpoHarness PRIVATE TpoHarnessTasks CUDA::cublas)
 endif()

@@ -5,6 +5,7 @@
 
 #include <CLI/CLI.hpp>
 #include <charconv>
+#include <filesystem>
 
 namespace tpo::run {
 namespace {
@@ -72,6 +73,9 @@ void addFlags(CLI::App &app, Options &options) {
   app.add_option("-o,--output", options.outputFolder,
                  "Write outputs.safetensors and, in training, gradients.safetensors")
       ->type_name("FOLDER");
+  app.add_option("--trace", options.tracePath,
+                 "Run the last batch once more, and write its steps' times as a Chrome trace")
+      ->type_name("FILE");
 }
 
 void requireOneSource(const CLI::App &app) {
@@ -87,12 +91,22 @@ void requireOneSource(const CLI::App &app) {
 
 /// An unset shell variable would otherwise pass for a flag that was left out.
 void requirePaths(const CLI::App &app) {
-  for (const char *flag : {"--dump", "--weights", "--output", "--lengths-file", "--token-ids-file"})
+  for (const char *flag :
+       {"--dump", "--weights", "--output", "--lengths-file", "--token-ids-file", "--trace"})
     for (const std::string &path : app[flag]->results())
-      if (const bool isFile = std::string_view(flag).ends_with("-file");
-          path.empty() || (path == "-" && !isFile))
+      if (const std::string_view name = flag;
+          path.empty() || (path == "-" && !name.ends_with("-file")))
         throw Error(ErrorKind::InvalidArgument, flag, " cannot be '", path, "'; give a ",
-                    isFile ? "file" : "folder", "'s path");
+                    name.ends_with("-file") || name == "--trace" ? "file" : "folder", "'s path");
+}
+
+void protectInputs(const Options &options) {
+  std::error_code absent;
+  for (const std::string &input :
+       {options.planPath, options.lengthsFile, options.tokenIdsFile, options.weightsPath})
+    if (std::filesystem::equivalent(options.tracePath, input, absent))
+      throw Error(ErrorKind::InvalidArgument, "--trace would overwrite the input '", input,
+                  "'; choose another path");
 }
 
 } // namespace
@@ -111,6 +125,7 @@ std::optional<Options> parseOptions(int argc, char **argv) {
   }
   requireOneSource(app);
   requirePaths(app);
+  protectInputs(options);
   return options;
 }
 

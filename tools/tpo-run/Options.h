@@ -28,6 +28,7 @@ struct Options {
   std::string dumpFolder;
   std::string weightsPath;
   std::string outputFolder;
+  std::string tracePath;
 };
 
 /// Returns nothing if the command line asked only for help, which is then printed.

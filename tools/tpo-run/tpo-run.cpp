@@ -3,7 +3,9 @@
 #include "Report.h"
 #include "harness/Dump.h"
 #include "harness/Memory.h"
+#include "harness/StepTrace.h"
 #include "plan/Error.h"
+#include "plan/Files.h"
 #include "plan/PlanJson.h"
 
 #include <iostream>
@@ -62,14 +64,20 @@ void runPlan(const Options &options) {
   if (!options.outputFolder.empty())
     files.emplace(options.outputFolder, *plan, checkpoint.get(), tokens);
 
-  harness::Session session(plan, {.device = options.device,
-                                  .seed = options.seed,
-                                  .deadlineMillis = options.deadlineMillis,
-                                  .checkpoint = checkpoint.get()});
+  harness::SessionOptions sessionOptions = {.device = options.device,
+                                            .seed = options.seed,
+                                            .deadlineMillis = options.deadlineMillis,
+                                            .checkpoint = checkpoint.get()};
+  std::optional<harness::StepTrace> trace;
+  if (!options.tracePath.empty())
+    trace.emplace(options.device, plan->tp).attach(sessionOptions);
+  harness::Session session(plan, sessionOptions);
   Report report(*plan, options, session);
   runBatches(session, *plan, options, batches, report, files);
   if (files)
     files->finish(session.gradients());
+  if (trace)
+    plan::writeFileAtomically(options.tracePath, trace->record(session, batches.back()));
 
   if (options.json)
     report.printJson(std::cout);
