@@ -50,7 +50,9 @@ StringRef dropHeaderLine(StringRef text) {
 ConfigObject ConfigObject::parse(StringRef text) {
   if (text.trim().empty())
     throw badConfig("the input is empty; download it again, or check the command that wrote it");
-  text = dropHeaderLine(text);
+  text = dropHeaderLine(text).rtrim();
+  // The end of a Markdown block, whose start was the header.
+  text.consume_back("```");
   const int openBrackets = checkNesting(text);
   Expected<json::Value> value = json::parse(text);
   if (!value) {

@@ -1,54 +1,54 @@
 #include "Trace.h"
 
-#include "Output.h"
+#include "plan/ChromeTrace.h"
 #include "plan/Error.h"
 #include "plan/Names.h"
 
-#include <set>
-
 namespace tpo {
-namespace {
-
-llvm::json::Object nameEvent(const char *kind, int rank, int lane, const std::string &name) {
-  return llvm::json::Object{{"ph", "M"},
-                            {"name", kind},
-                            {"pid", rank},
-                            {"tid", lane},
-                            {"args", llvm::json::Object{{"name", name}}}};
-}
-
-} // namespace
 
 std::string chromeTrace(const Cluster &cluster, const plan::Plan &plan,
                         std::span<const int64_t> shardRows) {
-  llvm::json::Array events;
-  std::set<std::pair<int, int>> lanes;
+  std::vector<plan::TraceTrack> ranks(plan.tp);
+  for (int rank = 0; rank < plan.tp; ++rank)
+    ranks[rank].name = concat("rank ", rank, " (simulated)");
   double endMicros = 0;
   for (const plan::Function &function : plan.functions) {
     const double startMicros = endMicros;
     for (const StepSpan &span : traceFunction(cluster, plan, function, shardRows)) {
-      events.push_back(
-          llvm::json::Object{{"ph", "X"},
-                             {"name", plan::kindName(span.step->operation)},
-                             {"cat", function.name},
-                             {"pid", span.rank},
-                             {"tid", span.step->lane},
-                             {"ts", startMicros + span.beginMicros},
-                             {"dur", span.endMicros - span.beginMicros},
-                             {"args", llvm::json::Object{{"block", span.step->rows.block}}}});
-      lanes.emplace(span.rank, span.step->lane);
+      ranks[span.rank].spans.push_back({plan::kindName(span.step->operation), function.name,
+                                        span.step->lane, startMicros + span.beginMicros,
+                                        startMicros + span.endMicros, span.step->rows.block});
       endMicros = std::max(endMicros, startMicros + span.endMicros);
     }
   }
-  for (const auto &[rank, lane] : lanes) {
-    events.push_back(nameEvent("process_name", rank, lane, concat("rank ", rank, " (simulated)")));
-    events.push_back(nameEvent("thread_name", rank, lane, concat("lane ", lane)));
-  }
+  return plan::writeChromeTrace(ranks);
+}
 
-  std::string text;
-  llvm::raw_string_ostream stream(text);
-  printJsonObject(stream, llvm::json::Object{{"traceEvents", std::move(events)}});
-  return text;
+std::vector<advisor::LayerTimeline> compareTimelines(advisor::Estimator &estimator) {
+  std::vector<advisor::LayerTimeline> timelines;
+  advisor::Recipe recipe = estimator.job.recipe;
+  recipe.overlap = advisor::Overlap::Off;
+  timelines.push_back(estimator.timeline(recipe));
+  for (const advisor::Overlap method : advisor::overlapMethods) {
+    recipe.overlap = method;
+    if (findOverlapObstacle(estimator.job, recipe, method).empty())
+      timelines.push_back(estimator.timeline(recipe));
+  }
+  return timelines;
+}
+
+std::string chromeTrace(advisor::Estimator &estimator) {
+  std::vector<plan::TraceTrack> tracks;
+  for (const advisor::LayerTimeline &timeline : compareTimelines(estimator)) {
+    plan::TraceTrack &track = tracks.emplace_back();
+    track.name = concat("overlap ", toString(timeline.overlap), ": ",
+                        timeline.isStandIn ? "a dense stand-in for " : "", "one layer of ",
+                        estimator.job.model.name, " (simulated)");
+    for (const advisor::TimelineSpan &span : timeline.spans)
+      track.spans.push_back({span.name, span.isBackward ? "backward" : "forward", span.lane,
+                             span.beginMicros, span.endMicros});
+  }
+  return plan::writeChromeTrace(tracks);
 }
 
 } // namespace tpo

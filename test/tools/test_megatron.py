@@ -1,0 +1,81 @@
+"""Megatron's arguments into `tpo advise`, and out of `advise` and `search`."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+from running import Json, call
+
+SCRIPT = """\
+#!/bin/bash
+touch was-run
+TP=${TP:-4}
+MODEL=(
+  --num-layers 32 --hidden-size 4096 --ffn-hidden-size 14336 --vocab-size 128256
+  --num-attention-heads 32 --group-query-attention --num-query-groups 8
+  --swiglu --normalization RMSNorm --position-embedding-type rope
+  --disable-bias-linear --untie-embeddings-and-output-weights
+  --attention-dropout 0.0 --hidden-dropout 0.0
+)
+torchrun --nproc_per_node 8 --nnodes 2 pretrain_gpt.py "${MODEL[@]}" \\
+  --tensor-model-parallel-size $TP --sequence-parallel --tp-comm-overlap --bf16 \\
+  --seq-length 8192 --micro-batch-size 1 --global-batch-size 64 --lr $(touch was-run) \\
+  --use-distributed-optimizer --overlap-grad-reduce --overlap-param-gather \\
+  --use-precision-aware-optimizer
+"""
+JOB = "llama-3-8b --cluster h100-sxm --gpus 16 --seq 8192 --gbs 64"
+METHODS = {
+    **dict.fromkeys(["qkv_fprop", "fc1_fprop", "proj_dgrad", "fc2_dgrad"], ("ring_exchange",)),
+    **dict.fromkeys(["proj_fprop", "fc2_fprop"], ("ring_exchange", "pipeline")),
+    **dict.fromkeys(["qkv_dgrad", "fc1_dgrad", "qkv_wgrad", "fc1_wgrad"], ("bulk",)),
+}
+
+
+@pytest.fixture(autouse=True)
+def _in_empty_folder(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.chdir(tmp_path)
+
+
+def answer(command: str) -> Json:
+    result = call("tpo", *command.split(), "--json")
+    assert result.returncode == 0, result.stderr
+    return dict(json.loads(result.stdout))
+
+
+def test_a_script_is_the_same_job_as_flags_and_is_not_run() -> None:
+    Path("train.sh").write_text(SCRIPT)
+    pasted = answer("advise --cluster h100-sxm --megatron-args train.sh")
+    typed = answer(f"advise {JOB} --tp 4 --mbs 1 --overlap userbuffers")
+    for key in ["parameters", "step_ms", "peak_memory_gib"]:
+        assert pasted[key] == typed[key]
+    assert pasted["not_modelled"] == ["--use-precision-aware-optimizer"]
+    assert not Path("was-run").exists()
+
+
+def test_a_wrong_value_is_refused_with_its_line() -> None:
+    Path("args").write_text("--bf16\n--micro-batch-size $MBS\n")
+    result = call("tpo", "advise", *JOB.split(), "--megatron-args", "args")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert result.stderr.startswith("error: args: line 2: --micro-batch-size $MBS has a value that")
+
+
+def test_the_best_layout_reads_back() -> None:
+    best = answer(f"search {JOB} --emit-megatron flags")["layouts"][0]
+    again = answer("advise llama-3-8b --cluster h100-sxm --gpus 16 --megatron-args flags")
+    assert again["step_ms"] == best["step_ms"]
+    assert again["not_modelled"] == []
+
+
+def test_overlap_config_has_only_what_transformer_engine_takes() -> None:
+    outputs = "--emit-megatron flags --overlap-cfg ub.yaml"
+    answer(f"advise {JOB} --tp 8 --mbs 1 --overlap userbuffers {outputs}")
+    assert (
+        Path("flags").read_text().endswith("--tp-comm-overlap \\\n--tp-comm-overlap-cfg ub.yaml\n")
+    )
+    text = Path("ub.yaml").read_text()
+    methods = dict(re.findall(r"^(\w+):\n  method: (\w+)$", text, re.MULTILINE))
+    assert methods.keys() == METHODS.keys()
+    assert all(method in METHODS[layer] for layer, method in methods.items())
+    options = {"method", "aggregate", "num_splits", "num_sm", "cga_size", "set_sm_margin"}
+    assert set(re.findall(r"^  (\w+):", text, re.MULTILINE)) <= options
