@@ -13,10 +13,13 @@ gemm:
 fused:
   available: false          # the kernel is for Hopper
 
+kernel:
+  memory_efficiency: 0.7      # fitted, from 0.7
+
 training:
-  sustained_share: 0.75       # fitted, from 0.75
-  fp8_speedup: 1.8            # fitted, from 1.8
-  tuned_attention: 0.7        # fitted, from 0.7
+  sustained_share: 0.681      # fitted, from 0.75
+  fp8_speedup: 1.91           # fitted, from 1.8
+  tuned_attention: 0.743      # fitted, from 0.7
   portable_attention: 0.25    # estimate: those kernels cannot use its new tensor-core instructions
 
 peer_copy:

@@ -4,11 +4,11 @@ base: tpo
 attention: portable
 
 time:
-  gemm_efficiency: 1.0        # fitted, from 1.0
-  attention_efficiency: 0.8   # fitted, from 0.8
-  row_traffic: 2.5            # fitted, from 2.5
-  background_cost: 0.15       # fitted, from 0.15
-  optimizer_bytes: 60         # fitted, from 60
+  gemm_efficiency: 0.972      # fitted, from 1
+  attention_efficiency: 0.745 # fitted, from 0.8
+  row_traffic: 2.52           # fitted, from 2.5
+  background_cost: 0.17       # fitted, from 0.15
+  optimizer_bytes: 63.5       # fitted, from 60
   dense_layer_host_us: 2500   # estimate
   expert_layer_host_us: 7000  # estimate
   expert_efficiency: 0.8      # estimate

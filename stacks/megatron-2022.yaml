@@ -4,9 +4,9 @@ base: megatron
 attention: unfused
 
 time:
-  gemm_efficiency: 1.0        # fitted, from 1.0
-  attention_efficiency: 1.0   # fitted, from 1.0
-  row_traffic: 2.5            # fitted, from 2.5
+  gemm_efficiency: 1.09       # fitted, from 1
+  attention_efficiency: 1.23  # fitted, from 1
+  row_traffic: 2              # fitted, from 2
 
 memory:
   keeps_placeholders: false

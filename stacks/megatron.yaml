@@ -1,20 +1,23 @@
 # Megatron-Core with Transformer Engine, also under NeMo and Megatron-Bridge.
 version: 1
 base: tpo
+hides_backward_sums: true
 
 time:
   attention_efficiency: 1.0   # its kernels are those that a profile's tuned_attention describes
-  row_traffic: 1.8            # fitted, from 1.8
-  fp8_cast_bytes: 2.0         # fitted, from 2.0
-  collective_efficiency: 0.85 # fitted, from 0.85
-  background_cost: 0.15       # fitted, from 0.15
-  optimizer_bytes: 40         # fitted, from 40
-  dense_layer_host_us: 2500   # fitted, from 2500
-  expert_layer_host_us: 7000  # fitted, from 7000
-  expert_efficiency: 0.8      # fitted, from 0.8
+  ring_efficiency: 0.9        # estimate
+  row_traffic: 2.2            # fitted, from 1.8
+  fp8_cast_bytes: 1.76        # fitted, from 2
+  collective_efficiency: 0.85 # fitted, from 0.9
+  skew_us: 10                 # fitted, from 5
+  background_cost: 0.135      # fitted, from 0.15
+  optimizer_bytes: 50.9       # fitted, from 40
+  dense_layer_host_us: 2500   # estimate
+  expert_layer_host_us: 8720  # fitted, from 7000
+  expert_efficiency: 0.643    # fitted, from 0.8
 
 memory:
   keeps_placeholders: true
   regathers: true
-  logit_bytes: 2.0            # fitted, from 2.0
-  working_set: 0.5            # fitted, from 0.5
+  logit_bytes: 1.85           # fitted, from 2
+  working_set: 0.48           # fitted, from 0.5

@@ -3,7 +3,7 @@ version: 1
 base: torchtitan
 
 time:
-  row_traffic: 4.5            # fitted, from 4.5
+  row_traffic: 3.73           # fitted, from 4.5
 
 memory:
-  working_set: 3.0            # fitted, from 3.0
+  working_set: 4.94           # fitted, from 3

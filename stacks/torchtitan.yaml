@@ -6,18 +6,19 @@ selective_recompute: alternate-gemms
 stops_recompute_early: true
 
 time:
-  gemm_efficiency: 1.0        # fitted, from 1.0
-  attention_efficiency: 1.0   # fitted, from 1.0
-  row_traffic: 1.5            # fitted, from 1.5
-  fp8_cast_bytes: 4.0         # fitted, from 4.0
-  collective_efficiency: 0.9  # fitted, from 0.9
-  background_cost: 0.15       # fitted, from 0.15
+  gemm_efficiency: 0.998      # fitted, from 1
+  attention_efficiency: 0.764 # fitted, from 1
+  ring_efficiency: 0.85       # fitted, from 0.85
+  row_traffic: 1.34           # fitted, from 1.5
+  fp8_cast_bytes: 3.4         # fitted, from 4
+  collective_efficiency: 0.894 # fitted, from 0.9
+  background_cost: 0.153      # fitted, from 0.15
   dense_layer_host_us: 2500   # estimate
   expert_layer_host_us: 7000  # estimate
   expert_efficiency: 0.8      # estimate
 
 memory:
   casts_weights: true
-  logit_bytes: 12             # fitted, from 12
-  working_set: 1.5            # fitted, from 1.5
+  logit_bytes: 12.5           # fitted, from 12
+  working_set: 1.59           # fitted, from 1.5
   reserved_ratio: 1.0         # what it logs is the reserved memory

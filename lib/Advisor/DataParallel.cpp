@@ -57,7 +57,7 @@ private:
 void addResharding(const Job &job, const Recipe &recipe, const Stage &stage,
                    PassCosts &microBatch) {
   const Exchange exchange(job, recipe, stage);
-  const double weightBytes = recipe.precision == Precision::Fp8 ? 1 : elementBytes;
+  const double weightBytes = weightBytesOf(recipe);
   auto &[forward, backward, traffic] = microBatch;
   forward.dataCommMicros =
       exchange.run(network::Op::AllGather, weightBytes, forward.totalMicros(), traffic);
@@ -93,7 +93,7 @@ UpdateCost priceUpdate(const Job &job, const Recipe &recipe, const Stage &stage,
       window * microBatch.backward.totalMicros(), cost.traffic);
   if (isSharded)
     cost.time.dataCommMicros +=
-        exchange.run(network::Op::AllGather, elementBytes,
+        exchange.run(network::Op::AllGather, weightBytesOf(recipe),
                      window * microBatch.forward.totalMicros(), cost.traffic);
   return cost;
 }

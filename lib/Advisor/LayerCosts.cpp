@@ -30,6 +30,14 @@ TimeBreakdown breakDown(const KernelTimes &times, double rowTraffic, TpTime tpTi
           .tensorCommMicros = tpTime == TpTime::Free ? 0 : times.commMicros};
 }
 
+/// With sequence parallelism, the gradients' all-gathers stay exposed, and the inputs' are added.
+void hideSums(const Stack &stack, const Recipe &recipe, KernelTimes &backward) {
+  const double gatherMicros = recipe.isSequenceParallel ? backward.commMicros / 2 : 0;
+  const double backgroundMicros = backward.commMicros - (stack.memory.regathers ? 0 : gatherMicros);
+  backward.commMicros =
+      gatherMicros + exposedMicros(stack, backgroundMicros, backward.gemmMicros / 2);
+}
+
 void waitForHost(TimeBreakdown &time, double hostMicros) {
   time.hostMicros = std::max(0.0, hostMicros - time.totalMicros());
 }
@@ -82,6 +90,10 @@ PassTimes LayerCosts::kernelsOf(const LayerSpec &layer, const OpPrices &prices) 
     times.forward.commMicros = times.backward.commMicros = prices.tensorCollectives(false).micros;
 
   const StackTimes &stack = job.stack.times;
+  const double skewMicros = 2 * gathersPerPass * stack.skewMicros * (prices.recipe.tp - 1);
+  times.forward.commMicros += skewMicros;
+  times.backward.commMicros += skewMicros;
+
   const double host = layer.hasExperts ? stack.expertLayerHostMicros : stack.denseLayerHostMicros;
   times.forward.hostMicros = std::max(times.forward.hostMicros, host * forwardHostShare);
   times.backward.hostMicros = std::max(times.backward.hostMicros, host * (1 - forwardHostShare));
@@ -138,6 +150,8 @@ PassCosts LayerCosts::ofLayer(const LayerSpec &layer, const Recipe &recipe, int6
   PassTimes kernels = kernelsOf(layer, prices);
   if (recipe.overlap != Overlap::Off && tpTime == TpTime::Counted)
     applyOverlap(prices, kernels);
+  else if (job.stack.hidesBackwardSums)
+    hideSums(job.stack, recipe, kernels.backward);
 
   const PerPass attention = prices.attention(lengths);
   const PerPass casts = prices.fp8Casts();
@@ -167,7 +181,7 @@ PassCosts LayerCosts::ofLayer(const LayerSpec &layer, const Recipe &recipe, int6
     const StepTraffic forwardTraffic = costs.traffic;
     // A ring passes the keys and values around again, and their gradients with them.
     costs.backward = addPass(kernels.backward, &PerPass::backward, isRing ? 2 : 1);
-    // Gathering a GEMM's input again hides under its input gradient even with overlap off.
+
     if (job.stack.memory.regathers && recipe.isSequenceParallel)
       costs.traffic.add(Parallelism::Tensor, tensor.traffic, 0.5);
     if (recipe.recompute != Recompute::None)

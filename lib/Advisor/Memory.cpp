@@ -105,7 +105,7 @@ private:
   }
 
   [[nodiscard]] MemoryBreakdown inferenceState(const Stage &stage) const {
-    const double bytesEach = recipe.precision == Precision::Fp8 ? 1 : elementBytes;
+    const double bytesEach = weightBytesOf(recipe);
     MemoryBreakdown memory{.weightBytes =
                                (stage.endParameters * elementBytes) +
                                ((stage.parameters.total() - stage.endParameters) * bytesEach)};
@@ -119,14 +119,12 @@ private:
     const double shard =
         recipe.sharding == Sharding::None ? whole : shardOf(job, recipe, stage.parameters);
     const double held = reshardsWeights(recipe) ? shard : whole;
+    // In FP8, a weight and its transpose take as much as the weight does in 16 bits.
     MemoryBreakdown memory{.weightBytes = held * elementBytes,
                            .gradientBytes = held * gradientBytesOf(recipe),
                            .optimizerBytes = shard * (f32Bytes + momentBytes)};
     if (stack.castsWeights && reshardsWeights(recipe))
       memory = {shard * f32Bytes, shard * f32Bytes, shard * momentBytes};
-    // A copy in FP8, and its transpose.
-    if (recipe.precision == Precision::Fp8 && !reshardsWeights(recipe))
-      memory.weightBytes += 2 * (whole - stage.endParameters);
 
     double widestDense = 0;
     double widestLayer = 0;

@@ -126,6 +126,9 @@ PerPass OpPrices::attention(llvm::ArrayRef<LengthShare> lengths) const {
   const int64_t headColumns = op.keyDim + op.valueDim;
   // The ranks of a CP group divide the attention of whole sequences evenly.
   const int64_t allTokens = tokens * recipe.cp;
+  const double ringSpeed =
+      recipe.contextExchange == ContextExchange::Ring ? job.stack.times.ringEfficiency : 1;
+  const double ownShare = (1 + ((recipe.cp - 1) / ringSpeed)) / recipe.cp / recipe.cp;
   PerPass micros;
   for (const auto &[length, share] : lengths) {
     if (job.mode == Mode::Decode) {
@@ -136,8 +139,8 @@ PerPass OpPrices::attention(llvm::ArrayRef<LengthShare> lengths) const {
     }
     const AttentionWork shape{allTokens, std::min(length, allTokens), op.window,
                               op.heads * headColumns / 2, (op.heads + op.kvHeads) * headColumns};
-    micros.forward += share * attentionMicros(rates, dtype, shape) / recipe.cp;
-    micros.backward += share * attentionGradMicros(rates, dtype, shape) / recipe.cp;
+    micros.forward += share * ownShare * attentionMicros(rates, dtype, shape);
+    micros.backward += share * ownShare * attentionGradMicros(rates, dtype, shape);
     if (job.stack.attention == AttentionKernel::Unfused) {
       const double scores = static_cast<double>(op.heads) * tokens * shape.sequenceTokens;
       const double weight = share / job.stack.times.attentionEfficiency;

@@ -46,6 +46,10 @@ inline bool reshardsWeights(const Recipe &recipe) {
   return recipe.sharding == Sharding::Fsdp && recipe.pp == 1;
 }
 
+inline double weightBytesOf(const Recipe &recipe) {
+  return recipe.precision == Precision::Fp8 ? 1 : elementBytes;
+}
+
 inline double gradientBytesOf(const Recipe &recipe) { return recipe.hasF32Gradients ? 4 : 2; }
 
 /// One rank's part of the parameters, where all their holders divide them.

@@ -82,6 +82,7 @@ Object stepToJson(const JobRequest &request, const Estimate &estimate) {
   object["time_ms"] = partsToJson(estimate.time.parts(), 1e3);
   object["memory_gib"] = partsToJson(estimate.memory.parts(), 1 << 30);
   object["bytes_per_gpu"] = trafficToJson(estimate.traffic);
+  object["not_modelled"] = Array(llvm::map_range(request.notModelled, jsonText));
   object["notes"] = Array(llvm::map_range(request.notes, jsonText));
   return object;
 }

@@ -18,18 +18,9 @@ constexpr Table::Align left = Table::Align::Left;
 constexpr double smallShare = 0.1;
 constexpr double largeShare = 0.2;
 
-std::string formatGibibytes(double bytes) { return llvm::formatv("{0:F1} GiB", gibibytes(bytes)); }
-
 std::string formatPace(const Job &job, double tokensPerSecond) {
   const double each = tokensPerSecond / static_cast<double>(job.gpus);
   return each < 100 ? formatFigure(each) : formatCount(std::llround(each));
-}
-
-/// Those that are not zero, largest first.
-std::vector<Part> ranked(std::vector<Part> parts) {
-  std::erase_if(parts, [](const Part &part) { return part.value < 1; });
-  std::ranges::sort(parts, std::greater(), &Part::value);
-  return parts;
 }
 
 class Printer {
@@ -38,7 +29,7 @@ public:
       : report(report), job(report.request.job), advice(report.advice), estimate(advice.estimate),
         out(out) {}
 
-  void print() const {
+  void printVerdict() const {
     printStep();
     printOverlapVerdict();
     printBestChange();
@@ -46,6 +37,10 @@ public:
       printMeasured(*report.measuredMicros);
     for (const std::string &note : report.request.notes)
       out << note << "\n";
+  }
+
+  void print() const {
+    printVerdict();
     if (job.recipe.tp > 1)
       printMethods();
     printChanges();
@@ -232,6 +227,14 @@ private:
 
 } // namespace
 
+std::string formatGibibytes(double bytes) { return llvm::formatv("{0:F1} GiB", gibibytes(bytes)); }
+
+std::vector<Part> ranked(std::vector<Part> parts) {
+  std::erase_if(parts, [](const Part &part) { return part.value < 1; });
+  std::ranges::sort(parts, std::greater(), &Part::value);
+  return parts;
+}
+
 std::string formatDays(const JobRequest &request, const Estimate &estimate) {
   const double days = estimate.daysFor(request.totalTokens.value_or(0));
   const std::optional<StepRange> range = rangeOf(request.job, estimate.stepMicros());
@@ -239,6 +242,10 @@ std::string formatDays(const JobRequest &request, const Estimate &estimate) {
     return formatFigure(days);
   return formatFigure(days * range->leastMicros / estimate.stepMicros()) + " to " +
          formatFigure(days * range->mostMicros / estimate.stepMicros());
+}
+
+void AdviceReport::printVerdict(llvm::raw_ostream &out) const {
+  Printer(*this, out).printVerdict();
 }
 
 void AdviceReport::print(llvm::raw_ostream &out) const { Printer(*this, out).print(); }

@@ -14,6 +14,8 @@ struct AdviceReport {
   /// Empty unless it was asked for.
   std::vector<advisor::SweepPoint> sweep;
 
+  /// The sentences above the tables, one a line.
+  void printVerdict(llvm::raw_ostream &out) const;
   void print(llvm::raw_ostream &out) const;
   [[nodiscard]] llvm::json::Object toJson() const;
 };
@@ -27,6 +29,12 @@ llvm::json::Object stepToJson(const JobRequest &request, const advisor::Estimate
 
 /// "12.5", or for a mixture of experts "9.32 to 16.8"
 std::string formatDays(const JobRequest &request, const advisor::Estimate &estimate);
+
+/// Those that are not zero, largest first.
+std::vector<advisor::Part> ranked(std::vector<advisor::Part> parts);
+
+/// "74.3 GiB"
+std::string formatGibibytes(double bytes);
 
 inline double gibibytes(double bytes) { return bytes / (1 << 30); }
 

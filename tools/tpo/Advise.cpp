@@ -1,5 +1,8 @@
 #include "AdviceReport.h"
+#include "JobFiles.h"
 #include "Output.h"
+#include "Trace.h"
+#include "html/Report.h"
 
 namespace cl = llvm::cl;
 
@@ -16,6 +19,11 @@ const cl::sub inCommand(adviseCommand);
 JobOptions jobOptions(adviseCommand);
 TextOption measuredStep("measured-step-ms", inCommand, cl::value_desc("N"),
                         cl::desc("Judge this step time against the prediction"));
+MegatronOutputs megatronOutputs(adviseCommand);
+TextOption htmlPath("html", inCommand, cl::value_desc("FILE"),
+                    cl::desc("Write a report with pictures"));
+TextOption tracePath("trace", inCommand, cl::value_desc("FILE"),
+                     cl::desc("Write a layer's timelines as a Chrome trace"));
 cl::opt<bool> wantsSweep("sweep", inCommand,
                          cl::desc("Also give the gain for other TP sizes and token counts"));
 cl::opt<bool> isStepOnly("step-only", inCommand,
@@ -46,9 +54,13 @@ void runAdvise() {
   requireRunnable(request);
 
   Estimator estimator(request.job);
+  JobFiles files(jobOptions);
+  megatronOutputs.addTo(files, request.job, request.job.recipe);
+  files.add(tracePath, [&] { return chromeTrace(estimator); });
   if (isStepOnly) {
-    if (wantsSweep || measuredMicros)
-      refuse("--step-only skips what --sweep and --measured-step-ms ask for; leave it out");
+    if (wantsSweep || measuredMicros || !htmlPath.empty())
+      refuse("--step-only skips what --sweep, --html and --measured-step-ms need; leave it out");
+    files.write();
     printJsonObject(llvm::outs(), stepToJson(request, estimator.estimate(request.job.recipe)));
     return;
   }
@@ -59,6 +71,8 @@ void runAdvise() {
       tps.insert(llvm::lower_bound(tps, tp), tp);
     report.sweep = sweep(estimator, tps);
   }
+  files.add(htmlPath, [&] { return html::writeReport(report, estimator); });
+  files.write();
   if (json)
     printJsonObject(llvm::outs(), report.toJson());
   else

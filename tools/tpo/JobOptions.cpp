@@ -3,6 +3,8 @@
 #include "harness/Lengths.h"
 #include "plan/Files.h"
 
+#include "llvm/ADT/StringExtras.h"
+
 namespace cl = llvm::cl;
 
 namespace tpo {
@@ -22,8 +24,8 @@ TextOption option(cl::SubCommand &command, llvm::StringRef name, llvm::StringRef
 
 bool isGiven(const TextOption &option) { return option.getNumOccurrences() > 0; }
 
-void require(const TextOption &option, const char *example) {
-  if (!isGiven(option))
+void require(const TextOption &option, const char *example, bool isKnown = false) {
+  if (!isKnown && !isGiven(option))
     refuse("--", option.ArgStr.str(), " is missing; give it, as in --", option.ArgStr.str(), " ",
            example);
 }
@@ -44,6 +46,8 @@ void readChoice(const TextOption &option, Value &target, llvm::ArrayRef<const ch
 
 JobOptions::JobOptions(cl::SubCommand &in)
     : model(cl::Positional, cl::sub(in), cl::desc("<config.json, its folder, or a built-in name>")),
+      megatronArgs(option(in, "megatron-args", "FILE",
+                          "Read the job from these arguments; flags override them")),
       cluster(option(in, "cluster", "C", "A built-in profile or a YAML file")),
       gpus(option(in, "gpus", "N", "All the GPUs of the job")),
       gpusPerNode(option(in, "gpus-per-node", "N", "Default the profile's")),
@@ -77,11 +81,27 @@ JobOptions::JobOptions(cl::SubCommand &in)
       ppOverlap(option(in, "pp-overlap", "on|off", "Hide sends between stages (default on)")),
       links(in) {}
 
-Cluster JobOptions::readCluster() const {
+MegatronJob JobOptions::readModel() const {
+  std::optional<ModelSpec> named;
+  if (!model.empty())
+    named = loadModelSpec(model);
+  MegatronJob pasted;
+  if (isGiven(megatronArgs))
+    pasted = loadMegatronArgs(megatronArgs, named ? &*named : nullptr);
+  if (named)
+    pasted.model = std::move(named);
+  if (!pasted.model)
+    refuse(isGiven(megatronArgs) ? "the arguments lack the model's sizes" : "no model was given",
+           "; name a config.json, its folder or a built-in model");
+  return pasted;
+}
+
+Cluster JobOptions::readCluster(std::optional<int64_t> nodeGpus) const {
   require(cluster, "h100-sxm");
   Cluster result = requireCluster(cluster);
   // The link scale stays apart, since the simulator applies it to peer copies too.
   result.topology = links.topologyOf(result).scaled(1 / result.linkScale);
+  result.topology.gpusPerNode = nodeGpus.value_or(result.topology.gpusPerNode);
   readSize(gpusPerNode, result.topology.gpusPerNode, 1024);
   return result;
 }
@@ -107,6 +127,14 @@ void JobOptions::readRecipe(Recipe &recipe) const {
   readChoice(sequenceParallel, recipe.isSequenceParallel, {"off", "on"});
   readChoice(dpOverlap, recipe.overlapsDataParallel, {"off", "on"});
   readChoice(ppOverlap, recipe.overlapsPipeline, {"off", "on"});
+}
+
+void JobOptions::forgetPastedLayout(Recipe &recipe) const {
+  // These belong to one layout, and a search would hold all the others to them.
+  recipe.vpp = 1;
+  recipe.expertTp = recipe.firstStageLayers = recipe.lastStageLayers = std::nullopt;
+  recipe.isSequenceParallel = true;
+  readRecipe(recipe);
 }
 
 void JobOptions::readLengths(JobRequest &request) const {
@@ -141,27 +169,35 @@ JobRequest JobOptions::read(bool isSearch) const {
   const bool isTraining = job.mode == Mode::Train;
   if (!isTraining)
     refuseTrainingFlags();
-  readSize(gpus, job.gpus, mostGpus);
-  readSize(sequence, job.sequenceTokens, mostSequenceTokens);
-  readRecipe(job.recipe);
   if (isGiven(totalTokens))
     request.totalTokens = parseAmount(totalTokens, 1, mostTotalTokens);
 
-  if (model.empty())
-    refuse("no model was given; name a config.json, its folder or a built-in model");
-  job.model = loadModelSpec(model);
-  job.cluster = readCluster();
+  MegatronJob pasted = readModel();
+  job.model = std::move(*pasted.model);
+  job.recipe = pasted.recipe;
+  job.gpus = pasted.gpus.value_or(1);
+  job.sequenceTokens = pasted.sequenceTokens.value_or(1);
+  readSize(gpus, job.gpus, mostGpus);
+  readSize(sequence, job.sequenceTokens, mostSequenceTokens);
+  readRecipe(job.recipe);
+  if (isSearch && isGiven(megatronArgs))
+    forgetPastedLayout(job.recipe);
+  job.cluster = readCluster(pasted.gpusPerNode);
   job.stack = loadStack(isGiven(stack) ? stack.c_str() : (isTraining ? "megatron" : "tpo"));
-  require(gpus, "8");
-  require(sequence, "4096");
-  if (!isSearch)
-    require(microBatch, "1");
-  if (isTraining || isSearch)
-    require(globalBatch, "128");
-  else if (!isGiven(globalBatch))
+
+  require(gpus, "8", pasted.gpus.has_value());
+  require(sequence, "4096", pasted.sequenceTokens.has_value());
+  require(microBatch, "1", isSearch || pasted.hasMicroBatch);
+  // Inference runs one micro-batch unless told otherwise, and so does Megatron.
+  const bool hasUsualBatch = !isSearch && (!isTraining || isGiven(megatronArgs));
+  require(globalBatch, "128", hasUsualBatch || pasted.hasGlobalBatch);
+  if (!isGiven(globalBatch) && !pasted.hasGlobalBatch)
     job.recipe.globalBatch =
         job.recipe.microBatch * std::max<int64_t>(1, dataParallelRanks(job, job.recipe));
 
+  request.notModelled = std::move(pasted.notModelled);
+  if (!request.notModelled.empty())
+    request.notes.push_back("Not modelled: " + llvm::join(request.notModelled, "; ") + ".");
   readLengths(request);
   if (isTraining && job.model.predictionLayers > 0)
     request.notes.emplace_back("The config's multi-token prediction layers are not counted.");
@@ -174,7 +210,7 @@ SearchSpace JobOptions::searchSpace() const {
 }
 
 void JobOptions::protectInputs(const TextOption &output) const {
-  for (const TextOption *input : {&model, &cluster, &stack, &lengthsFile})
+  for (const TextOption *input : {&model, &megatronArgs, &cluster, &stack, &lengthsFile})
     requireDistinct(output, *input);
 }
 

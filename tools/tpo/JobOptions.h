@@ -2,6 +2,7 @@
 #pragma once
 
 #include "LinkOptions.h"
+#include "tpo/Advisor/Megatron.h"
 #include "tpo/Advisor/Search.h"
 
 namespace tpo {
@@ -11,6 +12,8 @@ struct JobRequest {
   std::optional<double> totalTokens;
   /// What the job has that the prediction leaves out, as sentences.
   std::vector<std::string> notes;
+  /// The Megatron arguments among that.
+  std::vector<std::string> notModelled;
 };
 
 class JobOptions {
@@ -25,12 +28,15 @@ public:
   void protectInputs(const TextOption &output) const;
 
 private:
-  [[nodiscard]] Cluster readCluster() const;
+  /// The model, and whatever else --megatron-args gives.
+  [[nodiscard]] advisor::MegatronJob readModel() const;
+  [[nodiscard]] Cluster readCluster(std::optional<int64_t> nodeGpus) const;
   void readRecipe(advisor::Recipe &recipe) const;
+  void forgetPastedLayout(advisor::Recipe &recipe) const;
   void readLengths(JobRequest &request) const;
   void refuseTrainingFlags() const;
 
-  TextOption model, cluster, gpus, gpusPerNode, stack, mode;
+  TextOption model, megatronArgs, cluster, gpus, gpusPerNode, stack, mode;
   TextOption sequence, microBatch, globalBatch, lengthsFile, packing, totalTokens;
   TextOption tp, pp, vpp, cp, ep, expertTp, firstStageLayers, lastStageLayers;
   TextOption sharding, recompute, precision, gradients, sequenceParallel, contextExchange;

@@ -1,4 +1,5 @@
 #include "AdviceReport.h"
+#include "JobFiles.h"
 #include "Output.h"
 
 #include "llvm/Support/FormatVariadic.h"
@@ -18,6 +19,7 @@ using namespace advisor;
 const cl::sub inCommand(searchCommand);
 
 JobOptions jobOptions(searchCommand);
+MegatronOutputs megatronOutputs(searchCommand);
 TextOption top("top", inCommand, cl::value_desc("N"),
                cl::desc("How many layouts to list (default 10, and in JSON 100)"));
 cl::opt<bool> json("json", inCommand, cl::desc("Print one JSON object"));
@@ -118,6 +120,13 @@ void runSearch() {
 
   Estimator estimator(job);
   const SearchResult result = search(estimator, jobOptions.searchSpace(), limit);
+  if (megatronOutputs.isWanted()) {
+    if (result.layouts.empty())
+      refuse("no layout fits, so there is none to write; use more GPUs or a shorter sequence");
+    JobFiles files(jobOptions);
+    megatronOutputs.addTo(files, job, result.layouts.front().recipe);
+    files.write();
+  }
   if (json)
     printJsonObject(llvm::outs(), toJson(request, result));
   else

@@ -30,12 +30,16 @@ struct StackTimes {
   /// A GEMM's rate, and attention's, as shares of what the GPU sustains in GEMMs.
   double gemmEfficiency = 1;
   double attentionEfficiency = 1;
+  /// The speed of attention on keys that come around a ring, whose results must be merged.
+  double ringEfficiency = 1;
   /// Memory traffic of norms, activations and the loss, over that of tpo's fused kernels.
   double rowTraffic = 1;
   /// Bytes moved for each element of a GEMM's input or output, to scale it and cast it to FP8.
   double fp8CastBytes = 0;
   /// A collective's speed inside a step, where ranks arrive apart, over its speed in a benchmark.
   double collectiveEfficiency = 1;
+  /// What a TP collective also waits for each peer, since the last to arrive sets its start.
+  double skewMicros = 0;
   /// The share of a background collective's time that the kernels beside it lose.
   double backgroundCost = 0;
   /// Bytes that one optimizer step moves for each parameter.
@@ -91,6 +95,8 @@ struct Stack {
   SelectivePolicy selective = SelectivePolicy::Attention;
   /// Whether full recompute leaves out a layer's last GEMM, whose result the backward never reads.
   bool stopsRecomputeEarly = false;
+  /// Whether the backward sums an input gradient beside the weight gradient even with overlap off.
+  bool hidesBackwardSums = false;
   StackTimes times;
   StackMemory memory;
   std::array<MethodCosts, methodNames.size()> methods;
