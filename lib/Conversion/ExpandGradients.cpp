@@ -7,8 +7,11 @@ namespace tpo {
 using plan::Rows;
 
 void VariantExpander::expand(WeightGradOp op) {
-  const Value outputGrad = homes.readWindow(op.getOutputGrad());
-  const Value input = homes.readWindow(op.getInput());
+  const plan::RowSpace space = homes.staysInTokenOrder(op.getOutputGrad())
+                                   ? plan::RowSpace::Tokens
+                                   : homes.naturalSpace(op.getInput());
+  const Value outputGrad = homes.readIn(op.getOutputGrad(), space);
+  const Value input = homes.readIn(op.getInput(), space);
   const Rows rows{steps.window(), isShard(op.getInput()) ? 0 : Rows::allShards};
   steps.add<sched::WeightGradOp>(rows, outputGrad, input, homes.stack(op.getWeights()));
 }

@@ -17,11 +17,13 @@ void VariantExpander::run(ArrayRef<Kernel> kernels) {
 }
 
 void VariantExpander::expand(const GemmKernel &gemm) {
-  const Value input = homes.readContiguous(gemm.input);
+  const bool isWhole = homes.staysInTokenOrder(gemm.input);
+  const Value input = isWhole ? homes.at(gemm.input) : homes.readContiguous(gemm.input);
   const Value weight = homes.stack(gemm.weights);
   const Value bias = homes.stack(gemm.biases);
-  const Value output = homes.placeStack(gemm.outputs);
-  for (const Rows rows : rowsOf(gemm))
+  const Value output = isWhole ? homes.place(gemm.outputs.front(), /*canScatter=*/true)
+                               : homes.placeStack(gemm.outputs);
+  for (const Rows rows : isWhole ? SmallVector<Rows>{{steps.window()}} : rowsOf(gemm))
     steps.add<sched::GemmOp>(rows, input, weight, bias, output, gemm.transposes, /*joins=*/false,
                              /*spareSms=*/0U);
 }
@@ -61,7 +63,7 @@ void VariantExpander::expandInTwoShots(const CombineKernel &combine) {
   CombineViews own{homes.readContiguous(combine.input)};
   own.inbox = scatter(own.input, RowSpace::Inbox);
   own.residual = homes.at(combine.residual);
-  const Value buffer = homes.newGatherBuffer(combine.input);
+  const Value buffer = homes.newGatherBuffer(combine.input, homes.blockOrder());
 
   if (!combine.sum || combine.isSumOnlyResidual) {
     own.normed = buffer;

@@ -62,7 +62,7 @@ Value Homes::place(Value value, bool canScatter) {
   });
   Value view;
   if (isUsedBy<AllGatherOp>(value))
-    view = gatherBuffers[value] = newGatherBuffer(value);
+    view = gatherBuffers[value] = placeGather(value);
   else if (const Value output = findOutput(value, canScatter))
     view = output;
   else if (openPart != value.use_end())
@@ -97,15 +97,38 @@ Value Homes::newBuffer(sched::Arena arena, RowSpace space, ValueRange values) {
   return steps.buffer(arena, getShape(values.getTypes(), space));
 }
 
-Value Homes::newGatherBuffer(Value value) {
-  return newBuffer(steps.tp() > 1 ? sched::Arena::Shared : sched::Arena::Scratch, blockOrder(),
-                   value);
+Value Homes::newGatherBuffer(Value value, RowSpace space) {
+  return newBuffer(steps.tp() > 1 ? sched::Arena::Shared : sched::Arena::Scratch, space, value);
+}
+
+bool Homes::staysInTokenOrder(Value value) const {
+  const auto isInTokenOrder = [](Value view) {
+    return view && getRowSpace(view) == RowSpace::Tokens;
+  };
+  const auto needsNoBlocks = [&](Operation *user) {
+    if (auto gradient = dyn_cast<WeightGradOp>(user))
+      return gradient.getOutputGrad() == value && isa<BlockArgument>(gradient.getInput()) &&
+             isInTokenOrder(at(gradient.getInput()));
+    auto gradient = dyn_cast<InputGradOp>(user);
+    return gradient && gradient->hasOneUse() &&
+           isInTokenOrder(findOutput(gradient, /*canScatter=*/true));
+  };
+  return steps.blocks() > 1 && value.getDefiningOp<AllGatherOp>() &&
+         isUsedBy<WeightGradOp>(value) && llvm::all_of(value.getUsers(), needsNoBlocks);
+}
+
+Value Homes::placeGather(Value shard) {
+  const Value gathered = llvm::find_if(shard.getUsers(), llvm::IsaPred<AllGatherOp>)->getResult(0);
+  // With no peer to write to it, the buffer need not be shared, and can be the output itself.
+  if (const Value output = findOutput(gathered); output && steps.tp() == 1)
+    return output;
+  return newGatherBuffer(shard, staysInTokenOrder(gathered) ? RowSpace::Tokens : blockOrder());
 }
 
 Value Homes::takeGatherBuffer(Value shard) {
   if (const Value written = std::exchange(gatherBuffers[shard], {}))
     return written;
-  const Value buffer = newGatherBuffer(shard);
+  const Value buffer = placeGather(shard);
   copy(shard, buffer);
   return buffer;
 }

@@ -23,8 +23,12 @@ public:
   mlir::Value readIn(mlir::Value value, plan::RowSpace space);
   /// A view that a kernel can read block by block.
   mlir::Value readContiguous(mlir::Value value);
-  /// A view that a kernel can read all blocks of at once, in the same order as any other such.
-  mlir::Value readWindow(mlir::Value value) { return readIn(value, naturalSpace(value)); }
+  /// Where a kernel that cannot scatter rows writes `value`, unless it is needed elsewhere.
+  [[nodiscard]] plan::RowSpace naturalSpace(mlir::Value value) const;
+  /// Whether `value` is gathered in token order, for GEMMs that take the whole window. That saves
+  /// reordering their other operands, and suits the end of a backward region, where weight
+  /// gradients cover the gather.
+  [[nodiscard]] bool staysInTokenOrder(mlir::Value value) const;
 
   /// Decides where a kernel writes `value`: where it is needed next, if the kernel can reach that.
   mlir::Value place(mlir::Value value, bool canScatter = false);
@@ -34,7 +38,7 @@ public:
   [[nodiscard]] mlir::Value findOutput(mlir::Value value, bool canScatter = false) const;
 
   mlir::Value newBuffer(sched::Arena arena, plan::RowSpace space, mlir::ValueRange values);
-  mlir::Value newGatherBuffer(mlir::Value value);
+  mlir::Value newGatherBuffer(mlir::Value value, plan::RowSpace space);
   /// A buffer that holds this rank's rows of `shard`, and has room for those of its peers.
   mlir::Value takeGatherBuffer(mlir::Value shard);
   void copy(mlir::Value value, mlir::Value output);
@@ -47,8 +51,8 @@ public:
   mlir::Value stack(mlir::ValueRange weights);
 
 private:
-  [[nodiscard]] plan::RowSpace naturalSpace(mlir::Value value) const;
   [[nodiscard]] bool liesIn(mlir::Value view, plan::RowSpace space) const;
+  mlir::Value placeGather(mlir::Value shard);
   mlir::Value placeInPack(mlir::OpOperand &part);
 
   ExpandedFunction &function;

@@ -9,6 +9,11 @@ namespace {
 
 constexpr uint32_t readyFlag = 0;
 
+bool addsToGradients(Operation *step) {
+  return isa<sched::WeightGradOp, sched::BiasGradOp, sched::NormGradOp, sched::HeadsGradOp,
+             sched::EmbedGradOp>(step);
+}
+
 } // namespace
 
 StepBuilder::StepBuilder(sched::VariantOp variant)
@@ -54,6 +59,11 @@ void StepBuilder::link(sched::StepOpInterface step) {
     if (access.isWrite)
       known.push_back({access.rows, step.getToken()});
   }
+  if (addsToGradients(step))
+    for (const Value operand : step->getOperands())
+      if (isa<sched::WeightType>(operand.getType()))
+        if (const Value earlier = std::exchange(accumulators[operand], step.getToken()))
+          after.insert(earlier);
   after.remove(step.getToken());
   step.getAfterMutable().assign(after.getArrayRef());
 }

@@ -72,6 +72,8 @@ private:
   uint32_t flag = 0;
   mlir::Value ready;
   llvm::DenseMap<mlir::Value, llvm::SmallVector<Writer>> writers;
+  /// For each weight, the token of the last step that may add to its gradient.
+  llvm::DenseMap<mlir::Value, mlir::Value> accumulators;
 };
 
 } // namespace tpo

@@ -96,3 +96,25 @@ module attributes {tpo.tp = 2, tpo.max_tokens = 8, tpo.cluster = "h200"} {
     return
   }
 }
+
+// -----
+
+!x = tensor<?x8xf32, #tpo.split<0>>
+!w = tensor<8x8xf32, #tpo.replicated>
+module attributes {tpo.tp = 2, tpo.max_tokens = 8, tpo.cluster = "h200"} {
+  func.func private @twice(%x: !x, %a: !w, %b: !w) -> !x
+      attributes {tpo.region, tpo.schedules = [#tpo.schedule<serial, up_to = 8>]} {
+    %0 = tpo.linear %x, %a : !x, !w -> !x
+    %1 = tpo.linear %x, %b : !x, !w -> !x
+    %2 = tpo.add %0, %1 : !x
+    %3 = tpo.linear %2, %a : !x, !w -> !x
+    return %3 : !x
+  }
+  func.func @main(%x: !x) -> !x {
+    // expected-error @below {{parameter "a" is trained, and used in two layouts or stacks; freeze it, or untie its uses}}
+    %a = tpo.parameter "a" gradient = summed : !w
+    %b = tpo.parameter "b" : !w
+    %y = call @twice(%x, %a, %b) : (!x, !w, !w) -> !x
+    return %y : !x
+  }
+}
