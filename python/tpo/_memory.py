@@ -1,0 +1,77 @@
+"""PyTorch's tensors as the runtime's memory, and the other way round."""
+
+import ctypes
+from typing import Any
+
+import torch
+
+from tpo.errors import ArgumentError
+
+DTYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32, "i32": torch.int32}
+TENSOR_ALIGNMENT_BYTES = 16
+BLOCK_ALIGNMENT_BYTES = 256
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    """The compiler's name for a type that a plan can compute in."""
+    for name, known in DTYPES.items():
+        if known == dtype and dtype.is_floating_point:
+            return name
+    raise ArgumentError(f"tpo cannot compute in {dtype}; use bfloat16, float16 or float32")
+
+
+def allocate_block(count: int, device: torch.device) -> torch.Tensor:
+    """Bytes for scratch or saved activations."""
+    if device.type == "cuda":  # PyTorch aligns these to 512 bytes.
+        return torch.empty(count, dtype=torch.uint8, device=device)
+    memory = torch.empty(count + BLOCK_ALIGNMENT_BYTES, dtype=torch.uint8, device=device)
+    return memory.narrow(0, -memory.data_ptr() % BLOCK_ALIGNMENT_BYTES, count)
+
+
+def address_of(
+    tensor: torch.Tensor, rows: int, columns: int, dtype: torch.dtype, on: torch.device
+) -> int:
+    """Checks all that the runtime cannot see from an address. The caller names the tensor."""
+    if not isinstance(tensor, torch.Tensor):
+        raise ArgumentError(f"must be a tensor, not {type(tensor).__name__}")
+    if tensor.shape != (rows, columns) and (columns != 1 or tensor.shape != (rows,)):
+        raise ArgumentError(f"has shape {list(tensor.shape)}, not {[rows, columns]}")
+    if tensor.dtype != dtype:
+        raise ArgumentError(f"is {tensor.dtype}, not {dtype}; convert it with .to()")
+    if tensor.device != on:
+        raise ArgumentError(f"is on {tensor.device}, but the group is on {on}")
+    if tensor.layout != torch.strided or not tensor.is_contiguous():
+        raise ArgumentError("is not dense and contiguous; pass .contiguous()")
+    address = tensor.data_ptr()
+    if address % TENSOR_ALIGNMENT_BYTES and rows:
+        raise ArgumentError(f"is not {TENSOR_ALIGNMENT_BYTES}-byte aligned; pass .clone()")
+    return address
+
+
+def view_memory(
+    address: int | None,
+    rows: int,
+    columns: int,
+    pitch: int,
+    dtype: torch.dtype,
+    device: torch.device,
+) -> torch.Tensor:
+    """A matrix over memory that the runtime owns."""
+    if not rows or not address:
+        return torch.empty(rows, columns, dtype=dtype, device=device)
+    count = ((rows - 1) * pitch + columns) * dtype.itemsize
+    if device.type == "cuda":
+        memory = torch.as_tensor(_CudaBytes(address, count), device=device)
+    else:
+        memory = torch.frombuffer((ctypes.c_char * count).from_address(address), dtype=torch.uint8)
+    return memory.view(dtype).as_strided((rows, columns), (pitch, 1))
+
+
+class _CudaBytes:
+    def __init__(self, address: int, count: int) -> None:
+        self.__cuda_array_interface__: dict[str, Any] = {
+            "shape": (count,),
+            "typestr": "|u1",
+            "data": (address, False),
+            "version": 2,
+        }

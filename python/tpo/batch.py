@@ -1,0 +1,79 @@
+"""How the tokens of one call are packed into sequences, and spread over ranks."""
+
+import itertools
+import operator
+from collections.abc import Iterable
+from ctypes import c_int64
+from typing import Any, SupportsIndex
+
+from tpo import _capi
+from tpo.errors import ArgumentError
+
+_LARGEST_COUNT = 2**62
+
+
+def even_shards(count: int, ranks: int) -> list[int]:
+    """The even split of `count` rows, in which the first ranks take the remainder."""
+    return [(count + ranks - 1 - rank) // ranks for rank in range(ranks)]
+
+
+class Batch:
+    """Packed sequences. Every rank of a group passes the same batch.
+
+    `shards` gives each rank's rows, and defaults to `even_shards`. `first_positions` gives the
+    position of each sequence's first token, and defaults to 0.
+    """
+
+    def __init__(
+        self,
+        lengths: Iterable[SupportsIndex],
+        shards: Iterable[SupportsIndex] | None = None,
+        first_positions: Iterable[SupportsIndex] | None = None,
+    ) -> None:
+        self.lengths = _counts("lengths", lengths)
+        self.tokens = sum(self.lengths)
+        self.shards = None if shards is None else _counts("shards", shards)
+        self.first_positions = (
+            None if first_positions is None else _counts("first_positions", first_positions)
+        )
+        if self.shards is not None and sum(self.shards) != self.tokens:
+            raise ArgumentError(
+                f"the shards add up to {sum(self.shards)} rows, but the batch has {self.tokens}"
+            )
+        if self.first_positions is not None and len(self.first_positions) != len(self.lengths):
+            raise ArgumentError(
+                f"there are {len(self.first_positions)} first positions for "
+                f"{len(self.lengths)} sequences; give one for each"
+            )
+        self._as_parameter_ = _capi.Batch(
+            _array(self.lengths),
+            len(self.lengths),
+            _array(self.shards),
+            _array(self.first_positions),
+        )
+
+    def rows_of(self, rank: int, ranks: int) -> slice:
+        """The rows that `rank` owns in a group of `ranks`."""
+        shards = even_shards(self.tokens, ranks) if self.shards is None else self.shards
+        if len(shards) != ranks:
+            raise ArgumentError(f"there are {len(shards)} shards for {ranks} ranks; give one each")
+        first = sum(itertools.islice(shards, rank))
+        return slice(first, first + shards[rank])
+
+    def __repr__(self) -> str:
+        return f"Batch({self.lengths}, {self.shards}, {self.first_positions})"
+
+
+def _counts(name: str, values: Iterable[SupportsIndex]) -> tuple[int, ...]:
+    try:
+        counts = tuple(map(operator.index, values))
+    except TypeError:
+        raise ArgumentError(f"{name} must be a sequence of integers, not {values!r}") from None
+    if counts and not 0 <= min(counts) <= max(counts) <= _LARGEST_COUNT:
+        wrong = next(count for count in counts if not 0 <= count <= _LARGEST_COUNT)
+        raise ArgumentError(f"{name} holds {wrong}, which is not a count")
+    return counts
+
+
+def _array(counts: tuple[int, ...] | None) -> Any:
+    return None if counts is None else (c_int64 * len(counts))(*counts)

@@ -1,0 +1,106 @@
+"""Runs `tpo compile`, and keeps its plans on disk."""
+
+import json
+import os
+import subprocess
+import tempfile
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tpo import _cache, _files
+from tpo.errors import CompileError
+from tpo.plan import Plan
+
+
+@dataclass(frozen=True)
+class Graph:
+    """The text of a graph in the `tpo` dialect."""
+
+    text: str
+    name: str = "graph"
+
+
+Model = str | os.PathLike[str] | Mapping[str, Any] | Graph
+Option = str | int | bool | os.PathLike[str] | None
+
+
+def compile(model: Model, *, tp: int, **options: Option) -> Plan:
+    """Compiles `model` for `tp` ranks, or finds its plan in the cache.
+
+    `model` is what `tpo compile` takes, the content of a `config.json`, or a `Graph`. `options`
+    are that command's flags, as in `max_tokens=4096, mode="train", regather=True`.
+    """
+    flags = _flags({"tp": tp, **options})
+    with tempfile.TemporaryDirectory(prefix="tpo-") as name:
+        folder = Path(name)
+        source = _as_argument(model, folder)
+        compiler = _files.program("tpo").stat()
+        key = [compiler.st_size, compiler.st_mtime_ns, flags, _identify(options.get("cluster"))]
+        key.append(repr(model) if isinstance(model, Graph | Mapping) else _identify(source))
+        content = _cache.cached(repr(key).encode(), lambda: _run(source, flags, folder))
+    header, _, text = content.partition(b"\n")
+    summary, messages = json.loads(header)
+    for message in messages:
+        warnings.warn(f"tpo: {message.removeprefix('warning: ')}", stacklevel=2)
+    return Plan(text, summary)
+
+
+def run_tool(*arguments: str | os.PathLike[str]) -> tuple[Any, list[str]]:
+    """What `tpo ARGUMENTS --json` prints, and its warnings."""
+    command = [_files.program("tpo"), *arguments, "--json"]
+    result = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, check=False)
+    messages = result.stderr.decode(errors="replace").strip()
+    if result.returncode != 0:
+        raise CompileError(
+            messages.removeprefix("error: ") or f"the compiler ended with {result.returncode}"
+        )
+    return json.loads(result.stdout), messages.splitlines()
+
+
+def _flags(options: Mapping[str, Option]) -> list[str]:
+    flags = []
+    for name, value in sorted(options.items()):
+        flag = "--" + name.replace("_", "-")
+        if name == "sequence_parallel" and isinstance(value, bool):
+            flags.append(f"{flag}={'on' if value else 'off'}")
+        elif value is True:
+            flags.append(flag)
+        elif value is not None and value is not False:
+            flags.append(f"{flag}={os.fspath(value) if isinstance(value, os.PathLike) else value}")
+    return flags
+
+
+def _as_argument(model: Model, folder: Path) -> str:
+    if isinstance(model, Graph):
+        path, text = folder / f"{Path(model.name).name}.mlir", model.text
+    elif isinstance(model, Mapping):
+        path = folder / Path(str(model.get("model_type", "model"))).name / "config.json"
+        text = json.dumps(dict(model))
+    else:
+        name = os.fspath(model)
+        return f"./{name}" if name.startswith("-") else name
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(text, encoding="utf-8")
+    return str(path)
+
+
+def _identify(name: Option) -> object:
+    """A built-in name stands for itself, and a file for its place and its content."""
+    if not isinstance(name, str | os.PathLike):
+        return None
+    path = Path(name)
+    try:
+        path = path / "config.json" if path.is_dir() else path
+        return str(path.absolute()), path.read_bytes()
+    except OSError:
+        return os.fspath(name)
+
+
+def _run(source: str, flags: list[str], folder: Path) -> bytes:
+    output = folder / "plan.json"
+    summary, messages = run_tool("compile", source, *flags, "-o", output)
+    del summary["plan"]
+    return json.dumps([summary, messages]).encode() + b"\n" + output.read_bytes()

@@ -1,0 +1,297 @@
+"""One rank of a plan, run on PyTorch's tensors and its current stream. It knows no autograd."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from ctypes import c_void_p
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from tpo import _capi
+from tpo._memory import DTYPES, address_of, allocate_block, view_memory
+from tpo.batch import Batch
+from tpo.errors import ArgumentError, Error
+from tpo.group import Group, wait_for
+from tpo.plan import Plan, Rows, TensorInfo
+
+Tensors = Sequence[torch.Tensor]
+
+
+@dataclass(frozen=True)
+class Attention:
+    """One attention, for the engine to run on the current stream, into `output`.
+
+    The tensors are [tokens, this rank's heads, head_dim] views of the runtime's memory, valid for
+    work that the callback enqueues. Queries and keys are already rotated. A token sees `window`
+    tokens, itself included; 0 is no limit.
+    """
+
+    layer: int
+    query: torch.Tensor
+    key: torch.Tensor
+    value: torch.Tensor
+    output: torch.Tensor
+    window: int
+    batch: Batch
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Tensors that `Executable.bind` has checked, so that calls need not check them again."""
+
+    tensors: tuple[torch.Tensor, ...]
+    infos: tuple[TensorInfo, ...]
+    addresses: Any
+
+
+class Executable:
+    """`plan` on this rank of `group`. All ranks make it together, and make the same calls.
+
+    Tensors are matrices, in the order of `signature`; one with a single column may be a vector.
+    """
+
+    def __init__(self, plan: Plan, group: Group) -> None:
+        if plan.tp != group.size:
+            raise ArgumentError(f"the plan is for {plan.tp} ranks, but the group has {group.size}")
+        self.plan, self.group, self.signature = plan, group, plan.signature(group.rank)
+        self._library, self._handle = _capi.library(), c_void_p()
+        self._attention: Any = None
+        self._attention_failures: list[BaseException] = []
+        self._group_handle = group._admit(self)
+        self._destroy = weakref.finalize(self, _destroy, self._handle, group.device)
+        self._destroy.atexit = False
+        self._library.tpo_executable_create(plan, self._group_handle, self._handle)
+
+    @property
+    def device_bytes(self) -> int:
+        """What the executable itself has allocated."""
+        info = _capi.ExecutableInfo()
+        self._library.tpo_executable_get_info(self._open(), info)
+        return int(info.device_bytes)
+
+    def allocate(
+        self, infos: Sequence[TensorInfo], batch: Batch | None = None
+    ) -> list[torch.Tensor]:
+        """Empty tensors for one list of the signature. Only weights need no batch."""
+        rows, device = {} if batch is None else self._rows(batch), self.group.device
+        return [
+            torch.empty(
+                rows.get(info.rows, info.rows),
+                info.columns,
+                dtype=DTYPES[info.dtype],
+                device=device,
+            )
+            for info in infos
+        ]
+
+    def load_weights(self, state: Mapping[str, torch.Tensor]) -> Weights:
+        """Copies this rank's slices out of the whole model's tensors, named as in a checkpoint."""
+        weights = self.allocate(self.signature.weights)
+        for weight, info in zip(weights, self.signature.weights, strict=True):
+            pieces = weight.split([part.rows for part in info.parts])
+            for piece, part in zip(pieces, info.parts, strict=True):
+                if part.source_name not in state:
+                    raise ArgumentError(f"the state has no tensor named {part.source_name}")
+                piece.copy_(part.view_of(state[part.source_name].detach()))
+        return self.bind(weights)
+
+    def bind(self, weights: Tensors) -> Weights:
+        """Checks the weights once. Their values may change afterwards, but not their storage."""
+        infos = self.signature.weights
+        return Weights(tuple(weights), infos, self._addresses("weight", weights, infos, {}))
+
+    def launch(
+        self,
+        batch: Batch,
+        inputs: Tensors,
+        weights: Tensors | Weights,
+        outputs: Tensors | None = None,
+    ) -> list[torch.Tensor]:
+        """Enqueues one call of an inference plan. It may be captured in a CUDA graph."""
+        if outputs is None:
+            outputs = self.allocate(self.signature.outputs, batch)
+        tensors, _scratch = self._tensors(self._rows(batch), inputs, outputs, weights)
+        self._call(self._library.tpo_executable_launch, batch, tensors)
+        return list(outputs)
+
+    def forward(
+        self,
+        batch: Batch,
+        inputs: Tensors,
+        weights: Tensors | Weights,
+        outputs: Tensors | None = None,
+        saved: torch.Tensor | None = None,
+    ) -> tuple[list[torch.Tensor], torch.Tensor]:
+        """Enqueues a training plan's forward pass. Returns its outputs and the bytes it saved."""
+        if outputs is None:
+            outputs = self.allocate(self.signature.outputs, batch)
+        if saved is None:
+            saved = allocate_block(self.plan.saved_bytes(self.group.rank, batch), self.group.device)
+        tensors, _scratch = self._tensors(self._rows(batch), inputs, outputs, weights)
+        self._call(self._library.tpo_executable_forward, batch, tensors, *self._block(saved))
+        return list(outputs), saved
+
+    def backward(
+        self,
+        batch: Batch,
+        inputs: Tensors,
+        weights: Tensors | Weights,
+        outputs: Tensors,
+        saved: torch.Tensor,
+        output_gradients: Tensors,
+        weight_gradients: Sequence[torch.Tensor | None],
+    ) -> list[torch.Tensor]:
+        """Enqueues the backward pass of a `forward`, whose tensors it takes unchanged.
+
+        It adds to `weight_gradients`, which are float32, and None for a weight that has none.
+        It returns the inputs' gradients.
+        """
+        signature, rows = self.signature, self._rows(batch)
+        input_gradients = self.allocate(signature.input_gradients, batch)
+        gradients = _capi.Gradients(
+            self._addresses("gradient", output_gradients, signature.output_gradients, rows),
+            self._addresses("gradient", input_gradients, signature.input_gradients, rows),
+            self._addresses("the gradient of", weight_gradients, signature.weights, rows, True),
+        )
+        tensors, _scratch = self._tensors(rows, inputs, outputs, weights)
+        function = self._library.tpo_executable_backward
+        self._call(function, batch, tensors, gradients, *self._block(saved))
+        return input_gradients
+
+    def prepare_replay(self, bucket_tokens: int, batch: Batch) -> None:
+        """Gives `batch` to the next replay of a launch that was captured with `bucket_tokens`."""
+        self._call(self._library.tpo_executable_prepare_replay, bucket_tokens, batch)
+
+    def set_attention(self, attention: Callable[[Attention], None] | None) -> None:
+        """Has later launches call `attention` in place of the built-in one. None undoes that.
+
+        An exception in it breaks the group, and is raised by the launch.
+        """
+        dtype, device = DTYPES[self.plan.dtype], self.group.device
+        failures = self._attention_failures
+
+        def adapt(_context: int, call: Any) -> int:
+            try:
+                assert attention is not None
+                _attend(attention, call.contents, dtype, device)
+            except BaseException as failure:  # It cannot pass through the library.
+                failures.append(failure)
+            return len(failures)
+
+        callback = _capi.Attention() if attention is None else _capi.Attention(adapt)
+        self._library.tpo_executable_set_attention(self._open(), callback, None)
+        self._attention = callback
+
+    def close(self) -> None:
+        """Waits for the GPU and frees the executable. Delete graphs that captured it first."""
+        self._destroy()
+
+    def _open(self) -> c_void_p:
+        if not self._handle:
+            raise ArgumentError("the executable or its group is closed; make another")
+        return self._handle
+
+    def _call(self, function: Callable[..., None], *arguments: object) -> None:
+        device = self.group.device
+        stream = torch.cuda.current_stream(device).cuda_stream if device.type == "cuda" else None
+        try:
+            function(self._open(), *arguments, stream)
+        except Error:
+            if self._attention_failures:
+                raise self._attention_failures.pop() from None
+            raise
+        self._library.tpo_group_get_status(self._group_handle)
+
+    def _rows(self, batch: Batch) -> dict[int, int]:
+        if not isinstance(batch, Batch):
+            raise ArgumentError(f"the batch must be a tpo.Batch, not {type(batch).__name__}")
+        if batch.tokens > self.plan.max_tokens:
+            raise ArgumentError(
+                f"the batch has {batch.tokens} tokens, but the plan was compiled for "
+                f"{self.plan.max_tokens}; raise max_tokens"
+            )
+        shard = batch.rows_of(self.group.rank, self.group.size)
+        return {Rows.SHARD: shard.stop - shard.start, Rows.BATCH: batch.tokens, Rows.SINGLE: 1}
+
+    def _addresses(
+        self,
+        kind: str,
+        tensors: Sequence[torch.Tensor | None],
+        infos: Sequence[TensorInfo],
+        rows: Mapping[int, int],
+        are_sums: bool = False,
+    ) -> Any:
+        if isinstance(tensors, torch.Tensor) or len(tensors) != len(infos):
+            names = ", ".join(info.name for info in infos[:4]) + ", ..." * (len(infos) > 4)
+            raise ArgumentError(f"the plan takes a list of {len(infos)} tensors for: {names}")
+        addresses, device = (c_void_p * len(infos))(), self.group.device
+        for index, info in enumerate(infos):
+            tensor: Any = tensors[index]
+            if are_sums and not info.has_gradient:
+                continue
+            count = rows.get(info.rows, info.rows)
+            dtype = torch.float32 if are_sums else DTYPES[info.dtype]
+            try:
+                addresses[index] = address_of(tensor, count, info.columns, dtype, device)
+            except ArgumentError as error:
+                raise ArgumentError(f"{kind} {info.name} {error}") from None
+        return addresses
+
+    def _tensors(
+        self, rows: Mapping[int, int], inputs: Tensors, outputs: Tensors, weights: Tensors | Weights
+    ) -> tuple[_capi.Tensors, torch.Tensor]:
+        """The caller holds the scratch until it has launched. The allocator orders its reuse."""
+        if not isinstance(weights, Weights):
+            weights = self.bind(weights)
+        elif weights.infos is not self.signature.weights:
+            weights = self.bind(weights.tensors)
+        scratch = allocate_block(self.plan.scratch_bytes, self.group.device)
+        tensors = _capi.Tensors(
+            self._addresses("input", inputs, self.signature.inputs, rows),
+            self._addresses("output", outputs, self.signature.outputs, rows),
+            weights.addresses,
+            scratch.data_ptr(),
+            self.plan.scratch_bytes,
+        )
+        return tensors, scratch
+
+    def _block(self, saved: torch.Tensor) -> tuple[int, int]:
+        count = saved.numel() if isinstance(saved, torch.Tensor) else 0
+        try:
+            return address_of(saved, count, 1, torch.uint8, self.group.device), count
+        except ArgumentError as error:
+            raise ArgumentError(f"saved {error}") from None
+
+
+def _destroy(handle: c_void_p, device: torch.device) -> None:
+    wait_for(device)
+    _capi.library().tpo_executable_destroy(handle)
+    handle.value = None
+
+
+def _attend(
+    attention: Callable[[Attention], None], call: Any, dtype: torch.dtype, device: torch.device
+) -> None:
+    packed = call.batch.contents
+    count, positions = packed.sequence_count, packed.first_positions
+    lengths = packed.sequence_lengths[:count] if count else []
+    batch = Batch(lengths, None, positions[:count] if positions else None)
+
+    def view(name: str, heads: int) -> torch.Tensor:
+        address, pitch = getattr(call, name), getattr(call, f"{name}_pitch")
+        matrix = view_memory(address, batch.tokens, heads * call.head_dim, pitch, dtype, device)
+        return matrix.view(batch.tokens, heads, call.head_dim)
+
+    stream = None
+    if (
+        device.type == "cuda"
+        and (call.stream or 0) != torch.cuda.current_stream(device).cuda_stream
+    ):
+        stream = torch.cuda.ExternalStream(call.stream, device)
+    query, output = view("query", call.query_heads), view("output", call.query_heads)
+    key, value = view("key", call.key_heads), view("value", call.key_heads)
+    with torch.cuda.stream(stream):
+        attention(Attention(call.layer, query, key, value, output, call.window, batch))

@@ -1,0 +1,150 @@
+"""A compiled plan, and the tensors that it takes on each rank."""
+
+from __future__ import annotations
+
+import enum
+import os
+import weakref
+from collections.abc import Mapping
+from ctypes import c_int64, c_void_p
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tpo import _capi
+from tpo.batch import Batch
+from tpo.errors import ArgumentError, PlanError
+
+if TYPE_CHECKING:
+    import torch
+
+_DTYPES = ("bf16", "f16", "f32", "i32")
+
+
+class Rows(enum.IntEnum):
+    """The rows of a tensor that is no weight."""
+
+    SHARD = -1  #: One for each token of this rank's shard.
+    BATCH = -2  #: One for each token of the batch.
+    SINGLE = -3  #: One, the same on every rank.
+
+
+@dataclass(frozen=True)
+class Part:
+    """Which slice of the whole model's tensor `name` a rank holds. See tpo_part_info_t."""
+
+    name: str
+    first_row: int
+    rows: int
+    first_column: int
+    columns: int
+    source_name: str
+    source_first_row: int
+    source_rows: int
+    source_is_transposed: bool
+
+    def view_of(self, source: torch.Tensor) -> torch.Tensor:
+        """This part of a weight, as a matrix that views the checkpoint's tensor `source_name`."""
+        matrix = source.unsqueeze(1) if source.dim() == 1 else source
+        matrix = matrix.T if self.source_is_transposed else matrix
+        rows = matrix.narrow(0, self.source_first_row + self.first_row, self.rows)
+        return rows.narrow(1, self.first_column, self.columns)
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """A dense, row-major matrix on one rank. A weight stacks the rows of its parts."""
+
+    rows: int | Rows
+    columns: int
+    dtype: str
+    has_gradient: bool
+    parts: tuple[Part, ...]
+
+    @property
+    def name(self) -> str:
+        return " + ".join(part.name for part in self.parts)
+
+
+@dataclass(frozen=True)
+class Signature:
+    """One rank's tensors, in the order in which an `Executable` takes them."""
+
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    weights: tuple[TensorInfo, ...]
+    output_gradients: tuple[TensorInfo, ...]
+    input_gradients: tuple[TensorInfo, ...]
+
+
+class Plan:
+    """What `tpo.compile` returns. `summary` is the JSON report of `tpo compile`, if it is known."""
+
+    def __init__(self, text: bytes, summary: Mapping[str, Any] | None = None) -> None:
+        library, info = _capi.library(), _capi.PlanInfo()
+        self._as_parameter_ = c_void_p()
+        library.tpo_plan_parse(text, len(text), self._as_parameter_)
+        weakref.finalize(self, library.tpo_plan_destroy, self._as_parameter_)
+        library.tpo_plan_get_info(self, info)
+        self.text, self.summary = text, summary
+        self.tp: int = info.tp
+        self.dtype: str = _DTYPES[info.dtype]
+        self.max_tokens: int = info.max_tokens
+        self.shared_bytes: int = info.shared_bytes
+        self.scratch_bytes: int = info.scratch_bytes
+        self.is_training = bool(info.is_training)
+        self._counts: list[int] = list(info.counts)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Plan:
+        try:
+            text = Path(path).read_bytes()
+        except OSError as error:
+            raise PlanError(f"cannot read {path}: {error.strerror}") from None
+        return cls(text)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        Path(path).write_bytes(self.text)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Plan, (self.text, self.summary)
+
+    def signature(self, rank: int) -> Signature:
+        if not 0 <= rank < self.tp:
+            raise ArgumentError(f"rank {rank} is not one of the plan's {self.tp}")
+        return Signature(
+            *(
+                tuple(self._describe(rank, kind, index) for index in range(count))
+                for kind, count in enumerate(self._counts)
+            )
+        )
+
+    def saved_bytes(self, rank: int, batch: Batch) -> int:
+        """What a forward pass of `batch` keeps for its backward pass."""
+        batch.rows_of(rank, self.tp)  # The library cannot see how many shards there are.
+        count = c_int64()
+        _capi.library().tpo_plan_get_saved_bytes(self, rank, batch, count)
+        return count.value
+
+    def _describe(self, rank: int, kind: int, index: int) -> TensorInfo:
+        library, tensor, part = _capi.library(), _capi.TensorInfo(), _capi.PartInfo()
+        library.tpo_plan_get_tensor(self, rank, kind, index, tensor)
+        parts = []
+        for number in range(tensor.part_count):
+            library.tpo_plan_get_part(self, rank, kind, index, number, part)
+            parts.append(
+                Part(
+                    part.name.decode(),
+                    part.first_row,
+                    part.rows,
+                    part.first_column,
+                    part.columns,
+                    (part.source_name or b"").decode(),
+                    part.source_first_row,
+                    part.source_rows,
+                    bool(part.source_is_transposed),
+                )
+            )
+        rows = Rows(tensor.rows) if tensor.rows < 0 else tensor.rows
+        dtype = _DTYPES[tensor.dtype]
+        return TensorInfo(rows, tensor.columns, dtype, bool(tensor.has_gradient), tuple(parts))
