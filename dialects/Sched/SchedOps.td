@@ -13,6 +13,8 @@ def Sched_PlanOp : Sched_Op<"plan", [IsolatedFromAbove, NoRegionArguments, NoTer
     order. A region takes at most `max_shard_rows` rows of any one shard at a time; a batch that is
     more skewed goes through in several windows. `--sched-layout-workspace` sets the arenas' sizes.
     A `deterministic` plan asks for attention gradients that are the same bits in every run.
+    `--sched-choose-algorithms` sets `algorithms`.
+    With `interleaved_qkv`, whatever stacks Q, K and V is exported with a group for each KV head.
 
     ```mlir
     sched.plan "mlp" tp 2 dtype bf16 max_tokens 512 max_shard_rows 384 cluster "h100-sxm" {
@@ -27,12 +29,14 @@ def Sched_PlanOp : Sched_Op<"plan", [IsolatedFromAbove, NoRegionArguments, NoTer
                        Sched_RowCount:$max_shard_rows,
                        StrAttr:$cluster,
                        UnitAttr:$deterministic,
+                       UnitAttr:$interleaved_qkv,
                        OptionalAttr<I64Attr>:$scratch_bytes,
-                       OptionalAttr<I64Attr>:$shared_bytes);
+                       OptionalAttr<I64Attr>:$shared_bytes,
+                       OptionalAttr<TypedArrayAttrBase<Sched_AlgorithmAttr, "algorithms">>:$algorithms);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{
     $model `tp` $tp `dtype` $dtype `max_tokens` $max_tokens `max_shard_rows` $max_shard_rows
-    `cluster` $cluster (`deterministic` $deterministic^)?
+    `cluster` $cluster (`deterministic` $deterministic^)? (`interleaved_qkv` $interleaved_qkv^)?
     (`scratch_bytes` $scratch_bytes^)? (`shared_bytes` $shared_bytes^)?
     attr-dict-with-keyword $region
   }];
@@ -73,20 +77,21 @@ def Sched_VariantOp : Sched_Op<"variant", [HasParent<"FunctionOp">, NoRegionArgu
   let summary = "A function's schedule for one range of token counts";
   let description = [{
     Serves counts above the previous variant's `up_to`. Each shard is cut into blocks in the
-    proportions of `blocks`, at multiples of `align` rows. The strategy is only a label. Steps are
-    listed in the order that the host enqueues them.
+    proportions of `blocks`, at multiples of `align` rows. The strategy is only a label, and need
+    not be a registered one. Steps are listed in the order that the host enqueues them.
 
     ```mlir
     sched.variant pipelined up_to 4096 blocks [1, 3, 3, 1] align 16 { ... }
     ```
   }];
-  let arguments = (ins Sched_Strategy:$strategy,
+  let arguments = (ins StrAttr:$strategy,
                        Sched_RowCount:$up_to,
                        DefaultValuedAttr<DenseI64ArrayAttr, "{1}">:$blocks,
                        DefaultValuedAttr<Sched_RowCount, "1">:$align);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{
-    $strategy `up_to` $up_to (`blocks` $blocks^)? (`align` $align^)? attr-dict-with-keyword $region
+    custom<Keyword>($strategy) `up_to` $up_to (`blocks` $blocks^)? (`align` $align^)?
+    attr-dict-with-keyword $region
   }];
   let hasVerifier = 1;
   let extraClassDeclaration = [{

@@ -83,12 +83,18 @@ LogicalResult TpoDialect::verifyOperationAttribute(Operation *op, NamedAttribute
   if (isa<ModuleOp>(op)) {
     if (name == modelAttrName || name == clusterAttrName)
       return verifyString(op, attribute);
+    if (name == interleavedQkvAttrName)
+      return isa<UnitAttr>(attribute.getValue())
+                 ? success()
+                 : op->emitError("tpo.interleaved_qkv takes no value; give it or leave it out");
     if (name == tpAttrName)
       return verifyCount(op, attribute, maxTp);
     if (name == maxTokensAttrName)
       return verifyCount(op, attribute, plan::limits::tokens);
     return op->emitError("unknown attribute ")
-           << name << " on a module; use tpo.model, tpo.tp, tpo.cluster or tpo.max_tokens";
+           << name
+           << " on a module; use tpo.model, tpo.tp, tpo.cluster, tpo.max_tokens or "
+              "tpo.interleaved_qkv";
   }
   if (!isa<FunctionOpInterface>(op))
     return op->emitError("attribute ") << name << " belongs on a module or a function";

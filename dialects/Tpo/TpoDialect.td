@@ -23,6 +23,7 @@ def Tpo_Dialect : Dialect {
     | `tpo.saved` | argument, result | The forward pass keeps it for the backward pass |
     | `tpo.block_order` | argument, result | Only regions touch it, so its rows can stay in their order |
     | `tpo.model` | module | The model's name |
+    | `tpo.interleaved_qkv` | module | The caller stores Q, K and V weights KV head by KV head |
     | `tpo.tp` | module | The number of ranks |
     | `tpo.cluster` | module | The cluster that the schedules were chosen for |
     | `tpo.max_tokens` | module | The most tokens that a batch may hold |
@@ -45,6 +46,7 @@ def Tpo_Dialect : Dialect {
     static constexpr ::llvm::StringLiteral savedAttrName = "tpo.saved";
     static constexpr ::llvm::StringLiteral blockOrderAttrName = "tpo.block_order";
     static constexpr ::llvm::StringLiteral modelAttrName = "tpo.model";
+    static constexpr ::llvm::StringLiteral interleavedQkvAttrName = "tpo.interleaved_qkv";
     static constexpr ::llvm::StringLiteral tpAttrName = "tpo.tp";
     static constexpr ::llvm::StringLiteral clusterAttrName = "tpo.cluster";
     static constexpr ::llvm::StringLiteral maxTokensAttrName = "tpo.max_tokens";

@@ -81,7 +81,9 @@ sched::PlanOp createPlan(OpBuilder &builder, ModuleOp module, int64_t maxTokens,
       dtype = type.getElementType();
   auto op = sched::PlanOp::create(builder, module.getLoc(), model ? model.getValue() : "graph", tp,
                                   dtype, maxTokens, maxShardRowsFor(maxTokens, tp), cluster,
-                                  /*deterministic=*/false, IntegerAttr(), IntegerAttr());
+                                  /*deterministic=*/false,
+                                  module->hasAttr(TpoDialect::interleavedQkvAttrName),
+                                  IntegerAttr(), IntegerAttr(), ArrayAttr());
   builder.createBlock(&op.getRegion());
   return op;
 }
@@ -109,12 +111,20 @@ FailureOr<ExpandedFunction> expandFunction(OpBuilder &builder, func::FuncOp sour
   for (auto [index, type] : llvm::enumerate(source.getResultTypes()))
     addArgument(type, source.getResultAttr(index, TpoDialect::blockOrderAttrName));
 
+  const auto tp = static_cast<int>(function.op->getParentOfType<sched::PlanOp>().getTp());
   for (const ScheduleAttr schedule : schedules) {
+    const Strategy *strategy = findStrategy(schedule.getStrategy());
+    if (strategy == nullptr)
+      return emitError(loc, "unknown strategy '")
+             << schedule.getStrategy() << "'; use " << listStrategies();
+    if (llvm::Error error =
+            verifyRoutes(*strategy, tp, static_cast<int>(schedule.getBlocks().size())))
+      return emitError(loc, toString(std::move(error)));
     auto variant =
-        sched::VariantOp::create(builder, loc, static_cast<sched::Strategy>(schedule.getStrategy()),
-                                 schedule.getUpTo(), schedule.getBlocks(), schedule.getAlign());
+        sched::VariantOp::create(builder, loc, schedule.getStrategy(), schedule.getUpTo(),
+                                 schedule.getBlocks(), schedule.getAlign());
     variant.getRegion().emplaceBlock();
-    VariantExpander(source, function, variant, schedule).run(*kernels);
+    VariantExpander(source, function, variant, *strategy, schedule.getOneShot()).run(*kernels);
   }
   return function;
 }

@@ -15,7 +15,7 @@ namespace {
 FailureOr<SmallVector<ScheduleAttr>> schedulesOf(func::FuncOp function, int64_t maxTokens) {
   MLIRContext *context = function.getContext();
   if (!isRegion(function))
-    return SmallVector{ScheduleAttr::get(context, Strategy::Serial, maxTokens, {1}, 1)};
+    return SmallVector{ScheduleAttr::get(context, plan::strategies::serial, maxTokens, {1}, 1)};
   SmallVector<ScheduleAttr> schedules;
   if (const auto listed = function->getAttrOfType<ArrayAttr>(TpoDialect::schedulesAttrName))
     for (const ScheduleAttr schedule : listed.getAsRange<ScheduleAttr>()) {
@@ -63,8 +63,9 @@ FailureOr<sched::PlanOp> expandSchedules(ModuleOp module) {
 
   for (func::FuncOp source : sources)
     source.erase();
-  for (const StringRef moved : {TpoDialect::modelAttrName, TpoDialect::tpAttrName,
-                                TpoDialect::clusterAttrName, TpoDialect::maxTokensAttrName})
+  for (const StringRef moved :
+       {TpoDialect::modelAttrName, TpoDialect::tpAttrName, TpoDialect::clusterAttrName,
+        TpoDialect::maxTokensAttrName, TpoDialect::interleavedQkvAttrName})
     module->removeAttr(moved);
   return plan;
 }

@@ -1,3 +1,4 @@
 tpo_add_compiler_library(TpoExport
-  SOURCES ExportChecked.cpp ExportFunction.cpp ExportGraph.cpp ExportPlan.cpp StepExporter.cpp
+  SOURCES ExportChecked.cpp ExportFunction.cpp ExportGraph.cpp ExportPlan.cpp Interleave.cpp
+    StepExporter.cpp
   LIBRARIES MLIRFuncDialect MLIRTranslateLib SchedDialect TpoDialect TpoPlan)

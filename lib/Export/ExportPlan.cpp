@@ -1,6 +1,7 @@
 #include "tpo/Export/ExportPlan.h"
 
 #include "ExportGraph.h"
+#include "Interleave.h"
 #include "Tpo/TpoDialect.h"
 #include "tpo/Export/ExportSched.h"
 
@@ -58,6 +59,12 @@ plan::Plan exportHeader(sched::PlanOp op) {
 
 plan::Plan exportSchedule(sched::PlanOp op) {
   plan::Plan plan = exportHeader(op);
+  if (const ArrayAttr algorithms = op.getAlgorithmsAttr())
+    for (const sched::AlgorithmAttr each : algorithms.getAsRange<sched::AlgorithmAttr>())
+      plan.gemmChoices.push_back({static_cast<plan::GemmKind>(each.getKind()),
+                                  each.getInputColumns(), each.getOutputColumns(),
+                                  each.getLeastRows(), each.getMostRows(),
+                                  each.getAlgorithm().str()});
   llvm::StringMap<int> functions;
   for (sched::FunctionOp function : op.getOps<sched::FunctionOp>()) {
     functions[function.getSymName()] = static_cast<int>(plan.functions.size());
@@ -92,6 +99,8 @@ FailureOr<plan::Plan> exportPlan(ModuleOp module) {
     return emitError(op->getLoc(), "the plan's buffers have no offsets; run "
                                    "--sched-layout-workspace first");
   plan::Plan plan = exportSchedule(*op);
+  if (op->getInterleavedQkv() && failed(interleaveQkv(plan, op->getLoc())))
+    return failure();
   if (auto reference = module.lookupSymbol<ModuleOp>(TpoDialect::referenceModuleName)) {
     FailureOr<plan::Graph> graph = exportGraph(reference);
     if (failed(graph))

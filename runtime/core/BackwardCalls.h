@@ -77,6 +77,8 @@ struct HeadsGradCall {
     Matrix inputGrad;
     /// Null if it is frozen or absent. Sections may share one.
     float *weightGrad = nullptr;
+    Interleaving inputInterleaving;
+    Interleaving inputGradInterleaving;
   };
 
   std::span<const RowRun> runs;

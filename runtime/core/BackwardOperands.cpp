@@ -60,7 +60,9 @@ void StepOperands::enqueue(const HeadsGrad &grad) {
                          .rotaryBase = section.rotaryBase.value_or(0),
                          .scaling = section.scaling,
                          .inputGrad = windowMatrix(section.inputGrad),
-                         .weightGrad = section.norm ? gradient(section.norm->weight) : nullptr};
+                         .weightGrad = section.norm ? gradient(section.norm->weight) : nullptr,
+                         .inputInterleaving = interleavingOf(section.input),
+                         .inputGradInterleaving = interleavingOf(section.inputGrad)};
   forEachBatchOfRuns(grad.sections.front().outputGrad, grad.sections.front().inputGrad, [&] {
     kernels.headsGrad({runs, grad.headDim, std::span(sections).first(count)});
   });

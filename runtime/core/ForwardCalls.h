@@ -2,6 +2,7 @@
 // pointer or a number.
 #pragma once
 
+#include "core/Gates.h"
 #include "plan/Plan.h"
 
 #include <span>
@@ -36,12 +37,8 @@ struct GemmCall {
   Matrix output;
   /// The weight is input.columns x output.columns.
   bool transposesWeight = false;
-};
-
-/// A 32-bit counter in device memory, and a value for it. Comparisons are cyclic.
-struct CounterValue {
-  uint32_t *address = nullptr;
-  uint32_t value = 0;
+  /// What the next GEMM will probably read, for a device that can fetch it early.
+  std::span<const std::byte> nextWeight;
 };
 
 /// One member of a fused group.
@@ -66,6 +63,8 @@ struct CombineCall {
   Matrix normed;
   bool isCentered = false;
   const void *normBias = nullptr;
+  /// It reads nothing before these are open. Only a device that can fuse is given any.
+  Gates gates;
 };
 
 struct ActivateCall {
@@ -74,6 +73,13 @@ struct ActivateCall {
   Matrix input;
   Matrix multiplier;
   Matrix output;
+};
+
+/// Where a matrix is one part of an interleaved buffer: after every `columns` of its own come `gap`
+/// columns of the other parts.
+struct Interleaving {
+  int32_t columns = 0;
+  int32_t gap = 0;
 };
 
 struct HeadsCall {
@@ -85,6 +91,7 @@ struct HeadsCall {
     double rotaryBase = 0;
     Matrix output;
     plan::RotaryScaling scaling;
+    Interleaving inputInterleaving;
   };
 
   std::span<const RowRun> runs;

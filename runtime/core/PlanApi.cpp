@@ -1,6 +1,7 @@
 // The C API's plan functions.
 #include "core/Handles.h"
 #include "core/Status.h"
+#include "plan/Binding.h"
 #include "plan/PlanJson.h"
 
 using namespace tpo;
@@ -52,7 +53,11 @@ const Tensor &activationAt(const Plan &plan, tpo_tensor_kind_t kind, int32_t ind
   }
 }
 
-int64_t rowsOf(const Shape &shape) {
+int64_t rowsOf(const Plan &plan, const Tensor &tensor) {
+  const Shape &shape = tensor.shape;
+  if (const std::optional<Head> head = findHead(plan);
+      head && &plan.tensors[head->logits] == &tensor)
+    return TPO_ROWS_LOGITS;
   if (shape.space == RowSpace::Single)
     return TPO_ROWS_SINGLE;
   return shape.space == RowSpace::Shard ? TPO_ROWS_SHARD : TPO_ROWS_BATCH;
@@ -81,6 +86,25 @@ tpo_part_info_t describePart(const Weight &weight, int32_t part, int rank, int t
           .source_first_row = stored ? stored->firstRow : 0,
           .source_rows = stored ? stored->storedRows : weight.shape.parts[part].size,
           .source_is_transposed = stored && stored->isTransposed};
+}
+
+std::vector<tpo_attention_info_t> attentionsOf(const Plan &plan, int rank) {
+  const Window noRows;
+  std::vector<tpo_attention_info_t> attentions;
+  for (const Call &call : plan.calls) {
+    const Function &function = plan.functions[call.function];
+    const Binding binding(plan, function, function.variants.front(), noRows, rank);
+    for (const Step &step : binding.variant.steps)
+      if (const auto *attention = std::get_if<Attention>(&step.operation)) {
+        const auto headsOf = [&](View view) {
+          return static_cast<int32_t>(binding.columnsOf(view).count / attention->headDim);
+        };
+        attentions.push_back({sizeof(tpo_attention_info_t), headsOf(attention->query),
+                              headsOf(attention->key), static_cast<int32_t>(attention->headDim),
+                              attention->window});
+      }
+  }
+  return attentions;
 }
 
 } // namespace
@@ -116,7 +140,9 @@ tpo_status_t tpo_plan_get_info(const tpo_plan_t *plan, tpo_plan_info_t *info) {
                            .weight_count = static_cast<int32_t>(source.weights.size()),
                            .output_gradient_count = countOf(source, Tensor::Role::OutputGradient),
                            .input_gradient_count = countOf(source, Tensor::Role::InputGradient),
-                           .is_training = source.isTraining()};
+                           .is_training = source.isTraining(),
+                           .attention_count = static_cast<int32_t>(attentionsOf(source, 0).size()),
+                           .max_positions = runtime::positionsOf(source)};
   });
 }
 
@@ -131,15 +157,21 @@ tpo_status_t tpo_plan_get_tensor(const tpo_plan_t *plan, int32_t rank, tpo_tenso
                              .columns = weight.shape.columns.on(rank, source.tp).count,
                              .part_count = static_cast<int32_t>(weight.shape.parts.size()),
                              .dtype = dtypeOf(source),
-                             .has_gradient = weight.gradient != Gradient::None};
+                             .has_gradient = weight.gradient != Gradient::None,
+                             .group_count = static_cast<int32_t>(weight.shape.groups)};
       return;
     }
-    const Shape &shape = activationAt(source, kind, index).shape;
+    const Tensor &tensor = activationAt(source, kind, index);
+    const Shape &shape = tensor.shape;
+    const bool isRead = std::ranges::any_of(source.backwardCalls, [&](const Call &call) {
+      return std::ranges::count(call.arguments, &tensor - source.tensors.data()) > 0;
+    });
     sized(info, "info") = {.struct_size = sizeof(*info),
-                           .rows = rowsOf(shape),
+                           .rows = rowsOf(source, tensor),
                            .columns = shape.columnsOn(rank, source.tp),
                            .part_count = static_cast<int32_t>(shape.parts.size()),
-                           .dtype = dtypeOf(source, shape.element)};
+                           .dtype = dtypeOf(source, shape.element),
+                           .is_read_by_backward = isRead};
   });
 }
 
@@ -155,6 +187,15 @@ tpo_status_t tpo_plan_get_part(const tpo_plan_t *plan, int32_t rank, tpo_tensor_
     checkIndex("part", part, tensor.shape.parts.size());
     const Range columns = tensor.shape.parts[part].on(rank, source.tp);
     sized(info, "info") = {sizeof(*info), tensor.name.c_str(), 0, 0, columns.begin, columns.count};
+  });
+}
+
+tpo_status_t tpo_plan_get_attention(const tpo_plan_t *plan, int32_t rank, int32_t layer,
+                                    tpo_attention_info_t *info) {
+  return guarded([&] {
+    const auto attentions = attentionsOf(planFor(plan, rank), rank);
+    checkIndex("attention", layer, attentions.size());
+    sized(info, "info") = attentions[layer];
   });
 }
 

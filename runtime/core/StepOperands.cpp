@@ -15,7 +15,8 @@ void StepOperands::bind(const Binding &binding, const Frame &frame) {
   memory = &frame;
 }
 
-void StepOperands::launch(const Step &step) {
+void StepOperands::launch(const Step &step, const Gates &gates) {
+  stepGates = gates;
   rows = step.rows;
   rowCount = bound->rowCount(rows);
   if (rowCount == 0)
@@ -48,6 +49,15 @@ Matrix StepOperands::matrix(const std::optional<View> &view) const {
 
 Matrix StepOperands::windowMatrix(const std::optional<View> &view) const {
   return view ? matrixAt(*view, bound->windowRow(view->buffer)) : Matrix{};
+}
+
+Interleaving StepOperands::interleavingOf(const std::optional<View> &view) const {
+  const int64_t groups = view ? bound->shapeOf(view->buffer).groups : 1;
+  if (!view || groups == 1)
+    return {};
+  const int64_t own = bound->columnsOf(*view).count;
+  return {static_cast<int32_t>(own / groups),
+          static_cast<int32_t>((bound->pitchOf(view->buffer) - own) / groups)};
 }
 
 const int32_t *StepOperands::byToken(const std::optional<View> &view) const {
@@ -113,7 +123,9 @@ GemmCall StepOperands::gemmCall(const Gemm &gemm, int64_t count, int64_t inputRo
           .weight = weight(gemm.weight),
           .bias = weight(gemm.bias),
           .output = matrixAt(gemm.output, outputRow),
-          .transposesWeight = gemm.transposesWeight};
+          .transposesWeight = gemm.transposesWeight,
+          .nextWeight = memory->nextWeights.empty() ? std::span<const std::byte>()
+                                                    : memory->nextWeights[gemm.weight]};
 }
 
 void StepOperands::enqueue(const Gemm &gemm) {
@@ -132,7 +144,8 @@ void StepOperands::enqueue(const Combine &combine) {
                    .epsilon = norm ? norm->epsilon : 0,
                    .normed = matrix(combine.normed),
                    .isCentered = norm && norm->isCentered,
-                   .normBias = norm ? weight(norm->bias) : nullptr});
+                   .normBias = norm ? weight(norm->bias) : nullptr,
+                   .gates = stepGates});
 }
 
 void StepOperands::enqueue(const Activate &activate) {
@@ -149,7 +162,8 @@ void StepOperands::enqueue(const Heads &heads) {
                          .epsilon = section.norm ? section.norm->epsilon : 0,
                          .rotaryBase = section.rotaryBase.value_or(0),
                          .output = windowMatrix(section.output),
-                         .scaling = section.scaling};
+                         .scaling = section.scaling,
+                         .inputInterleaving = interleavingOf(section.input)};
   forEachBatchOfRuns(heads.sections.front().input, heads.sections.front().output, [&] {
     kernels.heads({runs, heads.headDim, std::span(sections).first(count)});
   });

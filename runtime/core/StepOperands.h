@@ -12,6 +12,8 @@ namespace tpo::runtime {
 struct Frame {
   std::vector<std::byte *> arguments;
   std::vector<const void *> weights;
+  /// By weight: see `GemmCall::nextWeight`. May be empty.
+  std::vector<std::span<const std::byte>> nextWeights;
   /// By weight, in a backward pass. Null where it is frozen.
   std::vector<float *> gradients;
   std::byte *scratch = nullptr;
@@ -27,8 +29,8 @@ public:
 
   /// Both must outlive the steps that follow.
   void bind(const plan::Binding &binding, const Frame &frame);
-  /// Does nothing for a step with no rows.
-  void launch(const plan::Step &step);
+  /// Does nothing for a step with no rows. Only a `Combine` takes gates.
+  void launch(const plan::Step &step, const Gates &gates = {});
 
   [[nodiscard]] Matrix matrixAt(plan::View view, int64_t row) const;
   [[nodiscard]] GemmCall gemmCall(const plan::Gemm &gemm, int64_t count, int64_t inputRow,
@@ -59,6 +61,7 @@ private:
   [[nodiscard]] Matrix matrix(const std::optional<plan::View> &view) const;
   /// A view from the window's first row on, which is where runs count from.
   [[nodiscard]] Matrix windowMatrix(const std::optional<plan::View> &view) const;
+  [[nodiscard]] Interleaving interleavingOf(const std::optional<plan::View> &view) const;
   [[nodiscard]] const int32_t *byToken(const std::optional<plan::View> &view) const;
   [[nodiscard]] const void *weight(std::optional<plan::WeightIndex> index) const;
   [[nodiscard]] float *gradient(std::optional<plan::WeightIndex> index) const;
@@ -93,6 +96,7 @@ private:
   // The step being launched.
   plan::Rows rows;
   int64_t rowCount = 0;
+  Gates stepGates;
 
   // Sized once, for one entry a rank.
   std::vector<Matrix> addends;

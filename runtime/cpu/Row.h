@@ -4,6 +4,15 @@
 
 namespace tpo::runtime::cpu {
 
+/// Calls `visit(stretch, column)` for each stretch of a row's `values` that is unbroken in memory.
+template <typename Visit>
+void forEachStretch(std::span<float> values, Interleaving interleaving, const Visit &visit) {
+  const size_t length = interleaving.gap == 0 ? values.size() : interleaving.columns;
+  for (size_t first = 0; first < values.size(); first += length)
+    visit(values.subspan(first, length),
+          static_cast<int64_t>(first + (first / length * interleaving.gap)));
+}
+
 /// Room for one row in f32. What `load` returns is valid until the next load.
 class Row {
 public:
@@ -16,8 +25,12 @@ public:
     return values;
   }
   /// Empty if `matrix` is absent.
-  std::span<float> load(const Matrix &matrix, int64_t row) {
-    return load(matrix.data ? elements.at(matrix, row) : nullptr, matrix.columns);
+  std::span<float> load(const Matrix &matrix, int64_t row, Interleaving interleaving = {}) {
+    const std::span<float> values = std::span(storage).first(matrix.data ? matrix.columns : 0);
+    forEachStretch(values, interleaving, [&](std::span<float> stretch, int64_t column) {
+      elements.load(elements.at(matrix, row, column), stretch);
+    });
+    return values;
   }
 
 private:

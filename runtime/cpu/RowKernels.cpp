@@ -51,7 +51,8 @@ void RowKernels::heads(const HeadsCall &call, const Rotations &rotations,
   for (const HeadsCall::Section &section : call.sections) {
     const Norm norm{factors.load(section.normWeight, call.headDim), section.epsilon};
     forEachRow(call.runs, [&](const RowRun &row) {
-      const std::span<float> values = result.load(section.input, row.inputRow);
+      const std::span<float> values =
+          result.load(section.input, row.inputRow, section.inputInterleaving);
       norm.apply(values);
       rotations.rotate(values, section.rotaryBase, call.headDim, section.scaling,
                        sequences.positionOf(row.token));
@@ -109,8 +110,11 @@ void RowKernels::headsGrad(const HeadsGradCall &call, const Rotations &rotations
       const std::span<float> grad = result.load(section.outputGrad, row.inputRow);
       rotations.rotate(grad, section.rotaryBase, call.headDim, section.scaling,
                        -sequences.positionOf(row.token));
-      norm.differentiate(operand.load(section.input, row.outputRow), grad, section.weightGrad);
-      elements.store(grad, elements.at(section.inputGrad, row.outputRow));
+      norm.differentiate(operand.load(section.input, row.outputRow, section.inputInterleaving),
+                         grad, section.weightGrad);
+      forEachStretch(grad, section.inputGradInterleaving, [&](auto stretch, int64_t column) {
+        elements.store(stretch, elements.at(section.inputGrad, row.outputRow, column));
+      });
     });
   }
 }

@@ -20,6 +20,7 @@ struct Section {
   float epsilon;
   int heads;
   int firstGroup;
+  Interleaving inputInterleaving;
 };
 
 struct Parameters {
@@ -46,7 +47,7 @@ __global__ void __launch_bounds__(threads, 8) headsKernel(const __grid_constant_
   const int headDim = call.headDim;
   const int firstHead = (group - section.firstGroup) * groupHeads;
   const int heads = section.heads - firstHead;
-  const int64_t input = place.inputRow * section.input.pitch + firstHead * headDim;
+  const int64_t input = place.inputRow * section.input.pitch;
   const int64_t output = place.outputRow * section.output.pitch + firstHead * headDim;
   const int half = Pair<P>::halfOf(headDim);
   const int first = (threadIdx.x & (call.teamSize - 1)) * P::lanes;
@@ -62,7 +63,8 @@ __global__ void __launch_bounds__(threads, 8) headsKernel(const __grid_constant_
   Pair<P> pairs[groupHeads];
   const auto loadHeads = [&](int index) {
     forEachHead([&](int head) {
-      pairs[head].load(section.input.data, input + head * headDim, headDim, index);
+      const int column = placeOf((firstHead + head) * headDim, section.inputInterleaving);
+      pairs[head].load(section.input.data, input + column, headDim, index);
     });
   };
 
@@ -132,9 +134,11 @@ void launchHeads(plan::DType dtype, const HeadsCall &call, const RotaryTables &t
                                   static_cast<float>(section.scaling.attentionFactor),
                                   static_cast<float>(section.epsilon),
                                   heads,
-                                  parameters.groups};
+                                  parameters.groups,
+                                  section.inputInterleaving};
     parameters.groups += static_cast<int>(ceilDiv(heads, groupHeads));
-    wide = wide && isWide(section.input) && isWide(section.output);
+    wide = wide && isWide(section.input) && isWide(section.output) &&
+           section.inputInterleaving.gap % wideLanes == 0;
   }
 
   withPacket(dtype, wide, [&]<typename P>(P) {

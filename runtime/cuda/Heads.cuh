@@ -13,6 +13,11 @@ inline int teamSizeFor(int64_t headDim, int lanes) {
   return size;
 }
 
+/// Where a matrix's own `column` lies in its row.
+__device__ inline int placeOf(int column, Interleaving interleaving) {
+  return interleaving.gap == 0 ? column : column + column / interleaving.columns * interleaving.gap;
+}
+
 /// The fast sine is accurate only near 0. Two fused steps take the angle there without losing the
 /// digits that a position in the millions leaves.
 __device__ inline void sineAndCosine(float angle, float &sine, float &cosine) {

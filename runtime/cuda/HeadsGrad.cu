@@ -23,6 +23,8 @@ struct Section {
   int heads;
   int firstHead;
   bool wantsWeightGradient;
+  Interleaving inputInterleaving;
+  Interleaving inputGradInterleaving;
 };
 
 struct Parameters {
@@ -45,8 +47,9 @@ struct Share {
     grad.load(section.outputGrad.data, place.inputRow * section.outputGrad.pitch + column, headDim,
               index);
     if (section.normWeight) {
-      input.load(section.input.data, place.outputRow * section.input.pitch + column, headDim,
-                 index);
+      input.load(section.input.data,
+                 place.outputRow * section.input.pitch + placeOf(column, section.inputInterleaving),
+                 headDim, index);
       weight.load(section.normWeight, 0, headDim, index);
     }
     const Rotation<P::lanes> rotation(section.frequencies, position, index);
@@ -117,7 +120,9 @@ __device__ void differentiateHead(const Parameters &call, const Section &section
     const Pair<P> result{
         throughNorm(share.low, share.input.low, share.weight.low, index),
         throughNorm(share.high, share.input.high, share.weight.high, half + index)};
-    result.store(section.inputGrad.data, place.outputRow * section.inputGrad.pitch + column,
+    result.store(section.inputGrad.data,
+                 place.outputRow * section.inputGrad.pitch +
+                     placeOf(column, section.inputGradInterleaving),
                  headDim, index);
   }
 }
@@ -150,7 +155,8 @@ __global__ void __launch_bounds__(threads, 6)
         row + stride < call.map.rows && index < call.headDim) {
       const RowMap::Place next = call.map[row + stride];
       prefetch(section.outputGrad, next.inputRow, headColumn + index);
-      prefetch(section.input, next.outputRow, headColumn + index);
+      prefetch(section.input, next.outputRow,
+               placeOf(headColumn, section.inputInterleaving) + index);
     }
     differentiateHead<P>(call, section, headColumn, call.map[row], teamSums + team * call.headDim);
   }
@@ -211,9 +217,13 @@ void launchHeadsGrad(plan::DType dtype, const HeadsGradCall &call, const RotaryT
                                   static_cast<float>(section.epsilon),
                                   heads,
                                   parameters.heads,
-                                  section.weightGrad != nullptr};
+                                  section.weightGrad != nullptr,
+                                  section.inputInterleaving,
+                                  section.inputGradInterleaving};
     parameters.heads += heads;
-    wide = wide && isWide(section.outputGrad) && isWide(section.input) && isWide(section.inputGrad);
+    wide = wide && isWide(section.outputGrad) && isWide(section.input) &&
+           isWide(section.inputGrad) && section.inputInterleaving.gap % wideLanes == 0 &&
+           section.inputGradInterleaving.gap % wideLanes == 0;
   }
 
   withPacket(dtype, wide, [&]<typename P>(P) {

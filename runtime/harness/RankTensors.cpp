@@ -23,12 +23,13 @@ RankTensors::RankTensors(Backend &backend, const plan::Plan &plan, Values values
             : static_cast<float *>(allocate(elementsOf(weight) * floatBytes)));
   }
   for (const Parameter &parameter : parametersOf(plan))
-    values.fillParameter(backend, parameter.name, parameter.columns.size,
-                         {.rows = parameter.rows.on(rank, plan.tp),
-                          .columns = parameter.columns.on(rank, plan.tp),
-                          .dtype = plan.dtype,
-                          .data = static_cast<std::byte *>(weights[parameter.weight]) +
-                                  (offsetOf(parameter) * byteSize(plan.dtype))});
+    for (const auto &[rows, offset] : stretchesOf(parameter))
+      values.fillParameter(backend, parameter.name, parameter.columns.size,
+                           {.rows = rows,
+                            .columns = parameter.columns.on(rank, plan.tp),
+                            .dtype = plan.dtype,
+                            .data = static_cast<std::byte *>(weights[parameter.weight]) +
+                                    (offset * byteSize(plan.dtype))});
   zeroGradients();
 }
 
@@ -69,11 +70,20 @@ int64_t RankTensors::elementsOf(const plan::Weight &weight) const {
   return weight.shape.rowsOn(rank, plan.tp) * weight.shape.columns.on(rank, plan.tp).count;
 }
 
-int64_t RankTensors::offsetOf(const Parameter &parameter) const {
-  int64_t rows = 0;
+std::vector<RankTensors::Stretch> RankTensors::stretchesOf(const Parameter &parameter) const {
+  const plan::WeightShape &shape = plan.weights[parameter.weight].shape;
+  int64_t before = 0;
   for (size_t part = 0; part < parameter.part; ++part)
-    rows += plan.weights[parameter.weight].shape.parts[part].on(rank, plan.tp).count;
-  return rows * parameter.columns.on(rank, plan.tp).count;
+    before += shape.parts[part].on(rank, plan.tp).count;
+  const plan::Range rows = parameter.rows.on(rank, plan.tp);
+  const int64_t each = rows.count / shape.groups;
+  std::vector<Stretch> stretches;
+  for (int64_t group = 0; group < shape.groups; ++group) {
+    const int64_t row = (before + (group * shape.rowsOn(rank, plan.tp))) / shape.groups;
+    stretches.push_back(
+        {{rows.begin + (group * each), each}, row * parameter.columns.on(rank, plan.tp).count});
+  }
+  return stretches;
 }
 
 void RankTensors::prepare(const Batch &batch, size_t call) {
@@ -150,8 +160,10 @@ Slice RankTensors::downloadGradient(const Parameter &parameter) const {
   const plan::Range columns = parameter.columns.on(rank, plan.tp);
   Slice slice{plan::DType::F32, parameter.rows.on(rank, plan.tp), {columns}, {}};
   slice.bytes.resize(slice.rows.count * columns.count * floatBytes);
-  backend.copy(slice.bytes.data(), weightGradients[parameter.weight] + offsetOf(parameter),
-               std::ssize(slice.bytes));
+  const int64_t rowBytes = columns.count * floatBytes;
+  for (const auto &[rows, offset] : stretchesOf(parameter))
+    backend.copy(slice.bytes.data() + ((rows.begin - slice.rows.begin) * rowBytes),
+                 weightGradients[parameter.weight] + offset, rows.count * rowBytes);
   return slice;
 }
 

@@ -46,8 +46,13 @@ private:
   void *allocate(int64_t bytes);
   void reserveSaved(Activations &call, int64_t bytes);
   [[nodiscard]] int64_t elementsOf(const plan::Weight &weight) const;
-  /// Where a parameter starts in this rank's weight, in elements.
-  [[nodiscard]] int64_t offsetOf(const Parameter &parameter) const;
+  /// Rows of a parameter, and where they start in this rank's weight, in elements.
+  struct Stretch {
+    plan::Range rows;
+    int64_t offset = 0;
+  };
+  /// One for each of the weight's groups.
+  [[nodiscard]] std::vector<Stretch> stretchesOf(const Parameter &parameter) const;
 
   Backend &backend;
   const plan::Plan &plan;

@@ -20,7 +20,8 @@ Range Binding::columnsOf(View view) const {
   Range columns;
   for (int part = 0; part <= view.part; ++part)
     columns = {columns.end(), shapeOf(view.buffer).parts[part].on(rank, plan.tp).count};
-  return columns;
+  // An interleaved part begins in the first group.
+  return {columns.begin / shapeOf(view.buffer).groups, columns.count};
 }
 
 int64_t Binding::rowsBefore(int block, int owner) const {

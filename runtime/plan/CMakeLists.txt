@@ -4,7 +4,9 @@ add_library(TpoPlan STATIC
   Binding.cpp
   CudaMemory.cpp
   Files.cpp
+  FusedTiles.cpp
   Fusion.cpp
+  Head.cpp
   Operands.cpp
   Plan.cpp
   Rotary.cpp
@@ -18,21 +20,24 @@ add_library(TpoPlan STATIC
   check/Samples.cpp
   check/Starvation.cpp
   check/VariantChecker.cpp
+  json/ChromeTrace.cpp
   json/Reader.cpp
   json/Syntax.cpp
   json/Version.cpp
   json/Writer.cpp
   validate/BackwardRules.cpp
   validate/CallRules.cpp
+  validate/ChainRules.cpp
   validate/ForwardRules.cpp
   validate/GradientRules.cpp
   validate/GraphRules.cpp
   validate/GroupRules.cpp
+  validate/InterleavingRules.cpp
   validate/MessageRules.cpp
   validate/Rules.cpp
   validate/StepRules.cpp
   validate/StepScope.cpp
   validate/TensorRules.cpp
   validate/Validate.cpp)
-target_include_directories(TpoPlan PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}/..)
-target_link_libraries(TpoPlan PRIVATE nlohmann_json::nlohmann_json)
+target_include_directories(TpoPlan PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/..>)
+target_link_libraries(TpoPlan PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)

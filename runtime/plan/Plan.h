@@ -2,8 +2,10 @@
 #pragma once
 
 #include "plan/Extent.h"
+#include "plan/GemmChoice.h"
 #include "plan/Graph.h"
 #include "plan/Step.h"
+#include "plan/Strategies.h"
 
 #include <string>
 
@@ -47,6 +49,9 @@ struct Shape {
   RowSpace space = RowSpace::Tokens;
   std::vector<Extent> parts;
   Element element = Element::Plan;
+  /// With more than one, the parts are interleaved: a rank's columns come in this many groups, each
+  /// with an equal share of every part. Only `Heads` and `HeadsGrad` can then take a single part.
+  int64_t groups = 1;
 
   [[nodiscard]] int64_t columnsOn(int rank, int tp) const;
   /// The rows of a tensor of this shape, on a rank that owns `shardRows` of a batch's `tokens`.
@@ -59,6 +64,8 @@ struct Shape {
 struct WeightShape {
   std::vector<Extent> parts;
   Extent columns;
+  /// As in `Shape`, for a rank's rows.
+  int64_t groups = 1;
 
   [[nodiscard]] int64_t rowsOn(int rank, int tp) const;
   bool operator==(const WeightShape &) const = default;
@@ -110,14 +117,12 @@ struct Buffer {
   bool operator==(const Buffer &) const = default;
 };
 
-enum class Strategy { Serial, Chunked, Pipelined, Fused };
-
 /// A function's schedule for one range of token counts.
 struct Variant {
   /// Serves counts above the previous variant's limit, up to this one.
   int64_t maxTokens = 0;
   /// A label for reports. Nothing that reads steps depends on it.
-  Strategy strategy = Strategy::Serial;
+  std::string strategy = strategies::serial;
   /// Each shard is cut into blocks in these proportions...
   std::vector<int64_t> blocks = {1};
   /// ...at multiples of this many rows.
@@ -207,6 +212,7 @@ struct Plan {
   std::vector<Call> backwardCalls;
   /// Attention's gradient must give the same bits on every run, as all other steps always do.
   bool isDeterministic = false;
+  std::vector<GemmChoice> gemmChoices;
 
   [[nodiscard]] bool isTraining() const { return !backwardCalls.empty(); }
   [[nodiscard]] int64_t elementBytes(const Shape &shape) const {

@@ -76,11 +76,16 @@ typedef struct tpo_plan_info_t {
   int32_t input_gradient_count;
   /** Whether the plan has a backward. */
   int32_t is_training;
+  /** How often a launch calls the engine's attention. */
+  int32_t attention_count;
+  /** The longest sequence, counted from position 0, that the model has positions for. */
+  int64_t max_positions;
 } tpo_plan_info_t;
 
 #define TPO_ROWS_SHARD (-1)  /**< One row for each token of this rank's shard. */
 #define TPO_ROWS_BATCH (-2)  /**< One row for each token of the batch. */
 #define TPO_ROWS_SINGLE (-3) /**< One row, the same on every rank. */
+#define TPO_ROWS_LOGITS (-4) /**< One row for each token, or for each of `logit_rows`. */
 
 /** A tensor as one rank holds it: dense and row-major. A vector has one column. */
 typedef struct tpo_tensor_info_t {
@@ -93,6 +98,11 @@ typedef struct tpo_tensor_info_t {
   tpo_dtype_t dtype;
   /** For a weight: whether the backward adds to its gradient. */
   int32_t has_gradient;
+  /** For a weight: its rows come in this many groups, each with an equal share of every part in
+   * turn. It is 1 unless the plan interleaves Q, K and V. */
+  int32_t group_count;
+  /** For an input or an output. The backward takes NULL for one that it does not read. */
+  int32_t is_read_by_backward;
 } tpo_tensor_info_t;
 
 /** Which slice of the whole model's tensor `name` a part is. Only a weight gives rows and a source.
@@ -112,6 +122,16 @@ typedef struct tpo_part_info_t {
   int32_t source_is_transposed;
 } tpo_part_info_t;
 
+/** One attention, as one rank runs it. */
+typedef struct tpo_attention_info_t {
+  size_t struct_size;
+  int32_t query_heads;
+  int32_t key_heads;
+  int32_t head_dim;
+  /** A token sees this many tokens, itself included. 0 is no limit. */
+  int64_t window;
+} tpo_attention_info_t;
+
 /** Packed sequences, in host memory that is read before the function returns. */
 typedef struct tpo_batch_t {
   size_t struct_size;
@@ -123,6 +143,11 @@ typedef struct tpo_batch_t {
   const int64_t *shard_rows;
   /** For each sequence, the position of its first token. NULL means 0. */
   const int64_t *first_positions;
+  /** If set, the output of TPO_ROWS_LOGITS is computed only for `logit_rows`: tokens by their rising
+   * index in the batch. There may be none. */
+  int32_t chooses_logits;
+  const int64_t *logit_rows;
+  int64_t logit_row_count;
 } tpo_batch_t;
 
 /** Reads and checks a plan. The caller destroys it; executables keep their own reference. */
@@ -135,6 +160,9 @@ tpo_status_t tpo_plan_get_tensor(const tpo_plan_t *plan, int32_t rank, tpo_tenso
                                  int32_t index, tpo_tensor_info_t *info);
 tpo_status_t tpo_plan_get_part(const tpo_plan_t *plan, int32_t rank, tpo_tensor_kind_t kind,
                                int32_t index, int32_t part, tpo_part_info_t *info);
+/** What an engine needs to lay out its KV cache. `layer` counts the plan's attentions from 0. */
+tpo_status_t tpo_plan_get_attention(const tpo_plan_t *plan, int32_t rank, int32_t layer,
+                                    tpo_attention_info_t *info);
 /** The memory in which a forward of `batch` keeps what its backward needs. 0 for inference. */
 tpo_status_t tpo_plan_get_saved_bytes(const tpo_plan_t *plan, int32_t rank,
                                       const tpo_batch_t *batch, int64_t *bytes);
@@ -144,6 +172,8 @@ tpo_status_t tpo_plan_get_saved_bytes(const tpo_plan_t *plan, int32_t rank,
 typedef struct tpo_group_t tpo_group_t;
 
 typedef enum tpo_device_t { TPO_DEVICE_CPU = 0, TPO_DEVICE_CUDA = 1 } tpo_device_t;
+
+#define TPO_CURRENT_GPU (-1) /**< The calling thread's. */
 
 typedef enum tpo_transport_t {
   /** Peer memory if it works, and otherwise NCCL. */
@@ -165,6 +195,7 @@ typedef struct tpo_group_options_t {
   int32_t rank;
   int32_t size;
   tpo_device_t device;
+  /** A GPU's ordinal in this process, or TPO_CURRENT_GPU. */
   int32_t cuda_ordinal;
   /** At least the `shared_bytes` of every plan that the group will run. */
   int64_t shared_bytes;
@@ -178,9 +209,14 @@ typedef struct tpo_group_options_t {
   /** SMs that a kernel which waits for rows leaves free, for the engine's own collectives. */
   int32_t reserved_sms;
   /** The engine's ncclComm_t over the same ranks in the same order, to use if the transport is
-   * NCCL. It must outlive the group. A failure revokes it; the engine still destroys it. With NULL
-   * the group makes its own. */
+   * NCCL. It must outlive the group, and the engine destroys it. With NULL the group makes its
+   * own. */
   void *nccl_communicator;
+  /** Ends the operations of `nccl_communicator`, as ncclCommAbort does. A thread of the group's
+   * calls it once if the group breaks, and the group never uses the communicator again. With NULL
+   * the group calls ncclCommRevoke, or makes its own communicator if NCCL is too old to have that. */
+  void (*abort_communicator)(void *context);
+  void *abort_context;
 } tpo_group_options_t;
 
 typedef struct tpo_group_info_t {
@@ -197,7 +233,7 @@ typedef struct tpo_group_info_t {
   const char *report;
 } tpo_group_info_t;
 
-/** TPO_OK if this build and this machine can run on `device`. */
+/** TPO_OK if this build and this machine can run on `device`. It tries TPO_CURRENT_GPU. */
 tpo_status_t tpo_device_probe(tpo_device_t device);
 
 /** Every rank calls this together, from a process or a thread of its own. It proves the transport
@@ -262,7 +298,7 @@ tpo_status_t tpo_executable_get_info(const tpo_executable_t *executable,
  * else breaks the group, and the call's outputs become NaN.
  *
  * On a stream that is capturing a CUDA graph, the batch defines a bucket: its tokens, its shards,
- * and in `sequence_count` the most sequences that a replay may have. */
+ * and in `sequence_count` and `logit_row_count` the most of each that a replay may have. */
 tpo_status_t tpo_executable_launch(tpo_executable_t *executable, const tpo_batch_t *batch,
                                    const tpo_tensors_t *tensors, tpo_stream_t stream);
 
@@ -281,7 +317,8 @@ tpo_status_t tpo_executable_backward(tpo_executable_t *executable, const tpo_bat
  * `bucket_tokens` tokens. Every rank calls this before each replay, as it would launch.
  *
  * The shards stay the bucket's, so `shard_rows` must be NULL. The rows after the batch's last token
- * are padding: the replay overwrites them with zeros, in the inputs and in the outputs. */
+ * are padding: the replay overwrites them with zeros, in the inputs and in the outputs. The batch
+ * chooses logits if the bucket did, and those after its last one are padding too. */
 tpo_status_t tpo_executable_prepare_replay(tpo_executable_t *executable, int64_t bucket_tokens,
                                            const tpo_batch_t *batch, tpo_stream_t stream);
 
@@ -313,7 +350,10 @@ typedef struct tpo_attention_call_t {
 typedef int (*tpo_attention_fn)(void *context, const tpo_attention_call_t *call);
 
 /** Has later launches call `attention` in place of the built-in one, so that an engine can use its
- * own KV cache. NULL brings the built-in one back. For inference plans only. */
+ * own KV cache. NULL brings the built-in one back. For inference plans only.
+ *
+ * A capture calls it once for each layer, with the bucket as the batch, and a replay never does.
+ * What it enqueues then must read each replay's sequences from the engine's device memory. */
 tpo_status_t tpo_executable_set_attention(tpo_executable_t *executable, tpo_attention_fn attention,
                                           void *context);
 

@@ -21,11 +21,13 @@ void fields(auto &io, Shape &shape) {
   io.required("space", shape.space);
   io.required("parts", shape.parts);
   io.optional("element", shape.element);
+  io.optional("groups", shape.groups, int64_t{1});
 }
 
 void fields(auto &io, WeightShape &shape) {
   io.required("parts", shape.parts);
   io.required("columns", shape.columns);
+  io.optional("groups", shape.groups, int64_t{1});
 }
 
 void fields(auto &io, Buffer &buffer) {
@@ -103,6 +105,15 @@ void fields(auto &io, Graph &graph) {
   io.required("results", graph.results);
 }
 
+void fields(auto &io, GemmChoice &choice) {
+  io.required("kind", choice.kind);
+  io.required("input_columns", choice.inputColumns);
+  io.required("output_columns", choice.outputColumns);
+  io.required("least_rows", choice.leastRows);
+  io.required("most_rows", choice.mostRows);
+  io.required("algorithm", choice.algorithm);
+}
+
 /// All but "format" and "version", which decide whether this schema applies.
 void fields(auto &io, Plan &plan) {
   io.required("model", plan.model);
@@ -119,6 +130,7 @@ void fields(auto &io, Plan &plan) {
   io.table("calls", plan.calls);
   io.optionalTable("backward_calls", plan.backwardCalls);
   io.optional("is_deterministic", plan.isDeterministic);
+  io.optionalTable("gemm_choices", plan.gemmChoices);
   io.optional("reference", plan.reference);
 }
 

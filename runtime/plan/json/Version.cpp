@@ -1,5 +1,7 @@
 #include "plan/json/Version.h"
 
+#include "plan/Fusion.h"
+
 namespace tpo::plan {
 namespace {
 
@@ -17,7 +19,8 @@ bool isLayerNorm(const std::optional<RmsNorm> &norm) {
 }
 
 int versionOf(const Shape &shape) {
-  return since(3, shape.element != Element::Plan || shape.space > RowSpace::Inbox);
+  return since(3, shape.element != Element::Plan || shape.space > RowSpace::Inbox ||
+                      shape.groups != 1);
 }
 
 /// For a shape that passes between calls.
@@ -45,9 +48,14 @@ int versionOf(const Step &step) {
       step.operation);
 }
 
+int strategyVersionOf(const std::string &name) {
+  using namespace strategies;
+  return name == fused ? 2 : since(3, name != serial && name != chunked && name != pipelined);
+}
+
 int versionOf(const Variant &variant) {
   return std::max(
-      {since(2, variant.strategy == Strategy::Fused),
+      {strategyVersionOf(variant.strategy), since(3, hasChain(variant)),
        newestOf(variant.buffers, [](const Buffer &buffer) { return versionOf(buffer.shape); }),
        newestOf(variant.steps, [](const Step &step) { return versionOf(step); })});
 }
@@ -64,7 +72,8 @@ int tensorVersionOf(const Tensor &tensor) {
 }
 
 int weightVersionOf(const Weight &weight) {
-  return since(3, weight.gradient != Gradient::None || !weight.sources.empty());
+  return since(3, weight.gradient != Gradient::None || !weight.sources.empty() ||
+                      weight.shape.groups != 1);
 }
 
 int nodeVersionOf(const GraphNode &node) {
@@ -74,7 +83,7 @@ int nodeVersionOf(const GraphNode &node) {
 } // namespace
 
 int oldestVersionFor(const Plan &plan) {
-  return std::max({since(3, plan.isTraining() || plan.isDeterministic),
+  return std::max({since(3, plan.isTraining() || plan.isDeterministic || !plan.gemmChoices.empty()),
                    newestOf(plan.tensors, tensorVersionOf), newestOf(plan.weights, weightVersionOf),
                    newestOf(plan.functions, functionVersionOf),
                    plan.reference ? newestOf(plan.reference->nodes, nodeVersionOf) : 1});

@@ -20,11 +20,19 @@ void checkExtent(const Place &place, const Extent &extent, int tp) {
                 "evenly over tp=", tp);
 }
 
-void checkParts(const Place &place, const std::vector<Extent> &parts, int tp) {
+void checkParts(const Place &place, const std::vector<Extent> &parts, int64_t groups, int tp) {
   place.requireCount("parts", parts.size(), 1, limits::parts);
   for (const Extent &part : parts)
     checkExtent(place, part, tp);
   place.requireWithin("the parts' total size", totalSize(parts), 1, limits::width);
+  place.requireWithin("groups", groups, 1, limits::width);
+  if (groups == 1)
+    return;
+  for (const Extent &part : parts)
+    place.require(part.holders(tp) == 1 &&
+                      part.size % (groups * tp * std::max<int64_t>(part.unit, 1)) == 0,
+                  "a part of ", part.size, " cannot be dealt evenly to ", groups,
+                  " groups on each of ", tp, " ranks");
 }
 
 } // namespace
@@ -91,11 +99,11 @@ int64_t totalSize(const std::vector<Extent> &parts) {
 }
 
 void checkShape(const Place &place, const Shape &shape, int tp) {
-  checkParts(place, shape.parts, tp);
+  checkParts(place, shape.parts, shape.groups, tp);
 }
 
 void checkShape(const Place &place, const WeightShape &shape, int tp) {
-  checkParts(place, shape.parts, tp);
+  checkParts(place, shape.parts, shape.groups, tp);
   checkExtent(place, shape.columns, tp);
 }
 

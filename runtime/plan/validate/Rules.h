@@ -1,8 +1,8 @@
 // What the parts of `validate` share.
 #pragma once
 
-#include "plan/Error.h"
-#include "plan/Plan.h"
+#include "plan/Fault.h"
+#include "plan/Fusion.h"
 
 #include <string_view>
 
@@ -12,16 +12,26 @@ namespace tpo::plan::rules {
 class Place {
 public:
   template <typename... Pieces>
-  explicit Place(const Pieces &...pieces) : name(concat(pieces...)) {}
+  explicit Place(const Pieces &...pieces) : where{concat(pieces...)} {}
 
   template <typename... Pieces>
   [[nodiscard]] Place inside(const Pieces &...pieces) const {
-    return Place(name, ", ", pieces...);
+    Place inner = *this;
+    inner.where.message += concat(", ", pieces...);
+    return inner;
+  }
+
+  /// Has a fault here, or anywhere inside, carry this index.
+  [[nodiscard]] Place at(int Fault::*level, size_t index) && {
+    where.*level = static_cast<int>(index);
+    return std::move(*this);
   }
 
   template <typename... Pieces>
   [[noreturn]] void fail(const Pieces &...cause) const {
-    throw Error(ErrorKind::InvalidPlan, name, ": ", cause...);
+    Fault fault = where;
+    fault.message += concat(": ", cause...);
+    throw FaultError(std::move(fault));
   }
 
   template <typename... Pieces>
@@ -40,8 +50,11 @@ public:
   void requireNoCopies(std::string_view what, const Extent &extent, int tp) const;
 
 private:
-  std::string name;
+  /// Its message is the name of the place.
+  Fault where;
 };
+
+Place placeOf(const Place &place, const Variant &variant, int step);
 
 /// The size of the parts together, over all ranks.
 int64_t totalSize(const std::vector<Extent> &parts);
@@ -63,6 +76,8 @@ void checkSteps(const Place &place, const Plan &plan, const Function &function,
                 const Variant &variant);
 void checkGroups(const Place &place, const Plan &plan, const Function &function,
                  const Variant &variant);
+void checkChain(const Place &place, const Function &function, const Variant &variant,
+                const FusedGroup &chain);
 void checkCalls(const Plan &plan);
 void checkGradients(const Plan &plan);
 void checkReference(const Plan &plan, const Graph &graph);

@@ -1,5 +1,4 @@
 // The rules that all kinds of step share: lanes, edges, rows and views.
-#include "plan/Names.h"
 #include "plan/Operands.h"
 #include "plan/validate/StepScope.h"
 
@@ -73,6 +72,7 @@ void checkStep(const StepScope &scope) {
   if (const Operands operands = operandsOf(step.operation); operands.isKernel())
     checkKernel(scope, operands);
   std::visit([&](const auto &operation) { check(scope, operation); }, step.operation);
+  checkInterleaving(scope);
 }
 
 void checkAfter(const Place &place, const Variant &variant, size_t index) {
@@ -92,7 +92,7 @@ void checkSteps(const Place &place, const Plan &plan, const Function &function,
   std::map<int, std::bitset<maxRanks>> peersByRaisedFlag;
   for (size_t index = 0; index < variant.steps.size(); ++index) {
     const Step &step = variant.steps[index];
-    const Place stepPlace = place.inside("step ", index, " (", kindName(step.operation), ")");
+    const Place stepPlace = placeOf(place, variant, static_cast<int>(index));
     stepPlace.requireIndex("lane", step.lane, maxLanes);
     checkAfter(stepPlace, variant, index);
     checkStep({stepPlace, plan, function, variant, step});

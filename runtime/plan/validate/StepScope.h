@@ -54,6 +54,9 @@ struct StepScope {
   void requireWholeBatch(const char *what) const;
 };
 
+/// For a kernel that has passed its own rules.
+void checkInterleaving(const StepScope &scope);
+
 // The rules of each kind of step. They rely on `checkSteps` for the views' indices and rows.
 void check(const StepScope &scope, const Gemm &gemm);
 void check(const StepScope &scope, const Combine &combine);

@@ -40,8 +40,8 @@ func.func private @f() -> (tensor<?x8xf32> {tpo.nmae = "y"})
 
 // -----
 
-// expected-error @+1 {{unknown strategy 'eager'; use serial, chunked, pipelined or fused}}
-func.func private @f() attributes {tpo.schedules = [#tpo.schedule<eager, up_to = 8>]}
+// expected-error @+1 {{'auto' cannot name a strategy; use up to 32 lower-case letters, digits and underscores, a letter first, and not 'auto'}}
+func.func private @f() attributes {tpo.schedules = [#tpo.schedule<auto, up_to = 8>]}
 
 // -----
 
@@ -110,7 +110,7 @@ module attributes {tpo.model = 7} {}
 
 // -----
 
-// expected-error @+1 {{unknown attribute tpo.ranks on a module; use tpo.model, tpo.tp, tpo.cluster or tpo.max_tokens}}
+// expected-error @+1 {{unknown attribute tpo.ranks on a module; use tpo.model, tpo.tp, tpo.cluster, tpo.max_tokens or tpo.interleaved_qkv}}
 module attributes {tpo.ranks = 8} {}
 
 // -----
