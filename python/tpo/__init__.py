@@ -21,21 +21,32 @@ from tpo.errors import (
     PlanError,
     UnsupportedError,
 )
-from tpo.plan import Part, Plan, Rows, Signature, TensorInfo
+from tpo.plan import AttentionInfo, Part, Plan, Rows, Signature, TensorInfo
 
 __version__ = "0.1.0"
 
 _NEEDS_TORCH = {
     "executable": ("Attention", "Executable", "Weights"),
     "group": ("Group", "Link", "Ranks"),
+    "function": ("Function",),
+    "module": ("ShardedModule", "clip_grad_norm_", "full_state_dict", "load_full_state_dict"),
+    "causal_lm": ("ShardedCausalLM", "shard"),
+    "reporting": ("Choice", "Report", "report"),
 }
 
 if TYPE_CHECKING:
+    from tpo import nn
+    from tpo.causal_lm import ShardedCausalLM, shard
     from tpo.executable import Attention, Executable, Weights
+    from tpo.function import Function
     from tpo.group import Group, Link, Ranks
+    from tpo.module import ShardedModule, clip_grad_norm_, full_state_dict, load_full_state_dict
+    from tpo.reporting import Choice, Report, report
 else:
 
     def __getattr__(name: str) -> object:
+        if name == "nn":
+            return importlib.import_module("tpo.nn")
         for module, names in _NEEDS_TORCH.items():
             if name in names:
                 return getattr(importlib.import_module(f"tpo.{module}"), name)
@@ -45,11 +56,14 @@ else:
 __all__ = [
     "ArgumentError",
     "Attention",
+    "AttentionInfo",
     "Batch",
+    "Choice",
     "CompileError",
     "DeviceError",
     "Error",
     "Executable",
+    "Function",
     "Graph",
     "Group",
     "GroupError",
@@ -61,12 +75,21 @@ __all__ = [
     "Plan",
     "PlanError",
     "Ranks",
+    "Report",
     "Rows",
+    "ShardedCausalLM",
+    "ShardedModule",
     "Signature",
     "TensorInfo",
     "UnsupportedError",
     "Weights",
     "cache_folder",
+    "clip_grad_norm_",
     "compile",
     "even_shards",
+    "full_state_dict",
+    "load_full_state_dict",
+    "nn",
+    "report",
+    "shard",
 ]

@@ -28,6 +28,8 @@ class PlanInfo(Struct):
         ("scratch_bytes", c_int64),
         ("counts", c_int32 * 5),  # In the order of tpo_tensor_kind_t.
         ("is_training", c_int32),
+        ("attention_count", c_int32),
+        ("max_positions", c_int64),
     )
 
 
@@ -38,6 +40,8 @@ class TensorInfo(Struct):
         ("part_count", c_int32),
         ("dtype", c_int),
         ("has_gradient", c_int32),
+        ("group_count", c_int32),
+        ("is_read_by_backward", c_int32),
     )
 
 
@@ -55,12 +59,24 @@ class PartInfo(Struct):
     )
 
 
+class AttentionInfo(Struct):
+    _fields_ = (
+        ("query_heads", c_int32),
+        ("key_heads", c_int32),
+        ("head_dim", c_int32),
+        ("window", c_int64),
+    )
+
+
 class Batch(Struct):
     _fields_ = (
         ("sequence_lengths", Counts),
         ("sequence_count", c_int64),
         ("shard_rows", Counts),
         ("first_positions", Counts),
+        ("chooses_logits", c_int32),
+        ("logit_rows", Counts),
+        ("logit_row_count", c_int64),
     )
 
 
@@ -77,6 +93,8 @@ class GroupOptions(Struct):
         ("transport", c_int),
         ("reserved_sms", c_int32),
         ("nccl_communicator", c_void_p),
+        ("abort_communicator", c_void_p),
+        ("abort_context", c_void_p),
     )
 
 
@@ -147,6 +165,7 @@ _ARGUMENTS: dict[str, list[Any]] = {
     "plan_get_info": [_handle, _to(PlanInfo)],
     "plan_get_tensor": [_handle, c_int32, c_int, c_int32, _to(TensorInfo)],
     "plan_get_part": [_handle, c_int32, c_int, c_int32, c_int32, _to(PartInfo)],
+    "plan_get_attention": [_handle, c_int32, c_int32, _to(AttentionInfo)],
     "plan_get_saved_bytes": [_handle, c_int32, _to(Batch), Counts],
     "device_probe": [c_int],
     "group_create": [_to(GroupOptions), Pointers],

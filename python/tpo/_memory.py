@@ -1,6 +1,7 @@
 """PyTorch's tensors as the runtime's memory, and the other way round."""
 
 import ctypes
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -26,6 +27,33 @@ def allocate_block(count: int, device: torch.device) -> torch.Tensor:
         return torch.empty(count, dtype=torch.uint8, device=device)
     memory = torch.empty(count + BLOCK_ALIGNMENT_BYTES, dtype=torch.uint8, device=device)
     return memory.narrow(0, -memory.data_ptr() % BLOCK_ALIGNMENT_BYTES, count)
+
+
+def as_matrix(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.unsqueeze(1) if tensor.dim() == 1 else tensor
+
+
+def dense(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor itself if the runtime can read it, and otherwise a copy."""
+    tensor = tensor.contiguous()
+    return tensor.clone() if tensor.data_ptr() % TENSOR_ALIGNMENT_BYTES else tensor
+
+
+def stack_rows(parts: Sequence[torch.Tensor], dtype: torch.dtype) -> torch.Tensor:
+    """As `torch.cat`, but with no copy of parts that already lie one after the other."""
+    first = whole = parts[0]
+    if len(parts) > 1:
+        end, rows = first.data_ptr(), 0
+        for part in parts:
+            is_next = part.data_ptr() == end and part.dtype == first.dtype and part.is_contiguous()
+            if not is_next or part.shape[1:] != first.shape[1:]:
+                return torch.cat([each.to(dtype) for each in parts])
+            end, rows = end + part.nbytes, rows + part.shape[0]
+        storage = first.untyped_storage()
+        if end > storage.data_ptr() + storage.nbytes():  # Neighbours only by chance.
+            return torch.cat([each.to(dtype) for each in parts])
+        whole = first.as_strided((rows, *first.shape[1:]), (*first.shape[1:], 1))
+    return dense(whole.to(dtype))
 
 
 def address_of(

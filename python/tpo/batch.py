@@ -3,7 +3,7 @@
 import itertools
 import operator
 from collections.abc import Iterable
-from ctypes import c_int64
+from ctypes import c_int64, pointer
 from typing import Any, SupportsIndex
 
 from tpo import _capi
@@ -21,7 +21,8 @@ class Batch:
     """Packed sequences. Every rank of a group passes the same batch.
 
     `shards` gives each rank's rows, and defaults to `even_shards`. `first_positions` gives the
-    position of each sequence's first token, and defaults to 0.
+    position of each sequence's first token, and defaults to 0. `logit_rows` lists the tokens to
+    compute logits for, by their rising index in the batch, and defaults to all.
     """
 
     def __init__(
@@ -29,6 +30,7 @@ class Batch:
         lengths: Iterable[SupportsIndex],
         shards: Iterable[SupportsIndex] | None = None,
         first_positions: Iterable[SupportsIndex] | None = None,
+        logit_rows: Iterable[SupportsIndex] | None = None,
     ) -> None:
         self.lengths = _counts("lengths", lengths)
         self.tokens = sum(self.lengths)
@@ -36,6 +38,7 @@ class Batch:
         self.first_positions = (
             None if first_positions is None else _counts("first_positions", first_positions)
         )
+        self.logit_rows = None if logit_rows is None else _counts("logit_rows", logit_rows)
         if self.shards is not None and sum(self.shards) != self.tokens:
             raise ArgumentError(
                 f"the shards add up to {sum(self.shards)} rows, but the batch has {self.tokens}"
@@ -45,12 +48,16 @@ class Batch:
                 f"there are {len(self.first_positions)} first positions for "
                 f"{len(self.lengths)} sequences; give one for each"
             )
-        self._as_parameter_ = _capi.Batch(
+        struct = _capi.Batch(
             _array(self.lengths),
             len(self.lengths),
             _array(self.shards),
             _array(self.first_positions),
+            self.logit_rows is not None,
+            _array(self.logit_rows),
+            len(self.logit_rows or ()),
         )
+        self._as_parameter_ = pointer(struct)
 
     def rows_of(self, rank: int, ranks: int) -> slice:
         """The rows that `rank` owns in a group of `ranks`."""
@@ -61,7 +68,7 @@ class Batch:
         return slice(first, first + shards[rank])
 
     def __repr__(self) -> str:
-        return f"Batch({self.lengths}, {self.shards}, {self.first_positions})"
+        return f"Batch({self.lengths}, {self.shards}, {self.first_positions}, {self.logit_rows})"
 
 
 def _counts(name: str, values: Iterable[SupportsIndex]) -> tuple[int, ...]:

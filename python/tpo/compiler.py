@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import tempfile
 import warnings
@@ -34,13 +35,7 @@ def compile(model: Model, *, tp: int, **options: Option) -> Plan:
     are that command's flags, as in `max_tokens=4096, mode="train", regather=True`.
     """
     flags = _flags({"tp": tp, **options})
-    with tempfile.TemporaryDirectory(prefix="tpo-") as name:
-        folder = Path(name)
-        source = _as_argument(model, folder)
-        compiler = _files.program("tpo").stat()
-        key = [compiler.st_size, compiler.st_mtime_ns, flags, _identify(options.get("cluster"))]
-        key.append(repr(model) if isinstance(model, Graph | Mapping) else _identify(source))
-        content = _cache.cached(repr(key).encode(), lambda: _run(source, flags, folder))
+    content = _cache.cached(fingerprint(model, {"tp": tp, **options}), lambda: _run(model, flags))
     header, _, text = content.partition(b"\n")
     summary, messages = json.loads(header)
     for message in messages:
@@ -48,14 +43,30 @@ def compile(model: Model, *, tp: int, **options: Option) -> Plan:
     return Plan(text, summary)
 
 
-def run_tool(*arguments: str | os.PathLike[str]) -> tuple[Any, list[str]]:
+def fingerprint(model: Model, options: Mapping[str, Option]) -> bytes:
+    """All that a plan depends on."""
+    if not isinstance(model, str | os.PathLike | Mapping | Graph):
+        raise CompileError(
+            f"cannot compile a {type(model).__name__}; give a name, a path, a config's dictionary "
+            "or a Graph, or use tpo.shard"
+        )
+    compiler = _files.program("tpo").stat()
+    source = _identify(model) if isinstance(model, str | os.PathLike) else model
+    cluster = _identify(options.get("cluster"))
+    return repr([compiler.st_size, compiler.st_mtime_ns, _flags(options), cluster, source]).encode()
+
+
+def _run_tool(*arguments: str | os.PathLike[str]) -> tuple[Any, list[str]]:
     """What `tpo ARGUMENTS --json` prints, and its warnings."""
     command = [_files.program("tpo"), *arguments, "--json"]
     result = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, check=False)
     messages = result.stderr.decode(errors="replace").strip()
     if result.returncode != 0:
+        message = re.sub(
+            r"(?<!\w)--([a-z][a-z-]*)", lambda flag: flag[1].replace("-", "_"), messages
+        )
         raise CompileError(
-            messages.removeprefix("error: ") or f"the compiler ended with {result.returncode}"
+            re.sub("(?m)^error: ", "", message) or f"the compiler ended with {result.returncode}"
         )
     return json.loads(result.stdout), messages.splitlines()
 
@@ -77,7 +88,7 @@ def _as_argument(model: Model, folder: Path) -> str:
     if isinstance(model, Graph):
         path, text = folder / f"{Path(model.name).name}.mlir", model.text
     elif isinstance(model, Mapping):
-        path = folder / Path(str(model.get("model_type", "model"))).name / "config.json"
+        path = folder / re.sub(r"\W", "_", str(model.get("model_type", "model"))) / "config.json"
         text = json.dumps(dict(model))
     else:
         name = os.fspath(model)
@@ -99,8 +110,9 @@ def _identify(name: Option) -> object:
         return os.fspath(name)
 
 
-def _run(source: str, flags: list[str], folder: Path) -> bytes:
-    output = folder / "plan.json"
-    summary, messages = run_tool("compile", source, *flags, "-o", output)
-    del summary["plan"]
-    return json.dumps([summary, messages]).encode() + b"\n" + output.read_bytes()
+def _run(model: Model, flags: list[str]) -> bytes:
+    with tempfile.TemporaryDirectory(prefix="tpo-") as folder:
+        source, output = _as_argument(model, Path(folder)), Path(folder) / "plan.json"
+        summary, messages = _run_tool("compile", source, *flags, "-o", output)
+        del summary["plan"]
+        return json.dumps([summary, messages]).encode() + b"\n" + output.read_bytes()

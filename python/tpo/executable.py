@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable, Mapping, Sequence
-from ctypes import c_void_p
+from ctypes import c_void_p, cast
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,10 +13,11 @@ from tpo import _capi
 from tpo._memory import DTYPES, address_of, allocate_block, view_memory
 from tpo.batch import Batch
 from tpo.errors import ArgumentError, Error
-from tpo.group import Group, wait_for
+from tpo.group import Group, on_release
 from tpo.plan import Plan, Rows, TensorInfo
 
 Tensors = Sequence[torch.Tensor]
+SomeTensors = Sequence[torch.Tensor | None]
 
 
 @dataclass(frozen=True)
@@ -61,9 +61,12 @@ class Executable:
         self._attention: Any = None
         self._attention_failures: list[BaseException] = []
         self._group_handle = group._admit(self)
-        self._destroy = weakref.finalize(self, _destroy, self._handle, group.device)
-        self._destroy.atexit = False
+        self._destroy = on_release(self, group.device, _destroy, self._handle)
         self._library.tpo_executable_create(plan, self._group_handle, self._handle)
+
+    @property
+    def is_closed(self) -> bool:
+        return not self._handle
 
     @property
     def device_bytes(self) -> int:
@@ -91,11 +94,12 @@ class Executable:
         """Copies this rank's slices out of the whole model's tensors, named as in a checkpoint."""
         weights = self.allocate(self.signature.weights)
         for weight, info in zip(weights, self.signature.weights, strict=True):
-            pieces = weight.split([part.rows for part in info.parts])
+            groups = weight.view(info.groups, -1, info.columns)
+            pieces = groups.split([part.rows // info.groups for part in info.parts], dim=1)
             for piece, part in zip(pieces, info.parts, strict=True):
                 if part.source_name not in state:
                     raise ArgumentError(f"the state has no tensor named {part.source_name}")
-                piece.copy_(part.view_of(state[part.source_name].detach()))
+                piece.copy_(part.view_of(state[part.source_name].detach()).reshape(piece.shape))
         return self.bind(weights)
 
     def bind(self, weights: Tensors) -> Weights:
@@ -137,17 +141,18 @@ class Executable:
     def backward(
         self,
         batch: Batch,
-        inputs: Tensors,
+        inputs: SomeTensors,
         weights: Tensors | Weights,
-        outputs: Tensors,
+        outputs: SomeTensors,
         saved: torch.Tensor,
         output_gradients: Tensors,
-        weight_gradients: Sequence[torch.Tensor | None],
+        weight_gradients: SomeTensors,
     ) -> list[torch.Tensor]:
         """Enqueues the backward pass of a `forward`, whose tensors it takes unchanged.
 
         It adds to `weight_gradients`, which are float32, and None for a weight that has none.
-        It returns the inputs' gradients.
+        It returns the inputs' gradients. An input or an output may be None unless it
+        `is_read_by_backward`.
         """
         signature, rows = self.signature, self._rows(batch)
         input_gradients = self.allocate(signature.input_gradients, batch)
@@ -185,12 +190,18 @@ class Executable:
         self._library.tpo_executable_set_attention(self._open(), callback, None)
         self._attention = callback
 
+    def set_native_attention(self, function: Any, context: int | None = None) -> None:
+        """As `set_attention`, with a tpo_attention_fn and its context, as addresses or ctypes'."""
+        callback = cast(function, _capi.Attention)
+        self._library.tpo_executable_set_attention(self._open(), callback, context)
+        self._attention = callback
+
     def close(self) -> None:
         """Waits for the GPU and frees the executable. Delete graphs that captured it first."""
         self._destroy()
 
     def _open(self) -> c_void_p:
-        if not self._handle:
+        if self.is_closed:
             raise ArgumentError("the executable or its group is closed; make another")
         return self._handle
 
@@ -206,20 +217,19 @@ class Executable:
         self._library.tpo_group_get_status(self._group_handle)
 
     def _rows(self, batch: Batch) -> dict[int, int]:
-        if not isinstance(batch, Batch):
-            raise ArgumentError(f"the batch must be a tpo.Batch, not {type(batch).__name__}")
-        if batch.tokens > self.plan.max_tokens:
-            raise ArgumentError(
-                f"the batch has {batch.tokens} tokens, but the plan was compiled for "
-                f"{self.plan.max_tokens}; raise max_tokens"
-            )
+        self.plan.check_batch(batch)
         shard = batch.rows_of(self.group.rank, self.group.size)
-        return {Rows.SHARD: shard.stop - shard.start, Rows.BATCH: batch.tokens, Rows.SINGLE: 1}
+        return {
+            Rows.SHARD: shard.stop - shard.start,
+            Rows.BATCH: batch.tokens,
+            Rows.SINGLE: 1,
+            Rows.LOGITS: batch.tokens if batch.logit_rows is None else len(batch.logit_rows),
+        }
 
     def _addresses(
         self,
         kind: str,
-        tensors: Sequence[torch.Tensor | None],
+        tensors: SomeTensors,
         infos: Sequence[TensorInfo],
         rows: Mapping[int, int],
         are_sums: bool = False,
@@ -230,8 +240,8 @@ class Executable:
         addresses, device = (c_void_p * len(infos))(), self.group.device
         for index, info in enumerate(infos):
             tensor: Any = tensors[index]
-            if are_sums and not info.has_gradient:
-                continue
+            if (are_sums and not info.has_gradient) or (tensor is None and not are_sums):
+                continue  # The library refuses a null pointer that it needs.
             count = rows.get(info.rows, info.rows)
             dtype = torch.float32 if are_sums else DTYPES[info.dtype]
             try:
@@ -241,7 +251,11 @@ class Executable:
         return addresses
 
     def _tensors(
-        self, rows: Mapping[int, int], inputs: Tensors, outputs: Tensors, weights: Tensors | Weights
+        self,
+        rows: Mapping[int, int],
+        inputs: SomeTensors,
+        outputs: SomeTensors,
+        weights: Tensors | Weights,
     ) -> tuple[_capi.Tensors, torch.Tensor]:
         """The caller holds the scratch until it has launched. The allocator orders its reuse."""
         if not isinstance(weights, Weights):
@@ -266,8 +280,7 @@ class Executable:
             raise ArgumentError(f"saved {error}") from None
 
 
-def _destroy(handle: c_void_p, device: torch.device) -> None:
-    wait_for(device)
+def _destroy(handle: c_void_p) -> None:
     _capi.library().tpo_executable_destroy(handle)
     handle.value = None
 

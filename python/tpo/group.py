@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+import atexit
 import ctypes
+import functools
+import itertools
 import math
+import os
+import warnings
 import weakref
 from collections.abc import Callable, Sequence
 from ctypes import c_void_p
@@ -14,7 +19,7 @@ import torch
 import torch.distributed as dist
 
 from tpo import _capi
-from tpo.errors import ArgumentError
+from tpo.errors import ArgumentError, UnsupportedError
 
 if TYPE_CHECKING:
     from tpo.executable import Executable
@@ -23,6 +28,10 @@ Transport = Literal["auto", "peer", "nccl"]
 _TRANSPORTS: tuple[Transport, ...] = ("auto", "peer", "nccl")
 _DEVICES = ("cpu", "cuda")
 _LONGEST_DEADLINE_S = 1e9
+_NAME_BYTES = 256
+
+_serials = itertools.count()
+_defaults: dict[tuple[dist.ProcessGroup, torch.device], Group] = {}
 
 
 @dataclass(frozen=True)
@@ -72,13 +81,10 @@ class Group:
         if not 0 < deadline_s <= _LONGEST_DEADLINE_S:
             raise ArgumentError(f"deadline_s is {deadline_s}; give seconds, above 0 and up to 1e9")
         self.device = _resolve(device)
-        _capi.library().tpo_device_probe(_DEVICES.index(self.device.type))
-        #: None if the ranks were given as `Ranks`.
-        self.process_group: dist.ProcessGroup | None = None
-        if not isinstance(ranks, Ranks):
-            self.process_group = _require_membership(ranks)
-            ranks = _ranks_of(self.process_group, self.device)
-        self.rank, self.size, self.all_gather = ranks.rank, ranks.size, ranks.all_gather
+        _probe(self.device)
+        self._join(ranks)
+        #: Tells this process's groups apart.
+        self.serial = next(_serials)
         self._options = _capi.GroupOptions(
             rank=self.rank,
             size=self.size,
@@ -93,8 +99,27 @@ class Group:
         # The runtime's groups, by growing size. Each executable stays with the one it was made on.
         self._handles: list[c_void_p] = []
         self._executables: weakref.WeakSet[Executable] = weakref.WeakSet()
-        self._destroy = weakref.finalize(self, _destroy, self._handles, self.device)
-        self._destroy.atexit = False
+        self._kept: list[object] = []
+        self._is_closed = False
+        on_release(self, self.device, _destroy, self._handles)
+
+    @classmethod
+    def of(cls, group: GroupLike) -> Group:
+        """A `Group` as it is, or a process group's shared one, which has the default options."""
+        if isinstance(group, Group):
+            return group
+        key = _require_membership(group), _resolve(None)
+        if key not in _defaults or _defaults[key]._is_closed:
+            _defaults[key] = cls(key[0], device=key[1])
+        return _defaults[key]
+
+    @functools.cached_property
+    def gpu_name(self) -> str | None:
+        """Rank 0's, since all ranks must compile the same plan. They first ask for it together."""
+        if self.device.type != "cuda":
+            return None
+        mine = torch.cuda.get_device_name(self.device).encode()[:_NAME_BYTES]
+        return self.all_gather(mine.ljust(_NAME_BYTES))[0].decode(errors="replace").strip()
 
     @property
     def link(self) -> Link | None:
@@ -122,11 +147,48 @@ class Group:
             torch.cuda.current_stream(self.device).synchronize()
         self.check()
 
-    def close(self) -> None:
-        """Waits for the GPU and frees the group, with its executables."""
+    def gather(self, mine: torch.Tensor, shapes: Sequence[Sequence[int]]) -> list[torch.Tensor]:
+        """Every rank's tensor, in the given shapes. It goes through the host's own all-gather."""
+        sizes = [math.prod(shape) * mine.element_size() for shape in shapes]
+        padded = mine.new_zeros(max(*sizes, 1), dtype=torch.uint8)
+        padded[: sizes[self.rank]].view(mine.dtype).copy_(mine.detach().reshape(-1))
+        if self.process_group is None:
+            pieces = self.all_gather(padded.cpu().numpy().tobytes())
+            everyone = [torch.frombuffer(bytearray(each), dtype=torch.uint8) for each in pieces]
+        else:
+            everyone = _all_gather(padded, self.process_group, self.device)
+        return [
+            each[:size].view(mine.dtype).view(tuple(shape)).to(mine.device)
+            for each, size, shape in zip(everyone, sizes, shapes, strict=True)
+        ]
+
+    def exchange_rows(self, rows: int) -> list[int]:
+        """Each rank's count, as layers take `shards`, for ranks that know only their own."""
+        return [
+            int.from_bytes(each, "little") for each in self.all_gather(rows.to_bytes(8, "little"))
+        ]
+
+    def reset(self, ranks: dist.ProcessGroup | Ranks | None = None) -> None:
+        """Frees all that the runtime holds, so that a broken group can start again.
+
+        Executables are closed, and modules make new ones. `ranks` replaces the members, such as
+        after a restart; this rank must keep its place.
+        """
+        if ranks is not None:
+            self._join(ranks)
         for executable in list(self._executables):
             executable.close()
-        self._destroy()
+        _wait_for(self.device)
+        _destroy(self._handles)
+
+    def close(self) -> None:
+        """Waits for the GPU and frees the group, with its executables."""
+        self.reset()
+        self._is_closed = True
+
+    def keep(self, owner: object) -> None:
+        """Keeps `owner` alive as long as the group."""
+        self._kept.append(owner)
 
     def __enter__(self) -> Group:
         return self
@@ -137,14 +199,42 @@ class Group:
     def __deepcopy__(self, _: dict[int, Any]) -> Group:
         return self
 
+    def __reduce__(self) -> str:
+        raise ArgumentError("a group cannot be pickled; save a module's state_dict instead")
+
+    def _join(self, ranks: dist.ProcessGroup | Ranks | None) -> None:
+        process_group = None
+        if not isinstance(ranks, Ranks):
+            process_group = _require_membership(ranks)
+            ranks = _ranks_of(process_group, self.device)
+        if hasattr(self, "rank") and (ranks.rank, ranks.size) != (self.rank, self.size):
+            raise ArgumentError(
+                f"this is rank {self.rank} of {self.size}, not {ranks.rank} of {ranks.size}; "
+                "make another group"
+            )
+        #: None if the ranks were given as `Ranks`.
+        self.process_group = process_group
+        self.rank: int = ranks.rank
+        self.size: int = ranks.size
+        self.all_gather = ranks.all_gather
+
     def _admit(self, executable: Executable) -> c_void_p:
-        if not self._destroy.alive:
+        if self._is_closed:
             raise ArgumentError("the group is closed; make another")
         needed = executable.plan.shared_bytes
         if not self._handles or needed > self._options.shared_bytes:
             self._handles.append(self._create(max(needed, self._options.shared_bytes)))
+            self._warn_of_sharing()
         self._executables.add(executable)
         return self._handles[-1]
+
+    def _warn_of_sharing(self) -> None:
+        if (link := self.link) and link.ranks_on_device > 1 and torch.cuda.device_count() > 1:
+            warnings.warn(
+                f"tpo: {link.ranks_on_device} ranks share {self.device}; give each its own GPU "
+                "with torch.cuda.set_device",
+                stacklevel=1,
+            )
 
     def _create(self, shared_bytes: int) -> c_void_p:
         failures: list[BaseException] = []
@@ -171,14 +261,39 @@ class Group:
         return handle
 
 
-def wait_for(device: torch.device) -> None:
+GroupLike = Group | dist.ProcessGroup | None
+
+
+def on_release(
+    owner: object, device: torch.device, destroy: Callable[[Any], None], handle: object
+) -> Callable[[], object]:
+    """Calls `destroy` once the GPU is idle, when the result is called or `owner` is collected."""
+    process = os.getpid()
+
+    def release() -> None:
+        if os.getpid() == process:  # A forked data loader must not end its parent's group.
+            _wait_for(device)
+            destroy(handle)
+
+    finalizer = weakref.finalize(owner, release)
+    # At exit, CUDA graphs may still hold the handle. Peers only need this rank's work finished.
+    finalizer.atexit = False
+    _finish_at_exit(device)
+    return finalizer
+
+
+@functools.cache
+def _finish_at_exit(device: torch.device) -> None:
+    process = os.getpid()
+    atexit.register(lambda: _wait_for(device) if os.getpid() == process else None)
+
+
+def _wait_for(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.synchronize(device)
 
 
-def _destroy(handles: list[c_void_p], device: torch.device) -> None:
-    if handles:
-        wait_for(device)
+def _destroy(handles: list[c_void_p]) -> None:
     while handles:
         _capi.library().tpo_group_destroy(handles.pop())
 
@@ -196,6 +311,17 @@ def _resolve(name: torch.device | str | None) -> torch.device:
     return torch.device("cuda", torch.cuda.current_device()) if device.index is None else device
 
 
+def _probe(device: torch.device) -> None:
+    library = _capi.library()
+    if device.type == "cuda":
+        try:
+            with torch.cuda.device(device):
+                library.tpo_device_probe(_DEVICES.index("cuda"))
+        except UnsupportedError as error:
+            build = f"PyTorch {torch.__version__} is built for CUDA {torch.version.cuda}"
+            raise UnsupportedError(f"{error} ({build}, and tpo uses its libraries)") from None
+
+
 def _require_membership(process_group: dist.ProcessGroup | None) -> dist.ProcessGroup:
     if process_group is None:
         process_group = dist.group.WORLD
@@ -206,14 +332,20 @@ def _require_membership(process_group: dist.ProcessGroup | None) -> dist.Process
     return process_group
 
 
+def _all_gather(
+    mine: torch.Tensor, process_group: dist.ProcessGroup, device: torch.device
+) -> list[torch.Tensor]:
+    backends = dist.get_backend_config(process_group)
+    if f"{mine.device.type}:" not in backends:
+        mine = mine.to("cpu" if "cpu:" in backends else device)
+    everyone = [torch.empty_like(mine) for _ in range(dist.get_world_size(process_group))]
+    dist.all_gather(everyone, mine, process_group)
+    return everyone
+
+
 def _ranks_of(process_group: dist.ProcessGroup, device: torch.device) -> Ranks:
-    size = dist.get_world_size(process_group)
-    carrier = "cpu" if "cpu:" in dist.get_backend_config(process_group) else device
-
     def all_gather(mine: bytes) -> list[bytes]:
-        local = torch.tensor(list(mine), dtype=torch.uint8, device=carrier)
-        everyone = [torch.empty_like(local) for _ in range(size)]
-        dist.all_gather(everyone, local, process_group)
-        return [bytes(each.tolist()) for each in everyone]
+        local = torch.tensor(list(mine), dtype=torch.uint8, device="cpu")
+        return [bytes(each.tolist()) for each in _all_gather(local, process_group, device)]
 
-    return Ranks(dist.get_rank(process_group), size, all_gather)
+    return Ranks(dist.get_rank(process_group), dist.get_world_size(process_group), all_gather)

@@ -27,6 +27,7 @@ class Rows(enum.IntEnum):
     SHARD = -1  #: One for each token of this rank's shard.
     BATCH = -2  #: One for each token of the batch.
     SINGLE = -3  #: One, the same on every rank.
+    LOGITS = -4  #: One for each token of the batch, or for each of its `logit_rows`.
 
 
 @dataclass(frozen=True)
@@ -53,17 +54,32 @@ class Part:
 
 @dataclass(frozen=True)
 class TensorInfo:
-    """A dense, row-major matrix on one rank. A weight stacks the rows of its parts."""
+    """A dense, row-major matrix on one rank. A weight stacks the rows of its parts.
+
+    If it has several `groups`, each holds an equal share of every part in turn.
+    """
 
     rows: int | Rows
     columns: int
     dtype: str
     has_gradient: bool
     parts: tuple[Part, ...]
+    groups: int
+    is_read_by_backward: bool
 
     @property
     def name(self) -> str:
         return " + ".join(part.name for part in self.parts)
+
+
+@dataclass(frozen=True)
+class AttentionInfo:
+    """One attention on one rank. A token sees `window` tokens, itself included; 0 is no limit."""
+
+    query_heads: int
+    key_heads: int
+    head_dim: int
+    window: int
 
 
 @dataclass(frozen=True)
@@ -93,6 +109,8 @@ class Plan:
         self.shared_bytes: int = info.shared_bytes
         self.scratch_bytes: int = info.scratch_bytes
         self.is_training = bool(info.is_training)
+        self.max_positions: int = info.max_positions
+        self._attention_count: int = info.attention_count
         self._counts: list[int] = list(info.counts)
 
     @classmethod
@@ -119,9 +137,30 @@ class Plan:
             )
         )
 
+    def attentions(self, rank: int) -> list[AttentionInfo]:
+        """By layer: what an engine needs to lay out its KV cache."""
+        infos, info = [], _capi.AttentionInfo()
+        for layer in range(self._attention_count):
+            _capi.library().tpo_plan_get_attention(self, rank, layer, info)
+            infos.append(
+                AttentionInfo(info.query_heads, info.key_heads, info.head_dim, info.window)
+            )
+        return infos
+
+    def check_batch(self, batch: Batch) -> None:
+        """Checks what the library cannot see, and what must hold before any tensor is sized."""
+        if not isinstance(batch, Batch):
+            raise ArgumentError(f"the batch must be a tpo.Batch, not {type(batch).__name__}")
+        if batch.tokens > self.max_tokens:
+            raise ArgumentError(
+                f"the batch has {batch.tokens} tokens, but the plan was compiled for "
+                f"{self.max_tokens}; raise max_tokens"
+            )
+        batch.rows_of(0, self.tp)
+
     def saved_bytes(self, rank: int, batch: Batch) -> int:
         """What a forward pass of `batch` keeps for its backward pass."""
-        batch.rows_of(rank, self.tp)  # The library cannot see how many shards there are.
+        self.check_batch(batch)
         count = c_int64()
         _capi.library().tpo_plan_get_saved_bytes(self, rank, batch, count)
         return count.value
@@ -146,5 +185,12 @@ class Plan:
                 )
             )
         rows = Rows(tensor.rows) if tensor.rows < 0 else tensor.rows
-        dtype = _DTYPES[tensor.dtype]
-        return TensorInfo(rows, tensor.columns, dtype, bool(tensor.has_gradient), tuple(parts))
+        return TensorInfo(
+            rows,
+            tensor.columns,
+            _DTYPES[tensor.dtype],
+            bool(tensor.has_gradient),
+            tuple(parts),
+            max(tensor.group_count, 1),
+            bool(tensor.is_read_by_backward),
+        )

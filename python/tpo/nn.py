@@ -1,0 +1,319 @@
+"""Tensor-parallel layers that overlap their collectives, for any number of rows on each rank.
+
+Between layers each rank holds a shard: its own rows, with all features. Between a column-parallel
+and a row-parallel layer it holds all rows, in rank order, with its own features.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, TypeVar
+
+import torch
+
+from tpo._graphs import Projection, write_graph
+from tpo.batch import even_shards
+from tpo.compiler import Option
+from tpo.errors import ArgumentError
+from tpo.function import Function, check_options, compile_for
+from tpo.group import Group, GroupLike
+from tpo.module import ShardedModule
+
+__all__ = ["ColumnParallelLinear", "ParallelLayer", "ParallelMLP", "RowParallelLinear"]
+
+Activation = Literal["silu", "gelu", "gelu_tanh", "relu"]
+Shards = Sequence[int] | None
+_ACTIVATIONS = ("silu", "gelu", "gelu_tanh", "relu")
+#: Tensor cores need rows of whole 16-byte packets.
+_PACKET_FEATURES = 8
+_Layer = TypeVar("_Layer", bound="ParallelLayer")
+
+
+class ParallelLayer(ShardedModule):
+    """What the layers share. All ranks make them together, and call them in the same order.
+
+    `options` are those of `tpo.compile`, such as `max_tokens`, `strategy` and `regather`. Weights
+    start as `torch.nn.Linear`'s do, from rank 0's random state, whatever the group's size.
+    """
+
+    def __init__(
+        self,
+        group: Group,
+        columns: list[Projection],
+        activation: Activation | None,
+        row: Projection | None,
+        dtype: torch.dtype | None,
+        options: dict[str, Option],
+    ) -> None:
+        super().__init__(group)
+        check_options(options)
+        self._columns, self._activation, self._row = columns, activation, row
+        self._options = options
+        self._lora_scale = 1.0
+        self._define(dtype or torch.get_default_dtype())
+
+    def reset_parameters(self) -> None:
+        self._initialize(self.full_shapes)
+
+    def add_lora(self: _Layer, rank: int, alpha: float | None = None) -> _Layer:
+        """Freezes the layer, and adds `alpha / rank * lora_B @ lora_A` to each of its weights.
+
+        The adapters run inside the layer's plan, and `lora_B` starts at zero. `alpha` defaults to
+        `rank`.
+        """
+        _require_count("rank", rank)
+        if self._projections()[0].lora_rank:
+            raise ArgumentError("the layer already has LoRA adapters")
+        base, before = list(self.parameters()), (self._columns, self._row)
+        self._columns = [dataclasses.replace(each, lora_rank=rank) for each in self._columns]
+        self._row = self._row and dataclasses.replace(self._row, lora_rank=rank)
+        try:
+            self._define(base[0].dtype)
+        except ValueError:
+            self._columns, self._row = before
+            raise
+        self._lora_scale = 1.0 if alpha is None else alpha / rank
+        for parameter in base:
+            parameter.requires_grad_(False)
+        return self
+
+    def extra_repr(self) -> str:
+        maps = [f"{each.prefix}{each.inputs} -> {each.outputs}" for each in self._projections()]
+        return ", ".join([*maps, f"rank {self.group.rank} of {self.group.size}"])
+
+    def _projections(self) -> list[Projection]:
+        return self._columns + ([self._row] if self._row else [])
+
+    def _function(self) -> Function:
+        return self._compiled
+
+    def _define(self, dtype: torch.dtype) -> None:
+        graph = write_graph(type(self).__name__, self._columns, self._activation, self._row)
+        plan = compile_for(graph, self.group, dtype, False, self._options)
+        shapes = {
+            name: shape for each in self._projections() for name, shape in each.shapes.items()
+        }
+        new = [name for name in shapes if name not in self.full_shapes]
+        self._lay_out(plan, shapes, dtype)
+        self._compiled = Function.of(graph, self.group, list(self.parts[0]), **self._options)
+        self._input_features = plan.signature(self.group.rank).inputs[0].columns
+        self._initialize(new)
+
+    def _initialize(self, names: Iterable[str]) -> None:
+        """Each rank draws the whole tensor, so that copies agree and slices do not."""
+        drawn = int(torch.randint(2**63 - 1, (), device="cpu")).to_bytes(8, "little")
+        seed = int.from_bytes(self.group.all_gather(drawn)[0], "little")
+        generator = torch.Generator(self.group.device).manual_seed(seed)
+        fan_ins = {name: each.inputs for each in self._projections() for name in each.shapes}
+        for name in names:
+            bound = 0 if name.endswith("lora_B") else fan_ins[name] ** -0.5
+            whole = torch.empty(self.full_shapes[name], device=self.group.device)
+            self._load_slice(name, whole.uniform_(-bound, bound, generator=generator))
+
+    def _copy_from(self: _Layer, linears: Sequence[torch.nn.Linear]) -> _Layer:
+        for projection, linear in zip(self._projections(), linears, strict=True):
+            for name, shape in projection.shapes.items():
+                source = getattr(linear, name.removeprefix(projection.prefix))
+                if source is None or source.shape != shape:
+                    raise ArgumentError(f"{linear} does not fit: {name} must be {list(shape)}")
+                self._load_slice(name, source)
+                self.get_parameter(name).requires_grad_(source.requires_grad)
+            if linear.bias is not None and not projection.has_bias:
+                raise ArgumentError(f"{linear} has a bias; give all linears one, or none")
+        return self
+
+    def _run(self, x: torch.Tensor, shards: Shards) -> list[torch.Tensor]:
+        """Rows are counted along the first dimension. Any others before the last ride along."""
+        if not isinstance(x, torch.Tensor) or x.dim() < 2 or x.shape[-1] != self._input_features:
+            found = f"has shape {list(x.shape)}" if isinstance(x, torch.Tensor) else "is no tensor"
+            raise ArgumentError(
+                f"the input {found}; it must be [rows, ..., {self._input_features}]"
+            )
+        rank, size, rows = self.group.rank, self.group.size, x.shape[0]
+        if shards is None:
+            shards = [rows] * size if self._columns else even_shards(rows, size)
+        elif isinstance(shards, torch.Tensor) or len(shards) != size:
+            raise ArgumentError(f"shards must be a list of {size} counts, one for each rank")
+        elif rows != (shards[rank] if self._columns else sum(shards)):
+            wanted = f"{shards[rank]} to rank {rank}" if self._columns else f"{sum(shards)} in all"
+            raise ArgumentError(f"the input has {rows} rows, but the shards give {wanted}")
+
+        parameters = self._gather_parameters()
+        dtype = self._choose_dtype(parameters)
+        if torch.is_autocast_enabled(self.group.device.type) and x.is_floating_point():
+            x = x.to(dtype)
+        if self._lora_scale != 1:
+            parameters = [
+                each * self._lora_scale if path[-1] == "lora_B" else each
+                for path, each in zip(self._paths, parameters, strict=True)
+            ]
+        if x.dim() == 2:
+            return self._compiled([x], parameters, dtype, shards)
+        middle = x.shape[1:-1]
+        flat_shards = [count * math.prod(middle) for count in shards]
+        results = self._compiled([x.flatten(0, -2)], parameters, dtype, flat_shards)
+        rows = shards[rank] if self._row else sum(shards)
+        return [each.view(rows, *middle, each.shape[1]) for each in results]
+
+    def _choose_dtype(self, parameters: Sequence[torch.Tensor]) -> torch.dtype:
+        """Adapters may be in a wider type than the weights."""
+        weights = [
+            each for path, each in zip(self._paths, parameters, strict=True) if path[-1] == "weight"
+        ]
+        return super()._choose_dtype(weights)
+
+
+class ColumnParallelLinear(ParallelLayer):
+    """An all-gather and a linear map: from this rank's rows to all rows of its features.
+
+    Features are dealt out in whole `unit`s, such as heads, and the first ranks take the remainder.
+    A list of `out_features`, as for Q, K and V, gives a tuple of results from one all-gather; the
+    parameters are then `0.weight`, `1.weight` and so on.
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int | Sequence[int],
+        bias: bool = True,
+        *,
+        group: GroupLike = None,
+        unit: int | None = None,
+        dtype: torch.dtype | None = None,
+        **options: Option,
+    ) -> None:
+        group = Group.of(group)
+        widths = {"": out_features}
+        if isinstance(out_features, Sequence) and out_features:
+            widths = {f"{index}.": width for index, width in enumerate(out_features)}
+        columns = [
+            _project(prefix, in_features, width, bias, width, unit, group)
+            for prefix, width in widths.items()
+        ]
+        super().__init__(group, columns, None, None, dtype, options)
+        self.in_features, self.out_features = in_features, out_features
+
+    @classmethod
+    def from_linear(
+        cls, linear: torch.nn.Linear | Sequence[torch.nn.Linear], **keywords: Any
+    ) -> ColumnParallelLinear:
+        """This rank's slices of one linear, or of several with one input."""
+        linears = list(linear) if isinstance(linear, Sequence) else [linear]
+        first, widths = linears[0], [each.out_features for each in linears]
+        outputs = widths if isinstance(linear, Sequence) else widths[0]
+        keywords.setdefault("dtype", first.weight.dtype)
+        layer = cls(first.in_features, outputs, first.bias is not None, **keywords)
+        return layer._copy_from(linears)
+
+    def forward(self, x: torch.Tensor, shards: Shards = None) -> Any:
+        """`shards` gives each rank's rows. Without it, every rank must have as many as this one."""
+        results = self._run(x, shards)
+        return tuple(results) if self._columns[0].prefix else results[0]
+
+
+class RowParallelLinear(ParallelLayer):
+    """A linear map and a reduce-scatter: from all rows of this rank's features to its own rows."""
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        *,
+        group: GroupLike = None,
+        unit: int | None = None,
+        dtype: torch.dtype | None = None,
+        **options: Option,
+    ) -> None:
+        group = Group.of(group)
+        row = _project("", in_features, out_features, bias, in_features, unit, group)
+        super().__init__(group, [], None, row, dtype, options)
+        self.in_features, self.out_features = in_features, out_features
+
+    @classmethod
+    def from_linear(cls, linear: torch.nn.Linear, **keywords: Any) -> RowParallelLinear:
+        keywords.setdefault("dtype", linear.weight.dtype)
+        layer = cls(linear.in_features, linear.out_features, linear.bias is not None, **keywords)
+        return layer._copy_from([linear])
+
+    def forward(self, x: torch.Tensor, shards: Shards = None) -> torch.Tensor:
+        """`shards` gives the rows that each rank gets. Without it they are `tpo.even_shards`."""
+        return self._run(x, shards)[0]
+
+
+class ParallelMLP(ParallelLayer):
+    """`down_proj(activation(gate_proj(x)) * up_proj(x))`, from this rank's rows to the same rows.
+
+    If it is not `gated`, the activation takes `up_proj(x)`. It is one plan, so each collective can
+    hide under either product, and more is hidden than by two layers.
+    """
+
+    def __init__(
+        self,
+        hidden_features: int,
+        inner_features: int,
+        bias: bool = False,
+        *,
+        activation: Activation = "silu",
+        gated: bool = True,
+        group: GroupLike = None,
+        unit: int | None = None,
+        dtype: torch.dtype | None = None,
+        **options: Option,
+    ) -> None:
+        if activation not in _ACTIVATIONS:
+            raise ArgumentError(f"activation is {activation!r}; use one of {_ACTIVATIONS}")
+        group = Group.of(group)
+        hidden, inner = hidden_features, inner_features
+        columns = [
+            _project(prefix, hidden, inner, bias, inner, unit, group)
+            for prefix in (["gate_proj.", "up_proj."] if gated else ["up_proj."])
+        ]
+        row = _project("down_proj.", inner, hidden, bias, inner, unit, group)
+        super().__init__(group, columns, activation, row, dtype, options)
+
+    @classmethod
+    def from_linears(
+        cls,
+        up: torch.nn.Linear,
+        down: torch.nn.Linear,
+        gate: torch.nn.Linear | None = None,
+        **keywords: Any,
+    ) -> ParallelMLP:
+        keywords.setdefault("dtype", up.weight.dtype)
+        sizes = up.in_features, up.out_features, up.bias is not None
+        layer = cls(*sizes, gated=gate is not None, **keywords)
+        return layer._copy_from([each for each in (gate, up, down) if each is not None])
+
+    def forward(self, x: torch.Tensor, shards: Shards = None) -> torch.Tensor:
+        """`shards` gives each rank's rows. Without it, every rank must have as many as this one."""
+        return self._run(x, shards)[0]
+
+
+def _require_count(name: str, value: object) -> int:
+    if not isinstance(value, int) or isinstance(value, bool) or value < 1:
+        raise ArgumentError(f"{name} must be a positive integer, not {value!r}")
+    return value
+
+
+def _project(
+    prefix: str,
+    inputs: object,
+    outputs: object,
+    bias: bool,
+    split: object,
+    unit: int | None,
+    group: Group,
+) -> Projection:
+    inputs, outputs, split = (_require_count("a width", each) for each in (inputs, outputs, split))
+    if unit is None:
+        fits_packets = split % _PACKET_FEATURES == 0 and split >= _PACKET_FEATURES * group.size
+        unit = _PACKET_FEATURES if split % group.size and fits_packets else 1
+    if split % _require_count("unit", unit) or split // unit < group.size:
+        raise ArgumentError(
+            f"{split} features cannot be split over {group.size} ranks in units of {unit}; "
+            "each rank needs a whole unit or more"
+        )
+    return Projection(prefix, inputs, outputs, bool(bias), unit)

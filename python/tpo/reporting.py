@@ -1,0 +1,117 @@
+"""Says which collectives a plan overlaps, and why it does not overlap the others."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from torch import nn
+
+from tpo.errors import ArgumentError
+from tpo.group import Group
+from tpo.module import sharded_modules
+from tpo.plan import Plan
+
+
+@dataclass(frozen=True)
+class Choice:
+    """How one region runs its collectives, for one range of token counts.
+
+    `hidden_share` is simulated, at `up_to_tokens`.
+    """
+
+    modules: tuple[str, ...]
+    region: str
+    collectives: tuple[str, ...]
+    from_tokens: int
+    up_to_tokens: int
+    strategy: str
+    blocks: tuple[int, ...]
+    is_overlapped: bool
+    hidden_share: float
+    reason: str
+
+
+@dataclass(frozen=True)
+class Report:
+    choices: tuple[Choice, ...]
+    #: Each plan's profile and predicted gain, each transport, and what limits them here.
+    notes: tuple[str, ...]
+
+    def __str__(self) -> str:
+        lines = list(self.notes)
+        for (modules, region, collectives), choices in itertools.groupby(
+            self.choices, lambda each: (each.modules, each.region, each.collectives)
+        ):
+            lines += ["", f"{_abridge(modules)}, {region}: {', '.join(collectives)}"]
+            for each in choices:
+                tokens = f"{each.from_tokens:,}-{each.up_to_tokens:,} tokens"
+                verdict = "overlapped" if each.is_overlapped else "not overlapped"
+                lines.append(f"  {tokens:>20}  {verdict:<14}  {each.strategy:<9}  {each.reason}")
+        return "\n".join(lines)
+
+
+def report(subject: nn.Module | Plan, tokens: int | None = None) -> Report:
+    """For a plan, or for each of tpo's modules in a model. It needs no other rank.
+
+    With `tokens`, it holds only the choices for a batch of that many.
+    """
+    users: dict[Plan, list[str]] = {}
+    groups: dict[Group, None] = {}
+    if isinstance(subject, Plan):
+        users[subject] = []
+    else:
+        for prefix, module in sharded_modules(subject):
+            users.setdefault(module.current_plan(), []).append(prefix[:-1] or type(module).__name__)
+            groups[module.group] = None
+    if not users:
+        raise ArgumentError(f"{type(subject).__name__} holds none of tpo's modules")
+
+    choices: list[Choice] = []
+    notes = []
+    for plan, names in users.items():
+        if (summary := plan.summary) is None:
+            raise ArgumentError("a plan from a file has no report; use the one from tpo.compile")
+        if tokens is not None and not 0 < tokens <= plan.max_tokens:
+            raise ArgumentError(f"the plan is for 1 to {plan.max_tokens} tokens, not {tokens}")
+        modules = tuple(names) or (summary["model"],)
+        notes.append(
+            f"{_abridge(modules)}: overlap gains {summary['predicted_gain']:.1%} at "
+            f"{plan.max_tokens:,} tokens (simulated, tp={plan.tp} on {summary['cluster']})."
+        )
+        choices += [
+            Choice(
+                modules,
+                region["label"],
+                tuple(region["collectives"]),
+                choice["from_tokens"],
+                choice["up_to_tokens"],
+                choice["strategy"],
+                tuple(choice["blocks"]),
+                choice["overlaps"],
+                choice["hidden_share"],
+                choice["reason"],
+            )
+            for region in summary["regions"]
+            for choice in region["choices"]
+            if region["collectives"]
+            and (tokens is None or choice["from_tokens"] <= tokens <= choice["up_to_tokens"])
+        ]
+    notes += [note for group in groups for note in _describe(group)]
+    return Report(tuple(choices), tuple(dict.fromkeys(notes)))
+
+
+def _describe(group: Group) -> Iterator[str]:
+    if group.size == 1:
+        yield "A group of one rank has no collectives."
+    elif group.device.type == "cpu":
+        yield "These ranks are on the CPU, which runs the schedules but gains nothing from them."
+    if (link := group.link) is not None:
+        yield f"Transport: {link.report}."
+        if link.transport == "nccl":
+            yield "NCCL moves rows on SMs, so it hides less, and fused groups run as plain GEMMs."
+
+
+def _abridge(modules: tuple[str, ...]) -> str:
+    return modules[0] + (f" and {len(modules) - 1} more" if len(modules) > 1 else "")
