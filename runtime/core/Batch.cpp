@@ -5,9 +5,7 @@
 #include "transport/Digest.h"
 
 namespace tpo::runtime {
-namespace {
 
-/// The rows of the shortest position table. Without one, as many as f32 angles can tell apart.
 int64_t positionsOf(const plan::Plan &plan) {
   int64_t positions = plan::limits::tokens;
   for (const plan::Function &function : plan.functions)
@@ -24,10 +22,10 @@ int64_t positionsOf(const plan::Plan &plan) {
   return positions;
 }
 
-} // namespace
-
 Batch::Batch(const plan::Plan &plan)
-    : shardRows(plan.tp), maxTokens(plan.maxTokens), maxPositions(positionsOf(plan)) {
+    : shardRows(plan.tp), logitShardRows(plan.tp), head(plan::findHead(plan)),
+      maxTokens(plan.maxTokens), maxPositions(positionsOf(plan)) {
+  logitRows.reserve(head ? maxTokens : 0);
   sequenceStarts.reserve(maxTokens + 1);
   firstPositions.reserve(maxTokens);
 }
@@ -35,6 +33,7 @@ Batch::Batch(const plan::Plan &plan)
 void Batch::assign(const tpo_batch_t &batch) {
   assignSequences(batch);
   assignShards(batch);
+  assignLogitRows(batch);
 }
 
 void Batch::padTo(int64_t count) {
@@ -45,8 +44,15 @@ void Batch::padTo(int64_t count) {
     firstPositions.push_back(0);
 }
 
+int64_t Batch::rowsOf(const plan::Plan &plan, int tensor, int rank) const {
+  if (choosesLogits && head && tensor == head->logits)
+    return std::ssize(logitRows);
+  return plan.tensors[tensor].shape.rowsIn(tokens(), shardRows[rank]);
+}
+
 uint64_t Batch::digest() const {
-  return Digest().add(sequenceStarts).add(firstPositions).add(shardRows).value();
+  Digest digest = Digest().add(sequenceStarts).add(firstPositions).add(shardRows);
+  return (choosesLogits ? digest.add(logitRows) : digest).value();
 }
 
 void Batch::assignSequences(const tpo_batch_t &batch) {
@@ -93,6 +99,33 @@ void Batch::assignShards(const tpo_batch_t &batch) {
   if (total != tokens())
     throw Error(ErrorKind::InvalidArgument, "the shards add up to ", total,
                 " rows, but the batch has ", tokens(), " tokens");
+}
+
+void Batch::assignLogitRows(const tpo_batch_t &batch) {
+  choosesLogits = batch.chooses_logits != 0;
+  logitRows.clear();
+  if (batch.logit_row_count < 0 || (batch.logit_row_count > 0 && !batch.logit_rows))
+    throw Error(ErrorKind::InvalidArgument, "the batch has logit_row_count ", batch.logit_row_count,
+                " and no rows to match");
+  if (!choosesLogits && batch.logit_row_count > 0)
+    throw Error(ErrorKind::InvalidArgument, "the batch has logit_rows; set chooses_logits too");
+  if (!choosesLogits)
+    return;
+  if (!head)
+    throw Error(ErrorKind::InvalidArgument, "the batch chooses logits, but the plan has none to ",
+                "choose from; compile it for inference, with the model's head");
+  for (const int64_t row : std::span(batch.logit_rows, batch.logit_row_count)) {
+    if (row < 0 || row >= tokens())
+      throw Error(ErrorKind::InvalidArgument, "logit row ", row, " is not among the batch's ",
+                  tokens(), " tokens; count them from 0, across all sequences");
+    if (!logitRows.empty() && row <= logitRows.back())
+      throw Error(ErrorKind::InvalidArgument, "logit row ", row, " follows row ", logitRows.back(),
+                  "; list each once, in rising order");
+    logitRows.push_back(static_cast<int32_t>(row));
+  }
+  const auto tp = static_cast<int>(logitShardRows.size());
+  for (int rank = 0; rank < tp; ++rank)
+    logitShardRows[rank] = plan::evenShare(batch.logit_row_count, tp, rank).count;
 }
 
 } // namespace tpo::runtime

@@ -25,8 +25,9 @@ int64_t Buckets::sequencesToCapture(const tpo_batch_t &request, const Batch &buc
 
 void Buckets::add(const tpo_batch_t &request, const Batch &bucket) {
   // There is no telling which of two graphs of one bucket a replay is for.
-  int64_t &limit = limits.try_emplace(bucket.tokens(), request.sequence_count).first->second;
-  limit = std::min(limit, request.sequence_count);
+  const Limits given{request.sequence_count, request.logit_row_count};
+  Limits &most = limits.try_emplace({bucket.tokens(), bucket.choosesLogits}, given).first->second;
+  most = {std::min(most.sequences, given.sequences), std::min(most.logitRows, given.logitRows)};
 }
 
 void Buckets::clearPadding(plan::Tensor::Role role, const TensorTable &table,
@@ -34,6 +35,9 @@ void Buckets::clearPadding(plan::Tensor::Role role, const TensorTable &table,
   const auto own = bucket.shardRows.begin() + group.rank;
   const plan::Range shard{std::reduce(bucket.shardRows.begin(), own), *own};
   for (const int index : plan.tensorsWith(role)) {
+    // Past its chosen rows, the head multiplies zeros.
+    if (bucket.choosesLogits && bucket.head && index == bucket.head->logits)
+      continue;
     const plan::Shape &shape = plan.tensors[index].shape;
     const plan::Range rows =
         shape.space == RowSpace::Shard ? shard : plan::Range{0, bucket.tokens()};
@@ -45,7 +49,10 @@ void Buckets::clearPadding(plan::Tensor::Role role, const TensorTable &table,
 }
 
 void Buckets::check(int64_t bucketTokens, const tpo_batch_t &request, const Batch &batch) const {
-  const auto found = limits.find(bucketTokens);
+  const auto found = limits.find({bucketTokens, batch.choosesLogits});
+  if (found == limits.end() && limits.contains({bucketTokens, !batch.choosesLogits}))
+    throw Error(ErrorKind::InvalidArgument, "the bucket of ", bucketTokens, " tokens was captured ",
+                batch.choosesLogits ? "without" : "with", " logit_rows; replay it likewise");
   if (found == limits.end())
     throw Error(ErrorKind::InvalidArgument, "no launch of ", bucketTokens,
                 " tokens has been captured; launch one on a capturing stream first");
@@ -53,9 +60,14 @@ void Buckets::check(int64_t bucketTokens, const tpo_batch_t &request, const Batc
     throw Error(ErrorKind::InvalidArgument,
                 "a replay keeps the shards of its bucket; set shard_rows to NULL");
   const int64_t sequences = std::ssize(batch.sequenceStarts) - 1;
-  if (batch.tokens() > bucketTokens || sequences > found->second)
+  const Limits most = found->second;
+  if (batch.tokens() > bucketTokens || sequences > most.sequences)
     throw Error(ErrorKind::InvalidArgument, "the batch has ", batch.tokens(), " tokens in ",
-                sequences, " sequences, but the bucket holds ", bucketTokens, " in ", found->second,
+                sequences, " sequences, but the bucket holds ", bucketTokens, " in ",
+                most.sequences, "; replay a larger bucket, or launch the batch directly");
+  if (request.logit_row_count > most.logitRows)
+    throw Error(ErrorKind::InvalidArgument, "the batch has ", request.logit_row_count,
+                " logit rows, but the bucket holds ", most.logitRows,
                 "; replay a larger bucket, or launch the batch directly");
 }
 

@@ -26,13 +26,18 @@ public:
   void setTokens(int64_t tokens) const;
 
 private:
+  struct Limits {
+    int64_t sequences = 0;
+    int64_t logitRows = 0;
+  };
+
   [[nodiscard]] uint32_t *tokenCount() const { return reinterpret_cast<uint32_t *>(memory.get()); }
 
   const plan::Plan &plan;
   Group &group;
   Memory memory;
-  /// The most sequences, by token count.
-  std::map<int64_t, int64_t> limits;
+  /// By token count, and whether the bucket chooses its logits.
+  std::map<std::pair<int64_t, bool>, Limits> limits;
 };
 
 } // namespace tpo::runtime

@@ -13,11 +13,13 @@ add_library(TpoCore OBJECT
   PlanApi.cpp
   PreparedVariant.cpp
   Status.cpp
+  StepGroups.cpp
   StepMessages.cpp
   StepOperands.cpp
   StepRunner.cpp
   TensorTable.cpp
-  TrainingApi.cpp)
+  TrainingApi.cpp
+  WeightOrder.cpp)
 target_link_libraries(TpoCore PUBLIC TpoPlan TpoTransport PRIVATE TpoCpu)
 
 # What this project's own programs link.

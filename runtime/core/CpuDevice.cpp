@@ -55,6 +55,9 @@ public:
   // transport that has seen a peer enqueue its signal has nothing more to wait for, and a call that
   // reaches its end has had all its rows.
   void initializeCounters(std::span<uint32_t> /*counters*/, uint32_t /*value*/) override {}
+  void copyPastLanes(uint32_t *destination, const uint32_t *source, size_t count) override {
+    std::copy_n(source, count, destination);
+  }
   void connect(const DeviceId & /*peer*/) override {}
   void setRanksOnDevice(int /*ranks*/) override {}
   void reserveEvents(size_t /*count*/) override {}

@@ -64,6 +64,9 @@ public:
   virtual void setRanksOnDevice(int ranks) = 0;
   virtual void reserveEvents(size_t count) = 0;
   virtual std::unique_ptr<Kernels> createKernels(const plan::Plan &plan, int rank) = 0;
+  /// Copies counters between pinned host memory and the device at once, even while every lane is
+  /// blocked. It may take a second, and is for one thread other than the launching one.
+  virtual void copyPastLanes(uint32_t *destination, const uint32_t *source, size_t count) = 0;
   /// Returns when every call that has ended, and was not captured, has run.
   virtual void synchronize() = 0;
   /// The same for a destructor, which has nobody to tell that the device is lost.
@@ -99,6 +102,12 @@ public:
   virtual void writeMarkedCounters(int lane, std::span<const CounterValue> counters,
                                    uint32_t mark) = 0;
   virtual void awaitCounters(int lane, std::span<const CounterValue> counters) = 0;
+  /// The last two in turn, which may cost the host less than each alone.
+  virtual void exchangeCounters(int lane, std::span<const CounterValue> written, uint32_t mark,
+                                std::span<const CounterValue> awaited) {
+    writeMarkedCounters(lane, written, mark);
+    awaitCounters(lane, awaited);
+  }
 
   // The rest run on the compute lane.
 

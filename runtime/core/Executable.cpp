@@ -18,6 +18,12 @@ std::unique_ptr<Kernels> createKernelsFor(const plan::Plan &plan, const Group &g
   return group.device->createKernels(plan, group.rank);
 }
 
+Ordering orderingFor(Transport &transport) {
+  if (transport.isTwoSided())
+    return Ordering::Explicit;
+  return transport.beacons() ? Ordering::Polled : Ordering::Planned;
+}
+
 } // namespace
 
 Executable::Executable(std::shared_ptr<const plan::Plan> sharedPlan,
@@ -25,12 +31,13 @@ Executable::Executable(std::shared_ptr<const plan::Plan> sharedPlan,
     : plan(std::move(sharedPlan)), group(std::move(sharedGroup)),
       kernels(createKernelsFor(*plan, *group)), runner(*group, *kernels),
       gradientSum(*plan, *group, *kernels), planDigest(Digest().add(plan::toJson(*plan)).value()),
-      prepared(prepare(group->transport->isTwoSided() ? Ordering::Explicit : Ordering::Planned)),
-      buckets(*plan, *group), batch(*plan), table(*plan, group->rank, *group->device) {
+      prepared(prepare(orderingFor(*group->transport))), buckets(*plan, *group), batch(*plan),
+      table(*plan, group->rank, *group->device) {
   frame.shared = group->transport->sharedArena().data();
   for (const plan::Function &function : plan->functions) {
     frame.arguments.reserve(function.arguments.size());
     frame.weights.reserve(function.weights.size());
+    frame.nextWeights.reserve(function.weights.size());
     frame.gradients.reserve(function.weights.size());
     for (const plan::Variant &variant : function.variants)
       group->device->reserveEvents(variant.steps.size());
@@ -96,8 +103,7 @@ void Executable::run(const Pass &pass) {
   orBreakGroup(table.results(), [&] {
     group->callRoll({pass.isBackward() ? Claim::Kind::Backward : Claim::Kind::Forward, planDigest,
                      batch.digest(), batch.tokens()});
-    if (batch.tokens() > 0)
-      kernels->setSequences(batch.sequenceStarts, batch.firstPositions);
+    describeBatch();
     enqueuePass(pass, prepared);
     group->seal(table.results());
   });
@@ -132,8 +138,7 @@ void Executable::prepareReplay(int64_t bucketTokens, const tpo_batch_t &request,
     const int64_t tokens = batch.tokens();
     batch.padTo(bucketTokens);
     group->callRoll({Claim::Kind::Replay, planDigest, batch.digest(), tokens});
-    if (bucketTokens > 0)
-      kernels->setSequences(batch.sequenceStarts, batch.firstPositions);
+    describeBatch();
     buckets.setTokens(tokens);
   });
 }
@@ -150,6 +155,22 @@ void Executable::accept(const Pass &pass) {
     throw Error(ErrorKind::InvalidArgument, "the plan has no backward; compile with --mode train");
   accept(pass.batch);
   table.locate(pass, batch);
+}
+
+void Executable::describeBatch() {
+  if (batch.tokens() > 0)
+    kernels->setSequences(batch.sequenceStarts, batch.firstPositions);
+  if (batch.choosesLogits)
+    kernels->setChosenRows(batch.logitRows);
+}
+
+void Executable::keepChosenRows(const plan::Head &head) {
+  if (batch.logitRows.empty())
+    return;
+  const int64_t columns = plan->tensors[head.input].shape.columnsOn(group->rank, plan->tp);
+  kernels->useLane(plan::computeLane, /*isBesideGroup=*/false);
+  kernels->keepChosenRows({table.address(head.input), columns, columns},
+                          std::ssize(batch.logitRows));
 }
 
 void Executable::enqueuePass(const Pass &pass, const PreparedFunctions &functions) {
@@ -170,29 +191,34 @@ void Executable::enqueuePass(const Pass &pass, const PreparedFunctions &function
   const std::vector<plan::Call> &calls = pass.isBackward() ? plan->backwardCalls : plan->calls;
   for (size_t index = 0; index < calls.size(); ++index) {
     group->noteCall(pass.isBackward(), index);
-    enqueueCall(calls[index], pass, functions);
+    const bool isChosen = batch.choosesLogits && batch.head && index + 1 == calls.size();
+    if (isChosen)
+      keepChosenRows(*batch.head);
+    enqueueCall(calls[index], isChosen ? batch.logitShardRows : batch.shardRows, pass, functions);
   }
   if (pass.gradients)
     gradientSum.sum(pass.gradients->weights, frame.scratch);
 }
 
-void Executable::enqueueCall(const plan::Call &call, const Pass &pass,
-                             const PreparedFunctions &functions) {
+void Executable::enqueueCall(const plan::Call &call, std::span<const int64_t> shardRows,
+                             const Pass &pass, const PreparedFunctions &functions) {
   frame.arguments.clear();
   for (const int tensor : call.arguments)
     frame.arguments.push_back(table.address(tensor));
   frame.weights.clear();
+  frame.nextWeights.clear();
   frame.gradients.clear();
   for (const int weight : call.weights) {
     const bool learns = pass.gradients && plan->weights[weight].gradient != plan::Gradient::None;
     frame.weights.push_back(pass.tensors.weights[weight]);
+    frame.nextWeights.push_back(weightOrder.after(weight, pass.tensors.weights));
     frame.gradients.push_back(learns ? pass.gradients->weights[weight] : nullptr);
   }
 
   const plan::Function &function = plan->functions[call.function];
   const ProfilerRange range(*group->device, function.name.c_str());
   plan::Window window;
-  for (auto cursor = windowsOf(*plan, function, batch.shardRows); cursor.next(window);) {
+  for (auto cursor = windowsOf(*plan, function, shardRows); cursor.next(window);) {
     const size_t variant = function.variantIndexFor(window.tokens.count);
     runner.run({*plan, function, function.variants[variant], window, group->rank},
                functions[call.function][variant], frame);

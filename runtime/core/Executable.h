@@ -4,6 +4,7 @@
 #include "core/EngineAttention.h"
 #include "core/GradientSum.h"
 #include "core/StepRunner.h"
+#include "core/WeightOrder.h"
 
 namespace tpo::runtime {
 
@@ -36,7 +37,12 @@ private:
 
   void capturePass(const Pass &pass);
   void enqueuePass(const Pass &pass, const PreparedFunctions &functions);
-  void enqueueCall(const plan::Call &call, const Pass &pass, const PreparedFunctions &functions);
+  /// Tells the kernels what they need to know of the batch.
+  void describeBatch();
+  /// Leaves only the chosen rows in the head's input.
+  void keepChosenRows(const plan::Head &head);
+  void enqueueCall(const plan::Call &call, std::span<const int64_t> shardRows, const Pass &pass,
+                   const PreparedFunctions &functions);
   /// If `enqueue` stops half way, this breaks the group and leaves nothing that could pass for
   /// `results`.
   void orBreakGroup(std::span<const std::span<std::byte>> results, const auto &enqueue);
@@ -52,6 +58,7 @@ private:
   /// Empty until the first capture.
   PreparedFunctions capturable;
   Buckets buckets;
+  WeightOrder weightOrder{*plan, group->rank};
 
   Batch batch;
   TensorTable table;

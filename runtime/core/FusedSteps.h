@@ -1,8 +1,8 @@
-// How the edges into and out of a fused GEMM become counters on the device.
+// How the edges into and out of a fused kernel become counters on the device.
 #pragma once
 
 #include "core/Device.h"
-#include "plan/Binding.h"
+#include "plan/FusedTiles.h"
 #include "plan/Fusion.h"
 
 #include <utility>
@@ -18,15 +18,26 @@ struct FusedSteps {
     /// For a member: its group, and its place there.
     int group = none;
     int member = 0;
-    /// The first member launches the kernel. On a shared GPU a gated group's last member does, once
-    /// all its gates are enqueued: a kernel that already spun could block a call of the very rank
-    /// that it waits for, if that call loads code.
-    bool launches = false;
+    /// The group whose kernel is launched just before this step. That is its first member. On a
+    /// shared GPU it is as late as can be: a kernel that already spun could block a call of the
+    /// very rank that it waits for, if that call loads code.
+    int launches = none;
     /// For a step that a gate waits for: counts from 1 within its lane and the call.
     uint32_t gateOrdinal = 0;
+    /// For a later member: the steps that it must wait for, and earlier members need not.
+    std::vector<int> gates;
+    /// The members whose announcements it waits for.
+    std::vector<int> announcers;
+
+    /// For a signal or a wait; see `plan::findSignalsOfRows`.
+    bool isBeacon = false;
+    /// An activation in an epilogue, or a wait that a chain or a reduce polls for itself.
+    bool isAbsorbed = false;
+    /// For such a reduce: the wait.
+    int polledWait = none;
   };
 
-  FusedSteps(const plan::Binding &binding, const Kernels &kernels);
+  FusedSteps(const plan::Binding &binding, const Kernels &kernels, bool hasBeacons);
   /// With no groups.
   explicit FusedSteps(size_t steps) : roles(steps) {}
 
@@ -40,6 +51,15 @@ struct FusedSteps {
   /// For each step.
   std::vector<Role> roles;
   std::array<uint32_t, plan::maxLanes> gatesPerLane{};
+  /// It follows from the plan alone, since all ranks must agree on it.
+  bool usesBeacons = false;
+  bool hasChain = false;
+
+private:
+  void assignMembers(const plan::Variant &variant, int group, bool isShared);
+  void absorbWaitsOfLinks(const plan::Variant &variant, int group);
+  void absorbWaitsOfReduces(const plan::Variant &variant);
+  void findGates(const plan::Variant &variant, int group);
 };
 
 /// A rank's own counters for them. Like those between ranks, they only count up.
@@ -49,27 +69,18 @@ public:
 
   /// The gate that `ordinal` of `lane` opens in this call.
   [[nodiscard]] CounterValue gate(int lane, uint32_t ordinal) const {
-    return {counter(lane), counts[lane] + ordinal};
+    return {counters[lane].address, counters[lane].value + ordinal};
   }
-  void finishCall(int lane, uint32_t gates) { counts[lane] += gates; }
+  void finishCall(int lane, uint32_t gates) { counters[lane].value += gates; }
 
-  [[nodiscard]] uint32_t *announcement(int member) const {
-    return counter(plan::maxLanes + member);
-  }
-  /// Notes that a kernel will add `amount`, and returns what the counter then reaches.
-  uint32_t expectAnnouncement(int member, uint32_t amount) {
-    return counts[plan::maxLanes + member] += amount;
-  }
+  /// Each holds the value that it will reach once the kernels launched so far have ended.
+  CounterValue &announcement(int member) { return counters[plan::maxLanes + member]; }
+  CounterValue &tickets() { return counters.back(); }
 
 private:
-  /// Each has a cache line to itself, since some are polled while others are added to.
-  static constexpr size_t stride = 32;
+  static_assert(plan::maxChainLinks >= plan::Gemm::maxGroupSize);
 
-  [[nodiscard]] uint32_t *counter(int index) const {
-    return reinterpret_cast<uint32_t *>(memory.get()) + (index * stride);
-  }
-
-  std::array<uint32_t, plan::maxLanes + plan::Gemm::maxGroupSize> counts{};
+  std::array<CounterValue, plan::maxLanes + plan::maxChainLinks + 1> counters;
   Memory memory;
 };
 

@@ -8,7 +8,8 @@ Group::Group(int rank, int size, std::shared_ptr<Device> owner, std::unique_ptr<
              int reservedSms)
     : rank(rank), size(size), reservedSms(reservedSms), device(std::move(owner)),
       fusionCounters(*device), transport(std::move(link)), watchdog(transport->watchdog()),
-      sent(static_cast<size_t>(size) * plan::maxLanes, initialCount), setAside(sent) {}
+      sent(static_cast<size_t>(size) * plan::maxLanes, initialCount), setAside(sent), raised(sent) {
+}
 
 void Group::callRoll(const Claim &claim) {
   if (std::optional<Error> error = failure())

@@ -18,6 +18,10 @@ public:
   /// The count that `lane` had reached with the peer `distance` away when this call began. Ranks
   /// run the same steps, so the peer `size - distance` away has counted as far with this rank.
   uint32_t &signalsSent(int lane, int distance) { return sent[(distance * plan::maxLanes) + lane]; }
+  /// The same for calls that use beacons, which no graph does.
+  uint32_t &beaconsSent(int lane, int distance) {
+    return raised[(distance * plan::maxLanes) + lane];
+  }
 
   /// Returns once all ranks are about to launch the same. Throws `Error` if the group is broken.
   void callRoll(const Claim &claim);
@@ -44,7 +48,7 @@ public:
   /// After the memory that kernels use, since it waits for them before it goes.
   const std::unique_ptr<Transport> transport;
   /// If set, hears just before and just after each step goes onto its lane, after its waits for
-  /// other lanes. Of a fused group it hears only the member that launches it.
+  /// other lanes. Of a fused group it hears only the first member.
   std::function<void(const plan::Binding &, const plan::Step &, bool isEnd)> stepObserver;
 
 private:
@@ -54,6 +58,7 @@ private:
   std::vector<uint32_t> sent;
   /// While a graph is captured, what `sent` was before.
   std::vector<uint32_t> setAside;
+  std::vector<uint32_t> raised;
 };
 
 } // namespace tpo::runtime

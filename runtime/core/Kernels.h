@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/BackwardCalls.h"
-#include "core/ForwardCalls.h"
+#include "core/ChainCall.h"
 #include "plan/Error.h"
 
 namespace tpo::runtime {
@@ -27,21 +27,29 @@ public:
   /// serve any sequences within these bounds.
   virtual void boundSequences(int64_t /*maxSequences*/, int64_t /*maxLength*/) {}
 
+  /// For a plan with a `plan::Head`. The rows rise, and stay valid for the pass.
+  virtual void setChosenRows(std::span<const int32_t> /*rows*/) { lack("row choice"); }
+  /// Fills the first `rows` rows of `matrix` with its chosen rows, and then with zeros.
+  virtual void keepChosenRows(const Matrix & /*matrix*/, int64_t /*rows*/) { lack("row choice"); }
+
   /// Later kernels run on `lane`, perhaps while a fused group runs on the compute lane. A device
   /// with one in-order queue has nothing to do.
   virtual void useLane(int /*lane*/, bool /*isBesideGroup*/) {}
 
   virtual void gemm(const GemmCall &call) = 0;
-  /// Whether `gemmGroup` takes a GEMM whose widths, pitches and column offsets `grain` divides.
-  [[nodiscard]] virtual bool canFuse(int64_t /*grain*/) const { return false; }
+  /// Whether it has `gemmGroup` and `gemmChain`; see `plan::findOddWidth` for what they take.
+  [[nodiscard]] virtual bool canFuse() const { return false; }
   /// Whether other ranks of the group use the same processor.
   [[nodiscard]] virtual bool isShared() const { return false; }
   /// One kernel for parts that together make up the call's rows, which may be none. Returns how
   /// far it will count each `done` up.
   virtual uint32_t gemmGroup(const GemmCall & /*call*/, std::span<const GemmPart> /*parts*/,
                              int /*spareSms*/) {
-    throw Error(ErrorKind::Unsupported, "this device has no fused GEMM");
+    lack("fused GEMM");
   }
+  virtual void gemmChain(const ChainCall & /*call*/) { lack("fused GEMM"); }
+  /// Holds the lane until at most `plan::maxRanks` gates are open.
+  virtual void awaitGates(const Gates & /*gates*/) { lack("polling"); }
   virtual void combine(const CombineCall &call) = 0;
   virtual void activate(const ActivateCall &call) = 0;
   virtual void heads(const HeadsCall &call) = 0;

@@ -24,7 +24,7 @@ void checkOptions(const tpo_group_options_t &options) {
 } // namespace
 
 tpo_status_t tpo_device_probe(tpo_device_t device) {
-  return guarded([&] { createDevice(device, 0); });
+  return guarded([&] { createDevice(device, TPO_CURRENT_GPU); });
 }
 
 tpo_status_t tpo_group_create(const tpo_group_options_t *options, tpo_group_t **group) {

@@ -44,14 +44,33 @@ std::vector<std::vector<int>> ownSignalsOf(const Variant &variant, int tp) {
   return signals;
 }
 
+/// Every rank makes the same sends, so a rank's own stand for its peers'.
+std::vector<std::optional<Rows>> awaitedRowsOf(const Variant &variant) {
+  std::array<std::optional<Rows>, maxLanes> lastSent;
+  std::map<int, std::optional<Rows>> byFlag;
+  for (const Step &step : variant.steps) {
+    if (std::holds_alternative<Send>(step.operation))
+      lastSent[step.lane] = step.rows;
+    if (const auto *signal = std::get_if<Signal>(&step.operation))
+      byFlag[signal->flag] = lastSent[step.lane];
+  }
+  std::vector<std::optional<Rows>> rows;
+  for (const Step &step : variant.steps) {
+    const auto *wait = std::get_if<Wait>(&step.operation);
+    rows.push_back(wait ? byFlag[wait->flag] : step.rows);
+  }
+  return rows;
+}
+
 } // namespace
 
 PreparedVariant::PreparedVariant(const Binding &binding, const Kernels &kernels, Ordering ordering)
     : semaphores(binding.variant, binding.plan.tp),
-      fused(ordering == Ordering::Planned ? FusedSteps(binding, kernels)
-                                          : FusedSteps(binding.variant.steps.size())),
-      ownSignals(binding.variant.steps.size()), isAwaited(ownSignals.size()),
-      announcedCounts(ownSignals.size()) {
+      fused(ordering == Ordering::Explicit
+                ? FusedSteps(binding.variant.steps.size())
+                : FusedSteps(binding, kernels, ordering == Ordering::Polled)),
+      ownSignals(binding.variant.steps.size()), awaitedRows(awaitedRowsOf(binding.variant)),
+      isAwaited(ownSignals.size()) {
   if (ordering == Ordering::Explicit)
     ownSignals = ownSignalsOf(binding.variant, binding.plan.tp);
   for (size_t index = 0; index < isAwaited.size(); ++index) {
@@ -61,7 +80,8 @@ PreparedVariant::PreparedVariant(const Binding &binding, const Kernels &kernels,
         isAwaited[earlier] = true;
     for (const int signal : ownSignals[index])
       isAwaited[signal] = true;
-    if (step.lane != computeLane && std::ranges::count(sideLanes, step.lane) == 0)
+    if (step.lane != computeLane && !fused.roles[index].isAbsorbed &&
+        std::ranges::count(sideLanes, step.lane) == 0)
       sideLanes.push_back(step.lane);
   }
 }

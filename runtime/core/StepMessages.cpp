@@ -1,4 +1,5 @@
-// The half of `StepRunner` that hands sends, signals, waits and collectives to the transport.
+// The part of `StepRunner` that hands sends, signals, waits and collectives to the transport.
+#include "core/Beacons.h"
 #include "core/StepRunner.h"
 
 namespace tpo::runtime {
@@ -41,20 +42,62 @@ void StepRunner::enqueue(const Collective &collective) {
   group.transport->collective(collective.kind, rows * bound->rowBytes(collective.source), messages);
 }
 
-void StepRunner::enqueue(const Signal & /*signal*/) {
+void StepRunner::countSignals(size_t index) {
+  const bool isWait = std::holds_alternative<Wait>(bound->variant.steps[index].operation);
   counts.clear();
-  for (const auto &[distance, lane, ordinal] : tables->semaphores.entriesOf(stepIndex))
-    counts.push_back(
-        {bound->peerRank(distance), lane, group.signalsSent(lane, distance) + ordinal});
-  group.transport->signal(step().lane, counts);
+  for (const auto &[distance, lane, ordinal] : tables->semaphores.entriesOf(index)) {
+    const int sentTo = isWait ? group.size - distance : distance;
+    const uint32_t before = tables->fused.roles[index].isBeacon ? group.beaconsSent(lane, sentTo)
+                                                                : group.signalsSent(lane, sentTo);
+    counts.push_back({bound->peerRank(distance), lane, before + ordinal});
+  }
+}
+
+void StepRunner::addBeaconGates(size_t wait) {
+  countSignals(wait);
+  for (const SignalCount &count : counts)
+    gates.push_back(beacons->gateOf(count));
+}
+
+void StepRunner::enqueue(const Signal & /*signal*/) {
+  countSignals(stepIndex);
+  if (tables->fused.roles[stepIndex].isBeacon)
+    beacons->raise(step().lane, counts);
+  else
+    group.transport->signal(step().lane, counts);
 }
 
 void StepRunner::enqueue(const Wait & /*wait*/) {
-  counts.clear();
-  for (const auto &[distance, lane, ordinal] : tables->semaphores.entriesOf(stepIndex))
-    counts.push_back({bound->peerRank(distance), lane,
-                      group.signalsSent(lane, group.size - distance) + ordinal});
-  group.transport->wait(step().lane, counts);
+  const FusedSteps::Role &role = tables->fused.roles[stepIndex];
+  countSignals(stepIndex);
+  if (!role.isBeacon) {
+    group.transport->wait(step().lane, counts);
+    return;
+  }
+  awaitedTokens.clear();
+  for (const SignalCount &count : counts)
+    awaitedTokens.push_back(tokensAwaitedFrom(count.peer));
+  beacons->expect(counts, awaitedTokens);
+  if (role.isAbsorbed)
+    return;
+  gates.clear();
+  addBeaconGates(stepIndex);
+  // A kernel sees the beacon sooner than a stream does, but only a chain leaves it room.
+  if (tables->fused.hasChain)
+    kernels.awaitGates(gates);
+  else
+    group.device->awaitCounters(step().lane, gates);
+}
+
+void StepRunner::enqueue(const Combine & /*combine*/) {
+  gates.clear();
+  if (const int wait = tables->fused.roles[stepIndex].polledWait; wait != FusedSteps::none)
+    addBeaconGates(wait);
+  // With no rows it has no kernel, but later steps count on its wait.
+  if (!gates.empty() && bound->rowCount(step().rows) == 0)
+    kernels.awaitGates(gates);
+  else
+    operands.launch(step(), gates);
 }
 
 } // namespace tpo::runtime

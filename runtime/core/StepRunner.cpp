@@ -1,16 +1,22 @@
-// The half of `StepRunner` that orders steps: lanes, events, fused groups and failures.
+// The part of `StepRunner` that orders steps: lanes, events and failures.
 #include "core/StepRunner.h"
 
-#include <limits>
+#include "core/Beacons.h"
+#include "plan/Limits.h"
+#include "transport/Watchdog.h"
 
 namespace tpo::runtime {
 
 using namespace plan;
 
 StepRunner::StepRunner(Group &group, Kernels &kernels)
-    : group(group), kernels(kernels), operands(kernels, group.size) {
+    : group(group), kernels(kernels), beacons(group.transport->beacons()),
+      operands(kernels, group.size), announcedCounts(limits::steps) {
   messages.reserve(group.size);
   counts.reserve(group.size);
+  awaitedTokens.reserve(group.size);
+  gates.reserve(std::max<size_t>(group.size, ChainCall::mostGates));
+  announcements.reserve(maxChainLinks);
 }
 
 void StepRunner::run(const Binding &binding, const PreparedVariant &prepared, const Frame &frame) {
@@ -22,12 +28,15 @@ void StepRunner::run(const Binding &binding, const PreparedVariant &prepared, co
   try {
     for (const int lane : prepared.sideLanes)
       device.order(computeLane, lane);
+    group.noteStep(0);
+    if (prepared.fused.usesBeacons)
+      beacons->enter(prepared.sideLanes.empty() ? computeLane : prepared.sideLanes.front());
     for (stepIndex = 0; stepIndex < binding.variant.steps.size(); ++stepIndex)
       enqueueStep();
   } catch (const PeerError &error) {
     unwind();
     throw Error(error.kind(), binding.function.name, ", step ", stepIndex, ", ",
-                describeAwaitedRows(error.peer), ": ", error.what());
+                describeRows(tokensAwaitedFrom(error.peer)), ": ", error.what());
   } catch (...) {
     unwind();
     throw;
@@ -38,8 +47,19 @@ void StepRunner::run(const Binding &binding, const PreparedVariant &prepared, co
   }
 
   for (int distance = 1; distance < group.size; ++distance)
-    for (int lane = 0; lane < maxLanes; ++lane)
-      group.signalsSent(lane, distance) += prepared.semaphores.signalsTo(lane, distance);
+    for (int lane = 0; lane < maxLanes; ++lane) {
+      const uint32_t signals = prepared.semaphores.signalsTo(lane, distance);
+      group.signalsSent(lane, distance) += signals;
+      group.beaconsSent(lane, distance) += prepared.fused.usesBeacons ? signals : 0;
+    }
+}
+
+void StepRunner::observed(const Step &shown, const auto &enqueue) {
+  if (group.stepObserver)
+    group.stepObserver(*bound, shown, /*isEnd=*/false);
+  enqueue();
+  if (group.stepObserver)
+    group.stepObserver(*bound, shown, /*isEnd=*/true);
 }
 
 void StepRunner::enqueueStep() {
@@ -48,71 +68,34 @@ void StepRunner::enqueueStep() {
   const FusedSteps::Role &role = fused.roles[stepIndex];
   const int lane = step().lane;
 
+  group.noteStep(stepIndex);
   // The edge into a later member of a group is a gate.
-  if (role.member == 0) {
-    for (const int earlier : step().after) {
-      const CounterValue announcement{
-          group.fusionCounters.announcement(fused.roles[earlier].member),
-          tables->announcedCounts[earlier]};
-      if (fused.isAnnounced(earlier))
-        device.awaitCounters(lane, {&announcement, 1});
-      else
+  if (role.member == 0)
+    for (const int earlier : step().after)
+      if (!fused.isAnnounced(earlier))
         device.await(lane, earlier);
-    }
-  }
   for (const int signal : tables->ownSignals[stepIndex])
     device.await(lane, signal);
-  group.noteStep(stepIndex);
+  if (role.launches != FusedSteps::none) {
+    const FusedGroup &members = fused.groups[role.launches];
+    kernels.useLane(computeLane, false);
+    observed(bound->variant.steps[members.steps.front()],
+             [&] { members.isChain ? launchChain(members) : launchGroup(members); });
+  }
+  awaitAnnouncements();
+
   kernels.useLane(lane, lane != computeLane && !fused.groups.empty());
-  const bool isObserved = group.stepObserver && (role.group == FusedSteps::none || role.launches);
-  if (isObserved)
-    group.stepObserver(*bound, step(), /*isEnd=*/false);
-  if (role.group == FusedSteps::none)
-    std::visit([this](const auto &operation) { enqueue(operation); }, step().operation);
-  else if (role.launches)
-    enqueueGroup(fused.groups[role.group]);
-  if (isObserved)
-    group.stepObserver(*bound, step(), /*isEnd=*/true);
+  if (role.group == FusedSteps::none && (!role.isAbsorbed || role.isBeacon))
+    observed(step(), [this] {
+      std::visit([this](const auto &operation) { enqueue(operation); }, step().operation);
+    });
 
   if (role.gateOrdinal > 0) {
-    const CounterValue gate = group.fusionCounters.gate(lane, role.gateOrdinal);
+    const CounterValue gate = localGateOf(static_cast<int>(stepIndex));
     device.writeCounters(lane, {&gate, 1});
   }
   if (tables->isAwaited[stepIndex])
     device.record(lane, stepIndex);
-}
-
-void StepRunner::enqueueGroup(const FusedGroup &members) {
-  const auto &gemm = std::get<Gemm>(bound->variant.steps[members.steps.front()].operation);
-  FusionCounters &counters = group.fusionCounters;
-  std::array<GemmPart, Gemm::maxGroupSize> storage;
-  const std::span parts = std::span(storage).first(members.steps.size());
-
-  int64_t rows = 0;
-  int64_t inputRow = std::numeric_limits<int64_t>::max();
-  int64_t outputRow = inputRow;
-  for (int member = 0; member < std::ssize(parts); ++member) {
-    const Step &each = bound->variant.steps[members.steps[member]];
-    GemmPart &part = parts[member];
-    part.rows = {bound->firstRow(gemm.input.buffer, each.rows), bound->rowCount(each.rows)};
-    rows += part.rows.count;
-    inputRow = std::min(inputRow, part.rows.begin);
-    outputRow = std::min(outputRow, bound->firstRow(gemm.output.buffer, each.rows));
-    if (member > 0 && !each.after.empty())
-      part.gate = counters.gate(bound->variant.steps[each.after.front()].lane,
-                                tables->fused.roles[each.after.front()].gateOrdinal);
-    if (members.announces && member + 1 < std::ssize(parts))
-      part.done = counters.announcement(member);
-  }
-  for (GemmPart &part : parts)
-    part.rows.begin -= inputRow;
-
-  const uint32_t amount =
-      kernels.gemmGroup(operands.gemmCall(gemm, rows, inputRow, outputRow), parts,
-                        gemm.spareSms + (members.hasGates ? group.reservedSms : 0));
-  for (int member = 0; member < std::ssize(parts); ++member)
-    if (parts[member].done)
-      tables->announcedCounts[members.steps[member]] = counters.expectAnnouncement(member, amount);
 }
 
 void StepRunner::unwind() noexcept {
@@ -127,26 +110,11 @@ void StepRunner::unwind() noexcept {
   }
 }
 
-std::string StepRunner::describeAwaitedRows(int peer) const {
-  // A wait stands for the send before its signal, which every rank makes alike.
-  std::optional<Rows> rows;
-  if (const auto *wait = std::get_if<Wait>(&step().operation)) {
-    std::array<std::optional<Rows>, maxLanes> lastSent;
-    for (const Step &each : bound->variant.steps) {
-      if (std::holds_alternative<Send>(each.operation))
-        lastSent[each.lane] = each.rows;
-      if (const auto *signal = std::get_if<Signal>(&each.operation);
-          signal && signal->flag == wait->flag)
-        rows = lastSent[each.lane];
-    }
-  } else {
-    rows = step().rows;
-  }
-  const Range tokens =
-      rows && rows->block != Rows::allBlocks
-          ? bound->piece(rows->block, rows->shard == Rows::receiverShard ? group.rank : peer).tokens
-          : bound->window.tokens;
-  return tokens.count == 0 ? "no rows" : concat("rows ", tokens.begin, "-", tokens.end() - 1);
+Range StepRunner::tokensAwaitedFrom(int peer) const {
+  const std::optional<Rows> &rows = tables->awaitedRows[stepIndex];
+  if (!rows || rows->block == Rows::allBlocks)
+    return bound->window.tokens;
+  return bound->piece(rows->block, rows->shard == Rows::receiverShard ? group.rank : peer).tokens;
 }
 
 } // namespace tpo::runtime

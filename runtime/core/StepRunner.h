@@ -16,12 +16,13 @@ public:
 
 private:
   void enqueueStep();
-  void enqueueGroup(const plan::FusedGroup &members);
   /// Lets kernels run out whose gates this call will never open, and joins the lanes.
   void unwind() noexcept;
-  [[nodiscard]] std::string describeAwaitedRows(int peer) const;
+  [[nodiscard]] plan::Range tokensAwaitedFrom(int peer) const;
+  void observed(const plan::Step &shown, const auto &enqueue);
 
   void enqueue(const auto & /*kernel*/) { operands.launch(step()); }
+  void enqueue(const plan::Combine &combine);
   void enqueue(const plan::Send &send);
   void enqueue(const plan::Signal &signal);
   void enqueue(const plan::Wait &wait);
@@ -29,9 +30,19 @@ private:
 
   [[nodiscard]] const plan::Step &step() const { return bound->variant.steps[stepIndex]; }
   void addMessage(int source, int destination, int distance);
+  /// Sets `counts` to what the wait or signal `index` needs or raises.
+  void countSignals(size_t index);
+  void addBeaconGates(size_t wait);
+
+  void launchGroup(const plan::FusedGroup &members);
+  void launchChain(const plan::FusedGroup &chain);
+  void awaitAnnouncements();
+  [[nodiscard]] ChainProduct productOf(const plan::FusedGroup &chain, size_t link) const;
+  [[nodiscard]] CounterValue localGateOf(int step) const;
 
   Group &group;
   Kernels &kernels;
+  Beacons *const beacons;
   StepOperands operands;
 
   // The step being enqueued.
@@ -42,6 +53,11 @@ private:
   // Sized once, for one entry a rank.
   std::vector<Message> messages;
   std::vector<SignalCount> counts;
+  std::vector<plan::Range> awaitedTokens;
+  std::vector<CounterValue> gates;
+  std::vector<CounterValue> announcements;
+  /// For an announced step, the count that its latest launch will reach.
+  std::vector<uint32_t> announcedCounts;
 };
 
 } // namespace tpo::runtime

@@ -105,7 +105,7 @@ void TensorTable::locateActivations(const Pass &pass, const Batch &batch) {
     const bool isUsed = pass.isBackward()
                             ? isUsedByBackward[index]
                             : tensor.role == Role::Input || tensor.role == Role::Output;
-    const int64_t bytes = tensor.shape.rowsIn(batch.tokens(), shardRows) *
+    const int64_t bytes = batch.rowsOf(plan, static_cast<int>(index), rank) *
                           tensor.shape.columnsOn(rank, plan.tp) * plan.elementBytes(tensor.shape);
     if (!isUsed || bytes == 0)
       continue;

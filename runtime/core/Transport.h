@@ -4,6 +4,7 @@
 
 namespace tpo::runtime {
 
+class Beacons;
 class Watchdog;
 
 struct Message {
@@ -61,6 +62,8 @@ public:
   /// Whether a send also receives, in kernels of the transport's own. Its signals and waits do
   /// nothing: the caller orders a wait after this rank's own signal. No kernel may spin beside it.
   [[nodiscard]] virtual bool isTwoSided() const { return false; }
+  /// Null if kernels cannot poll its signals. All ranks agree on that.
+  [[nodiscard]] virtual Beacons *beacons() { return nullptr; }
   /// Null for a transport that has no real peers.
   [[nodiscard]] virtual Watchdog *watchdog() { return nullptr; }
 

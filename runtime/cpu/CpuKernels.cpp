@@ -65,6 +65,16 @@ public:
     sequences = {starts, firstPositions};
   }
 
+  void setChosenRows(std::span<const int32_t> chosen) override { chosenRows = chosen; }
+
+  // With no graphs to replay, there are always as many rows as were chosen.
+  void keepChosenRows(const Matrix &matrix, int64_t count) override {
+    for (int64_t row = 0; row < count; ++row)
+      if (const RowRun run{.inputRow = chosenRows[row], .outputRow = row, .rows = 1};
+          run.inputRow != row)
+        rows.copy({{&run, 1}, matrix, matrix});
+  }
+
   void gemm(const GemmCall &call) override { gemms.run(call); }
   void combine(const CombineCall &call) override { rows.combine(call); }
   void activate(const ActivateCall &call) override { rows.activate(call); }
@@ -106,6 +116,7 @@ private:
   cpu::AttentionGrad attentionGrads;
   cpu::Rotations rotations;
   cpu::Sequences sequences;
+  std::span<const int32_t> chosenRows;
 };
 
 } // namespace

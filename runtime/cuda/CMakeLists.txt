@@ -8,10 +8,10 @@ target_include_directories(TpoFusedKernels PRIVATE ..)
 target_include_directories(TpoFusedKernels SYSTEM PRIVATE ${CUTLASS_INCLUDE_DIR})
 
 add_library(TpoCuda STATIC
-  Activate.cu ColumnSums.cu Combine.cu Copy.cu Embed.cu Heads.cu HeadsGrad.cu Loss.cu NormGrad.cu
-  Sequences.cu
+  Activate.cu AwaitGates.cu ColumnSums.cu Combine.cu Copy.cu Embed.cu Heads.cu HeadsGrad.cu Loss.cu NormGrad.cu
+  ChosenRows.cu Sequences.cu
   Attention.cpp AttentionGraph.cpp CudaDevice.cpp CudaKernels.cpp Gemm.cpp KernelResources.cpp
-  fused/FusedGemm.cpp $<TARGET_OBJECTS:TpoFusedKernels>)
+  fused/ChainGemm.cpp fused/FusedGemm.cpp fused/Launcher.cpp $<TARGET_OBJECTS:TpoFusedKernels>)
 target_link_libraries(TpoCuda PUBLIC TpoPlan CUDA::cudart_static CUDA::cublasLt ${CUDNN_LIBRARY})
 target_include_directories(TpoCuda SYSTEM
   PUBLIC ${CUDNN_INCLUDE_DIR} PRIVATE ${CUDNN_FRONTEND_INCLUDE_DIR})

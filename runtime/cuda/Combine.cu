@@ -1,4 +1,5 @@
 // Sum of partials + bias + residual, then the norm, with each byte read or written once.
+#include "cuda/Gate.cuh"
 #include "cuda/RowKernels.h"
 #include "cuda/RowSums.cuh"
 
@@ -20,6 +21,8 @@ struct Parameters {
   bool isCentered;
   float epsilon;
   Matrix normed;
+  int gateCount;
+  CounterValue gates[mostGatesOfReduce];
 };
 
 template <typename P, int Capacity>
@@ -39,6 +42,11 @@ template <typename P, int Capacity, bool IsLean>
 __global__ void __launch_bounds__(maxThreads, IsLean ? 2 : 1)
     combineKernel(const __grid_constant__ Parameters<Capacity> call) {
   awaitPreviousKernel();
+  if (call.gateCount > 0) {
+    if (static_cast<int>(threadIdx.x) < call.gateCount)
+      awaitGate(call.gates[threadIdx.x]);
+    __syncthreads();
+  }
   extern __shared__ uint4 rowCache[];
   const int64_t row = blockIdx.x;
   const int columns = static_cast<int>(call.addends.matrices[0].columns);
@@ -96,15 +104,17 @@ int threadsFor(int64_t rows, Queue queue, int64_t packets) {
 
 template <typename P, int Capacity, bool IsLean>
 void launchWith(const CombineCall &call, Queue queue) {
-  const Parameters<Capacity> parameters{.addends = Addends<Capacity>(call.addends),
-                                        .bias = call.bias,
-                                        .residual = call.residual,
-                                        .sum = call.sum,
-                                        .normWeight = call.normWeight,
-                                        .normBias = call.normBias,
-                                        .isCentered = call.isCentered,
-                                        .epsilon = static_cast<float>(call.epsilon),
-                                        .normed = call.normed};
+  Parameters<Capacity> parameters{.addends = Addends<Capacity>(call.addends),
+                                  .bias = call.bias,
+                                  .residual = call.residual,
+                                  .sum = call.sum,
+                                  .normWeight = call.normWeight,
+                                  .normBias = call.normBias,
+                                  .isCentered = call.isCentered,
+                                  .epsilon = static_cast<float>(call.epsilon),
+                                  .normed = call.normed,
+                                  .gateCount = static_cast<int>(call.gates.size())};
+  std::copy(call.gates.begin(), call.gates.end(), parameters.gates);
   const int64_t packets = call.addends.front().columns / P::lanes;
   // Started early, its few long blocks would crowd onto the SMs that come free first.
   launchKernel<combineKernel<P, Capacity, IsLean>>(call.rows, threadsFor(call.rows, queue, packets),

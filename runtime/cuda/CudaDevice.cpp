@@ -2,8 +2,11 @@
 
 #include "cuda/CudaKernels.h"
 #include "cuda/CudaSupport.h"
+#include "cuda/device/DeviceScope.h"
+#include "cuda/device/Bypass.h"
 #include "cuda/device/Guards.h"
 #include "cuda/device/Sharing.h"
+#include "tpo/tpo.h"
 
 #include <array>
 #include <cudaTypedefs.h>
@@ -93,6 +96,10 @@ public:
     return cuda::createKernels(plan, rank, lanes, ranksOnDevice);
   }
 
+  void copyPastLanes(uint32_t *destination, const uint32_t *source, size_t count) override {
+    bypass.copy(destination, source, count);
+  }
+
   void synchronize() override { check(cudaEventSynchronize(callEnded.get()), "finish a call"); }
 
   [[nodiscard]] bool owns(const void *pointer) const override {
@@ -109,8 +116,10 @@ public:
       cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
       check(cudaStreamIsCapturing(next, &capture), "query the stream");
       captures = capture != cudaStreamCaptureStatusNone;
-      if (!captures)
+      if (!captures) {
+        requireOwn(next);
         check(cudaStreamWaitEvent(next, callEnded.get()), "wait for the previous call");
+      }
     } catch (const Error &) {
       callScope.reset();
       throw;
@@ -177,25 +186,31 @@ public:
 
   void writeMarkedCounters(int lane, std::span<const CounterValue> counters,
                            uint32_t mark) override {
-    for (size_t index = 0; index < counters.size(); ++index) {
-      auto &write = (operations[index] = {}).writeValue;
-      write.operation = CU_STREAM_MEM_OP_WRITE_VALUE_64;
-      write.address = reinterpret_cast<CUdeviceptr>(counters[index].address);
-      write.value64 = (uint64_t{mark} << 32U) | counters[index].value;
-      write.flags = CU_STREAM_WRITE_VALUE_DEFAULT;
-    }
-    submitOperations(lane, counters.size());
+    exchangeCounters(lane, counters, mark, {});
   }
 
   void awaitCounters(int lane, std::span<const CounterValue> counters) override {
-    for (size_t index = 0; index < counters.size(); ++index) {
-      auto &wait = (operations[index] = {}).waitValue;
+    exchangeCounters(lane, {}, 0, counters);
+  }
+
+  void exchangeCounters(int lane, std::span<const CounterValue> written, uint32_t mark,
+                        std::span<const CounterValue> awaited) override {
+    size_t count = 0;
+    for (const CounterValue &counter : written) {
+      auto &write = (operations[count++] = {}).writeValue;
+      write.operation = CU_STREAM_MEM_OP_WRITE_VALUE_64;
+      write.address = reinterpret_cast<CUdeviceptr>(counter.address);
+      write.value64 = (uint64_t{mark} << 32U) | counter.value;
+      write.flags = CU_STREAM_WRITE_VALUE_DEFAULT;
+    }
+    for (const CounterValue &counter : awaited) {
+      auto &wait = (operations[count++] = {}).waitValue;
       wait.operation = CU_STREAM_MEM_OP_WAIT_VALUE_32;
-      wait.address = reinterpret_cast<CUdeviceptr>(counters[index].address);
-      wait.value = counters[index].value;
+      wait.address = reinterpret_cast<CUdeviceptr>(counter.address);
+      wait.value = counter.value;
       wait.flags = CU_STREAM_WAIT_VALUE_GEQ;
     }
-    submitOperations(lane, counters.size());
+    submitOperations(lane, count);
   }
 
   void resetCounters(std::span<uint32_t> counters, uint32_t value) override {
@@ -215,6 +230,14 @@ public:
   }
 
 private:
+  void requireOwn(cudaStream_t stream) const {
+    int owner = ordinal;
+    check(cudaStreamGetDevice(stream, &owner), "query the stream");
+    if (owner != ordinal)
+      throw Error(ErrorKind::InvalidArgument, "the stream is on GPU ", owner,
+                  ", but this rank is on GPU ", ordinal, "; pass a stream of that GPU");
+  }
+
   void submitOperations(int lane, size_t count) {
     if (count == 0)
       return;
@@ -235,11 +258,12 @@ private:
   cuda::Event callEnded = cuda::createEvent();
   std::optional<cuda::DeviceScope> callScope;
   bool captures = false;
+  cuda::Bypass bypass{ordinal};
 
   std::array<void *, plan::maxRanks> destinations{};
   std::array<const void *, plan::maxRanks> sources{};
   std::array<size_t, plan::maxRanks> sizes{};
-  std::array<CUstreamBatchMemOpParams, plan::maxRanks> operations{};
+  std::array<CUstreamBatchMemOpParams, 2 * plan::maxRanks> operations{};
 };
 
 } // namespace
@@ -249,6 +273,8 @@ std::shared_ptr<Device> createCudaDevice(int ordinal) {
   if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess)
     throw Error(ErrorKind::Unsupported, "there is no usable GPU (", cudaGetErrorString(status),
                 "); check the NVIDIA driver with nvidia-smi, or run on the CPU");
+  if (ordinal == TPO_CURRENT_GPU)
+    check(cudaGetDevice(&ordinal), "query the current device");
   if (ordinal < 0 || ordinal >= count)
     throw Error(ErrorKind::InvalidArgument, "there is no GPU ", ordinal, "; CUDA sees ", count);
   // cuDNN's file has one name for every CUDA release, and the process may have loaded another's.
@@ -257,6 +283,10 @@ std::shared_ptr<Device> createCudaDevice(int ordinal) {
                 ", but tpo is built for CUDA ", CUDART_VERSION / 1000,
                 "; install the cuDNN, and any PyTorch, of that release");
   const cuda::DeviceScope scope(ordinal);
+  if (const int major = cuda::currentDeviceAttribute(cudaDevAttrComputeCapabilityMajor); major < 8)
+    throw Error(ErrorKind::Unsupported, "GPU ", ordinal, " has compute capability ", major, ".",
+                cuda::currentDeviceAttribute(cudaDevAttrComputeCapabilityMinor),
+                ", but tpo needs 8.0 or later; use an A100 or a newer GPU, or run on the CPU");
   return std::make_shared<CudaDevice>(ordinal);
 }
 

@@ -25,14 +25,20 @@ public:
       resources.sequences->bounds = Sequences::Bounds{maxSequences, maxLength};
   }
 
+  void setChosenRows(std::span<const int32_t> rows) override {
+    resources.chosenRows->upload(rows, lanes[plan::computeLane]);
+  }
+
+  void keepChosenRows(const Matrix &matrix, int64_t rows) override {
+    resources.chosenRows->keep(matrix, rows, queue.stream);
+  }
+
   void useLane(int lane, bool isBesideGroup) override {
     queue = {lanes[lane], isBesideGroup};
     partials = resources.partials[lane].data<float>();
   }
 
-  [[nodiscard]] bool canFuse(int64_t grain) const override {
-    return resources.fused && grain % 8 == 0 && smsFor(true, 0) > 0;
-  }
+  [[nodiscard]] bool canFuse() const override { return resources.fused && smsFor(true, 0) > 0; }
 
   [[nodiscard]] bool isShared() const override { return ranksOnDevice > 1; }
 
@@ -40,9 +46,15 @@ public:
     const bool isGated =
         std::ranges::any_of(parts, [](const GemmPart &part) { return part.gate.address; });
     const int budget = std::max(smsFor(isGated, spareSms), 2);
-    return resources.fused->launch(call, parts, budget, FusedGemm::chooseWidth(call, budget),
+    return resources.fused->launch(call, parts, budget, FusedGemm::chooseWidth(call, parts, budget),
                                    queue.stream);
   }
+
+  void gemmChain(const ChainCall &call) override {
+    resources.chain->launch(call, std::max(smsFor(true, call.spareSms), 2), queue.stream);
+  }
+
+  void awaitGates(const Gates &gates) override { launchAwaitGates(gates, queue); }
 
   void gemm(const GemmCall &call) override { resources.gemms->launch(call, queue.stream); }
   void combine(const CombineCall &call) override { launchCombine(dtype, call, queue); }

@@ -63,19 +63,4 @@ inline Memory allocate(int64_t bytes) {
   return {static_cast<std::byte *>(data), cudaFree};
 }
 
-/// Makes a device current, and gives the caller's back afterwards.
-class DeviceScope {
-public:
-  explicit DeviceScope(int ordinal) {
-    check(cudaGetDevice(&previous), "query the current device");
-    check(cudaSetDevice(ordinal), "select the device");
-  }
-  DeviceScope(const DeviceScope &) = delete;
-  DeviceScope &operator=(const DeviceScope &) = delete;
-  ~DeviceScope() { (void)cudaSetDevice(previous); }
-
-private:
-  int previous = 0;
-};
-
 } // namespace tpo::runtime::cuda

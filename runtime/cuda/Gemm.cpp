@@ -1,7 +1,13 @@
 #include "cuda/Gemm.h"
 
+#include "plan/CudaMemory.h"
+
 namespace tpo::runtime::cuda {
 namespace {
+
+constexpr int64_t workspaceBytes = plan::gemmWorkspaceBytes;
+/// cuBLASLt ranks no more than this.
+constexpr int mostOffers = 8;
 
 void checkBlas(cublasStatus_t status, const char *action) {
   if (status != CUBLAS_STATUS_SUCCESS)
@@ -62,11 +68,29 @@ void setAttribute(cublasLtMatmulDesc_t operation, cublasLtMatmulDescAttributes_t
             "describe a GEMM");
 }
 
+template <typename Value>
+int64_t settingOf(const cublasLtMatmulAlgo_t &algorithm, cublasLtMatmulAlgoConfigAttributes_t key) {
+  Value value = 0;
+  size_t written = 0;
+  checkBlas(cublasLtMatmulAlgoConfigGetAttribute(&algorithm, key, &value, sizeof(value), &written),
+            "describe an algorithm");
+  return value;
+}
+
+std::string nameOf(const cublasLtMatmulAlgo_t &algorithm) {
+  std::string name = std::to_string(settingOf<int32_t>(algorithm, CUBLASLT_ALGO_CONFIG_ID));
+  for (const auto key : {CUBLASLT_ALGO_CONFIG_TILE_ID, CUBLASLT_ALGO_CONFIG_STAGES_ID,
+                         CUBLASLT_ALGO_CONFIG_SPLITK_NUM, CUBLASLT_ALGO_CONFIG_CTA_SWIZZLING,
+                         CUBLASLT_ALGO_CONFIG_CUSTOM_OPTION})
+    name += concat('.', settingOf<int32_t>(algorithm, key));
+  return concat(name, '.', settingOf<uint16_t>(algorithm, CUBLASLT_ALGO_CONFIG_CLUSTER_SHAPE_ID));
+}
+
 } // namespace
 
-Gemms::Gemms(plan::DType dtype, int64_t maxRows)
+Gemms::Gemms(plan::DType dtype, int64_t maxRows, std::vector<plan::GemmChoice> choices)
     : dataType(dtype == plan::DType::F16 ? CUDA_R_16F : CUDA_R_16BF), maxRows(maxRows),
-      workspace(allocate(workspaceBytes)) {
+      choices(std::move(choices)), workspace(allocate(workspaceBytes)) {
   cublasLtHandle_t created = nullptr;
   checkBlas(cublasLtCreate(&created), "start");
   handle.reset(created);
@@ -110,7 +134,34 @@ void Gemms::prepare(const GemmShape &shape) {
   loadAlgorithms(gemm);
 }
 
+std::vector<Gemms::Offer> Gemms::offersFor(const GemmShape &shape, int64_t rows) const {
+  const Prepared &gemm = prepared.at(keyOf(shape.kind, shape.input, shape.output, shape.hasBias));
+  std::vector<Offer> offers;
+  for (const cublasLtMatmulHeuristicResult_t &result : askLibrary(gemm, rows, mostOffers))
+    offers.push_back({result.algo, nameOf(result.algo)});
+  return offers;
+}
+
+void Gemms::use(const GemmShape &shape, int64_t rows, const Offer &offer) {
+  Prepared &gemm = prepared.at(keyOf(shape.kind, shape.input, shape.output, shape.hasBias));
+  gemm.algorithms[std::ranges::lower_bound(gemm.buckets, rows) - gemm.buckets.begin()] =
+      offer.algorithm;
+}
+
 cublasLtMatmulAlgo_t Gemms::chooseAlgorithm(const Prepared &gemm, int64_t rows) const {
+  const GemmShape &shape = gemm.shape;
+  const auto choice = std::ranges::find_if(choices, [&](const plan::GemmChoice &each) {
+    return each.covers(shape.kind, rows, shape.input.columns, shape.output.columns);
+  });
+  if (choice == choices.end())
+    return askLibrary(gemm, rows, 1).front().algo;
+  const std::vector<Offer> offers = offersFor(shape, rows);
+  const auto offer = std::ranges::find(offers, choice->algorithm, &Offer::name);
+  return (offer != offers.end() ? *offer : offers.front()).algorithm;
+}
+
+std::vector<cublasLtMatmulHeuristicResult_t> Gemms::askLibrary(const Prepared &gemm, int64_t rows,
+                                                               int most) const {
   const GemmShape &shape = gemm.shape;
   auto [a, b, c] = layoutsOf(dataType, shape, rows);
   cublasLtMatmulPreferenceOpaque_t preference{};
@@ -131,16 +182,17 @@ cublasLtMatmulAlgo_t Gemms::chooseAlgorithm(const Prepared &gemm, int64_t rows) 
   if (shape.hasBias)
     setAttribute(gemm.operation.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, workspace.get() + 16);
 
-  cublasLtMatmulHeuristicResult_t best{};
+  std::vector<cublasLtMatmulHeuristicResult_t> results(most);
   int found = 0;
   const cublasStatus_t status =
       cublasLtMatmulAlgoGetHeuristic(handle.get(), gemm.operation.get(), &a.opaque, &b.opaque,
-                                     &c.opaque, &c.opaque, &preference, 1, &best, &found);
+                                     &c.opaque, &c.opaque, &preference, most, results.data(), &found);
   if (status != CUBLAS_STATUS_SUCCESS || found == 0)
     throw Error(ErrorKind::Unsupported, "cuBLASLt has no algorithm for a GEMM of ", rows, " x ",
                 shape.output.columns, " x ", shape.input.columns, " (",
                 cublasLtGetStatusString(status), ")");
-  return best.algo;
+  results.resize(found);
+  return results;
 }
 
 void Gemms::loadAlgorithms(const Prepared &gemm) const {

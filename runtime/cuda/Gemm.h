@@ -15,11 +15,7 @@ inline uint32_t alignmentBytes(int64_t firstColumn, int64_t pitch) {
   return 2 * static_cast<uint32_t>(std::gcd(std::gcd(firstColumn, pitch), int64_t{8}));
 }
 
-enum class GemmKind {
-  Forward,    ///< output = input * weight^T + bias
-  InputGrad,  ///< output = input * weight
-  WeightGrad, ///< weight += output^T * input, where the weight is f32
-};
+using plan::GemmKind;
 
 /// A GEMM without its row count or its addresses.
 struct GemmShape {
@@ -35,12 +31,20 @@ struct GemmShape {
 /// bucket only picks the algorithm: the GEMM computes the true number of rows.
 class Gemms {
 public:
-  /// What the cuBLAS manual recommends for Hopper and Blackwell.
-  static constexpr int64_t workspaceBytes = int64_t{32} << 20;
+  /// An algorithm that cuBLASLt offers, and its name in a `plan::GemmChoice`.
+  struct Offer {
+    cublasLtMatmulAlgo_t algorithm;
+    std::string name;
+  };
 
-  Gemms(plan::DType dtype, int64_t maxRows);
+  Gemms(plan::DType dtype, int64_t maxRows, std::vector<plan::GemmChoice> choices = {});
 
   void prepare(const GemmShape &shape);
+  /// For a prepared shape, with the library's first choice first.
+  [[nodiscard]] std::vector<Offer> offersFor(const GemmShape &shape, int64_t rows) const;
+  /// Has the next launches of `rows` take one of those.
+  void use(const GemmShape &shape, int64_t rows, const Offer &offer);
+
   void launch(const GemmCall &call, cudaStream_t stream);
   void launch(const WeightGradCall &call, cudaStream_t stream);
 
@@ -63,6 +67,8 @@ private:
   };
 
   static Key keyOf(GemmKind kind, const Matrix &input, const Matrix &output, bool hasBias);
+  [[nodiscard]] std::vector<cublasLtMatmulHeuristicResult_t>
+  askLibrary(const Prepared &gemm, int64_t rows, int most) const;
   [[nodiscard]] cublasLtMatmulAlgo_t chooseAlgorithm(const Prepared &gemm, int64_t rows) const;
   /// Runs each algorithm once, since CUDA loads a kernel on first use and may block to do so.
   void loadAlgorithms(const Prepared &gemm) const;
@@ -72,6 +78,7 @@ private:
 
   cudaDataType_t dataType;
   int64_t maxRows;
+  std::vector<plan::GemmChoice> choices;
   Owned<cublasLtHandle_t, cublasLtDestroy> handle;
   Memory workspace;
   std::map<Key, Prepared> prepared;

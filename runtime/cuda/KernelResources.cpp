@@ -2,6 +2,7 @@
 
 #include "plan/Binding.h"
 #include "plan/CudaMemory.h"
+#include "plan/Head.h"
 
 namespace tpo::runtime::cuda {
 namespace {
@@ -9,8 +10,12 @@ namespace {
 /// Adds what one step needs.
 struct StepPreparer {
   void operator()(const plan::Gemm &gemm) {
-    if (gemm.joinsPrevious && !resources.fused)
+    if (gemm.joinsPrevious && !resources.fused) {
+      loadAwaitGatesKernel();
       resources.fused = FusedGemm::create(dtype);
+      if (resources.fused)
+        resources.chain.emplace(dtype);
+    }
     prepareGemm(gemm.input, gemm.output, gemm.bias.has_value(),
                 gemm.transposesWeight ? GemmKind::InputGrad : GemmKind::Forward);
   }
@@ -95,7 +100,7 @@ struct StepPreparer {
 
   void prepareGemm(plan::View input, plan::View output, bool hasBias, GemmKind kind) {
     if (!resources.gemms)
-      resources.gemms.emplace(dtype, binding.plan.maxTokens);
+      resources.gemms.emplace(dtype, binding.plan.maxTokens, binding.plan.gemmChoices);
     const auto alignment = [&](plan::View view) {
       return alignmentBytes(binding.columnsOf(view).begin, binding.pitchOf(view.buffer));
     };
@@ -141,6 +146,8 @@ KernelResources::KernelResources(const plan::Plan &plan, int rank)
           partials[step.lane].reserve(plan::partialFloats * int64_t{sizeof(float)});
       }
     }
+  if (plan::findHead(plan))
+    chosenRows.emplace(plan.maxTokens);
   if (plan.isTraining())
     loadSumFloatsKernel();
 }
@@ -148,6 +155,7 @@ KernelResources::KernelResources(const plan::Plan &plan, int rank)
 int64_t KernelResources::allocatedBytes() const {
   int64_t bytes = attentions.allocatedBytes() + (gemms ? plan::gemmWorkspaceBytes : 0) +
                   (sequences ? sequences->allocatedBytes() : 0);
+  bytes += chosenRows ? chosenRows->allocatedBytes() : 0;
   for (const auto &[key, table] : frequencies)
     bytes += table.bytes();
   for (const Workspace &lane : partials)

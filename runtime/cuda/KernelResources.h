@@ -1,8 +1,10 @@
 #pragma once
 
 #include "cuda/Attention.h"
+#include "cuda/ChosenRows.h"
 #include "cuda/Gemm.h"
 #include "cuda/RowKernels.h"
+#include "cuda/fused/ChainGemm.h"
 #include "cuda/fused/FusedGemm.h"
 
 #include <tuple>
@@ -19,8 +21,10 @@ struct KernelResources {
   std::optional<Gemms> gemms;
   /// Also null if the GPU cannot run it.
   std::unique_ptr<FusedGemm> fused;
+  std::optional<ChainGemm> chain;
   Attentions attentions;
   std::optional<Sequences> sequences;
+  std::optional<ChosenRows> chosenRows;
   /// By rotary base, head size and scaling.
   std::map<std::tuple<double, int64_t, plan::RotaryScaling>, Workspace> frequencies;
   /// For column sums, by lane.

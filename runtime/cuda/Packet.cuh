@@ -3,6 +3,7 @@
 
 #include "cuda/CudaSupport.h"
 #include "cuda/RowKernels.h"
+#include "plan/Arithmetic.h"
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
@@ -108,8 +109,6 @@ template <typename Element>
 __device__ Element *rowOf(const Matrix &matrix, int64_t row) {
   return static_cast<Element *>(matrix.data) + row * matrix.pitch;
 }
-
-constexpr int64_t ceilDiv(int64_t count, int64_t each) { return (count + each - 1) / each; }
 
 inline void requireAtMost(int64_t columns, int64_t limit, const char *what) {
   if (columns > limit)

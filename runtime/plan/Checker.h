@@ -2,22 +2,13 @@
 // knows what steps mean, and nothing about how the compiler arrives at them.
 #pragma once
 
+#include "plan/Fault.h"
 #include "plan/Plan.h"
 
 #include <optional>
 #include <span>
-#include <string>
 
 namespace tpo::plan {
-
-struct Fault {
-  /// Complete in itself: names the function, the variant, the step, the ranks and the batch.
-  std::string message;
-  /// Indices into the plan, or -1 where the fault has none.
-  int function = -1;
-  int variant = -1;
-  int step = -1;
-};
 
 /// Checks every function on one batch, given as the rows that each rank owns.
 /// The plan must have passed `validate`. Does not throw.

@@ -21,12 +21,14 @@ constexpr int32_t ignoredLabel = -100;
 
 /// output = input * weight^T + bias
 ///
-/// A GEMM and those that join it form a fused group: one persistent kernel, launched where the
-/// first member is listed or, with gates on a shared GPU, where the last is. A later member's
+/// A GEMM and those that join it form a fused group: one persistent kernel. A later member's
 /// `after` edge becomes a gate that the kernel waits at, and an edge from a member but the last
 /// becomes an announcement that the kernel makes. A member starts after the gates of all earlier
 /// members, and counts as ended when all earlier ones have; but it may start before they end.
-/// Running the members one by one is also correct.
+///
+/// A group whose members differ in more than their rows is a chain, and they are its links. Links
+/// that touch the same memory keep their order. A gated activation between two links runs in the
+/// epilogue of the first. Running the steps of any group one by one is also correct.
 struct Gemm {
   static constexpr int maxGroupSize = 16;
 
@@ -34,7 +36,7 @@ struct Gemm {
   WeightIndex weight = 0;
   std::optional<WeightIndex> bias;
   View output;
-  /// Joins the previous step of its lane, a GEMM that differs only in its rows.
+  /// Joins the previous GEMM of its lane.
   bool joinsPrevious = false;
   /// On a group's first member: the SMs that its kernel leaves to the steps that it waits for.
   int spareSms = 0;

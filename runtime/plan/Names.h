@@ -9,9 +9,6 @@ namespace tpo::plan {
 
 /// Each overload lists an enumeration's names in the order of its values.
 constexpr auto namesOf(DType /*tag*/) { return std::array{"bf16", "f16", "f32"}; }
-constexpr auto namesOf(Strategy /*tag*/) {
-  return std::array{"serial", "chunked", "pipelined", "fused"};
-}
 constexpr auto namesOf(Activation /*tag*/) {
   return std::array{"silu", "gelu", "gelu_tanh", "relu"};
 }
@@ -22,6 +19,9 @@ constexpr auto namesOf(Element /*tag*/) { return std::array{"plan", "f32", "i32"
 constexpr auto namesOf(Gradient /*tag*/) { return std::array{"none", "local", "summed"}; }
 constexpr auto namesOf(RotaryScaling::Kind /*tag*/) {
   return std::array{"none", "linear", "llama3", "yarn"};
+}
+constexpr auto namesOf(GemmKind /*tag*/) {
+  return std::array{"forward", "input_grad", "weight_grad"};
 }
 constexpr auto namesOf(Arena /*tag*/) { return std::array{"scratch", "shared"}; }
 constexpr auto namesOf(CollectiveKind /*tag*/) {

@@ -1,11 +1,12 @@
 #pragma once
 
+#include "plan/Fault.h"
 #include "plan/Plan.h"
 
 namespace tpo::plan {
 
 /// Enforces the rules that hold for every batch: limits, indices, shapes and memory layout. No
-/// binding of a plan that passes goes out of bounds. Throws `Error` for the first rule broken.
+/// binding of a plan that passes goes out of bounds. Throws `FaultError` for the first rule broken.
 ///
 /// Whether the ranks agree in time is the checker's question; see Checker.h.
 void validate(const Plan &plan);

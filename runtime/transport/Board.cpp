@@ -30,9 +30,10 @@ void Bell::sleep(uint32_t heard, std::chrono::nanoseconds timeout) {
 }
 
 Board::Board() {
-  for (auto &channel : enqueued)
-    for (std::atomic<uint32_t> &count : channel)
-      count.store(initialCount, std::memory_order_relaxed);
+  for (auto *table : {&enqueued, &enqueuedBeacons})
+    for (auto &channel : *table)
+      for (std::atomic<uint32_t> &count : channel)
+        count.store(initialCount, std::memory_order_relaxed);
 }
 
 Seal Board::seal() { return {addressOf(isBroken), addressOf(callsEnded), addressOf(mark)}; }

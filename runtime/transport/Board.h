@@ -59,6 +59,8 @@ struct Notice {
   std::atomic<uint64_t> launches;
   /// Each is written before `launches` counts it.
   std::array<Claim, 2> claims;
+  /// The `AwaitedRows::ordinal` at which its device has stood for a while, or 0.
+  std::atomic<uint64_t> stalledAt;
 };
 
 /// Wakes the one thread that waits for something on a board.
@@ -94,6 +96,8 @@ struct alignas(8) Counter {
 template <typename Each>
 using ByChannelAndSender = std::array<std::array<Each, plan::maxRanks>, channelCount>;
 
+using BeaconWords = std::array<uint32_t, size_t{plan::maxLanes} * plan::maxRanks>;
+
 /// Counters lie in host memory so that the watchdog can read them, and end a wait on them, with no
 /// help from a device whose queues are all blocked.
 struct alignas(4096) Board {
@@ -112,10 +116,15 @@ struct alignas(4096) Board {
   ByChannelAndSender<Counter> counters;
   /// For each of `counters`, the latest value whose write has been enqueued.
   ByChannelAndSender<std::atomic<uint32_t>> enqueued;
+  /// The same for beacons.
+  ByChannelAndSender<std::atomic<uint32_t>> enqueuedBeacons;
   /// What graphs use in place of `counters`. Each replay leaves these as it found them.
   ByChannelAndSender<Counter> replayed;
   /// By sender: that it has reset its `replayed`.
   std::array<Counter, plan::maxRanks> hasReset;
+  /// For the watchdog: the beacons as it has read them, and as it writes them to end every wait.
+  BeaconWords beaconsSeen;
+  BeaconWords beaconsReleased;
 };
 
 /// For a device to read or write.

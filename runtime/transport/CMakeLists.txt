@@ -1,4 +1,5 @@
 add_library(TpoTransport STATIC
+  BeaconCopier.cpp
   Board.cpp
   Connect.cpp
   Meeting.cpp

@@ -84,7 +84,7 @@ public:
   }
 
   Connection byNccl() {
-    auto communicator = connectNccl(meeting, *device, options.nccl_communicator);
+    auto communicator = connectNccl(meeting, *device, options);
     const std::string name = communicator->describe() + ", with fused GEMMs run piece by piece";
     return finish(createNcclTransport(meeting, allShare(&Place::host), device,
                                       std::move(communicator), arenaBytes),

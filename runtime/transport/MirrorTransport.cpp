@@ -5,7 +5,11 @@
 namespace tpo::runtime {
 
 MirrorTransport::MirrorTransport(std::shared_ptr<Device> owner, int ranks, int64_t arenaBytes)
-    : device(std::move(owner)), ranks(ranks), endpoint(*device, ranks, arenaBytes) {
+    : device(std::move(owner)), ranks(ranks), arenaBytes(arenaBytes),
+      arena(device->allocate(BeaconCopier::bytesWithBeacons(arenaBytes))),
+      board(pinBoard(*device, std::make_shared<Board>())),
+      // On both links, rows arrive from host memory.
+      copier(*device, arena.get(), arenaBytes, BeaconCopier::Source::Host) {
   copies.reserve(ranks);
   counters.reserve(ranks);
 }
@@ -13,15 +17,33 @@ MirrorTransport::MirrorTransport(std::shared_ptr<Device> owner, int ranks, int64
 void MirrorTransport::signal(int lane, std::span<const SignalCount> counts) {
   counters.clear();
   for (const SignalCount &count : counts)
-    counters.push_back({endpoint.counter(ranks - count.peer, count.channel), count.value});
-  device->writeCounters(lane, counters);
+    counters.push_back(
+        {addressOf(board->counters[count.channel][ranks - count.peer].value), count.value});
+  device->writeMarkedCounters(lane, counters, 0);
 }
 
 void MirrorTransport::wait(int lane, std::span<const SignalCount> counts) {
   counters.clear();
   for (const SignalCount &count : counts)
-    counters.push_back({endpoint.counter(count.peer, count.channel), count.value});
+    counters.push_back({addressOf(board->counters[count.channel][count.peer].value), count.value});
   device->awaitCounters(lane, counters);
+}
+
+void MirrorTransport::enter(int lane) {
+  const CounterValue mark{addressOf(board->mark), 1};
+  device->writeCounters(lane, {&mark, 1});
+}
+
+void MirrorTransport::raise(int lane, std::span<const SignalCount> counts) {
+  counters.clear();
+  for (const SignalCount &count : counts)
+    counters.push_back(
+        copier.beaconAt(arena.get(), ranks - count.peer, count.channel, count.value));
+  copier.raise(lane, counters);
+}
+
+CounterValue MirrorTransport::gateOf(const SignalCount &count) const {
+  return copier.beaconAt(arena.get(), count.peer, count.channel, count.value);
 }
 
 void PacedTransport::addTick(double micros) {

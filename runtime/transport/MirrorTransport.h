@@ -2,7 +2,9 @@
 // same signal arrives from the peer -k away. The executor and the plan are the production ones.
 #pragma once
 
-#include "transport/Endpoint.h"
+#include "core/Beacons.h"
+#include "transport/BeaconCopier.h"
+#include "transport/Board.h"
 #include "transport/Recording.h"
 
 #include <functional>
@@ -10,11 +12,14 @@
 namespace tpo::runtime {
 
 /// The signals of rank 0, whose peers mirror it. Subclasses stand in for the link.
-class MirrorTransport : public Transport {
+class MirrorTransport : public Transport, private Beacons {
 public:
   MirrorTransport(std::shared_ptr<Device> owner, int ranks, int64_t arenaBytes);
 
-  [[nodiscard]] std::span<std::byte> sharedArena() const override { return endpoint.arena(); }
+  [[nodiscard]] std::span<std::byte> sharedArena() const override {
+    return {arena.get(), static_cast<size_t>(arenaBytes)};
+  }
+  [[nodiscard]] Beacons *beacons() override { return device->isAsynchronous() ? this : nullptr; }
   void signal(int lane, std::span<const SignalCount> counts) override;
   void wait(int lane, std::span<const SignalCount> counts) override;
 
@@ -23,8 +28,15 @@ protected:
   std::vector<ByteCopy> copies;
 
 private:
+  void enter(int lane) override;
+  void raise(int lane, std::span<const SignalCount> counts) override;
+  [[nodiscard]] CounterValue gateOf(const SignalCount &count) const override;
+
   int ranks;
-  Endpoint endpoint;
+  int64_t arenaBytes;
+  Memory arena;
+  std::shared_ptr<Board> board;
+  BeaconCopier copier;
   std::vector<CounterValue> counters;
 };
 

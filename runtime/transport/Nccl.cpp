@@ -95,17 +95,20 @@ struct Library {
 
 class NcclCommunicator final : public Communicator {
 public:
-  NcclCommunicator(Library::Handle handle, bool isOwned) : handle(handle), isOwned(isOwned) {}
+  /// It owns `handle`, unless `stopBorrowed` is set.
+  NcclCommunicator(Library::Handle handle, const char *origin,
+                   std::function<void()> stopBorrowed = {})
+      : handle(handle), origin(origin), stopBorrowed(std::move(stopBorrowed)) {}
   NcclCommunicator(const NcclCommunicator &) = delete;
   NcclCommunicator &operator=(const NcclCommunicator &) = delete;
 
   ~NcclCommunicator() override {
-    if (isOwned && !isAborted)
+    if (!stopBorrowed && !isAborted)
       nccl.destroy(handle);
   }
 
   [[nodiscard]] std::string describe() const override {
-    return concat(nccl.name(), isOwned ? ", on its own" : ", on the engine's", " communicator");
+    return concat(nccl.name(), ", on ", origin);
   }
 
   void exchange(std::span<const Exchange> exchanges, void *stream) override {
@@ -130,46 +133,60 @@ public:
   void abort() override {
     if (isAborted.exchange(true))
       return;
-    // A thread that keeps the lock is stuck inside NCCL, and only the abort will free it.
-    const std::unique_lock lock(mutex, std::chrono::seconds(1));
-    if (isOwned)
-      nccl.abort(handle);
+    // A thread that keeps the lock is stuck inside NCCL, and only the abort will free it. The abort
+    // itself waits for graphs to be destroyed, so it must not hold the lock.
+    if (mutex.try_lock_for(std::chrono::seconds(1)))
+      mutex.unlock();
+    if (stopBorrowed)
+      stopBorrowed();
     else
-      nccl.revoke(handle, 0);
+      nccl.abort(handle);
   }
 
 private:
   const Library &nccl = Library::get();
   const Library::Handle handle;
-  const bool isOwned;
+  const char *const origin;
+  const std::function<void()> stopBorrowed;
   std::timed_mutex mutex;
   std::atomic<bool> isAborted = false;
 };
 
-std::unique_ptr<Communicator> borrow(Library::Handle handle, const Meeting &meeting) {
+/// Null if a failure would leave its kernels running for ever.
+std::unique_ptr<Communicator> borrow(const tpo_group_options_t &options) {
   const Library &nccl = Library::get();
-  if (!nccl.revoke)
-    throw Error(ErrorKind::Unsupported, nccl.name(),
-                " cannot revoke the engine's communicator after a failure; leave nccl_communicator "
-                "null, or install a release that has ncclCommRevoke, such as 2.28.9");
+  const Library::Handle handle = options.nccl_communicator;
   int rank = 0;
   int size = 0;
   nccl.check(nccl.userRank(handle, &rank), "query the engine's communicator");
   nccl.check(nccl.count(handle, &size), "query the engine's communicator");
-  if (rank != meeting.rank || size != meeting.size)
+  if (rank != options.rank || size != options.size)
     throw Error(ErrorKind::InvalidArgument, "nccl_communicator is rank ", rank, " of ", size,
-                ", but the options say rank ", meeting.rank, " of ", meeting.size,
+                ", but the options say rank ", options.rank, " of ", options.size,
                 "; pass the communicator of this very group");
-  return std::make_unique<NcclCommunicator>(handle, false);
+
+  std::function<void()> stop;
+  if (options.abort_communicator)
+    stop = std::bind_front(options.abort_communicator, options.abort_context);
+  else if (nccl.revoke)
+    stop = std::bind_front(nccl.revoke, handle, 0);
+  else
+    return nullptr;
+  return std::make_unique<NcclCommunicator>(handle, "the engine's communicator", std::move(stop));
 }
 
 } // namespace
 
-std::unique_ptr<Communicator> connectNccl(const Meeting &meeting, Device &device, void *engines) {
+std::unique_ptr<Communicator> connectNccl(const Meeting &meeting, Device &device,
+                                          const tpo_group_options_t &options) {
   std::unique_ptr<Communicator> communicator;
-  if (engines) {
-    meeting.together([&] { communicator = borrow(engines, meeting); });
-    return communicator;
+  const char *origin = "its own communicator";
+  if (options.nccl_communicator) {
+    meeting.together([&] { communicator = borrow(options); });
+    if (std::ranges::min(meeting.allGather(communicator ? 1 : 0)) == 1)
+      return communicator;
+    origin = "its own communicator (this release cannot revoke the engine's after a failure; set "
+             "abort_communicator to use that one)";
   }
 
   Library::UniqueId id{};
@@ -184,7 +201,7 @@ std::unique_ptr<Communicator> connectNccl(const Meeting &meeting, Device &device
     const CallScope makesDeviceCurrent(device);
     Library::Handle handle = nullptr;
     nccl.check(nccl.initRank(&handle, meeting.size, id, meeting.rank), "make a communicator");
-    communicator = std::make_unique<NcclCommunicator>(handle, true);
+    communicator = std::make_unique<NcclCommunicator>(handle, origin);
   });
   return communicator;
 }

@@ -25,8 +25,9 @@ public:
   virtual void abort() = 0;
 };
 
-/// All ranks call this together. It borrows the engine's communicator if that is not null, and
-/// otherwise makes one on `device`.
-std::unique_ptr<Communicator> connectNccl(const Meeting &meeting, Device &device, void *engines);
+/// All ranks call this together. It borrows the engine's communicator if the options have one that
+/// can be stopped after a failure, and otherwise makes one on `device`.
+std::unique_ptr<Communicator> connectNccl(const Meeting &meeting, Device &device,
+                                          const tpo_group_options_t &options);
 
 } // namespace tpo::runtime

@@ -78,8 +78,9 @@ std::unique_ptr<Transport> PeerTransport::connect(const Meeting &meeting,
   Member self;
   Offer offer{&self};
   meeting.together([&] {
-    self = ranksInProcessOf(here) == meeting.size ? createForThreads(*device, arenaBytes)
-                                                  : createForProcesses(*device, arenaBytes, offer);
+    const int64_t bytes = BeaconCopier::bytesWithBeacons(arenaBytes);
+    self = ranksInProcessOf(here) == meeting.size ? createForThreads(*device, bytes)
+                                                  : createForProcesses(*device, bytes, offer);
   });
   const std::vector<Offer> offers = meeting.allGather(offer);
 

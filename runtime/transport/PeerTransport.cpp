@@ -3,6 +3,8 @@
 namespace tpo::runtime {
 namespace {
 
+constexpr uint32_t beyondEveryWait = 1U << 30U;
+
 bool hasReached(uint32_t count, uint32_t value) { return static_cast<int32_t>(count - value) >= 0; }
 
 template <typename Counters>
@@ -17,9 +19,15 @@ PeerTransport::PeerTransport(std::shared_ptr<Device> owner, std::shared_ptr<Rost
     : device(std::move(owner)), roster(std::move(group)), rank(roster->rank),
       arenas(std::move(arenas)), arenaBytes(arenaBytes),
       waitsOnHost(sharesProcess || !device->isAsynchronous()),
-      guard(roster, {[this] { return observe(); }, [this] { release(); }}) {
+      copier(device->isAsynchronous()
+                 ? std::make_optional<BeaconCopier>(*device, this->arenas[rank].get(), arenaBytes,
+                                                    BeaconCopier::Source::Device)
+                 : std::nullopt),
+      guard(roster, {[this] { return observe(); }, [this] { release(); },
+                     [this] { return findAwaitedRows(); }}) {
   copies.reserve(roster->size());
   counters.reserve(roster->size());
+  awaited.reserve(roster->size());
   for (int peer = 0; peer < roster->size(); ++peer)
     if (peer != rank)
       barrierCounts.push_back({peer, collectiveChannel});
@@ -46,38 +54,84 @@ void PeerTransport::send(int lane, std::span<const Message> messages) {
   device->copy(lane, copies);
 }
 
-void PeerTransport::signal(int lane, std::span<const SignalCount> counts) {
+std::span<const CounterValue> PeerTransport::outgoing(std::span<const SignalCount> counts) {
   counters.clear();
   for (const SignalCount &count : counts)
     counters.push_back({addressOf(counter(count.peer, rank, count.channel).value), count.value});
-  device->writeMarkedCounters(lane, counters, guard.step.encode());
+  return counters;
+}
 
-  if (waitsOnHost)
-    for (const SignalCount &count : counts) {
-      Board &peer = roster->boardOf(count.peer);
-      peer.enqueued[count.channel][rank] = count.value;
-      peer.bell.ring();
-    }
+std::span<const CounterValue> PeerTransport::incoming(std::span<const SignalCount> counts) {
+  awaited.clear();
+  for (const SignalCount &count : counts)
+    awaited.push_back({addressOf(counter(rank, count.peer, count.channel).value), count.value});
+  return awaited;
+}
+
+void PeerTransport::signal(int lane, std::span<const SignalCount> counts) {
+  device->writeMarkedCounters(lane, outgoing(counts), guard.step.encode());
+  noteEnqueued(&Board::enqueued, counts);
 }
 
 void PeerTransport::wait(int lane, std::span<const SignalCount> counts) {
-  counters.clear();
+  awaitEnqueued(&Board::enqueued, counts);
+  device->awaitCounters(lane, incoming(counts));
+}
+
+void PeerTransport::noteEnqueued(Enqueued table, std::span<const SignalCount> counts) {
+  if (!waitsOnHost)
+    return;
   for (const SignalCount &count : counts) {
-    if (waitsOnHost)
-      guard.await(count.peer, "a signal", [&] {
-        return hasReached(roster->own().enqueued[count.channel][count.peer], count.value);
-      });
-    counters.push_back({addressOf(counter(rank, count.peer, count.channel).value), count.value});
+    Board &peer = roster->boardOf(count.peer);
+    (peer.*table)[count.channel][rank] = count.value;
+    peer.bell.ring();
   }
-  device->awaitCounters(lane, counters);
+}
+
+void PeerTransport::awaitEnqueued(Enqueued table, std::span<const SignalCount> counts) {
+  if (!waitsOnHost)
+    return;
+  for (const SignalCount &count : counts)
+    guard.await(count.peer, "a signal", [&] {
+      return hasReached((roster->own().*table)[count.channel][count.peer], count.value);
+    });
+}
+
+void PeerTransport::enter(int lane) {
+  const CounterValue mark{addressOf(roster->own().mark), guard.step.encode()};
+  device->writeCounters(lane, {&mark, 1});
+}
+
+void PeerTransport::raise(int lane, std::span<const SignalCount> counts) {
+  counters.clear();
+  for (const SignalCount &count : counts)
+    counters.push_back(
+        copier->beaconAt(arenas[count.peer].get(), rank, count.channel, count.value));
+  copier->raise(lane, counters);
+  noteEnqueued(&Board::enqueuedBeacons, counts);
+}
+
+CounterValue PeerTransport::gateOf(const SignalCount &count) const {
+  return copier->beaconAt(arenas[rank].get(), count.peer, count.channel, count.value);
+}
+
+void PeerTransport::expect(std::span<const SignalCount> counts,
+                           std::span<const plan::Range> tokens) {
+  beaconLog.add(guard.step.encode(), counts, tokens);
+  awaitEnqueued(&Board::enqueuedBeacons, counts);
 }
 
 void PeerTransport::barrier() {
   const uint32_t value = ++(isCapturing ? capturedBarriers : barriers);
   for (SignalCount &count : barrierCounts)
     count.value = value;
-  signal(plan::computeLane, barrierCounts);
-  wait(plan::computeLane, barrierCounts);
+  if (waitsOnHost) {
+    signal(plan::computeLane, barrierCounts);
+    wait(plan::computeLane, barrierCounts);
+  } else {
+    device->exchangeCounters(plan::computeLane, outgoing(barrierCounts), guard.step.encode(),
+                             incoming(barrierCounts));
+  }
 }
 
 void PeerTransport::collective(plan::CollectiveKind /*kind*/, int64_t /*wholeBytes*/,
@@ -108,14 +162,13 @@ void PeerTransport::endCapture() {
   device->resetCounters(wordsOf(own.replayed), initialCount);
 
   counters.clear();
-  for (const SignalCount &count : barrierCounts)
+  awaited.clear();
+  for (const SignalCount &count : barrierCounts) {
     counters.push_back(
         {addressOf(roster->boardOf(count.peer).hasReset[rank].value), initialCount + 1});
-  device->writeMarkedCounters(plan::computeLane, counters, guard.step.encode());
-  counters.clear();
-  for (const SignalCount &count : barrierCounts)
-    counters.push_back({addressOf(own.hasReset[count.peer].value), initialCount + 1});
-  device->awaitCounters(plan::computeLane, counters);
+    awaited.push_back({addressOf(own.hasReset[count.peer].value), initialCount + 1});
+  }
+  device->exchangeCounters(plan::computeLane, counters, guard.step.encode(), awaited);
   device->resetCounters(wordsOf(own.hasReset), initialCount);
 }
 
@@ -141,12 +194,30 @@ Watchdog::Observation PeerTransport::observe() const {
         observation.steps += ahead.enqueued[channel][rank];
     }
   }
+  observation.beaconMark = own.mark;
   return observation;
+}
+
+std::optional<AwaitedRows> PeerTransport::findAwaitedRows() const {
+  BeaconWords &words = roster->own().beaconsSeen;
+  copier->read(words);
+  return beaconLog.findOldest(
+      [&](const SignalCount &count) { return BeaconCopier::isPending(words, count); });
+}
+
+void PeerTransport::releaseBeacons() {
+  Board &own = roster->own();
+  if (!hasReleasedBeacons) {
+    copier->read(own.beaconsSeen);
+    std::ranges::transform(own.beaconsSeen, own.beaconsReleased.begin(),
+                           [](uint32_t word) { return word + beyondEveryWait; });
+    hasReleasedBeacons = true;
+  }
+  copier->write(own.beaconsReleased);
 }
 
 // Live peers and replays go on writing true values, so once is not enough.
 void PeerTransport::release() {
-  constexpr uint32_t beyondEveryWait = 1U << 30U;
   if (releases.empty()) {
     Board &own = roster->own();
     const auto add = [&](Counter &each) {
@@ -162,6 +233,8 @@ void PeerTransport::release() {
   }
   for (const auto &[each, value] : releases)
     each->value = value;
+  if (roster->own().mark != 0)
+    releaseBeacons();
 }
 
 } // namespace tpo::runtime

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "core/Beacons.h"
+#include "transport/BeaconCopier.h"
 #include "transport/Meeting.h"
 #include "transport/Watchdog.h"
 
@@ -7,7 +9,7 @@ namespace tpo::runtime {
 
 /// Ranks of one host, which copy straight into each other's arenas and signal on each other's
 /// boards.
-class PeerTransport final : public Transport {
+class PeerTransport final : public Transport, private Beacons {
 public:
   /// All ranks call this together. Throws `Error` on all of them if one cannot reach another.
   static std::unique_ptr<Transport> connect(const Meeting &meeting, std::span<const Place> places,
@@ -26,16 +28,32 @@ public:
   void collective(plan::CollectiveKind kind, int64_t wholeBytes,
                   std::span<const Message> messages) override;
 
+  [[nodiscard]] Beacons *beacons() override { return copier ? this : nullptr; }
   [[nodiscard]] Watchdog *watchdog() override { return &guard; }
   [[nodiscard]] const char *obstacleToCapture() const override;
   void beginCapture() override;
   void endCapture() override;
 
 private:
+  void enter(int lane) override;
+  void raise(int lane, std::span<const SignalCount> counts) override;
+  [[nodiscard]] CounterValue gateOf(const SignalCount &count) const override;
+  void expect(std::span<const SignalCount> counts, std::span<const plan::Range> tokens) override;
+
+  using Enqueued = ByChannelAndSender<std::atomic<uint32_t>> Board::*;
+  /// The two halves of `waitsOnHost`.
+  void noteEnqueued(Enqueued table, std::span<const SignalCount> counts);
+  void awaitEnqueued(Enqueued table, std::span<const SignalCount> counts);
+
   [[nodiscard]] Counter &counter(int receiver, int sender, int channel) const;
+  /// The counters that a signal writes, and those that a wait reads.
+  std::span<const CounterValue> outgoing(std::span<const SignalCount> counts);
+  std::span<const CounterValue> incoming(std::span<const SignalCount> counts);
   void barrier();
   [[nodiscard]] Watchdog::Observation observe() const;
+  [[nodiscard]] std::optional<AwaitedRows> findAwaitedRows() const;
   void release();
+  void releaseBeacons();
 
   const std::shared_ptr<Device> device;
   const std::shared_ptr<Roster> roster;
@@ -46,6 +64,9 @@ private:
   /// the CPU that is the whole wait. Threads of one process share hardware queues and load kernels
   /// under one lock, and so need all their work enqueued in one dependency order.
   const bool waitsOnHost;
+  /// Only for a device that runs ahead of the host.
+  std::optional<BeaconCopier> copier;
+  BeaconLog beaconLog;
 
   bool isCapturing = false;
   uint32_t barriers = initialCount;
@@ -53,8 +74,10 @@ private:
   std::vector<SignalCount> barrierCounts;
   std::vector<ByteCopy> copies;
   std::vector<CounterValue> counters;
-  /// Belongs to the watchdog's thread.
+  std::vector<CounterValue> awaited;
+  /// These belong to the watchdog's thread.
   std::vector<std::pair<Counter *, uint32_t>> releases;
+  bool hasReleasedBeacons = false;
   /// Last, since its thread uses the rest.
   Watchdog guard;
 };

@@ -17,6 +17,14 @@ std::vector<uint32_t> expectedWords(int64_t bytes) {
   return words;
 }
 
+void run(Device &device, const std::function<void()> &enqueue) {
+  {
+    const CallScope scope(device);
+    enqueue();
+  }
+  device.synchronize();
+}
+
 Proof timeAndCheck(Transport &transport, Device &device) {
   const Roster &roster = transport.watchdog()->roster();
   const int rank = roster.rank;
@@ -28,34 +36,12 @@ Proof timeAndCheck(Transport &transport, Device &device) {
   const auto slotOf = [&](const std::vector<uint32_t> &words, int owner) {
     return std::as_bytes(std::span(words)).data() + (owner * slotBytes);
   };
-  const auto run = [&](const auto &enqueue) {
-    {
-      const CallScope scope(device);
-      enqueue();
-    }
-    device.synchronize();
-  };
   const auto copy = [&](const ByteCopy &bytes) {
-    run([&] { device.copy(plan::computeLane, {&bytes, 1}); });
+    run(device, [&] { device.copy(plan::computeLane, {&bytes, 1}); });
   };
 
-  std::vector<Message> messages;
-  for (int distance = 1; distance < size; ++distance)
-    messages.push_back({(rank + distance) % size, arena + (rank * slotBytes), rank * slotBytes,
-                        slotBytes, (rank + size - distance) % size * slotBytes, slotBytes});
   copy({arena + (rank * slotBytes), slotOf(expected, rank), slotBytes});
-
-  const auto gather = [&] {
-    transport.collective(plan::CollectiveKind::AllGather, size * slotBytes, messages);
-    device.seal({}, roster.own().seal());
-  };
-  // The first pays for whatever is set up on first use, and brings the ranks into step.
-  run(gather);
-  const auto start = std::chrono::steady_clock::now();
-  run(gather);
-  const std::chrono::duration<double, std::micro> time = std::chrono::steady_clock::now() - start;
-  if (std::optional<Error> failure = transport.watchdog()->failure())
-    throw std::move(*failure);
+  const double micros = timeAllGather(transport, device, slotBytes, 1);
 
   std::vector<uint32_t> arrived(expected.size());
   copy({arrived.data(), arena, size * slotBytes});
@@ -63,10 +49,37 @@ Proof timeAndCheck(Transport &transport, Device &device) {
     if (std::memcmp(slotOf(arrived, sender), slotOf(expected, sender), slotBytes) != 0)
       throw Error(ErrorKind::Device, "a test transfer from rank ", sender, " to rank ", rank,
                   " delivered wrong bytes");
-  return {(size - 1) * slotBytes, time.count()};
+  return {(size - 1) * slotBytes, micros};
 }
 
 } // namespace
+
+double timeAllGather(Transport &transport, Device &device, int64_t slotBytes, int repeats) {
+  const Roster &roster = transport.watchdog()->roster();
+  const int rank = roster.rank;
+  const int size = roster.size();
+  std::vector<Message> messages;
+  for (int distance = 1; distance < size; ++distance)
+    messages.push_back({(rank + distance) % size,
+                        transport.sharedArena().data() + (rank * slotBytes), rank * slotBytes,
+                        slotBytes, (rank + size - distance) % size * slotBytes, slotBytes});
+  const auto gather = [&](int count) {
+    run(device, [&] {
+      for (int turn = 0; turn < count; ++turn)
+        transport.collective(plan::CollectiveKind::AllGather, size * slotBytes, messages);
+      device.seal({}, roster.own().seal());
+    });
+  };
+
+  // The first pays for whatever is set up on first use, and brings the ranks into step.
+  gather(1);
+  const auto start = std::chrono::steady_clock::now();
+  gather(repeats);
+  const std::chrono::duration<double, std::micro> time = std::chrono::steady_clock::now() - start;
+  if (std::optional<Error> failure = transport.watchdog()->failure())
+    throw std::move(*failure);
+  return time.count() / repeats;
+}
 
 Proof prove(Transport &transport, Device &device) {
   try {

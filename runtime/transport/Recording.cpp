@@ -28,11 +28,13 @@ public:
   }
   void wait(int lane, std::span<const SignalCount> counts) override { inner->wait(lane, counts); }
   [[nodiscard]] bool isTwoSided() const override { return inner->isTwoSided(); }
+  [[nodiscard]] Beacons *beacons() override { return inner->beacons(); }
   [[nodiscard]] Watchdog *watchdog() override { return inner->watchdog(); }
 
 private:
   void store(int lane, std::span<const Message> messages) {
     const std::scoped_lock lock(recording.mutex);
+    size_t &nextExchange = recording.exchangesByRank[rank];
     if (recording.exchanges.size() == nextExchange)
       recording.exchanges.emplace_back();
     Recording::Exchange &exchange = recording.exchanges[nextExchange++];
@@ -57,7 +59,6 @@ private:
   std::shared_ptr<Device> device;
   int rank;
   Recording &recording;
-  size_t nextExchange = 0;
 };
 
 } // namespace

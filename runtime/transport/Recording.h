@@ -27,9 +27,17 @@ struct Recording {
     int64_t usedBytes = 0;
   };
 
+  /// Between two runs.
+  void clear() {
+    incoming.usedBytes = outgoing.usedBytes = 0;
+    exchanges.clear();
+    exchangesByRank = {};
+  }
+
   Store incoming;
   Store outgoing;
   std::vector<Exchange> exchanges;
+  std::array<size_t, plan::maxRanks> exchangesByRank{};
   std::mutex mutex;
 };
 

@@ -20,6 +20,8 @@ static_assert(uint64_t{2} * markedSteps * markedCalls <= uint64_t{1} << 31U);
 constexpr int yieldsBeforeSleep = 100;
 /// A peer may finish its last call and exit while this rank is still finishing the same one.
 constexpr milliseconds departureGrace = 500ms;
+/// How long past the deadline a rank leaves the report of a stall to one that knows its cause.
+constexpr milliseconds reportGrace = 1s;
 
 } // namespace
 
@@ -35,6 +37,10 @@ uint32_t StepMark::encode() const {
 
 std::string StepMark::describe() const {
   return concat(isBackward ? "backward call " : "call ", call, " of the plan, step ", step);
+}
+
+std::string describeRows(plan::Range tokens) {
+  return tokens.count == 0 ? "no rows" : concat("rows ", tokens.begin, "-", tokens.end() - 1);
 }
 
 Watchdog::Watchdog(std::shared_ptr<Roster> roster, Hooks hooks)
@@ -157,25 +163,71 @@ Watchdog::Observation Watchdog::observe() {
   return observation;
 }
 
-void Watchdog::judgeStall(uint32_t mark, Clock::duration length) {
+// What a rank had enqueued when it died is lost, and its last notice may be a step ahead of that.
+bool Watchdog::isHeldUpBy(int departed) const {
+  const Notice &notice = members->boardOf(departed).notice;
+  Progress theirs = notice.progress;
+  const Progress own = board.notice.progress;
+  if (notice.state != State::Left)
+    theirs.steps = own.steps;
+  return !own.isBehind(theirs);
+}
+
+void Watchdog::lookAtBeacons(const Observation &stall) {
+  hasLookedAtBeacons = true;
+  awaited = hooks.findAwaitedRows();
+  // The device has not come to the waits of a later function.
+  const auto functionOf = [](uint32_t mark) { return (mark - 1) / markedSteps; };
+  const bool isThere = awaited && functionOf(awaited->mark) == functionOf(stall.beaconMark);
+  board.notice.stalledAt = isThere ? awaited->ordinal : 0;
+}
+
+// One rank that stalls soon has all the others wait for each other, and waits for them itself. But
+// a signal comes before its wait, so the earliest wait of the whole group is for that very rank.
+bool Watchdog::knowsBest(const Observation &stall) const {
+  const uint64_t own = board.notice.stalledAt;
+  for (int peer = 0; peer < members->size(); ++peer)
+    if (const uint64_t theirs = members->boardOf(peer).notice.stalledAt;
+        theirs != 0 && (own == 0 || theirs < own))
+      return false;
+  return own != 0 || stall.pendingMark != 0;
+}
+
+void Watchdog::judgeStall(const Observation &stall, Clock::duration length) {
   const milliseconds limit = deadline;
   if (length < std::min(limit, departureGrace))
     return;
-  const auto failWith = [&](const auto &...pieces) {
+  const auto failAt = [&](uint32_t mark, const auto &...pieces) {
     fail(Error(ErrorKind::Timeout, StepMark::decode(mark).describe(), ": the GPU of rank ",
                members->rank, pieces...));
   };
-  const Progress own = board.notice.progress;
   for (int peer = 0; peer < members->size(); ++peer)
-    if (const char *departure = departureOf(peer);
-        departure && !own.isBehind(members->boardOf(peer).notice.progress))
-      return failWith(" needs rows from rank ", peer, ", which ", departure);
-  if (length >= limit)
-    failWith(" waited ", limit.count(), " ms for rows from rank ", laggard(),
-             ", which is furthest behind");
+    if (const char *departure = departureOf(peer); departure && isHeldUpBy(peer))
+      return failAt(stall.pendingMark != 0 ? stall.pendingMark : stall.beaconMark,
+                    " needs rows from rank ", peer, ", which ", departure);
+  // Half way, so that at the deadline every rank knows where the others stand.
+  if (stall.pendingMark == 0 && length >= (hasLookedAtBeacons ? limit : limit / 2))
+    lookAtBeacons(stall);
+  if (length < limit + (knowsBest(stall) ? 0ms : reportGrace))
+    return;
+  if (stall.pendingMark != 0)
+    failAt(stall.pendingMark, " waited ", limit.count(), " ms for rows from rank ", laggard(),
+           ", which is furthest behind");
+  else if (awaited)
+    failAt(awaited->mark, " waited ", limit.count(), " ms for ",
+           awaited->tokens.count > 0 ? describeRows(awaited->tokens) : "a signal of no rows",
+           " from rank ", awaited->count.peer);
 }
 
 void Watchdog::watch() {
+  const auto orFail = [&](const auto &askDevice) {
+    try {
+      askDevice();
+    } catch (const std::exception &error) {
+      fail(Error(ErrorKind::Device, "the GPU of rank ", members->rank,
+                 " has stalled, and cannot be asked why: ", error.what()));
+    }
+  };
   std::pair<Observation, Progress> last;
   Clock::time_point lastChange = Clock::now();
   while (!failure() && nap(pollPeriod())) {
@@ -183,15 +235,17 @@ void Watchdog::watch() {
     if (const std::pair now(observation, board.notice.progress.load()); now != last) {
       last = now;
       lastChange = Clock::now();
-    } else if (observation.pendingMark != 0) {
-      judgeStall(observation.pendingMark, Clock::now() - lastChange);
+      hasLookedAtBeacons = false;
+      board.notice.stalledAt = 0;
+    } else if (observation.pendingMark != 0 || observation.beaconMark != 0) {
+      orFail([&] { judgeStall(observation, Clock::now() - lastChange); });
     }
   }
   if (!failure())
     return;
   members->awaitAcknowledgements();
   do
-    hooks.release();
+    orFail(hooks.release);
   while (nap(1ms));
 }
 

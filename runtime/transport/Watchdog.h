@@ -1,5 +1,6 @@
 #pragma once
 
+#include "transport/BeaconLog.h"
 #include "transport/Board.h"
 
 #include <condition_variable>
@@ -34,15 +35,19 @@ public:
     uint32_t steps = 0;
     /// The `StepMark` at which it needs a peer, or 0.
     uint32_t pendingMark = 0;
+    /// The same for a function that it is in, and whose waits the host cannot see.
+    uint32_t beaconMark = 0;
 
     bool operator==(const Observation &) const = default;
   };
-  /// Both run on the watchdog's thread.
+  /// They run on the watchdog's thread.
   struct Hooks {
     std::function<Observation()> observe;
     /// Lets the device run on past its waits. It is called again and again, and only once no rank
     /// can take the rows that then flow for a result.
     std::function<void()> release;
+    /// Asks the device which wait holds up such a function, if any does.
+    std::function<std::optional<AwaitedRows>()> findAwaitedRows;
   };
 
   /// Has a deadline that suits start-up, until it is given another.
@@ -81,7 +86,10 @@ private:
 
   void watch();
   Observation observe();
-  void judgeStall(uint32_t mark, Clock::duration length);
+  [[nodiscard]] bool isHeldUpBy(int departed) const;
+  void lookAtBeacons(const Observation &stall);
+  [[nodiscard]] bool knowsBest(const Observation &stall) const;
+  void judgeStall(const Observation &stall, Clock::duration length);
   [[nodiscard]] std::chrono::milliseconds pollPeriod() const;
   /// Returns false when it is time to stop.
   bool nap(std::chrono::milliseconds length);
@@ -91,11 +99,18 @@ private:
   const Hooks hooks;
   std::atomic<std::chrono::milliseconds> deadline{std::chrono::minutes(1)};
 
+  // Of the present stall. They belong to the watchdog's thread.
+  bool hasLookedAtBeacons = false;
+  std::optional<AwaitedRows> awaited;
+
   std::mutex mutex;
   std::condition_variable wake;
   bool isStopping = false;
   std::thread thread;
 };
+
+/// Such as "rows 0-511".
+std::string describeRows(plan::Range tokens);
 
 /// Returns once every rank has made the same claim for its next launch. Throws `Error`.
 void callRoll(Watchdog &watchdog, const Claim &claim);

@@ -1,4 +1,5 @@
-target_sources(TpoCuda PRIVATE Guards.cu Sharing.cpp)
+target_sources(TpoCuda PRIVATE Bypass.cpp Guards.cu Sharing.cpp)
+target_include_directories(TpoCuda PRIVATE ../../include)
 # For NVTX.
 target_link_libraries(TpoCuda PRIVATE ${CMAKE_DL_LIBS})
 

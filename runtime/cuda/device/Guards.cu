@@ -30,6 +30,11 @@ __global__ void resetKernel(uint32_t *counters, size_t count, uint32_t value) {
     counters[index] = value;
 }
 
+__global__ void wordCopyKernel(uint32_t *destination, const uint32_t *source, size_t count) {
+  for (size_t index = threadIdx.x; index < count; index += threads)
+    destination[index] = source[index];
+}
+
 __global__ void paddingKernel(unsigned char *data, size_t rowBytes, int64_t firstToken,
                               int64_t rows, const uint32_t *tokens) {
   const int64_t kept = min(max(int64_t{*tokens} - firstToken, int64_t{0}), rows);
@@ -71,6 +76,11 @@ void launch(void (*kernel)(Parameters...), int blocks, cudaStream_t stream,
 
 void launchCounterReset(std::span<uint32_t> counters, uint32_t value, cudaStream_t stream) {
   launch(resetKernel, 1, stream, counters.data(), counters.size(), value);
+}
+
+void launchWordCopy(uint32_t *destination, const uint32_t *source, size_t count,
+                    cudaStream_t stream) {
+  launch(wordCopyKernel, 1, stream, destination, source, count);
 }
 
 void launchPaddingClear(std::span<std::byte> data, plan::Range rows, const uint32_t *tokens,

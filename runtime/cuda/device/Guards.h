@@ -8,6 +8,8 @@
 namespace tpo::runtime::cuda {
 
 void launchCounterReset(std::span<uint32_t> counters, uint32_t value, cudaStream_t stream);
+void launchWordCopy(uint32_t *destination, const uint32_t *source, size_t count,
+                    cudaStream_t stream);
 void launchPaddingClear(std::span<std::byte> data, plan::Range rows, const uint32_t *tokens,
                         cudaStream_t stream);
 void launchSeal(std::span<const std::span<std::byte>> results, const Seal &seal,

@@ -1,6 +1,6 @@
 #include "cuda/device/Sharing.h"
 
-#include "cuda/CudaSupport.h"
+#include "cuda/device/DeviceScope.h"
 
 #include <bit>
 
@@ -18,11 +18,11 @@ template <typename Release>
 Memory ownOnThisDevice(void *data, Release release) {
   return {static_cast<std::byte *>(data),
           [release = std::move(release), ordinal = currentOrdinal()](std::byte *memory) {
-            int previous = ordinal;
-            (void)cudaGetDevice(&previous);
-            (void)cudaSetDevice(ordinal);
-            (void)release(memory);
-            (void)cudaSetDevice(previous);
+            try {
+              const DeviceScope scope(ordinal);
+              (void)release(memory);
+            } catch (const Error &) { // NOLINT(bugprone-empty-catch): it went with the device.
+            }
           }};
 }
 

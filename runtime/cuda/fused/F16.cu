@@ -1,9 +1,12 @@
-#include "cuda/fused/Kernel.cuh"
+#include "cuda/fused/ChainKernel.cuh"
+#include "cuda/fused/GroupKernel.cuh"
 
 namespace tpo::runtime::cuda::fused {
 
 Kernel f16Kernel(size_t widthIndex) {
   return kernelAt<cutlass::half_t>(widthIndex, std::make_index_sequence<tileWidths.size()>());
 }
+
+Kernel f16ChainKernel() { return describeChainKernel<cutlass::half_t>(); }
 
 } // namespace tpo::runtime::cuda::fused

@@ -1,13 +1,11 @@
 #pragma once
 
-#include "cuda/CudaSupport.h"
-#include "cuda/fused/Parameters.h"
-
-#include <cudaTypedefs.h>
+#include "core/ForwardCalls.h"
+#include "cuda/fused/Launcher.h"
 
 namespace tpo::runtime::cuda {
 
-/// Launches a group of GEMMs as one persistent kernel.
+/// Launches the pieces of one GEMM as one persistent kernel.
 class FusedGemm {
 public:
   /// Null unless the current device is a Hopper GPU.
@@ -16,18 +14,14 @@ public:
   explicit FusedGemm(plan::DType dtype);
 
   /// The entry of `fused::tileWidths` that should be fastest on `sms` SMs.
-  static size_t chooseWidth(const GemmCall &call, int sms);
+  static size_t chooseWidth(const GemmCall &call, std::span<const GemmPart> parts, int sms);
 
   /// See `Kernels::gemmGroup`. `sms` is even.
   uint32_t launch(const GemmCall &call, std::span<const GemmPart> parts, int sms, size_t widthIndex,
                   cudaStream_t stream) const;
 
 private:
-  [[nodiscard]] CUtensorMap describe(const Matrix &matrix, int64_t rows, int boxRows,
-                                     int boxColumns) const;
-
-  plan::DType dtype;
-  PFN_cuTensorMapEncodeTiled_v12000 encode;
+  fused::Launcher launcher;
   std::array<fused::Kernel, fused::tileWidths.size()> kernels;
 };
 

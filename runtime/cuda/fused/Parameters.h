@@ -1,6 +1,7 @@
-// What the host and the fused GEMM kernel agree on.
+// What the host and the fused kernels agree on.
 #pragma once
 
+#include "plan/FusedTiles.h"
 #include "plan/Plan.h"
 
 #include <array>
@@ -10,7 +11,7 @@
 namespace tpo::runtime::cuda::fused {
 
 /// A pair of SMs computes a tile. Each takes half of its rows, and loads half of its weights.
-constexpr int tileRows = 256;
+constexpr int tileRows = plan::fusedTileRows;
 constexpr int blockRows = tileRows / 2;
 constexpr std::array<int, 7> tileWidths = {64, 96, 128, 160, 192, 224, 256};
 /// One 128-byte swizzle atom of 16-bit elements.
@@ -25,7 +26,7 @@ struct Segment {
   int firstRowTile = 0;
   int rowTiles = 0;
   /// If not null: no tile of this segment or a later one is loaded before it reaches `gateValue`.
-  const uint32_t *gate = nullptr;
+  uint32_t *gate = nullptr;
   uint32_t gateValue = 0;
   /// If not null: each math warp adds one when its part of this segment, and of all earlier ones,
   /// is in global memory.

@@ -48,7 +48,7 @@ std::optional<Fault> checkVariant(const Plan &plan, size_t functionIndex, size_t
     if (current != nullptr)
       message += concat(" (with shards ", describeShards(current->batch), ")");
     return Fault{message, static_cast<int>(functionIndex), static_cast<int>(variantIndex),
-                 violation.step};
+                 violation.step, violation.otherStep};
   }
 }
 

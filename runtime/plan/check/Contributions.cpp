@@ -15,8 +15,9 @@ public:
 
   void add(int step, const Ordering &ordering) {
     if (lastStep && *lastStep != step && !ordering.precedes({*lastStep, 0}, {step, 0}))
-      throw Violation(step, "race: it adds to the gradient of weight ", weight, " while ",
-                      describeStep(variant, *lastStep), " may still be adding to it");
+      throw Violation::between(step, *lastStep, "race: it adds to the gradient of weight ", weight,
+                               " while ", describeStep(variant, *lastStep),
+                               " may still be adding to it");
     lastStep = step;
 
     const Rows rows = variant.steps[step].rows;

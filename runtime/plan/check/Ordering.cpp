@@ -1,5 +1,6 @@
 #include "plan/check/Ordering.h"
 
+#include "plan/Fusion.h"
 #include "plan/Semaphores.h"
 #include "plan/check/Violation.h"
 
@@ -46,8 +47,8 @@ Releases findReleases(const Variant &variant, int tp) {
 /// Runs the steps on in-order queues for as long as any can advance. `queueOf` maps a lane to its
 /// queue. Since ranks are alike, a step that one of them gets to run, all of them do.
 ///
-/// A fused group advances as its members would one by one. Its launch holds up no queue, nothing
-/// waits for a gated kernel before its last member, and an announcing kernel waits for nothing.
+/// A fused group advances as its members would one by one. Its launch holds up no queue, and
+/// an announcement needs no gate of a later member.
 void requireProgress(const Variant &variant, const Releases &releases, int (*queueOf)(int lane),
                      const char *verdict) {
   const int count = static_cast<int>(variant.steps.size());
@@ -72,8 +73,9 @@ void requireProgress(const Variant &variant, const Releases &releases, int (*que
   for (int step = 0; step < count; ++step)
     for (const Release &release : releases[step])
       if (!finished[release.step])
-        throw Violation(step, verdict, ": rank 0 waits for ", describeStep(variant, release.step),
-                        " on rank ", release.distance, ", which is itself held up by a wait");
+        throw Violation::between(step, release.step, verdict, ": rank 0 waits for ",
+                                 describeStep(variant, release.step), " on rank ", release.distance,
+                                 ", which is itself held up by a wait");
 }
 
 } // namespace
@@ -91,6 +93,11 @@ Ordering::Ordering(const Variant &variant, int tp)
   std::vector<Clock> lanes(maxLanes, begun);
   std::vector<Clock> atFinish;
   int beforeKernel = callBegun;
+  // The links of a chain keep their order wherever it shows.
+  std::vector<bool> mayOverlap(variant.steps.size());
+  for (const FusedGroup &group : fusedGroupsOf(variant))
+    for (const int member : std::span(group.steps).subspan(1))
+      mayOverlap[member] = !group.isChain;
   for (const Step &step : variant.steps) {
     const int index = static_cast<int>(atStart.size());
     Clock &clock = lanes[step.lane];
@@ -107,10 +114,10 @@ Ordering::Ordering(const Variant &variant, int tp)
       learn(clock, atFinish[release.step], release.distance);
     barrierIfCollective();
     atStart.push_back(clock);
-    if (const auto *gemm = std::get_if<Gemm>(&step.operation)) {
+    if (std::holds_alternative<Gemm>(step.operation)) {
       // A member of a fused group has passed the gates of earlier members, but may overlap them.
       int &lastFinished = atStart.back()[slot(0, computeLane)];
-      if (gemm->joinsPrevious)
+      if (mayOverlap[index])
         lastFinished = beforeKernel;
       else
         beforeKernel = lastFinished;

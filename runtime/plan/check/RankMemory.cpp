@@ -54,8 +54,9 @@ void RankMemory::read(const Access &access) {
     explainBadRead(access);
   Span &span = found->second;
   if (!ordering.precedes(span.writer.event, access.event))
-    throw Violation(access.event.step, "race: ", describe(access, "reads"), " while ",
-                    describe(span.writer.event), " may still be writing them");
+    throw Violation::between(access.event.step, span.writer.event.step,
+                             "race: ", describe(access, "reads"), " while ",
+                             describe(span.writer.event), " may still be writing them");
   span.readers[binding.variant.steps[access.event.step].lane] = access.event.step;
 }
 
@@ -72,8 +73,9 @@ void RankMemory::write(const Access &access) {
   if (next != spans.end() && holdsExactly(*next, bytes, access)) {
     if (const Event earlier = next->second.writer.event;
         earlier != access.event && !ordering.precedes(earlier, access.event))
-      throw Violation(access.event.step, "race: ", describe(access, "writes"), " while ",
-                      describe(earlier), " may still be writing another part of them");
+      throw Violation::between(access.event.step, earlier.step,
+                               "race: ", describe(access, "writes"), " while ", describe(earlier),
+                               " may still be writing another part of them");
     next->second.parts |= parts;
     next->second.writer = access;
     return;
@@ -103,9 +105,10 @@ void RankMemory::requireUnused(const Span &span, const Access &access) const {
   const auto requireFinished = [&](Event user, const char *use) {
     if (ordering.precedes(user, access.event))
       return;
-    throw Violation(access.event.step, "race: ", describe(access, "writes"), " while ",
-                    user == access.event ? "the same step" : describe(user), " may still be ", use,
-                    " those bytes as buffer ", span.writer.view.buffer);
+    throw Violation::between(access.event.step, user.step, "race: ", describe(access, "writes"),
+                             " while ", user == access.event ? "the same step" : describe(user),
+                             " may still be ", use, " those bytes as buffer ",
+                             span.writer.view.buffer);
   };
   for (const int reader : span.readers)
     if (reader != notRead)
@@ -125,8 +128,8 @@ void RankMemory::explainBadRead(const Access &access) {
   for (auto span = firstOverlap(spans, bytes); span != spans.end() && span->first < bytes.end();
        ++span)
     if (const Access &writer = span->second.writer; writer.view.buffer != access.view.buffer)
-      throw Violation(step, reads, " after ", describe(writer.event),
-                      " has overwritten them with buffer ", writer.view.buffer);
+      throw Violation::between(step, writer.event.step, reads, " after ", describe(writer.event),
+                               " has overwritten them with buffer ", writer.view.buffer);
   throw Violation(step, reads, ", which do not hold ", describeRange("token", access.piece.tokens));
 }
 

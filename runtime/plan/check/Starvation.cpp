@@ -35,9 +35,9 @@ void requireSpareSms(const Variant &variant, const Ordering &ordering) {
     for (int step = lastGateOf(variant, group); step >= 0; --step)
       if (variant.steps[step].lane != computeLane && needsSms(variant.steps[step]) &&
           !ordering.precedes({step, 0}, {head, 0}))
-        throw Violation(head, "deadlock: its fused kernel can spin while ",
-                        describeStep(variant, step), " needs SMs, so spare_sms must be at least ",
-                        leastSpareSms, ", not ", spareSms);
+        throw Violation::between(
+            head, step, "deadlock: its fused kernel can spin while ", describeStep(variant, step),
+            " needs SMs, so spare_sms must be at least ", leastSpareSms, ", not ", spareSms);
   }
 }
 

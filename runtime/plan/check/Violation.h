@@ -14,7 +14,16 @@ public:
   explicit Violation(int step, const Pieces &...pieces)
       : Error(ErrorKind::InvalidPlan, pieces...), step(step) {}
 
+  /// For a fault that lies between two steps.
+  template <typename... Pieces>
+  static Violation between(int step, int otherStep, const Pieces &...pieces) {
+    Violation violation(step, pieces...);
+    violation.otherStep = otherStep;
+    return violation;
+  }
+
   int step;
+  int otherStep = noStep;
 };
 
 inline std::string describeStep(const Variant &variant, int step) {

@@ -10,23 +10,14 @@
 namespace tpo::plan::rules {
 namespace {
 
-Place placeOf(const Place &place, const Variant &variant, int step) {
-  return place.inside("step ", step, " (", kindName(variant.steps[step].operation), ")");
-}
-
 void checkMembers(const Place &place, const Variant &variant, const FusedGroup &group) {
-  const int head = group.steps.front();
-  const auto *first = std::get_if<Gemm>(&variant.steps[head].operation);
-  for (const int member : std::span(group.steps).subspan(1)) {
-    const Place memberPlace = placeOf(place, variant, member);
-    memberPlace.require(first != nullptr, "it joins step ", head, ", which is not a GEMM");
-    const Step &step = variant.steps[member];
-    const Gemm &gemm = std::get<Gemm>(step.operation);
-    memberPlace.require(gemm.input == first->input && gemm.weight == first->weight &&
-                            gemm.bias == first->bias && gemm.output == first->output,
-                        "it joins step ", head, ", which differs in more than its rows");
-    memberPlace.require(step.after.size() <= 1, "it comes after ", step.after.size(),
-                        " steps, but a member of a fused group has at most one gate");
+  for (size_t member = 1; member < group.steps.size(); ++member) {
+    const Place here = placeOf(place, variant, group.steps[member]);
+    const size_t gates = variant.steps[group.steps[member]].after.size();
+    here.require(group.activations[member - 1] == FusedGroup::noActivation, "it joins step ",
+                 group.activations[member - 1], ", which is not a GEMM");
+    here.require(gates <= 1, "it comes after ", gates,
+                 " steps, but a member of a fused group has at most one gate");
   }
 }
 
@@ -84,11 +75,23 @@ void checkKeys(const Place &place, const Variant &variant, const std::vector<Fus
 
 } // namespace
 
+Place placeOf(const Place &place, const Variant &variant, int step) {
+  return place.inside("step ", step, " (", kindName(variant.steps[step].operation), ")")
+      .at(&Fault::step, step);
+}
+
 void checkGroups(const Place &place, const Plan &plan, const Function &function,
                  const Variant &variant) {
   const std::vector<FusedGroup> groups = fusedGroupsOf(variant);
   for (const FusedGroup &group : groups) {
     const Place headPlace = placeOf(place, variant, group.steps.front());
+    placeOf(place, variant, group.steps[1])
+        .require(std::holds_alternative<Gemm>(variant.steps[group.steps[0]].operation),
+                 "it joins step ", group.steps[0], ", which is not a GEMM");
+    if (group.isChain) {
+      checkChain(place, function, variant, group);
+      continue;
+    }
     checkMembers(place, variant, group);
     headPlace.require(group.steps.size() <= Gemm::maxGroupSize, "its fused group has ",
                       group.steps.size(), " members, over the limit of ", Gemm::maxGroupSize);

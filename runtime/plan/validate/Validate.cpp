@@ -25,10 +25,17 @@ void checkHeader(const Plan &plan) {
   place.requireCount("functions", plan.functions.size(), 1, limits::functions);
   place.requireCount("calls", plan.calls.size(), 1, limits::listLength);
   place.requireCount("backward calls", plan.backwardCalls.size(), 0, limits::listLength);
+  place.requireCount("GEMM choices", plan.gemmChoices.size(), 0, limits::listLength);
+  for (const GemmChoice &choice : plan.gemmChoices) {
+    place.requireName(choice.algorithm);
+    place.requireWithin("a GEMM choice's least_rows", choice.leastRows, 1, choice.mostRows);
+  }
 }
 
 void checkVariant(const Place &place, const Plan &plan, const Function &function,
                   const Variant &variant) {
+  place.require(isStrategyName(variant.strategy), "its strategy has a malformed name; ",
+                strategyNameRule);
   place.requireCount("blocks", variant.blocks.size(), 1, limits::blocks);
   for (const int64_t share : variant.blocks)
     place.requireWithin("a block's share", share, 1, limits::blockShare);
@@ -37,7 +44,8 @@ void checkVariant(const Place &place, const Plan &plan, const Function &function
   place.requireCount("steps", variant.steps.size(), 0, limits::steps);
   for (size_t index = 0; index < variant.buffers.size(); ++index) {
     const Buffer &buffer = variant.buffers[index];
-    const Place bufferPlace = place.inside("buffer ", function.arguments.size() + index);
+    const Place bufferPlace =
+        place.inside("buffer ", function.arguments.size() + index).at(&Fault::buffer, index);
     checkShape(bufferPlace, buffer.shape, plan.tp);
     bufferPlace.require(buffer.shape.space != RowSpace::Single, "only an argument is a single row");
     checkPlacement(bufferPlace, plan, buffer.arena, buffer.offsetBytes,
@@ -63,9 +71,10 @@ void checkWholeBatchFunction(const Place &place, const Function &function) {
   }
 }
 
-void checkFunction(const Plan &plan, const Function &function) {
+void checkFunction(const Plan &plan, size_t number) {
+  const Function &function = plan.functions[number];
   Place("plan").requireName(function.name);
-  const Place place("function ", function.name);
+  const Place place = Place("function ", function.name).at(&Fault::function, number);
   place.requireCount("arguments", function.arguments.size(), 1, limits::arguments);
   place.requireCount("weights", function.weights.size(), 0, limits::arguments);
   place.requireCount("variants", function.variants.size(), 1, limits::variants);
@@ -79,7 +88,7 @@ void checkFunction(const Plan &plan, const Function &function) {
   int64_t servedTokens = 0;
   for (size_t index = 0; index < function.variants.size(); ++index) {
     const Variant &variant = function.variants[index];
-    const Place variantPlace = place.inside("variant ", index);
+    const Place variantPlace = place.inside("variant ", index).at(&Fault::variant, index);
     variantPlace.requireWithin("max_tokens", variant.maxTokens, servedTokens + 1, plan.maxTokens);
     servedTokens = variant.maxTokens;
     checkVariant(variantPlace, plan, function, variant);
@@ -94,8 +103,8 @@ void validate(const Plan &plan) {
   checkHeader(plan);
   checkTensors(plan);
   checkWeights(plan);
-  for (const Function &function : plan.functions)
-    checkFunction(plan, function);
+  for (size_t index = 0; index < plan.functions.size(); ++index)
+    checkFunction(plan, index);
   checkCalls(plan);
   checkGradients(plan);
   if (plan.reference)

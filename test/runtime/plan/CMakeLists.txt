@@ -8,9 +8,10 @@ tpo_add_gtest(PlanTests
   SOURCES
     BindingTest.cpp
     Bounds.cpp
+    ChainRulesTest.cpp
     CheckerTest.cpp
     FilesTest.cpp
-    FusionTest.cpp
+    FusedTilesTest.cpp FusionTest.cpp
     JsonTest.cpp
     RotaryTest.cpp
     StepRulesTest.cpp
@@ -21,4 +22,4 @@ tpo_add_gtest(PlanTests
   LIBRARIES PlanExamples)
 target_compile_definitions(PlanTests PRIVATE TPO_INPUTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}/Inputs")
 
-tpo_add_fuzzer(PlanFuzzer LIBRARY TpoPlan SOURCES Bounds.cpp PlanFuzzer.cpp)
+tpo_add_fuzzer(PlanFuzzer LIBRARY TpoPlan SOURCES Bounds.cpp PlanFuzzer.cpp SEEDS Inputs SECONDS 15)

@@ -25,7 +25,7 @@ std::vector<int> everyPeer(int tp) {
 
 Variant beginPipelined(const Variant &serialVariant, int tp) {
   return {.maxTokens = capacity,
-          .strategy = Strategy::Pipelined,
+          .strategy = strategies::pipelined,
           .blocks = {1, 2},
           .buffers = serialVariant.buffers,
           .steps = {{Signal{ready, everyPeer(tp)}}, {Wait{ready, everyPeer(tp)}, {}, sendLane}}};

@@ -34,7 +34,7 @@ protected:
 
     reorder(reduce, {0, 1, 2, 3, 7, 8, 4, 5, 6, 9, 10, 11, 12, 13, 14, 15});
     gemm(reduce, 9).joinsPrevious = true;
-    variant(gather).strategy = variant(reduce).strategy = Strategy::Fused;
+    variant(gather).strategy = variant(reduce).strategy = strategies::fused;
   }
 
   /// Makes `gather` one block: 0-4 as before, 5 the local gemm, 6-11 (wait, gemm) for each peer,
@@ -89,12 +89,16 @@ protected:
   Plan plan;
 };
 
+auto isGroup(const testing::Matcher<std::vector<int>> &steps, bool hasGates, bool announces) {
+  return testing::FieldsAre(steps, testing::Each(FusedGroup::noActivation), false, hasGates,
+                            announces);
+}
+
 TEST_F(Fusion, FindsGroups) {
   EXPECT_THAT(fusedGroupsOf(variantOf(plan, gather, serial)), testing::IsEmpty());
   EXPECT_THAT(fusedGroupsOf(variant(gather)),
-              ElementsAre(testing::FieldsAre(ElementsAre(9, 11), true, false)));
-  EXPECT_THAT(fusedGroupsOf(variant(reduce)),
-              ElementsAre(testing::FieldsAre(ElementsAre(6, 9), false, true)));
+              ElementsAre(isGroup(ElementsAre(9, 11), true, false)));
+  EXPECT_THAT(fusedGroupsOf(variant(reduce)), ElementsAre(isGroup(ElementsAre(6, 9), false, true)));
 }
 
 TEST_F(Fusion, EdgesIntoTheFirstMemberAndOutOfTheLastAreOrdinary) {
@@ -106,9 +110,8 @@ TEST_F(Fusion, EdgesIntoTheFirstMemberAndOutOfTheLastAreOrdinary) {
                                     {Gemm{}},
                                     {member},
                                     {member}}};
-  EXPECT_THAT(fusedGroupsOf(twoGroups),
-              ElementsAre(testing::FieldsAre(ElementsAre(1, 2), false, false),
-                          testing::FieldsAre(ElementsAre(4, 5, 6), false, false)));
+  EXPECT_THAT(fusedGroupsOf(twoGroups), ElementsAre(isGroup(ElementsAre(1, 2), false, false),
+                                                    isGroup(ElementsAre(4, 5, 6), false, false)));
 }
 
 TEST_F(Fusion, AcceptsBlocksAndShardsInAnyOrder) {
@@ -146,7 +149,7 @@ TEST_F(Fusion, AnotherStepBetweenMembers) {
             "function gather, variant 1, step 12 (gemm): it joins step 10, which is not a GEMM");
 }
 
-TEST_F(Fusion, MembersThatDiffer) {
+TEST_F(Fusion, MembersThatDifferMakeAChain) {
   const std::function<void(Gemm &)> edits[] = {
       [](Gemm &member) { member.input = {3}; }, [](Gemm &member) { member.weight = 2; },
       [](Gemm &member) { member.bias = 1; }, [](Gemm &member) { member.output = {5, 0}; }};
@@ -154,7 +157,7 @@ TEST_F(Fusion, MembersThatDiffer) {
     reset();
     plan.functions[reduce].weights.push_back(plan.functions[reduce].weights.front());
     edit(gemm(reduce, 9));
-    EXPECT_THAT(refusal(), HasSubstr("it joins step 6, which differs in more than its rows"));
+    EXPECT_TRUE(hasChain(variant(reduce)));
   }
 }
 

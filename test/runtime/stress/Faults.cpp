@@ -1,5 +1,6 @@
 #include "runtime/stress/Faults.h"
 
+#include "core/Beacons.h"
 #include "core/Handles.h"
 #include "core/Status.h"
 
@@ -11,7 +12,7 @@ namespace {
 
 using namespace runtime;
 
-class Forwarding : public Transport {
+class Forwarding : public Transport, protected Beacons {
 public:
   explicit Forwarding(std::shared_ptr<Group> real) : real(std::move(real)) {}
 
@@ -32,8 +33,20 @@ public:
     real->transport->collective(kind, wholeBytes, messages);
   }
   [[nodiscard]] Watchdog *watchdog() override { return real->transport->watchdog(); }
+  [[nodiscard]] Beacons *beacons() override { return real->transport->beacons() ? this : nullptr; }
 
 protected:
+  void enter(int lane) override { real->transport->beacons()->enter(lane); }
+  void raise(int lane, std::span<const SignalCount> counts) override {
+    real->transport->beacons()->raise(lane, counts);
+  }
+  [[nodiscard]] CounterValue gateOf(const SignalCount &count) const override {
+    return real->transport->beacons()->gateOf(count);
+  }
+  void expect(std::span<const SignalCount> counts, std::span<const plan::Range> tokens) override {
+    real->transport->beacons()->expect(counts, tokens);
+  }
+
   const std::shared_ptr<Group> real;
 };
 
@@ -69,6 +82,17 @@ public:
     dawdle(plan::computeLane);
   }
 
+protected:
+  void raise(int lane, std::span<const SignalCount> counts) override {
+    dawdle(lane);
+    Forwarding::raise(lane, counts);
+  }
+  // A wait for beacons has no lane of its own, so this holds up any.
+  void expect(std::span<const SignalCount> counts, std::span<const plan::Range> tokens) override {
+    Forwarding::expect(counts, tokens);
+    dawdle(static_cast<int>(drawUpTo(plan::maxLanes - 1)) - 1);
+  }
+
 private:
   static constexpr int64_t mostSleepMicros = 200;
   /// Crossing PCIe, this takes several times as long as any kernel of the workload.
@@ -98,15 +122,24 @@ public:
   Losing(std::shared_ptr<Group> group, Loss &loss) : Forwarding(std::move(group)), loss(loss) {}
 
   void signal(int lane, std::span<const SignalCount> counts) override {
+    Forwarding::signal(lane, keep(counts));
+  }
+
+protected:
+  void raise(int lane, std::span<const SignalCount> counts) override {
+    Forwarding::raise(lane, keep(counts));
+  }
+
+private:
+  std::vector<SignalCount> keep(std::span<const SignalCount> counts) {
     std::vector<SignalCount> kept;
     for (const SignalCount &count : counts)
       if (real->rank != loss.sender || count.peer != loss.receiver ||
           ++loss.signals != loss.lostSignal)
         kept.push_back(count);
-    Forwarding::signal(lane, kept);
+    return kept;
   }
 
-private:
   Loss &loss;
 };
 

@@ -1,6 +1,7 @@
 // All ranks run for real, with calls in flight together, over a transport that misbehaves.
 #include "core/Device.h"
 #include "plan/Fusion.h"
+#include "runtime/SkipWithoutGpu.h"
 #include "runtime/stress/Faults.h"
 #include "runtime/stress/Workload.h"
 
@@ -13,7 +14,6 @@ namespace {
 using harness::Batch;
 using harness::Outcome;
 using harness::Session;
-using plan::Strategy;
 using testing::HasSubstr;
 
 /// So long that only a hang reaches it.
@@ -34,18 +34,16 @@ bool isAllNaN(const harness::Slice &slice) {
 class Stress : public testing::TestWithParam<std::tuple<tpo_device_t, Schedule>> {
 protected:
   void SetUp() override {
-    if (tpo_device_probe(device) != TPO_OK) {
-      const char *required = std::getenv("TPO_REQUIRE_GPU");
-      ASSERT_FALSE(required && std::string_view(required) == "1") << tpo_last_error();
-      GTEST_SKIP() << tpo_last_error();
-    }
+    if (tpo_device_probe(device) != TPO_OK)
+      return skipWithoutGpu(tpo_last_error());
     plan = compileLayer(schedule, device);
     const plan::Variant &variant = plan->functions[plan->calls.back().function].variants.back();
     ASSERT_EQ(variant.strategy, schedule.strategy);
-    if (schedule.strategy == Strategy::Fused) {
+    if (schedule.strategy == plan::strategies::fused) {
       const std::vector<plan::FusedGroup> groups = fusedGroupsOf(variant);
       ASSERT_TRUE(std::ranges::any_of(groups, &plan::FusedGroup::hasGates));
       ASSERT_TRUE(std::ranges::any_of(groups, &plan::FusedGroup::announces));
+      ASSERT_EQ(hasChain(variant), schedule.name.starts_with("chain") || schedule.takesEveryCut);
     }
   }
 
@@ -79,13 +77,15 @@ TEST_P(Delayed, CallsGiveTheSameBits) {
   const int calls = device == TPO_DEVICE_CUDA ? 1000 : 100;
   Delays delays{.seed = random()};
   Session session(plan, withDelays({.device = device, .deadlineMillis = patientMillis}, delays));
-  std::vector<Batch> batches = drawBatches(*plan, callsInFlight, random);
+  // With two for each range of token counts, none is left out.
+  std::vector<Batch> batches =
+      drawBatches(*plan, schedule.takesEveryCut ? 64 : callsInFlight, random);
   ASSERT_NO_FATAL_FAILURE(learnExpected(session, batches));
 
   delays.isOn = true;
   for (int first = 0; first < calls; first += callsInFlight) {
     std::ranges::shuffle(batches, random);
-    const auto outcomes = session.runBackToBack(batches);
+    const auto outcomes = session.runBackToBack(std::span(batches).first(callsInFlight));
     for (int call = 0; call < callsInFlight; ++call)
       for (int rank = 0; rank < ranks; ++rank) {
         const Outcome &outcome = outcomes[call][rank];
@@ -108,6 +108,8 @@ protected:
     const auto outcomes = Session(plan, withLoss({.device = device, .deadlineMillis = 1000}, loss))
                               .runBackToBack(batches);
     EXPECT_GE(loss.signals, lostSignal);
+    const bool hasFailed = std::ranges::any_of(
+        outcomes.back(), [](const Outcome &each) { return each.failure.has_value(); });
     for (size_t call = 0; call < batches.size(); ++call)
       for (int rank = 0; rank < ranks; ++rank) {
         SCOPED_TRACE(concat("call ", call, ", rank ", rank));
@@ -119,7 +121,10 @@ protected:
                                      HasSubstr("rows")));
           EXPECT_TRUE(isAllNaN(outcome.outputs.front()));
         } else {
-          EXPECT_TRUE(isRight(outcome, batches[call], rank));
+          // On a GPU, a failure also spoils the calls that are still in flight.
+          const bool isSpoilt =
+              device == TPO_DEVICE_CUDA && hasFailed && isAllNaN(outcome.outputs.front());
+          EXPECT_TRUE(isSpoilt || isRight(outcome, batches[call], rank));
         }
       }
     return outcomes.back()[receiver];
@@ -148,16 +153,21 @@ TEST_P(LostSignal, EndsInAnErrorOrARightResult) {
 }
 
 std::vector<Schedule> signallingSchedules() {
-  return {{"chunked", Strategy::Chunked},
-          {"pipelined", Strategy::Pipelined, "1, 3, 2"},
-          {"fused_by_shard", Strategy::Fused},
-          {"fused_by_block", Strategy::Fused, "1, 2, 2, 1"}};
+  return {{"chunked", plan::strategies::chunked},
+          {"pipelined", plan::strategies::pipelined, "1, 3, 2"},
+          {"fused_by_shard", plan::strategies::fused},
+          // More blocks than a chain takes.
+          {"fused_by_block", plan::strategies::fused, "1, 2, 2, 1, 1, 1, 1, 1, 1, 1, 1"},
+          {"chain", plan::strategies::fused, "1, 2, 2, 1"},
+          {"chain_gated", plan::strategies::fused, "1, 2, 2, 2, 1", /*isGated=*/true}};
 }
 
 /// A serial plan has only whole collectives, whose barriers are the transport's own.
 std::vector<Schedule> allSchedules() {
   std::vector<Schedule> schedules = signallingSchedules();
-  schedules.push_back({"serial", Strategy::Serial});
+  schedules.push_back({"serial", plan::strategies::serial});
+  schedules.push_back(
+      {"every_cut", plan::strategies::fused, "", /*isGated=*/true, /*takesEveryCut=*/true});
   return schedules;
 }
 

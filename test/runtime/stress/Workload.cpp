@@ -3,13 +3,14 @@
 #include "plan/Error.h"
 #include "plan/Names.h"
 #include "property/Compile.h"
+#include "tpo/Conversion/Strategy.h"
 
 #include <algorithm>
 
 namespace tpo::stress {
 namespace {
 
-constexpr const char *layer = R"(
+constexpr const char *layerStart = R"(
 func.func @main(%x: !hidden, %sequences: !tpo.sequences) -> !hidden {
   %scale0 = tpo.parameter "norm0" : !vector
   %wq = tpo.parameter "q" : !square
@@ -18,7 +19,6 @@ func.func @main(%x: !hidden, %sequences: !tpo.sequences) -> !hidden {
   %wo = tpo.parameter "o" : !square
   %scale1 = tpo.parameter "norm1" : !vector
   %w_up = tpo.parameter "up" : !up
-  %b_up = tpo.parameter "up_bias" : !bias
   %w_down = tpo.parameter "down" : !down
 
   %normed0 = tpo.rms_norm %x, %scale0 epsilon = 1.0e-5 : !hidden, !vector
@@ -30,8 +30,21 @@ func.func @main(%x: !hidden, %sequences: !tpo.sequences) -> !hidden {
   %stream = tpo.add %x, %o : !hidden
   %normed1 = tpo.rms_norm %stream, %scale1 epsilon = 1.0e-5 : !hidden, !vector
   %up = tpo.linear %normed1, %w_up : !hidden, !up -> !inner
+)";
+
+constexpr const char *biasedActivation = R"(
+  %b_up = tpo.parameter "up_bias" : !bias
   %biased = tpo.bias %up, %b_up : !inner, !bias
   %active = tpo.activate silu %biased : !inner
+)";
+
+constexpr const char *gatedActivation = R"(
+  %w_multiplier = tpo.parameter "multiplier" : !up
+  %multiplier = tpo.linear %normed1, %w_multiplier : !hidden, !up -> !inner
+  %active = tpo.activate silu %up, %multiplier : !inner
+)";
+
+constexpr const char *layerEnd = R"(
   %down = tpo.linear %active, %w_down : !inner, !down -> !hidden
   %y = tpo.add %stream, %down : !hidden
   return %y : !hidden
@@ -45,6 +58,32 @@ std::string typesFor(int64_t hidden, int64_t inner) {
   return alias("hidden", "?", hidden) + alias("inner", "?", inner) + alias("vector", hidden) +
          alias("bias", inner) + alias("square", hidden, hidden) + alias("up", inner, hidden) +
          alias("down", hidden, inner);
+}
+
+std::vector<Schedule> cutsOf(const Schedule &schedule) {
+  if (!schedule.takesEveryCut)
+    return {schedule};
+  std::vector<Schedule> cuts;
+  for (const char *strategy : {plan::strategies::serial, plan::strategies::chunked,
+                               plan::strategies::pipelined, plan::strategies::fused})
+    for (const Cut &cut : findStrategy(strategy)->getCuts()) {
+      std::string blocks;
+      for (const int64_t share : cut.blocks)
+        blocks += concat(blocks.empty() ? "" : ", ", share);
+      if (!cut.isOneShot)
+        cuts.push_back({.strategy = strategy, .blocks = blocks});
+    }
+  return cuts;
+}
+
+std::string schedulesOf(const Schedule &schedule, int64_t capacity) {
+  const std::vector<Schedule> cuts = cutsOf(schedule);
+  std::string text;
+  for (int64_t index = 0; index < std::ssize(cuts); ++index)
+    text += concat(index == 0 ? "[" : ", ", "#tpo.schedule<", cuts[index].strategy,
+                   ", up_to = ", capacity * (index + 1) / std::ssize(cuts), ", blocks = [",
+                   cuts[index].blocks, "]>");
+  return text + "]";
 }
 
 int64_t draw(int64_t least, int64_t most, std::mt19937_64 &random) {
@@ -68,13 +107,13 @@ std::shared_ptr<const plan::Plan> compileLayer(const Schedule &schedule, tpo_dev
   const bool isLarge = device == TPO_DEVICE_CUDA;
   const int64_t capacity = isLarge ? 2560 : 160;
   return std::make_shared<const plan::Plan>(property::compile(
-      {.graph = (isLarge ? typesFor(384, 1312) : typesFor(64, 96)) + layer,
+      {.graph = (isLarge ? typesFor(384, 1312) : typesFor(64, 96)) + layerStart +
+                (schedule.isGated ? gatedActivation : biasedActivation) + layerEnd,
        .tp = ranks,
        .maxTokens = capacity,
        .cluster = "h100-sxm",
        .strategy = "auto",
-       .schedules = concat("[#tpo.schedule<", toString(schedule.strategy), ", up_to = ", capacity,
-                           ", blocks = [", schedule.blocks, "]>]")}));
+       .schedules = schedulesOf(schedule, capacity)}));
 }
 
 std::vector<harness::Batch> drawBatches(const plan::Plan &plan, int count,
@@ -82,8 +121,12 @@ std::vector<harness::Batch> drawBatches(const plan::Plan &plan, int count,
   const std::array<int64_t, 3> edges{plan.maxTokens, 1, 0};
   std::vector<harness::Batch> batches;
   for (int number = 0; number < count; ++number) {
+    const int64_t stratum = number - std::ssize(edges);
+    const auto bound = [&](int64_t index) {
+      return plan.maxTokens * index / (count - std::ssize(edges));
+    };
     const int64_t tokens =
-        number < std::ssize(edges) ? edges[number] : draw(2, plan.maxTokens, random);
+        stratum < 0 ? edges[number] : draw(bound(stratum) + 1, bound(stratum + 1), random);
     batches.push_back(
         {drawSplit(tokens, draw(1, 8, random), random),
          number % 2 == 0 ? std::vector<int64_t>() : drawSplit(tokens, plan.tp, random), number});
