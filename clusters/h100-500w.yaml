@@ -11,6 +11,7 @@ gemm:
 
 fused:
   tflops: 650               # the same, as an estimate
+  chain_tflops: 610         # estimate
 
 training:
-  sustained_share: 0.95       # fitted, from 0.95
+  sustained_share: 0.923      # fitted, from 0.95

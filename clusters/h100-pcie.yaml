@@ -12,6 +12,7 @@ gemm:
 
 fused:
   tflops: 530               # the same estimate
+  chain_tflops: 500         # estimate
 
 training:
   sustained_share: 0.9        # estimate: gemm.tflops already allows for its power limit

@@ -23,16 +23,18 @@ gemm:
 
 fused:
   available: true
-  in_auto: false            # docs/performance.md says why
+  in_auto: true
   tflops: 825               # fitted to whole regions, as is all else unmarked here
+  chain_tflops: 760
   launch_us: 10.0
   wave_us: 1.2
   tiles: [                  # [columns, efficiency]; each has 256 rows and takes two SMs
     [256, 1.0], [224, 0.985], [192, 0.98], [160, 0.96], [128, 0.91], [96, 0.76], [64, 0.58]]
   spare_sms: 2
-  row_kernel_speed: 0.25    # measured in a timeline of a fused region
+  row_kernel_speed: 0.4     # measured in a timeline of a fused region
   row_kernel_loss: 0.0
   edge_us: 8.0
+  beacon_us: 3.0            # measured in a timeline of a chain
   host_us: 4.5              # measured
 
 kernel:
@@ -45,10 +47,10 @@ attention:
   sequence_tokens: 4096     # an assumption about the workload
 
 training:                   # read by tpo advise only; docs/accuracy.md says what they are fitted to
-  sustained_share: 0.85       # fitted, from 0.85
-  fp8_speedup: 1.7            # fitted, from 1.7
-  tuned_attention: 0.7        # fitted, from 0.7
-  portable_attention: 0.45    # fitted, from 0.45
+  sustained_share: 0.831      # fitted, from 0.85
+  fp8_speedup: 1.8            # fitted, from 1.8
+  tuned_attention: 0.913      # fitted, from 0.7
+  portable_attention: 0.389   # fitted, from 0.45
 
 sync:                       # measured
   event_us: 2.0             # ...except this estimate

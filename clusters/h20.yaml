@@ -12,6 +12,7 @@ gemm:
 
 fused:
   tflops: 140               # the same estimate
+  chain_tflops: 140         # estimate
 
 training:                   # estimates: it is far from its power limit, and from its memory's
   sustained_share: 1.0

@@ -145,12 +145,6 @@ class Sched_Enum<string name, string summary, list<I32EnumAttrCase> cases>
   let cppNamespace = "::tpo::sched";
 }
 
-def Sched_Strategy : Sched_Enum<"Strategy", "how a variant overlaps", [
-  I32EnumAttrCase<"Serial", 0, "serial">,
-  I32EnumAttrCase<"Chunked", 1, "chunked">,
-  I32EnumAttrCase<"Pipelined", 2, "pipelined">,
-  I32EnumAttrCase<"Fused", 3, "fused">]>;
-
 def Sched_Activation : Sched_Enum<"Activation", "an activation function", [
   I32EnumAttrCase<"Silu", 0, "silu">,
   I32EnumAttrCase<"Gelu", 1, "gelu">,
@@ -173,5 +167,30 @@ def Sched_Gradient : Sched_Enum<"Gradient", "how a weight's gradient is formed",
   I32EnumAttrCase<"None", 0, "none">,
   I32EnumAttrCase<"Local", 1, "local">,
   I32EnumAttrCase<"Summed", 2, "summed">]>;
+
+def Sched_GemmKind : Sched_Enum<"GemmKind", "which product of a linear layer a GEMM is", [
+  I32EnumAttrCase<"Forward", 0, "forward">,
+  I32EnumAttrCase<"InputGrad", 1, "input_grad">,
+  I32EnumAttrCase<"WeightGrad", 2, "weight_grad">]>;
+
+def Sched_AlgorithmAttr : AttrDef<Sched_Dialect, "Algorithm"> {
+  let mnemonic = "algorithm";
+  let summary = "the cuBLASLt algorithm to prefer for one shape of GEMM";
+  let description = [{
+    The shape is the input's and the output's columns, and a range of rows with both ends included.
+
+    ```mlir
+    #sched.algorithm<forward 1024 to 5120, rows 2049 to 4096, "66-23-35-1-0-1-0-3">
+    ```
+  }];
+  let parameters = (ins EnumParameter<Sched_GemmKind>:$kind,
+                        "int64_t":$input_columns, "int64_t":$output_columns,
+                        "int64_t":$least_rows, "int64_t":$most_rows,
+                        StringRefParameter<>:$algorithm);
+  let assemblyFormat = [{
+    `<` $kind $input_columns `to` $output_columns `,` `rows` $least_rows `to` $most_rows `,`
+    $algorithm `>`
+  }];
+}
 
 #endif // SCHED_BASE_TD

@@ -11,6 +11,18 @@ using namespace tpo::sched;
 #include "Sched/SchedEnums.cpp.inc"
 #include "Sched/SchedInterfaces.cpp.inc"
 
+static ParseResult parseKeyword(OpAsmParser &parser, StringAttr &keyword) {
+  StringRef text;
+  if (parser.parseKeyword(&text))
+    return failure();
+  keyword = parser.getBuilder().getStringAttr(text);
+  return success();
+}
+
+static void printKeyword(OpAsmPrinter &printer, Operation * /*op*/, StringAttr keyword) {
+  printer << keyword.getValue();
+}
+
 #define GET_OP_CLASSES
 #include "Sched/SchedOps.cpp.inc"
 

@@ -98,6 +98,9 @@ LogicalResult FunctionOp::verifyRegions() {
 //===----------------------------------------------------------------------===//
 
 LogicalResult VariantOp::verify() {
+  if (!plan::isStrategyName(getStrategy()))
+    return emitOpError("cannot have the strategy '")
+           << getStrategy() << "'; " << plan::strategyNameRule;
   const auto isShare = [](int64_t share) { return share > 0 && share <= plan::limits::blockShare; };
   if (getBlocks().empty() || !llvm::all_of(getBlocks(), isShare))
     return emitOpError("needs at least one block, each with a share between 1 and ")

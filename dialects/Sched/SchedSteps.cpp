@@ -28,18 +28,18 @@ LogicalResult verifyJoin(GemmOp op) {
     return op.emitOpError("joins a group, so spare_sms belongs on the group's first member");
   if (op.getTransposes())
     return op.emitOpError("transposes its weight, which the fused kernel cannot do");
-  GemmOp previous;
-  for (Operation *earlier = op->getPrevNode(); earlier; earlier = earlier->getPrevNode())
-    if (auto step = dyn_cast<StepOpInterface>(earlier); step && step.getLane() == op.getLane()) {
-      previous = dyn_cast<GemmOp>(earlier);
+  bool mayActivate = true;
+  for (Operation *earlier = op->getPrevNode(); earlier; earlier = earlier->getPrevNode()) {
+    auto step = dyn_cast<StepOpInterface>(earlier);
+    if (!step || step.getLane() != op.getLane())
+      continue;
+    if (isa<GemmOp>(earlier))
+      return success();
+    if (!isa<ActivateOp>(earlier) || !std::exchange(mayActivate, false))
       break;
-    }
-  if (!previous)
-    return op.emitOpError("can only join a GEMM that is the previous step of its lane");
-  if (previous.getInput() != op.getInput() || previous.getWeight() != op.getWeight() ||
-      previous.getBias() != op.getBias() || previous.getOutput() != op.getOutput())
-    return op.emitOpError("must have the input, weight, bias and output of the GEMM that it joins");
-  return success();
+  }
+  return op.emitOpError("can only join a GEMM that is the previous step of its lane, or that only "
+                        "its activation follows");
 }
 
 template <typename CombiningOp>

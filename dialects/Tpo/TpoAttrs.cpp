@@ -2,6 +2,7 @@
 
 #include "mlir/IR/DialectImplementation.h"
 #include "plan/Limits.h"
+#include "plan/Strategies.h"
 
 using namespace mlir;
 
@@ -47,9 +48,11 @@ LogicalResult SourceAttr::verify(function_ref<InFlightDiagnostic()> emitError, S
   return success();
 }
 
-LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError, Strategy strategy,
+LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError, StringRef strategy,
                                    int64_t upTo, ArrayRef<int64_t> blocks, int64_t align,
                                    bool /*oneShot*/) {
+  if (!plan::isStrategyName(strategy))
+    return emitError() << "'" << strategy << "' cannot name a strategy; " << plan::strategyNameRule;
   const auto verifyRange = [&](StringRef what, int64_t value, int64_t most) -> LogicalResult {
     if (value >= 1 && value <= most)
       return success();
@@ -62,7 +65,7 @@ LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
   for (const int64_t share : blocks)
     if (failed(verifyRange("a block's share", share, plan::limits::blockShare)))
       return failure();
-  if (strategy == Strategy::Serial && blocks.size() != 1)
+  if (strategy == plan::strategies::serial && blocks.size() != 1)
     return emitError() << "a serial schedule has one block; leave out blocks, or use pipelined";
   return success();
 }
@@ -72,12 +75,6 @@ Attribute ScheduleAttr::parse(AsmParser &parser, Type /*type*/) {
   StringRef name;
   if (parser.parseLess() || parser.parseKeyword(&name))
     return {};
-  const std::optional<Strategy> strategy = symbolizeStrategy(name);
-  if (!strategy) {
-    parser.emitError(start, "unknown strategy '")
-        << name << "'; use serial, chunked, pipelined or fused";
-    return {};
-  }
 
   int64_t upTo = 0;
   if (parser.parseComma() || parser.parseKeyword("up_to") || parser.parseEqual() ||
@@ -104,12 +101,12 @@ Attribute ScheduleAttr::parse(AsmParser &parser, Type /*type*/) {
   hasMore = hasMore && succeeded(parser.parseOptionalComma());
   if ((hasMore && parser.parseKeyword("one_shot")) || parser.parseGreater())
     return {};
-  return parser.getChecked<ScheduleAttr>(start, parser.getContext(), *strategy, upTo,
+  return parser.getChecked<ScheduleAttr>(start, parser.getContext(), name, upTo,
                                          ArrayRef<int64_t>(blocks), align, onlyOneShot || hasMore);
 }
 
 void ScheduleAttr::print(AsmPrinter &printer) const {
-  printer << "<" << stringifyStrategy(getStrategy()) << ", up_to = " << getUpTo();
+  printer << "<" << getStrategy() << ", up_to = " << getUpTo();
   if (getBlocks() != ArrayRef<int64_t>{1})
     printer << ", blocks = [" << getBlocks() << "]";
   if (getAlign() != 1)

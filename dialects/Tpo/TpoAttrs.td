@@ -13,15 +13,6 @@ def Tpo_Activation : I32EnumAttr<"Activation", "activation function", [
   let cppNamespace = "::tpo";
 }
 
-def Tpo_Strategy : I32EnumAttr<"Strategy", "overlap strategy", [
-    I32EnumAttrCase<"Serial", 0, "serial">,
-    I32EnumAttrCase<"Chunked", 1, "chunked">,
-    I32EnumAttrCase<"Pipelined", 2, "pipelined">,
-    I32EnumAttrCase<"Fused", 3, "fused">]> {
-  let cppNamespace = "::tpo";
-  let genSpecializedAttr = 0;
-}
-
 def Tpo_Gradient : I32EnumAttr<"Gradient", "kind of gradient", [
     I32EnumAttrCase<"Local", 1, "local">,
     I32EnumAttrCase<"Summed", 2, "summed">]> {
@@ -125,11 +116,12 @@ def Tpo_ScheduleAttr : Tpo_Attr<"Schedule", "schedule"> {
     #tpo.schedule<fused, up_to = 16384, blocks = [1, 1, 1, 1], align = 32>
     ```
 
-    All numbers are positive. There are at most 256 blocks, and `serial` has one.
+    The strategy may be any that the tool has registered. All numbers are positive. There are at
+    most 256 blocks, and `serial` has one.
   }];
-  let parameters = (ins EnumParameter<Tpo_Strategy>:$strategy, "int64_t":$upTo,
+  let parameters = (ins StringRefParameter<>:$strategy, "int64_t":$upTo,
                         ArrayRefParameter<"int64_t">:$blocks, "int64_t":$align, "bool":$one_shot);
-  let builders = [AttrBuilder<(ins "Strategy":$strategy, "int64_t":$upTo,
+  let builders = [AttrBuilder<(ins "::llvm::StringRef":$strategy, "int64_t":$upTo,
                                    "::llvm::ArrayRef<int64_t>":$blocks, "int64_t":$align), [{
     return $_get($_ctxt, strategy, upTo, blocks, align, /*one_shot=*/false);
   }]>];

@@ -21,6 +21,8 @@ void apply(const LaneAssignment &assignment, sched::VariantOp variant) {
     sched::StepOpInterface op = ops[origin];
     op->moveBefore(variant.getBody(), variant.getBody()->end());
     op.setLane(step.lane);
+    if (step.rows.block == plan::Rows::allBlocks)
+      op->setAttr("rows", sched::RowsAttr::get(op->getContext(), step.rows.block, step.rows.shard));
     if (const auto *gemm = std::get_if<plan::Gemm>(&step.operation)) {
       auto member = cast<sched::GemmOp>(op);
       member.setJoins(gemm->joinsPrevious);

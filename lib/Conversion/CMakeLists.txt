@@ -2,11 +2,12 @@ tpo_tablegen(TpoConversionIncGen ${PROJECT_SOURCE_DIR}/include/tpo/Conversion/Pa
   Passes.h.inc "-gen-pass-decls -name=Schedule")
 
 tpo_add_compiler_library(TpoConversion
-  SOURCES AssignLanes.cpp Candidates.cpp Check.cpp ChoiceText.cpp ChooseSchedule.cpp Estimate.cpp
-    ExpandEntries.cpp ExpandFunction.cpp ExpandGradients.cpp ExpandLayers.cpp ExpandSchedule.cpp
-    ExpandVocabulary.cpp GradientKernels.cpp GroupChooser.cpp Grouping.cpp HappensBefore.cpp
-    Homes.cpp Kernels.cpp Lanes.cpp LayoutWorkspace.cpp ListScheduler.cpp Liveness.cpp Misfit.cpp
-    OrderSearch.cpp Pipeline.cpp RegionGroups.cpp ScheduleSearch.cpp PlanShapes.cpp StepBuilder.cpp
-    Team.cpp
+  SOURCES AssignLanes.cpp BuiltinStrategies.cpp Candidates.cpp Chaining.cpp Check.cpp ChoiceText.cpp
+    ChooseAlgorithms.cpp ChooseSchedule.cpp Estimate.cpp ExpandEntries.cpp ExpandFunction.cpp ExpandGradients.cpp
+    ExpandLayers.cpp ExpandSchedule.cpp ExpandVocabulary.cpp GradientKernels.cpp GroupChooser.cpp
+    Grouping.cpp HappensBefore.cpp Homes.cpp Kernels.cpp Lanes.cpp LayoutWorkspace.cpp
+    ListScheduler.cpp Liveness.cpp Merging.cpp Misfit.cpp OrderSearch.cpp Pipeline.cpp
+    PlanShapes.cpp RegionGroups.cpp Route.cpp ScheduleSearch.cpp StepBuilder.cpp
+    StrategyRegistry.cpp Team.cpp
   LIBRARIES MLIRPass MLIRTransforms SchedDialect TpoDialect TpoExport TpoSimulator TpoTransforms
   DEPENDS TpoConversionIncGen)

@@ -1,22 +1,21 @@
 // The schedules that the search tries.
 #pragma once
 
-#include "plan/Plan.h"
+#include "plan/Strategies.h"
+#include "tpo/Conversion/Strategy.h"
 
 #include <optional>
 
 namespace tpo {
 
 struct Candidate {
-  plan::Strategy strategy = plan::Strategy::Serial;
-  std::vector<int64_t> blocks = {1};
-  /// All-reduces send every row to every peer, instead of scattering and gathering.
-  bool isOneShot = false;
+  std::string strategy = plan::strategies::serial;
+  Cut cut;
 
-  auto operator<=>(const Candidate &) const = default;
+  bool operator==(const Candidate &) const = default;
 };
 
 /// Those that can be chosen under a `forced` strategy, or else all. Plain serial comes first.
-std::vector<Candidate> getCandidates(std::optional<plan::Strategy> forced, bool hasAllReduce);
+std::vector<Candidate> getCandidates(const std::optional<std::string> &forced, bool hasAllReduce);
 
 } // namespace tpo

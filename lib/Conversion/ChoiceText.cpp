@@ -1,7 +1,5 @@
 #include "ChoiceText.h"
 
-#include "plan/Names.h"
-
 #include "llvm/Support/FormatVariadic.h"
 
 namespace tpo {
@@ -12,7 +10,14 @@ std::string inMicros(double micros) {
 }
 
 bool isPlainSerial(const Choice &choice) {
-  return choice.strategy == plan::Strategy::Serial && choice.isOneShot != true;
+  return choice.strategy == plan::strategies::serial && choice.isOneShot != true;
+}
+
+std::string describeCut(const std::string &strategy, llvm::ArrayRef<int64_t> blocks) {
+  if (blocks.size() == 1)
+    return strategy;
+  return llvm::formatv("{0} in blocks of {1:$[:]}", strategy,
+                       llvm::make_range(blocks.begin(), blocks.end()));
 }
 
 } // namespace
@@ -27,7 +32,7 @@ std::string describeEffect(const Choice &choice) {
   if (choice.isOneShot == true && choice.blocks.size() == 1)
     return "one shot saves " + inMicros(saved) + " of the " + exposed + " that RS + AG take";
   // With one block, only a backward region has other work for its transfers to hide under.
-  if (choice.strategy == plan::Strategy::Pipelined && choice.blocks.size() == 1 &&
+  if (choice.strategy == plan::strategies::pipelined && choice.blocks.size() == 1 &&
       !choice.hasWeightGradients)
     return "peer copies save " + inMicros(saved) + " of the " + exposed + " that collectives take";
   return "hides " + inMicros(saved) + " of " + exposed + " of communication";
@@ -41,10 +46,7 @@ std::string describeFreeChoice(const Choice &choice) {
 }
 
 std::string describe(const Choice &choice) {
-  std::string strategy = plan::toString(choice.strategy);
-  if (choice.blocks.size() > 1)
-    strategy += llvm::formatv(" in blocks of {0:$[:]}",
-                              llvm::make_range(choice.blocks.begin(), choice.blocks.end()));
+  std::string strategy = describeCut(choice.strategy, choice.blocks);
   if (choice.isOneShot)
     strategy += *choice.isOneShot ? " with one-shot AR" : " with AR as RS + AG";
   std::string times = inMicros(choice.chosenMicros);
@@ -53,6 +55,12 @@ std::string describe(const Choice &choice) {
   return llvm::formatv("{0}: {1} from {2} to {3} tokens: {4} (simulated at {3} tokens: {5})",
                        choice.label, strategy, choice.fromTokens, choice.upToTokens, choice.reason,
                        times);
+}
+
+std::string describe(const Rival &rival) {
+  return llvm::formatv("{0}: {1}{2:P1} of the serial time",
+                       describeCut(rival.strategy, rival.blocks), rival.isBound ? "at least " : "",
+                       rival.shareOfSerial);
 }
 
 } // namespace tpo

@@ -14,4 +14,7 @@ std::string describeFreeChoice(const Choice &choice);
 /// The remark: where, what, why, and the times.
 std::string describe(const Choice &choice);
 
+/// A note to the remark.
+std::string describe(const Rival &rival);
+
 } // namespace tpo

@@ -4,6 +4,7 @@
 #include "LoadCluster.h"
 #include "plan/Limits.h"
 #include "tpo/Conversion/Passes.h"
+#include "tpo/Conversion/Strategy.h"
 
 using namespace mlir;
 
@@ -31,10 +32,10 @@ private:
     if (maxTokens < 1 || maxTokens > plan::limits::tokens)
       return emitError(nowhere) << "a capacity of " << maxTokens.getValue()
                                 << " tokens is out of range; use 1 to " << plan::limits::tokens;
-    if (strategy == "auto" || symbolizeStrategy(strategy))
+    if (strategy == "auto" || findStrategy(strategy) != nullptr)
       return success();
-    return emitError(nowhere) << "unknown strategy '" << strategy.getValue()
-                              << "'; use auto, serial, chunked, pipelined or fused";
+    return emitError(nowhere) << "unknown strategy '" << strategy.getValue() << "'; use auto, "
+                              << listStrategies();
   }
 
   LogicalResult choose(ModuleOp module) {
@@ -43,9 +44,9 @@ private:
     const FailureOr<Cluster> profile = loadClusterOrReport(cluster, UnknownLoc::get(&getContext()));
     if (failed(profile))
       return failure();
-    std::optional<plan::Strategy> forced;
-    if (const std::optional<Strategy> named = symbolizeStrategy(strategy))
-      forced = static_cast<plan::Strategy>(*named);
+    std::optional<std::string> forced;
+    if (strategy != "auto")
+      forced = strategy.getValue();
 
     OpBuilder builder(&getContext());
     const OwningOpRef<sched::PlanOp> scratch = createPlan(builder, module, maxTokens, cluster);
@@ -59,7 +60,10 @@ private:
     }
     for (func::FuncOp region : module.getOps<func::FuncOp>())
       for (const Choice &choice : byRegion[region.getSymName()]) {
-        emitRemark(region.getLoc(), describe(choice));
+        InFlightDiagnostic remark = emitRemark(region.getLoc(), describe(choice));
+        if (showRivals)
+          for (const Rival &rival : choice.rivals)
+            remark.attachNote() << describe(rival);
         if (report)
           report->push_back(choice);
       }

@@ -30,7 +30,7 @@ LogicalResult prepareGraph(ModuleOp module, const CompileOptions &options) {
 }
 
 FailureOr<plan::Plan> scheduleFor(ModuleOp prepared, const Cluster &cluster, int64_t tokens,
-                                  std::optional<plan::Strategy> forced,
+                                  const std::optional<std::string> &forced,
                                   function_ref<bool(size_t)> isSearched) {
   OwningOpRef<ModuleOp> module = prepared.clone();
   const FailureOr<Entries> entries = findEntries(*module);
@@ -40,8 +40,8 @@ FailureOr<plan::Plan> scheduleFor(ModuleOp prepared, const Cluster &cluster, int
   const OwningOpRef<sched::PlanOp> scratch = createPlan(builder, *module, tokens, cluster.name);
   for (const RegionGroup &group : findRegionGroups(*module)) {
     const bool searches = !isSearched || isAnySearched(group, entries->forward, isSearched);
-    if (failed(chooseSchedules(group, cluster, *scratch, searches ? forced : plan::Strategy::Serial,
-                               tokens)))
+    if (failed(chooseSchedules(group, cluster, *scratch,
+                               searches ? forced : plan::strategies::serial, tokens)))
       return failure();
   }
   setTarget(*module, cluster.name, tokens);

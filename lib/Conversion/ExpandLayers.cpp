@@ -29,16 +29,22 @@ void VariantExpander::expand(const GemmKernel &gemm) {
 }
 
 SmallVector<Rows> VariantExpander::rowsOf(const GemmKernel &gemm) const {
+  const Value output = gemm.outputs[0];
   const bool gathers = gathered.contains(gemm.input);
-  if (!steps.cutsByRank() || (!gathers && !isUsedBy<ReduceScatterOp, AllReduceOp>(gemm.outputs[0])))
-    return homes.rowsOf(gemm.outputs[0]);
-  // Sends go to peers 1, 2, ... and so arrive from tp - 1, tp - 2, ... This rank's own shard
-  // needs no transfer: it comes first after a gather, and last before a scatter.
-  const int tp = steps.tp();
+  if (steps.tp() == 1 || (!gathers && !isUsedBy<ReduceScatterOp, AllReduceOp>(output)))
+    return homes.rowsOf(output);
+  Transfer::Kind kind = Transfer::Kind::Gather;
+  if (!gathers)
+    kind = isOneShot && isUsedBy<AllReduceOp>(output) ? Transfer::Kind::OneShot
+                                                      : Transfer::Kind::Scatter;
   SmallVector<Rows> rows;
-  for (int block = 0; block < steps.blocks(); ++block)
-    for (int turn = 0; turn < tp; ++turn)
-      rows.push_back({block, (gathers ? tp - turn : turn + 1) % tp});
+  for (const Rows whole : homes.rowsOf(output)) {
+    const Route route = steps.routeOf(kind, whole.block);
+    if (route.gemmShards.empty())
+      rows.push_back(whole);
+    for (const int shard : route.gemmShards)
+      rows.push_back({whole.block, shard});
+  }
   return rows;
 }
 

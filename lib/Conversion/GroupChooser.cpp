@@ -4,7 +4,6 @@
 #include "ExpandFunction.h"
 #include "ScheduleSearch.h"
 #include "plan/Limits.h"
-#include "plan/Names.h"
 #include "tpo/Export/ExportSched.h"
 
 using namespace mlir;
@@ -33,6 +32,12 @@ public:
              .label = (label ? label : region.getSymNameAttr()).str(),
              .calls = called.calls,
              .hasWeightGradients = holdsAnyOf<WeightGradOp>(region)};
+    if (header.tp > 1)
+      for (Operation &op : region.getOps())
+        if (isa<AllGatherOp, ReduceScatterOp, AllReduceOp, CrossEntropyOp>(op)) {
+          std::string &name = blank.collectives.emplace_back(op.getName().stripDialect());
+          llvm::replace(name, '_', '-');
+        }
     for (CalledRegion other : group)
       if (other.function != region)
         blank.sharesCutsWith.push_back(other.function.getSymName().str());
@@ -63,8 +68,8 @@ public:
   }
 
   LogicalResult keep(ScheduleAttr schedule, const std::string &origin = "set by hand") {
-    Candidate candidate{static_cast<plan::Strategy>(schedule.getStrategy()), schedule.getBlocks(),
-                        schedule.getOneShot()};
+    Candidate candidate{schedule.getStrategy().str(),
+                        {schedule.getBlocks(), schedule.getOneShot()}};
     FailureOr<plan::Function> function = expand({Candidate(), candidate});
     if (failed(function))
       return failure();
@@ -73,10 +78,10 @@ public:
       variant.maxTokens = std::min(schedule.getUpTo(), header.maxTokens);
     plan::Variant &variant = function->variants[1];
     variant.rowAlignment = schedule.getAlign();
-    if (candidate.strategy == plan::Strategy::Fused)
+    if (candidate.strategy == plan::strategies::fused)
       if (const auto obstacle = findFusionObstacle(model, variant)) {
-        candidate.strategy =
-            candidate.blocks.size() == 1 ? plan::Strategy::Chunked : plan::Strategy::Pipelined;
+        candidate.strategy = candidate.cut.blocks.size() == 1 ? plan::strategies::chunked
+                                                              : plan::strategies::pipelined;
         return keep(getSchedule(candidate, schedule.getUpTo(), schedule.getAlign()), *obstacle);
       }
     if (failed(record(schedule, assignLanes(model, variant),
@@ -88,13 +93,15 @@ public:
 
   /// Takes this region's part of what the search decided.
   LogicalResult accept(const LaneAssignment &chosen, const Timing &serial, bool isOneShot,
-                       std::optional<plan::Strategy> forced, const std::string &obstacle) {
+                       const std::optional<std::string> &forced, const std::string &obstacle,
+                       ArrayRef<Rival> rivals) {
     const plan::Variant &variant = chosen.variant;
-    if (failed(record(getSchedule({variant.strategy, variant.blocks, isOneShot}, variant.maxTokens,
-                                  variant.rowAlignment),
+    if (failed(record(getSchedule({variant.strategy, {variant.blocks, isOneShot}},
+                                  variant.maxTokens, variant.rowAlignment),
                       chosen, serial)))
       return failure();
     Choice &choice = choices.back();
+    choice.rivals = rivals;
     if (!communicates())
       choice.reason = header.tp == 1 ? "one rank has no communication to hide"
                                      : "the region has no communication to hide";
@@ -115,15 +122,15 @@ public:
 private:
   [[nodiscard]] ScheduleAttr getSchedule(const Candidate &candidate, int64_t upTo,
                                          int64_t align) const {
-    return ScheduleAttr::get(region->getContext(), static_cast<Strategy>(candidate.strategy), upTo,
-                             candidate.blocks, align, candidate.isOneShot);
+    return ScheduleAttr::get(region->getContext(), candidate.strategy, upTo, candidate.cut.blocks,
+                             align, candidate.cut.isOneShot);
   }
 
   LogicalResult record(ScheduleAttr schedule, const LaneAssignment &chosen, const Timing &serial) {
     const plan::Variant &variant = chosen.variant;
     if (std::ssize(variant.steps) > plan::limits::steps)
       return emitError(region.getLoc(), "the ")
-             << plan::toString(variant.strategy) << " schedule of the region that starts here has "
+             << variant.strategy << " schedule of the region that starts here has "
              << variant.steps.size() << " steps, over the limit of " << plan::limits::steps
              << "; use the serial strategy or a smaller tp, or compile the graph in parts";
     Choice choice = blank;
@@ -174,18 +181,18 @@ LogicalResult keepGiven(const RegionGroup &group, MutableArrayRef<RegionChooser>
 }
 
 LogicalResult search(Team team, const RegionGroup &group, MutableArrayRef<RegionChooser> choosers,
-                     int64_t fromTokens, std::optional<plan::Strategy> forced) {
-  const std::optional<plan::Strategy> allowed =
+                     int64_t fromTokens, const std::optional<std::string> &forced) {
+  const std::optional<std::string> allowed =
       llvm::any_of(choosers, std::mem_fn(&RegionChooser::communicates)) ? forced
-                                                                        : plan::Strategy::Serial;
+                                                                        : plan::strategies::serial;
   team.candidates =
       getCandidates(allowed, llvm::any_of(choosers, std::mem_fn(&RegionChooser::hasAllReduce)));
   // A backward region follows the cuts of a fused forward one, without being fused itself.
   std::vector<Candidate> unfused = team.candidates;
   if (llvm::any_of(choosers, std::mem_fn(&RegionChooser::canFuse)))
     for (Candidate &candidate : unfused)
-      if (candidate.strategy == plan::Strategy::Fused)
-        candidate.strategy = plan::Strategy::Pipelined;
+      if (candidate.strategy == plan::strategies::fused)
+        candidate.strategy = plan::strategies::pipelined;
   for (auto [member, chooser] : llvm::zip_equal(group, choosers)) {
     FailureOr<plan::Function> function =
         chooser.expand(chooser.canFuse() ? team.candidates : unfused);
@@ -199,10 +206,10 @@ LogicalResult search(Team team, const RegionGroup &group, MutableArrayRef<Region
   for (const RangeDecision &decision : searchSchedules(team, fromTokens, allowed))
     for (auto [chooser, chosen, serial] :
          llvm::zip_equal(choosers, decision.chosen.members, decision.serial.members)) {
-      const bool gaveWay = allowed == plan::Strategy::Fused && !chooser.canFuse();
-      if (failed(chooser.accept(chosen, serial.timing,
-                                team.candidates[decision.chosen.pick.candidate].isOneShot, forced,
-                                gaveWay ? inputGradientObstacle : decision.obstacle)))
+      const bool gaveWay = allowed == plan::strategies::fused && !chooser.canFuse();
+      if (failed(chooser.accept(
+              chosen, serial.timing, team.candidates[decision.chosen.pick.candidate].cut.isOneShot,
+              forced, gaveWay ? inputGradientObstacle : decision.obstacle, decision.rivals)))
         return failure();
     }
   return success();
@@ -212,7 +219,7 @@ LogicalResult search(Team team, const RegionGroup &group, MutableArrayRef<Region
 
 FailureOr<std::vector<Choice>> chooseSchedules(const RegionGroup &group, const Cluster &cluster,
                                                sched::PlanOp scratch,
-                                               std::optional<plan::Strategy> forced,
+                                               const std::optional<std::string> &forced,
                                                int64_t leastTokens) {
   const plan::Plan header = exportHeader(scratch);
   std::vector<RegionChooser> choosers;

@@ -13,7 +13,7 @@ namespace tpo {
 /// chosen for the counts from `leastTokens` on, and the first serves any smaller one too.
 mlir::FailureOr<std::vector<Choice>> chooseSchedules(const RegionGroup &group,
                                                      const Cluster &cluster, sched::PlanOp scratch,
-                                                     std::optional<plan::Strategy> forced,
+                                                     const std::optional<std::string> &forced,
                                                      int64_t leastTokens = 1);
 
 } // namespace tpo

@@ -1,6 +1,8 @@
 #include "Lanes.h"
 
+#include "Chaining.h"
 #include "Grouping.h"
+#include "Merging.h"
 #include "OrderSearch.h"
 #include "tpo/Simulator/FusedCost.h"
 
@@ -101,18 +103,25 @@ LaneAssignment assignLanes(const CostModel &model, const plan::Variant &variant,
     return followOrder(model, variant, unchanged);
   }
 
-  if (variant.strategy == plan::Strategy::Fused && !findFusionObstacle(model, variant))
-    return GroupingSearch(model, variant).run(effort);
+  if (variant.strategy == plan::strategies::fused && !findFusionObstacle(model, variant))
+    return canChain(variant) ? formChain(model, variant)
+                             : GroupingSearch(model, variant).run(effort);
+  if (canMergeBlocks(variant))
+    return mergeBlocks(model, withoutGroups(variant), effort);
   OrderSearch orders(model);
   orders.improveWith(withoutGroups(variant), effort);
   return std::move(orders).takeBest();
 }
 
 double leastMicros(const CostModel &model, const plan::Variant &variant) {
-  if (variant.strategy != plan::Strategy::Fused) {
-    const Timing timing = model.time(variant, variant.maxTokens);
+  if (variant.strategy != plan::strategies::fused) {
+    const Timing timing =
+        model.time(canMergeBlocks(variant) ? withAllMerged(variant) : variant, variant.maxTokens);
     return std::max(timing.computeMicros, timing.transferMicros);
   }
+  // A chain has one order, which costs no more to find than a bound would.
+  if (canChain(variant))
+    return 0;
   // The rest allows for row kernels that run under the groups.
   constexpr double serialShare = 0.95;
   const Timing timing = model.time(withGroups(model, variant, {}), variant.maxTokens);

@@ -33,7 +33,8 @@ struct LaneAssignment {
 /// Takes a variant whose steps are all on one lane, with the complete dependence graph in their
 /// `after` edges. Gives each step its lane, finds an order that is fast at the
 /// variant's largest token count, and drops each edge, wait and signal that others imply. The GEMMs
-/// of a fused variant are joined into groups, unless there is an obstacle.
+/// of a fused variant are joined into groups, unless there is an obstacle. Beside weight gradients,
+/// a kernel's steps may be merged into one.
 LaneAssignment assignLanes(const CostModel &model, const plan::Variant &variant,
                            Effort effort = Effort::Full);
 

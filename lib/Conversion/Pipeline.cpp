@@ -23,8 +23,10 @@ struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
   Option<int64_t> maxTokens{*this, "max-tokens", llvm::cl::desc("The most tokens in a batch"),
                             llvm::cl::init(defaults.maxTokens)};
   Option<std::string> strategy{*this, "strategy",
-                               llvm::cl::desc("auto, serial, chunked, pipelined or fused"),
+                               llvm::cl::desc("auto, or the name of a registered strategy"),
                                llvm::cl::init(defaults.strategy)};
+  Option<bool> showRivals{*this, "show-rivals",
+                          llvm::cl::desc("Add to each remark the best time of every strategy")};
   Option<bool> sequenceParallel{
       *this, "sequence-parallel",
       llvm::cl::desc("Split the residual stream by rows; otherwise sums are all-reduces"),
@@ -55,6 +57,7 @@ LogicalResult addPipeline(OpPassManager &passes, StringRef text,
                                .cluster = given.cluster,
                                .maxTokens = given.maxTokens,
                                .strategy = given.strategy,
+                               .showsRivals = given.showRivals,
                                .isSequenceParallel = given.sequenceParallel,
                                .isTraining = given.mode == "train",
                                .freeze = given.freeze,
@@ -108,10 +111,11 @@ void buildPipeline(OpPassManager &passes, const CompileOptions &options,
                    std::vector<Choice> *choices) {
   passes.addPass(createKeepReferencePass());
   addGraphPasses(passes, options);
-  passes.addPass(
-      createChooseSchedulePass({options.cluster, options.maxTokens, options.strategy}, choices));
+  passes.addPass(createChooseSchedulePass(
+      {options.cluster, options.maxTokens, options.strategy, options.showsRivals}, choices));
   passes.addPass(createExpandSchedulePass({options.isDeterministic}));
   passes.addPass(createAssignLanesPass());
+  passes.addPass(createChooseAlgorithmsPass());
   passes.addPass(createLayoutWorkspacePass({options.mustFit}));
   passes.addPass(createCheckPass());
 }

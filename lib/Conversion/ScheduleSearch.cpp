@@ -8,8 +8,6 @@
 namespace tpo {
 namespace {
 
-using plan::Strategy;
-
 /// Overlap must take at most this share of the serial time. Closer than that, the cost model cannot
 /// tell them apart, and serial is the safer one.
 constexpr double worthOverlapping = 0.97;
@@ -39,15 +37,15 @@ int64_t smallestBlockRows(const std::vector<int64_t> &blocks, int64_t tokens) {
 }
 
 bool hasRoomForBlocks(const Candidate &candidate, int64_t tokens) {
-  return candidate.blocks.size() == 1 ||
-         smallestBlockRows(candidate.blocks, tokens) >= leastBlockRows;
+  return candidate.cut.blocks.size() == 1 ||
+         smallestBlockRows(candidate.cut.blocks, tokens) >= leastBlockRows;
 }
 
 /// Row alignments that make every block but the last a whole number of GEMM tiles, and still leave
 /// the proportions roughly as they are.
 llvm::SmallVector<int64_t, 2> alignmentsFor(const Candidate &candidate, int64_t tokens,
                                             int64_t tp) {
-  const std::vector<int64_t> &blocks = candidate.blocks;
+  const std::vector<int64_t> &blocks = candidate.cut.blocks;
   llvm::SmallVector<int64_t, 2> alignments;
   if (blocks.size() > 1)
     for (const int64_t tileRows : {256, 128})
@@ -57,23 +55,13 @@ llvm::SmallVector<int64_t, 2> alignmentsFor(const Candidate &candidate, int64_t 
   if (alignments.empty())
     alignments.push_back(1);
   // The fused kernel's tiles all have the larger height.
-  if (candidate.strategy == Strategy::Fused)
+  if (candidate.strategy == plan::strategies::fused)
     alignments.truncate(1);
   return alignments;
 }
 
 double cautiousMicros(const Timing &timing) {
   return std::midpoint(timing.micros, std::max(timing.micros, slowHostFactor * timing.hostMicros));
-}
-
-/// How much slower than its rivals a strategy measures where the model has them tie.
-double handicapOf(Strategy strategy, int64_t tokens) {
-  // Each of its many small sends starts late, and the GEMMs wait for them one by one.
-  if (strategy == Strategy::Chunked)
-    return 1.05;
-  // cuBLASLt fits its tiles to odd row counts. The fused kernel wastes up to a row of tiles, which
-  // shows until there are about 32 of them.
-  return strategy == Strategy::Fused && tokens < 32 * FusedCosts::tileRows ? 1.02 : 1;
 }
 
 /// Compares schedules with the serial one at the ends of a range, and at an odd count between.
@@ -98,7 +86,7 @@ public:
       score.mean += cautiousMicros(timing) / micros / counts.size();
       score.worst = std::max(score.worst, timing.micros / micros);
     }
-    score.mean *= handicapOf(team.candidates[lineup.pick.candidate].strategy, counts.back());
+    score.mean *= findStrategy(team.candidates[lineup.pick.candidate].strategy)->getHandicap();
     return score;
   }
 
@@ -110,17 +98,20 @@ private:
 
 class Search {
 public:
-  Search(const Team &team, std::optional<Strategy> asked) : team(team), asked(asked) {}
+  Search(const Team &team, std::optional<std::string> asked)
+      : team(team), asked(std::move(asked)) {}
 
   /// Decides the range just below those decided so far.
   void decide(int64_t from, int64_t upTo) {
-    std::string obstacle = asked == Strategy::Fused ? findObstacleAt(upTo) : "";
+    std::string obstacle = asked == plan::strategies::fused ? findObstacleAt(upTo) : "";
     forced = obstacle.empty() ? asked : std::nullopt;
 
     Lineup serial = team.lineUp({.maxTokens = upTo});
     // Fewer rows than ranks take no less time than a row each, and far longer to simulate.
     const RangeJudge judge(team, serial, std::clamp<int64_t>(team.plan.tp, from, upTo), upTo);
     Lineup best = serial;
+    rivals.clear();
+    serialMicros = serial.timing.micros;
     std::optional<double> bestMean;
     for (Lineup &finalist : fastestAt(upTo))
       if (const auto score = judge.score(finalist);
@@ -140,7 +131,8 @@ public:
         return;
       }
     }
-    decisions.push_back({from, std::move(best), std::move(serial), std::move(obstacle)});
+    std::ranges::sort(rivals, {}, &Rival::shareOfSerial);
+    decisions.push_back({from, std::move(best), std::move(serial), std::move(obstacle), rivals});
   }
 
   /// By falling token count.
@@ -151,7 +143,7 @@ private:
   [[nodiscard]] std::string findObstacleAt(int64_t tokens) const {
     std::string found;
     for (auto [index, candidate] : llvm::enumerate(team.candidates)) {
-      if (candidate.strategy != Strategy::Fused || !hasRoomForBlocks(candidate, tokens))
+      if (candidate.strategy != plan::strategies::fused || !hasRoomForBlocks(candidate, tokens))
         continue;
       std::optional<std::string> obstacle = team.findFusionObstacle(index);
       if (!obstacle)
@@ -163,55 +155,76 @@ private:
 
   /// Whether it may take the place of the plain serial schedule.
   [[nodiscard]] bool isAllowed(RangeJudge::Score score) const {
-    return (forced && forced != Strategy::Serial) || score.worst <= worthOverlapping;
+    return (forced && forced != plan::strategies::serial) || score.worst <= worthOverlapping;
   }
 
   [[nodiscard]] bool isWorthTrying(size_t index, int64_t tokens) const {
     const Candidate &candidate = team.candidates[index];
     // Whoever asks for pipelining wants overlap, which takes two blocks.
-    if (forced == Strategy::Pipelined && candidate.blocks.size() == 1 &&
+    if (forced == plan::strategies::pipelined && candidate.cut.blocks.size() == 1 &&
         tokens >= 2 * leastBlockRows)
       return false;
     if (forced.value_or(candidate.strategy) != candidate.strategy ||
         !hasRoomForBlocks(candidate, tokens))
       return false;
-    return candidate.strategy != Strategy::Fused ||
-           ((forced || team.cluster.fused.isInAuto) && !team.findFusionObstacle(index));
+    return candidate.strategy != plan::strategies::fused ||
+           ((forced || (team.cluster.fused.isInAuto && team.isWorthFusing(index))) &&
+            !team.findFusionObstacle(index));
   }
 
   void keepFastest(std::vector<Lineup> &lineups, size_t count) const {
     std::ranges::sort(lineups, {}, [&](const Lineup &lineup) {
-      return std::tuple(cautiousMicros(lineup.timing), team.candidates[lineup.pick.candidate],
+      return std::tuple(cautiousMicros(lineup.timing), lineup.pick.candidate,
                         lineup.pick.rowAlignment);
     });
     lineups.resize(std::min(lineups.size(), count));
   }
 
-  [[nodiscard]] std::vector<Lineup> fastestAt(int64_t tokens) const {
+  /// Keeps each strategy's best, where any time that was simulated beats a bound.
+  void noteRival(Pick pick, double micros, bool isBound) {
+    const Candidate &candidate = team.candidates[pick.candidate];
+    Rival rival{candidate.strategy, candidate.cut.blocks, micros / serialMicros, isBound};
+    const auto known = std::ranges::find(rivals, rival.strategy, &Rival::strategy);
+    if (known == rivals.end())
+      rivals.push_back(std::move(rival));
+    else if (std::pair(isBound, rival.shareOfSerial) <
+             std::pair(known->isBound, known->shareOfSerial))
+      *known = std::move(rival);
+  }
+
+  Lineup tryOut(Pick pick, Effort effort) {
+    Lineup lineup = team.lineUp(pick, effort);
+    noteRival(pick, cautiousMicros(lineup.timing), /*isBound=*/false);
+    return lineup;
+  }
+
+  [[nodiscard]] std::vector<Lineup> fastestAt(int64_t tokens) {
     double fastestMicros = std::numeric_limits<double>::infinity();
     std::vector<Lineup> fastest = tryAll(tokens, /*areFused=*/false, fastestMicros);
     // A fused candidate has many groupings, so only the most promising get a full search.
     std::vector<Lineup> fused = tryAll(tokens, /*areFused=*/true, fastestMicros);
     keepFastest(fused, fusedFinalists);
     for (const Lineup &lineup : fused)
-      fastest.push_back(team.lineUp(lineup.pick));
+      fastest.push_back(tryOut(lineup.pick, Effort::Full));
     keepFastest(fastest, finalists);
     return fastest;
   }
 
   /// Skips those that cannot beat `fastestMicros`, and keeps that up to date.
-  [[nodiscard]] std::vector<Lineup> tryAll(int64_t tokens, bool areFused,
-                                           double &fastestMicros) const {
+  [[nodiscard]] std::vector<Lineup> tryAll(int64_t tokens, bool areFused, double &fastestMicros) {
     std::vector<Lineup> lineups;
     for (size_t index = 1; index < team.candidates.size(); ++index) {
       const Candidate &candidate = team.candidates[index];
-      if ((candidate.strategy == Strategy::Fused) != areFused || !isWorthTrying(index, tokens))
+      if ((candidate.strategy == plan::strategies::fused) != areFused ||
+          !isWorthTrying(index, tokens))
         continue;
       for (const int64_t alignment : alignmentsFor(candidate, tokens, team.plan.tp)) {
         const Pick pick{index, tokens, alignment};
-        if (team.leastMicros(pick) > fastestMicros)
+        if (const double least = team.leastMicros(pick); least > fastestMicros) {
+          noteRival(pick, least, /*isBound=*/true);
           continue;
-        lineups.push_back(team.lineUp(pick, areFused ? Effort::Quick : Effort::Full));
+        }
+        lineups.push_back(tryOut(pick, areFused ? Effort::Quick : Effort::Full));
         fastestMicros = std::min(fastestMicros, cautiousMicros(lineups.back().timing));
       }
     }
@@ -219,15 +232,17 @@ private:
   }
 
   const Team &team;
-  std::optional<Strategy> asked;
+  std::optional<std::string> asked;
   /// In the range being decided.
-  std::optional<Strategy> forced;
+  std::optional<std::string> forced;
+  std::vector<Rival> rivals;
+  double serialMicros = 0;
 };
 
 } // namespace
 
 std::vector<RangeDecision> searchSchedules(const Team &team, int64_t fromTokens,
-                                           std::optional<Strategy> forced) {
+                                           const std::optional<std::string> &forced) {
   // A variant's steps are ordered for the end of its range. Going downwards, a range that joins the
   // one above is therefore judged on the very steps that it will run.
   Search search(team, forced);

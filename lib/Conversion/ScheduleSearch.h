@@ -2,6 +2,7 @@
 #pragma once
 
 #include "Team.h"
+#include "tpo/Conversion/Choices.h"
 
 namespace tpo {
 
@@ -13,11 +14,13 @@ struct RangeDecision {
   Lineup serial;
   /// Why the strategy that was asked for had to give way to the best of the others, if it did.
   std::string obstacle;
+  /// At the end of the range, fastest first.
+  std::vector<Rival> rivals;
 };
 
 /// Covers the counts from `fromTokens` to the plan's capacity, in rising order. With no `forced`
 /// strategy, all compete.
 std::vector<RangeDecision> searchSchedules(const Team &team, int64_t fromTokens,
-                                           std::optional<plan::Strategy> forced);
+                                           const std::optional<std::string> &forced);
 
 } // namespace tpo

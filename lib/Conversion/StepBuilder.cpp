@@ -14,14 +14,18 @@ bool addsToGradients(Operation *step) {
              sched::EmbedGradOp>(step);
 }
 
+Transfer::Kind kindOfTransferTo(plan::RowSpace space) {
+  if (space == plan::RowSpace::WideInbox)
+    return Transfer::Kind::OneShot;
+  return space == plan::RowSpace::Inbox ? Transfer::Kind::Scatter : Transfer::Kind::Gather;
+}
+
 } // namespace
 
-StepBuilder::StepBuilder(sched::VariantOp variant)
+StepBuilder::StepBuilder(sched::VariantOp variant, const Strategy &strategy)
     : variant(variant), builder(OpBuilder::atBlockEnd(variant.getBody())), loc(variant.getLoc()),
       ranks(static_cast<int>(variant->getParentOfType<sched::PlanOp>().getTp())),
-      blockCount(static_cast<int>(variant.getBlocks().size())),
-      byRank(variant.getStrategy() == sched::Strategy::Chunked ||
-             (variant.getStrategy() == sched::Strategy::Fused && blockCount == 1)) {}
+      blockCount(static_cast<int>(variant.getBlocks().size())), strategy(strategy) {}
 
 SmallVector<plan::Rows> StepBuilder::eachBlock(int shard) const {
   return llvm::map_to_vector(llvm::seq(blockCount),
@@ -98,22 +102,13 @@ void StepBuilder::exchange(int block, Value source, Value destination) {
     return;
   const plan::RowSpace space = getRowSpace(destination);
   const plan::Rows rows{block, sched::getShardSentTo(space)};
-  const SmallVector<int> peers = sched::getAllPeers(ranks);
+  const Route route = routeOf(kindOfTransferTo(space), block);
   ++flag;
-  if (variant.getStrategy() == sched::Strategy::Serial) {
+  if (route.sends.empty())
     add<sched::CollectiveOp>(rows, source, destination);
-    return;
-  }
-  if (byRank && space != plan::RowSpace::WideInbox)
-    for (const int peer : peers)
-      sendAndSignal(rows, source, destination, peer);
-  else
+  for (const Route::Peers &peers : route.sends)
     sendAndSignal(rows, source, destination, peers);
-  // A reduction needs every slot at once. Gathered shards can be used one by one, as they arrive.
-  if (byRank && !plan::isInbox(space))
-    for (const int peer : llvm::reverse(peers))
-      awaitArrival(block, destination, peer);
-  else
+  for (const Route::Peers &peers : route.waits)
     awaitArrival(block, destination, peers);
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "Sched/SchedOps.h"
+#include "tpo/Conversion/Strategy.h"
 
 namespace tpo {
 
@@ -14,15 +15,17 @@ inline plan::RowSpace getRowSpace(mlir::Value view) {
 /// every piece of a buffer is written once, so the tokens also form the complete dependence graph.
 class StepBuilder {
 public:
-  explicit StepBuilder(sched::VariantOp variant);
+  StepBuilder(sched::VariantOp variant, const Strategy &strategy);
 
   [[nodiscard]] int tp() const { return ranks; }
   [[nodiscard]] int blocks() const { return blockCount; }
   /// The block index that takes in the whole window.
   [[nodiscard]] int window() const { return blockCount == 1 ? 0 : plan::Rows::allBlocks; }
   [[nodiscard]] llvm::SmallVector<plan::Rows> eachBlock(int shard) const;
-  /// Whether rows travel and are multiplied shard by shard, rather than a whole block at a time.
-  [[nodiscard]] bool cutsByRank() const { return byRank; }
+  /// Takes two ranks or more.
+  [[nodiscard]] Route routeOf(Transfer::Kind kind, int block) const {
+    return strategy.getRoute({kind, ranks, block, blockCount});
+  }
 
   /// Of all that is added from now on.
   void setLoc(mlir::Location location) { loc = location; }
@@ -68,7 +71,7 @@ private:
   mlir::Location loc;
   int ranks;
   int blockCount;
-  bool byRank;
+  const Strategy &strategy;
   uint32_t flag = 0;
   mlir::Value ready;
   llvm::DenseMap<mlir::Value, llvm::SmallVector<Writer>> writers;

@@ -1,5 +1,7 @@
 #include "Team.h"
 
+#include "Chaining.h"
+
 #include "llvm/ADT/STLExtras.h"
 
 namespace tpo {
@@ -48,10 +50,17 @@ double Team::leastMicros(Pick pick) const {
   return micros;
 }
 
+bool Team::isWorthFusing(size_t candidate) const {
+  const plan::Variant &variant = members.front().function.variants[candidate];
+  // No GPU runs f32. Such a plan is fused only on request, to check the schedule exactly.
+  return plan.dtype != plan::DType::F32 &&
+         (variant.blocks.size() == 1 ? members.size() == 1 : canChain(variant));
+}
+
 std::optional<std::string> Team::findFusionObstacle(size_t candidate) const {
   for (const Member &member : members)
     if (const plan::Variant &variant = member.function.variants[candidate];
-        variant.strategy == plan::Strategy::Fused)
+        variant.strategy == plan::strategies::fused)
       if (auto obstacle = tpo::findFusionObstacle(modelOf(*this, member), variant))
         return obstacle;
   return std::nullopt;

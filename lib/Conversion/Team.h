@@ -42,6 +42,9 @@ struct Team {
   [[nodiscard]] Timing time(const Lineup &lineup, int64_t tokens) const;
   /// No lineup of `pick` is faster.
   [[nodiscard]] double leastMicros(Pick pick) const;
+  /// Whether a fused candidate is a chain, or cuts one function by rank. Other fused schedules gain
+  /// too little for the time that their search takes.
+  [[nodiscard]] bool isWorthFusing(size_t candidate) const;
   /// Why some member that is meant to fuse its GEMMs in this candidate cannot.
   [[nodiscard]] std::optional<std::string> findFusionObstacle(size_t candidate) const;
 };

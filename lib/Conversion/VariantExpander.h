@@ -1,5 +1,5 @@
 // Every strategy is the same walk over the kernels. They differ only in the rows that each step
-// takes, and in how StepBuilder::exchange moves them.
+// takes, and in the routes by which they travel.
 #pragma once
 
 #include "Homes.h"
@@ -8,10 +8,10 @@ namespace tpo {
 
 class VariantExpander {
 public:
-  /// `variant` is an empty one of `function`, made for `schedule`.
+  /// `variant` is an empty one of `function`, which `strategy` can route.
   VariantExpander(mlir::func::FuncOp source, ExpandedFunction &function, sched::VariantOp variant,
-                  ScheduleAttr schedule)
-      : steps(variant), homes(source, function, steps), isOneShot(schedule.getOneShot()) {}
+                  const Strategy &strategy, bool isOneShot)
+      : steps(variant, strategy), homes(source, function, steps), isOneShot(isOneShot) {}
 
   /// Adds the steps that run `kernels`, and to the function any weight that it lacks.
   void run(llvm::ArrayRef<Kernel> kernels);

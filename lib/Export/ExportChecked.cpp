@@ -1,5 +1,4 @@
 #include "plan/Checker.h"
-#include "plan/Error.h"
 #include "plan/PlanJson.h"
 #include "plan/Validate.h"
 #include "tpo/Export/ExportPlan.h"
@@ -14,20 +13,31 @@ using namespace mlir;
 namespace tpo {
 namespace {
 
-/// The narrowest op that the fault names.
-Location locate(const plan::Fault &fault, sched::PlanOp op) {
+/// At the narrowest op that the fault names, with a note at the other step if it has one.
+LogicalResult report(const plan::Fault &fault, sched::PlanOp op) {
   if (fault.function < 0)
-    return op.getLoc();
+    return emitError(op.getLoc(), fault.message);
   auto function = *std::next(op.getOps<sched::FunctionOp>().begin(), fault.function);
   if (fault.variant < 0)
-    return function.getLoc();
+    return emitError(function.getLoc(), fault.message);
   auto variant = *std::next(function.getOps<sched::VariantOp>().begin(), fault.variant);
-  return fault.step < 0 ? variant.getLoc() : variant.getSteps()[fault.step].getLoc();
+  if (fault.buffer >= 0)
+    return emitError((*std::next(variant.getOps<sched::BufferOp>().begin(), fault.buffer)).getLoc(),
+                     fault.message);
+  if (fault.step < 0)
+    return emitError(variant.getLoc(), fault.message);
+  SmallVector<sched::StepOpInterface> steps = variant.getSteps();
+  InFlightDiagnostic error = emitError(steps[fault.step].getLoc(), fault.message);
+  if (fault.otherStep >= 0 && fault.otherStep != fault.step)
+    error.attachNote(steps[fault.otherStep].getLoc()) << "step " << fault.otherStep << " is here";
+  return error;
 }
 
 std::optional<plan::Fault> findFault(const plan::Plan &plan) {
   try {
     plan::validate(plan);
+  } catch (const plan::FaultError &error) {
+    return error.fault;
   } catch (const Error &error) {
     return plan::Fault{error.what()};
   }
@@ -41,7 +51,7 @@ FailureOr<plan::Plan> exportCheckedPlan(ModuleOp module) {
   if (failed(plan))
     return failure();
   if (const std::optional<plan::Fault> fault = findFault(*plan))
-    return emitError(locate(*fault, *module.getOps<sched::PlanOp>().begin()), fault->message);
+    return report(*fault, *module.getOps<sched::PlanOp>().begin());
   return plan;
 }
 

@@ -12,9 +12,8 @@ plan::Variant exportVariant(sched::FunctionOp function, sched::VariantOp op) {
     for (auto [index, argument] : llvm::enumerate(group))
       steps.number(argument, index);
 
-  plan::Variant variant{static_cast<int64_t>(op.getUpTo()),
-                        static_cast<plan::Strategy>(op.getStrategy()), op.getBlocks().vec(),
-                        static_cast<int64_t>(op.getAlign())};
+  plan::Variant variant{static_cast<int64_t>(op.getUpTo()), op.getStrategy().str(),
+                        op.getBlocks().vec(), static_cast<int64_t>(op.getAlign())};
   for (sched::BufferOp buffer : op.getOps<sched::BufferOp>()) {
     steps.number(buffer, function.getBuffers().size() + variant.buffers.size());
     variant.buffers.push_back({buffer.getType().getShape(),

@@ -1,6 +1,9 @@
 #include "tpo/Simulator/Cluster.h"
 
 #include "plan/Files.h"
+#include "plan/FusedTiles.h"
+#include "plan/Limits.h"
+#include "plan/Names.h"
 #include "tpo/Import/Spelling.h"
 #include "tpo/Network/Units.h"
 #include "tpo/Simulator/YamlFields.h"
@@ -43,9 +46,31 @@ std::vector<GemmTile> readTiles(const YamlNode &node) {
 std::vector<GemmTile> readFusedTiles(const YamlNode &node) {
   std::vector<GemmTile> tiles;
   for (const YamlNode &row : rowsOf(node, 2, "[columns, efficiency]"))
-    tiles.push_back({FusedCosts::tileRows, std::llround(readNumber(row.children[0], count)),
+    tiles.push_back({plan::fusedTileRows, std::llround(readNumber(row.children[0], count)),
                      readNumber(row.children[1], share)});
   return tiles;
+}
+
+std::vector<TimedGemmChoice> readGemmChoices(const YamlNode &node) {
+  constexpr auto kinds = plan::namesOf(plan::GemmKind{});
+  std::vector<TimedGemmChoice> choices;
+  for (const YamlNode &row : rowsOf(node, 7,
+                                    "[kind, input columns, output columns, least rows, most rows, "
+                                    "algorithm, share of time]")) {
+    const std::vector<YamlNode> &cells = row.children;
+    const auto *const kind = llvm::find(kinds, cells[0].text);
+    if (kind == kinds.end())
+      cells[0].fail("a GEMM's kind cannot be '", cells[0].text,
+                    "'; use one of forward, input_grad, weight_grad");
+    const auto whole = [&](size_t cell, double least) {
+      return static_cast<int64_t>(readNumber(cells[cell], {least, plan::limits::tokens, true}));
+    };
+    const int64_t leastRows = whole(3, 1);
+    choices.push_back({{static_cast<plan::GemmKind>(kind - kinds.begin()), whole(1, 1), whole(2, 1),
+                        leastRows, whole(4, static_cast<double>(leastRows)), cells[5].text},
+                       readNumber(cells[6], share)});
+  }
+  return choices;
 }
 
 /// "8" is eight ranks in one node, and "10x8" ten nodes of eight.
@@ -116,6 +141,8 @@ std::vector<Field> fieldsOf(Cluster &cluster) {
       number("gemm.launch_us", cluster.gemm.launchMicros, overheadMicros),
       number("gemm.wave_us", cluster.gemm.waveMicros, overheadMicros),
       {"gemm.tiles", [&](const YamlNode &node) { cluster.gemm.tiles = readTiles(node); }},
+      optional({"gemm.algorithms",
+                [&](const YamlNode &node) { cluster.gemm.choices = readGemmChoices(node); }}),
       optional(flag("fused.available", cluster.fused.isAvailable)),
       optional(flag("fused.in_auto", cluster.fused.isInAuto)),
       number("fused.tflops", cluster.fused.teraflops, rate),
@@ -222,6 +249,22 @@ Cluster readProfile(llvm::StringRef yaml) {
 } // namespace
 
 std::vector<std::string> builtinClusterNames() { return namesOf(builtins); }
+
+llvm::StringRef builtinProfileFor(llvm::StringRef gpu) {
+  // A name comes before any that it contains.
+  constexpr std::pair<const char *, const char *> profiles[] = {
+      {"H100 PCIe", "h100-pcie"}, {"H100", "h100-sxm"},
+      {"H200", "h200"},           {"H800", "h800"},
+      {"H20", "h20"},             {"A100 80GB PCIe", "a100-pcie"},
+      {"A100-PCIE", "a100-pcie"}, {"A100-SXM4-40GB", "a100-40gb"},
+      {"A100", "a100-sxm"},       {"A800", "a800"},
+      {"B200", "b200"},           {"L40S", "l40s"},
+      {"L20", "l20"},             {"4090", "rtx-4090"}};
+  for (const auto &[part, profile] : profiles)
+    if (gpu.contains(part))
+      return profile;
+  return {};
+}
 
 llvm::Expected<Cluster> parseCluster(llvm::StringRef yaml, llvm::StringRef origin) {
   try {

@@ -1,5 +1,7 @@
 #include "tpo/Simulator/FusedCost.h"
 
+#include "plan/FusedTiles.h"
+
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/SmallVector.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -11,11 +13,7 @@
 namespace tpo {
 namespace {
 
-/// The kernel loads and stores 16 bytes at a time.
-constexpr int64_t columnGrain = 8;
-
-/// How many rows of tiles belong to each member. One that straddles members must wait for the last
-/// of their gates, or be complete for the first of their announcements.
+/// How many rows of tiles belong to each member.
 llvm::SmallVector<int64_t, plan::Gemm::maxGroupSize>
 tileRowsOf(const plan::Binding &binding, const plan::FusedGroup &group, int input) {
   llvm::SmallVector<plan::Range, plan::Gemm::maxGroupSize> ranges;
@@ -26,46 +24,35 @@ tileRowsOf(const plan::Binding &binding, const plan::FusedGroup &group, int inpu
     firstRow = std::min(firstRow, ranges.back().begin);
   }
 
-  llvm::SmallVector<int64_t, plan::Gemm::maxGroupSize> counts(ranges.size());
-  llvm::SmallVector<int64_t> takenEnds;
-  for (size_t turn = 0; turn < ranges.size(); ++turn) {
-    const size_t member = group.hasGates ? ranges.size() - 1 - turn : turn;
-    if (ranges[member].count == 0)
-      continue;
-    const int64_t first = (ranges[member].begin - firstRow) / FusedCosts::tileRows;
-    const int64_t last = (ranges[member].end() - 1 - firstRow) / FusedCosts::tileRows;
-    counts[member] = last - first + 1;
-    for (const int64_t end : {first, last}) {
-      if (llvm::is_contained(takenEnds, end))
-        --counts[member];
-      takenEnds.push_back(end);
-      if (first == last)
-        break;
-    }
-  }
+  for (plan::Range &range : ranges)
+    range.begin -= firstRow;
+  llvm::SmallVector<int64_t, plan::Gemm::maxGroupSize> counts;
+  for (size_t member = 0; member < ranges.size(); ++member)
+    counts.push_back(plan::rowTilesOf(ranges, member, group.hasGates).count);
   return counts;
 }
 
 struct Tiling {
   int64_t tilesAcross = 0;
   int64_t waves = 0;
-  double micros = std::numeric_limits<double>::infinity();
+  double micros = 0;
 };
 
-Tiling chooseTiling(const Cluster &cluster, int64_t pairs, int64_t tileRows, int64_t columns,
-                    int64_t depth) {
+Tiling chooseTiling(const Cluster &cluster, int64_t pairs, llvm::ArrayRef<int64_t> tileRows,
+                    int64_t columns, int64_t depth, bool isGated) {
   const double pairFlopsPerMicro = 2 * cluster.fused.teraflops * 1e6 / cluster.multiprocessors;
-  Tiling best;
+  const int64_t allTileRows = std::accumulate(tileRows.begin(), tileRows.end(), int64_t{0});
+  llvm::SmallVector<double, 8> micros;
+  llvm::SmallVector<int64_t, 8> across;
   for (const GemmTile &tile : cluster.fused.tiles) {
-    const int64_t across = llvm::divideCeilSigned(columns, tile.columns);
-    const int64_t waves = llvm::divideCeilSigned(tileRows * across, pairs);
+    across.push_back(ceilDiv(columns, tile.columns));
     const double tileFlops = 2.0 * tile.rows * tile.columns * depth;
-    const double micros =
-        waves * (cluster.fused.waveMicros + (tileFlops / (pairFlopsPerMicro * tile.efficiency)));
-    if (micros < best.micros)
-      best = {across, waves, micros};
+    micros.push_back(
+        ceilDiv(allTileRows * across.back(), pairs) *
+        (cluster.fused.waveMicros + (tileFlops / (pairFlopsPerMicro * tile.efficiency))));
   }
-  return best;
+  const size_t chosen = plan::chooseTileWidth(micros, across, tileRows, pairs, isGated);
+  return {across[chosen], ceilDiv(allTileRows * across[chosen], pairs), micros[chosen]};
 }
 
 } // namespace
@@ -74,16 +61,17 @@ std::optional<std::string> findFusionObstacle(const Cluster &cluster, const plan
                                               const plan::Gemm &gemm) {
   if (!cluster.fused.isAvailable)
     return "the fused kernel needs a Hopper GPU";
-  if (binding.plan.dtype == plan::DType::F32)
-    return "the fused kernel takes bf16 and f16, not f32";
-  for (const plan::View view : {gemm.input, gemm.output}) {
-    const plan::Range columns = binding.columnsOf(view);
-    for (const int64_t width : {columns.count, columns.begin, binding.pitchOf(view.buffer)})
-      if (width % columnGrain != 0)
-        return llvm::formatv("the fused kernel needs widths that {0} divides, not {1}", columnGrain,
-                             width);
-  }
+  if (const std::optional<int64_t> width = plan::findOddWidth(binding, gemm))
+    return llvm::formatv("the fused kernel needs widths that {0} divides, not {1}",
+                         plan::fusedColumnGrain, *width);
   return std::nullopt;
+}
+
+double fusedGemmMicros(const Cluster &cluster, int64_t rows, int64_t columns, int64_t depth) {
+  const Tiling tiling = chooseTiling(cluster, std::max<int64_t>(1, cluster.multiprocessors / 2),
+                                     {ceilDiv(rows, plan::fusedTileRows)}, columns, depth, false);
+  return cluster.fused.launchMicros +
+         std::max(tiling.micros, gemmMemoryMicros(cluster, plan::DType::BF16, rows, columns, depth));
 }
 
 void priceGroup(const Cluster &cluster, const plan::Binding &binding, const plan::FusedGroup &group,
@@ -100,7 +88,7 @@ void priceGroup(const Cluster &cluster, const plan::Binding &binding, const plan
   for (const int member : group.steps)
     rows += binding.rowCount(binding.variant.steps[member].rows);
   const int64_t pairs = std::max<int64_t>(1, (cluster.multiprocessors - gemm.spareSms) / 2);
-  const Tiling tiling = chooseTiling(cluster, pairs, allTileRows, columns, depth);
+  const Tiling tiling = chooseTiling(cluster, pairs, tileRows, columns, depth, group.hasGates);
   const double waveMicros =
       std::max(tiling.micros, gemmMemoryMicros(cluster, binding.plan.dtype, rows, columns, depth)) /
       tiling.waves;

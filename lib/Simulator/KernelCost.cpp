@@ -70,15 +70,27 @@ struct Pricer {
   int64_t rows;
 
   StepCost operator()(const plan::Gemm &gemm) const {
+    const auto kind = gemm.transposesWeight ? plan::GemmKind::InputGrad : plan::GemmKind::Forward;
     return onAllSms(
-        gemmMicros(cluster, binding.plan.dtype, rows, width(gemm.output), width(gemm.input)),
+        gemmMicros(cluster, binding.plan.dtype, rows, width(gemm.output), width(gemm.input)) *
+            tunedShare(kind, gemm.input, gemm.output),
         cluster.host.gemmMicros);
   }
 
   StepCost operator()(const plan::WeightGrad &grad) const {
     return onAllSms(weightGradMicros(cluster, binding.plan.dtype, rows, width(grad.outputGrad),
-                                     width(grad.input)),
+                                     width(grad.input)) *
+                        tunedShare(plan::GemmKind::WeightGrad, grad.input, grad.outputGrad),
                     cluster.host.gemmMicros);
+  }
+
+  [[nodiscard]] double tunedShare(plan::GemmKind kind, plan::View input, plan::View output) const {
+    const int64_t inputs = width(input);
+    const int64_t outputs = width(output);
+    for (const auto &[choice, timeShare] : cluster.gemm.choices)
+      if (choice.covers(kind, rows, inputs, outputs))
+        return timeShare;
+    return 1;
   }
 
   StepCost operator()(const plan::Attention &attention) const {

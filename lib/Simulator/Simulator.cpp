@@ -11,7 +11,8 @@ namespace tpo {
 namespace {
 
 /// Host time for the `after` edges of one window, and for the fork and join of side lanes. A gate
-/// is a stream write and an announcement a stream wait; the rest are events.
+/// is a stream write and an announcement a stream wait, a link polls for peers itself, and the rest
+/// are events.
 double edgeHostMicros(const HostCosts &host, std::span<const plan::Step> steps,
                       std::span<const StepCost> costs) {
   llvm::SmallBitVector recorded(steps.size());
@@ -21,6 +22,8 @@ double edgeHostMicros(const HostCosts &host, std::span<const plan::Step> steps,
     if (step.lane != plan::computeLane)
       sideLanes.set(step.lane);
     for (const int earlier : step.after) {
+      if (costs[index].link && std::holds_alternative<plan::Wait>(steps[earlier].operation))
+        continue;
       if (costs[index].followsMember) {
         micros += host.signalMicros;
       } else if (costs[earlier].precedesMember) {

@@ -2,6 +2,7 @@
 
 #include "KernelCost.h"
 #include "LinkCost.h"
+#include "tpo/Simulator/ChainCost.h"
 #include "tpo/Simulator/FusedCost.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -29,13 +30,20 @@ StepCost stepCost(const Cluster &cluster, const plan::Binding &binding, const pl
 std::vector<StepCost> stepCosts(const Cluster &cluster, const plan::Binding &binding) {
   const std::vector<plan::Step> &steps = binding.variant.steps;
   std::vector<StepCost> costs(steps.size());
-  for (const plan::FusedGroup &group : plan::fusedGroupsOf(binding.variant))
-    if (!findFusionObstacle(cluster, binding,
-                            std::get<plan::Gemm>(steps[group.steps[0]].operation)))
-      priceGroup(cluster, binding, group, costs);
+  std::vector<plan::FusedGroup> groups = plan::fusedGroupsOf(binding.variant);
+  std::erase_if(groups, [&](const plan::FusedGroup &group) {
+    return findFusionObstacle(cluster, binding,
+                              std::get<plan::Gemm>(steps[group.steps[0]].operation)) ||
+           plan::findOddWidth(binding, group);
+  });
+  // Pricing a lone GEMM takes long, so members go without.
+  for (const plan::FusedGroup &group : groups)
+    for (const int member : group.steps)
+      costs[member].isFused = true;
   for (auto [step, cost] : llvm::zip_equal(steps, costs))
-    if (!cost.isFused)
-      cost = stepCost(cluster, binding, step);
+    cost = cost.isFused ? StepCost{} : stepCost(cluster, binding, step);
+  for (const plan::FusedGroup &group : groups)
+    (group.isChain ? priceChain : priceGroup)(cluster, binding, group, costs);
   return costs;
 }
 

@@ -106,12 +106,13 @@ bool Timeline::runLane(int rank, int lane, std::optional<Request> &earliest) {
   while (state.lanes[lane].next < laneSteps[lane].size()) {
     const size_t step = laneSteps[lane][state.lanes[lane].next];
     const StepCost &cost = state.costs[step];
-    double readyAt = state.lanes[lane].freeAt;
-    for (const int earlier : steps[step].after) {
-      const bool isEvent = !cost.followsMember && !state.costs[earlier].precedesMember;
-      readyAt = std::max(readyAt, state.steps[earlier].endAt +
-                                      (isEvent ? sync.eventMicros : fused.edgeMicros));
+    const double edgesAt = edgesReadyAt(state, step);
+    if (cost.link && edgesAt != never) {
+      runLink(state, step, edgesAt);
+      advanced = true;
+      continue;
     }
+    const double readyAt = std::max(state.lanes[lane].freeAt, edgesAt);
     // Arriving at a collective can release the other ranks.
     advanced |= std::exchange(state.steps[step].readyAt, readyAt) != readyAt;
 
@@ -130,6 +131,33 @@ bool Timeline::runLane(int rank, int lane, std::optional<Request> &earliest) {
     advanced = true;
   }
   return advanced;
+}
+
+double Timeline::edgesReadyAt(const Rank &rank, size_t step) const {
+  const StepCost &cost = rank.costs[step];
+  double readyAt = 0;
+  for (const int earlier : steps[step].after) {
+    // A link polls a peer's signal itself, which is as quick as an event.
+    const bool isPolled = cost.link && std::holds_alternative<plan::Wait>(steps[earlier].operation);
+    const bool isCounted = !isPolled && (cost.followsMember || rank.costs[earlier].precedesMember);
+    readyAt = std::max(readyAt, rank.steps[earlier].endAt +
+                                    (isCounted ? fused.edgeMicros : sync.eventMicros));
+  }
+  return readyAt;
+}
+
+void Timeline::runLink(Rank &rank, size_t step, double readyAt) {
+  const StepCost &cost = rank.costs[step];
+  const double earlierEndAt = rank.lanes[plan::computeLane].freeAt;
+  if (!cost.followsMember)
+    rank.pool = {cost.link->pairs, std::max(readyAt, earlierEndAt) + fused.launchMicros};
+  if (cost.link->producer != StepCost::Link::noProducer)
+    readyAt = std::max(readyAt, rank.steps[cost.link->producer].tilesEndAt + sync.eventMicros);
+  StepTimes &times = rank.steps[step];
+  // A trace shows one step of a lane at a time.
+  times.readyAt = std::max(readyAt, earlierEndAt);
+  times.tilesEndAt = rank.pool.run(*cost.link, readyAt);
+  finishStep(rank, plan::computeLane, std::max(earlierEndAt, times.tilesEndAt));
 }
 
 void Timeline::grant(const Request &request) {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "tpo/Simulator/ChainCost.h"
 #include "tpo/Simulator/Simulator.h"
-#include "tpo/Simulator/StepCost.h"
 
 #include "llvm/ADT/SmallVector.h"
 
@@ -38,6 +38,8 @@ private:
     /// When its own rank lets it start.
     double readyAt;
     double endAt;
+    /// For a link of a chain, whose `endAt` waits for earlier links too.
+    double tilesEndAt = 0;
   };
 
   struct Rank {
@@ -50,6 +52,7 @@ private:
     bool isInGroup = false;
     /// When the member that is running will end, unless more kernels run under it.
     std::optional<double> memberEndsAt;
+    TilePool pool;
   };
 
   /// A signal step on the peer `distance` away.
@@ -71,6 +74,9 @@ private:
   /// Runs every step that needs neither, then returns the earliest request for one.
   std::optional<Request> runUntilContended();
   bool runLane(int rank, int lane, std::optional<Request> &earliest);
+  /// When the steps of other lanes that `step` comes after let it start.
+  [[nodiscard]] double edgesReadyAt(const Rank &rank, size_t step) const;
+  void runLink(Rank &rank, size_t step, double readyAt);
   void grant(const Request &request);
   /// Starts the member, or ends it if it is running.
   void advanceMember(Rank &rank, const StepCost &cost, double at);

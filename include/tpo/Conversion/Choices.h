@@ -8,6 +8,16 @@
 
 namespace tpo {
 
+/// The best that one strategy did in a search.
+struct Rival {
+  std::string strategy;
+  std::vector<int64_t> blocks;
+  /// Its simulated time over the serial one, with the margin for a slow host.
+  double shareOfSerial = 0;
+  /// It was dropped before its steps were ordered, since even this lower bound lost.
+  bool isBound = false;
+};
+
 /// What --tpo-choose-schedule decided for one region and one range of token counts.
 struct Choice {
   /// The region's symbol, which is also its function's name in the plan.
@@ -18,7 +28,7 @@ struct Choice {
   /// Both ends are included.
   int64_t fromTokens = 0;
   int64_t upToTokens = 0;
-  plan::Strategy strategy = plan::Strategy::Serial;
+  std::string strategy = plan::strategies::serial;
   std::vector<int64_t> blocks;
   /// Simulated times of one call at `upToTokens`: with no overlap, as chosen, and of the kernels
   /// of the serial schedule alone.
@@ -33,6 +43,11 @@ struct Choice {
   /// has none.
   std::optional<bool> isOneShot;
   bool hasWeightGradients = false;
+  /// Each strategy that was tried at `upToTokens`, fastest first. Regions that share cuts are timed
+  /// together.
+  std::vector<Rival> rivals;
+  /// The region's collectives in order, such as "all-gather".
+  std::vector<std::string> collectives;
 };
 
 } // namespace tpo

@@ -18,7 +18,7 @@ mlir::LogicalResult prepareGraph(mlir::ModuleOp module, const CompileOptions &op
 /// With no `forced` strategy, all compete. If `isSearched` is given, a region stays serial unless
 /// that holds for the index of one of its forward calls, or of a region whose cuts it shares.
 mlir::FailureOr<plan::Plan> scheduleFor(mlir::ModuleOp prepared, const Cluster &cluster,
-                                        int64_t tokens, std::optional<plan::Strategy> forced,
+                                        int64_t tokens, const std::optional<std::string> &forced,
                                         llvm::function_ref<bool(size_t)> isSearched = {});
 
 } // namespace tpo

@@ -10,7 +10,8 @@ def ChooseSchedulePass : Pass<"tpo-choose-schedule", "::mlir::ModuleOp"> {
     each range. With `strategy=auto` a region stays serial unless overlap gains 3% at all three. A
     range takes the schedule of the one above it where that is nearly as fast, which keeps plans
     small. Each choice is explained in a remark. Any other `strategy` serves every count, and
-    replaces schedules that were set by hand.
+    replaces schedules that were set by hand. The candidates are the cuts of every registered
+    strategy.
 
     Schedules that a region already has are kept, and only the counts above them are chosen. Where
     the GPU or a shape rules out `fused`, another strategy takes its place and the remark says why.
@@ -27,7 +28,9 @@ def ChooseSchedulePass : Pass<"tpo-choose-schedule", "::mlir::ModuleOp"> {
            "A built-in cluster's name, or the path of a profile">,
     Option<"maxTokens", "max-tokens", "int64_t", "16384", "The most tokens in a batch">,
     Option<"strategy", "strategy", "std::string", "\"auto\"",
-           "auto, serial, chunked, pipelined or fused">,
+           "auto, serial, chunked, pipelined, fused, or another that is registered">,
+    Option<"showRivals", "show-rivals", "bool", "false",
+           "Add to each remark the best time of every strategy that was tried">,
   ];
   let dependentDialects = ["::tpo::TpoDialect", "::tpo::sched::SchedDialect"];
 }
@@ -65,8 +68,19 @@ def AssignLanesPass : Pass<"sched-assign-lanes", "::mlir::ModuleOp"> {
     waits, reduces and the kernels that reorder rows go to lane 2. A variant that already uses a
     second lane is left alone.
 
+    Weight gradients hide transfers that would otherwise need blocks. In a variant that has any, the
+    steps of a GEMM or an activation become one step over the window wherever that simulates faster.
+
     In a `fused` variant it also joins the pieces of each GEMM into groups, trying a few ways to cut
     the blocks into runs. The waits that a group needs go to lane 2, and become its gates.
+  }];
+}
+
+def ChooseAlgorithmsPass : Pass<"sched-choose-algorithms", "::mlir::ModuleOp"> {
+  let summary = "Gives the plan the cuBLASLt algorithms that the profile found fastest";
+  let description = [{
+    Copies the rows of the cluster profile's `gemm.algorithms` that fit one of the plan's weights.
+    `tpo-profile` writes that table. Built-in profiles have none, and leave the choice to cuBLASLt.
   }];
 }
 

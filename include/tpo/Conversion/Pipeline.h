@@ -13,8 +13,10 @@ struct CompileOptions {
   /// A built-in profile's name, or the path of one.
   std::string cluster = "h100-sxm";
   int64_t maxTokens = 16384;
-  /// auto, serial, chunked, pipelined or fused.
+  /// auto, or the name of a registered strategy.
   std::string strategy = "auto";
+  /// Add to each remark the best time of every strategy that was tried.
+  bool showsRivals = false;
   /// Otherwise every rank holds all rows of the residual stream, and sums are all-reduces.
   bool isSequenceParallel = true;
   /// Refuse a plan that the cluster's GPU cannot hold.

@@ -2,6 +2,7 @@
 // the YAML form.
 #pragma once
 
+#include "plan/GemmChoice.h"
 #include "tpo/Network/Topology.h"
 
 #include "llvm/ADT/StringRef.h"
@@ -21,6 +22,12 @@ struct GemmTile {
   double efficiency = 0;
 };
 
+struct TimedGemmChoice {
+  plan::GemmChoice choice;
+  /// Its time over that of the library's first choice.
+  double timeShare = 1;
+};
+
 struct GemmCosts {
   /// The main loop's sustained 16-bit rate with every SM busy.
   double teraflops = 0;
@@ -28,13 +35,11 @@ struct GemmCosts {
   /// A wave's prologue and epilogue.
   double waveMicros = 0;
   std::vector<GemmTile> tiles;
+  std::vector<TimedGemmChoice> choices;
 };
 
 /// The persistent kernel that runs a group of GEMM steps.
 struct FusedCosts {
-  /// A pair of SMs computes one tile, of this many rows.
-  static constexpr int64_t tileRows = 256;
-
   /// Only Hopper GPUs have it. Without it, the other figures mean nothing.
   bool isAvailable = false;
   /// Whether the `auto` strategy may choose it.
@@ -156,6 +161,9 @@ llvm::Expected<Cluster> loadCluster(llvm::StringRef nameOrPath);
 llvm::Expected<Cluster> parseCluster(llvm::StringRef yaml, llvm::StringRef origin);
 
 std::vector<std::string> builtinClusterNames();
+
+/// The built-in profile for a GPU as its driver names it. Empty if there is none.
+llvm::StringRef builtinProfileFor(llvm::StringRef gpu);
 
 /// The YAML of the profile that `base` was loaded from, with `topology` in place of its links and
 /// its link scale. Throws `Error` if that file can no longer be read.

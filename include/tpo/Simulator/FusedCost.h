@@ -14,6 +14,9 @@ namespace tpo {
 std::optional<std::string> findFusionObstacle(const Cluster &cluster, const plan::Binding &binding,
                                               const plan::Gemm &gemm);
 
+/// The fused kernel with all its rows ready, on all SMs.
+double fusedGemmMicros(const Cluster &cluster, int64_t rows, int64_t columns, int64_t depth);
+
 /// Deals the kernel's time out to the group's members in `costs`, which has an entry for each step
 /// of the variant. Leaves those of a group with no rows as they are.
 void priceGroup(const Cluster &cluster, const plan::Binding &binding, const plan::FusedGroup &group,

@@ -10,6 +10,18 @@ namespace tpo {
 double stepMicros(const Cluster &cluster, const plan::Binding &binding, const plan::Step &step);
 
 struct StepCost {
+  /// A step that a chain's kernel stands for. Its time depends on the tiles around it.
+  struct Link {
+    static constexpr int noProducer = -1;
+
+    int64_t tiles = 0;
+    double tileMicros = 0;
+    /// Of SMs, in the whole kernel.
+    int64_t pairs = 0;
+    /// The link whose result it reads.
+    int producer = noProducer;
+  };
+
   double deviceMicros = 0;
   /// The last part of `deviceMicros`, during which the step holds the rank's outgoing link.
   double linkMicros = 0;
@@ -21,6 +33,7 @@ struct StepCost {
   bool isFused = false;
   bool followsMember = false;
   bool precedesMember = false;
+  std::optional<Link> link;
 };
 
 /// Takes a member of a fused group as a GEMM of its own.

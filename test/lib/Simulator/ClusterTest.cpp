@@ -27,7 +27,8 @@ std::string writeFile(const std::string &name, const std::string &contents) {
 TEST(ClusterTest, EveryBuiltinLoadsAndLargerCollectivesTakeLonger) {
   EXPECT_THAT(builtinClusterNames(),
               testing::UnorderedElementsAre("a100-sxm", "h100-sxm", "h100-pcie", "h200", "h800",
-                                            "h20", "l20", "l40s", "rtx-4090", "b200", "h100-500w"));
+                                            "h20", "l20", "l40s", "rtx-4090", "b200", "h100-500w",
+                                            "a100-40gb", "a100-pcie", "a800"));
   for (const std::string &name : builtinClusterNames()) {
     const Cluster cluster = llvm::cantFail(loadCluster(name));
     EXPECT_EQ(cluster.name, name);
@@ -89,9 +90,9 @@ TEST(ClusterTest, RefusesAnOversizedFile) {
 TEST(ClusterTest, UnknownNameListsTheBuiltins) {
   EXPECT_EQ(
       messageOf(loadCluster("h100-smx")),
-      "unknown cluster 'h100-smx'; give the path of a YAML profile, or one of a100-sxm, b200, "
-      "h100-500w, h100-pcie, h100-sxm, h20, h200, h800, l20, l40s, rtx-4090 (the closest is "
-      "h100-sxm)");
+      "unknown cluster 'h100-smx'; give the path of a YAML profile, or one of a100-40gb, "
+      "a100-pcie, a100-sxm, a800, b200, h100-500w, h100-pcie, h100-sxm, h20, h200, h800, l20, "
+      "l40s, rtx-4090 (the closest is h100-sxm)");
 }
 
 TEST(ClusterTest, TakesNamesAsPeopleTypeThem) {
@@ -108,7 +109,7 @@ TEST(ClusterTest, RefusesBadDocuments) {
        "line 2: version 2 is newer than this tpo, which reads version 1; upgrade tpo"},
       {"version: 1", "key 'gpus_per_node' is missing; add it, or start from a built-in profile "
                      "with 'base: NAME'"},
-      {"version: 1\nbase: h101", "line 2: unknown base 'h101'; use one of a100-sxm, b200,"},
+      {"version: 1\nbase: h101", "line 2: unknown base 'h101'; use one of a100-40gb, a100-pcie,"},
       {"version: 1\ngpu: {sms: 4", "line 2: not valid YAML ("},
       {"version: 1\n---\nversion: 1", "line 1: the file holds several YAML documents; keep one"},
       {std::string(100000, '['), "line 1: values are nested more than 16 deep; flatten them"},

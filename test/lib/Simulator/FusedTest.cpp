@@ -1,4 +1,5 @@
 #include "Fixture.h"
+#include "tpo/Simulator/ChainCost.h"
 #include "tpo/Simulator/FusedCost.h"
 
 #include <cmath>
@@ -67,6 +68,18 @@ TEST_F(FusedTest, GroupIsLaunchedOnceAndTiledAsAWhole) {
   EXPECT_DOUBLE_EQ(run(768).hostMicros, 3);
 }
 
+TEST(TilePool, ALinkStartsOnThePairsThatTheOneBeforeLeaves) {
+  TilePool pool(/*pairs=*/4, /*startMicros=*/10);
+  EXPECT_EQ(pool.run({.tiles = 5, .tileMicros = 100}, 0), 210);
+  EXPECT_EQ(pool.run({.tiles = 3, .tileMicros = 100}, 0), 210);
+}
+
+TEST(TilePool, AGateHoldsUpLaterLinksToo) {
+  TilePool pool(/*pairs=*/4, /*startMicros=*/0);
+  EXPECT_EQ(pool.run({.tiles = 1, .tileMicros = 100}, 50), 150);
+  EXPECT_EQ(pool.run({.tiles = 1, .tileMicros = 10}, 0), 60);
+}
+
 TEST_F(FusedTest, TileWidthIsTheOneWithTheShortestWaves) {
   variant.steps = {member(0), member(1)};
   cluster.fused.tiles = {{256, 8, 0.8}, {256, 16, 1}};
@@ -117,14 +130,12 @@ TEST_F(FusedTest, OtherGpusRunTheMembersOneByOne) {
   EXPECT_DOUBLE_EQ(run(768).micros, 2 * gemmMicros(cluster, plan.dtype, 384, 16, 8));
 }
 
-TEST_F(FusedTest, KernelTakesOnlyAlignedSixteenBitRows) {
+TEST_F(FusedTest, KernelTakesOnlyAlignedRows) {
   variant.steps = {member(0), member(1)};
   EXPECT_EQ(obstacle(), "");
   variant.buffers[Output].shape.parts = {{4}, {16}, {4}};
   firstGemm().output.part = 1;
   EXPECT_EQ(obstacle(), "the fused kernel needs widths that 8 divides, not 4");
-  plan.dtype = plan::DType::F32;
-  EXPECT_EQ(obstacle(), "the fused kernel takes bf16 and f16, not f32");
 }
 
 TEST(FusedProfile, OnlyHopperGpusHaveTheKernel) {

@@ -1,0 +1,90 @@
+#include "Merging.h"
+
+#include "OrderSearch.h"
+
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/Sequence.h"
+
+namespace tpo {
+namespace {
+
+/// The first of each run of steps that give one kernel every block in turn.
+llvm::SmallVector<int> findRuns(const plan::Variant &variant) {
+  const std::vector<plan::Step> &steps = variant.steps;
+  const auto blocks = static_cast<int>(variant.blocks.size());
+  llvm::SmallVector<int> runs;
+  for (int first = 0; first + blocks <= std::ssize(steps); ++first)
+    if (plan::isAnyOf<plan::Gemm, plan::Activate, plan::ActivateGrad>(steps[first].operation) &&
+        llvm::all_of(llvm::seq(blocks), [&](int block) {
+          const plan::Step &step = steps[first + block];
+          return step.rows == plan::Rows{block} && step.operation == steps[first].operation;
+        }))
+      runs.push_back(first);
+  return runs;
+}
+
+struct Merged {
+  plan::Variant variant;
+  /// For each of its steps, the index of the first that it stands for.
+  std::vector<int> origins;
+};
+
+Merged merge(const plan::Variant &variant, llvm::ArrayRef<int> runs) {
+  Merged merged{variant};
+  std::vector<plan::Step> &steps = merged.variant.steps;
+  steps.clear();
+  std::vector<int> newIndex;
+  while (newIndex.size() < variant.steps.size()) {
+    const auto first = static_cast<int>(newIndex.size());
+    const size_t count = llvm::is_contained(runs, first) ? variant.blocks.size() : 1;
+    plan::Step step = variant.steps[first];
+    step.after.clear();
+    if (count > 1)
+      step.rows.block = plan::Rows::allBlocks;
+    for (const plan::Step &member : llvm::ArrayRef(variant.steps).slice(first, count))
+      for (const int earlier : member.after)
+        if (earlier < first && !llvm::is_contained(step.after, newIndex[earlier]))
+          step.after.push_back(newIndex[earlier]);
+    newIndex.insert(newIndex.end(), count, static_cast<int>(steps.size()));
+    steps.push_back(std::move(step));
+    merged.origins.push_back(first);
+  }
+  return merged;
+}
+
+} // namespace
+
+bool canMergeBlocks(const plan::Variant &variant) {
+  return variant.blocks.size() > 1 && llvm::any_of(variant.steps, [](const plan::Step &step) {
+           return std::holds_alternative<plan::WeightGrad>(step.operation);
+         });
+}
+
+LaneAssignment mergeBlocks(const CostModel &model, const plan::Variant &variant, Effort effort) {
+  OrderSearch orders(model);
+  llvm::SmallVector<int> chosen;
+  Merged best = merge(variant, chosen);
+  orders.improveWith(best.variant, Effort::Quick);
+  // From the end, where the most weight gradients are ready to fill the gaps.
+  const llvm::SmallVector<int> runs = findRuns(variant);
+  for (const int run : llvm::reverse(runs)) {
+    chosen.push_back(run);
+    if (Merged trial = merge(variant, chosen); orders.improveWith(trial.variant, Effort::Quick))
+      best = std::move(trial);
+    else
+      chosen.pop_back();
+  }
+  if (effort == Effort::Full)
+    orders.improveWith(best.variant, effort);
+
+  LaneAssignment assignment = std::move(orders).takeBest();
+  for (int &origin : assignment.origins)
+    origin = best.origins[origin];
+  return assignment;
+}
+
+plan::Variant withAllMerged(const plan::Variant &variant) {
+  return merge(variant, findRuns(variant)).variant;
+}
+
+} // namespace tpo

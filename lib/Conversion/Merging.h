@@ -1,0 +1,18 @@
+// A backward region inherits the blocks of its forward one, but needs fewer cuts: weight gradients
+// hide some of its transfers. A kernel beside such a transfer can take all blocks in one step.
+#pragma once
+
+#include "Lanes.h"
+
+namespace tpo {
+
+/// Whether a variant, as `assignLanes` takes it, has several blocks and a weight gradient.
+bool canMergeBlocks(const plan::Variant &variant);
+
+/// `assignLanes` for such a variant. Merges each kernel that is faster that way.
+LaneAssignment mergeBlocks(const CostModel &model, const plan::Variant &variant, Effort effort);
+
+/// With every kernel merged that can be, which leaves the least to compute.
+plan::Variant withAllMerged(const plan::Variant &variant);
+
+} // namespace tpo
