@@ -9,8 +9,6 @@ namespace {
 
 using runtime::cuda::check;
 
-/// Long enough for the events' resolution, and short against the GPU's power control.
-constexpr double sampleMicros = 1500;
 /// Few enough that the driver's queue never fills and stalls the host.
 constexpr int maxRepeats = 32;
 

@@ -18,7 +18,10 @@ double median(std::vector<double> values);
 /// Times rivals in turn, round after round, so that all see the same clocks and the same link.
 class Stopwatch {
 public:
-  explicit Stopwatch(cudaStream_t stream) : stream(stream) {}
+  /// Short work is repeated to last `sampleMicros`. The default is long enough for the events'
+  /// resolution, and short against the GPU's power control.
+  explicit Stopwatch(cudaStream_t stream, double sampleMicros = 1500)
+      : stream(stream), sampleMicros(sampleMicros) {}
 
   /// `enqueue` does the work `calls` times, and leaves the stream ordered after all of it.
   void add(std::string name, std::function<void()> enqueue, int calls = 1);
@@ -42,6 +45,7 @@ private:
   };
 
   cudaStream_t stream;
+  double sampleMicros;
   std::function<void()> lead;
   std::vector<Trial> trials;
   runtime::cuda::Event begin = runtime::cuda::createEvent(cudaEventDefault);

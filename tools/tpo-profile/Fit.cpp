@@ -1,6 +1,8 @@
 #include "Fit.h"
 
-#include "tpo/Simulator/StepCost.h"
+#include "Algorithms.h"
+#include "tpo/Simulator/ChainCost.h"
+#include "tpo/Simulator/FusedCost.h"
 
 #include <algorithm>
 #include <array>
@@ -88,6 +90,30 @@ void fitGemms(Cluster &cluster, const std::vector<GemmSample> &samples) {
   costs = best;
 }
 
+/// Sets `teraflops`, a figure of `cluster`, so that the predictions are right in the mean.
+void fitRate(Cluster &cluster, double &teraflops, const std::vector<GemmSample> &samples,
+             double (*predict)(const Cluster &, const GemmSample &)) {
+  // The rate governs most of each time, so every round leaves a small part of the error.
+  constexpr int rounds = 12;
+  for (int round = 0; round < rounds; ++round) {
+    double excess = 1;
+    for (const GemmSample &sample : samples)
+      excess *= std::pow(predict(cluster, sample) / sample.micros, 1.0 / samples.size());
+    teraflops *= excess;
+  }
+}
+
+void fitFused(Cluster &cluster, const Measurements &measured) {
+  FusedCosts &fused = cluster.fused;
+  fused.isAvailable &= !measured.fusedGemms.empty();
+  if (!fused.isAvailable)
+    return;
+  fitRate(cluster, fused.teraflops, measured.fusedGemms, predictFusedGemm);
+  fused.chainTeraflops = fused.teraflops;
+  fitRate(cluster, fused.chainTeraflops, measured.chains, predictChain);
+  fused.hostMicros = medianHostMicros(measured.fusedGemms);
+}
+
 void fitRowKernels(Cluster &cluster, const std::vector<SizedSample> &samples) {
   const Line line = fitLine(samples, &SizedSample::micros);
   cluster.kernel.launchMicros = line.intercept;
@@ -142,8 +168,8 @@ Cluster fitCluster(const Cluster &base, const Measurements &measured) {
   // The smallest GEMMs are bound by memory, so the row kernels come first.
   fitRowKernels(cluster, measured.rowKernels);
   fitGemms(cluster, measured.gemms);
-  // Both kernels run at the same clocks. A slower GPU must not make the fused one look better.
-  cluster.fused.teraflops *= cluster.gemm.teraflops / base.gemm.teraflops;
+  cluster.gemm.choices = chooseAlgorithms(measured.algorithms);
+  fitFused(cluster, measured);
   fitOrdering(cluster, measured);
   fitHost(cluster, measured);
   if (!measured.peerCopies.empty())
@@ -153,6 +179,23 @@ Cluster fitCluster(const Cluster &base, const Measurements &measured) {
 
 double predictGemm(const Cluster &cluster, const GemmSample &sample) {
   return gemmMicros(cluster, plan::DType::BF16, sample.rows, sample.columns, sample.depth);
+}
+
+double predictFusedGemm(const Cluster &cluster, const GemmSample &sample) {
+  return fusedGemmMicros(cluster, sample.rows, sample.columns, sample.depth);
+}
+
+double predictChain(const Cluster &cluster, const GemmSample &sample) {
+  const int64_t pairs = pairsOfChain(cluster, 0);
+  TilePool pool(pairs, cluster.fused.launchMicros);
+  std::array<double, chainBlocks> endAt{};
+  for (const auto &[columns, depth] :
+       {std::pair(sample.columns, sample.depth), std::pair(sample.depth, sample.columns / 2)})
+    for (double &block : endAt)
+      block = pool.run(
+          linkOf(cluster, plan::DType::BF16, sample.rows / chainBlocks, columns, depth, pairs),
+          block);
+  return std::ranges::max(endAt);
 }
 
 double predictRowKernel(const Cluster &cluster, const SizedSample &sample) {

@@ -5,6 +5,7 @@
 #include "Report.h"
 #include "plan/Error.h"
 #include "plan/Files.h"
+#include "plan/PlanJson.h"
 
 #include "llvm/ADT/StringExtras.h"
 
@@ -19,6 +20,7 @@ namespace {
 struct Options {
   std::string output;
   std::string base;
+  std::vector<std::string> plans;
   bool json = false;
 };
 
@@ -46,19 +48,28 @@ void requireValid(const Options &options) {
 }
 
 Cluster loadBase(const Options &options, const Gpu &gpu) {
-  const std::optional<std::string> name = options.base.empty() ? baseFor(gpu.name) : options.base;
-  if (!name)
+  const llvm::StringRef name = options.base.empty() ? builtinProfileFor(gpu.name) : options.base;
+  if (name.empty())
     throw Error(ErrorKind::InvalidArgument, "no built-in profile is for the ", gpu.name,
                 "; give --cluster the one that is most like this machine, of ",
                 llvm::join(builtinClusterNames(), ", "));
-  return orThrow(loadCluster(*name));
+  return orThrow(loadCluster(name));
+}
+
+std::set<GemmFamily> gemmsToTune(const Options &options) {
+  std::set<GemmFamily> families;
+  for (const std::string &path : options.plans)
+    families.merge(gemmsOf(plan::loadPlan(path)));
+  return options.plans.empty() ? usualGemms() : families;
 }
 
 void profileGpu(const Options &options) {
   requireValid(options);
+  const std::set<GemmFamily> families = gemmsToTune(options);
   Measurements measured{queryGpu()};
   const Cluster base = loadBase(options, measured.gpu);
   measureKernels(measured);
+  measureAlgorithms(measured, families);
   measureOrdering(measured);
   measurePeerLink(measured);
 
@@ -82,6 +93,8 @@ int run(int argc, char **argv) {
   app.add_option(
       "--cluster", options.base,
       "The built-in profile that gives what is not measured; default: by the GPU's name");
+  app.add_option("--plan", options.plans,
+                 "Choose cuBLASLt's algorithms for this plan's GEMMs; may be repeated");
   app.add_flag("--json", options.json, "Print every sample and its fit as JSON");
   try {
     app.parse(argc, argv);

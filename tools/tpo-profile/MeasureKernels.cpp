@@ -15,6 +15,8 @@ struct WeightShape {
 constexpr WeightShape weightShapes[] = {{1280, 5120}, {5120, 1024}, {6400, 5120}, {5120, 3200},
                                         {1280, 8192}, {7168, 8192}, {8192, 3584}};
 constexpr int64_t gemmRows[] = {64, 256, 640, 1024, 2048, 3333, 5120, 8192};
+constexpr int64_t fusedRows[] = {2048, 5120};
+constexpr GemmSample chains[] = {{4096, 6400, 5120}, {8192, 6400, 5120}, {4096, 7168, 8192}};
 constexpr int64_t rowKernelTokens[] = {512, 2048, 6144, Workload::maxTokens};
 constexpr std::array rowKernels{&Workload::reduce, &Workload::gate, &Workload::rotate,
                                 &Workload::gather};
@@ -23,30 +25,39 @@ constexpr int rounds = 51;
 
 } // namespace
 
+std::set<GemmFamily> usualGemms() {
+  std::set<GemmFamily> families;
+  for (const WeightShape shape : weightShapes)
+    families.insert({plan::GemmKind::Forward, shape.depth, shape.columns, Workload::maxTokens});
+  return families;
+}
+
 void measureKernels(Measurements &measured) {
   Progress progress("Timing GEMMs and row kernels", std::ssize(weightShapes) + rounds);
   const auto backend = harness::createBackend(TPO_DEVICE_CUDA);
   Workload workload(*backend);
-  timing::Stopwatch stopwatch(static_cast<cudaStream_t>(backend->stream()));
-  // An idle GPU runs its next kernels some 4% faster than it can keep up. So it is an MLP that
-  // lets the host get ahead of each sample, and the load never lets up.
-  stopwatch.leadWith([&] {
-    constexpr int64_t tokens = 4096;
-    workload.gemm(tokens, weightShapes[2].columns, weightShapes[2].depth);
-    workload.gate(tokens);
-    workload.gemm(tokens, weightShapes[3].columns, weightShapes[3].depth);
-    workload.reduce(tokens);
-  });
+  timing::Stopwatch stopwatch(workload.stream);
+  stopwatch.leadWith([&] { workload.keepBusy(4096); });
+  const auto add = [&](const char *kind, std::vector<GemmSample> &samples, GemmSample sample,
+                       const auto &enqueue) {
+    stopwatch.add(concat(kind, samples.size()),
+                  [&workload, sample, enqueue] { std::invoke(enqueue, workload, sample); });
+    samples.push_back(sample);
+  };
 
-  for (const WeightShape shape : weightShapes) {
-    workload.prepareGemm(shape.columns, shape.depth);
-    for (const int64_t rows : gemmRows) {
-      stopwatch.add(concat("gemm ", measured.gemms.size()),
-                    [&workload, rows, shape] { workload.gemm(rows, shape.columns, shape.depth); });
-      measured.gemms.push_back({rows, shape.columns, shape.depth});
-    }
+  for (const auto &[columns, depth] : weightShapes) {
+    const auto gemm = [shape = workload.prepareGemm(columns, depth)](
+                          Workload &on, const GemmSample &sample) { on.gemm(shape, sample.rows); };
+    for (const int64_t rows : gemmRows)
+      add("gemm ", measured.gemms, {rows, columns, depth}, gemm);
+    for (const int64_t rows : fusedRows)
+      if (workload.canFuse())
+        add("fused ", measured.fusedGemms, {rows, columns, depth}, &Workload::fusedGemm);
     progress.advance();
   }
+  for (const GemmSample &sample : chains)
+    if (workload.canFuse())
+      add("chain ", measured.chains, sample, &Workload::chain);
   for (const auto kernel : rowKernels)
     for (const int64_t tokens : rowKernelTokens) {
       const auto enqueue = [&workload, kernel, tokens] { return (workload.*kernel)(tokens); };
@@ -63,6 +74,8 @@ void measureKernels(Measurements &measured) {
     }
   };
   fillIn("gemm ", measured.gemms);
+  fillIn("fused ", measured.fusedGemms);
+  fillIn("chain ", measured.chains);
   fillIn("row kernel ", measured.rowKernels);
 }
 

@@ -1,11 +1,14 @@
 // What tpo-profile measures. Nothing here needs CUDA, so the fit can be tested without a GPU.
 #pragma once
 
-#include <cstdint>
-#include <string>
+#include "plan/GemmChoice.h"
+
+#include <map>
 #include <vector>
 
 namespace tpo::profile {
+
+constexpr int chainBlocks = 4;
 
 /// In bf16.
 struct GemmSample {
@@ -15,6 +18,13 @@ struct GemmSample {
   double micros = 0;
   /// What the host spent enqueuing.
   double hostMicros = 0;
+};
+
+/// One range of rows, with a time for each of its trials.
+struct AlgorithmSamples {
+  plan::GemmChoice range;
+  std::vector<double> firstChoiceMicros;
+  std::map<std::string, std::vector<double>> microsByAlgorithm;
 };
 
 /// An operation whose time grows in a straight line with its size, in bytes or in peers.
@@ -35,6 +45,11 @@ struct Gpu {
 struct Measurements {
   Gpu gpu;
   std::vector<GemmSample> gemms;
+  /// Both are empty without a Hopper GPU. A chain is a gated MLP, in `chainBlocks` blocks of rows:
+  /// the sample's GEMM, and one that leads back from half its columns.
+  std::vector<GemmSample> fusedGemms;
+  std::vector<GemmSample> chains;
+  std::vector<AlgorithmSamples> algorithms;
   /// By the bytes read and written.
   std::vector<SizedSample> rowKernels;
   /// By the peers in one batch.

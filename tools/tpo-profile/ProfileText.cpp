@@ -1,5 +1,7 @@
 #include "ProfileText.h"
 
+#include "plan/Names.h"
+
 #include <cmath>
 #include <iomanip>
 #include <sstream>
@@ -19,21 +21,19 @@ void writeSection(std::ostream &out, const char *name, const char *source,
     out << "  " << key << ": " << std::round(value * 1e3) / 1e3 << '\n';
 }
 
-} // namespace
-
-std::optional<std::string> baseFor(std::string_view gpuName) {
-  // A name that starts with another comes before it.
-  constexpr std::pair<std::string_view, const char *> bases[] = {
-      {"NVIDIA A100-SXM", "a100-sxm"},   {"NVIDIA B200", "b200"},
-      {"NVIDIA H100 PCIe", "h100-pcie"}, {"NVIDIA H100 80GB HBM3", "h100-sxm"},
-      {"NVIDIA H200", "h200"},           {"NVIDIA H20", "h20"},
-      {"NVIDIA H800", "h800"},           {"NVIDIA L20", "l20"},
-      {"NVIDIA L40S", "l40s"},           {"NVIDIA GeForce RTX 4090", "rtx-4090"}};
-  for (const auto &[prefix, base] : bases)
-    if (gpuName.starts_with(prefix))
-      return base;
-  return std::nullopt;
+void writeAlgorithms(std::ostream &out, const std::vector<TimedGemmChoice> &choices) {
+  if (choices.empty())
+    return;
+  out << "  # [kind, input columns, output columns, least rows, most rows, algorithm, share of the\n"
+         "  # time that cuBLASLt's first choice takes]\n"
+         "  algorithms:\n";
+  for (const auto &[choice, timeShare] : choices)
+    out << "    - [" << plan::toString(choice.kind) << ", " << choice.inputColumns << ", "
+        << choice.outputColumns << ", " << choice.leastRows << ", " << choice.mostRows << ", "
+        << choice.algorithm << ", " << std::round(timeShare * 1e3) / 1e3 << "]\n";
 }
+
+} // namespace
 
 std::string profileText(const Cluster &base, const Cluster &fitted, const Measurements &measured) {
   const SyncCosts &sync = fitted.sync;
@@ -49,9 +49,14 @@ std::string profileText(const Cluster &base, const Cluster &fitted, const Measur
                {{"tflops", fitted.gemm.teraflops},
                 {"launch_us", fitted.gemm.launchMicros},
                 {"wave_us", fitted.gemm.waveMicros}});
+  writeAlgorithms(out, fitted.gemm.choices);
   if (fitted.fused.isAvailable)
-    writeSection(out, "fused", "Not measured: the base's, scaled as gemm.tflops is",
-                 {{"tflops", fitted.fused.teraflops}});
+    writeSection(out, "fused", "Fitted, under sustained load",
+                 {{"tflops", fitted.fused.teraflops},
+                  {"chain_tflops", fitted.fused.chainTeraflops},
+                  {"host_us", fitted.fused.hostMicros}});
+  else if (base.fused.isAvailable)
+    out << "\n# Unlike the base's, this GPU is not a Hopper.\nfused: {available: false}\n";
   writeSection(out, "kernel", "Fitted, under sustained load",
                {{"memory_efficiency", fitted.kernel.memoryEfficiency},
                 {"launch_us", fitted.kernel.launchMicros}});

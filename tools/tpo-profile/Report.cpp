@@ -69,10 +69,17 @@ void Report::printText(std::ostream &out) const {
     gemmsByRows[row["m"].get<int64_t>()].push_back(row);
   for (const auto &[rows, gemms] : gemmsByRows)
     printRow(out, concat("GEMMs of ", rows, " rows"), gemms);
+  printRow(out, "fused GEMMs", compare(*this, measured.fusedGemms, predictFusedGemm));
+  printRow(out, "chains", compare(*this, measured.chains, predictChain));
   printRow(out, "row kernels", compare(*this, measured.rowKernels, predictRowKernel));
   printRow(out, "peer copies", compare(*this, measured.peerCopies, predictPeerCopy));
 
-  out << std::setprecision(0) << '\n';
+  double savedShare = 0;
+  for (const TimedGemmChoice &choice : fitted.gemm.choices)
+    savedShare += (1 - choice.timeShare) / static_cast<double>(fitted.gemm.choices.size());
+  out << std::setprecision(0) << "\nAnother algorithm beats cuBLASLt's first choice in "
+      << fitted.gemm.choices.size() << " of " << measured.algorithms.size()
+      << " ranges of rows, by " << 100 * savedShare << "% in the mean.\n";
   if (measured.peerCopies.empty())
     out << "The link was not measured, as no second GPU has peer access. It keeps the base's "
            "wire rate of "
@@ -89,6 +96,8 @@ void Report::printJson(std::ostream &out) const {
               {"base", base.name},
               {"profile", fitted.name},
               {"gemms", compare(*this, measured.gemms, predictGemm)},
+              {"fused_gemms", compare(*this, measured.fusedGemms, predictFusedGemm)},
+              {"chains", compare(*this, measured.chains, predictChain)},
               {"row_kernels", compare(*this, measured.rowKernels, predictRowKernel)},
               {"peer_copies", compare(*this, measured.peerCopies, predictPeerCopy)}}
              .dump(-1, ' ', false, Json::error_handler_t::replace)

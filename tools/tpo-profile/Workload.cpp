@@ -15,6 +15,8 @@ namespace {
 constexpr plan::DType dtype = plan::DType::BF16;
 constexpr int64_t elementBytes = 2;
 constexpr int64_t poolBytes = int64_t{512} << 20;
+/// A cache line, as in the executor.
+constexpr size_t counterStride = 32;
 
 constexpr int ranks = 8;
 constexpr int64_t hiddenColumns = 5120;
@@ -56,22 +58,85 @@ Matrix Workload::Pool::take(int64_t rows, int64_t columns) {
 }
 
 Workload::Workload(harness::Backend &backend)
-    : stream(static_cast<cudaStream_t>(backend.stream())), inputs(backend, 1.7F),
-      weights(backend, 0.03F), outputs(backend, 1.7F),
+    : stream(static_cast<cudaStream_t>(backend.stream())), gemms(dtype, maxTokens),
+      inputs(backend, 1.7F), weights(backend, 0.03F), outputs(backend, 1.7F),
       positions(upload(backend, countUpTo(maxTokens))),
       frequencies(upload(backend, plan::rotaryFrequencies(rotaryBase, headDim))),
-      gemms(dtype, maxTokens) {}
-
-void Workload::prepareGemm(int64_t columns, int64_t depth) {
-  gemms.prepare({.input = {nullptr, depth, depth}, .output = {nullptr, columns, columns}});
+      mlp{prepareGemm(2 * innerColumns, hiddenColumns), prepareGemm(hiddenColumns, innerColumns)},
+      fused(cuda::FusedGemm::create(dtype)),
+      counterMemory(upload(backend, std::vector<uint32_t>(counters.size() * counterStride))) {
+  if (fused)
+    chained.emplace(dtype);
+  for (size_t index = 0; index < counters.size(); ++index)
+    counters[index] = {static_cast<uint32_t *>(counterMemory.get()) + (index * counterStride)};
 }
 
-void Workload::gemm(int64_t rows, int64_t columns, int64_t depth) {
-  gemms.launch({.rows = rows,
-                .input = inputs.take(rows, depth),
-                .weight = weights.take(columns, depth).data,
-                .output = outputs.take(rows, columns)},
-               stream);
+cuda::GemmShape Workload::prepareGemm(int64_t columns, int64_t depth, plan::GemmKind kind) {
+  const cuda::GemmShape shape{.input = {nullptr, depth, depth},
+                              .output = {nullptr, columns, columns},
+                              .inputAlignmentBytes = cuda::alignmentBytes(0, depth),
+                              .outputAlignmentBytes = cuda::alignmentBytes(0, columns),
+                              .kind = kind};
+  gemms.prepare(shape);
+  return shape;
+}
+
+int64_t Workload::mostRowsOf(const cuda::GemmShape &shape) {
+  constexpr int64_t elements = poolBytes / elementBytes;
+  const int64_t weightElements = shape.input.columns * shape.output.columns *
+                                 (shape.kind == plan::GemmKind::WeightGrad ? 2 : 1);
+  if (weightElements > elements)
+    return 0;
+  return std::min(maxTokens, elements / std::max(shape.input.columns, shape.output.columns));
+}
+
+GemmCall Workload::callOf(int64_t rows, int64_t columns, int64_t depth) {
+  return {.rows = rows,
+          .input = inputs.take(rows, depth),
+          .weight = weights.take(columns, depth).data,
+          .output = outputs.take(rows, columns)};
+}
+
+void Workload::gemm(const cuda::GemmShape &shape, int64_t rows) {
+  const int64_t columns = shape.output.columns;
+  const int64_t depth = shape.input.columns;
+  if (shape.kind == plan::GemmKind::WeightGrad) {
+    auto *const gradient = static_cast<float *>(outputs.take(2 * columns, depth).data);
+    gemms.launch(
+        WeightGradCall{rows, weights.take(rows, columns), inputs.take(rows, depth), gradient},
+        stream);
+    return;
+  }
+  GemmCall call = callOf(rows, columns, depth);
+  call.transposesWeight = shape.kind == plan::GemmKind::InputGrad;
+  gemms.launch(call, stream);
+}
+
+void Workload::keepBusy(int64_t tokens) {
+  gemm(mlp[0], tokens);
+  gate(tokens);
+  gemm(mlp[1], tokens);
+  reduce(tokens);
+}
+
+void Workload::fusedGemm(const GemmSample &sample) {
+  const GemmCall call = callOf(sample.rows, sample.columns, sample.depth);
+  const GemmPart part{{0, sample.rows}};
+  fused->launch(call, {&part, 1}, sms, cuda::FusedGemm::chooseWidth(call, {&part, 1}, sms), stream);
+}
+
+void Workload::chain(const GemmSample &sample) {
+  GemmCall up = callOf(sample.rows, sample.columns, sample.depth);
+  up.output.columns = up.output.pitch = sample.columns / 2;
+  GemmCall down = callOf(sample.rows, sample.depth, up.output.columns);
+  down.input = up.output;
+  const std::array products{ChainProduct{up, true}, ChainProduct{down}};
+  std::array<ChainLink, size_t{2} * chainBlocks> links;
+  for (int link = 0; link < std::ssize(links); ++link)
+    links[link] = {.product = link / chainBlocks,
+                   .rows = plan::evenShare(sample.rows, chainBlocks, link % chainBlocks),
+                   .done = &counters[link]};
+  chained->launch({.products = products, .links = links, .tickets = &counters.back()}, sms, stream);
 }
 
 int64_t Workload::reduce(int64_t tokens) {

@@ -1,6 +1,9 @@
 #pragma once
 
+#include "Measurements.h"
 #include "cuda/Gemm.h"
+#include "cuda/fused/ChainGemm.h"
+#include "cuda/fused/FusedGemm.h"
 #include "harness/Backend.h"
 
 namespace tpo::profile {
@@ -13,14 +16,28 @@ public:
 
   explicit Workload(harness::Backend &backend);
 
-  void prepareGemm(int64_t columns, int64_t depth);
-  void gemm(int64_t rows, int64_t columns, int64_t depth);
+  runtime::cuda::GemmShape prepareGemm(int64_t columns, int64_t depth,
+                                       plan::GemmKind kind = plan::GemmKind::Forward);
+  /// The most for which there is memory. It may be 0.
+  static int64_t mostRowsOf(const runtime::cuda::GemmShape &shape);
+  void gemm(const runtime::cuda::GemmShape &shape, int64_t rows);
+  /// An MLP. An idle GPU runs its next kernels some 4% faster than it can keep up, so this is what
+  /// lets the host get ahead of a sample.
+  void keepBusy(int64_t tokens);
+
+  [[nodiscard]] bool canFuse() const { return fused != nullptr; }
+  void fusedGemm(const GemmSample &sample);
+  /// See `Measurements::chains`.
+  void chain(const GemmSample &sample);
 
   /// The row kernels of one rank of a 32B model at TP8. They return the bytes read and written.
   int64_t reduce(int64_t tokens);
   int64_t gate(int64_t tokens);
   int64_t rotate(int64_t tokens);
   int64_t gather(int64_t tokens);
+
+  cudaStream_t stream;
+  runtime::cuda::Gemms gemms;
 
 private:
   /// Memory that is handed out in a ring.
@@ -34,13 +51,20 @@ private:
     int64_t nextByte = 0;
   };
 
-  cudaStream_t stream;
+  runtime::GemmCall callOf(int64_t rows, int64_t columns, int64_t depth);
+
   Pool inputs;
   Pool weights;
   Pool outputs;
   harness::Buffer positions;
   harness::Buffer frequencies;
-  runtime::cuda::Gemms gemms;
+  std::array<runtime::cuda::GemmShape, 2> mlp;
+  int sms = runtime::cuda::currentDeviceAttribute(cudaDevAttrMultiProcessorCount) / 2 * 2;
+  std::unique_ptr<runtime::cuda::FusedGemm> fused;
+  std::optional<runtime::cuda::ChainGemm> chained;
+  /// One for each link of a chain, and then its tickets.
+  std::array<runtime::CounterValue, (2 * chainBlocks) + 1> counters;
+  harness::Buffer counterMemory;
 };
 
 } // namespace tpo::profile

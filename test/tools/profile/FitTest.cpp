@@ -1,5 +1,6 @@
 #include "tpo-profile/Fit.h"
 
+#include "tpo-profile/Algorithms.h"
 #include "tpo-profile/ProfileText.h"
 #include "tpo-profile/Report.h"
 
@@ -27,6 +28,10 @@ Measurements simulate(const Cluster &truth) {
       GemmSample &sample = measured.gemms.emplace_back(GemmSample{rows, columns, depth, 0, 9});
       sample.micros = predictGemm(truth, sample);
     }
+  for (const GemmSample &shape : {GemmSample{2048, 6400, 5120, 0, 4}, {8192, 7168, 8192, 0, 4}}) {
+    measured.fusedGemms.emplace_back(shape).micros = predictFusedGemm(truth, shape);
+    measured.chains.emplace_back(shape).micros = predictChain(truth, shape);
+  }
   for (const double bytes : {1e6, 1e7, 1e8})
     measured.rowKernels.push_back({bytes, predictRowKernel(truth, {bytes}), 5});
   return measured;
@@ -86,11 +91,45 @@ TEST(Fit, ExplainsTimesFromARealH100) {
     EXPECT_NEAR(predictRowKernel(fitted, sample) / sample.micros, 1, 0.12) << sample.micros;
 }
 
-TEST(Fit, KeepsTheFusedKernelInStepWithTheLibrary) {
-  const Cluster base = h100();
-  const Cluster fitted = profileOf(simulate(slowerGpu(560)));
-  EXPECT_NEAR(fitted.fused.teraflops / fitted.gemm.teraflops,
-              base.fused.teraflops / base.gemm.teraflops, 1e-4);
+TEST(Fit, RecoversTheFusedKernelsRates) {
+  Cluster truth = slowerGpu(560);
+  truth.fused.teraflops = 500;
+  truth.fused.chainTeraflops = 430;
+  const Cluster fitted = profileOf(simulate(truth));
+  EXPECT_NEAR(fitted.fused.teraflops, 500, 1);
+  EXPECT_NEAR(fitted.fused.chainTeraflops, 430, 1);
+  EXPECT_EQ(fitted.fused.hostMicros, 4);
+}
+
+TEST(Fit, TakesTheFusedKernelAwayFromAGpuThatLacksIt) {
+  Measurements measured = simulate(h100());
+  measured.fusedGemms.clear();
+  measured.chains.clear();
+  EXPECT_FALSE(profileOf(measured).fused.isAvailable);
+}
+
+TEST(Algorithms, OneIsKeptOnlyIfItWinsAcrossItsRange) {
+  Measurements measured = simulate(h100());
+  const plan::GemmChoice range{plan::GemmKind::WeightGrad, 5120, 6400, 513, 1024};
+  measured.algorithms = {
+      {range, {100, 200}, {{"66.1", {90, 180}}, {"66.2", {95, 190}}, {"66.3", {60, 210}}}},
+      {range, {100, 200}, {{"66.1", {99, 197}}}},
+      {range}};
+  const std::vector<TimedGemmChoice> choices = profileOf(measured).gemm.choices;
+  ASSERT_EQ(choices.size(), 1U);
+  EXPECT_EQ(choices[0].choice,
+            (plan::GemmChoice{plan::GemmKind::WeightGrad, 5120, 6400, 513, 1024, "66.1"}));
+  EXPECT_DOUBLE_EQ(choices[0].timeShare, 0.9);
+}
+
+TEST(Algorithms, RangesCoverEveryRowCountOnce) {
+  int64_t covered = 0;
+  for (const plan::GemmChoice &range : rangesOf({.mostRows = 5003})) {
+    EXPECT_EQ(range.leastRows, std::exchange(covered, range.mostRows) + 1);
+    EXPECT_THAT(trialRowsOf(range), testing::Each(testing::AllOf(testing::Ge(range.leastRows),
+                                                                 testing::Le(range.mostRows))));
+  }
+  EXPECT_EQ(covered, 5003);
 }
 
 TEST(Fit, SplitsBatchesIntoAFixedCostAndOneForEachPeer) {
@@ -142,10 +181,10 @@ TEST(ProfileReport, SaysThatOneGpuKeepsTheLinkOfTheBase) {
 }
 
 TEST(ProfileBase, FollowsTheNameOfTheGpu) {
-  EXPECT_EQ(baseFor("NVIDIA H100 80GB HBM3"), "h100-sxm");
-  EXPECT_EQ(baseFor("NVIDIA H200"), "h200");
-  EXPECT_EQ(baseFor("NVIDIA H20-3e"), "h20");
-  EXPECT_EQ(baseFor("NVIDIA A100 80GB PCIe"), std::nullopt);
+  EXPECT_EQ(builtinProfileFor("NVIDIA H100 80GB HBM3"), "h100-sxm");
+  EXPECT_EQ(builtinProfileFor("NVIDIA H200"), "h200");
+  EXPECT_EQ(builtinProfileFor("NVIDIA H20-3e"), "h20");
+  EXPECT_EQ(builtinProfileFor("Tesla T4"), "");
 }
 
 } // namespace
