@@ -86,10 +86,27 @@ void outlineStages(Outliner &outliner, ArrayRef<Stage> stages, bool isBackward,
   }
 }
 
+/// Takes the linear that gives the logits out of its stage, if nothing else reads them. In a
+/// function of its own, it can run on just the rows that a launch asks for.
+Operation *takeHead(func::FuncOp entry, MutableArrayRef<Stage> stages) {
+  for (auto [index, result] : llvm::enumerate(entry.front().getTerminator()->getOperands())) {
+    const auto name = entry.getResultAttrOfType<StringAttr>(index, TpoDialect::nameAttrName);
+    auto head = result.getDefiningOp<LinearOp>();
+    if (!name || name.getValue() != "logits" || !head || !result.hasOneUse() ||
+        getPlacement(result.getType()) == Placement::Split0)
+      continue;
+    for (Stage &stage : stages)
+      llvm::erase(stage.region, head);
+    return head;
+  }
+  return nullptr;
+}
+
 /// `backward` may be null.
 void formRegions(ModuleOp module, func::FuncOp forward, func::FuncOp backward) {
   const Attribute schedules = forward->removeAttr(TpoDialect::schedulesAttrName);
-  const SmallVector<Stage> forwardStages = cutIntoStages(forward.front(), StageOrder::Earliest);
+  SmallVector<Stage> forwardStages = cutIntoStages(forward.front(), StageOrder::Earliest);
+  Operation *head = backward ? nullptr : takeHead(forward, forwardStages);
   SmallVector<Stage> backwardStages;
   if (backward)
     backwardStages = cutIntoStages(backward.front(), StageOrder::AsWritten);
@@ -97,6 +114,8 @@ void formRegions(ModuleOp module, func::FuncOp forward, func::FuncOp backward) {
   Outliner outliner(module,
                     backward ? findValuesInBlockOrder(forward, backward) : DenseSet<Value>());
   outlineStages(outliner, forwardStages, /*isBackward=*/false, schedules);
+  if (head != nullptr)
+    outliner.outline(head, {"head", TpoDialect::regionAttrName, "the logits"});
   moveParametersToTheirCalls(forward.front());
   if (!backward)
     return;
