@@ -1,0 +1,1 @@
+"""A small serving engine on tpo. docs/serving.md walks through it."""
