@@ -71,6 +71,12 @@ def layer_cells(row: Row) -> Sequence[object]:
     return (*(row[key] for key in keys), pytorch, format_ratio(row["us"], pytorch))
 
 
+def decode_cells(row: Row) -> Sequence[object]:
+    times = (f"{row[key]:.1f}" for key in ("read_us", "us", "interrupted_us"))
+    ratio = format_ratio(row["us"], row["read_us"])
+    return (row["model"], row["tokens"], row["weight_mb"], *times, ratio)
+
+
 def lengths_cells(row: Row) -> Sequence[object]:
     batches = sum(each["batches"] for each in row["classes"])
     return (row["file"], row["model"], row["capacity"], batches, *tokens_per_second(row))
@@ -126,6 +132,11 @@ def print_report(results: Results) -> None:
         "One rank's layer at TP8 with no transfers, forward + backward, measured, in us",
         "model,tokens,sequence length,tpo,torch.compile,tpo/torch.compile",
         map(layer_cells, results["layers"]),
+    )
+    print_table(
+        "One rank's decode layer at TP8, replayed, with no attention or transfers, measured, in us",
+        "model,tokens,weights MB,reading them,layer,interrupted,layer/reading",
+        map(decode_cells, results["decodes"]),
     )
     print_table(
         "Enqueuing one layer at TP8, at a token count not seen before, on the paced link, in us",

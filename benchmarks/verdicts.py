@@ -118,12 +118,20 @@ def layer_targets(results: Results) -> Iterator[Verdict]:
         yield at_most("host time / GPU time of a layer, auto, from 4096 tokens", max(shares), 0.5)
 
 
+def decode_targets(decodes: list[Row]) -> Iterator[Verdict]:
+    rows = [row for row in decodes if row["tokens"] <= 64]
+    for model in dict.fromkeys(row["model"] for row in rows):
+        worst = max(row["us"] / row["read_us"] for row in rows if row["model"] == model)
+        yield at_most(f"worst decode layer / reading its weights, {model}", worst, 1.3)
+
+
 def targets(results: Results) -> Iterator[Verdict]:
     regions = results["regions"]
     yield from gemm_targets(results["gemms"])
     yield from hidden_shares(results, HIDDEN_SHARE_TARGETS)
     yield from hidden_shares(results, TRAIN_HIDDEN_SHARE_TARGETS, "train")
     yield from layer_targets(results)
+    yield from decode_targets(results["decodes"])
     for row in results["operators"]:
         ratio = row["measured_us"]["auto"] / row["gemm_us"]
         yield at_most(f"{row['operator']}: auto / bare GEMM", ratio, 1.10)

@@ -22,6 +22,11 @@ public:
   void launch() { launch(batch.view()); }
   /// Runs the first `tokens` rows of the prepared batch.
   void launch(int64_t tokens);
+  void setAttention(tpo_attention_fn attend, void *context) {
+    executable.setAttention(attend, context);
+  }
+  /// For a graph that has captured the prepared batch.
+  void prepareReplay() { executable.prepareReplay(batch.tokens(), batch.view(), backend.stream()); }
   /// Random numbers stand for the peers' rows on a link that does not deliver any.
   void refillPeersRows();
   /// A GPU draws less power on NaN, and so runs faster.

@@ -42,6 +42,12 @@ def outcomes(verdicts: Any) -> dict[str, tuple[str, bool]]:
     return {verdict.what: (verdict.figure, verdict.is_met) for verdict in verdicts}
 
 
+def test_a_chain_gets_no_credit_for_its_epilogue() -> None:
+    row = region(130) | {"epilogue_us": 10.0}
+    assert hidden_share(row | {"schedule": {"auto": "fused 1:2:1"}}) == pytest.approx(0.6)
+    assert hidden_share(row | {"schedule": {"auto": "pipelined 1:2:1"}}) == pytest.approx(0.7)
+
+
 def test_a_share_can_hold_its_floor_and_miss_its_target() -> None:
     found = results(regions=[region(130)])
     assert hidden_share(found["regions"][0]) == pytest.approx(0.7)
@@ -73,6 +79,15 @@ def test_the_host_is_judged_by_its_worst_row() -> None:
     assert outcomes(targets(results(hosts=hosts))) == {
         "host time of a layer, serial, us": ("160.000", False),
         "host time / GPU time of a layer, auto, from 4096 tokens": ("0.400", True),
+    }
+
+
+def test_decoding_is_judged_by_the_worst_row_of_each_model() -> None:
+    rows = [("a", 1, 48), ("a", 64, 54), ("b", 8, 50), ("b", 65, 90)]
+    decodes = [{"model": m, "tokens": t, "us": us, "read_us": 40} for m, t, us in rows]
+    assert outcomes(targets(results(decodes=decodes))) == {
+        "worst decode layer / reading its weights, a": ("1.350", False),
+        "worst decode layer / reading its weights, b": ("1.250", True),
     }
 
 

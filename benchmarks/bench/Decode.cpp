@@ -1,0 +1,119 @@
+// A decode step of one rank as a CUDA graph, beside the time that reading its weights takes.
+#include "bench/MirroredRank.h"
+#include "bench/ReadAll.h"
+#include "cuda/CudaDevice.h"
+#include "plan/PlanJson.h"
+
+namespace tpo::bench {
+namespace {
+
+using namespace runtime;
+using cuda::check;
+
+/// Stands in for attention and for transfers, which are not what is being timed.
+struct Interlude {
+  /// Another library's kernel keeps tpo's kernels on either side of it from overlapping.
+  void enqueue(void *output, int64_t bytes) const {
+    if (isKernel)
+      fillRandomly(backend, dtype, output, bytes);
+  }
+
+  harness::Backend &backend;
+  plan::DType dtype;
+  bool isKernel = true;
+  int attentions = 0;
+};
+
+int attend(void *context, const tpo_attention_call_t *call) {
+  auto &interlude = *static_cast<Interlude *>(context);
+  interlude.attentions = call->layer + 1;
+  interlude.enqueue(call->output, call->batch->sequence_count * call->output_pitch * 2);
+  return 0;
+}
+
+class IdleLink final : public Transport {
+public:
+  IdleLink(Device &device, int64_t bytes, const Interlude &interlude)
+      : arena(device.allocate(bytes)), bytes(bytes), interlude(interlude) {}
+
+  [[nodiscard]] std::span<std::byte> sharedArena() const override {
+    return {arena.get(), static_cast<size_t>(bytes)};
+  }
+  void send(int /*lane*/, std::span<const Message> /*messages*/) override {}
+  void signal(int /*lane*/, std::span<const SignalCount> /*counts*/) override {}
+  void wait(int /*lane*/, std::span<const SignalCount> /*counts*/) override {}
+  void collective(plan::CollectiveKind /*kind*/, int64_t /*wholeBytes*/,
+                  std::span<const Message> /*messages*/) override {
+    interlude.enqueue(arena.get(), 2);
+  }
+  [[nodiscard]] const char *obstacleToCapture() const override { return nullptr; }
+
+private:
+  Memory arena;
+  int64_t bytes;
+  const Interlude &interlude;
+};
+
+using Graph = cuda::Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
+
+Graph capture(MirroredRank &rank, cudaStream_t stream) {
+  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal), "start a capture");
+  rank.launch();
+  cudaGraph_t captured = nullptr;
+  check(cudaStreamEndCapture(stream, &captured), "end a capture");
+  const cuda::Owned<cudaGraph_t, cudaGraphDestroy> owner(captured);
+  cudaGraphExec_t graph = nullptr;
+  check(cudaGraphInstantiate(&graph, captured), "instantiate a graph");
+  return Graph(graph);
+}
+
+} // namespace
+
+Json timeDecodeSteps(const Request &request) {
+  const auto backend = harness::createBackend(TPO_DEVICE_CUDA);
+  auto *const stream = static_cast<cudaStream_t>(backend->stream());
+  const auto model = std::make_shared<const plan::Plan>(plan::loadPlan(request.plans.at("serial")));
+  Interlude interlude{*backend, model->dtype};
+  MirroredRank rank(*backend, model, [&](const auto &device, const plan::Plan &plan) {
+    return std::make_unique<IdleLink>(*device, plan.sharedBytes, interlude);
+  });
+  rank.setAttention(attend, &interlude);
+  const int64_t weightBytes = model->weightBytesOn(0);
+  const Memory sameSize = cuda::allocate(weightBytes);
+  fillRandomly(*backend, model->dtype, sameSize.get(), weightBytes);
+
+  Json rows = Json::array();
+  for (const int64_t tokens : request.tokens) {
+    rank.prepare(std::vector<int64_t>(tokens, 1));
+    // Leaves numbers where attention's results belong.
+    interlude.isKernel = true;
+    rank.launch();
+    const Graph interrupted = capture(rank, stream);
+    interlude.isKernel = false;
+    const Graph unbroken = capture(rank, stream);
+    const int layers = interlude.attentions;
+
+    Stopwatch stopwatch(stream);
+    const auto replay = [&](const Graph &graph) {
+      rank.prepareReplay();
+      check(cudaGraphLaunch(graph.get(), stream), "replay a graph");
+    };
+    const auto read = [&] { launchReadAll(sameSize.get(), weightBytes / 16 * 16, stream); };
+    // Under it the host gets ahead, as it does under an engine's previous step.
+    stopwatch.leadWith(read);
+    stopwatch.add("read", read, layers);
+    stopwatch.add("unbroken", [&] { replay(unbroken); }, layers);
+    stopwatch.add("interrupted", [&] { replay(interrupted); }, layers);
+    const auto times = stopwatch.run(request.rounds);
+    replay(unbroken);
+    rank.requireFiniteOutputs();
+    rows.push_back({{"tokens", tokens},
+                    {"weight_mb", static_cast<double>(weightBytes) / 1e6 / layers},
+                    {"read_us", times.at("read").micros},
+                    {"us", times.at("unbroken").micros},
+                    {"interrupted_us", times.at("interrupted").micros}});
+  }
+  return rows;
+}
+
+} // namespace tpo::bench
