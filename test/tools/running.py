@@ -11,6 +11,7 @@ from typing import Any
 
 BIN_DIR = Path(os.environ.get("TPO_BIN_DIR", Path(__file__).parents[2] / "build" / "bin")).resolve()
 STRATEGIES = ["serial", "chunked", "pipelined"]
+ALL_STRATEGIES = [*STRATEGIES, "fused"]
 TOLERANCE = {"f32": 1e-4, "bf16": 2e-2, "f16": 2e-2}
 
 Json = dict[str, Any]
@@ -123,9 +124,10 @@ def compile_plan(
 
 
 def expect_strategy(plan: Path, strategy: str, tokens: int) -> None:
-    """Fails unless a batch of `tokens` really runs in that strategy, in each of the passes."""
+    """Fails unless a batch of `tokens` really runs in that strategy. No backward is fused."""
     contents = json.loads(plan.read_text())
-    for calls in filter(None, [contents["calls"], contents.get("backward_calls")]):
+    backward = None if strategy == "fused" else contents.get("backward_calls")
+    for calls in filter(None, [contents["calls"], backward]):
         functions = [contents["functions"][each["function"]] for each in calls]
         chosen = [next(v for v in f["variants"] if v["max_tokens"] >= tokens) for f in functions]
         cut = [variant for variant in chosen if variant["strategy"] == strategy]

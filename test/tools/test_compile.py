@@ -52,7 +52,7 @@ def test_text_gives_the_answer_first_and_then_every_reason() -> None:
     assert text.startswith(f"Predicted gain: {gain:.1%} at 16,384 tokens (simulated: ")
     assert "between attentions (63 calls)" in text
     assert all(choice["reason"] in text for choice in choices(compiled))
-    assert "(weights 7.27 GiB, " in text
+    assert "(weights 7.63 GiB, " in text
 
 
 def test_choices_cover_every_token_count_and_never_lose_to_serial() -> None:
@@ -100,15 +100,9 @@ def test_fused_plan_is_priced_by_the_fused_kernel() -> None:
     assert fused["total_us"] < one_by_one["total_us"]
 
 
-@pytest.mark.parametrize(
-    ("arguments", "obstacle"),
-    [
-        ("--cluster b200", "the fused kernel needs a Hopper GPU; "),
-        ("--dtype f32", "the fused kernel takes bf16 and f16, not f32; "),
-    ],
-)
-def test_fused_gives_way_to_the_next_best_strategy(arguments: str, obstacle: str) -> None:
-    model = f"llama-3-8b --tp 4 --layers 2 {arguments}"
+def test_fused_gives_way_to_the_next_best_strategy() -> None:
+    model = "llama-3-8b --tp 4 --layers 2 --cluster b200"
+    obstacle = "the fused kernel needs a Hopper GPU; "
     auto = choices(report(model))
     asked = choices(report(f"{model} --strategy fused"))
     assert asked == [{**choice, "reason": obstacle + choice["reason"]} for choice in auto]
@@ -160,7 +154,7 @@ def test_capacity_that_the_memory_refusal_names_does_fit() -> None:
     ("arguments", "message"),
     [
         ("qwen2.5-7b --tp 8", "28 attention heads cannot be split over tp=8; use tp=1, 2 or 4"),
-        ("qwen3-32b --tp 1 --cluster l40s", "the weights take 58.1 GiB a rank at tp=1, and a GPU"),
+        ("qwen3-32b --tp 1 --cluster l40s", "the weights take 61.0 GiB a rank at tp=1, and a GPU"),
         ("qwen4 --tp 8", "there is no file, folder or built-in model called 'qwen4'; give a"),
         ("--tp 8", "no model was given; name a config.json"),
         ("qwen3-32b", "--tp is missing; give the number of ranks, as in --tp 8"),
@@ -169,7 +163,12 @@ def test_capacity_that_the_memory_refusal_names_does_fit() -> None:
         ("qwen3-32b --tp 8 --layers 65", "cannot take 65 of the model's 64 layers; use 1 to 64"),
         ("qwen3-32b --tp 8 --dtype fp8", "unknown dtype 'fp8'; use bf16, f16 or f32"),
         ("qwen3-32b --tp 8 --cluster h101", "unknown cluster 'h101'; give the path of a YAML"),
-        ("qwen3-32b --tp 8 --mode train", "--mode train is not supported yet; use --mode infer"),
+        ("qwen3-32b --tp 8 --mode serve", "--mode cannot be 'serve'; use one of infer, train"),
+        ("qwen3-32b --tp 8 --regather", "regather is only for training; use mode train, or leave"),
+        ("qwen3-32b --tp 8 --compare", "compare is only for training; use mode train, or leave it"),
+        ("qwen3-32b --tp 8 --mode train --freeze=", "--freeze is empty; give a regular expression"),
+        ("qwen3-32b --tp 8 --mode train --recompute all", "--recompute cannot be 'all'; use one"),
+        ("qwen3-32b --tp 8 --mode train --sequence-parallel off", "training needs sequence paral"),
         ("qwen3-32b --tp 8 --strategy best", "--strategy cannot be 'best'; use one of auto,"),
         ("qwen3-32b --tp 8 --pp 2", "Unknown command line argument '--pp'; see tpo --help"),
         ("plan.json --tp 8", "-o would overwrite the input 'plan.json'; choose another path"),

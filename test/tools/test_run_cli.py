@@ -1,12 +1,11 @@
 """What tpo-run reads, prints and refuses."""
 
-import json
 import re
-import subprocess
 from pathlib import Path
 
 import pytest
-from running import Json, call, compile_plan, tiny_config
+import running
+from running import Json, call, compile_plan, message_of, tiny_config
 
 
 @pytest.fixture(scope="module")
@@ -16,17 +15,7 @@ def plan(tmp_path_factory: pytest.TempPathFactory) -> Path:
 
 
 def report_of(*arguments: object) -> Json:
-    result = call("tpo-run", *arguments, "--json")
-    assert (result.returncode, result.stderr) == (0, "")
-    report: Json = json.loads(result.stdout)
-    return report
-
-
-def message_of(result: subprocess.CompletedProcess[str]) -> str:
-    assert (result.returncode, result.stdout) == (1, "")
-    match = re.fullmatch(r"error: (.+)\n", result.stderr)
-    assert match, result.stderr
-    return match[1]
+    return running.report_of(call("tpo-run", *arguments, "--json"))
 
 
 def test_prints_the_answer_then_a_table(plan: Path) -> None:
@@ -112,8 +101,8 @@ def test_the_seed_decides_the_result(tmp_path: Path, plan: Path) -> None:
         ),
         (
             "--check",
-            "the batches need exactly one source; "
-            "give either --lengths 7,300,41 or --lengths-file FILE",
+            "the batches need exactly one source; give --lengths 7,300,41, --lengths-file FILE, "
+            "--token-ids 464,2068,7586 or --token-ids-file FILE",
         ),
         ("--lengths 1 --batches 0", "--batches cannot be '0'; give a whole number from 1"),
         ("--lengths 1 --device tpu", "there is no device 'tpu'; use cpu or cuda"),
@@ -123,8 +112,13 @@ def test_the_seed_decides_the_result(tmp_path: Path, plan: Path) -> None:
             "compile with --dtype bf16 or f16, or use --device cpu",
         ),
         (
-            "--lengths 1 --weights model",
-            "--weights is not supported yet; leave it out to run on seeded random weights",
+            "--token-ids 1,2",
+            "this plan takes no token ids; give --lengths instead, or compile the whole model",
+        ),
+        (
+            "--lengths 1 --weights=model",
+            "checkpoint folder 'model': No such file or directory; "
+            "give the path of a downloaded model",
         ),
     ],
 )
@@ -175,11 +169,9 @@ def test_says_when_there_is_no_gpu(tmp_path: Path) -> None:
     assert re.match(r"(there is no usable GPU|this build has no CUDA executor).*; \w+", message)
 
 
-def test_refuses_a_plan_that_memory_cannot_hold(tmp_path: Path, plan: Path) -> None:
-    edited = tmp_path / "plan.json"
-    edited.write_text(json.dumps(json.loads(plan.read_text()) | {"scratch_bytes": 2**44}))
-    assert re.fullmatch(
-        r"running all ranks of this tp=4 plan takes 65536\.\d GiB of memory, "
-        r"but this machine has [\d.]+ GiB free; .*compile with .+",
-        message_of(call("tpo-run", edited, "--lengths", 5)),
-    )
+def test_the_cpu_takes_memory_by_the_batch_and_not_by_the_capacity(tmp_path: Path) -> None:
+    config = tiny_config(intermediate_size=2**16, num_hidden_layers=1, num_key_value_heads=8)
+    plan = compile_plan(tmp_path, config, tp=8, dtype="f32", strategy="serial", capacity=2**19)
+    report = report_of(plan, "--lengths", 5, "--check")
+    assert report["passed"]
+    assert 8 * report["allocated_bytes"] > 2**38

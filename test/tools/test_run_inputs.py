@@ -37,7 +37,7 @@ RECOMPILE = "; compile the plan from this checkpoint's config.json"
 def plan(tmp_path_factory: pytest.TempPathFactory) -> Path:
     sizes = {"n_embd": WIDTH, "vocab_size": VOCABULARY, "n_positions": POSITIONS}
     config = TINY_GPT2 | sizes | {"n_head": 2, "n_layer": 1}
-    flags = "--mode train --ends both --tp 2 --dtype f32 --max-tokens 8"
+    flags = "--mode train --tp 2 --dtype f32 --max-tokens 8"
     return compile_model(tmp_path_factory.mktemp("plan"), config, flags)
 
 
@@ -162,6 +162,19 @@ def test_refuses_a_wrong_tensor(plan: Path, changes: Json, message: str) -> None
 def test_refuses_a_missing_tensor(plan: Path) -> None:
     save(names=[name for name in SHAPES if name != "ln_f.bias"])
     assert refusal(plan) == f"checkpoint 'model' has no tensor 'transformer.ln_f.bias'{RECOMPILE}"
+
+
+def test_refuses_a_tensor_that_the_plan_would_ignore(plan: Path) -> None:
+    extra = {"dtype": "F32", "shape": [0], "data_offsets": [0, 0]}
+    # GPT-2's own file holds its causal mask, and other layers may be another plan's.
+    harmless = {"h.0.attn.bias": extra, "h.1.ln_1.bias": extra}
+    save(edit=lambda header: header.update(harmless))
+    run(plan, "--lengths 3 --weights model")
+    save(edit=lambda header: header.update({"h.0.mlp.c_fc.weight_scale": extra}))
+    assert refusal(plan) == (
+        "checkpoint 'model' has tensor 'h.0.mlp.c_fc.weight_scale', "
+        f"but the plan uses 'h.0.mlp.c_fc.weight' without it{RECOMPILE}"
+    )
 
 
 def test_refuses_a_header_that_points_outside_its_file(plan: Path) -> None:

@@ -1,0 +1,265 @@
+"""Logits, loss and every gradient of whole models, against Hugging Face transformers."""
+
+import dataclasses
+import functools
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pytest
+from running import (
+    ALL_STRATEGIES,
+    TINY_GPT2,
+    TOLERANCE,
+    Device,
+    Json,
+    compile_model,
+    expect_strategy,
+    report_of,
+    tiny_config,
+)
+
+torch = pytest.importorskip("torch", reason="comparing with PyTorch needs torch")
+transformers = pytest.importorskip("transformers", reason="comparing with PyTorch needs it")
+
+import huggingface_hub  # noqa: E402
+from oracle import (  # noqa: E402
+    Example,
+    Results,
+    errors_of,
+    expect_close,
+    random_examples,
+    random_model,
+    run_transformers,
+)
+from safetensors.torch import load_file  # noqa: E402
+
+VOCABULARY = 203
+CAPACITY = 512
+# The first fills a batch. The second has fewer tokens than most plans have ranks.
+LENGTHS = [[150, 1, 37, 260, 64], [2, 3]]
+
+LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+PHI3 = {"model_type": "phi3", "architectures": ["Phi3ForCausalLM"], "pad_token_id": None}
+ORIGINAL = {"original_max_position_embeddings": 64}
+
+
+def small(family: str, **changes: Any) -> Json:
+    return tiny_config(family, vocab_size=VOCABULARY, max_position_embeddings=CAPACITY, **changes)
+
+
+# Each has the TP sizes that go with the strategies, in order.
+MODELS: dict[str, tuple[Json, list[int]]] = {
+    "llama": (small("llama", rope_scaling=LLAMA3 | ORIGINAL), [1, 8, 4, 2]),
+    "llama-tied": (
+        small(
+            "llama",
+            num_attention_heads=6,
+            num_key_value_heads=3,
+            hidden_size=48,
+            intermediate_size=200,
+            tie_word_embeddings=True,
+            rope_scaling={"rope_type": "linear", "factor": 3.0},
+        ),
+        [6, 3, 6, 3],
+    ),
+    "mistral": (small("mistral", num_key_value_heads=1), [4, 2, 8, 8]),
+    "qwen2": (
+        small("qwen2", rope_scaling={"rope_type": "yarn", "factor": 8.0} | ORIGINAL),
+        [8, 4, 2, 4],
+    ),
+    "qwen3": (small("qwen3", num_key_value_heads=2, tie_word_embeddings=True), [2, 8, 8, 4]),
+    # Its checkpoint stacks Q, K and V in one tensor, and gate and up in another.
+    "phi3": (small("mistral", head_dim=8) | PHI3, [2, 4, 8, 4]),
+    "gpt2": (TINY_GPT2 | {"vocab_size": VOCABULARY}, [4, 6, 3, 2]),
+}
+REAL_MODELS = {"openai-community/gpt2": [2, 3, 4], "HuggingFaceTB/SmolLM2-135M-Instruct": [3]}
+TEXTS = [
+    "Tensor parallelism cuts every weight matrix of a layer into slices, one for each device. "
+    "Each device multiplies by its own slice, and the partial results must then be added up, so "
+    "the devices spend part of every step waiting for one another. If the rows of a batch are cut "
+    "into blocks, one block can travel while the next is being multiplied, and the wait is hidden.",
+    "Yes",
+    "def mean(values):\n    return sum(values) / len(values)\n",
+    "Les gradients doivent être exacts, même lorsque les séquences n'ont pas la même longueur.",
+]
+
+Batches = Sequence[Sequence[Example]]
+
+
+def run_tpo(device: Device, plan: Path, checkpoint: Path, batches: Batches) -> Results:
+    """An inference plan gives no gradients, and NaN for its losses."""
+    flags: list[object] = ["--weights", checkpoint, "-o", plan.parent / "results", "--json"]
+    for batch in batches:
+        ids = [token for example in batch for token in example.input_ids]
+        labels = [label for example in batch for label in example.labels]
+        lengths = [len(example.input_ids) for example in batch]
+        for flag, values in [("token-ids", ids), ("labels", labels), ("lengths", lengths)]:
+            flags.append(f"--{flag}={','.join(map(str, values))}")
+    report = report_of(device.run(plan, *flags))
+    logits = load_file(plan.parent / "results/outputs.safetensors")["logits"]
+    is_training = report["mode"] == "train"
+    gradients = load_file(plan.parent / "results/gradients.safetensors") if is_training else {}
+    # A real model's take half a gigabyte, and pytest keeps its folders.
+    shutil.rmtree(plan.parent / "results")
+    losses = torch.tensor([b["loss"] if is_training else torch.nan for b in report["per_batch"]])
+    return Results(logits, losses, gradients)
+
+
+def compile_for(
+    folder: Path, checkpoint: Path, batches: Batches, strategy: str, flags: str
+) -> Path:
+    tokens = sum(len(example.input_ids) for example in batches[0])
+    flags += f" --mode train --strategy {strategy} --max-tokens {tokens}"
+    plan = compile_model(folder, checkpoint, flags)
+    expect_strategy(plan, strategy, tokens)
+    return plan
+
+
+def random_batches(lengths: Sequence[Sequence[int]]) -> Batches:
+    return [random_examples(each, VOCABULARY, seed) for seed, each in enumerate(lengths)]
+
+
+@pytest.fixture(scope="module")
+def saved_model(tmp_path_factory: pytest.TempPathFactory) -> Any:
+    """Gives a small model's checkpoint, in many files, and what transformers makes of it."""
+
+    @functools.cache
+    def make(name: str) -> tuple[Path, Results]:
+        folder = tmp_path_factory.mktemp(name)
+        model = random_model(MODELS[name][0])
+        model.save_pretrained(folder, max_shard_size="200KB")
+        assert (folder / "model.safetensors.index.json").exists()
+        return folder, run_transformers(model, random_batches(LENGTHS))
+
+    return make
+
+
+@pytest.mark.parametrize("strategy", ALL_STRATEGIES)
+@pytest.mark.parametrize("name", MODELS)
+def test_small_model(tmp_path: Path, saved_model: Any, name: str, strategy: str) -> None:
+    checkpoint, expected = saved_model(name)
+    tp = MODELS[name][1][ALL_STRATEGIES.index(strategy)]
+    batches = random_batches(LENGTHS)
+    plan = compile_for(tmp_path, checkpoint, batches, strategy, f"--tp {tp} --dtype f32")
+    expect_close(run_tpo(Device("cpu"), plan, checkpoint, batches), expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "frozen"),
+    [
+        ("qwen3", "--recompute selective", None),
+        ("qwen3", "--recompute full", None),
+        ("qwen3", "--regather", None),
+        ("gpt2", "--recompute selective --regather", None),
+        ("gpt2", "--recompute full", "wte|ln_1"),
+        ("llama", "", r"k_proj|up_proj\.weight|lm_head"),
+        ("qwen3", "--regather", r"embed|layers\.0\.|q_norm"),
+    ],
+)
+def test_memory_options_and_frozen_weights(
+    tmp_path: Path, saved_model: Any, name: str, options: str, frozen: str | None
+) -> None:
+    checkpoint, expected = saved_model(name)
+    if frozen:
+        options += f" --freeze {frozen}"
+        trained = {key: g for key, g in expected.gradients.items() if not re.search(frozen, key)}
+        assert len(trained) < len(expected.gradients)
+        expected = dataclasses.replace(expected, gradients=trained)
+    batches = random_batches(LENGTHS)
+    plan = compile_for(tmp_path, checkpoint, batches, "pipelined", f"--tp 4 --dtype f32 {options}")
+    expect_close(run_tpo(Device("cpu"), plan, checkpoint, batches), expected)
+
+
+@pytest.mark.parametrize("sequence_parallel", ["on", "off"])
+@pytest.mark.parametrize("name", ["mistral", "qwen3", "gpt2"])
+def test_inference(
+    tmp_path: Path, saved_model: Any, device: Device, name: str, sequence_parallel: str
+) -> None:
+    checkpoint, expected = saved_model(name)
+    flags = f"--tp 4 --dtype {device.dtype} --max-tokens {CAPACITY}"
+    plan = compile_model(tmp_path, checkpoint, f"{flags} --sequence-parallel {sequence_parallel}")
+    logits = run_tpo(device, plan, checkpoint, random_batches(LENGTHS)).logits
+    error = (logits - expected.logits).norm() / expected.logits.norm()
+    assert error <= TOLERANCE[device.dtype]
+
+
+@pytest.fixture(scope="module")
+def halved_model(tmp_path_factory: pytest.TempPathFactory) -> Any:
+    """Gives a checkpoint, batches, the results in f32, and transformers' own errors in bf16."""
+
+    @functools.cache
+    def make(name: str, device_name: str) -> tuple[Path, Batches, Results, dict[str, float]]:
+        folder = tmp_path_factory.mktemp(name)
+        # The error of a few numbers says little. So there are many losses, and long norms.
+        config = MODELS[name][0] | ({"n_embd": 192} if name == "gpt2" else {"head_dim": 64})
+        batches = random_batches([LENGTHS[0], *[[4 + index % 3] for index in range(31)]])
+        model = random_model(config).to(device_name)
+        model.save_pretrained(folder)
+        exact = run_transformers(model, batches)
+        halved = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.bfloat16)
+        errors = errors_of(run_transformers(halved.to(device_name), batches), exact)
+        return folder, batches, exact, errors
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("name", "device_name", "strategy"),
+    [
+        ("qwen3", "cpu", "pipelined"),
+        *[
+            pytest.param(name, "cuda", strategy, marks=pytest.mark.gpu)
+            for name in MODELS
+            for strategy in ALL_STRATEGIES
+        ],
+    ],
+)
+def test_bf16_is_as_exact_as_in_transformers(
+    tmp_path: Path, halved_model: Any, name: str, device_name: str, strategy: str
+) -> None:
+    checkpoint, batches, exact, allowed = halved_model(name, device_name)
+    tp = MODELS[name][1][ALL_STRATEGIES.index(strategy)]
+    plan = compile_for(tmp_path, checkpoint, batches, strategy, f"--tp {tp} --dtype bf16")
+    errors = errors_of(run_tpo(Device(device_name), plan, checkpoint, batches), exact)
+    ratios = {key: errors[key] / allowed[key] for key in errors}
+    print(
+        f"{name}, {strategy}, tp={tp}: at most {max(ratios.values()):.2f} times the error; "
+        f"the largest is {max(errors.values()):.1e}, and theirs {max(allowed.values()):.1e}"
+    )
+    assert {key: ratio for key, ratio in ratios.items() if not ratio <= 1.5} == {}
+
+
+@functools.lru_cache(maxsize=1)
+def real_model(name: str) -> tuple[Path, Batches, Results] | OSError:
+    try:
+        files = ["config.json", "model.safetensors", "tokenizer.json"]
+        folder = Path(huggingface_hub.snapshot_download(name, allow_patterns=files))
+    except OSError as error:
+        return error
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json"))
+    batches = [
+        [Example(ids, [-100, -100, *ids[2:]][: len(ids)]) for ids in tokenizer(TEXTS).input_ids]
+    ]
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    expected = run_transformers(model, batches)
+    # GPT-2's file lacks this prefix, and tpo-run writes the file's names.
+    gradients = {key.removeprefix("transformer."): g for key, g in expected.gradients.items()}
+    return folder, batches, dataclasses.replace(expected, gradients=gradients)
+
+
+@pytest.mark.parametrize("strategy", ALL_STRATEGIES)
+@pytest.mark.parametrize(
+    ("name", "tp"), [(name, tp) for name, sizes in REAL_MODELS.items() for tp in sizes]
+)
+def test_real_model(tmp_path: Path, name: str, tp: int, strategy: str) -> None:
+    found = real_model(name)
+    if isinstance(found, OSError):
+        pytest.skip(f"{name} cannot be downloaded: {type(found).__name__}")
+    checkpoint, batches, expected = found
+    plan = compile_for(
+        tmp_path, checkpoint, batches, strategy, f"--tp {tp} --dtype f32 --no-dropout"
+    )
+    expect_close(run_tpo(Device("cpu"), plan, checkpoint, batches), expected)
