@@ -2,6 +2,7 @@
 
 #include "harness/Text.h"
 #include "plan/Error.h"
+#include "plan/Limits.h"
 
 #include <filesystem>
 
@@ -73,10 +74,23 @@ void requireFit(const std::string &file, const std::string &name, const StoredTe
                   "; compile the plan from this checkpoint's config.json");
 }
 
+/// A bias or a scale beside a weight belongs to it, so leaving it out would run another model.
+void requireWholeModules(const std::string &path, const std::map<std::string, std::string> &tensors,
+                         const std::set<std::string> &used) {
+  const auto moduleOf = [](const std::string &name) { return name.substr(0, name.rfind('.')); };
+  for (const auto &[name, file] : tensors)
+    if (const std::string weight = moduleOf(name) + ".weight";
+        used.contains(weight) && !used.contains(name))
+      throw Error(ErrorKind::InvalidArgument, "checkpoint '", path, "' has tensor ",
+                  quote(name, plan::limits::nameBytes), ", but the plan uses '", weight,
+                  "' without it; compile the plan from this checkpoint's config.json");
+}
+
 } // namespace
 
 Checkpoint::Checkpoint(const std::string &path, const plan::Plan &plan) {
   const std::map<std::string, std::string> tensors = listTensors(path);
+  std::set<std::string> used;
   for (const Parameter &parameter : parametersOf(plan)) {
     const std::optional<std::string> name = findName(tensors, parameter.source.tensor);
     if (!name)
@@ -88,7 +102,9 @@ Checkpoint::Checkpoint(const std::string &path, const plan::Plan &plan) {
     location = {&file, file.find(*name), parameter.source};
     location.source.tensor = *name;
     requireFit(tensors.at(*name), *name, location.tensor, parameter.storedShape());
+    used.insert(*name);
   }
+  requireWholeModules(path, tensors, used);
 }
 
 const SafetensorsReader &Checkpoint::open(const std::string &path) {
