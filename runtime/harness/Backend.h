@@ -39,7 +39,7 @@ public:
   virtual void forEach(int64_t count, const Task &task) = 0;
 };
 
-/// A CUDA backend is a new non-blocking stream on GPU 0. Throws if there is no such device.
+/// A CUDA backend is a new non-blocking stream on the current GPU. Throws if there is none.
 std::unique_ptr<Backend> createBackend(tpo_device_t device);
 
 std::unique_ptr<Backend> createCpuBackend();

@@ -24,7 +24,6 @@ void check(cublasStatus_t status, const char *action) {
 class CudaBackend final : public Backend {
 public:
   CudaBackend() {
-    check(cudaSetDevice(0), "selecting GPU 0");
     check(cudaStreamCreateWithFlags(&queue, cudaStreamNonBlocking), "creating a stream");
   }
   CudaBackend(const CudaBackend &) = delete;

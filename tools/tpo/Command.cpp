@@ -96,6 +96,23 @@ void requireDistinct(const TextOption &output, llvm::StringRef input) {
   refuseOverwrite(flagOf(output), output, input);
 }
 
+bool parseCommandLine(int argc, char **argv, const char *overview, const char *help,
+                      llvm::ArrayRef<const llvm::cl::OptionCategory *> listed) {
+  llvm::cl::SetVersionPrinter([](llvm::raw_ostream &out) { out << "tpo " TPO_VERSION "\n"; });
+  llvm::cl::HideUnrelatedOptions(listed);
+
+  std::string complaint;
+  llvm::raw_string_ostream stream(complaint);
+  if (llvm::cl::ParseCommandLineOptions(argc, argv, overview, &stream))
+    return true;
+  // The library prints what is wrong with an option's value itself, and hands over the rest.
+  if (!llvm::StringRef(complaint).trim().empty()) {
+    const llvm::StringRef line = llvm::StringRef(complaint).split('\n').first;
+    refuse(line.split(": ").second.split("  Try").first.rtrim(".!").str(), "; see ", help);
+  }
+  return false;
+}
+
 Cluster requireCluster(llvm::StringRef nameOrPath) {
   llvm::Expected<Cluster> cluster = loadCluster(nameOrPath);
   if (!cluster)

@@ -29,6 +29,11 @@ void runSearch();
 extern llvm::cl::SubCommand operatorCommand;
 void runOperator();
 
+/// Returns false if the library has printed a complaint itself. Other complaints point to `help`.
+/// Of the options outside subcommands, --help shows those in `listed`.
+bool parseCommandLine(int argc, char **argv, const char *overview, const char *help,
+                      llvm::ArrayRef<const llvm::cl::OptionCategory *> listed = {});
+
 /// Options are read as text and checked by these, whose messages name a remedy.
 using TextOption = llvm::cl::opt<std::string>;
 

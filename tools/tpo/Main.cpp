@@ -1,30 +1,9 @@
 #include "Command.h"
 
-#include "llvm/ADT/StringExtras.h"
-
-namespace cl = llvm::cl;
-
-static bool parseCommandLine(int argc, char **argv) {
-  cl::SetVersionPrinter([](llvm::raw_ostream &out) { out << "tpo " TPO_VERSION "\n"; });
-  cl::HideUnrelatedOptions(llvm::ArrayRef<const cl::OptionCategory *>());
-
-  std::string complaint;
-  llvm::raw_string_ostream stream(complaint);
-  if (cl::ParseCommandLineOptions(argc, argv, "Overlaps tensor-parallel communication with compute",
-                                  &stream))
-    return true;
-  // The library prints what is wrong with an option's value itself, and hands over the rest.
-  if (!llvm::StringRef(complaint).trim().empty()) {
-    const llvm::StringRef line = llvm::StringRef(complaint).split('\n').first;
-    tpo::refuse(line.split(": ").second.split("  Try").first.rtrim(".!").str(),
-                "; see tpo --help, or tpo COMMAND --help");
-  }
-  return false;
-}
-
 int main(int argc, char **argv) {
   try {
-    if (!parseCommandLine(argc, argv))
+    if (!tpo::parseCommandLine(argc, argv, "Overlaps tensor-parallel communication with compute",
+                               "tpo --help, or tpo COMMAND --help"))
       return 1;
     if (tpo::compileCommand)
       tpo::runCompile();

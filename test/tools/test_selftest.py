@@ -1,0 +1,102 @@
+"""tpo-selftest, started as each launcher starts it."""
+
+import json
+import re
+import shutil
+import socket
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from running import BIN_DIR, call, message_of, report_of
+
+STRATEGIES = ["serial", "chunked", "pipelined", "fused", "auto"]
+BRIEFLY = ["--device=cpu", "--tokens=48", "--rounds=1"]
+TORCHRUN = ["RANK", "WORLD_SIZE", "LOCAL_RANK"]
+SRUN = ["SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"]
+
+
+def variables(names, *values):
+    return dict(zip(names, map(str, values), strict=True))
+
+
+def start(names, ranks, *flags, per_host=128, program="tpo-selftest"):
+    def run(rank):
+        return call(program, *flags, env=variables(names, rank, ranks, rank % per_host))
+
+    with ThreadPoolExecutor(ranks) as pool:
+        return list(pool.map(run, range(ranks)))
+
+
+def test_three_ranks_report_every_strategy_and_both_bandwidths():
+    first, *others = start(SRUN, 3, *BRIEFLY, "--json", "--cluster=l20")
+    assert [(other.returncode, other.stdout, other.stderr) for other in others] == [(0, "", "")] * 2
+    report = report_of(first)
+    assert (report["passed"], report["ranks"], report["cluster"]) == (True, 3, "l20")
+    assert [row["strategy"] for row in report["layers"]] == STRATEGIES
+    for row in report["layers"]:
+        assert 0 < row["max_relative_error"] < 2e-2
+        assert row["measured_us"] > 0 < row["predicted_us"]
+    (gather,) = report["all_gathers"]
+    assert gather["bytes"] == 48 * 256 * 2
+    algbw = gather["bytes"] / gather["measured_us"] / 1e3
+    assert gather["measured_algbw_gb_per_s"] == pytest.approx(algbw)
+    assert gather["measured_busbw_gb_per_s"] == pytest.approx(algbw * 2 / 3)
+
+
+def test_ranks_of_several_hosts_meet_at_an_address():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"--address=127.0.0.1:{free.getsockname()[1]}"
+    first, _ = start(TORCHRUN, 2, *BRIEFLY, address, per_host=1)
+    assert first.stdout.startswith("Passed: every strategy matches the unsharded model on 2 ranks")
+    for label in ["measured", "predicted", "algorithm bandwidth", "bus bandwidth"]:
+        assert f"  {label}" in first.stdout
+
+
+@pytest.mark.skipif(not shutil.which("mpirun"), reason="Open MPI is not installed")
+def test_under_mpirun(device):
+    launcher = ["mpirun", "-n", "2", "--oversubscribe", "--allow-run-as-root", "--mca", "oob_tcp_if_include", "lo"]
+    flags = (
+        BRIEFLY if device.name == "cpu" else ["--model=qwen3-0.6b", "--tokens=1500", "--rounds=1"]
+    )
+    command = [*launcher, BIN_DIR / "tpo-selftest", *flags, "--json"]
+    report = json.loads(subprocess.check_output(command, timeout=300))
+    assert report["passed"]
+    assert ("shared memory" in report["transport"]) == (device.name == "cpu")
+
+
+def test_a_wrong_result_fails_it(tmp_path):
+    program = shutil.copy(BIN_DIR / "tpo-selftest", tmp_path)
+    compiler = tmp_path / "tpo"
+    compiler.write_text(f"""#!/bin/sh
+'{BIN_DIR / "tpo"}' "$@" || exit
+for word; do case $word in -o=*chunked*) sed -i s/silu/relu/ "${{word#-o=}}";; esac; done
+""")
+    compiler.chmod(0o755)
+    first, _ = start(TORCHRUN, 2, *BRIEFLY, program=program)
+    assert first.returncode == 1
+    assert first.stdout.startswith("FAILED")
+    assert re.findall(r"(\w+)  .* WRONG", first.stdout.replace("48  ", "")) == ["chunked"]
+    assert first.stderr.startswith("error: chunked has a relative error of 0.")
+
+
+def test_every_rank_hears_why_the_model_does_not_compile():
+    first, second = start(TORCHRUN, 2, "--device=cpu", "--model=no-such-model")
+    assert message_of(first).startswith("tpo compile failed for serial: ")
+    assert "no-such-model" in message_of(first)
+    assert message_of(second).startswith("on rank 0, tpo compile failed for serial: ")
+
+
+@pytest.mark.parametrize(
+    ("place", "flag", "cause"),
+    [
+        (None, "--json", "no launcher has set this process's rank; run torchrun"),
+        ((0, 1, 0), "--json", "WORLD_SIZE is '1'; start the job so that it is from 2 to 128"),
+        ((2, 2, 0), "--json", "RANK is '2'; start the job so that it is from 0 to 1"),
+        ((1, 2, 0), "--json", "rank 1 is in a job on several hosts; give every rank --address"),
+        ((1, 2, 0), "--address=127.0.0.1", "--address cannot be '127.0.0.1'; give rank 0's host"),
+    ],
+)
+def test_a_bad_start_is_named(place, flag, cause):
+    result = call("tpo-selftest", flag, env=place and variables(TORCHRUN, *place))
+    assert message_of(result).startswith(cause)
