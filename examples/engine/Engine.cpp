@@ -1,7 +1,6 @@
 // An engine's loop, with a process for each rank: it packs waiting requests into batches of any
 // size, and runs them through decoder layers. What it prints does not depend on the plan's tp.
-//
-// It runs on the CPU. On GPUs the same calls take TPO_DEVICE_CUDA, device memory and a stream.
+#include "Device.h"
 #include "Launcher.h"
 
 #include <cmath>
@@ -29,12 +28,14 @@ float valueOf(std::string_view name, int64_t row, int64_t column) {
 
 class Engine {
 public:
-  Engine(const tpo_plan_t *plan, const tpo_plan_info_t &info, ProcessGroup &processes)
-      : plan(plan), info(info), processes(processes) {
+  Engine(const tpo_plan_t *plan, const tpo_plan_info_t &info, ProcessGroup &processes,
+         tpo_device_t kind)
+      : plan(plan), info(info), processes(processes), device(kind, processes.rank, info.dtype) {
     const tpo_group_options_t options{.struct_size = sizeof(options),
                                       .rank = processes.rank,
                                       .size = processes.size,
-                                      .device = TPO_DEVICE_CPU,
+                                      .device = kind,
+                                      .cuda_ordinal = TPO_CURRENT_GPU,
                                       .shared_bytes = info.shared_bytes,
                                       .all_gather = ProcessGroup::allGather,
                                       .all_gather_context = &processes};
@@ -48,9 +49,9 @@ public:
     for (int32_t index = 0; index < info.weight_count; ++index)
       weights.push_back(loadWeight(index));
     hidden = shapeOf(TPO_INPUT, 0).columns;
-    input = allocate(info.max_tokens * hidden);
-    output = allocate(info.max_tokens * hidden);
-    scratch = allocate(info.scratch_bytes / 4);
+    input = device.allocate(info.max_tokens * hidden * device.elementBytes);
+    output = device.allocate(info.max_tokens * hidden * device.elementBytes);
+    scratch = device.allocate(info.scratch_bytes);
   }
 
   [[nodiscard]] const char *describeTransport() const {
@@ -66,8 +67,10 @@ public:
     const int64_t rank = processes.rank;
     const int64_t first = (tokens / info.tp * rank) + std::min(rank, tokens % info.tp);
     const int64_t rows = (tokens / info.tp) + (rank < tokens % info.tp ? 1 : 0);
+    std::vector<float> values(rows * hidden);
     for (int64_t element = 0; element < rows * hidden; ++element)
-      input[element] = valueOf("input", first + (element / hidden), element % hidden);
+      values[element] = valueOf("input", first + (element / hidden), element % hidden);
+    device.write(input, values);
 
     const tpo_batch_t batch{.struct_size = sizeof(batch),
                             .sequence_lengths = lengths.data(),
@@ -80,11 +83,12 @@ public:
                                 .weights = weights.data(),
                                 .scratch = scratch,
                                 .scratch_bytes = info.scratch_bytes};
-    check(tpo_executable_launch(executable.get(), &batch, &tensors, /*stream=*/nullptr));
-    // On a GPU, once the stream has finished: a peer can fail after the launch has returned.
+    check(tpo_executable_launch(executable.get(), &batch, &tensors, device.stream));
+    values = device.read(output, rows * hidden);
+    // Only once the stream has finished: a peer can fail after the launch has returned.
     check(tpo_group_get_status(group.get()));
 
-    const double own = std::inner_product(output, output + (rows * hidden), output, 0.0);
+    const double own = std::inner_product(values.begin(), values.end(), values.begin(), 0.0);
     std::vector<double> squares(processes.size);
     ProcessGroup::allGather(&processes, &own, squares.data(), sizeof(own));
     return std::sqrt(std::reduce(squares.begin(), squares.end()) /
@@ -92,14 +96,6 @@ public:
   }
 
 private:
-  struct alignas(256) Block {
-    std::array<float, 64> floats;
-  };
-
-  float *allocate(int64_t floats) {
-    return reinterpret_cast<float *>(memory.emplace_back((floats / 64) + 1).data());
-  }
-
   [[nodiscard]] tpo_tensor_info_t shapeOf(tpo_tensor_kind_t kind, int32_t index) const {
     tpo_tensor_info_t shape{.struct_size = sizeof(shape)};
     check(tpo_plan_get_tensor(plan, processes.rank, kind, index, &shape));
@@ -107,33 +103,35 @@ private:
   }
 
   /// A weight stacks this rank's slices of one or more of the model's parameters.
-  const float *loadWeight(int32_t index) {
+  const void *loadWeight(int32_t index) {
     const tpo_tensor_info_t shape = shapeOf(TPO_WEIGHT, index);
-    float *const weight = allocate(shape.rows * shape.columns);
-    float *next = weight;
+    std::vector<float> values;
     for (int32_t each = 0; each < shape.part_count; ++each) {
       tpo_part_info_t part{.struct_size = sizeof(part)};
       check(tpo_plan_get_part(plan, processes.rank, TPO_WEIGHT, index, each, &part));
       const float scale = shape.columns == 1 ? 1 : 0.1F;
       for (int64_t row = 0; row < part.rows; ++row)
         for (int64_t column = 0; column < part.columns; ++column)
-          *next++ = scale * valueOf(part.name, part.first_row + row, part.first_column + column);
+          values.push_back(scale *
+                           valueOf(part.name, part.first_row + row, part.first_column + column));
     }
+    void *const weight = device.allocate(std::ssize(values) * device.elementBytes);
+    device.write(weight, values);
     return weight;
   }
 
   const tpo_plan_t *plan;
   const tpo_plan_info_t &info;
   ProcessGroup &processes;
+  Device device;
   Owned<tpo_group_t> group{nullptr, tpo_group_destroy};
   Owned<tpo_executable_t> executable{nullptr, tpo_executable_destroy};
 
-  std::vector<std::vector<Block>> memory;
   std::vector<const void *> weights;
   int64_t hidden = 0;
-  float *input = nullptr;
-  float *output = nullptr;
-  float *scratch = nullptr;
+  void *input = nullptr;
+  void *output = nullptr;
+  void *scratch = nullptr;
 };
 
 /// Every rank sees the same queue, and so packs the same batches.
@@ -159,8 +157,9 @@ void serve(Engine &engine, int64_t capacity, bool isPrinting) {
 } // namespace
 
 int main(int argc, char **argv) try {
-  if (argc != 2)
-    throw std::runtime_error("no plan is given; run tpo-engine-example PLAN");
+  const std::string_view device = argc == 3 ? argv[2] : "";
+  if (device != "cpu" && device != "cuda")
+    throw std::runtime_error("it takes a plan and a device; run tpo-engine-example PLAN cpu|cuda");
   tpo_plan_t *plan = nullptr;
   check(tpo_plan_load(argv[1], &plan));
   const Owned<tpo_plan_t> owner(plan, tpo_plan_destroy);
@@ -168,13 +167,13 @@ int main(int argc, char **argv) try {
   check(tpo_plan_get_info(plan, &info));
   tpo_tensor_info_t input{.struct_size = sizeof(input)};
   check(tpo_plan_get_tensor(plan, 0, TPO_INPUT, 0, &input));
-  if (input.dtype != TPO_F32 || input.rows != TPO_ROWS_SHARD || info.is_training ||
-      info.input_count != 1 || info.output_count != 1)
-    throw std::runtime_error("this example runs bare f32 decoder layers; compile a model's config "
-                             "with --dtype f32 --layers 2");
+  if ((input.dtype != TPO_F32 && input.dtype != TPO_BF16) || input.rows != TPO_ROWS_SHARD ||
+      info.is_training || info.input_count != 1 || info.output_count != 1)
+    throw std::runtime_error("this example runs bare decoder layers in bf16 or f32; compile a "
+                             "model's config with --dtype bf16 --layers 2");
 
   return ProcessGroup::launch(info.tp, [&](ProcessGroup &processes) {
-    Engine engine(plan, info, processes);
+    Engine engine(plan, info, processes, device == "cuda" ? TPO_DEVICE_CUDA : TPO_DEVICE_CPU);
     serve(engine, info.max_tokens, processes.rank == 0);
   });
 } catch (const std::exception &error) {

@@ -8,9 +8,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from running import BIN_DIR
+from building import ROOT, cached, output_of
+from running import BIN_DIR, Device
 
-ROOT = Path(__file__).parents[2]
 TPO_UNSUPPORTED = 3
 PROBE_CUDA = """
 import ctypes, sys
@@ -20,21 +20,16 @@ print(library.tpo_device_probe(1), library.tpo_last_error().decode())
 """
 
 
-def output_of(*command: str | Path, **environment: str) -> str:
-    return subprocess.check_output(command, text=True, env=os.environ | environment)
-
-
-def cached(name: str) -> str:
-    """A variable of the build under test."""
-    cache = (BIN_DIR.parent / "CMakeCache.txt").read_text()
-    return str(re.findall(rf"^{name}:\w+=(.*)$", cache, re.MULTILINE)[0])
-
-
 def compile_layers(folder: Path, tp: int, dtype: str = "f32") -> Path:
     plan = folder / f"tp{tp}.json"
     options = ["--tp", str(tp), "--layers", "2", "--dtype", dtype, "--max-tokens", "256"]
     output_of(BIN_DIR / "tpo", "compile", ROOT / "examples" / "tiny-qwen3", *options, "-o", plan)
     return plan
+
+
+def serve(programs: Path, plan: Path, device: str) -> tuple[str, list[float]]:
+    printed = output_of(programs / "tpo-engine-example", plan, device)
+    return printed, [float(size) for size in re.findall(r"rms (\S+)", printed)]
 
 
 @pytest.fixture(scope="module")
@@ -64,23 +59,29 @@ def test_an_engine_found_by_cmake_gives_one_result_at_any_tp(prefix: Path, tmp_p
     output_of("cmake", "-GNinja", source, "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={prefix}", compiler)
     output_of("cmake", "--build", tmp_path)
 
-    def serve(tp: int) -> tuple[str, list[float]]:
-        printed = output_of(tmp_path / "tpo-engine-example", compile_layers(tmp_path, tp))
-        return printed, [float(size) for size in re.findall(r"rms (\S+)", printed)]
-
-    _, alone = serve(tp=1)
-    printed, together = serve(tp=4)
+    _, alone = serve(tmp_path, compile_layers(tmp_path, tp=1), "cpu")
+    printed, together = serve(tmp_path, compile_layers(tmp_path, tp=4), "cpu")
     assert printed.startswith("transport: peer memory (shared memory); sent ")
     assert len(set(alone)) > 2
     assert together == pytest.approx(alone, rel=1e-5)
 
 
-@pytest.mark.parametrize("example", ["embed", "engine"])
-def test_the_examples_refuse_other_plans(example: str, tmp_path: Path) -> None:
-    command = [BIN_DIR / f"tpo-{example}-example", compile_layers(tmp_path, 2, "bf16")]
+def test_the_engine_runs_bf16_on_either_device(device: Device, tmp_path: Path) -> None:
+    _, exact = serve(BIN_DIR, compile_layers(tmp_path, tp=1), "cpu")
+    printed, rounded = serve(BIN_DIR, compile_layers(tmp_path, 2, "bf16"), device.name)
+    assert ("CUDA IPC" in printed) == (device.name == "cuda")
+    assert rounded != exact
+    assert rounded == pytest.approx(exact, rel=3e-2)
+
+
+@pytest.mark.parametrize(("example", "arguments"), [("embed", []), ("engine", ["cpu"])])
+def test_the_examples_refuse_other_plans(
+    example: str, arguments: list[str], tmp_path: Path
+) -> None:
+    command = [BIN_DIR / f"tpo-{example}-example", compile_layers(tmp_path, 2, "f16"), *arguments]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 1
-    assert re.fullmatch(r"error: .*--dtype f32 --layers 2\n", result.stderr)
+    assert re.fullmatch(r"error: .*--dtype \w+ --layers 2\n", result.stderr)
 
 
 def test_the_library_exports_the_header_and_nothing_else(prefix: Path, library: Path) -> None:
