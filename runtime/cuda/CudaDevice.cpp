@@ -2,8 +2,8 @@
 
 #include "cuda/CudaKernels.h"
 #include "cuda/CudaSupport.h"
-#include "cuda/device/DeviceScope.h"
 #include "cuda/device/Bypass.h"
+#include "cuda/device/DeviceScope.h"
 #include "cuda/device/Guards.h"
 #include "cuda/device/Sharing.h"
 #include "tpo/tpo.h"

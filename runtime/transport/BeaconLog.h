@@ -21,7 +21,8 @@ struct AwaitedRows {
 /// Any thread may use it.
 class BeaconLog {
 public:
-  void add(uint32_t mark, std::span<const SignalCount> counts, std::span<const plan::Range> tokens) {
+  void add(uint32_t mark, std::span<const SignalCount> counts,
+           std::span<const plan::Range> tokens) {
     const std::scoped_lock lock(mutex);
     for (size_t index = 0; index < counts.size(); ++index, ++added)
       waits[added % waits.size()] = {mark, counts[index], tokens[index], added + 1};

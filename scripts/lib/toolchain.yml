@@ -6,6 +6,7 @@ dependencies:
   - lit=22.1
   - clangxx=22.1
   - clang-tools=22.1
+  - compiler-rt=22.1
   - lld=22.1
   # nvcc refuses clang 22 as its host compiler.
   - gxx=13

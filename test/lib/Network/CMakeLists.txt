@@ -3,4 +3,4 @@ tpo_add_gtest(NetworkTests
     UnitsTest.cpp
   LIBRARIES TpoNetwork)
 
-tpo_add_fuzzer(NcclLogFuzzer LIBRARY TpoNetwork SOURCES NcclLogFuzzer.cpp)
+tpo_add_fuzzer(NcclLogFuzzer LIBRARY TpoNetwork SOURCES NcclLogFuzzer.cpp SEEDS Inputs SECONDS 4)

@@ -1,3 +1,25 @@
+if(NOT TPO_COMPILER)
+  return()
+endif()
+
+function(tpo_add_test_plan name tp)
+  set(model ${PROJECT_SOURCE_DIR}/examples/tiny-qwen3/config.json)
+  set(plan ${CMAKE_CURRENT_BINARY_DIR}/${name}-tp${tp}.json)
+  add_custom_command(OUTPUT ${plan} DEPENDS tpo ${model}
+    COMMAND tpo compile ${model} --tp ${tp} --layers 1 --max-tokens 2048 ${ARGN} -o ${plan}
+      > /dev/null)
+  set(plans ${plans} ${plan} PARENT_SCOPE)
+endfunction()
+
+foreach(strategy serial chunked pipelined fused)
+  tpo_add_test_plan(${strategy} 2 --strategy ${strategy})
+  tpo_add_test_plan(${strategy} 4 --strategy ${strategy})
+endforeach()
+tpo_add_test_plan(training 4 --strategy pipelined --mode train)
+add_custom_target(TransportPlans ALL DEPENDS ${plans})
+set_property(SOURCE Engine.cpp PROPERTY
+  COMPILE_DEFINITIONS TPO_PLANS_DIR="${CMAKE_CURRENT_BINARY_DIR}")
+
 tpo_add_gtest(TransportTests
   SOURCES
     Engine.cpp
@@ -7,21 +29,16 @@ tpo_add_gtest(TransportTests
     GroupTest.cpp
     Processes.cpp
     TwoSidedTest.cpp
-    ../plan/Example.cpp
   LIBRARIES TpoHarness)
 
-if(TPO_COMPILER)
-  set(model ${PROJECT_SOURCE_DIR}/examples/tiny-qwen3/config.json)
-  set(plans "")
-  foreach(tp 2 4)
-    foreach(strategy serial chunked pipelined fused)
-      set(plan ${CMAKE_CURRENT_BINARY_DIR}/${strategy}-tp${tp}.json)
-      add_custom_command(OUTPUT ${plan} DEPENDS tpo ${model}
-        COMMAND tpo compile ${model} --tp ${tp} --layers 1 --max-tokens 2048
-          --strategy ${strategy} -o ${plan} > /dev/null)
-      list(APPEND plans ${plan})
-    endforeach()
-  endforeach()
-  add_custom_target(TransportPlans ALL DEPENDS ${plans})
-  target_compile_definitions(TransportTests PRIVATE TPO_PLANS_DIR="${CMAKE_CURRENT_BINARY_DIR}")
-endif()
+# The plan library is left to its fuzzer. A hundred thousand calls would find nothing more here.
+function(tpo_sanitize_runtime name sanitizers)
+  tpo_add_sanitized_tests(${name} SANITIZERS ${sanitizers}
+    INSTRUMENT TpoCore TpoCpu TpoTransport
+    TESTS CoreTests TrainingTests TransportTests
+    LIBRARIES PlanExamples TpoHarness
+    FILTER -*cuda*:*Endurance*
+    DEPENDS TransportPlans)
+endfunction()
+tpo_sanitize_runtime(RuntimeAddress address,undefined)
+tpo_sanitize_runtime(RuntimeThread thread)

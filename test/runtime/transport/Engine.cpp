@@ -4,7 +4,7 @@
 #include "harness/Compare.h"
 #include "harness/reference/Reference.h"
 #include "plan/PlanJson.h"
-#include "runtime/plan/Example.h"
+#include "transport/Watchdog.h"
 
 namespace tpo::test {
 
@@ -52,6 +52,16 @@ tpo_group_info_t Member::info() const {
   return info;
 }
 
+void Member::shortenDeadline(std::chrono::milliseconds deadline) const {
+  exchange.barrier();
+  group->group->transport->watchdog()->setDeadline(deadline);
+}
+
+void Member::awaitFailure() const {
+  while (tpo_group_get_status(group) == TPO_OK)
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+}
+
 Model::Model(Member &member, plan::Plan source)
     : member(member), plan(std::make_shared<const plan::Plan>(std::move(source))), seeds(*plan, 0),
       tensors(*member.backend, *plan, {seeds}, member.rank) {
@@ -62,7 +72,16 @@ Model::Model(Member &member, plan::Plan source)
 tpo_status_t Model::launch(const Batch &batch, size_t call) {
   const tpo_batch_t request = batch.view();
   const tpo_tensors_t memory = tensors.view(call);
-  return tpo_executable_launch(executable, &request, &memory, member.backend->stream());
+  tpo_stream_t stream = member.backend->stream();
+  if (!plan->isTraining())
+    return tpo_executable_launch(executable, &request, &memory, stream);
+
+  const std::span<std::byte> saved = tensors.saved(call);
+  const tpo_gradients_t gradients = tensors.gradients(call);
+  require(tpo_executable_forward(executable, &request, &memory, saved.data(), std::ssize(saved),
+                                 stream));
+  return tpo_executable_backward(executable, &request, &memory, &gradients, saved.data(),
+                                 std::ssize(saved), stream);
 }
 
 tpo_status_t Model::finish() {
@@ -82,15 +101,23 @@ void Model::expectToRun(const std::vector<Batch> &batches) {
 }
 
 void Model::expectRight(const Batch &batch, size_t call) {
-  const harness::Slice slice = tensors.download(batch, 0, call);
-  if (slice.rows.count == 0)
+  if (batch.tokens() == 0)
     return;
   const auto expected = runReference(*member.backend, *plan, {seeds}, batch);
-  const harness::Comparison comparison = compare({&slice, 1}, expected.front());
+  std::vector<harness::Output> results(harness::resultTensorsOf(*plan).size());
+  for (size_t index = 0; index < results.size(); ++index)
+    results[index] = {tensors.download(batch, index, call)};
+  std::vector<harness::Output> gradients;
+  for (const harness::Parameter &parameter : harness::trainedParametersOf(*plan))
+    gradients.push_back({tensors.downloadGradient(parameter)});
+
+  harness::Comparison comparison =
+      compareResults(*plan, results, std::span(expected).first(results.size()));
+  comparison.merge(compareGradients(*plan, gradients, std::span(expected).last(gradients.size())));
   EXPECT_TRUE(comparison.passes(plan->dtype))
       << "batch " << batch.number << " of " << batch.tokens() << " tokens has an error of "
-      << comparison.relativeError << ", and " << comparison.rowError << " in row "
-      << comparison.worstRow;
+      << comparison.relativeError << " in " << comparison.worstTensor << ", and "
+      << comparison.rowError << " in row " << comparison.worstRow;
 }
 
 void Model::expectNaN(const Batch &batch) {
@@ -99,13 +126,9 @@ void Model::expectNaN(const Batch &batch) {
   EXPECT_EQ(std::ranges::count(bytes, std::byte{runtime::nanByte}), std::ssize(bytes));
 }
 
-plan::Plan planFor([[maybe_unused]] const std::string &strategy, int tp) {
-#ifdef TPO_PLANS_DIR
+plan::Plan planFor(const std::string &strategy, int tp) {
   const char *moved = std::getenv("TPO_PLANS_DIR");
   return plan::loadPlan(concat(moved ? moved : TPO_PLANS_DIR, "/", strategy, "-tp", tp, ".json"));
-#else
-  return plan::example::makePlan(tp);
-#endif
 }
 
 std::vector<Batch> drawBatches(const plan::Plan &plan, Link link, int count) {

@@ -32,6 +32,11 @@ public:
   ~Member() { tpo_group_destroy(group); }
 
   [[nodiscard]] tpo_group_info_t info() const;
+  /// All ranks call this together. Loading a model takes each its own time, which a deadline that
+  /// was short from the start would not cover.
+  void shortenDeadline(std::chrono::milliseconds deadline) const;
+  /// From any thread.
+  void awaitFailure() const;
 
   const Exchange &exchange;
   const int rank;
@@ -47,12 +52,13 @@ public:
   Model &operator=(const Model &) = delete;
   ~Model() { tpo_executable_destroy(executable); }
 
-  /// After `tensors.prepare(batch, call)`.
+  /// After `tensors.prepare(batch, call)`. For training, a forward and then its backward.
   tpo_status_t launch(const harness::Batch &batch, size_t call = 0);
   /// Waits for the stream, and returns the group's status.
   tpo_status_t finish();
   /// Has all of them in flight together.
   void expectToRun(const std::vector<harness::Batch> &batches);
+  /// Weight gradients must be those of this batch alone.
   void expectRight(const harness::Batch &batch, size_t call = 0);
   void expectNaN(const harness::Batch &batch);
 
@@ -65,8 +71,8 @@ public:
 
 constexpr std::array strategies = {"serial", "chunked", "pipelined", "fused"};
 
-/// A decoder layer that runs `strategy` at every token count. A build without the compiler has one
-/// hand-written plan, serial and pipelined, for all.
+/// A decoder layer that runs `strategy` at every token count. "training" is a pipelined one with a
+/// backward, whose key heads have two holders at tp=4.
 plan::Plan planFor(const std::string &strategy, int tp);
 
 /// One with all its rows on the last rank, one of a single token, an empty one, then ragged ones.

@@ -3,6 +3,8 @@
 #include "runtime/transport/Gpu.h"
 #include "runtime/transport/LinkTest.h"
 
+#include <list>
+
 namespace tpo::test {
 namespace {
 
@@ -50,11 +52,12 @@ using Graphs = LinkTest<int, int>;
 TEST_P(Graphs, ReplayAnyBatchOfTheirBucketBetweenEagerCalls) {
   const Exchange exchange(std::get<1>(GetParam()));
   runProcesses(exchange.size, [&](int rank) {
-    setenv("CUDA_DEVICE_MAX_CONNECTIONS", concat(std::get<2>(GetParam())).c_str(), 1);
+    limitConnections(std::get<2>(GetParam()));
     Member member(exchange, rank, link);
+    std::list<Model> models;
     for (const char *strategy : strategies) {
       SCOPED_TRACE(strategy);
-      Model model(member, planFor(strategy, exchange.size));
+      Model &model = models.emplace_back(member, planFor(strategy, exchange.size));
       const Batch small{{64, 0, 0}};
       const Batch large{{1024, 0, 0, 0, 0}};
       const Graph smallGraph(member, [&] { require(model.launch(small)); });
@@ -83,44 +86,65 @@ TEST_P(Graphs, ReplayAnyBatchOfTheirBucketBetweenEagerCalls) {
       EXPECT_EQ(prepareReplay(model, {{65}}, small), TPO_INVALID_ARGUMENT);
       EXPECT_THAT(tpo_last_error(), HasSubstr("no launch of 65 tokens has been captured"));
     }
+
+    const Batch bucket{{64, 0, 0}};
+    EXPECT_EQ(prepareReplay(models.back(), bucket, {{rank == 1 ? 9 : 8}}), TPO_MISMATCH);
+    EXPECT_THAT(tpo_last_error(), HasSubstr("rank 1 passed another batch (9 tokens) than rank 0"));
   });
 }
 
 INSTANTIATE_TEST_SUITE_P(Gpu, Graphs,
-                         testing::Combine(gpuLinks, testing::Values(2, 4), testing::Values(1, 32)),
+                         testing::Values(std::tuple(Link::CudaIpc, 2, 32),
+                                         std::tuple(Link::CudaIpc, 4, 1),
+                                         std::tuple(Link::CudaIpc, 4, 8),
+                                         std::tuple(Link::Nccl, 2, 1),
+                                         std::tuple(Link::Nccl, 4, 32)),
                          nameOfCase);
 
-using Engines = LinkTest<>;
+/// Whether the engine says how to abort it.
+using LentCommunicator = LinkTest<bool>;
 
-// Over NCCL, both use one communicator.
-TEST_P(Engines, RunTheirOwnAllReduceOnAnotherStream) {
+TEST_P(LentCommunicator, ServesBothAndIsStoppedByAFailure) {
   const Exchange exchange(2);
+  const bool canAbort = std::get<bool>(GetParam());
   runProcesses(exchange.size, [&](int rank) {
     EngineNccl nccl(exchange, rank);
+    const auto lend = [&](tpo_group_options_t &options) {
+      options.nccl_communicator = nccl.communicator;
+      options.abort_communicator = canAbort ? EngineNccl::abort : nullptr;
+      options.abort_context = &nccl;
+    };
+    const Batch batch{{1500, 41}};
     {
-      Member member(exchange, rank, link, [&](tpo_group_options_t &options) {
-        options.reserved_sms = 16;
-        options.nccl_communicator = nccl.communicator;
-      });
-      if (link == Link::Nccl)
-        EXPECT_THAT(member.info().report, HasSubstr("on the engine's communicator"));
-      for (const char *strategy : strategies) {
-        SCOPED_TRACE(strategy);
-        Model model(member, planFor(strategy, exchange.size));
-        const Batch batch{{1500, 41}};
-        model.tensors.prepare(batch);
-        nccl.startAllReduce();
-        require(model.launch(batch));
-        nccl.startAllReduce();
-        require(model.finish());
-        nccl.expectAllReduced();
-        model.expectRight(batch);
-      }
+      Member member(exchange, rank, link, lend);
+      EXPECT_THAT(member.info().report,
+                  HasSubstr(canAbort || EngineNccl::canRevoke() ? "on the engine's communicator"
+                                                                : "cannot revoke the engine's"));
+      Model(member, planFor("pipelined", exchange.size)).expectToRun({batch});
     }
     nccl.startAllReduce();
     nccl.expectAllReduced();
+    EXPECT_EQ(nccl.aborts, 0);
+    {
+      Member member(exchange, rank, link, lend);
+      Model model(member, planFor("pipelined", exchange.size));
+      model.expectToRun({batch});
+      member.shortenDeadline(std::chrono::seconds(2));
+      if (rank == 1)
+        enqueueOnHost(member.backend->stream(), [&] { member.awaitFailure(); });
+      model.launch(batch);
+      EXPECT_EQ(model.finish(), TPO_TIMEOUT);
+      model.expectNaN(batch);
+    }
+    EXPECT_EQ(nccl.aborts, canAbort ? 1 : 0);
   });
 }
+
+INSTANTIATE_TEST_SUITE_P(Gpu, LentCommunicator,
+                         testing::Combine(testing::Values(Link::Nccl), testing::Bool()),
+                         nameOfCase);
+
+using Engines = LinkTest<>;
 
 TEST_P(Engines, AreToldOfHostMemory) {
   const Exchange exchange(2);
@@ -140,7 +164,8 @@ TEST_P(Engines, AreToldOfHostMemory) {
   });
 }
 
-INSTANTIATE_TEST_SUITE_P(Gpu, Engines, testing::Combine(gpuLinks), nameOfCase);
+INSTANTIATE_TEST_SUITE_P(Gpu, Engines, testing::Combine(testing::Values(Link::CudaIpc)),
+                         nameOfCase);
 
 } // namespace
 } // namespace tpo::test

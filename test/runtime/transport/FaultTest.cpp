@@ -3,7 +3,6 @@
 #include "core/Handles.h"
 #include "runtime/transport/Gpu.h"
 #include "runtime/transport/LinkTest.h"
-#include "transport/Watchdog.h"
 
 #include <csignal>
 #include <thread>
@@ -21,31 +20,38 @@ using testing::HasSubstr;
 constexpr int ranks = 4;
 constexpr int victim = 2;
 
+enum class Blow {
+  Kill,
+  Stop,
+  /// It lives on, and so has its own view of who is late.
+  Stall,
+};
+
 enum class Moment {
   BetweenCalls,
-  /// While it enqueues.
-  InCall,
-  /// After it has enqueued all. The others' fused kernels then spin at their gates.
+  /// While it enqueues, between two regions.
+  InAttention,
+  /// While it enqueues, once some of a region's rows are on their way.
+  InRegion,
+  /// When its GPU comes to that point, with many more calls in every rank's queues.
   OnDevice,
   InReplay,
 };
 
+struct Strategy {
+  const char *name;
+};
+
+void PrintTo(Blow blow, std::ostream *out) {
+  *out << std::array{"kill", "stop", "stall"}[static_cast<int>(blow)];
+}
+
 void PrintTo(Moment moment, std::ostream *out) {
-  *out << std::array{"between_calls", "in_call", "on_device",
+  *out << std::array{"between_calls", "in_attention", "in_region", "on_device",
                      "in_replay"}[static_cast<int>(moment)];
 }
 
-struct Blow {
-  int signal = 0;
-};
-
-void PrintTo(Blow blow, std::ostream *out) { *out << (blow.signal == SIGKILL ? "kill" : "stop"); }
-
-/// Loading a model takes each rank its own time, which a short deadline would not cover.
-void shortenDeadline(const Member &member, std::chrono::milliseconds deadline) {
-  member.exchange.barrier();
-  member.group->group->transport->watchdog()->setDeadline(deadline);
-}
+void PrintTo(Strategy strategy, std::ostream *out) { *out << strategy.name; }
 
 void expectBroken(Model &model, const Batch &batch, tpo_status_t status,
                   const testing::Matcher<std::string> &cause) {
@@ -58,31 +64,57 @@ void expectBroken(Model &model, const Batch &batch, tpo_status_t status,
   EXPECT_EQ(tpo_last_error(), message);
 }
 
-class Loss : public LinkTest<Blow, Moment> {
+/// The last is CUDA_DEVICE_MAX_CONNECTIONS.
+class Loss : public LinkTest<Blow, Moment, Strategy, int> {
 protected:
-  void strike() const { kill(getpid(), blow.signal); }
-
-  void aim(Model &model) {
-    if (moment == Moment::BetweenCalls)
-      strike();
-    else if (moment == Moment::InCall)
-      require(tpo_executable_set_attention(
-          model.executable,
-          [](void *test, const tpo_attention_call_t * /*call*/) {
-            static_cast<Loss *>(test)->strike();
-            return 0;
-          },
-          this));
+  void strike(const Member &member) const {
+    if (blow == Blow::Stall)
+      member.awaitFailure();
     else
-      enqueueOnHost(model.member, [this] {
-        std::this_thread::sleep_for(500ms);
-        strike();
-      });
+      kill(getpid(), blow == Blow::Kill ? SIGKILL : SIGSTOP);
   }
 
-  void suffer(const Exchange &exchange, int rank) {
+  void strikeFrom(tpo_stream_t stream, const Member &member) const {
+    enqueueOnHost(stream, [this, &member] {
+      std::this_thread::sleep_for(300ms);
+      strike(member);
+    });
+  }
+
+  /// The last call of the plan is the region that has the MLP.
+  [[nodiscard]] bool isMoment(const plan::Binding &binding, const plan::Step &step,
+                              bool &hasSent) const {
+    if (moment == Moment::InAttention)
+      return std::holds_alternative<plan::Attention>(step.operation);
+    if (&binding.function != &binding.plan.functions[binding.plan.calls.back().function])
+      return false;
+    hasSent |= std::holds_alternative<plan::Send>(step.operation);
+    return std::holds_alternative<plan::Collective>(step.operation) ||
+           (hasSent && std::holds_alternative<plan::Signal>(step.operation));
+  }
+
+  void aim(const Member &member) const {
+    if (moment == Moment::BetweenCalls)
+      return strike(member);
+    if (moment == Moment::InReplay)
+      return strikeFrom(member.backend->stream(), member);
+    runtime::Group &group = *member.group->group;
+    group.stepObserver = [&, hasSent = false, hasStruck = false](const plan::Binding &binding,
+                                                                 const plan::Step &step,
+                                                                 bool isEnd) mutable {
+      if (hasStruck || !isEnd || !isMoment(binding, step, hasSent))
+        return;
+      hasStruck = true;
+      if (moment == Moment::OnDevice)
+        strikeFrom(group.device->streamOf(step.lane), member);
+      else
+        strike(member);
+    };
+  }
+
+  void suffer(const Exchange &exchange, int rank) const {
     Member member(exchange, rank, link);
-    Model model(member, planFor("fused", ranks));
+    Model model(member, planFor(std::get<Strategy>(GetParam()).name, ranks));
     const Batch batch{{link == Link::SharedMemory ? 50 : 1500, 11}};
     std::optional<Graph> graph;
     if (moment == Moment::InReplay)
@@ -90,50 +122,81 @@ protected:
     // This leaves right values in the output, which only the failure can spoil.
     model.expectToRun({batch});
     // A death must be noticed without the deadline's help.
-    shortenDeadline(member, blow.signal == SIGKILL ? 1h : link == Link::SharedMemory ? 1s : 4s);
+    member.shortenDeadline(blow == Blow::Kill ? 1h : link == Link::SharedMemory ? 1s : 3s);
 
     if (rank == victim)
-      aim(model);
+      aim(member);
     if (graph) {
       const tpo_batch_t request = batch.view();
       require(tpo_executable_prepare_replay(model.executable, batch.tokens(), &request,
                                             member.backend->stream()));
       graph->replay();
     } else {
-      model.launch(batch);
+      for (int calls = moment == Moment::OnDevice ? 40 : 1; calls > 0; --calls)
+        model.launch(batch);
     }
-    expectBroken(
-        model, batch, TPO_TIMEOUT,
-        AllOf(ContainsRegex("step [0-9]+"),
-              ContainsRegex(blow.signal == SIGKILL ? "rank 2, which has died"
-                                                   : "from rank 2[;,]|rank 2 is furthest behind")));
+    expectBroken(model, batch, TPO_TIMEOUT,
+                 AllOf(ContainsRegex("step [0-9]+"),
+                       ContainsRegex(blow == Blow::Kill
+                                         ? "rank 2, which has died"
+                                         : "from rank 2($|;|, which)|rank 2 is furthest behind")));
   }
 
   const Blow blow = std::get<Blow>(GetParam());
   const Moment moment = std::get<Moment>(GetParam());
 };
 
-TEST_P(Loss, IsNamedAndASpareTakesOver) {
+TEST_P(Loss, IsNamedAndTheRestGoOn) {
   const Exchange first(ranks);
   const Exchange second(ranks);
   const auto live = [&](int process) {
+    limitConnections(std::get<int>(GetParam()));
     if (process < ranks)
       suffer(first, process);
     Member member(second, process < ranks ? process : victim, link);
     Model(member, planFor("serial", ranks)).expectToRun({{{20, 3}}});
   };
-  runProcesses(ranks + 1, live, victim);
+  // A spare takes the place of a rank that is gone.
+  if (blow == Blow::Stall)
+    runProcesses(ranks, live);
+  else
+    runProcesses(ranks + 1, live, victim);
 }
 
-const auto blows = testing::Values(Blow{SIGKILL}, Blow{SIGSTOP});
-INSTANTIATE_TEST_SUITE_P(Host, Loss,
-                         testing::Combine(everyLink, blows,
-                                          testing::Values(Moment::BetweenCalls, Moment::InCall)),
-                         nameOfCase);
-INSTANTIATE_TEST_SUITE_P(Gpu, Loss,
-                         testing::Combine(gpuLinks, blows,
-                                          testing::Values(Moment::OnDevice, Moment::InReplay)),
-                         nameOfCase);
+std::vector<Loss::ParamType> losses() {
+  using enum Blow;
+  using enum Link;
+  using enum Moment;
+  return {{SharedMemory, Kill, BetweenCalls, {"serial"}, 1},
+          {SharedMemory, Kill, InAttention, {"fused"}, 1},
+          {SharedMemory, Kill, InRegion, {"pipelined"}, 1},
+          {SharedMemory, Stop, BetweenCalls, {"pipelined"}, 1},
+          {SharedMemory, Stop, InRegion, {"serial"}, 1},
+          {SharedMemory, Stall, InRegion, {"chunked"}, 1},
+
+          {CudaIpc, Kill, BetweenCalls, {"serial"}, 8},
+          {CudaIpc, Kill, InRegion, {"fused"}, 8},
+          {CudaIpc, Kill, OnDevice, {"fused"}, 1},
+          {CudaIpc, Kill, OnDevice, {"pipelined"}, 8},
+          {CudaIpc, Kill, InReplay, {"pipelined"}, 8},
+          {CudaIpc, Stop, InAttention, {"fused"}, 8},
+          {CudaIpc, Stop, InRegion, {"pipelined"}, 1},
+          {CudaIpc, Stop, OnDevice, {"fused"}, 8},
+          {CudaIpc, Stop, OnDevice, {"serial"}, 1},
+          {CudaIpc, Stop, InReplay, {"fused"}, 1},
+          {CudaIpc, Stall, OnDevice, {"chunked"}, 8},
+          {CudaIpc, Stall, OnDevice, {"pipelined"}, 1},
+          {CudaIpc, Stall, InRegion, {"fused"}, 1},
+
+          {Nccl, Kill, InRegion, {"pipelined"}, 8},
+          {Nccl, Kill, OnDevice, {"serial"}, 1},
+          {Nccl, Kill, InReplay, {"pipelined"}, 8},
+          {Nccl, Stop, BetweenCalls, {"serial"}, 8},
+          {Nccl, Stop, InReplay, {"serial"}, 1},
+          {Nccl, Stall, OnDevice, {"pipelined"}, 8}};
+}
+
+INSTANTIATE_TEST_SUITE_P(Links, Loss, testing::ValuesIn(losses()), nameOfCase);
 
 using Discord = LinkTest<>;
 
@@ -145,8 +208,10 @@ TEST_P(Discord, IsNamedAndTheGroupCanBeMadeAgain) {
       {"rank 2 passed another batch", {{20, 12}, {1, 1, 29, 1}}, "model"},
       {"rank 2 launched another plan than rank 0", usual, "other"}};
   const Exchange exchange(ranks);
+  // Claims are compared on the host, and a model is slow to load onto a GPU.
+  const size_t count = link == Link::SharedMemory ? cases.size() : 1;
   runProcesses(ranks, [&](int rank) {
-    for (const auto &[cause, odd, name] : cases) {
+    for (const auto &[cause, odd, name] : std::span(cases).first(count)) {
       Member member(exchange, rank, link);
       plan::Plan plan = planFor("pipelined", ranks);
       plan.model = "model";

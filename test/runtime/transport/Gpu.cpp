@@ -33,10 +33,10 @@ void Graph::replay() const {
         "replay a graph");
 }
 
-void enqueueOnHost(const Member &member, std::function<void()> action) {
+void enqueueOnHost(tpo_stream_t stream, std::function<void()> action) {
   using Action = decltype(action);
   check(cudaLaunchHostFunc(
-            static_cast<cudaStream_t>(member.backend->stream()),
+            static_cast<cudaStream_t>(stream),
             [](void *pending) { (*std::unique_ptr<Action>(static_cast<Action *>(pending)))(); },
             new Action(std::move(action))),
         "enqueue a host function");
@@ -44,19 +44,22 @@ void enqueueOnHost(const Member &member, std::function<void()> action) {
 #else
 Graph::Graph(const Member & /*member*/, const std::function<void()> & /*enqueue*/) { std::abort(); }
 void Graph::replay() const { std::abort(); }
-void enqueueOnHost(const Member & /*member*/, std::function<void()> /*action*/) { std::abort(); }
+void enqueueOnHost(tpo_stream_t /*stream*/, std::function<void()> /*action*/) { std::abort(); }
 #endif
 
 namespace {
 
 /// Loaded privately, as PyTorch's copy is.
-template <typename... Arguments>
-void callNccl(const char *name, Arguments... arguments) {
+void *findInNccl(const char *name) {
   static void *const library = dlopen("libnccl.so.2", RTLD_NOW | RTLD_LOCAL);
   if (!library)
     throw Error(ErrorKind::Unsupported, "NCCL is not installed");
-  if (const int result =
-          reinterpret_cast<int (*)(Arguments...)>(dlsym(library, name))(arguments...))
+  return dlsym(library, name);
+}
+
+template <typename... Arguments>
+void callNccl(const char *name, Arguments... arguments) {
+  if (const int result = reinterpret_cast<int (*)(Arguments...)>(findInNccl(name))(arguments...))
     throw Error(ErrorKind::Device, name, " returned ", result);
 }
 
@@ -82,7 +85,18 @@ EngineNccl::EngineNccl(const Exchange &exchange, int rank)
   expectAllReduced();
 }
 
-EngineNccl::~EngineNccl() { callNccl("ncclCommDestroy", communicator); }
+EngineNccl::~EngineNccl() {
+  if (aborts == 0)
+    callNccl("ncclCommDestroy", communicator);
+}
+
+void EngineNccl::abort(void *self) {
+  auto &engine = *static_cast<EngineNccl *>(self);
+  ++engine.aborts;
+  callNccl("ncclCommAbort", engine.communicator);
+}
+
+bool EngineNccl::canRevoke() { return findInNccl("ncclCommRevoke") != nullptr; }
 
 void EngineNccl::startAllReduce() {
   constexpr int int32 = 2;

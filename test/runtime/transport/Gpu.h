@@ -4,6 +4,8 @@
 
 #include "runtime/transport/Engine.h"
 
+#include <atomic>
+
 namespace tpo::test {
 
 /// What `enqueue` puts on the member's stream, as a CUDA graph.
@@ -13,12 +15,12 @@ public:
   void replay() const;
 
 private:
-  void *stream;
+  [[maybe_unused]] void *stream;
   std::shared_ptr<void> instance;
 };
 
-/// Has the member's stream call `action` on the host, and wait for it.
-void enqueueOnHost(const Member &member, std::function<void()> action);
+/// Has `stream` call `action` on the host, and wait for it.
+void enqueueOnHost(tpo_stream_t stream, std::function<void()> action);
 
 /// The engine's own NCCL communicator, over ranks that pose as hosts, with a stream to itself.
 class EngineNccl {
@@ -30,8 +32,12 @@ public:
 
   void startAllReduce();
   void expectAllReduced();
+  /// For `abort_communicator`.
+  static void abort(void *self);
+  [[nodiscard]] static bool canRevoke();
 
   void *communicator = nullptr;
+  std::atomic<int> aborts;
 
 private:
   static constexpr int64_t count = 1 << 16;

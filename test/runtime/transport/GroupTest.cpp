@@ -1,12 +1,14 @@
 // Groups of processes that work.
 #include "plan/Error.h"
+#include "plan/Fusion.h"
 #include "runtime/core/GatherPlan.h"
-#include "runtime/plan/Example.h"
+#include "runtime/transport/Gpu.h"
 #include "runtime/transport/LinkTest.h"
 
 #include <cstring>
 #include <filesystem>
 #include <fstream>
+#include <list>
 #include <malloc.h>
 #include <numeric>
 #include <thread>
@@ -21,21 +23,40 @@ using testing::HasSubstr;
 /// The ranks, and CUDA_DEVICE_MAX_CONNECTIONS.
 using Strategies = LinkTest<int, int>;
 
+/// With an all-reduce of the engine's in flight on another stream, before and behind the launch.
+void expectToRunBeside(Model &model, EngineNccl &nccl) {
+  const harness::Batch batch{{1500, 41}};
+  model.tensors.prepare(batch);
+  nccl.startAllReduce();
+  harness::require(model.launch(batch));
+  nccl.startAllReduce();
+  harness::require(model.finish());
+  nccl.expectAllReduced();
+  model.expectRight(batch);
+}
+
 TEST_P(Strategies, MatchTheReference) {
   const Exchange exchange(std::get<1>(GetParam()));
   runProcesses(exchange.size, [&](int rank) {
-    setenv("CUDA_DEVICE_MAX_CONNECTIONS", concat(std::get<2>(GetParam())).c_str(), 1);
-    Member member(exchange, rank, link);
+    limitConnections(std::get<2>(GetParam()));
+    std::optional<EngineNccl> nccl;
+    if (link != Link::SharedMemory)
+      nccl.emplace(exchange, rank);
+    Member member(exchange, rank, link, [](auto &options) { options.reserved_sms = 16; });
     const tpo_group_info_t info = member.info();
     EXPECT_THAT(info.report, HasSubstr(link == Link::Nccl ? "rank 1 is on another host than rank 0"
                                        : link == Link::CudaIpc ? "peer memory (CUDA IPC)"
                                                                : "peer memory (shared memory)"));
     EXPECT_EQ(info.ranks_on_device, link == Link::SharedMemory ? 1 : exchange.size);
     EXPECT_EQ(info.proof_bytes, (int64_t{8} << 20) / exchange.size * (exchange.size - 1));
+    // While one lives, the next need not build its attention again.
+    std::list<Model> models;
     for (const char *strategy : strategies) {
       SCOPED_TRACE(strategy);
-      Model model(member, planFor(strategy, exchange.size));
+      Model &model = models.emplace_back(member, planFor(strategy, exchange.size));
       model.expectToRun(drawBatches(*model.plan, link, 5));
+      if (nccl)
+        expectToRunBeside(model, *nccl);
     }
   });
 }
@@ -49,12 +70,39 @@ INSTANTIATE_TEST_SUITE_P(Gpu, Strategies,
                                           testing::Values(1, 8, 32)),
                          nameOfCase);
 
+// Otherwise the cases above would quietly stop covering one of the two fused kernels.
+TEST(Group, TheFusedPlansHaveGroupsAndAChain) {
+  for (const int tp : {2, 4}) {
+    const plan::Variant variant = planFor("fused", tp).functions.back().variants.back();
+    EXPECT_FALSE(plan::fusedGroupsOf(variant).empty());
+    EXPECT_EQ(plan::hasChain(variant), tp == 4);
+  }
+}
+
+using Training = LinkTest<>;
+
+TEST_P(Training, GivesEveryRankCompleteGradients) {
+  const Exchange exchange(4);
+  runProcesses(exchange.size, [&](int rank) {
+    Member member(exchange, rank, link);
+    Model model(member, planFor("training", exchange.size));
+    for (const harness::Batch &batch : drawBatches(*model.plan, link, 4)) {
+      model.tensors.zeroGradients();
+      model.expectToRun({batch});
+    }
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(Links, Training, testing::Combine(everyLink), nameOfCase);
+
 /// What a process holds that a group could leak.
 struct Holdings {
   Holdings() {
     std::ifstream maps("/proc/self/maps");
     for (std::string line; std::getline(maps, line);)
       sharedMappings += line.find("memfd:tpo") != std::string::npos;
+    std::ifstream("/proc/self/statm") >> addressBytes;
+    addressBytes *= getpagesize();
   }
 
   void expectNoMoreThan(const Holdings &before) const {
@@ -62,11 +110,16 @@ struct Holdings {
     EXPECT_EQ(sharedMappings, before.sharedMappings);
     // Less than the smallest allocation for each of 200 cycles.
     EXPECT_LT(heapBytes, before.heapBytes + 4096);
+    // A sanitizer keeps freed memory, and looks for leaks itself. It also hides the heap.
+    if (heapBytes > 0)
+      EXPECT_LE(addressBytes, before.addressBytes + (int64_t{1} << 20));
   }
 
   int64_t descriptors = std::ranges::distance(fs::directory_iterator("/proc/self/fd"));
   int64_t sharedMappings = 0;
   size_t heapBytes = mallinfo2().uordblks;
+  /// Device memory and pinned memory take addresses too.
+  int64_t addressBytes = 0;
 };
 
 /// Gathers rows whose every element says which call and token it belongs to.
@@ -148,19 +201,19 @@ INSTANTIATE_TEST_SUITE_P(Links, Cycles,
 
 using Subgroups = LinkTest<>;
 
+// Two groups of four in a world of eight, and across them four groups of two.
 TEST_P(Subgroups, RunSideBySide) {
-  const Exchange world(4);
-  const std::array pairs = {Exchange(2), Exchange(2)};
-  runProcesses(world.size, [&](int process) {
-    Member inWorld(world, process, link);
-    Member inPair(pairs[process % 2], 1 - (process / 2), link);
-    Model wide(inWorld, planFor("pipelined", 4));
+  const std::array halves = {Exchange(4), Exchange(4)};
+  const std::array pairs = {Exchange(2), Exchange(2), Exchange(2), Exchange(2)};
+  runProcesses(8, [&](int process) {
+    Member inHalf(halves[process % 2], process / 2, link);
+    Member inPair(pairs[process / 2], 1 - (process % 2), link);
+    Model wide(inHalf, planFor("pipelined", 4));
     Model narrow(inPair, planFor("chunked", 2));
-    for (harness::Batch batch : {harness::Batch{{30, 21}}, harness::Batch{{3}}}) {
-      wide.expectToRun({batch});
-      // The two pairs must not be held to each other's batches.
-      batch.lengths.push_back(process % 2);
-      narrow.expectToRun({batch});
+    // No group must be held to another's batches.
+    for (const int64_t length : {30, 3}) {
+      wide.expectToRun({{{length, process % 2}}});
+      narrow.expectToRun({{{length, process / 2}}});
     }
   });
 }
@@ -172,7 +225,7 @@ TEST(Group, MixesThreadsWithProcesses) {
   runProcesses(2, [&](int process) {
     const auto run = [&](int rank) {
       Member member(exchange, rank, Link::SharedMemory);
-      Model(member, plan::example::makePlan(4)).expectToRun({{{40, 7}}});
+      Model(member, planFor("pipelined", 4)).expectToRun({{{40, 7}}});
     };
     const std::jthread other(run, process + 2);
     run(process);
@@ -196,7 +249,12 @@ TEST(Group, SharesMemoryWithItsUserOnlyAndUnderNoName) {
 }
 
 std::string errorOfJoining(const Exchange &exchange, int rank, const Member::Adjust &adjust = {}) {
-  return plan::example::errorOf([&] { Member(exchange, rank, Link::SharedMemory, adjust); });
+  try {
+    const Member member(exchange, rank, Link::SharedMemory, adjust);
+    return "none";
+  } catch (const Error &error) {
+    return error.what();
+  }
 }
 
 TEST(Group, AMistakeOnOneRankFailsAllAndCanBeMended) {
@@ -210,6 +268,17 @@ TEST(Group, AMistakeOnOneRankFailsAllAndCanBeMended) {
               "NCCL joins GPUs only; on the CPU, use peer memory");
     const Member mended(exchange, rank, Link::SharedMemory);
   });
+}
+
+TEST(Group, AFailedAllGatherIsReported) {
+  const Exchange exchange(2);
+  EXPECT_EQ(errorOfJoining(exchange, 1,
+                           [](tpo_group_options_t &options) {
+                             options.all_gather = [](void *, const void *, void *, size_t) {
+                               return 1;
+                             };
+                           }),
+            "the all_gather callback failed on rank 1");
 }
 
 TEST(Group, CpuRanksMustShareAHost) {

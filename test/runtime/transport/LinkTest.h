@@ -20,6 +20,11 @@ protected:
 inline const auto everyLink = testing::Values(Link::SharedMemory, Link::CudaIpc, Link::Nccl);
 inline const auto gpuLinks = testing::Values(Link::CudaIpc, Link::Nccl);
 
+/// Before the process first uses CUDA.
+inline void limitConnections(int count) {
+  setenv("CUDA_DEVICE_MAX_CONNECTIONS", std::to_string(count).c_str(), 1);
+}
+
 /// Such as "cuda_ipc_4_32".
 inline const auto nameOfCase = [](const auto &info) {
   return std::apply(

@@ -84,7 +84,7 @@ harness::SessionOptions over(Post &post) {
 }
 
 TEST(TwoSided, EveryReceiveMatchesASend) {
-  for (const char *strategy : test::strategies) {
+  for (const char *strategy : {"serial", "chunked", "pipelined", "fused", "training"}) {
     SCOPED_TRACE(strategy);
     Post post;
     const auto plan = std::make_shared<const plan::Plan>(test::planFor(strategy, ranks));
@@ -171,6 +171,46 @@ TEST_F(Relayed, ClaimsAreCompared) {
         testing::ThrowsMessage<Error>(HasSubstr(
             "launch 1001, before step 0: rank 0 began a backward, but rank 1 a forward")));
   });
+}
+
+/// Boards in one process's memory.
+class PlainRoster final : public Roster {
+public:
+  using Roster::Roster;
+  void publish() noexcept override {
+    for (int peer = 0; peer < size() && own().notice.state == Notice::State::Failed; ++peer)
+      boardOf(peer).isBroken = 1;
+  }
+  [[nodiscard]] bool hasVanished(int /*peer*/) const override { return false; }
+};
+
+// Rank 2's device stands still. Rank 0 waits for it, rank 3 for rank 0, and rank 2 has enqueued a
+// later wait for rank 3. Rank 1 is in the next function, and sees three ranks behind it.
+TEST(Watchdog, TheEarliestWaitNamesTheRankThatStalled) {
+  std::vector<std::shared_ptr<Board>> boards(ranks);
+  std::ranges::generate(boards, [] { return std::make_shared<Board>(); });
+  const auto markAt = [](size_t call, size_t step) { return StepMark{false, call, step}.encode(); };
+  const std::array<AwaitedRows, ranks> waits = {{{markAt(5, 7), {2}, {64, 32}, 40},
+                                                 {},
+                                                 {markAt(5, 9), {3}, {}, 44},
+                                                 {markAt(5, 9), {0}, {}, 43}}};
+
+  std::array<std::optional<Watchdog>, ranks> watchdogs;
+  for (const int rank : {1, 2, 3, 0}) {
+    const Watchdog::Observation stall = rank == 1 ? Watchdog::Observation{2, markAt(6, 0)}
+                                                  : Watchdog::Observation{1, 0, markAt(5, 0)};
+    watchdogs[rank].emplace(
+        std::make_shared<PlainRoster>(rank, boards),
+        Watchdog::Hooks{[stall] { return stall; }, [] {}, [wait = waits[rank]] { return wait; }});
+    // The others' deadlines pass first.
+    watchdogs[rank]->setDeadline(rank == 0 ? 1100ms : 1s);
+  }
+  while (!watchdogs[1]->failure())
+    std::this_thread::sleep_for(10ms);
+  EXPECT_STREQ(
+      watchdogs[1]->failure()->what(),
+      "rank 1 stopped after an error on rank 0: call 5 of the plan, step 7: the GPU of rank "
+      "0 waited 1100 ms for rows 64-95 from rank 2");
 }
 
 TEST(Sockets, ReadNcclsInterfacePatterns) {
