@@ -12,6 +12,7 @@ import torch
 
 from tpo import compiler
 from tpo._memory import dtype_name
+from tpo._ordering import keep_in_order
 from tpo._variant import Variant
 from tpo.compiler import Graph, Model, Option
 from tpo.errors import ArgumentError
@@ -20,6 +21,8 @@ from tpo.plan import Plan
 
 _TRAINING_OPTIONS = ("recompute", "regather", "deterministic", "no_dropout", "no_loss")
 _DERIVED_OPTIONS = ("tp", "mode", "dtype", "freeze")
+#: Ranks check each launch against each other on the host, which a replay would skip.
+_TAGS = (torch.Tag.cudagraph_unsafe,)
 
 _functions: weakref.WeakValueDictionary[str, Function] = weakref.WeakValueDictionary()
 
@@ -133,7 +136,7 @@ def _find(key: str) -> Function:
     return function
 
 
-@torch.library.custom_op("tpo::forward", mutates_args=())
+@torch.library.custom_op("tpo::forward", mutates_args=(), tags=_TAGS)
 def _forward(
     key: str,
     dtype: torch.dtype,
@@ -149,7 +152,7 @@ def _forward(
     return function.variant(dtype, trained).forward(shards, lengths, inputs, parameters)
 
 
-@torch.library.custom_op("tpo::backward", mutates_args=())
+@torch.library.custom_op("tpo::backward", mutates_args=(), tags=_TAGS)
 def _backward(
     key: str,
     dtype: torch.dtype,
@@ -168,6 +171,8 @@ def _backward(
 def _fake_forward(
     key: str, dtype: torch.dtype, trained: str | None, shards: list[int], *_: Any
 ) -> list[torch.Tensor]:
+    for operator in (torch.ops.tpo.forward, torch.ops.tpo.backward):
+        keep_in_order(operator.default)
     return _find(key).variant(dtype, trained).allocate_forward(shards)
 
 
@@ -205,7 +210,3 @@ def _differentiate(ctx: Any, gradients: list[torch.Tensor | None]) -> tuple[Any,
 
 
 _forward.register_autograd(_differentiate, setup_context=_set_up_context)
-
-# Each rank compiles its own code, for its own shapes, and all must keep the calls in one order.
-for _operator in (_forward, _backward):
-    _operator.register_effect(torch.library.EffectType.ORDERED)

@@ -1,0 +1,37 @@
+"""Ranks that the package's tests share, and a plan cache of their own."""
+
+import os
+from pathlib import Path
+
+import pytest
+from running import BIN_DIR, SLOW_CLUSTER
+
+os.environ["TPO_BIN_DIR"] = str(BIN_DIR)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    os.environ["TPO_CACHE_DIR"] = str(tmp_path_factory.mktemp("plans"))
+
+
+@pytest.fixture(scope="session")
+def slow_cluster(tmp_path_factory) -> Path:
+    path = tmp_path_factory.mktemp("cluster") / "slow.yaml"
+    path.write_text(SLOW_CLUSTER)
+    return path
+
+
+@pytest.fixture(scope="session")
+def two_ranks():
+    from ranks import Pool
+
+    with Pool(2) as pool:
+        yield pool
+
+
+@pytest.fixture(scope="session")
+def four_ranks():
+    from ranks import Pool
+
+    with Pool(4) as pool:
+        yield pool

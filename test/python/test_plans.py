@@ -1,0 +1,96 @@
+"""tpo.compile, its cache, and the report."""
+
+import json
+import os
+import pickle
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from running import SLOW_CLUSTER, call, tiny_config
+
+import tpo
+
+OPTIONS = {"tp": 2, "layers": 1, "max_tokens": 64, "strategy": "serial"}
+
+
+@pytest.fixture
+def compilations(tmp_path, monkeypatch):
+    """The compiler's runs, with an empty cache."""
+    commands, run = [], subprocess.run
+
+    def record(command, **keywords):
+        commands.append(command)
+        return run(command, **keywords)
+
+    monkeypatch.setenv("TPO_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(subprocess, "run", record)
+    return commands
+
+
+def test_callers_at_once_compile_once(compilations):
+    with ThreadPoolExecutor(4) as threads:
+        plans = list(threads.map(lambda _: tpo.compile(tiny_config(), **OPTIONS), range(4)))
+    assert len(compilations) == 1
+    assert len({plan.text for plan in plans}) == 1
+    assert pickle.loads(pickle.dumps(plans[0])).summary == plans[1].summary
+    assert tpo.cache_folder().stat().st_mode & 0o077 == 0
+
+
+def test_a_changed_file_or_option_compiles_again(compilations, tmp_path):
+    config, cluster = tmp_path / "config.json", tmp_path / "cluster.yaml"
+    config.write_text(json.dumps(tiny_config()))
+    cluster.write_text(SLOW_CLUSTER)
+
+    def count(**changes):
+        tpo.compile(tmp_path, cluster=cluster, **OPTIONS | changes)
+        return len(compilations)
+
+    assert [count(), count(), count(max_tokens=65)] == [1, 1, 2]
+    config.write_text(json.dumps(tiny_config(hidden_size=32)))
+    assert count() == 3
+    cluster.write_text(SLOW_CLUSTER.replace("0.1", "0.2"))
+    assert count() == 4
+
+
+def test_a_damaged_or_unusable_cache_only_costs_time(compilations, monkeypatch):
+    expected = tpo.compile(tiny_config(), **OPTIONS).text
+    (entry,) = (each for each in tpo.cache_folder().iterdir() if not each.suffix)
+    entry.write_bytes(entry.read_bytes().replace(b"serial", b"cereal"))
+    assert tpo.compile(tiny_config(), **OPTIONS).text == expected
+    monkeypatch.setenv("TPO_CACHE_DIR", os.devnull)
+    assert tpo.compile(tiny_config(), **OPTIONS).text == expected
+    assert len(compilations) == 3
+
+
+def test_the_profile_follows_the_gpu():
+    assert tpo.compile(tiny_config(), gpu="NVIDIA L40S", **OPTIONS).summary["cluster"] == "l40s"
+    for _ in range(2):  # The second comes from the cache.
+        with pytest.warns(UserWarning, match="no built-in profile is for Voodoo 3"):
+            tpo.compile(tiny_config(), gpu="Voodoo 3", **OPTIONS)
+
+
+def test_refusals(tmp_path):
+    with pytest.raises(tpo.CompileError, match=r"^8 attention heads cannot be split over tp=3"):
+        tpo.compile(tiny_config(), tp=3)
+    with pytest.raises(tpo.CompileError, match="max_token"):
+        tpo.compile(tiny_config(), tp=2, max_token=8)
+    with pytest.raises(tpo.PlanError, match="No such file"):
+        tpo.Plan.load(tmp_path / "absent.json")
+    with pytest.raises(tpo.PlanError):
+        tpo.Plan(b"{}")
+
+
+def test_the_report_says_what_is_overlapped_and_why_the_rest_is_not():
+    plan = tpo.compile("qwen3-32b", tp=8, layers=2, max_tokens=8192)
+    few, many = (tpo.report(plan, tokens).choices[1] for tokens in (1, 8192))
+    assert few.region == many.region == "between attentions"
+    assert few.collectives == ("reduce-scatter", "all-gather") * 2
+    assert (few.is_overlapped, many.is_overlapped) == (False, True)
+    assert many.hidden_share > 0.5
+    assert many.reason.startswith("hides ")
+    assert f"not overlapped  {few.strategy:<9}  {few.reason}" in str(tpo.report(plan))
+
+
+def test_the_version_is_the_compilers():
+    assert tpo.__version__ in call("tpo", "--version").stdout
