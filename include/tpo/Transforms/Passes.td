@@ -103,6 +103,9 @@ def FormRegionsPass : Pass<"tpo-form-regions", "::mlir::ModuleOp"> {
     the earliest one in which its operands are ready. No partial sum crosses a call. The sum of the
     losses also needs the whole batch, and gets a function marked `tpo.whole_batch`.
 
+    In inference, the linear that gives the result `logits` becomes a last region of its own if
+    nothing else reads them, so that a launch can run it on chosen rows.
+
     `@backward` is cut at its attention gradients and recomputed attentions, in the order in which it
     is written, so that nothing is recomputed early. A value that is kept for it, and that only
     regions touch, is marked `tpo.block_order` in their signatures.
