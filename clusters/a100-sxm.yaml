@@ -16,7 +16,8 @@ fused:
 training:
   sustained_share: 0.956      # fitted, from 0.92
   fp8_speedup: 0              # it has no FP8
-  portable_attention: 0.576   # fitted, from 0.7
+  tuned_attention: 0.75       # estimate: FlashAttention-2 is the tuned kernel here
+  portable_attention: 0.7     # fitted, from 0.75
 
 peer_copy:
   gb_per_s: 233             # estimate: the share of NVLink's 300 that an H100 reaches

@@ -15,7 +15,8 @@ fused:
 
 training:                   # estimates
   sustained_share: 0.8        # its median large GEMM reaches 207 TFLOP/s; ai-dynamo/aiconfigurator
-  portable_attention: 0.7     # as on the A100, whose instructions it has
+  tuned_attention: 0.7        # as on the A100, whose instructions it has
+  portable_attention: 0.7
 
 peer_copy:
   gb_per_s: 19.6            # NCCL's bus bandwidth on two cards; ai-dynamo/aiconfigurator@095f58a51

@@ -4,8 +4,7 @@ base: tpo
 attention: portable
 
 time:
-  gemm_efficiency: 0.972      # fitted, from 1
-  attention_efficiency: 0.745 # fitted, from 0.8
+  attention_efficiency: 0.62  # fitted, from 0.7
   row_traffic: 2.52           # fitted, from 2.5
   background_cost: 0.17       # fitted, from 0.15
   optimizer_bytes: 63.5       # fitted, from 60

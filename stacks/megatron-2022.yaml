@@ -4,9 +4,8 @@ base: megatron
 attention: unfused
 
 time:
-  gemm_efficiency: 1.09       # fitted, from 1
   attention_efficiency: 1.23  # fitted, from 1
-  row_traffic: 2              # fitted, from 2
+  row_traffic: 1.2            # fitted, from 1.2
 
 memory:
   keeps_placeholders: false

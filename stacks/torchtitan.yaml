@@ -6,8 +6,6 @@ selective_recompute: alternate-gemms
 stops_recompute_early: true
 
 time:
-  gemm_efficiency: 0.998      # fitted, from 1
-  attention_efficiency: 0.764 # fitted, from 1
   ring_efficiency: 0.85       # fitted, from 0.85
   row_traffic: 1.34           # fitted, from 1.5
   fp8_cast_bytes: 3.4         # fitted, from 4

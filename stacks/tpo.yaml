@@ -20,21 +20,20 @@ overlap:
     scatter_host_us: 100
     buffers: 12               # NVIDIA/TransformerEngine@d0067d0da6, initialize_ub
   async-tp:
-    gemm_efficiency: 0.904    # fitted, from 0.9
     memory_efficiency: 0.57   # fitted, from 0.7
-    link_efficiency: 0.878    # fitted, from 0.9
+    background_cost: 0.25     # fitted, from 0.25
     gather_host_us: 280       # fitted, from 280
     scatter_host_us: 647      # fitted, from 600
     buffers: 1                # its symmetric workspace
+    hides_backward_sums: false  # Inductor fuses a reduce-scatter only with one GEMM right before it
   tpo:
     buffers: 2.3              # the shared arena of a compiled plan; docs/performance.md
   flux:
     gemm_efficiency: 1.04     # fitted, from 1
-    link_efficiency: 1.08     # fitted, from 1
     gather_host_us: 200       # fitted, from 200
   triton:
-    gemm_efficiency: 0.904    # fitted, from 0.95
-    memory_efficiency: 1.16   # fitted, from 0.9
-    link_efficiency: 0.829    # fitted, from 0.9
+    gemm_efficiency: 0.92     # fitted, from 0.95
+    memory_efficiency: 0.8    # fitted, from 0.9
+    background_cost: 0.15     # fitted, from 0.15
     gather_host_us: 189       # fitted, from 190
     scatter_host_us: 300      # fitted, from 300

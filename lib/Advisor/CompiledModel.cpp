@@ -85,8 +85,9 @@ const plan::Plan &CompiledModel::planOf(const Request &request) {
   if (const auto found = plans.find(key); found != plans.end())
     return found->second;
 
-  const std::optional<plan::Strategy> strategy =
-      key.overlap == Overlap::Off ? plan::Strategy::Serial : strategyOf(methodOf(key.overlap));
+  const std::optional<std::string> strategy =
+      key.overlap == Overlap::Off ? plan::strategies::serial
+                                  : strategyOf(methodOf(key.overlap), /*gathers=*/true);
   return plans[key] = graphs->compiler.schedule(graphs->get(job, key.piece, key.tp),
                                                 ratesOf(key.tp, key.isFp8), key.tokens, strategy,
                                                 middleCall);

@@ -29,7 +29,7 @@ Graph Compiler::prepare(Graph graph, int64_t tp, bool isTraining) {
 }
 
 plan::Plan Compiler::schedule(const Graph &prepared, const Cluster &cluster, int64_t tokens,
-                              std::optional<plan::Strategy> forced,
+                              const std::optional<std::string> &forced,
                               std::optional<size_t> onlyCall) {
   mlir::FailureOr<plan::Plan> plan =
       scheduleFor(*prepared, cluster, tokens, forced,

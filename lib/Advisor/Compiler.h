@@ -22,7 +22,8 @@ public:
   /// The schedule is chosen for `tokens`, and can then be timed for any number. With `onlyCall`,
   /// the regions of other calls stay serial.
   plan::Plan schedule(const Graph &prepared, const Cluster &cluster, int64_t tokens,
-                      std::optional<plan::Strategy> forced, std::optional<size_t> onlyCall = {});
+                      const std::optional<std::string> &forced,
+                      std::optional<size_t> onlyCall = {});
 
   mlir::MLIRContext context;
 

@@ -35,10 +35,20 @@ std::string flagsBetween(const Recipe &from, const Recipe &to) {
   compare("--vpp", &Recipe::vpp, std::identity());
   compare("--cp", &Recipe::cp, std::identity());
   compare("--ep", &Recipe::ep, std::identity());
+  const auto compareGiven = [&](const char *flag, std::optional<int64_t> Recipe::*member) {
+    if (const std::optional<int64_t> value = to.*member; value && value != from.*member)
+      flags.push_back(concat(flag, " ", *value));
+  };
+  compareGiven("--expert-tp", &Recipe::expertTp);
+  compareGiven("--first-stage-layers", &Recipe::firstStageLayers);
+  compareGiven("--last-stage-layers", &Recipe::lastStageLayers);
   compare("--mbs", &Recipe::microBatch, std::identity());
   compare("--gbs", &Recipe::globalBatch, std::identity());
   compare("--sharding", &Recipe::sharding, byName);
   compare("--recompute", &Recipe::recompute, byName);
+  compare("--precision", &Recipe::precision, byName);
+  compare("--cp-exchange", &Recipe::contextExchange,
+          [](ContextExchange kind) { return contextExchangeNames[static_cast<int>(kind)]; });
   compare("--overlap", &Recipe::overlap, byName);
   compare("--gradients", &Recipe::hasF32Gradients,
           [](bool isF32) { return isF32 ? "f32" : "bf16"; });
@@ -53,7 +63,8 @@ std::string findOverlapObstacle(const Job &job, const Recipe &recipe, Overlap me
     return "";
   if (recipe.tp == 1)
     return "at tp=1 there is nothing to overlap";
-  if (!recipe.isSequenceParallel)
+  // In inference tpo splits an all-reduce in two by itself.
+  if (!recipe.isSequenceParallel && (method != Overlap::Tpo || job.mode == Mode::Train))
     return "it needs sequence parallelism";
   return findLinkObstacle(job.cluster.topology, recipe.tp, methodOf(method));
 }

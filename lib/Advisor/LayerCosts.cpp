@@ -81,22 +81,23 @@ PassTimes LayerCosts::kernelsOf(const LayerSpec &layer, const OpPrices &prices) 
     // Every rank then runs the norms and the residual sums on all the tokens.
     Recipe sharded = prices.recipe;
     sharded.isSequenceParallel = true;
-    const double factor =
-        prices.rowKernels().forward / pricesOf(layer, sharded, prices.tokens).rowKernels().forward;
-    times.forward.rowMicros *= factor;
-    times.backward.rowMicros *= factor;
+    const PerPass whole = prices.rowKernels();
+    const PerPass shard = pricesOf(layer, sharded, prices.tokens).rowKernels();
+    times.forward.rowMicros += whole.forward - shard.forward;
+    times.backward.rowMicros += whole.backward - shard.backward;
   }
   if (!isCompiled || !prices.recipe.isSequenceParallel)
     times.forward.commMicros = times.backward.commMicros = prices.tensorCollectives(false).micros;
 
   const StackTimes &stack = job.stack.times;
-  const double skewMicros = 2 * gathersPerPass * stack.skewMicros * (prices.recipe.tp - 1);
-  times.forward.commMicros += skewMicros;
-  times.backward.commMicros += skewMicros;
-
   const double host = layer.hasExperts ? stack.expertLayerHostMicros : stack.denseLayerHostMicros;
-  times.forward.hostMicros = std::max(times.forward.hostMicros, host * forwardHostShare);
-  times.backward.hostMicros = std::max(times.backward.hostMicros, host * (1 - forwardHostShare));
+  const double collectives = gathersPerPass * (prices.recipe.isSequenceParallel ? 2 : 1);
+  const double collectivesHost =
+      prices.recipe.tp > 1 ? collectives * stack.collectiveHostMicros : 0;
+  times.forward.hostMicros =
+      std::max(times.forward.hostMicros, (host * forwardHostShare) + collectivesHost);
+  times.backward.hostMicros =
+      std::max(times.backward.hostMicros, (host * (1 - forwardHostShare)) + collectivesHost);
   return times;
 }
 
@@ -111,12 +112,15 @@ void LayerCosts::applyOverlap(const OpPrices &prices, PassTimes &times) {
     if (before.commMicros <= 0)
       continue;
     // Whatever a method adds to the kernels counts against the communication that it hides.
-    const double left = std::max(0.0, after.deviceMicros() - before.gemmMicros - before.rowMicros);
-    (times.*pass).commMicros *= left / before.commMicros;
-    (times.*pass).hostMicros +=
-        overlap == Overlap::Tpo
-            ? std::max(0.0, after.hostMicros - before.hostMicros)
-            : gathersPerPass * (method.gatherHostMicros + method.scatterHostMicros);
+    const double left =
+        std::max(0.0, microsUnder(method, before, after) - before.gemmMicros - before.rowMicros);
+    const bool hidesSums = pass == &PassTimes::forward || method.hidesBackwardSums;
+    const double reached = hidesSums ? 1 : 0.5;
+    (times.*pass).commMicros *= 1 - (reached * (1 - (left / before.commMicros)));
+    (times.*pass).hostMicros += overlap == Overlap::Tpo
+                                    ? std::max(0.0, after.hostMicros - before.hostMicros)
+                                    : gathersPerPass * (method.gatherHostMicros +
+                                                        (hidesSums ? method.scatterHostMicros : 0));
   }
 }
 

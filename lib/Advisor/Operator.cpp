@@ -3,6 +3,7 @@
 #include "CallTimes.h"
 #include "Compiler.h"
 #include "Rates.h"
+#include "plan/Error.h"
 
 #include "mlir/Parser/Parser.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -34,7 +35,7 @@ func.func @main(%x: !input) -> !shard {{
   return %y : !shard
 })";
 
-/// Flux brings its own fused kernel to every GPU, which is taken to match the library's GEMMs.
+/// Other libraries bring a fused kernel to every GPU, which is taken to match cuBLAS.
 Cluster withFusedKernel(Cluster cluster) {
   if (!cluster.fused.isAvailable && !cluster.fused.tiles.empty()) {
     cluster.fused.isAvailable = true;
@@ -47,6 +48,9 @@ Cluster withFusedKernel(Cluster cluster) {
 } // namespace
 
 OperatorTimes timeOperator(const Cluster &cluster, const Stack &stack, const Operator &op) {
+  if (op.isFp8 && cluster.training.fp8Speedup == 0)
+    throw Error(ErrorKind::InvalidArgument, cluster.name,
+                " has no FP8 GEMMs; use --precision bf16");
   const bool gathers = op.kind == Operator::Kind::AllGatherGemm;
   const std::string text =
       gathers ? llvm::formatv(allGatherGemm, op.columns * op.tp, op.depth).str()
@@ -55,14 +59,17 @@ OperatorTimes timeOperator(const Cluster &cluster, const Stack &stack, const Ope
   const Graph graph =
       compiler.prepare(mlir::parseSourceString<mlir::ModuleOp>(text, &compiler.context), op.tp,
                        /*isTraining=*/false);
-  const auto time = [&](const Cluster &rates, std::optional<plan::Strategy> strategy) {
+  const auto time = [&](const Cluster &rates, const std::optional<std::string> &strategy) {
     const plan::Plan plan = compiler.schedule(graph, rates, op.rows, strategy);
     return timeCalls(rates, plan, plan.calls, op.rows);
   };
 
   // A benchmark's loop is a long load too.
-  const Cluster sustained = withGemmRate(cluster, cluster.training.sustainedShare);
-  const KernelTimes serial = time(sustained, plan::Strategy::Serial);
+  Cluster sustained = withGemmRate(cluster, cluster.training.sustainedShare *
+                                                (op.isFp8 ? cluster.training.fp8Speedup : 1));
+  if (op.isFp8 && gathers)
+    sustained.linkScale *= 2;
+  const KernelTimes serial = time(sustained, plan::strategies::serial);
   // NCCL sums as it sends, so the row kernel that tpo would add is left out.
   OperatorTimes times{serial.gemmMicros, serial.gemmMicros + serial.commMicros};
   for (auto [index, micros] : llvm::enumerate(times.overlappedMicros)) {
@@ -70,11 +77,12 @@ OperatorTimes timeOperator(const Cluster &cluster, const Stack &stack, const Ope
     if (!findLinkObstacle(cluster.topology, op.tp, method).empty())
       continue;
     const MethodCosts &costs = stack.costsOf(method);
-    const KernelTimes overlapped =
-        time(clusterUnder(method == Method::Flux ? withFusedKernel(sustained) : sustained, costs),
-             strategyOf(method));
+    const std::optional<std::string> strategy = strategyOf(method, gathers);
+    const Cluster rates =
+        strategy == plan::strategies::fused ? withFusedKernel(sustained) : sustained;
+    const KernelTimes overlapped = time(clusterUnder(rates, costs), strategy);
     const double hostMicros = gathers ? costs.gatherHostMicros : costs.scatterHostMicros;
-    micros = std::max(overlapped.deviceMicros(),
+    micros = std::max(microsUnder(costs, serial, overlapped),
                       method == Method::Tpo ? overlapped.hostMicros : hostMicros);
   }
   return times;

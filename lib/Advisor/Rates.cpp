@@ -60,10 +60,20 @@ Method methodOf(Overlap overlap) {
   return overlap == Overlap::AsyncTp ? Method::AsyncTp : Method::Userbuffers;
 }
 
-std::optional<plan::Strategy> strategyOf(Method method) {
+std::optional<std::string> strategyOf(Method method, bool gathers) {
   if (method == Method::Tpo)
     return std::nullopt;
-  return method == Method::Flux ? plan::Strategy::Fused : plan::Strategy::Chunked;
+  // Triton's kernels take gathered shards in turn, and so read the weights once for each.
+  const bool isFused = method == Method::Flux || (method == Method::Triton && !gathers);
+  return isFused ? plan::strategies::fused : plan::strategies::chunked;
+}
+
+double microsUnder(const MethodCosts &method, const KernelTimes &serial,
+                   const KernelTimes &overlapped) {
+  // The method's memory efficiency slowed the row kernels too, and is meant for its GEMMs alone.
+  const double rowExcess = overlapped.rowMicros * (1 - method.memoryEfficiency);
+  const double hiddenMicros = std::max(0.0, serial.commMicros - overlapped.commMicros);
+  return overlapped.deviceMicros() - rowExcess + (method.backgroundCost * hiddenMicros);
 }
 
 std::string findLinkObstacle(const network::Topology &topology, int64_t tp, Method method) {

@@ -1,7 +1,7 @@
 // The cluster as the simulator should see it under another stack's kernels.
 #pragma once
 
-#include "plan/Plan.h"
+#include "CallTimes.h"
 #include "tpo/Advisor/Job.h"
 
 namespace tpo::advisor {
@@ -20,8 +20,13 @@ Cluster clusterUnder(Cluster cluster, const MethodCosts &method);
 
 Method methodOf(Overlap overlap);
 
-/// Which of tpo's strategies has the method's order of work. Empty for tpo, which chooses.
-std::optional<plan::Strategy> strategyOf(Method method);
+/// Which of tpo's strategies has the method's order of work, at an all-gather or at a
+/// reduce-scatter. Empty for tpo, which chooses.
+std::optional<std::string> strategyOf(Method method, bool gathers);
+
+/// How long calls take under a method, from their simulated times without it and with it.
+double microsUnder(const MethodCosts &method, const KernelTimes &serial,
+                   const KernelTimes &overlapped);
 
 /// Why `tp` ranks on these links cannot use the method, as a clause; empty if they can.
 std::string findLinkObstacle(const network::Topology &topology, int64_t tp, Method method);

@@ -94,8 +94,16 @@ private:
     vary(space.isEpFixed || !job.model.experts, &Recipe::ep, [&](const Recipe &recipe) {
       return divisorsOf(job.model.experts->count, leftBy(recipe.pp));
     });
+    vary(job.recipe.expertTp || !job.model.experts, &Recipe::expertTp, [&](const Recipe &recipe) {
+      std::vector<std::optional<int64_t>> sizes{std::nullopt};
+      if (expertTpOf(job, recipe) > 1 && recipe.ep > 1)
+        sizes.emplace_back(1);
+      return sizes;
+    });
     vary(space.isMicroBatchFixed, &Recipe::microBatch,
          [&](const Recipe &recipe) { return divisorsOf(recipe.globalBatch, mostMicroBatch); });
+    if (job.mode != Mode::Train)
+      return recipes;
     vary(space.isShardingFixed, &Recipe::sharding, [&](const Recipe &recipe) {
       // Under a pipeline the weights stay gathered, which is ZeRO-1 again.
       const bool isDistinct = recipe.pp == 1 && job.gpus > recipe.tp;
@@ -121,7 +129,8 @@ private:
         best = layout;
     };
     attempt(plain);
-    for (Recipe recipe = plain; !space.isVppFixed && ++recipe.vpp <= mostVpp;)
+    const bool triesInterleaving = !space.isVppFixed && job.mode == Mode::Train;
+    for (Recipe recipe = plain; triesInterleaving && ++recipe.vpp <= mostVpp;)
       attempt(recipe);
 
     const Overlap method = job.recipe.overlap;

@@ -41,11 +41,11 @@ std::vector<Field> fieldsOf(Stack &stack, llvm::StringSaver &paths) {
       number("time.row_traffic", times.rowTraffic, amount),
       number("time.fp8_cast_bytes", times.fp8CastBytes, amount),
       number("time.collective_efficiency", times.collectiveEfficiency, efficiency),
-      number("time.skew_us", times.skewMicros, overheadMicros),
       number("time.background_cost", times.backgroundCost, {0, 1}),
       number("time.optimizer_bytes", times.optimizerBytes, amount),
       number("time.dense_layer_host_us", times.denseLayerHostMicros, overheadMicros),
       number("time.expert_layer_host_us", times.expertLayerHostMicros, overheadMicros),
+      number("time.collective_host_us", times.collectiveHostMicros, overheadMicros),
       number("time.expert_efficiency", times.expertEfficiency, efficiency),
       number("time.expert_spread", times.expertSpread, ratio),
       flag("memory.casts_weights", memory.castsWeights),
@@ -62,10 +62,13 @@ std::vector<Field> fieldsOf(Stack &stack, llvm::StringSaver &paths) {
     add("gemm_efficiency", costs.gemmEfficiency, efficiency);
     add("memory_efficiency", costs.memoryEfficiency, efficiency);
     add("link_efficiency", costs.linkEfficiency, efficiency);
+    add("background_cost", costs.backgroundCost, {0, 1});
     add("busy_sms", costs.busySms, {0, 64});
     add("gather_host_us", costs.gatherHostMicros, overheadMicros);
     add("scatter_host_us", costs.scatterHostMicros, overheadMicros);
     add("buffers", costs.buffers, amount);
+    fields.push_back(flag(paths.save(concat("overlap.", name, ".hides_backward_sums")),
+                          costs.hidesBackwardSums));
   }
   return fields;
 }

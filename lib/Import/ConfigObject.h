@@ -54,7 +54,7 @@ public:
   /// As in `"rope_parameters.rope_type" is "yarn"`. The key must be there.
   [[nodiscard]] std::string describe(llvm::StringRef key) const;
 
-  /// As in `quantization ("quantization_config" is {"bits":4})`.
+  /// As in `clipping ("clip_qkv" is 8)`.
   [[nodiscard]] std::string describeFeature(llvm::StringRef feature, llvm::StringRef key) const {
     return concat(feature.str(), " (", describe(key), ')');
   }

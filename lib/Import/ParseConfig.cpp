@@ -54,7 +54,7 @@ void refuseStrayExperts(const ConfigObject &json, const Family &family) {
 void readPackaging(const ConfigObject &json, ModelSpec &spec) {
   for (const StringRef key : {"quantization_config", "quantization", "compression_config"})
     if (json.has(key))
-      spec.otherFeatures.push_back(json.describeFeature("quantization", key));
+      spec.otherFeatures.push_back(concat("quantization (\"", key.str(), "\")"));
   if (json.has("vision_config"))
     spec.otherFeatures.emplace_back("a vision tower (\"vision_config\")");
   if (json.has("audio_config"))

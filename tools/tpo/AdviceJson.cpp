@@ -15,6 +15,17 @@ Object partsToJson(const std::vector<Part> &parts, double unit) {
   return object;
 }
 
+Object sizesToJson(const ModelSpec &model) {
+  return Object{{"layers", std::ssize(model.layers)},
+                {"hidden", model.hiddenSize},
+                {"intermediate", model.intermediateSize},
+                {"gated", model.isGated},
+                {"heads", model.heads},
+                {"kv_heads", model.kvHeads},
+                {"head_dim", model.headDim},
+                {"vocabulary", model.vocabSize}};
+}
+
 Object trafficToJson(const StepTraffic &traffic) {
   Object object;
   for (const auto &[name, sent] : llvm::zip_equal(parallelismNames, traffic.byKind))
@@ -54,6 +65,8 @@ Object layoutToJson(const JobRequest &request, const Recipe &recipe, const Estim
                 {"step_ms", estimate.stepMicros() / 1e3},
                 {"tokens_per_s_per_gpu", estimate.tokensPerSecond() / job.gpus},
                 {"peak_memory_gib", gibibytes(estimate.memory.totalBytes())}};
+  if (job.model.experts)
+    object["expert_tp"] = expertTpOf(job, recipe);
   const std::optional<StepRange> range = rangeOf(job, estimate.stepMicros());
   if (range)
     object["step_ms_range"] = Array{range->leastMicros / 1e3, range->mostMicros / 1e3};
@@ -76,6 +89,7 @@ Object stepToJson(const JobRequest &request, const Estimate &estimate) {
   object["mode"] = toString(job.mode);
   object["gpus"] = job.gpus;
   object["seq"] = job.sequenceTokens;
+  object["sizes"] = sizesToJson(job.model);
   object["parameters"] = countParameters(job.model);
   object["active_parameters"] = countActiveParameters(job.model);
   object["fits"] = estimate.fits;

@@ -13,15 +13,9 @@ using namespace advisor;
 using network::formatFigure;
 
 constexpr Table::Align left = Table::Align::Left;
-/// Where communication takes less of a step than the first, overlap gains little; from the second
-/// up, much.
-constexpr double smallShare = 0.1;
-constexpr double largeShare = 0.2;
-
-std::string formatPace(const Job &job, double tokensPerSecond) {
-  const double each = tokensPerSecond / static_cast<double>(job.gpus);
-  return each < 100 ? formatFigure(each) : formatCount(std::llround(each));
-}
+/// The words for a gain below each of these.
+constexpr std::pair<double, const char *> gainWords[] = {
+    {0.005, "nothing here"}, {0.1, "little"}, {0.2, "some"}, {HUGE_VAL, "much"}};
 
 class Printer {
 public:
@@ -46,6 +40,10 @@ public:
     printChanges();
     printParts("time", estimate.time.parts(), estimate.stepMicros(), formatLongTime);
     printParts("memory", estimate.memory.parts(), estimate.memory.totalBytes(), formatGibibytes);
+    // In a short pipeline, more micro-batches would also be more in flight.
+    if (job.mode == Mode::Train &&
+        (job.recipe.pp == 1 || microBatchCount(job, job.recipe) >= 2 * job.recipe.pp))
+      out << "  Memory follows the micro-batch. A larger global batch takes no more.\n";
     printTraffic();
     printSweep();
     out << "\nSimulated for " << job.model.name << " (" << formatCount(countParameters(job.model))
@@ -64,9 +62,9 @@ private:
                   : "")
           << ", and there are " << capacity << ".\n";
     out << (estimate.fits ? "A step takes " : "If it did, a step would take ")
-        << formatLongTime(estimate.stepMicros()) << " ("
-        << formatPace(job, estimate.tokensPerSecond()) << " tokens/s a GPU)"
-        << (estimate.fits ? ", and fits in " + peak + " of " + capacity : "") << ".\n";
+        << formatLongTime(estimate.stepMicros()) << " (" << formatPace(job, estimate)
+        << " tokens/s a GPU)" << (estimate.fits ? ", and fits in " + peak + " of " + capacity : "")
+        << ".\n";
     if (advice.range)
       out << "A mixture of experts depends on the framework's release: expect "
           << formatLongTime(advice.range->leastMicros) << " to "
@@ -89,11 +87,10 @@ private:
       out << "At tp=1 there is no TP communication, so there is nothing to overlap.\n";
       return;
     }
-    const double share = advice.tpCommShare;
-    out << "Overlap can gain "
-        << (share < smallShare ? "little" : (share < largeShare ? "some" : "much"))
-        << ": TP communication takes " << formatShare(share)
-        << " of the step, and that is the most it could save.\n";
+    printBestMethod();
+    out << "TP communication takes " << formatShare(advice.tpCommShare) << " of the step"
+        << (job.recipe.pp > 1 ? ", with its part of the pipeline's bubble" : "")
+        << ". No overlap can save more.\n";
     const network::Transfer large{network::Op::AllGather, job.cluster.topology.pack(job.recipe.tp),
                                   1 << 28};
     const double busRate = network::rateOf(large.bytes * network::busFactor(large.op, large.group),
@@ -101,6 +98,35 @@ private:
     out << "That share follows the GPU's arithmetic over its link: "
         << formatFigure(job.cluster.gemm.teraflops) << " TFLOP/s beside a bus bandwidth of "
         << formatFigure(busRate * job.cluster.linkScale) << " GB/s.\n";
+  }
+
+  void printBestMethod() const {
+    const OverlapOutcome *best = nullptr;
+    std::optional<int64_t> paysFrom;
+    for (const OverlapOutcome &outcome : advice.outcomes) {
+      if (!outcome.obstacle.empty() || isOnlyPromised(outcome))
+        continue;
+      if (best == nullptr || outcome.gain > best->gain)
+        best = &outcome;
+      if (outcome.breakEvenTokens && (!paysFrom || outcome.breakEvenTokens < paysFrom))
+        paysFrom = outcome.breakEvenTokens;
+    }
+    if (best == nullptr) {
+      out << "No method of overlap can run this job today; the table says why.\n";
+      return;
+    }
+    const auto *words =
+        llvm::find_if(gainWords, [&](const auto &entry) { return best->gain < entry.first; });
+    out << "Overlap can gain " << words->second;
+    if (words != gainWords)
+      out << ": " << formatGain(best->gain) << " with " << toString(best->method);
+    else if (paysFrom > microBatchTokens(job, job.recipe))
+      out << ": it pays from " << formatCount(paysFrom.value_or(0)) << " tokens in a micro-batch";
+    out << ".\n";
+  }
+
+  [[nodiscard]] bool isOnlyPromised(const OverlapOutcome &outcome) const {
+    return outcome.method == Overlap::Tpo && !advice.tpoCaveat.empty();
   }
 
   void printBestChange() const {
@@ -132,8 +158,7 @@ private:
       break;
     case Pace::FarSlower:
       out << "far slower than this hardware explains.\nOverlap will not close that gap. Profile "
-             "one "
-             "step, and look for unfused attention"
+             "one step, and look for unfused attention"
           << (job.model.experts ? " or experts" : "")
           << ", a GPU that waits for the host or for data, and links below their speed "
              "(tpo network).\n";
@@ -149,11 +174,10 @@ private:
         table.addRow({toString(outcome.method), "", "", "", "not available: " + outcome.obstacle});
         continue;
       }
-      const bool isPromised = outcome.method == Overlap::Tpo && !advice.tpoCaveat.empty();
       table.addRow(
           {toString(outcome.method), formatLongTime(outcome.stepMicros), formatGain(outcome.gain),
            outcome.breakEvenTokens ? formatCount(*outcome.breakEvenTokens) + " tokens" : "never",
-           isPromised ? "not yet: " + advice.tpoCaveat : ""});
+           isOnlyPromised(outcome) ? "not yet: " + advice.tpoCaveat : ""});
     }
     out << "\n";
     table.print(out);
@@ -167,7 +191,7 @@ private:
     Table table({{"change", left}, {"step"}, {"tokens/s a GPU"}, {"gain"}, {"memory"}});
     for (const Change &change : advice.changes)
       table.addRow({change.flags, formatLongTime(change.estimate.stepMicros()),
-                    formatPace(job, change.estimate.tokensPerSecond()), formatGain(gainOf(change)),
+                    formatPace(job, change.estimate), formatGain(gainOf(change)),
                     formatGibibytes(change.estimate.memory.totalBytes())});
     out << "\n";
     table.print(out);
@@ -227,7 +251,16 @@ private:
 
 } // namespace
 
-std::string formatGibibytes(double bytes) { return llvm::formatv("{0:F1} GiB", gibibytes(bytes)); }
+std::string formatGibibytes(double bytes) {
+  if (gibibytes(bytes) < 0.1)
+    return formatBytes(std::llround(bytes));
+  return llvm::formatv("{0:F1} GiB", gibibytes(bytes));
+}
+
+std::string formatPace(const Job &job, const Estimate &estimate) {
+  const double each = estimate.tokensPerSecond() / static_cast<double>(job.gpus);
+  return each < 100 ? formatFigure(each) : formatCount(std::llround(each));
+}
 
 std::vector<Part> ranked(std::vector<Part> parts) {
   std::erase_if(parts, [](const Part &part) { return part.value < 1; });

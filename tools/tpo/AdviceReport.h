@@ -30,6 +30,9 @@ llvm::json::Object stepToJson(const JobRequest &request, const advisor::Estimate
 /// "12.5", or for a mixture of experts "9.32 to 16.8"
 std::string formatDays(const JobRequest &request, const advisor::Estimate &estimate);
 
+/// Tokens a second on each GPU, as in "2,600"
+std::string formatPace(const advisor::Job &job, const advisor::Estimate &estimate);
+
 /// Those that are not zero, largest first.
 std::vector<advisor::Part> ranked(std::vector<advisor::Part> parts);
 

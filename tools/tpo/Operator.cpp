@@ -3,6 +3,7 @@
 #include "Command.h"
 #include "Output.h"
 #include "plan/Plan.h"
+#include "tpo/Advisor/Job.h"
 
 namespace cl = llvm::cl;
 
@@ -26,6 +27,8 @@ TextOption tp("tp", inCommand, cl::value_desc("N"), cl::desc("Tensor-parallel ra
 TextOption rows("rows", inCommand, cl::value_desc("M"), cl::desc("Tokens, on all ranks"));
 TextOption columns("columns", inCommand, cl::value_desc("N"), cl::desc("Of one rank's result"));
 TextOption depth("depth", inCommand, cl::value_desc("K"), cl::desc("Columns of one rank's input"));
+TextOption precision("precision", inCommand, cl::value_desc("TYPE"), cl::init("bf16"),
+                     cl::desc("bf16 (default), fp16 or fp8"));
 cl::opt<bool> json("json", inCommand, cl::desc("Print one JSON object"));
 
 Operator readOperator() {
@@ -35,9 +38,12 @@ Operator readOperator() {
              " is missing; give --op, --tp, --rows, --columns and --depth");
   constexpr int64_t mostRows = 1 << 24;
   constexpr int64_t mostColumns = 1 << 18;
-  return {parseChoice<Operator::Kind>(kind, Operator::kindNames), parseSize(tp, 2, plan::maxRanks),
-          parseSize(rows, 1, mostRows), parseSize(columns, 1, mostColumns),
-          parseSize(depth, 1, mostColumns)};
+  return {parseChoice<Operator::Kind>(kind, Operator::kindNames),
+          parseSize(tp, 2, plan::maxRanks),
+          parseSize(rows, 1, mostRows),
+          parseSize(columns, 1, mostColumns),
+          parseSize(depth, 1, mostColumns),
+          parseChoice<Precision>(precision, precisionNames) == Precision::Fp8};
 }
 
 llvm::json::Object toJson(const OperatorTimes &times) {

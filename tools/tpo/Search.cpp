@@ -4,8 +4,6 @@
 
 #include "llvm/Support/FormatVariadic.h"
 
-#include <cmath>
-
 namespace cl = llvm::cl;
 
 namespace tpo {
@@ -49,39 +47,40 @@ llvm::json::Object toJson(const JobRequest &request, const SearchResult &result)
 
 void printLayouts(llvm::raw_ostream &out, const JobRequest &request, const SearchResult &result) {
   const Job &job = request.job;
-  constexpr Table::Align left = Table::Align::Left;
-  std::vector<Table::Column> columns{{"tp"},
-                                     {"pp"},
-                                     {"vpp"},
-                                     {"cp"},
-                                     {"ep"},
-                                     {"dp"},
-                                     {"mbs"},
-                                     {"sharding", left},
-                                     {"recompute", left},
-                                     {"overlap", left},
-                                     {"step"},
-                                     {"tokens/s a GPU"},
-                                     {"GiB"}};
-  if (request.totalTokens)
-    columns.push_back({"days"});
-  Table table(columns);
+  const bool hasExperts = job.model.experts.has_value();
+  const bool isTraining = job.mode == Mode::Train;
+  std::optional<Table> table;
   for (const auto &[recipe, estimate] : result.layouts) {
+    std::vector<Table::Column> columns;
     std::vector<std::string> cells;
-    for (const int64_t size : {recipe.tp, recipe.pp, recipe.vpp, recipe.cp, recipe.ep,
-                               dataParallelRanks(job, recipe), recipe.microBatch})
-      cells.push_back(formatCount(size));
-    cells.insert(cells.end(),
-                 {toString(recipe.sharding), toString(recipe.recompute), toString(recipe.overlap),
-                  formatLongTime(estimate.stepMicros()),
-                  formatCount(std::llround(estimate.tokensPerSecond() / job.gpus)),
-                  llvm::formatv("{0:F1}", gibibytes(estimate.memory.totalBytes())).str()});
-    if (request.totalTokens)
-      cells.push_back(formatDays(request, estimate));
-    table.addRow(std::move(cells));
+    const auto add = [&](bool isShown, Table::Column column, std::string cell) {
+      if (!isShown)
+        return;
+      columns.push_back(std::move(column));
+      cells.push_back(std::move(cell));
+    };
+    constexpr Table::Align left = Table::Align::Left;
+    add(true, {"tp"}, formatCount(recipe.tp));
+    add(true, {"pp"}, formatCount(recipe.pp));
+    add(isTraining, {"vpp"}, formatCount(recipe.vpp));
+    add(true, {"cp"}, formatCount(recipe.cp));
+    add(hasExperts, {"ep"}, formatCount(recipe.ep));
+    add(hasExperts, {"expert tp"}, formatCount(expertTpOf(job, recipe)));
+    add(true, {"dp"}, formatCount(dataParallelRanks(job, recipe)));
+    add(true, {"mbs"}, formatCount(recipe.microBatch));
+    add(isTraining, {"sharding", left}, toString(recipe.sharding));
+    add(isTraining, {"recompute", left}, toString(recipe.recompute));
+    add(true, {"overlap", left}, toString(recipe.overlap));
+    add(true, {"step"}, formatLongTime(estimate.stepMicros()));
+    add(true, {"tokens/s a GPU"}, formatPace(job, estimate));
+    add(true, {"memory"}, formatGibibytes(estimate.memory.totalBytes()));
+    add(request.totalTokens.has_value(), {"days"}, formatDays(request, estimate));
+    if (!table)
+      table.emplace(std::move(columns));
+    table->addRow(std::move(cells));
   }
-  out << "\n";
-  table.print(out);
+  if (table)
+    table->print(out << "\n");
 }
 
 void print(llvm::raw_ostream &out, const JobRequest &request, const SearchResult &result) {
@@ -97,8 +96,7 @@ void print(llvm::raw_ostream &out, const JobRequest &request, const SearchResult
   }
   for (const std::string &note : request.notes)
     out << note << "\n";
-  if (!result.layouts.empty())
-    printLayouts(out, request, result);
+  printLayouts(out, request, result);
 
   if (!result.dropped.empty())
     out << "\nOf " << formatCount(result.candidates) << " layouts, these were dropped:\n";

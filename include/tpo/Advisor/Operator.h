@@ -16,6 +16,8 @@ struct Operator {
   int64_t rows = 0;
   int64_t columns = 0;
   int64_t depth = 0;
+  /// Its inputs are in FP8, and so an all-gather moves half the bytes. Sums stay in 16 bits.
+  bool isFp8 = false;
 };
 
 struct OperatorTimes {

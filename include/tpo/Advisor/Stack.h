@@ -38,8 +38,6 @@ struct StackTimes {
   double fp8CastBytes = 0;
   /// A collective's speed inside a step, where ranks arrive apart, over its speed in a benchmark.
   double collectiveEfficiency = 1;
-  /// What a TP collective also waits for each peer, since the last to arrive sets its start.
-  double skewMicros = 0;
   /// The share of a background collective's time that the kernels beside it lose.
   double backgroundCost = 0;
   /// Bytes that one optimizer step moves for each parameter.
@@ -47,6 +45,8 @@ struct StackTimes {
   /// Host time to enqueue one layer's forward and backward.
   double denseLayerHostMicros = 0;
   double expertLayerHostMicros = 0;
+  /// What each of the layer's TP collectives adds to that.
+  double collectiveHostMicros = 0;
   /// The speed of a layer's routed experts, over that of perfectly balanced grouped GEMMs.
   double expertEfficiency = 1;
   /// How far apart two releases' step times for one mixture of experts can lie, as a ratio.
@@ -76,6 +76,8 @@ struct MethodCosts {
   double gemmEfficiency = 1;
   double memoryEfficiency = 1;
   double linkEfficiency = 1;
+  /// The share of a hidden transfer's time that the kernels beside it lose.
+  double backgroundCost = 0;
   /// SMs that its communication takes from the GEMMs, averaged over a layer.
   double busySms = 0;
   /// The least time in which the host enqueues one GEMM with its all-gather, or its reduce-scatter.
@@ -83,6 +85,9 @@ struct MethodCosts {
   double scatterHostMicros = 0;
   /// Buffers of one micro-batch's hidden states that it keeps.
   double buffers = 0;
+  /// Whether it overlaps the reduce-scatters of the backward pass. Each follows a sum of several
+  /// GEMMs where a framework keeps Q, K and V, or the MLP's branches, apart.
+  bool hidesBackwardSums = true;
 };
 
 /// The last two overlap single operators only.

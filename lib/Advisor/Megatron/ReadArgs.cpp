@@ -171,8 +171,11 @@ void readPrecision(Flags &flags, MegatronJob &job) {
     job.notModelled.emplace_back(
         "f32, which Megatron runs without --bf16 or --fp16 (counted as bf16)");
   recipe.precision = isFp16 ? Precision::Fp16 : Precision::Bf16;
-  if (flags.choice("fp8-format", {"e4m3", "hybrid"}))
+  if (flags.choice("fp8-format", {"e4m3", "hybrid"})) {
     recipe.precision = Precision::Fp8;
+    if (!flags.isOn("fp8-param-gather"))
+      flags.reject("fp8-format", "counted with --fp8-param-gather");
+  }
   expectOneOf(flags, "fp8-recipe", {"delayed", "tensorwise"}, "counted as per-tensor scaling");
   const bool reducesInBf16 = flags.isOn("grad-reduce-in-bf16");
   recipe.hasF32Gradients =

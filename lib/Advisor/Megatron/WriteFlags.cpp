@@ -71,6 +71,9 @@ void addArithmetic(const Recipe &recipe, Lines &flags) {
   flags.emplace_back(isFp16 ? "--fp16" : "--bf16");
   if (recipe.precision == Precision::Fp8)
     flags.emplace_back("--fp8-format hybrid");
+  // Megatron takes it only where the weights are gathered at all.
+  if (recipe.precision == Precision::Fp8 && recipe.sharding != Sharding::None)
+    flags.emplace_back("--fp8-param-gather");
   if (recipe.hasF32Gradients == isFp16)
     flags.emplace_back(isFp16 ? "--accumulate-allreduce-grads-in-fp32" : "--grad-reduce-in-bf16");
   if (recipe.recompute != Recompute::None)

@@ -147,7 +147,7 @@ Markup partsChart(const std::string &label, std::vector<Part> parts, std::string
     total += part.value;
   parts.insert(parts.begin(), {"total", "in all", total});
 
-  const Scale x{0, std::max(total, limit.value_or(0)), 205, halfWidth - 70};
+  const Scale x{0, std::max(total, limit.value_or(0)), 205, halfWidth - 88};
   Markup shapes;
   double y = 28;
   // Each part starts where the one above it ends, so that together they fill the first bar.

@@ -1,0 +1,4 @@
+tpo_add_gtest(AdvisorTests
+  SOURCES EstimatorTest.cpp LayerWorkTest.cpp MegatronReadTest.cpp MegatronWriteTest.cpp
+    PipelineTest.cpp
+  LIBRARIES TpoAdvisor)

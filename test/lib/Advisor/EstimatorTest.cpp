@@ -1,0 +1,144 @@
+#include "tpo/Advisor/Search.h"
+
+#include <gmock/gmock.h>
+
+namespace tpo::advisor {
+namespace {
+
+using testing::ElementsAre;
+
+constexpr double gibibyte = 1 << 30;
+
+Job jobOf(const char *model, int64_t gpus, Recipe recipe, const char *stack = "megatron") {
+  return {.model = loadModelSpec(model),
+          .cluster = llvm::cantFail(loadCluster("h100-sxm")),
+          .stack = loadStack(stack),
+          .gpus = gpus,
+          .sequenceTokens = 4096,
+          .recipe = recipe};
+}
+
+Estimate estimateOf(const Job &job) { return Estimator(job).estimate(job.recipe); }
+
+double sent(const Estimate &estimate, Parallelism kind) {
+  return estimate.traffic[kind].intraNodeBytes + estimate.traffic[kind].interNodeBytes;
+}
+
+TEST(StackTest, EveryBuiltinLoadsAndTakesTheOverlapMethodsFromItsBase) {
+  for (const std::string &name : builtinStackNames())
+    EXPECT_EQ(loadStack(name).costsOf(Method::Userbuffers).buffers, 12) << name;
+}
+
+TEST(StagesTest, TheEndsAreTheFirstToTakeALayerFewer) {
+  Job job = jobOf("llama-3.1-405b", 8, {.pp = 4, .vpp = 2});
+  EXPECT_THAT(layersByChunk(job, job.recipe), ElementsAre(15, 16, 16, 16, 16, 16, 16, 15));
+  job.recipe = {.pp = 4, .firstStageLayers = 20, .lastStageLayers = 10};
+  EXPECT_THAT(layersByChunk(job, job.recipe), ElementsAre(20, 48, 48, 10));
+}
+
+TEST(MemoryTest, EachShardingDividesWhatItShould) {
+  Job job = jobOf("llama-3-8b", 8, {.globalBatch = 8, .sharding = Sharding::None});
+  const auto parameters = static_cast<double>(countParameters(job.model));
+  EXPECT_DOUBLE_EQ(estimateOf(job).memory.weightBytes, 2 * parameters);
+  EXPECT_DOUBLE_EQ(estimateOf(job).memory.optimizerBytes, 12 * parameters);
+  job.recipe.sharding = Sharding::Zero1;
+  EXPECT_DOUBLE_EQ(estimateOf(job).memory.weightBytes, 2 * parameters);
+  EXPECT_DOUBLE_EQ(estimateOf(job).memory.optimizerBytes, 12 * parameters / 8);
+  job.recipe.sharding = Sharding::Fsdp;
+  EXPECT_DOUBLE_EQ(estimateOf(job).memory.weightBytes, 2 * parameters / 8);
+}
+
+// Figure 1 of arXiv:2205.05198, which leaves out the layer that is running.
+TEST(MemoryTest, ActivationsFollowThePublishedClosedForms) {
+  Job job = jobOf("gpt3-175b", 64, {.tp = 8, .pp = 8, .vpp = 3, .globalBatch = 64}, "megatron-2022");
+  job.sequenceTokens = 2048;
+  job.stack.memory.workingSet = 0;
+  job.recipe.isSequenceParallel = false;
+  EXPECT_NEAR(estimateOf(job).memory.activationBytes / gibibyte, 66.84, 0.01);
+  job.recipe.isSequenceParallel = true;
+  job.recipe.recompute = Recompute::Selective;
+  const double scores = 5.0 * 96 / 8 * 2048 * 2048;
+  EXPECT_NEAR((estimateOf(job).memory.activationBytes - scores) / gibibyte, 12.35, 0.01);
+}
+
+TEST(TrafficTest, TpSendsEightShardsOfHiddenStatesForEachLayer) {
+  const Job job = jobOf("llama-3-8b", 8, {.tp = 8, .globalBatch = 3}, "tpo");
+  const double collective = 4096.0 * 4096 * 2 * 7 / 8;
+  const Estimate estimate = estimateOf(job);
+  EXPECT_DOUBLE_EQ(estimate.traffic[Parallelism::Tensor].intraNodeBytes,
+                   3 * ((32 * 8) + 4) * collective);
+  EXPECT_EQ(estimate.traffic[Parallelism::Tensor].interNodeBytes, 0);
+  EXPECT_EQ(sent(estimate, Parallelism::Data), 0);
+}
+
+TEST(TrafficTest, WithTpFillingANodeAllOtherTrafficLeavesIt) {
+  const Estimate estimate =
+      estimateOf(jobOf("llama-3-8b", 64, {.tp = 8, .pp = 2, .cp = 2, .globalBatch = 8}));
+  for (const Parallelism kind : {Parallelism::Context, Parallelism::Pipeline, Parallelism::Data}) {
+    EXPECT_EQ(estimate.traffic[kind].intraNodeBytes, 0);
+    EXPECT_GT(estimate.traffic[kind].interNodeBytes, 0);
+  }
+}
+
+TEST(TrafficTest, OnlyFsdpSendsMoreWithAccumulation) {
+  for (const auto &[sharding, factor] :
+       {std::pair(Sharding::None, 1), std::pair(Sharding::Zero1, 1), std::pair(Sharding::Fsdp, 4)}) {
+    Job job = jobOf("llama-3-8b", 8, {.globalBatch = 8, .sharding = sharding});
+    const double once = sent(estimateOf(job), Parallelism::Data);
+    job.recipe.globalBatch = 32;
+    EXPECT_NEAR(sent(estimateOf(job), Parallelism::Data) / once, factor, 1e-9);
+  }
+}
+
+TEST(TrafficTest, ExpertsGetEachTokenOnceForEachChoice) {
+  const Job job = jobOf("mixtral-8x7b", 8, {.ep = 8, .globalBatch = 8});
+  const double dispatch = 4096.0 * 2 * 4096 * 2 * 7 / 8;
+  EXPECT_DOUBLE_EQ(sent(estimateOf(job), Parallelism::Expert), 32 * 4 * dispatch);
+}
+
+TEST(TimeTest, FullRecomputeRepeatsTheForwardAndItsCollectives) {
+  Job job = jobOf("llama-3-70b", 8, {.tp = 8, .microBatch = 4, .globalBatch = 4}, "tpo");
+  Estimator estimator(job);
+  const TimeBreakdown plain = estimator.layerTime(job.recipe, 16384);
+  job.recipe.recompute = Recompute::Full;
+  const TimeBreakdown full = estimator.layerTime(job.recipe, 16384);
+  EXPECT_NEAR(full.recomputeMicros / (plain.totalMicros() - plain.tensorCommMicros), 1.0 / 3, 0.03);
+  EXPECT_NEAR(full.tensorCommMicros / plain.tensorCommMicros, 1.5, 0.01);
+}
+
+TEST(TimeTest, AttentionOfPackedDocumentsFollowsTheSquaresOfTheirLengths) {
+  Job job = jobOf("llama-3-8b", 1, {});
+  job.sequenceTokens = 32768;
+  const double whole = estimateOf(job).time.attentionMicros;
+  job.lengths = {24576, 4096, 4096};
+  EXPECT_NEAR(estimateOf(job).time.attentionMicros / whole, (36.0 + 1 + 1) / 64, 0.01);
+  job.packing = Packing::Padded;
+  EXPECT_DOUBLE_EQ(estimateOf(job).time.attentionMicros, whole);
+  EXPECT_DOUBLE_EQ(estimateOf(job).tokens, 32768.0 / 3);
+}
+
+// A layer with output norms is priced op by op, and one without them as a compiled plan.
+TEST(TimeTest, BothWaysToPriceALayerAgree) {
+  Job job = jobOf("llama-3-70b", 8, {.tp = 8}, "tpo");
+  const TimeBreakdown compiled = Estimator(job).layerTime(job.recipe, 8192);
+  job.model.hasOutputNorms = true;
+  const TimeBreakdown byOps = Estimator(job).layerTime(job.recipe, 8192);
+  EXPECT_NEAR(byOps.gemmMicros / compiled.gemmMicros, 1, 0.01);
+  EXPECT_NEAR(byOps.tensorCommMicros / compiled.tensorCommMicros, 1, 0.01);
+  EXPECT_NEAR(byOps.totalMicros() / compiled.totalMicros(), 1, 0.05);
+}
+
+TEST(SearchTest, TheBoundSparesNoLayoutThatBelongsInTheList) {
+  for (const Overlap overlap : {Overlap::Off, Overlap::Userbuffers}) {
+    const Job job = jobOf("llama-3-8b", 16, {.globalBatch = 32, .overlap = overlap});
+    Estimator estimator(job);
+    const SearchResult few = search(estimator, {}, 5);
+    const SearchResult all = search(estimator, {}, 1 << 20);
+    ASSERT_EQ(few.layouts.size(), 5U);
+    for (size_t place = 0; place < few.layouts.size(); ++place)
+      EXPECT_EQ(few.layouts[place].estimate.stepMicros(), all.layouts[place].estimate.stepMicros());
+  }
+}
+
+} // namespace
+} // namespace tpo::advisor
