@@ -1,11 +1,10 @@
 """Megatron's arguments into `tpo advise`, and out of `advise` and `search`."""
 
-import json
 import re
 from pathlib import Path
 
 import pytest
-from running import Json, call
+from advising import ask, refusal
 
 SCRIPT = """\
 #!/bin/bash
@@ -37,16 +36,10 @@ def _in_empty_folder(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.chdir(tmp_path)
 
 
-def answer(command: str) -> Json:
-    result = call("tpo", *command.split(), "--json")
-    assert result.returncode == 0, result.stderr
-    return dict(json.loads(result.stdout))
-
-
 def test_a_script_is_the_same_job_as_flags_and_is_not_run() -> None:
     Path("train.sh").write_text(SCRIPT)
-    pasted = answer("advise --cluster h100-sxm --megatron-args train.sh")
-    typed = answer(f"advise {JOB} --tp 4 --mbs 1 --overlap userbuffers")
+    pasted = ask("advise --cluster h100-sxm --megatron-args train.sh")
+    typed = ask(f"advise {JOB} --tp 4 --mbs 1 --overlap userbuffers")
     for key in ["parameters", "step_ms", "peak_memory_gib"]:
         assert pasted[key] == typed[key]
     assert pasted["not_modelled"] == ["--use-precision-aware-optimizer"]
@@ -55,21 +48,20 @@ def test_a_script_is_the_same_job_as_flags_and_is_not_run() -> None:
 
 def test_a_wrong_value_is_refused_with_its_line() -> None:
     Path("args").write_text("--bf16\n--micro-batch-size $MBS\n")
-    result = call("tpo", "advise", *JOB.split(), "--megatron-args", "args")
-    assert (result.returncode, result.stdout) == (1, "")
-    assert result.stderr.startswith("error: args: line 2: --micro-batch-size $MBS has a value that")
+    message = refusal(f"advise {JOB} --megatron-args args")
+    assert message.startswith("error: args: line 2: --micro-batch-size $MBS has a value that")
 
 
 def test_the_best_layout_reads_back() -> None:
-    best = answer(f"search {JOB} --emit-megatron flags")["layouts"][0]
-    again = answer("advise llama-3-8b --cluster h100-sxm --gpus 16 --megatron-args flags")
+    best = ask(f"search {JOB} --emit-megatron flags")["layouts"][0]
+    again = ask("advise llama-3-8b --cluster h100-sxm --gpus 16 --megatron-args flags")
     assert again["step_ms"] == best["step_ms"]
     assert again["not_modelled"] == []
 
 
 def test_overlap_config_has_only_what_transformer_engine_takes() -> None:
     outputs = "--emit-megatron flags --overlap-cfg ub.yaml"
-    answer(f"advise {JOB} --tp 8 --mbs 1 --overlap userbuffers {outputs}")
+    ask(f"advise {JOB} --tp 8 --mbs 1 --overlap userbuffers {outputs}")
     assert (
         Path("flags").read_text().endswith("--tp-comm-overlap \\\n--tp-comm-overlap-cfg ub.yaml\n")
     )

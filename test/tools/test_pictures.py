@@ -8,11 +8,13 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
+from advising import ask
 from running import Device, Json, call, compile_plan, tiny_config
 
 JOB = "--cluster h100-sxm --gpus 8 --seq 4096 --mbs 2 --gbs 16"
 AWKWARD_NAME = "<img src=x onerror=\"document.title='run'\">&amp;'\\"
-CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "chrome"])), None)
+BROWSERS = ["chromium-headless-shell", "chromium", "chromium-browser", "chrome"]
+CHROMIUM = next(filter(None, map(shutil.which, BROWSERS)), None)
 
 
 class Page(HTMLParser):
@@ -34,12 +36,6 @@ class Page(HTMLParser):
         return [each[key].strip() for each in self.elements if each["tag"] == tag]
 
 
-def advise(model: object, flags: str, *more: object) -> Json:
-    result = call("tpo", "advise", model, *JOB.split(), *flags.split(), *more, "--json")
-    assert result.returncode == 0, result.stderr
-    return dict(json.loads(result.stdout))
-
-
 def read_events(trace: Path, phase: str) -> list[Json]:
     return [each for each in json.loads(trace.read_text())["traceEvents"] if each["ph"] == phase]
 
@@ -59,7 +55,14 @@ def awkward(tmp_path_factory: pytest.TempPathFactory) -> Path:
     model = folder / f"{AWKWARD_NAME}.json"
     sizes = {"hidden_size": 8192, "intermediate_size": 28672, "num_attention_heads": 64}
     model.write_text(json.dumps(tiny_config("llama", head_dim=128, **sizes)))
-    advise(model, "--tp 4", "--html", folder / "report.html", "--trace", folder / "trace.json")
+    ask(
+        f"advise {JOB} --tp 4",
+        model,
+        "--html",
+        folder / "report.html",
+        "--trace",
+        folder / "trace.json",
+    )
     return folder
 
 
@@ -91,7 +94,7 @@ def test_chromium_shows_the_charts_and_keeps_names_as_text(awkward: Path) -> Non
     ("model", "flags", "charts"), [("llama-3-8b", "--tp 1", 3), ("gpt-oss-20b", "--tp 2 --ep 4", 4)]
 )
 def test_report_agrees_with_the_json(tmp_path: Path, model: str, flags: str, charts: int) -> None:
-    answer = advise(model, flags, "--html", tmp_path / "report.html")
+    answer = ask(f"advise {model} {JOB} {flags}", "--html", tmp_path / "report.html")
     source = (tmp_path / "report.html").read_text()
     page = Page(source)
     assert len(page.all("svg")) == charts

@@ -1,0 +1,61 @@
+"""Compares tpo's predictions with published measurements, and fits its constants to them.
+
+It prints the tables of docs/accuracy.md, and exits with 1 if a target is missed.
+"""
+
+import argparse
+import re
+import sys
+from pathlib import Path
+
+from advisor.cases import TABLES, read_cases
+from advisor.constants import write_values
+from advisor.fitting import Fit
+from advisor.report import Report
+
+
+def replace_sections(page: Path, sections: dict[str, str]) -> None:
+    """Each goes between the lines `<!-- NAME -->` and `<!-- end -->`."""
+    page.write_text(
+        re.sub(
+            r"<!-- (\w+) -->\n.*?<!-- end -->",
+            lambda found: f"<!-- {found[1]} -->\n{sections[found[1]]}\n<!-- end -->",
+            page.read_text(),
+            flags=re.DOTALL,
+        )
+    )
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help=f"holds {', '.join(TABLES)} as CSV files")
+    parser.add_argument(
+        "--fit", type=int, default=0, metavar="ROUNDS", help="first refit, and rewrite the YAML"
+    )
+    parser.add_argument("--update", type=Path, metavar="PAGE", help="rewrite this page's tables")
+    parser.add_argument("--rows", action="store_true", help="also print every row's error")
+    arguments = parser.parse_args()
+
+    try:
+        cases, blanks = read_cases(arguments.folder)
+    except OSError as error:
+        sys.exit(f"error: {error}; name the folder of the measurements")
+    fit = Fit(cases)
+    for _ in range(arguments.fit):
+        fit.improve()
+    if arguments.fit:
+        write_values(fit.values)
+
+    report = Report(cases, fit.values, fit.figures, fit.leave_each_model_out())
+    sections = report.sections()
+    print(*sections.values(), sep="\n\n")
+    if arguments.rows:
+        print(f"\n{report.row_errors(cases)}")
+    print("".join(f"\nLeft blank: {blank}" for blank in blanks))
+    if arguments.update:
+        replace_sections(arguments.update, sections)
+    return 0 if all(target.is_met_by(target.fitted) for target in report.targets()) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

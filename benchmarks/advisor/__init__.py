@@ -1,0 +1,1 @@
+"""Compares the advisor with published measurements. docs/accuracy.md has the method."""

@@ -1,0 +1,105 @@
+"""Asks the `tpo` command a question."""
+
+import json
+import re
+import tempfile
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import programs
+from programs import CaseError
+
+Row = Mapping[str, str]
+Keys = dict[str, Any]
+
+# Here and in other tables of patterns, the first that matches decides.
+CLUSTERS = {
+    "H100.*500 ?W": "h100-500w",
+    "H100.*PCIe": "h100-pcie",
+    "H100": "h100-sxm",
+    r"\bH200": "h200",
+    r"\bH20": "h20",
+    "H800": "h800",
+    "A100.*PCIe": "a100-pcie",
+    "A100.*40 ?GB": "a100-40gb",
+    "A100": "a100-sxm",
+    "A800": "a800",
+    r"\bB200": "b200",
+    "L20": "l20",
+    "L40S": "l40s",
+    "4090": "rtx-4090",
+}
+
+
+@dataclass(frozen=True)
+class Question:
+    command: str
+    cluster: str
+    stack: str
+    flags: dict[str, str]
+    # A built-in name, or the keys of a config.json.
+    model: str | Keys | None = None
+    # For "cluster" or "stack": the keys that differ from the built-in one's.
+    overrides: dict[str, Keys] = field(default_factory=dict)
+
+    def with_flags(self, flags: Mapping[str, object]) -> "Question":
+        return replace(self, flags=self.flags | {key: str(flags[key]) for key in flags})
+
+
+Ask = Callable[[Question], Keys]
+
+
+def look_up(table: Mapping[str, str], text: str, what: str) -> str:
+    for pattern, value in table.items():
+        if re.search(pattern, text, re.IGNORECASE):
+            return value
+    raise CaseError(f"tpo has no {what} for '{text}'")
+
+
+def cluster_of(row: Row) -> str:
+    return look_up(CLUSTERS, row["gpu"], "profile")
+
+
+def noted(row: Row, pattern: str) -> int | None:
+    found = re.search(pattern, row.get("notes", ""), re.IGNORECASE)
+    return int(found[1]) if found else None
+
+
+def per_millisecond(unit: str) -> float:
+    """How many of `unit` a millisecond is."""
+    if (count := {"s": 1e-3, "ms": 1, "us": 1e3}.get(unit.removesuffix("/step"))) is None:
+        raise CaseError(f"tpo gives no figure in '{unit}'")
+    return count
+
+
+@cache
+def run_with_files(arguments: tuple[str, ...], files: tuple[tuple[str, str], ...]) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        paths = {name: Path(folder, name) for name, _ in files}
+        for name, text in files:
+            paths[name].write_text(text)
+        return programs.run(programs.find("tpo"), *(paths.get(each, each) for each in arguments))
+
+
+def ask(question: Question) -> Keys:
+    """Raises `CaseError` if tpo refuses."""
+    files: dict[str, Keys] = {}
+    arguments = [question.command, "--json"]
+    if question.command == "advise":
+        arguments.append("--step-only")
+    if isinstance(question.model, dict):
+        files["config.json"] = question.model
+        arguments.append("config.json")
+    elif question.model is not None:
+        arguments.append(question.model)
+    for flag, base in (("cluster", question.cluster), ("stack", question.stack)):
+        if keys := question.overrides.get(flag):
+            files[f"{flag}.yaml"] = {"version": 1, "base": base} | keys
+        arguments += [f"--{flag}", f"{flag}.yaml" if keys else base]
+    arguments += [f"--{flag}={value}" for flag, value in question.flags.items()]
+    texts = tuple((name, json.dumps(keys)) for name, keys in files.items())
+    answer: Keys = json.loads(run_with_files(tuple(arguments), texts))
+    return answer
