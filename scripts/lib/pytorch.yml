@@ -1,7 +1,12 @@
-# For the comparison with transformers. The usual wheel would bring gigabytes of CUDA libraries.
+# For the comparisons with transformers and Megatron.
+# The usual wheel of PyTorch would bring gigabytes of CUDA libraries.
 channels: [conda-forge, nodefaults]
 dependencies:
   - python=3.12
+  - pip
+  - psutil
   - pytest
   - pytorch-cpu=2.13
   - transformers=5.17
+  - pip:
+      - megatron-core==0.16.1

@@ -1,0 +1,112 @@
+"""Which of Megatron's settings a plan can honour."""
+
+import dataclasses
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from megatron.core.activations import fast_gelu
+from megatron.core.transformer.transformer_config import TransformerConfig
+from torch.nn import functional
+
+from tpo.errors import Error
+
+
+class SettingError(Error, ValueError):
+    """Megatron was asked for something that tpo cannot do. The message names the setting."""
+
+
+# Any field that is not listed must keep its default, so one that a later release adds is refused.
+_FREE_FIELDS = re.compile(
+    "|".join(
+        (
+            # These shape the plan, or `_objections` judges them.
+            "hidden_size|num_attention_heads|num_query_groups|kv_channels|ffn_hidden_size",
+            "normalization|layernorm_epsilon|qk_layernorm|add_bias_linear|add_qkv_bias",
+            "gated_linear_unit|activation_func|window_size|window_attn_skip_freq|no_rope_freq",
+            "softmax_scale|hidden_dropout|attention_dropout|fp16|bf16|params_dtype",
+            "tensor_model_parallel_size|sequence_parallel|deterministic_mode|recompute_.*",
+            # Megatron acts on these outside the layers.
+            "num_layers.*|.*pipeline.*|.*p2p.*|variable_seq_lengths|microbatch_group_size.*",
+            "num_microbatches_with.*|distribute_saved_activations|timers|barrier_with_L1_time",
+            "(finalize_model_grads|grad_scale|no_sync|grad_sync|param_sync)_func",
+            ".*init_method.*|perform_initialization|use_cpu_initialization|.*rng_tracker",
+            "cross_entropy_.*|calculate_per_token_loss|.*embedding.*|wgrad_deferral_limit",
+            "config_logger_dir|hetereogenous_dist_checkpoint|inference_sampling_seed",
+            # These choose among kernels that compute the same.
+            ".*_fusion|attention_backend|transformer_impl|use_te_activation_func",
+            "persist_layer_norm|memory_efficient_layer_norm|fused_single_qkv_rope",
+            "apply_query_key_layer_scaling|attention_softmax_in_fp32",
+            "disable_bf16_reduced_precision_matmul|disable_parameter_transpose_cache",
+            "async_tensor_model_parallel_allreduce",
+            # These only tune a feature whose own switch is refused.
+            "tp_comm_(?!overlap$).*|moe_.*|expert_tensor_parallel_size|cp_comm_type",
+            "fp8_.*|fp4_.*|tp_only_amax_red|first_last_layers_bf16|autocast_dtype",
+            "cuda_graph_(?!impl).*|_?cpu_offloading_.*|offload_modules|min_offloaded_tensor_size",
+            "mtp_loss_scaling_factor|qk_clip_.*|dsa_.*|linear_.*|mamba_.*|use_mamba_.*",
+        )
+    )
+)
+
+
+def check_config(config: Any) -> None:
+    """Raises one `SettingError` that names every setting in the way."""
+    lines = [
+        f"  {name}={getattr(config, name)!r}: {remedy}" for name, remedy in _objections(config)
+    ]
+    if lines:
+        raise SettingError("\n".join(["tpo cannot honour these Megatron settings:", *lines]))
+
+
+def activation_of(config: Any) -> str | None:
+    """The function's name in the `tpo` dialect."""
+    # Megatron's fused GELU is the tanh approximation.
+    is_fused = config.bias_activation_fusion and not config.use_te_activation_func
+    names = {
+        functional.silu: "silu",
+        functional.relu: "relu",
+        functional.gelu: "gelu_tanh" if is_fused else "gelu",
+        fast_gelu: "gelu_tanh",
+    }
+    return names.get(config.activation_func)
+
+
+def dtype_of(config: Any) -> torch.dtype:
+    """What the parameters are once Megatron's `Float16Module` has converted them."""
+    if config.bf16 or config.fp16:
+        return torch.bfloat16 if config.bf16 else torch.float16
+    dtype: torch.dtype = config.params_dtype
+    return dtype
+
+
+def _objections(config: Any) -> Iterator[tuple[str, str]]:
+    for field in dataclasses.fields(TransformerConfig):
+        make_default = field.default_factory
+        default = field.default if make_default is dataclasses.MISSING else make_default()
+        if not _FREE_FIELDS.fullmatch(field.name) and getattr(config, field.name) != default:
+            yield field.name, f"leave it at {default!r}"
+
+    tp = config.tensor_model_parallel_size
+    for name in ("hidden_dropout", "attention_dropout"):
+        if getattr(config, name):
+            yield name, "set it to 0"
+    if tp > 1 and not config.sequence_parallel:
+        yield "sequence_parallel", "set it to True"
+    if config.num_query_groups % tp:
+        yield "num_query_groups", f"use a tensor_model_parallel_size that divides it, not {tp}"
+    if config.normalization not in ("LayerNorm", "RMSNorm"):
+        yield "normalization", "use 'LayerNorm' or 'RMSNorm'"
+    if config.qk_layernorm and config.normalization != "RMSNorm":
+        yield "qk_layernorm", "it needs normalization='RMSNorm'"
+    if activation_of(config) is None:
+        yield "activation_func", "use F.silu, F.gelu, F.relu or Megatron's fast_gelu"
+    scale = config.softmax_scale
+    if scale is not None and abs(scale * config.kv_channels**0.5 - 1) > 1e-6:
+        yield "softmax_scale", "leave it at None, which is 1 / sqrt(kv_channels)"
+    if config.window_size and (config.window_size[0] < 0 or config.window_size[1] != 0):
+        yield "window_size", "use None, or a causal window (N, 0)"
+    if config.recompute_granularity == "selective" and set(config.recompute_modules) - {
+        "core_attn"
+    }:
+        yield "recompute_modules", "leave it at None, and give recompute='selective' to block_spec"

@@ -1,0 +1,94 @@
+"""The spec of a transformer block."""
+
+import itertools
+from typing import Any
+
+from megatron.core import parallel_state
+from megatron.core.transformer.spec_utils import ModuleSpec
+from megatron.core.transformer.transformer_block import (
+    TransformerBlockSubmodules,
+    get_num_layers_to_build,
+)
+
+from tpo.compiler import Option
+from tpo.errors import ArgumentError
+from tpo.function import check_options
+from tpo.group import Group
+from tpo.megatron._layer import Layer, Stage
+from tpo.megatron._modules import FinalNorm, layer_submodules
+from tpo.megatron._rotary import rotary_of
+from tpo.megatron._settings import check_config
+
+_LAYERS_PER_CALL_WITH_DATA_PARALLELISM = 4
+
+
+def block_spec(
+    config: Any,
+    *,
+    max_tokens: int,
+    position_embedding_type: str = "learned_absolute",
+    rotary_base: float = 10000,
+    rotary_percent: float = 1.0,
+    rope_scaling: bool = False,
+    rope_scaling_factor: float = 8.0,
+    seq_len_interpolation_factor: float | None = None,
+    vp_stage: int | None = None,
+    pp_rank: int | None = None,
+    layers_per_call: int | None = None,
+    group: Group | None = None,
+    **options: Option,
+) -> Any:
+    """What to give `GPTModel` as its `transformer_layer_spec`, for a `TransformerConfig`.
+
+    `max_tokens` is the most tokens of a micro-batch, s x b. The position arguments and `vp_stage`
+    are those that `GPTModel` gets. `layers_per_call` layers run as one plan: more hide more
+    tensor-parallel traffic, and fewer let data-parallel traffic start sooner. `group` replaces the
+    default one over the tensor-parallel ranks. `options` are flags of `tpo compile`.
+
+    Raises `SettingError` for settings that a plan cannot honour. Building the model compiles.
+    """
+    check_config(config)
+    rotary = rotary_of(
+        config,
+        position_embedding_type,
+        rotary_base,
+        rotary_percent,
+        rope_scaling,
+        rope_scaling_factor,
+        seq_len_interpolation_factor,
+    )
+    check_options(options)
+    if layers_per_call is not None and layers_per_call < 1:
+        raise ArgumentError(f"layers_per_call is {layers_per_call}; give 1 or more")
+
+    count = get_num_layers_to_build(config, vp_stage, pp_rank)
+    options = {"max_tokens": max_tokens, "deterministic": config.deterministic_mode, **options}
+    stage = Stage(count, rotary, group, options)
+    submodules = layer_submodules(config)
+    layers = [
+        ModuleSpec(Layer, params={"stage": stage, "run": run}, submodules=submodules)
+        for run in _runs(config, count, layers_per_call or _default_length(count))
+        for _ in run
+    ]
+    return TransformerBlockSubmodules(layer_specs=layers, layer_norm=FinalNorm)
+
+
+def _default_length(count: int) -> int:
+    is_alone = (
+        parallel_state.is_initialized() and parallel_state.get_data_parallel_world_size() == 1
+    )
+    return max(count, 1) if is_alone else _LAYERS_PER_CALL_WITH_DATA_PARALLELISM
+
+
+def _runs(config: Any, count: int, length: int) -> list[range]:
+    """No run crosses the edge of what Megatron recomputes as one."""
+    edges = [0, count]
+    if config.recompute_granularity == "full":
+        recomputed = config.recompute_num_layers
+        is_uniform = config.recompute_method == "uniform"
+        edges += range(0, count, recomputed) if is_uniform else range(min(recomputed + 1, count))
+    return [
+        range(first, min(first + length, end))
+        for begin, end in itertools.pairwise(sorted(set(edges)))
+        for first in range(begin, end, length)
+    ]

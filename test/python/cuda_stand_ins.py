@@ -1,0 +1,38 @@
+"""Lets Megatron, which names CUDA throughout, run on the CPU. It changes PyTorch for good."""
+
+import functools
+import logging
+
+import torch
+from megatron.core.tensor_parallel import random
+
+
+def _on_cpu(factory):
+    @functools.wraps(factory)
+    def make(*arguments, **options):
+        if options.get("device") == "cuda":
+            options["device"] = "cpu"
+        return factory(*arguments, **options)
+
+    return make
+
+
+@functools.cache
+def install():
+    for name in ("empty", "ones", "tensor", "zeros"):
+        setattr(torch, name, _on_cpu(getattr(torch, name)))
+    torch.Tensor.cuda = lambda tensor, *_, **__: tensor
+    name_or_convert = torch.Tensor.type
+    torch.Tensor.type = lambda tensor, *to: (
+        name_or_convert(tensor, *to) if to else name_or_convert(tensor).replace(".", ".cuda.")
+    )
+    torch.cuda.is_available = lambda: False
+    torch.cuda.current_device = lambda: "cpu"
+    torch.cuda.synchronize = lambda *_: None
+
+    # Megatron swaps states of the device's generator in and out.
+    torch.cuda.manual_seed = torch.default_generator.manual_seed
+    torch.cuda.get_rng_state = lambda *_, **__: torch.get_rng_state()
+    torch.cuda.random.get_rng_state = torch.cuda.get_rng_state
+    random._set_cuda_rng_state = lambda state, *_, **__: torch.set_rng_state(state)
+    logging.getLogger(random.__name__).setLevel(logging.ERROR)

@@ -1,0 +1,135 @@
+"""One model twice, in stock Megatron and through tpo. All of this runs on every rank.
+
+Without Transformer Engine, stock Megatron has neither packing nor sequence parallelism. So its twin
+runs without, on one padded row for each document, which is the same mathematics.
+"""
+
+import contextlib
+
+import cuda_stand_ins
+import torch
+import torch.distributed as dist
+from megatron.core import parallel_state, tensor_parallel
+from megatron.core.models.gpt import GPTModel
+from megatron.core.models.gpt.gpt_layer_specs import get_gpt_layer_local_spec
+from megatron_gpt import VOCABULARY, draw_documents, llama_config, pack
+from torch.nn.utils.rnn import pad_sequence
+
+import tpo.megatron
+
+ROPE = {"position_embedding_type": "rope", "rotary_base": 500}
+#: Wide initial weights make attention sharp, so that a wrong head or position shows.
+TINY = {
+    "num_layers": 2,
+    "hidden_size": 64,
+    "ffn_hidden_size": 96,
+    "kv_channels": 16,
+    "init_method_std": 0.1,
+}
+F16 = {"bf16": False, "fp16": True, "params_dtype": torch.float16}
+F32 = {"bf16": False, "params_dtype": torch.float32}
+LONGEST = 1024
+
+
+def on_gpu():
+    return "nccl" in dist.get_backend()
+
+
+@contextlib.contextmanager
+def layout(tp, pp=1, chunks=None):
+    torch.compiler.set_stance("force_eager")  # Megatron's loss would compile for every length.
+    if not on_gpu():
+        cuda_stand_ins.install()
+    parallel_state.initialize_model_parallel(tp, pp, chunks)
+    try:
+        yield
+    finally:
+        parallel_state.destroy_model_parallel()
+
+
+def config_of(settings):
+    """Keys that start with `yarn_` are no fields, but Megatron looks for them."""
+    tp = parallel_state.get_tensor_model_parallel_world_size()
+    fields = {"tensor_model_parallel_size": tp, "sequence_parallel": tp > 1}
+    fields |= {key: value for key, value in settings.items() if not key.startswith("yarn_")}
+    config = llama_config(**fields)
+    vars(config).update({key: settings[key] for key in settings.keys() - fields.keys()})
+    return config
+
+
+def build(settings, positions=ROPE, *, stock=False, seed=1, vp_stage=None, **options):
+    tensor_parallel.model_parallel_cuda_manual_seed(seed)
+    if stock:
+        config = config_of({**settings, "sequence_parallel": False})
+        spec = get_gpt_layer_local_spec(qk_layernorm=config.qk_layernorm)
+    else:
+        config = config_of(settings)
+        options = {"max_tokens": 256, "strategy": "serial", **positions, **options}
+        spec = tpo.megatron.block_spec(config, vp_stage=vp_stage, **options)
+    stage = {"ignore_virtual": False, "vp_stage": vp_stage}
+    model = GPTModel(
+        config,
+        spec,
+        VOCABULARY,
+        LONGEST,
+        pre_process=parallel_state.is_pipeline_first_stage(**stage),
+        post_process=parallel_state.is_pipeline_last_stage(**stage),
+        vp_stage=vp_stage,
+        **positions,
+    )
+    return model.to(config.params_dtype).cuda()
+
+
+def build_twins(settings, positions=ROPE, **options):
+    """Norms and biases are moved off 1 and 0, where leaving one out would not show."""
+    stock = build(settings, positions, stock=True, vp_stage=options.get("vp_stage"))
+    generator = torch.Generator().manual_seed(2)
+    for vector in (each.data for each in stock.parameters() if each.dim() == 1):
+        vector += 0.2 * torch.randn(vector.shape, generator=generator).to(vector)
+    ours = build(settings, positions, seed=3, **options)
+    ours.load_state_dict(stock.state_dict())
+    return stock, ours
+
+
+def pad(documents, multiple=1):
+    """A `[b, s]` batch with a row for each document."""
+
+    def rows(pieces):
+        matrix = pad_sequence(list(pieces), batch_first=True)
+        return torch.nn.functional.pad(matrix, (0, -matrix.shape[1] % multiple)).cuda()
+
+    return {
+        "input_ids": rows(document[:-1] for document in documents),
+        "labels": rows(document[1:] for document in documents),
+        "position_ids": rows(torch.arange(len(document) - 1) for document in documents),
+        "loss_mask": rows(torch.ones(len(document) - 1) for document in documents),
+        "attention_mask": None,
+    }
+
+
+def draw_step(step, longest=60, microbatches=2, ours=pack):
+    """The same documents for each twin, and others on each data-parallel rank."""
+    first = 1000 * parallel_state.get_data_parallel_rank() + step * microbatches
+    groups = [draw_documents(first + index, longest) for index in range(microbatches)]
+    tp = parallel_state.get_tensor_model_parallel_world_size()
+    return [pad(group) for group in groups], [ours(group, tp) for group in groups]
+
+
+def gradients_of(*chunks):
+    return {
+        f"{index}.{name}": getattr(parameter, "main_grad", parameter.grad).float().clone()
+        for index, chunk in enumerate(chunks)
+        for name, parameter in chunk.named_parameters()
+        if parameter.requires_grad
+    }
+
+
+def worst_error(found, expected):
+    """The largest ||found - expected|| / ||expected|| of any tensor, and its name."""
+    assert found.keys() == expected.keys()
+    errors = {
+        name: float((found[name] - tensor).norm() / tensor.norm())
+        for name, tensor in expected.items()
+    }
+    assert all(error >= 0 for error in errors.values()), errors
+    return max((error, name) for name, error in errors.items())

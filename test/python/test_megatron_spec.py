@@ -1,0 +1,487 @@
+"""tpo.megatron against stock Megatron. A function without `test_` runs on every rank."""
+
+import contextlib
+import dataclasses
+import functools
+import multiprocessing
+
+import pytest
+import ranks
+import torch
+import torch.distributed as dist
+
+pytest.importorskip("megatron.core", reason="megatron-core is not installed")
+
+import megatron_gpt
+from megatron.core import dist_checkpointing, parallel_state
+from megatron.core.activations import squared_relu
+from megatron.core.models.gpt import GPTModel
+from megatron_gpt import Trainer, draw_documents, llama_config, pack
+from megatron_twins import (
+    F16,
+    F32,
+    ROPE,
+    TINY,
+    build,
+    build_twins,
+    config_of,
+    draw_step,
+    gradients_of,
+    layout,
+    on_gpu,
+    pad,
+    worst_error,
+)
+from running import TOLERANCE
+
+import tpo.megatron
+from tpo.megatron import SettingError
+
+if not torch.cuda.is_available():  # Importing Megatron may start CUDA, which no fork survives.
+    ranks.preload(__name__)
+
+GPT = {
+    "normalization": "LayerNorm",
+    "gated_linear_unit": False,
+    "activation_func": torch.nn.functional.gelu,
+    "add_bias_linear": True,
+    "num_query_groups": 8,
+}
+QWEN = {"qk_layernorm": True, "add_qkv_bias": True}
+YARN = {
+    "yarn_rotary_scaling_factor": 4,
+    "yarn_original_max_position_embeddings": 64,
+    "yarn_beta_fast": 4,
+    "yarn_beta_slow": 1,
+    "yarn_mscale": 1,
+    "yarn_mscale_all_dim": 0,
+    "yarn_correction_range_round_to_int": False,
+}
+PIPELINE = {
+    "pipeline_model_parallel_size": 2,
+    "variable_seq_lengths": True,
+    "moe_token_dispatcher_type": "alltoall",
+    "deallocate_pipeline_outputs": True,
+}
+
+
+def pool(size, backend):
+    with ranks.Pool(size, backend, {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}) as processes:
+        yield processes
+
+
+BACKENDS = ["gloo", pytest.param("nccl", marks=pytest.mark.gpu)]
+
+
+@pytest.fixture(scope="module", params=BACKENDS)
+def two(request):
+    yield from pool(2, request.param)
+
+
+@pytest.fixture(scope="module", params=BACKENDS)
+def four(request):
+    yield from pool(4, request.param)
+
+
+def tiny(**changes):
+    """In the most exact type that the device runs."""
+    return {**TINY, **(F16 if on_gpu() else F32), **changes}
+
+
+def tolerance():
+    return TOLERANCE["f16" if on_gpu() else "f32"]
+
+
+def expect_alike(stock, ours, batches):
+    """Both are trainers. Returns once both hold the gradients of one step."""
+    expected, found = stock.accumulate(batches[0]), ours.accumulate(batches[1])
+    assert found == pytest.approx(expected, rel=tolerance() / 10)
+    error, name = worst_error(gradients_of(*ours.chunks), gradients_of(*stock.chunks))
+    assert 0 < error <= tolerance(), (error, name)
+
+
+def twenty_steps(transport, options):
+    dist.barrier()
+    with layout(2), pytest.MonkeyPatch.context() as patch:
+        if transport == "peer":  # NCCL has read its host's name by now, and keeps it.
+            patch.delenv("NCCL_HOSTID", raising=False)
+        group = tpo.Group(parallel_state.get_tensor_model_parallel_group(), transport=transport)
+        settings, longest = (QWEN, 1000) if on_gpu() else (tiny(**QWEN, init_method_std=0.02), 60)
+        models = build_twins(settings, max_tokens=4 * longest, group=group, **options)
+        truth = build({**settings, **F32}, stock=True)
+        truth.load_state_dict(models[0].state_dict())
+        stock, ours, truth = (Trainer(model, lr=2e-3) for model in (*models, truth))
+
+        losses, tokens = [], []
+        for step in range(20):
+            padded, packed = draw_step(step, longest)
+            tokens += [microbatch["labels"].numel() for microbatch in packed]
+            losses.append((stock.accumulate(padded), ours.accumulate(packed)))
+            if step == 0:
+                truth.accumulate(padded)
+                theirs, mine, true = (gradients_of(*each.chunks) for each in (stock, ours, truth))
+                errors = [
+                    worst_error(*pair) for pair in [(mine, theirs), (mine, true), (theirs, true)]
+                ]
+            stock.optimizer.step()
+            ours.optimizer.step()
+        group.synchronize()
+        regions = models[1].decoder.layers[-1].executable.plan.summary["regions"]
+        strategies = {choice["strategy"] for region in regions for choice in region["choices"]}
+        return losses, errors, tokens, strategies, group.link.report
+
+
+@pytest.mark.parametrize(
+    ("two", "transport", "strategy"),
+    [
+        ("gloo", "peer", "pipelined"),
+        pytest.param("nccl", "nccl", "pipelined", marks=pytest.mark.gpu),
+        pytest.param("nccl", "peer", "fused", marks=pytest.mark.gpu),
+    ],
+    indirect=["two"],
+    scope="module",
+)
+def test_twenty_steps_of_changing_length_follow_stock(two, slow_cluster, transport, strategy):
+    results = two.run(twenty_steps, transport, {"strategy": strategy, "cluster": slow_cluster})
+    for losses, (to_stock, to_f32, stock_to_f32), tokens, strategies, link in results:
+        gap = max(abs(ours / stock - 1) for stock, ours in losses)
+        print(
+            f"\n{link}\n{min(tokens)} to {max(tokens)} tokens; loss from {losses[0]} to "
+            f"{losses[-1]}, at most {gap:.3%} apart\nfirst gradients: {to_stock} from stock, "
+            f"{to_f32} from f32, where stock is {stock_to_f32}"
+        )
+        assert strategy in strategies
+        assert len(set(tokens)) > 20
+        assert all(abs(ours / stock - 1) <= 0.01 for stock, ours in losses)
+        assert losses[-1][0] < 0.95 * losses[0][0]
+        if two.backend == "gloo":
+            assert 0 < to_stock[0] <= TOLERANCE["f32"]
+            continue
+        # Each side rounds by itself, so the two may be twice as far apart as either is from f32.
+        assert 0 < to_stock[0] <= 2 * TOLERANCE["bf16"]
+        assert to_f32[0] <= min(TOLERANCE["bf16"], 1.5 * stock_to_f32[0])
+
+
+def one_step(settings, positions, options, is_packed):
+    with layout(2):
+        trainers = map(Trainer, build_twins(tiny(**settings), positions, **options))
+        expect_alike(*trainers, draw_step(1, microbatches=3, ours=pack if is_packed else pad))
+
+
+@pytest.mark.parametrize(
+    ("settings", "positions", "options", "is_packed"),
+    [
+        (GPT, {}, {"strategy": "chunked"}, True),
+        (GPT, {}, {"layers_per_call": 1}, False),
+        ({**GPT, "bias_activation_fusion": True, "gated_linear_unit": True}, ROPE, {}, True),
+        (
+            QWEN,
+            {**ROPE, "rope_scaling": True, "rotary_base": 5e5},
+            {"recompute": "selective"},
+            True,
+        ),
+        (YARN, {**ROPE, "position_embedding_type": "yarn"}, {"regather": True}, True),
+        (
+            {"window_size": (7, 0), "window_attn_skip_freq": 2, "no_rope_freq": 2},
+            {**ROPE, "seq_len_interpolation_factor": 2},
+            {},
+            True,
+        ),
+        (
+            {
+                "recompute_granularity": "full",
+                "recompute_method": "block",
+                "recompute_num_layers": 1,
+            }
+            | {"num_layers": 3},
+            ROPE,
+            {},
+            False,
+        ),
+        (
+            {"recompute_granularity": "full", "recompute_method": "uniform"}
+            | {"recompute_num_layers": 2, "num_layers": 4},
+            ROPE,
+            {},
+            True,
+        ),
+    ],
+    ids=["gpt", "[s, b, h]", "geglu", "qwen", "yarn", "windows", "block", "uniform"],
+)
+def test_gradients_match(two, settings, positions, options, is_packed):
+    two.run(one_step, settings, positions, options, is_packed)
+
+
+def pack_with_gaps(documents, tp):
+    """Each document is padded to a multiple of 8, as Transformer Engine's users do."""
+    real = pack(documents, tp)["packed_seq_params"].cu_seqlens_q
+    gaps = [-(len(document) - 1) % 8 for document in documents]
+    batch = pack(
+        [torch.nn.functional.pad(d, (0, n)) for d, n in zip(documents, gaps, strict=True)], tp
+    )
+    padded = batch["packed_seq_params"].cu_seqlens_q
+    for end, gap in zip(padded[1:].tolist(), gaps, strict=True):
+        batch["loss_mask"][:, end - gap : end] = 0
+    batch["packed_seq_params"] = dataclasses.replace(
+        batch["packed_seq_params"],
+        **{f"cu_seqlens_{side}": real.cuda() for side in ("q", "kv")},
+        **{f"cu_seqlens_{side}_padded": padded.cuda() for side in ("q", "kv")},
+    )
+    return batch
+
+
+def gaps_and_frozen_weights():
+    with layout(2):
+        models = build_twins(tiny(**QWEN))
+        for model in models:
+            model.decoder.layers[0].requires_grad_(False)
+        expect_alike(*map(Trainer, models), draw_step(2, ours=pack_with_gaps))
+
+
+def test_padded_offsets_and_frozen_weights(two):
+    two.run(gaps_and_frozen_weights)
+
+
+def without_main_grad():
+    with layout(1):
+        models = build_twins(tiny())
+        for model, (batch,) in zip(models, draw_step(3, microbatches=1), strict=True):
+            with torch.no_grad():
+                evaluated = model(**batch)
+            losses = model(**batch)
+            assert torch.equal(losses, evaluated)
+            (losses * batch["loss_mask"]).sum().backward()
+        assert worst_error(*map(gradients_of, models))[0] <= tolerance()
+
+    with layout(2):
+        models = build_twins({**TINY, **F16, "num_layers": 1})
+        trainers = [Trainer(model, grad_reduce_in_fp32=False) for model in models]
+        for trainer, batches in zip(trainers, draw_step(3, longest=12), strict=True):
+            trainer.accumulate(batches)
+        assert models[1].decoder.layers[0].mlp.linear_fc1.weight.main_grad.dtype == torch.float16
+        assert worst_error(*map(gradients_of, models))[0] <= TOLERANCE["f16"]
+
+
+def test_gradients_without_an_f32_main_grad(two):
+    two.run(without_main_grad)
+
+
+def overlapped_data_parallelism():
+    with layout(2):
+        options = {"overlap_grad_reduce": True, "overlap_param_gather": True, "bucket_size": 20000}
+        models = build_twins(tiny(**QWEN), layers_per_call=1)
+        stock, ours = (Trainer(model, lr=2e-3, **options) for model in models)
+        events = []
+
+        def record(event, function, *arguments, **options):
+            events.append(event)
+            return function(*arguments, **options)
+
+        for bucket in ours.chunks[0].bucket_groups:
+            bucket.start_grad_sync = functools.partial(record, "reduce", bucket.start_grad_sync)
+        first, second = (layer.executable for layer in models[1].decoder.layers)
+        assert first is second
+        first.backward = functools.partial(record, "backward", first.backward)
+        try:
+            for step in range(3):
+                events.clear()
+                expect_alike(stock, ours, draw_step(step))
+                stock.optimizer.step()
+                ours.optimizer.step()
+        finally:
+            del first.backward
+        # Nothing leaves in the first micro-batch. In the last, buckets leave between the calls.
+        calls = [index for index, event in enumerate(events) if event == "backward"]
+        assert calls[:2] == [0, 1]
+        assert calls[3] > calls[2] + 1
+        assert events.count("reduce") == len(ours.chunks[0].bucket_groups)
+
+
+def test_data_parallel_hooks_overlap_with_the_plans(four):
+    four.run(overlapped_data_parallelism)
+
+
+def pipelined_stages(chunks):
+    with layout(2, 2, chunks):
+        settings = tiny(**PIPELINE, num_layers=4, virtual_pipeline_model_parallel_size=chunks)
+        settings["pipeline_dtype"] = settings["params_dtype"]
+        stages = range(chunks) if chunks else [None]
+        twins = [build_twins(settings, vp_stage=stage) for stage in stages]
+        trainers = (Trainer(*models) for models in zip(*twins, strict=True))
+        batches = draw_step(0, microbatches=4)
+        if chunks:  # With two stages, Megatron's interleaved schedule mixes up changing shapes.
+            batches = [each[:1] * 4 for each in batches]
+        expect_alike(*trainers, batches)
+
+
+@pytest.mark.parametrize("chunks", [None, 2])
+def test_pipeline_stages(four, chunks):
+    four.run(pipelined_stages, chunks)
+
+
+@contextlib.contextmanager
+def child_processes():
+    """Megatron writes checkpoints from children, and leaves one running."""
+    multiprocessing.current_process().daemon = False
+    try:
+        yield
+    finally:
+        for child in multiprocessing.active_children():
+            child.kill()
+
+
+@child_processes()
+def checkpoints(folder):
+    def sharded(model):
+        group = parallel_state.get_data_parallel_group(with_context_parallel=True)
+        return model.sharded_state_dict(metadata={"dp_cp_group": group})
+
+    def loss_of(model, documents, is_stock):
+        batch = pad(documents) if is_stock else pack(documents, 2)
+        return float((model(**batch).detach() * batch["loss_mask"]).sum())
+
+    settings, documents = tiny(**QWEN), draw_documents(0, 60)
+    for is_stock, saving_tp in [(True, 1), (False, 2)]:
+        path = folder / str(saving_tp)
+        path.mkdir(exist_ok=True)
+        dist.barrier()
+        with layout(saving_tp):
+            saver = build_twins(settings)[0 if is_stock else 1]
+            dist_checkpointing.save(sharded(saver), path)
+            expected = loss_of(saver, documents, is_stock)
+        with layout(3 - saving_tp):
+            loader = build(settings, stock=not is_stock, seed=9)
+            assert loss_of(loader, documents, not is_stock) != pytest.approx(expected, rel=1e-3)
+            state = dist_checkpointing.load(sharded(loader), path, strict="raise_all")
+            loader.load_state_dict(state)
+            found = loss_of(loader, documents, not is_stock)
+        assert found == pytest.approx(expected, rel=tolerance() / 100)
+
+
+def test_a_checkpoint_moves_both_ways_and_between_tp_sizes(two, tmp_path):
+    pytest.importorskip("psutil", reason="Megatron's writer hangs without psutil")
+    two.run(checkpoints, tmp_path)
+
+
+def same_start():
+    with layout(2):
+        stock, ours = (build(tiny(**GPT), stock=is_stock) for is_stock in (True, False))
+        assert list(ours.state_dict()) == list(stock.state_dict())
+        for mine, theirs in zip(ours.parameters(), stock.parameters(), strict=True):
+            assert torch.equal(mine, theirs)
+
+
+def test_a_seed_gives_the_same_parameters_as_in_stock(two):
+    two.run(same_start)
+
+
+def example():
+    torch.compiler.set_stance("force_eager")
+    try:
+        return megatron_gpt.train(tp=2, steps=20)
+    finally:
+        parallel_state.destroy_model_parallel()
+
+
+@pytest.mark.gpu
+def test_the_example_learns():
+    for processes in pool(2, "nccl"):
+        losses = processes.run(example)[0]
+        assert losses[-1] < losses[0] / 2
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"hidden_dropout": 0.1},
+        {"attention_dropout": 0.1},
+        {"sequence_parallel": False},
+        {"num_query_groups": 1},
+        {"context_parallel_size": 2},
+        {"num_moe_experts": 4},
+        {"fp8": "hybrid"},
+        {"tp_comm_overlap": True},
+        {"fp32_residual_connection": True},
+        {"apply_residual_connection_post_layernorm": True},
+        {"layernorm_zero_centered_gamma": True},
+        {"rotary_interleaved": True},
+        {"multi_latent_attention": True},
+        {"attention_output_gate": True},
+        {"mtp_num_layers": 1},
+        {"softmax_type": "learnable"},
+        {"softmax_scale": 1.0},
+        {"activation_func": squared_relu},
+        {"activation_func_clamp_value": 0.0},
+        {"window_size": (8, 8)},
+        {"qk_layernorm": True, "normalization": "LayerNorm"},
+        {"recompute_modules": ["mlp"], "recompute_granularity": "selective"},
+        {"cuda_graph_impl": "local"},
+        {"cpu_offloading": True},
+    ],
+    ids=lambda setting: next(iter(setting)),
+)
+def test_a_setting_that_cannot_be_honoured_is_named(setting):
+    config = llama_config(tensor_model_parallel_size=2)
+    vars(config).update(setting)
+    with pytest.raises(SettingError) as caught:
+        tpo.megatron.block_spec(config, max_tokens=64)
+    _, line = str(caught.value).splitlines()
+    name, value = next(iter(setting.items()))
+    assert line.startswith(f"  {name}={value!r}: ")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"position_embedding_type": "mrope"}, "position_embedding_type='mrope'; use 'rope'"),
+        ({**ROPE, "rotary_percent": 0.5}, "rotary_percent=0.5; leave it at 1.0"),
+        ({**ROPE, "rope_scaling": True, "seq_len_interpolation_factor": 2}, "use one of them"),
+        ({"dtype": "f16"}, "dtype follows from"),
+        ({"layers_per_call": 0}, "layers_per_call is 0"),
+    ],
+)
+def test_bad_arguments(arguments, message):
+    with pytest.raises(tpo.Error, match=message):
+        tpo.megatron.block_spec(
+            llama_config(tensor_model_parallel_size=2), max_tokens=64, **arguments
+        )
+
+
+def bad_calls():
+    with layout(2):
+        model, documents = build(tiny()), [torch.arange(8), torch.arange(6)]
+        good = pack(documents, 2)
+        expected = model(**good)
+
+        def refuse(message, caller=model, **changes):
+            with pytest.raises(tpo.Error, match=message):
+                caller(**{**good, **changes})
+
+        def packed(**changes):
+            return {"packed_seq_params": dataclasses.replace(good["packed_seq_params"], **changes)}
+
+        def offsets(*values):
+            return packed(cu_seqlens_q=torch.tensor(values), cu_seqlens_kv=None)
+
+        causal = torch.ones(1, 1, 12, 12, dtype=torch.bool).triu(1).cuda()
+        refuse("attention_mask that is not causal", attention_mask=torch.zeros_like(causal))
+        refuse("attention_bias", extra_block_kwargs={"attention_bias": causal})
+        refuse("qkv_format='sbhd'", **packed(qkv_format="sbhd"))
+        refuse("differs from the keys' offsets", **packed(cu_seqlens_kv=torch.tensor([0, 12])))
+        refuse(r"is \[0, 7, 13\], but must rise from 0 to at most 12", **offsets(0, 7, 13))
+        refuse("must rise from 0", **offsets(0, 7, 5))
+        refuse("must rise from 0", **offsets(7, 12))
+        refuse("b = 1, not 2", **pad(documents, 2))
+        refuse("258 tokens, but the plan was compiled for 256", **pack([torch.arange(259)], 2))
+        for positions, message in [({**ROPE, "rotary_base": 501}, "rotary_base"), ({}, "has no")]:
+            spec = tpo.megatron.block_spec(model.config, max_tokens=256, strategy="serial", **ROPE)
+            refuse(message, GPTModel(config_of(tiny()), spec, 512, 64, **positions).cuda())
+
+        assert torch.equal(model(**{**good, "attention_mask": causal}), expected)
+        mlp = model.decoder.layers[0].mlp
+        mlp.linear_fc1 = torch.nn.Sequential(mlp.linear_fc1)
+        refuse("the Sequential that replaced mlp.linear_fc1")
+
+
+def test_a_bad_call_is_refused_and_leaves_the_model_usable(two):
+    two.run(bad_calls)
