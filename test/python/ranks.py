@@ -13,12 +13,13 @@ import torch.distributed as dist
 
 TIMEOUT_S = 240
 
-_context = multiprocessing.get_context("forkserver")
+# Forks share one import of PyTorch. But with a GPU, importing starts CUDA, which no fork survives.
+_context = multiprocessing.get_context("spawn" if torch.cuda.device_count() else "forkserver")
 _preloaded = ["pytest", "torch", "torch._dynamo"]
 
 
 def preload(*modules):
-    """Has every rank start with these imported. Call it while a test module is imported."""
+    """Has forked ranks start with these imported. Call it while a test module is imported."""
     _preloaded.extend(modules)
 
 
