@@ -25,7 +25,7 @@ fused:
   available: true
   in_auto: true
   tflops: 825               # fitted to whole regions, as is all else unmarked here
-  chain_tflops: 760
+  chain_tflops: 770
   launch_us: 10.0
   wave_us: 1.2
   tiles: [                  # [columns, efficiency]; each has 256 rows and takes two SMs
@@ -47,10 +47,10 @@ attention:
   sequence_tokens: 4096     # an assumption about the workload
 
 training:                   # read by tpo advise only; docs/accuracy.md says what they are fitted to
-  sustained_share: 0.831      # fitted, from 0.85
-  fp8_speedup: 1.8            # fitted, from 1.8
-  tuned_attention: 0.913      # fitted, from 0.7
-  portable_attention: 0.389   # fitted, from 0.45
+  sustained_share: 0.826      # fitted, from 0.85
+  fp8_speedup: 1.86           # fitted, from 1.8
+  tuned_attention: 0.751      # fitted, from 0.7
+  portable_attention: 0.388   # fitted, from 0.45
 
 sync:                       # measured
   event_us: 2.0             # ...except this estimate

@@ -35,6 +35,9 @@ std::string describeEffect(const Choice &choice) {
   if (choice.strategy == plan::strategies::pipelined && choice.blocks.size() == 1 &&
       !choice.hasWeightGradients)
     return "peer copies save " + inMicros(saved) + " of the " + exposed + " that collectives take";
+  if (const double spared = choice.computeMicros - choice.chosenMicros; spared > 0)
+    return "hides all " + exposed + " of communication, and computes " + inMicros(spared) +
+           " faster";
   return "hides " + inMicros(saved) + " of " + exposed + " of communication";
 }
 

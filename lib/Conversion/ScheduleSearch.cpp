@@ -81,9 +81,9 @@ public:
 
   [[nodiscard]] Score score(const Lineup &lineup) const {
     Score score;
-    for (auto [tokens, micros] : llvm::zip_equal(counts, serialMicros)) {
+    for (auto [tokens, micros, weight] : llvm::zip_equal(counts, serialMicros, weights)) {
       const Timing timing = team.time(lineup, tokens);
-      score.mean += cautiousMicros(timing) / micros / counts.size();
+      score.mean += weight * cautiousMicros(timing) / micros;
       score.worst = std::max(score.worst, timing.micros / micros);
     }
     score.mean *= findStrategy(team.candidates[lineup.pick.candidate].strategy)->getHandicap();
@@ -91,6 +91,9 @@ public:
   }
 
 private:
+  /// The first count is one row past a whole tile, which few batches are. Many fill a round size.
+  static constexpr std::array weights{0.1, 0.4, 0.5};
+
   const Team &team;
   std::array<int64_t, 3> counts;
   std::array<double, 3> serialMicros{};

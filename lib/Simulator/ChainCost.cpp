@@ -4,6 +4,8 @@
 
 #include "llvm/ADT/STLExtras.h"
 
+#include <cmath>
+
 namespace tpo {
 namespace {
 
@@ -62,9 +64,9 @@ StepCost::Link linkOf(const Cluster &cluster, plan::DType dtype, int64_t rows, i
   // Each link reads its weights anew.
   const double waves = std::max(1.0, static_cast<double>(tiles.count()) / pairs);
   const double memoryMicros = gemmMemoryMicros(cluster, dtype, rows, columns, depth) / waves;
-  return {.tiles = tiles.count(),
-          .tileMicros = fused.waveMicros + std::max(mathMicros, memoryMicros),
-          .pairs = pairs};
+  // Where the two times are near, the ring of stages is too short to hide one under the other.
+  const double busyMicros = std::cbrt(std::pow(mathMicros, 3) + std::pow(memoryMicros, 3));
+  return {.tiles = tiles.count(), .tileMicros = fused.waveMicros + busyMicros, .pairs = pairs};
 }
 
 StepCost linkCost(const Cluster &cluster, const plan::Binding &binding, const plan::Step &step,

@@ -14,8 +14,10 @@ StepCost stepCost(const Cluster &cluster, const plan::Binding &binding, const pl
       plan::Overloaded{
           [&](const plan::Send &send) { return sendCost(cluster, binding, send, step.rows); },
           [&](const plan::Signal &signal) {
-            return StepCost{cluster.sync.signalTo(signal.peers.size()), 0,
-                            cluster.host.signalMicros};
+            // Nearly all signals follow rows, and those go as a batch of copies.
+            const size_t peers = signal.peers.size();
+            return StepCost{cluster.sync.signalTo(peers), 0,
+                            cluster.host.sendMicros + (peers * cluster.host.perCopyMicros)};
           },
           [&](const plan::Wait &wait) {
             return StepCost{cluster.sync.waitFor(wait.peers.size()), 0, cluster.host.waitMicros};

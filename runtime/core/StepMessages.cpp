@@ -7,6 +7,13 @@ namespace tpo::runtime {
 using namespace plan;
 
 void StepRunner::addMessage(int source, int destination, int distance) {
+  // A gather sends the same rows to the same place on every peer.
+  if (!messages.empty() && step().rows.shard != Rows::receiverShard &&
+      !isInbox(bound->shapeOf(destination).space) && !group.transport->isTwoSided()) {
+    messages.push_back(messages.back());
+    messages.back().receiver = bound->peerRank(distance);
+    return;
+  }
   const auto offsetOf = [&](const Transfer &transfer) {
     return bound->localBuffer(destination).offsetBytes +
            (transfer.destinationRow * bound->rowBytes(destination));

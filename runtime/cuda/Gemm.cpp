@@ -153,11 +153,11 @@ cublasLtMatmulAlgo_t Gemms::chooseAlgorithm(const Prepared &gemm, int64_t rows) 
   const auto choice = std::ranges::find_if(choices, [&](const plan::GemmChoice &each) {
     return each.covers(shape.kind, rows, shape.input.columns, shape.output.columns);
   });
-  if (choice == choices.end())
-    return askLibrary(gemm, rows, 1).front().algo;
-  const std::vector<Offer> offers = offersFor(shape, rows);
-  const auto offer = std::ranges::find(offers, choice->algorithm, &Offer::name);
-  return (offer != offers.end() ? *offer : offers.front()).algorithm;
+  if (choice != choices.end())
+    for (const Offer &offer : offersFor(shape, choice->mostRows))
+      if (offer.name == choice->algorithm)
+        return offer.algorithm;
+  return askLibrary(gemm, rows, 1).front().algo;
 }
 
 std::vector<cublasLtMatmulHeuristicResult_t> Gemms::askLibrary(const Prepared &gemm, int64_t rows,
@@ -238,7 +238,7 @@ void Gemms::multiply(const Prepared &gemm, const cublasLtMatmulAlgo_t &algorithm
   cublasStatus_t status = run(algorithm);
   // Nothing promises that an algorithm takes fewer rows than it was chosen for.
   if (status == CUBLAS_STATUS_NOT_SUPPORTED)
-    status = run(chooseAlgorithm(gemm, operands.rows));
+    status = run(askLibrary(gemm, operands.rows, 1).front().algo);
   checkBlas(status, "run a GEMM");
 }
 

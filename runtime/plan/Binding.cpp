@@ -74,8 +74,14 @@ int64_t Binding::rowOf(int buffer, const Piece &piece) const {
     break;
   }
   int64_t row = windowRow(buffer);
-  for (int owner = 0; owner < plan.tp; ++owner)
-    row += rowsBefore(piece.block + (owner < piece.owner ? 1 : 0), owner);
+  int64_t rows = 0;
+  for (int owner = 0; owner < plan.tp; ++owner) {
+    // Shards of one size are cut alike, and the executor asks this for every copy.
+    if (owner == 0 || owner == piece.owner ||
+        window.shards[owner].count != window.shards[owner - 1].count)
+      rows = rowsBefore(piece.block + (owner < piece.owner ? 1 : 0), owner);
+    row += rows;
+  }
   return row;
 }
 

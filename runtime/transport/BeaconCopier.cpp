@@ -64,9 +64,6 @@ void BeaconCopier::write(const BeaconWords &words) const {
 }
 
 void BeaconCopier::raise(int lane, std::span<const CounterValue> beacons) {
-  static const char *const mode = getenv("TPO_X_RAISE"); // XXX
-  if (mode)
-    return device.writeCounters(lane, beacons);
   copies.clear();
   for (const CounterValue &beacon : beacons)
     copies.push_back(

@@ -114,6 +114,14 @@ void fitFused(Cluster &cluster, const Measurements &measured) {
   fused.hostMicros = medianHostMicros(measured.fusedGemms);
 }
 
+/// A GEMM that is timed over and over draws more power, and so runs slower, than one between row
+/// kernels. A chain gets no such rest.
+void fitClock(Cluster &cluster, const std::vector<GemmSample> &mlps) {
+  const double alone = cluster.gemm.teraflops;
+  fitRate(cluster, cluster.gemm.teraflops, mlps, predictMlp);
+  cluster.fused.teraflops *= cluster.gemm.teraflops / alone;
+}
+
 void fitRowKernels(Cluster &cluster, const std::vector<SizedSample> &samples) {
   const Line line = fitLine(samples, &SizedSample::micros);
   cluster.kernel.launchMicros = line.intercept;
@@ -170,6 +178,7 @@ Cluster fitCluster(const Cluster &base, const Measurements &measured) {
   fitGemms(cluster, measured.gemms);
   cluster.gemm.choices = chooseAlgorithms(measured.algorithms);
   fitFused(cluster, measured);
+  fitClock(cluster, measured.mlps);
   fitOrdering(cluster, measured);
   fitHost(cluster, measured);
   if (!measured.peerCopies.empty())
@@ -183,6 +192,13 @@ double predictGemm(const Cluster &cluster, const GemmSample &sample) {
 
 double predictFusedGemm(const Cluster &cluster, const GemmSample &sample) {
   return fusedGemmMicros(cluster, sample.rows, sample.columns, sample.depth);
+}
+
+double predictMlp(const Cluster &cluster, const GemmSample &sample) {
+  const int64_t inner = sample.columns / 2;
+  const double gateBytes = 3.0 * sample.rows * inner * plan::byteSize(plan::DType::BF16);
+  return predictGemm(cluster, sample) + predictRowKernel(cluster, {gateBytes}) +
+         predictGemm(cluster, {sample.rows, sample.depth, inner});
 }
 
 double predictChain(const Cluster &cluster, const GemmSample &sample) {

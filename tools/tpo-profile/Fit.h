@@ -11,6 +11,7 @@ Cluster fitCluster(const Cluster &base, const Measurements &measured);
 /// What the simulator expects of a sample.
 double predictGemm(const Cluster &cluster, const GemmSample &sample);
 double predictFusedGemm(const Cluster &cluster, const GemmSample &sample);
+double predictMlp(const Cluster &cluster, const GemmSample &sample);
 double predictChain(const Cluster &cluster, const GemmSample &sample);
 double predictRowKernel(const Cluster &cluster, const SizedSample &sample);
 double predictPeerCopy(const Cluster &cluster, const SizedSample &sample);

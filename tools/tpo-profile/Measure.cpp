@@ -70,7 +70,7 @@ void measurePeerLink(Measurements &measured) {
   constexpr int64_t mostBytes = int64_t{64} << 20;
   const auto device = createCudaDevice(0);
   const auto peer = createCudaDevice(*ordinal);
-  device->connect(*peer);
+  device->connect(peer->id());
   const Memory source = device->allocate(mostBytes);
   const Memory destination = peer->allocate(mostBytes);
   const cuda::Stream stream = cuda::createStream();

@@ -9,47 +9,33 @@ namespace {
 using runtime::cuda::Gemms;
 using runtime::cuda::GemmShape;
 
-constexpr int rounds = 5;
+constexpr int rounds = 3;
 /// Short, since a plan's thousands of trials must fit in a minute.
 constexpr double sampleMicros = 150;
 
-/// The names that the library offers at every one of the row counts.
-std::vector<std::string> commonTo(const std::vector<std::vector<Gemms::Offer>> &offers) {
-  std::vector<std::string> names;
-  for (const Gemms::Offer &offer : offers.front())
-    if (std::ranges::all_of(offers, [&](const std::vector<Gemms::Offer> &others) {
-          return std::ranges::count(others, offer.name, &Gemms::Offer::name) > 0;
-        }))
-      names.push_back(offer.name);
-  return names;
-}
-
 AlgorithmSamples timeRange(Workload &workload, const GemmShape &shape,
                            const plan::GemmChoice &range) {
-  const std::vector<int64_t> trialRows = trialRowsOf(range);
-  std::vector<std::vector<Gemms::Offer>> offers;
-  offers.reserve(trialRows.size());
-  for (const int64_t rows : trialRows)
-    offers.push_back(workload.gemms.offersFor(shape, rows));
-  const std::vector<std::string> names = commonTo(offers);
-
+  const std::vector<Gemms::Offer> offers = workload.gemms.offersFor(shape, range.mostRows);
   AlgorithmSamples samples{range};
-  for (size_t trial = 0; trial < trialRows.size() && !names.empty(); ++trial) {
-    const int64_t rows = trialRows[trial];
+  for (const int64_t rows : trialRowsOf(range)) {
+    const Gemms::Offer first = workload.gemms.offersFor(shape, rows).front();
     timing::Stopwatch stopwatch(workload.stream, sampleMicros);
     stopwatch.leadWith([&] { workload.keepBusy(1024); });
-    for (const Gemms::Offer &offer : offers[trial])
-      if (&offer == offers[trial].data() || std::ranges::count(names, offer.name) > 0)
-        stopwatch.add(offer.name, [&] {
-          workload.gemms.use(shape, rows, offer);
-          workload.gemm(shape, rows);
-        });
+    const auto add = [&](const std::string &name, const Gemms::Offer &offer) {
+      stopwatch.add(name, [&] {
+        workload.gemms.use(shape, rows, offer);
+        workload.gemm(shape, rows);
+      });
+    };
+    add("first", first);
+    for (const Gemms::Offer &offer : offers)
+      add(offer.name, offer);
     const auto times = stopwatch.run(rounds);
-    workload.gemms.use(shape, rows, offers[trial].front());
+    workload.gemms.use(shape, rows, first);
 
-    samples.firstChoiceMicros.push_back(times.at(offers[trial].front().name).micros);
-    for (const std::string &name : names)
-      samples.microsByAlgorithm[name].push_back(times.at(name).micros);
+    for (const auto &[name, time] : times)
+      (name == "first" ? samples.firstChoiceMicros : samples.microsByAlgorithm[name])
+          .push_back(time.micros);
   }
   return samples;
 }

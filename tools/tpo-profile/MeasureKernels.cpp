@@ -17,6 +17,8 @@ constexpr WeightShape weightShapes[] = {{1280, 5120}, {5120, 1024}, {6400, 5120}
 constexpr int64_t gemmRows[] = {64, 256, 640, 1024, 2048, 3333, 5120, 8192};
 constexpr int64_t fusedRows[] = {2048, 5120};
 constexpr GemmSample chains[] = {{4096, 6400, 5120}, {8192, 6400, 5120}, {4096, 7168, 8192}};
+constexpr GemmSample mlps[] = {{1024, 6400, 5120}, {2048, 7168, 8192}, {3333, 6400, 5120},
+                               {5120, 7168, 8192}, {8192, 6400, 5120}};
 constexpr int64_t rowKernelTokens[] = {512, 2048, 6144, Workload::maxTokens};
 constexpr std::array rowKernels{&Workload::reduce, &Workload::gate, &Workload::rotate,
                                 &Workload::gather};
@@ -65,7 +67,14 @@ void measureKernels(Measurements &measured) {
       measured.rowKernels.push_back({static_cast<double>(enqueue())});
     }
 
-  const auto times = stopwatch.run(rounds, [&] { progress.advance(); });
+  auto times = stopwatch.run(rounds, [&] { progress.advance(); });
+
+  // With no lead, which would leave the GPU hotter than a model does.
+  stopwatch = timing::Stopwatch(workload.stream);
+  for (const GemmSample &sample : mlps)
+    add("mlp ", measured.mlps, sample, &Workload::mlp);
+  times.merge(stopwatch.run(rounds));
+
   const auto fillIn = [&](const char *kind, auto &samples) {
     for (size_t index = 0; index < samples.size(); ++index) {
       const timing::Measurement &time = times.at(concat(kind, index));
@@ -76,6 +85,7 @@ void measureKernels(Measurements &measured) {
   fillIn("gemm ", measured.gemms);
   fillIn("fused ", measured.fusedGemms);
   fillIn("chain ", measured.chains);
+  fillIn("mlp ", measured.mlps);
   fillIn("row kernel ", measured.rowKernels);
 }
 

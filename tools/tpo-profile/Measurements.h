@@ -49,6 +49,8 @@ struct Measurements {
   /// the sample's GEMM, and one that leads back from half its columns.
   std::vector<GemmSample> fusedGemms;
   std::vector<GemmSample> chains;
+  /// Such MLPs as library calls and a row kernel, at the clock that a model's mix of the two holds.
+  std::vector<GemmSample> mlps;
   std::vector<AlgorithmSamples> algorithms;
   /// By the bytes read and written.
   std::vector<SizedSample> rowKernels;

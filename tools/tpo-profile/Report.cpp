@@ -69,6 +69,7 @@ void Report::printText(std::ostream &out) const {
     gemmsByRows[row["m"].get<int64_t>()].push_back(row);
   for (const auto &[rows, gemms] : gemmsByRows)
     printRow(out, concat("GEMMs of ", rows, " rows"), gemms);
+  printRow(out, "MLPs", compare(*this, measured.mlps, predictMlp));
   printRow(out, "fused GEMMs", compare(*this, measured.fusedGemms, predictFusedGemm));
   printRow(out, "chains", compare(*this, measured.chains, predictChain));
   printRow(out, "row kernels", compare(*this, measured.rowKernels, predictRowKernel));
@@ -96,6 +97,7 @@ void Report::printJson(std::ostream &out) const {
               {"base", base.name},
               {"profile", fitted.name},
               {"gemms", compare(*this, measured.gemms, predictGemm)},
+              {"mlps", compare(*this, measured.mlps, predictMlp)},
               {"fused_gemms", compare(*this, measured.fusedGemms, predictFusedGemm)},
               {"chains", compare(*this, measured.chains, predictChain)},
               {"row_kernels", compare(*this, measured.rowKernels, predictRowKernel)},

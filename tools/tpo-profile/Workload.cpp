@@ -62,9 +62,10 @@ Workload::Workload(harness::Backend &backend)
       inputs(backend, 1.7F), weights(backend, 0.03F), outputs(backend, 1.7F),
       positions(upload(backend, countUpTo(maxTokens))),
       frequencies(upload(backend, plan::rotaryFrequencies(rotaryBase, headDim))),
-      mlp{prepareGemm(2 * innerColumns, hiddenColumns), prepareGemm(hiddenColumns, innerColumns)},
       fused(cuda::FusedGemm::create(dtype)),
       counterMemory(upload(backend, std::vector<uint32_t>(counters.size() * counterStride))) {
+  prepareGemm(2 * innerColumns, hiddenColumns);
+  prepareGemm(hiddenColumns, innerColumns);
   if (fused)
     chained.emplace(dtype);
   for (size_t index = 0; index < counters.size(); ++index)
@@ -112,10 +113,25 @@ void Workload::gemm(const cuda::GemmShape &shape, int64_t rows) {
   gemms.launch(call, stream);
 }
 
+void Workload::mlp(const GemmSample &sample) {
+  const int64_t inner = sample.columns / 2;
+  const GemmCall up = callOf(sample.rows, sample.columns, sample.depth);
+  GemmCall down = callOf(sample.rows, sample.depth, inner);
+  down.input = outputs.take(sample.rows, inner);
+  auto *const halves = static_cast<std::byte *>(up.output.data);
+  gemms.launch(up, stream);
+  cuda::launchActivate(dtype,
+                       {sample.rows,
+                        plan::Activation::Silu,
+                        {halves, inner, sample.columns},
+                        {halves + (inner * elementBytes), inner, sample.columns},
+                        down.input},
+                       stream);
+  gemms.launch(down, stream);
+}
+
 void Workload::keepBusy(int64_t tokens) {
-  gemm(mlp[0], tokens);
-  gate(tokens);
-  gemm(mlp[1], tokens);
+  mlp({tokens, 2 * innerColumns, hiddenColumns});
   reduce(tokens);
 }
 

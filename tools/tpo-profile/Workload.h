@@ -21,7 +21,9 @@ public:
   /// The most for which there is memory. It may be 0.
   static int64_t mostRowsOf(const runtime::cuda::GemmShape &shape);
   void gemm(const runtime::cuda::GemmShape &shape, int64_t rows);
-  /// An MLP. An idle GPU runs its next kernels some 4% faster than it can keep up, so this is what
+  /// See `Measurements::mlps`. Each kernel reads what the one before it wrote.
+  void mlp(const GemmSample &sample);
+  /// An idle GPU runs its next kernels some 4% faster than it can keep up, so it is an MLP that
   /// lets the host get ahead of a sample.
   void keepBusy(int64_t tokens);
 
@@ -58,7 +60,6 @@ private:
   Pool outputs;
   harness::Buffer positions;
   harness::Buffer frequencies;
-  std::array<runtime::cuda::GemmShape, 2> mlp;
   int sms = runtime::cuda::currentDeviceAttribute(cudaDevAttrMultiProcessorCount) / 2 * 2;
   std::unique_ptr<runtime::cuda::FusedGemm> fused;
   std::optional<runtime::cuda::ChainGemm> chained;

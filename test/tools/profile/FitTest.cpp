@@ -101,6 +101,17 @@ TEST(Fit, RecoversTheFusedKernelsRates) {
   EXPECT_EQ(fitted.fused.hostMicros, 4);
 }
 
+TEST(Fit, WholeMlpsSetTheRateOfAllButChains) {
+  const Cluster hot = slowerGpu(500);
+  Measurements measured = simulate(hot);
+  GemmSample &mlp = measured.mlps.emplace_back(GemmSample{4096, 6400, 5120});
+  mlp.micros = predictMlp(slowerGpu(550), mlp);
+  const Cluster fitted = profileOf(measured);
+  EXPECT_NEAR(fitted.gemm.teraflops, 550, 3);
+  EXPECT_NEAR(fitted.fused.teraflops, 1.1 * hot.fused.teraflops, 6);
+  EXPECT_NEAR(fitted.fused.chainTeraflops, hot.fused.chainTeraflops, 2);
+}
+
 TEST(Fit, TakesTheFusedKernelAwayFromAGpuThatLacksIt) {
   Measurements measured = simulate(h100());
   measured.fusedGemms.clear();
