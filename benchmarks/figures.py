@@ -1,5 +1,6 @@
 """The figures that are derived from the rows of benchmarks/gpu."""
 
+import re
 from statistics import mean
 from typing import Any
 
@@ -14,8 +15,11 @@ def mode_of(row: Row) -> str:
 
 
 def hidden_share(row: Row, strategy: str = "auto") -> float:
+    """A chain has the gate in its epilogue, so the baseline gets what that would save it."""
     times = row["measured_us"]
-    return float((times["serial"] - times[strategy]) / (times["serial"] - row["compute_us"]))
+    is_chain = re.match(r"fused \d", row.get("schedule", {}).get(strategy, ""))
+    saved = times["serial"] - times[strategy] - (row.get("epilogue_us", 0) if is_chain else 0)
+    return float(saved / (times["serial"] - row["compute_us"]))
 
 
 def has_honest_baseline(row: Row) -> bool:

@@ -24,6 +24,9 @@ PACED_TOKENS = {
 }
 TRAIN_TOKENS = (4096, 16384)
 HOST_TOKENS = (256, 4096, 16384)
+DECODE_TOKENS = (1, 2, 4, 8, 16, 32, 48, 64)
+# Each has weights of its own, so none stays in the L2 cache.
+DECODE_LAYERS = 32
 PCIE_TOKENS = (8192,)
 KERNEL_TOKENS = (1024, 4096, 5003, 16384)
 # These test the cost model, so no profile may be fitted to them. Models come with their TP.
@@ -36,6 +39,7 @@ ROUNDS = {"paced": 45, "pcie": 15, "kernels": 11, "batches": 15, "layer": 15, "h
 TRAIN_ROUNDS = 21
 LISTS = (
     "regions operators lengths gemms plain_gemms row_kernels layers hosts compiles notes failures"
+    " decodes"
 )
 
 
@@ -60,6 +64,8 @@ class Suite:
             for scale, tokens in PACED_TOKENS.items():
                 yield f"paced/{model}/tp8/x{scale}", partial(self.paced, model, 8, scale, tokens)
             yield f"train/{model}/tp8", partial(self.train, model)
+            yield f"replay/{model}/tp8", partial(self.replay, model)
+            yield f"decode/{model}/tp8", partial(self.decode, model)
             for tp in (2, 4):
                 yield f"pcie/{model}/tp{tp}", partial(self.pcie, model, tp)
         yield "layers", self.layers
@@ -122,6 +128,13 @@ class Suite:
         rows = self.time_plans("paced", plans, tokens)
         self.add_regions(rows, model, tp=tp, link="paced", link_scale=scale)
 
+    def replay(self, model: str) -> None:
+        """The paced link cannot show a missing wait, so its schedules are checked over PCIe."""
+        plans = self.compile_plans(model, 8, self.profile())
+        rows = self.time_plans("replay", plans, PACED_TOKENS[1.0], rounds=1)
+        count = len({(row["tokens"], row["schedule"]) for row in rows})
+        self.results["notes"].append(f"{model}: {count} paced schedules gave the same bits on PCIe")
+
     def train(self, model: str) -> None:
         plans = self.compile_plans(model, 8, self.profile(), mode="train")
         rows = self.time_plans("paced", plans, TRAIN_TOKENS, TRAIN_ROUNDS)
@@ -145,6 +158,14 @@ class Suite:
         plans = self.compile_plans(model, 8, self.profile(), ["serial", "auto"])
         rows = self.time_plans("host", plans, HOST_TOKENS)
         self.results["hosts"] = [{"model": model, "tp": 8, **row} for row in rows]
+
+    def decode(self, model: str) -> None:
+        plan = self.folder / "decode.json"
+        options = ["--tp", 8, "--layers", DECODE_LAYERS, "--sequence-parallel", "off", "-o", plan]
+        options += ["--max-tokens", max(self.tokens or DECODE_TOKENS), "--strategy", "serial"]
+        run(find("tpo"), "compile", model, *options, "--cluster", self.profile())
+        rows = self.time_plans("decode", ["--plan", "serial", plan], DECODE_TOKENS, rounds=9)
+        self.results["decodes"] += [{"model": model, "tp": 8, **row} for row in rows]
 
     def ask_pytorch(self, what: str, script: str, arguments: Sequence[object]) -> Any:
         """Without PyTorch, tpo's own figures still stand."""

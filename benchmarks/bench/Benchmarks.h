@@ -28,6 +28,8 @@ Json timePacedRegions(const Request &request);
 Json timePackedBatches(const Request &request);
 /// A row for each token count, with every message crossing PCIe. Throws if a result is wrong.
 Json timePcieRegions(const Request &request);
+/// The same with no timing: a row for each plan and token count that gave the right bits.
+Json checkPcieReplays(const Request &request);
 /// Each kernel of the region alone, beside the GPU's copy bandwidth.
 Json timeKernels(const Request &request);
 /// One rank's whole layer with no transfers, for each token count, and that layer's sizes.
@@ -35,6 +37,8 @@ Json timeLayers(const Request &request);
 /// What the host spends enqueuing a layer, on the paced link, at token counts near each given one
 /// that it has never seen.
 Json timeHost(const Request &request);
+/// One rank's decode step with no attention and no transfers, for each token count, by the layer.
+Json timeDecodeSteps(const Request &request);
 /// What events, signals and small copies cost, and what the host link achieves.
 Json timeOverheads(int rounds);
 /// The fused GEMM with its data ready, beside cuBLASLt, on the 24 standard shapes.

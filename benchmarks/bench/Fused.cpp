@@ -67,7 +67,7 @@ Json timeShape(harness::Backend &backend, const cuda::FusedGemm &fused, Layer la
   }
   const int sms =
       cuda::currentDeviceAttribute(cudaDevAttrMultiProcessorCount) - (layer.isGated ? spareSms : 0);
-  const size_t chosen = cuda::FusedGemm::chooseWidth(call, sms);
+  const size_t chosen = cuda::FusedGemm::chooseWidth(call, parts, sms);
 
   cuda::Gemms library(dtype, rows);
   library.prepare({call.input, call.output});

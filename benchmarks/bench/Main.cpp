@@ -13,8 +13,8 @@ int main(int argc, char **argv) {
   Request request{.rounds = 21, .sequenceLength = 4096};
   app.add_option("measurement", measurement)
       ->required()
-      ->check(CLI::IsMember(
-          {"paced", "pcie", "batches", "kernels", "layer", "host", "fused", "overheads"}));
+      ->check(CLI::IsMember({"paced", "pcie", "replay", "batches", "kernels", "layer", "host",
+                             "decode", "fused", "overheads"}));
   app.add_option("--plan", plans,
                  "A strategy's name, then a plan of one region, or of two or more layers");
   app.add_option("--cluster", cluster, "Paces the link, and predicts");
@@ -41,10 +41,14 @@ int main(int argc, char **argv) {
       std::cout << timePackedBatches(request) << '\n';
     else if (!request.plans.contains("serial"))
       throw std::runtime_error("there is no baseline; add --plan serial FILE");
+    else if (measurement == "replay")
+      std::cout << checkPcieReplays(request) << '\n';
     else if (measurement == "layer")
       std::cout << timeLayers(request) << '\n';
     else if (measurement == "host")
       std::cout << timeHost(request) << '\n';
+    else if (measurement == "decode")
+      std::cout << timeDecodeSteps(request) << '\n';
     else if (measurement == "kernels")
       std::cout << timeKernels(request) << '\n';
     else

@@ -31,6 +31,7 @@ Json timePacedRegions(const Request &request) {
         calls);
 
     Json row = regionRow(request.cluster, ranks, tokens, link.run(stopwatch, request.rounds));
+    row["epilogue_us"] = plain.timeEpilogueSaving(request.rounds);
     row.update(link.rates());
     rows.push_back(row);
   }

@@ -18,9 +18,18 @@ namespace {
 /// Two reduce-scatters and two all-gathers.
 constexpr int collectivesPerRegion = 4;
 
+/// What one rank sends in a collective of the region.
+int64_t collectiveBytesOf(const plan::Plan &region, int64_t tokens) {
+  int64_t rowBytes = 0;
+  for (const plan::Argument &argument : region.functions[0].arguments)
+    if (argument.shape.space == plan::RowSpace::Shard)
+      rowBytes = argument.shape.columnsOn(0, region.tp) * byteSize(region.dtype);
+  return (region.tp - 1) * plan::evenShare(tokens, region.tp, 0).count * rowBytes;
+}
+
 /// Runs every rank, and keeps rank 0's messages.
-std::vector<harness::Output> record(const std::shared_ptr<const plan::Plan> &region, int64_t tokens,
-                                    Recording &recording) {
+harness::Session recordingSession(const std::shared_ptr<const plan::Plan> &region,
+                                  Recording &recording) {
   const auto createGroup = [&](const tpo_group_options_t *options, tpo_group_t **group) {
     return guarded([&] {
       auto [device, peers, report] = connectGroup(*options, [] { return createCudaDevice(0); });
@@ -29,14 +38,28 @@ std::vector<harness::Output> record(const std::shared_ptr<const plan::Plan> &reg
           recordMessages(std::move(peers), device, options->rank, recording))};
     });
   };
-  return harness::Session(region, {.device = TPO_DEVICE_CUDA, .createGroup = createGroup})
-      .run({{tokens}});
+  return harness::Session(region, {.device = TPO_DEVICE_CUDA, .createGroup = createGroup});
 }
 
 /// One strategy's recorded run, and its replay.
 struct Replay {
+  Replay(Device &device, int64_t storeBytes) {
+    recording.incoming = {device.allocateHost(storeBytes), storeBytes};
+    recording.outgoing = {device.allocateHost(storeBytes), storeBytes};
+  }
+
   Recording recording;
   std::vector<harness::Output> outputs;
+
+  [[nodiscard]] std::unique_ptr<MirroredRank>
+  createRank(harness::Backend &backend, const std::shared_ptr<const plan::Plan> &region,
+             std::byte *outbox) const {
+    return std::make_unique<MirroredRank>(
+        backend, region, [&](const auto &own, const plan::Plan &plan) {
+          return std::make_unique<ReplayTransport>(own, plan.tp, plan.sharedBytes, recording,
+                                                   outbox);
+        });
+  }
 
   /// Replays into NaN. A step that ran before its rows had crossed the link would spread it.
   void verify(const std::string &strategy, MirroredRank &rank, harness::Backend &backend,
@@ -74,12 +97,7 @@ Json timeAt(const Request &request, harness::Backend &backend, int64_t tokens) {
   auto *const stream = static_cast<cudaStream_t>(backend.stream());
   const auto device = createCudaDevice(0);
   const auto serial = std::make_shared<const plan::Plan>(loadRegion(request.plans.at("serial"), 1));
-  int64_t rowBytes = 0;
-  for (const plan::Argument &argument : serial->functions[0].arguments)
-    if (argument.shape.space == plan::RowSpace::Shard)
-      rowBytes = argument.shape.columnsOn(0, serial->tp) * byteSize(serial->dtype);
-  const int64_t collectiveBytes =
-      (serial->tp - 1) * plan::evenShare(tokens, serial->tp, 0).count * rowBytes;
+  const int64_t collectiveBytes = collectiveBytesOf(*serial, tokens);
   const int64_t storeBytes = collectivesPerRegion * collectiveBytes;
   const Memory outbox = device->allocateHost(storeBytes);
 
@@ -88,15 +106,9 @@ Json timeAt(const Request &request, harness::Backend &backend, int64_t tokens) {
   Stopwatch stopwatch(stream);
   for (const auto &[strategy, path] : request.plans) {
     const auto region = std::make_shared<const plan::Plan>(loadRegion(path, 1));
-    Replay &replay = replays[strategy];
-    replay.recording.incoming = {device->allocateHost(storeBytes), storeBytes};
-    replay.recording.outgoing = {device->allocateHost(storeBytes), storeBytes};
-    replay.outputs = record(region, tokens, replay.recording);
-    ranks[strategy] = std::make_unique<MirroredRank>(
-        backend, region, [&](const auto &own, const plan::Plan &plan) {
-          return std::make_unique<ReplayTransport>(own, plan.tp, plan.sharedBytes, replay.recording,
-                                                   outbox.get());
-        });
+    Replay &replay = replays.try_emplace(strategy, *device, storeBytes).first->second;
+    replay.outputs = recordingSession(region, replay.recording).run({{tokens}});
+    ranks[strategy] = replay.createRank(backend, region, outbox.get());
     MirroredRank &rank = *ranks[strategy];
     replay.verify(strategy, rank, backend, tokens, outbox.get());
     stopwatch.add(strategy, [&rank] { rank.launch(); });
@@ -129,6 +141,31 @@ Json timePcieRegions(const Request &request) {
   Json rows = Json::array();
   for (const int64_t tokens : request.tokens)
     rows.push_back(timeAt(request, *backend, tokens));
+  return rows;
+}
+
+Json checkPcieReplays(const Request &request) {
+  const auto backend = harness::createBackend(TPO_DEVICE_CUDA);
+  const auto device = createCudaDevice(0);
+  const int64_t storeBytes =
+      collectivesPerRegion * collectiveBytesOf(loadRegion(request.plans.at("serial"), 1),
+                                               std::ranges::max(request.tokens));
+  const Memory outbox = device->allocateHost(storeBytes);
+  Replay replay(*device, storeBytes);
+
+  Json rows = Json::array();
+  for (const auto &[strategy, path] : request.plans) {
+    const auto region = std::make_shared<const plan::Plan>(loadRegion(path, 1));
+    harness::Session session = recordingSession(region, replay.recording);
+    const auto rank = replay.createRank(*backend, region, outbox.get());
+    for (const int64_t tokens : request.tokens) {
+      replay.recording.clear();
+      replay.outputs = session.run({{tokens}});
+      replay.verify(concat(strategy, " at ", tokens, " tokens"), *rank, *backend, tokens,
+                    outbox.get());
+      rows.push_back({{"tokens", tokens}, {"schedule", describeSchedule(*region, tokens)}});
+    }
+  }
   return rows;
 }
 

@@ -1,7 +1,10 @@
 #include "bench/PlainRegion.h"
 
 #include "bench/Region.h"
+#include "cuda/fused/ChainGemm.h"
+#include "cuda/fused/FusedGemm.h"
 #include "plan/CudaMemory.h"
+#include "plan/Fusion.h"
 #include "plan/Rotary.h"
 
 #include <cmath>
@@ -42,10 +45,13 @@ PlainRegion::PlainRegion(harness::Backend &backend, const plan::Plan &region, in
   const Matrix gated = addGate(addGemm("fc1", normed, widthOf(1)));
   const Matrix next = addReduce("reduce_2", addGemm("fc2", gated, widthOf(2)));
   addHeads(addGemm("qkv", next, widthOf(3)), function);
+  if (!region.isTraining() && gated.columns % plan::fusedColumnGrain == 0) {
+    const float radius = std::sqrt(3.0F / static_cast<float>(normed.columns));
+    gatedGemm = {tokens, normed, matrix(widthOf(1), normed.columns, radius).data, nullptr, gated};
+  }
   if (region.isTraining()) {
-    Matrix grad;
-    for (auto step = tape.rbegin(); step != tape.rend(); ++step)
-      grad = (*step)(grad);
+    for (Matrix grad; !tape.empty(); tape.pop_back())
+      grad = tape.back()(grad);
   }
 
   gather = {.name = "gather",
@@ -61,6 +67,33 @@ PlainRegion::PlainRegion(harness::Backend &backend, const plan::Plan &region, in
 void PlainRegion::enqueue() const {
   for (const Kernel &kernel : kernels)
     kernel.enqueue();
+}
+
+double PlainRegion::timeEpilogueSaving(int rounds) const {
+  if (!gatedGemm || !cuda::FusedGemm::create(dtype))
+    return 0;
+  constexpr int64_t counterBytes = 128;
+  const harness::Buffer counters = backend.allocate(2 * counterBytes);
+  backend.fillWithNaN(counters.get(), 2 * counterBytes);
+  CounterValue done{static_cast<uint32_t *>(counters.get()), ~0U};
+  CounterValue tickets{done.address + (counterBytes / sizeof(uint32_t)), ~0U};
+  const ChainProduct product{*gatedGemm, /*activates=*/true};
+  const ChainLink link{.rows = {0, tokens}, .done = &done};
+  const cuda::ChainGemm chain(dtype);
+  const int sms = cuda::currentDeviceAttribute(cudaDevAttrMultiProcessorCount) / 2 * 2;
+
+  Stopwatch stopwatch(stream);
+  stopwatch.add("plain", [&] { enqueue(); });
+  stopwatch.add("fused", [&] {
+    for (const Kernel &kernel : kernels)
+      if (kernel.name == "fc1")
+        chain.launch({.products = {&product, 1}, .links = {&link, 1}, .tickets = &tickets}, sms,
+                     stream);
+      else if (kernel.name != "gate")
+        kernel.enqueue();
+  });
+  const auto times = stopwatch.run(rounds);
+  return std::max(0.0, times.at("plain").micros - times.at("fused").micros);
 }
 
 Matrix PlainRegion::matrix(int64_t rows, int64_t columns, float radius) {

@@ -32,6 +32,9 @@ public:
   Kernel gather;
 
   void enqueue() const;
+  /// What the region would save if a chain's kernel ran fc1 with the gate in its epilogue. It is 0
+  /// where that is slower, and where no schedule can do it.
+  [[nodiscard]] double timeEpilogueSaving(int rounds) const;
 
 private:
   runtime::Matrix matrix(int64_t rows, int64_t columns, float radius = 1.7F);
@@ -57,6 +60,7 @@ private:
   int64_t tokens;
   std::vector<harness::Buffer> buffers;
   PlainGemms gemms;
+  std::optional<runtime::GemmCall> gatedGemm;
   /// For column sums.
   float *partials;
   /// Each takes the gradient of an output, adds kernels, and returns the gradient of the input.

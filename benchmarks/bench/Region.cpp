@@ -99,8 +99,8 @@ Plan loadRegion(const std::string &path, int repeats, Span span) {
 std::string describeSchedule(const Plan &region, int64_t tokens) {
   const Function &function = region.functions[0];
   const Variant &variant = function.variants[function.variantIndexFor(tokens)];
-  std::string text = toString(variant.strategy);
-  if (variant.strategy == Strategy::Pipelined || variant.blocks.size() > 1)
+  std::string text = variant.strategy;
+  if (variant.strategy == plan::strategies::pipelined || variant.blocks.size() > 1)
     for (size_t block = 0; block < variant.blocks.size(); ++block)
       text += concat(block == 0 ? " " : ":", variant.blocks[block]);
   return text;
