@@ -38,7 +38,11 @@ public:
       return;
     const CounterValue mark{addressOf(roster->own().mark), guard.step.encode()};
     device->writeCounters(lane, {&mark, 1});
-    communicator->exchange(exchanges, device->streamOf(lane));
+    try {
+      communicator->exchange(exchanges, device->streamOf(lane));
+    } catch (const Error &error) {
+      guard.explain(error);
+    }
   }
 
   // Nothing lands here before this rank has posted its receive, so no barrier is needed.

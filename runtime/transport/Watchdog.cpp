@@ -146,6 +146,16 @@ void Watchdog::awaitSlowly(int peer, const char *what, const std::function<bool(
   }
 }
 
+void Watchdog::explain(const Error &symptom) {
+  for (const Clock::time_point end = Clock::now() + departureGrace;
+       !board.isBroken && Clock::now() < end; std::this_thread::sleep_for(1ms))
+    for (int peer = 0; peer < members->size(); ++peer)
+      if (const char *departure = departureOf(peer))
+        throw PeerError(peer, "rank ", members->rank, " needs rows from rank ", peer, ", which ",
+                        departure);
+  throw Error(symptom.kind(), step.describe(), ": on rank ", members->rank, ", ", symptom.what());
+}
+
 milliseconds Watchdog::pollPeriod() const { return std::clamp(deadline.load() / 16, 1ms, 50ms); }
 
 bool Watchdog::nap(milliseconds length) {

@@ -66,6 +66,10 @@ public:
       awaitSlowly(peer, what, std::cref(isReady));
   }
 
+  /// Throws for an error of the link. A link often notices a death before the roster does, and
+  /// cannot say whose, so this gives the roster a moment to name the rank.
+  [[noreturn]] void explain(const Error &symptom);
+
   /// Breaks the group, unless it is broken already.
   void fail(const Error &error);
   /// From any thread.

@@ -55,7 +55,16 @@ def test_ranks_of_several_hosts_meet_at_an_address():
 
 @pytest.mark.skipif(not shutil.which("mpirun"), reason="Open MPI is not installed")
 def test_under_mpirun(device):
-    launcher = ["mpirun", "-n", "2", "--oversubscribe", "--allow-run-as-root", "--mca", "oob_tcp_if_include", "lo"]
+    launcher = [
+        "mpirun",
+        "-n",
+        "2",
+        "--oversubscribe",
+        "--allow-run-as-root",
+        "--mca",
+        "oob_tcp_if_include",
+        "lo",
+    ]
     flags = (
         BRIEFLY if device.name == "cpu" else ["--model=qwen3-0.6b", "--tokens=1500", "--rounds=1"]
     )

@@ -1,12 +1,11 @@
 // The C API on the CPU, with a plan small enough to work out by hand.
+#include "harness/Threads.h"
 #include "plan/PlanJson.h"
 #include "runtime/core/GatherPlan.h"
 #include "tpo/tpo.h"
 
 #include <array>
-#include <barrier>
 #include <cmath>
-#include <cstring>
 #include <gmock/gmock.h>
 #include <thread>
 
@@ -20,7 +19,6 @@ using testing::IsNan;
 class ApiTest : public testing::Test {
 protected:
   struct Rank {
-    ApiTest *test = nullptr;
     int index = 0;
     tpo_group_t *group = nullptr;
     tpo_executable_t *executable = nullptr;
@@ -56,26 +54,13 @@ protected:
     body(members[0]);
   }
 
-  static int allGather(void *context, const void *mine, void *everyone, size_t bytes) {
-    const Rank &rank = *static_cast<Rank *>(context);
-    rank.test->offered[rank.index] = mine;
-    rank.test->barrier.arrive_and_wait();
-    for (size_t peer = 0; peer < ranks; ++peer)
-      std::memcpy(static_cast<char *>(everyone) + peer * bytes, rank.test->offered[peer], bytes);
-    rank.test->barrier.arrive_and_wait();
-    return 0;
-  }
-
-  static tpo_group_options_t optionsFor(Rank &rank) {
-    return {sizeof(tpo_group_options_t),
-            rank.index,
-            ranks,
-            TPO_DEVICE_CPU,
-            0,
-            256,
-            0,
-            allGather,
-            &rank};
+  tpo_group_options_t optionsFor(const Rank &rank) {
+    return {.struct_size = sizeof(tpo_group_options_t),
+            .rank = rank.index,
+            .size = ranks,
+            .shared_bytes = 256,
+            .all_gather = tpo::harness::Rendezvous::allGather,
+            .all_gather_context = rendezvous.contextOf(rank.index)};
   }
 
   void start(int64_t deadlineMillis = 0) {
@@ -97,9 +82,8 @@ protected:
   }
 
   tpo_plan_t *plan = nullptr;
-  std::array<Rank, ranks> members = {Rank{this, 0}, Rank{this, 1}};
-  std::array<const void *, ranks> offered{};
-  std::barrier<> barrier{ranks};
+  std::array<Rank, ranks> members = {Rank{0}, Rank{1}};
+  tpo::harness::Rendezvous rendezvous{ranks};
 };
 
 TEST_F(ApiTest, ServesEveryPairOfShardsAcrossCounterWrapAround) {
@@ -164,7 +148,7 @@ TEST_F(ApiTest, AMissingPeerEndsInNaNAndAStickyError) {
 }
 
 TEST_F(ApiTest, RanksThatDisagreeAllFailToJoin) {
-  onEveryRank([](Rank &rank) {
+  onEveryRank([&](Rank &rank) {
     tpo_group_options_t options = optionsFor(rank);
     options.shared_bytes += rank.index;
     EXPECT_EQ(tpo_group_create(&options, &rank.group), TPO_INVALID_ARGUMENT);

@@ -1,3 +1,3 @@
 tpo_add_gtest(TrainingTests
   SOURCES EngineAttentionTest.cpp Ranks.cpp TrainingApiTest.cpp
-  LIBRARIES PlanExamples TpoRuntime)
+  LIBRARIES PlanExamples TpoHarness)

@@ -1,10 +1,9 @@
 #include "runtime/training/Ranks.h"
 
+#include "harness/Threads.h"
 #include "plan/PlanJson.h"
 
-#include <barrier>
 #include <cmath>
-#include <cstring>
 #include <gtest/gtest.h>
 #include <random>
 #include <thread>
@@ -13,29 +12,6 @@ namespace tpo::test {
 namespace {
 
 constexpr int64_t deadlineMillis = 20000;
-
-/// The all-gather that an engine would bring.
-struct Meeting {
-  struct Seat {
-    Meeting &meeting;
-    int rank;
-  };
-
-  explicit Meeting(int size) : barrier(size), offered(size) {}
-
-  static int allGather(void *context, const void *mine, void *everyone, size_t bytes) {
-    auto &[meeting, rank] = *static_cast<Seat *>(context);
-    meeting.offered[rank] = mine;
-    meeting.barrier.arrive_and_wait();
-    for (size_t peer = 0; peer < meeting.offered.size(); ++peer)
-      std::memcpy(static_cast<char *>(everyone) + (peer * bytes), meeting.offered[peer], bytes);
-    meeting.barrier.arrive_and_wait();
-    return 0;
-  }
-
-  std::barrier<> barrier;
-  std::vector<const void *> offered;
-};
 
 } // namespace
 
@@ -101,17 +77,16 @@ Ranks::Ranks(const plan::Plan &source, const Parameters &parameters) : members(s
   }
   load(parameters);
 
-  Meeting meeting(source.tp);
+  harness::Rendezvous rendezvous(source.tp);
   onEach([&](Rank &rank) {
-    Meeting::Seat seat{meeting, rank.index};
     const tpo_group_options_t options{.struct_size = sizeof(options),
                                       .rank = rank.index,
                                       .size = source.tp,
                                       .device = TPO_DEVICE_CPU,
                                       .shared_bytes = source.sharedBytes,
                                       .deadline_ms = deadlineMillis,
-                                      .all_gather = Meeting::allGather,
-                                      .all_gather_context = &seat};
+                                      .all_gather = harness::Rendezvous::allGather,
+                                      .all_gather_context = rendezvous.contextOf(rank.index)};
     require(tpo_group_create(&options, &rank.group));
     require(tpo_executable_create(plan, rank.group, &rank.executable));
   });

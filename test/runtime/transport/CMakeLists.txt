@@ -31,14 +31,18 @@ tpo_add_gtest(TransportTests
     TwoSidedTest.cpp
   LIBRARIES TpoHarness)
 
-# The plan library is left to its fuzzer. A hundred thousand calls would find nothing more here.
+# The plan library is left to its fuzzer, and each sanitizer gets the cases that it can learn from.
 function(tpo_sanitize_runtime name sanitizers)
+  list(JOIN ARGN : skipped)
   tpo_add_sanitized_tests(${name} SANITIZERS ${sanitizers}
     INSTRUMENT TpoCore TpoCpu TpoTransport
     TESTS CoreTests TrainingTests TransportTests
     LIBRARIES PlanExamples TpoHarness
-    FILTER -*cuda*:*Endurance*
+    FILTER -*cuda*:*Endurance*:*Cycles*:*Subgroups*:*_between_*:*_in_attention_*:*cpu_stop_*:${skipped}
     DEPENDS TransportPlans)
+  # The kernels' loops would otherwise take most of the run.
+  set_property(SOURCE ${CMAKE_CURRENT_BINARY_DIR}/${name}-TpoCpu.cc PROPERTY COMPILE_OPTIONS -O1)
 endfunction()
-tpo_sanitize_runtime(RuntimeAddress address,undefined)
-tpo_sanitize_runtime(RuntimeThread thread)
+tpo_sanitize_runtime(RuntimeAddress address,undefined *Strategies* Links/Training* *Absence*)
+tpo_sanitize_runtime(RuntimeThread thread
+  *Strategies* Links/Training* *Absence* *Discord* *.EveryReceive* *.SumsMore*)

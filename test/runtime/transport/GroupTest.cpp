@@ -187,7 +187,8 @@ TEST_P(Cycles, LeaveNothingBehind) {
         gatherRandomly(model, 3, random);
       }
     };
-    cycle(20);
+    // The allocator's caches, and the driver's, take this long to fill.
+    cycle(link == Link::SharedMemory ? 20 : 80);
     const Holdings before;
     cycle(200);
     Holdings().expectNoMoreThan(before);

@@ -161,6 +161,17 @@ TEST_F(Relayed, ADeviceThatNeedsADepartedRankFailsBeforeTheDeadline) {
               HasSubstr("needs rows from rank 2, which has left the group"));
 }
 
+TEST_F(Relayed, AnErrorOfTheLinkIsPutDownToARankThatHasGone) {
+  Watchdog &watchdog = *members[0].watchdog;
+  watchdog.step = {.call = 3, .step = 4};
+  const auto explain = [&] { watchdog.explain(Error(ErrorKind::Device, "the link is down")); };
+  EXPECT_THAT(explain, testing::ThrowsMessage<Error>(testing::StrEq(
+                           "call 3 of the plan, step 4: on rank 0, the link is down")));
+  members[2].watchdog.reset();
+  EXPECT_THAT(explain, testing::ThrowsMessage<PeerError>(testing::StrEq(
+                           "rank 0 needs rows from rank 2, which has left the group")));
+}
+
 TEST_F(Relayed, ClaimsAreCompared) {
   harness::runOnThreads(ranks, [&](int index) {
     Watchdog &watchdog = *members[index].watchdog;
