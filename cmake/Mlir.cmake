@@ -6,27 +6,7 @@ find_package(MLIR REQUIRED CONFIG HINTS /usr/lib/llvm-22/lib/cmake/mlir)
 if(NOT LLVM_VERSION_MAJOR EQUAL 22)
   message(FATAL_ERROR "${MLIR_DIR} holds MLIR ${LLVM_PACKAGE_VERSION}; set MLIR_DIR to MLIR 22")
 endif()
-list(APPEND CMAKE_MODULE_PATH ${MLIR_CMAKE_DIR} ${LLVM_CMAKE_DIR})
-# HandleLLVMOptions stays out: it turns exceptions off, and the plan library throws.
-include(TableGen)
-include(AddLLVM)
-include(AddMLIR)
-
-# Packaged MLIR archives name the shared LLVM, which brings 300 MB of libraries with it. Point them
-# at the few component archives that they use.
-get_target_property(llvm_support_type LLVMSupport TYPE)
-if(llvm_support_type STREQUAL "STATIC_LIBRARY")
-  foreach(library IN LISTS MLIR_EXPORTED_TARGETS)
-    get_target_property(dependencies ${library} INTERFACE_LINK_LIBRARIES)
-    if(dependencies)
-      list(TRANSFORM dependencies REPLACE "^LLVM$" "LLVMSupport")
-      set_target_properties(${library} PROPERTIES INTERFACE_LINK_LIBRARIES "${dependencies}")
-    endif()
-  endforeach()
-  set_property(TARGET MLIRRemarkStreamer APPEND PROPERTY INTERFACE_LINK_LIBRARIES LLVMRemarks)
-  set_target_properties(LLVMSupport PROPERTIES
-    INTERFACE_LINK_LIBRARIES "m;rt;${CMAKE_DL_LIBS};Threads::Threads;LLVMDemangle")
-endif()
+include(${CMAKE_CURRENT_LIST_DIR}/PrepareMlir.cmake)
 
 # A static tool runs on a machine with an older glibc. Sanitizers and some toolchains rule it out.
 include(CheckCXXSourceCompiles)
@@ -38,11 +18,15 @@ block()
 endblock()
 
 # SYSTEM keeps warnings and clang-tidy out of MLIR and of the generated .inc files.
+add_library(TpoLlvmHeaders INTERFACE)
+target_include_directories(TpoLlvmHeaders SYSTEM INTERFACE
+  "$<BUILD_INTERFACE:${MLIR_INCLUDE_DIRS};${LLVM_INCLUDE_DIRS}>")
 add_library(TpoCompilerHeaders INTERFACE)
+target_link_libraries(TpoCompilerHeaders INTERFACE TpoLlvmHeaders)
 target_include_directories(TpoCompilerHeaders INTERFACE
-  ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/dialects)
+  "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include;${PROJECT_SOURCE_DIR}/dialects>")
 target_include_directories(TpoCompilerHeaders SYSTEM INTERFACE
-  ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS} ${PROJECT_BINARY_DIR}/dialects ${PROJECT_BINARY_DIR})
+  "$<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/dialects;${PROJECT_BINARY_DIR}>")
 
 function(_tpo_use_mlir target)
   target_link_libraries(${target} PUBLIC TpoCompilerHeaders)

@@ -3,4 +3,4 @@ add_library(TpoNetwork STATIC
   Calibration.cpp Diagnosis.cpp Experts.cpp LogLine.cpp LogTable.cpp Model.cpp NcclLog.cpp
   Samples.cpp Topology.cpp Units.cpp)
 target_include_directories(TpoNetwork
-  PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/runtime)
+  PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include;${PROJECT_SOURCE_DIR}/runtime>")

@@ -1,3 +1,1 @@
-tpo_add_compiler_tool(tpo-opt
-  SOURCES Main.cpp
-  LIBRARIES MLIROptLib MLIRTransforms TpoConversion TpoImport TpoPlan TpoTransforms)
+tpo_add_compiler_tool(tpo-opt SOURCES Main.cpp LIBRARIES TpoDriver)

@@ -1,0 +1,25 @@
+# An opt tool with one op, one pass and one strategy of its own, built against an installed tpo.
+# docs/extending.md walks through it.
+#   cmake --install build --prefix PREFIX
+#   cmake -S examples/out-of-tree -B build-example -DCMAKE_PREFIX_PATH=PREFIX
+#   cmake --build build-example && ctest --test-dir build-example
+cmake_minimum_required(VERSION 3.25)
+project(tpo-out-of-tree-example LANGUAGES C CXX)
+
+find_package(tpo 0.1 REQUIRED COMPONENTS compiler)
+
+set(LLVM_TARGET_DEFINITIONS ExampleOps.td)
+mlir_tablegen(ExampleDialect.h.inc -gen-dialect-decls -dialect=example
+  EXTRA_INCLUDES ${tpo_INCLUDE_DIRS})
+mlir_tablegen(ExampleDialect.cpp.inc -gen-dialect-defs -dialect=example
+  EXTRA_INCLUDES ${tpo_INCLUDE_DIRS})
+mlir_tablegen(ExampleOps.h.inc -gen-op-decls EXTRA_INCLUDES ${tpo_INCLUDE_DIRS})
+mlir_tablegen(ExampleOps.cpp.inc -gen-op-defs EXTRA_INCLUDES ${tpo_INCLUDE_DIRS})
+
+add_executable(example-opt
+  EdgesStrategy.cpp ExampleOps.cpp LowerSwiGlu.cpp Main.cpp ${TABLEGEN_OUTPUT})
+target_include_directories(example-opt SYSTEM PRIVATE ${PROJECT_BINARY_DIR})
+target_link_libraries(example-opt PRIVATE tpo::compiler)
+
+enable_testing()
+add_subdirectory(test)
