@@ -1,6 +1,6 @@
 #include "plan/Semaphores.h"
 
-#include "plan/Error.h"
+#include "plan/Fault.h"
 
 #include <map>
 
@@ -24,8 +24,9 @@ SemaphoreTable::SemaphoreTable(const Variant &variant, int tp)
         // The peer k away sees this rank tp - k away.
         const auto found = raised.find({wait->flag, tp - distance});
         if (found == raised.end())
-          throw Error(ErrorKind::InvalidPlan, "deadlock: step ", index, " waits for flag ",
-                      wait->flag, " from peer ", distance, ", which no step signals");
+          throw FaultError({.message = concat("deadlock: it waits for flag ", wait->flag,
+                                              " from peer ", distance, ", which no step signals"),
+                            .step = static_cast<int>(index)});
         entries[index].push_back({distance, found->second.lane, found->second.ordinal});
       }
 }

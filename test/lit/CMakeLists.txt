@@ -5,4 +5,5 @@ find_program(TPO_FILECHECK FileCheck
 cmake_path(GET TPO_FILECHECK PARENT_PATH TPO_TEST_TOOLS_DIR)
 
 configure_file(lit.site.cfg.py.in lit.site.cfg.py @ONLY)
+configure_file(tpo-lit.in ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/tpo-lit @ONLY)
 add_test(NAME lit COMMAND ${TPO_LIT} --succinct --verbose ${CMAKE_CURRENT_BINARY_DIR})

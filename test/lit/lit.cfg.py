@@ -1,4 +1,4 @@
-"""Settings for the lit tests. Run one with `lit -v build/test/lit --filter NAME`."""
+"""Settings for the lit tests. Run one with `build/bin/tpo-lit FILE`."""
 
 import os
 from pathlib import Path

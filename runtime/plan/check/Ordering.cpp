@@ -1,5 +1,6 @@
 #include "plan/check/Ordering.h"
 
+#include "plan/Fault.h"
 #include "plan/Fusion.h"
 #include "plan/Semaphores.h"
 #include "plan/check/Violation.h"
@@ -20,8 +21,8 @@ using Releases = std::vector<std::vector<Release>>;
 SemaphoreTable semaphoresOf(const Variant &variant, int tp) {
   try {
     return {variant, tp};
-  } catch (const Error &error) {
-    throw Violation(Violation::noStep, error.what());
+  } catch (const FaultError &error) {
+    throw Violation(error.fault.step, error.what());
   }
 }
 

@@ -136,7 +136,7 @@ TEST(Semaphores, CountForEachPeerAndLane) {
 TEST(Semaphores, WaitMustMirrorTheSignal) {
   const Variant variant{.steps = {{Signal{0, {1}}}, {Wait{0, {1}}}}};
   EXPECT_EQ(errorOf([&] { SemaphoreTable(variant, 3); }),
-            "deadlock: step 1 waits for flag 0 from peer 1, which no step signals");
+            "deadlock: it waits for flag 0 from peer 1, which no step signals");
 }
 
 } // namespace

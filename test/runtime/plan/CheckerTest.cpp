@@ -64,8 +64,8 @@ TEST_F(Checker, FaultSaysWhere) {
 
 TEST_F(Checker, WaitThatNothingSignals) {
   remove(steps(gather), 4);
-  EXPECT_EQ(verdict(), "function gather, variant 1: deadlock: step 7 waits for flag 1 from peer 1, "
-                       "which no step signals");
+  EXPECT_EQ(verdict(), "function gather, variant 1, step 7 (wait): deadlock: it waits for flag 1 "
+                       "from peer 1, which no step signals");
 }
 
 TEST_F(Checker, WaitsInACycle) {
