@@ -12,8 +12,8 @@ namespace {
 
 constexpr std::align_val_t alignment{plan::bufferAlignmentBytes};
 /// From this size on, memory is only address space until it is used. A small batch can then run in
-/// a plan whose capacity the machine could not hold.
-constexpr int64_t lazyBytes = int64_t{64} << 20;
+/// a plan whose capacity the machine could not hold. It is also the size of a huge page.
+constexpr int64_t lazyBytes = int64_t{2} << 20;
 /// Less work than this does not pay for starting a thread.
 constexpr int64_t indicesPerThread = 8192;
 constexpr int64_t multiplicationsPerThread = int64_t{1} << 25;
@@ -58,6 +58,8 @@ public:
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (pages == MAP_FAILED)
       throw std::bad_alloc();
+    // A real model would otherwise spend as long on page faults as on its GEMMs.
+    madvise(pages, bytes, MADV_HUGEPAGE);
     return {pages, [bytes](void *data) { munmap(data, bytes); }};
   }
 

@@ -1,10 +1,14 @@
 #include "harness/ResultFiles.h"
 
+#include "cpu/Blocks.h"
 #include "cpu/Row.h"
 #include "harness/Values.h"
 
 namespace tpo::harness {
 namespace {
+
+/// Transposed, this many rows fill whole cache lines.
+constexpr int64_t bandRows = 32;
 
 bool isLoss(const plan::Tensor &tensor) { return tensor.shape.space == plan::RowSpace::Single; }
 
@@ -59,19 +63,27 @@ void ResultFiles::add(std::span<const Output> results, int64_t tokens) {
   writtenTokens += tokens;
 }
 
-void ResultFiles::writeGradient(const Parameter &parameter, const HostMatrix &gradient,
-                                float factor) {
-  const std::span<float> stored = gradientFile->values(storedName(parameter));
+void ResultFiles::writeGradient(const Parameter &parameter, const Output &gradient, float factor) {
+  float *const stored = gradientFile->values(storedName(parameter)).data();
   const plan::WeightSource &source = parameter.source;
-  const int64_t rowStride = source.isTransposed ? 1 : gradient.columns;
-  const int64_t columnStride = source.isTransposed ? source.storedRows : 1;
-  for (int64_t row = 0; row < gradient.rows; ++row)
-    for (int64_t column = 0; column < gradient.columns; ++column)
-      stored[((source.firstRow + row) * rowStride) + (column * columnStride)] +=
-          gradient.values[(row * gradient.columns) + column] * factor;
+  const int64_t columns = parameter.columns.size;
+  std::vector<float> band(bandRows * columns);
+  runtime::cpu::forEachBlock({0, parameter.rows.size}, bandRows, [&](plan::Range rows) {
+    assemble(gradient, rows, band);
+    const std::span values = std::span(band).first(rows.count * columns);
+    runtime::cpu::scale(values, factor);
+    const int64_t firstRow = source.firstRow + rows.begin;
+    if (!source.isTransposed) {
+      std::ranges::copy(values, stored + (firstRow * columns));
+      return;
+    }
+    for (int64_t column = 0; column < columns; ++column)
+      for (int64_t row = 0; row < rows.count; ++row)
+        stored[(column * source.storedRows) + firstRow + row] = values[(row * columns) + column];
+  });
 }
 
-void ResultFiles::finish(std::span<const Output> gradients) {
+void ResultFiles::finish(const std::function<Output(const Parameter &)> &gradientOf) {
   float factor = 1;
   for (const auto &[name, loss] : losses) {
     outputFile->values(name).front() = static_cast<float>(loss.mean());
@@ -79,9 +91,8 @@ void ResultFiles::finish(std::span<const Output> gradients) {
   }
   for (const int index : plan.tensorsWith(plan::Tensor::Role::InputGradient))
     runtime::cpu::scale(outputFile->values(plan.tensors[index].name), factor);
-  auto gradient = gradients.begin();
   for (const Parameter &parameter : trainedParametersOf(plan))
-    writeGradient(parameter, assemble(*gradient++), factor);
+    writeGradient(parameter, gradientOf(parameter), factor);
 
   if (gradientFile)
     gradientFile->commit();

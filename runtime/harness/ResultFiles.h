@@ -38,12 +38,12 @@ public:
 
   /// Takes the next batch's entries for `resultTensorsOf(plan)`.
   void add(std::span<const Output> results, int64_t tokens);
-  /// Takes the sums for `trainedParametersOf(plan)`, and puts the files in place.
-  void finish(std::span<const Output> gradients);
+  /// Asks for the sums of `trainedParametersOf(plan)` one at a time, and puts the files in place.
+  void finish(const std::function<Output(const Parameter &)> &gradientOf);
 
 private:
   [[nodiscard]] std::string storedName(const Parameter &parameter) const;
-  void writeGradient(const Parameter &parameter, const HostMatrix &gradient, float factor);
+  void writeGradient(const Parameter &parameter, const Output &gradient, float factor);
 
   const plan::Plan &plan;
   const Checkpoint *checkpoint;

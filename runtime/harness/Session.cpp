@@ -131,12 +131,16 @@ std::vector<Output> Session::accumulate(const Batch &batch) {
 
 std::vector<Output> Session::gradients() const {
   std::vector<Output> gradients;
-  for (const Parameter &parameter : trainedParametersOf(*plan)) {
-    Output &gradient = gradients.emplace_back();
-    for (const auto &rank : ranks)
-      gradient.push_back(rank->tensors.downloadGradient(parameter));
-  }
+  for (const Parameter &parameter : trainedParametersOf(*plan))
+    gradients.push_back(gradientOf(parameter));
   return gradients;
+}
+
+Output Session::gradientOf(const Parameter &parameter) const {
+  Output gradient;
+  for (const auto &rank : ranks)
+    gradient.push_back(rank->tensors.downloadGradient(parameter));
+  return gradient;
 }
 
 std::vector<Output> Session::run(const Batch &batch) {

@@ -55,6 +55,7 @@ public:
   std::vector<Output> accumulate(const Batch &batch);
   /// One entry for each of `trainedParametersOf(plan)`.
   [[nodiscard]] std::vector<Output> gradients() const;
+  [[nodiscard]] Output gradientOf(const Parameter &parameter) const;
 
   /// Each rank launches all the forwards, then all the backwards, before it waits for any, and goes
   /// on after a failure. Adds to the gradients. Returns outcomes by batch, then by rank.

@@ -17,10 +17,16 @@ void Slice::readRow(int64_t token, std::span<float> wholeRow) const {
 HostMatrix assemble(const Output &output) {
   HostMatrix whole{output.back().rows.end(), output.back().columns.back().end(), {}};
   whole.values.resize(whole.rows * whole.columns);
-  for (const Slice &slice : output)
-    for (int64_t token = slice.rows.begin; token < slice.rows.end(); ++token)
-      slice.readRow(token, std::span(whole.values).subspan(token * whole.columns, whole.columns));
+  assemble(output, {0, whole.rows}, whole.values);
   return whole;
+}
+
+void assemble(const Output &output, plan::Range rows, std::span<float> values) {
+  const int64_t columns = output.back().columns.back().end();
+  for (const Slice &slice : output)
+    for (int64_t row = std::max(rows.begin, slice.rows.begin);
+         row < std::min(rows.end(), slice.rows.end()); ++row)
+      slice.readRow(row, values.subspan((row - rows.begin) * columns, columns));
 }
 
 } // namespace tpo::harness

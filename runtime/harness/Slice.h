@@ -36,5 +36,7 @@ struct HostMatrix {
 
 /// Puts the slices together. Where ranks hold copies, the last rank's is kept.
 HostMatrix assemble(const Output &output);
+/// Only these rows, into the start of `values`.
+void assemble(const Output &output, plan::Range rows, std::span<float> values);
 
 } // namespace tpo::harness

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import transformers
 from running import Json
+from torch.nn.functional import cross_entropy
 
 IGNORED = -100
 TOLERANCE = 1e-3
@@ -71,7 +72,11 @@ def count_labelled(batches: Sequence[Sequence[Example]]) -> int:
 
 
 def run_transformers(model: Any, batches: Sequence[Sequence[Example]]) -> Results:
-    """Runs each example alone, so that nothing here knows about packing."""
+    """Runs each example alone, so that nothing here knows about packing.
+
+    The gradients start from the model's logits with a softmax in f64. On the CPU, PyTorch's own in
+    f32 misses a sum of 1 by enough to put GPT-2's gradients 7e-3 from those of a model in f64.
+    """
     model.zero_grad()
     count = count_labelled(batches)
     logits, losses = [], torch.zeros(len(batches))
@@ -83,7 +88,9 @@ def run_transformers(model: Any, batches: Sequence[Sequence[Example]]) -> Result
                 num_items_in_batch=count,
                 use_cache=False,
             )
-            output.loss.backward()
+            targets = torch.tensor(example.targets, device=model.device)
+            total = cross_entropy(output.logits[0].double(), targets, reduction="sum")
+            (total / count).backward()
             logits.append(output.logits[0].detach().float().cpu())
             losses[index] += output.loss.item() * count / count_labelled([batch])
     gradients = {

@@ -16,6 +16,8 @@ using Json = nlohmann::ordered_json;
 constexpr size_t maxTableRows = 12;
 /// The linears in a row of 16 decoder layers, where bf16 rounding is still within the tolerance.
 constexpr double shallowDepth = 64;
+/// Gradients that are sums of cancelling terms, such as those of the keys, lose this much more.
+constexpr double gradientGrowth = 3;
 
 std::string scientific(double value) {
   return concat(std::scientific, std::setprecision(1), value);
@@ -81,9 +83,20 @@ bool mayBeRounding(const harness::Verdict &verdict, const plan::Plan &plan) {
   if (plan.dtype != plan::DType::BF16 || !plan.reference || !verdict.isRerunIdentical)
     return false;
   // Independent roundings add up as the square root of their count.
-  const double growth = std::sqrt(depthOf(*plan.reference) / shallowDepth);
+  const double growth = std::sqrt(std::max(depthOf(*plan.reference) / shallowDepth, 1.0)) *
+                        (plan.isTraining() ? gradientGrowth : 1);
   return verdict.comparison.relativeError <= growth * harness::toleranceOf(plan.dtype) &&
          verdict.comparison.rowError <= growth * harness::rowToleranceOf(plan.dtype);
+}
+
+const char *remedyFor(const harness::Verdict &verdict, const plan::Plan &plan) {
+  if (!mayBeRounding(verdict, plan))
+    return "compile the plan again if it was edited, and report a bug if not";
+  if (plan.isTraining())
+    return "bf16 rounding alone can reach that in a gradient, so check a plan compiled with "
+           "--dtype f16 or f32";
+  return "bf16 rounding grows with depth and can reach that in a model this deep, so check a plan "
+         "compiled with fewer --layers, or with --dtype f16 or f32";
 }
 
 const char *answerOf(const harness::Verdict &verdict, const plan::Plan &plan) {
@@ -114,13 +127,11 @@ void Report::addAccumulation(const harness::Comparison &comparison) {
 }
 
 std::optional<std::string> Report::mismatch() const {
-  const char *remedy =
-      overall && mayBeRounding(*overall, plan)
-          ? "bf16 rounding grows with depth and can reach that in a model this deep, so check a "
-            "plan compiled with fewer --layers, or with --dtype f16 or f32"
-          : "compile the plan again if it was edited, and report a bug if not";
+  if (!overall)
+    return std::nullopt;
+  const char *remedy = remedyFor(*overall, plan);
   for (size_t index = 0; index < rows.size(); ++index)
-    if (const auto &verdict = rows[index].verdict; verdict && !verdict->passes(plan.dtype))
+    if (const auto &verdict = rows[index].verdict; !verdict->passes(plan.dtype))
       return concat("batch ", index + 1, " ", faultOf(*verdict, plan.dtype), "; ", remedy);
   if (accumulation && !accumulation->passes(plan.dtype))
     return concat("the sum of all batches' gradients ", faultOf(*accumulation, plan.dtype), "; ",

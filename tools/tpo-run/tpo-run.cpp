@@ -75,7 +75,7 @@ void runPlan(const Options &options) {
   Report report(*plan, options, session);
   runBatches(session, *plan, options, batches, report, files);
   if (files)
-    files->finish(session.gradients());
+    files->finish(std::bind_front(&harness::Session::gradientOf, &session));
   if (trace)
     plan::writeFileAtomically(options.tracePath, trace->record(session, batches.back()));
 
