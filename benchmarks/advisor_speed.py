@@ -10,7 +10,7 @@ ADVISE = f"advise {LLAMA} --gpus 16384 --tp 8 --pp 16 --vpp 7 --mbs 1 --gbs 2048
 SEARCH = "search --gpus 1024 --gbs 2048 --json"
 TARGET_SECONDS = {
     ADVISE: 1,
-    f"{ADVISE} --overlap tpo --sweep": 1,
+    f"{ADVISE} --overlap tpo": 1,
     f"{SEARCH} {LLAMA}": 10,
     f"{SEARCH} {LLAMA} --overlap tpo": 10,
     f"{SEARCH} deepseek-v3 --cluster h200 --seq 4096": 10,

@@ -2,12 +2,12 @@
 version: 1
 base: tpo
 attention: portable
+head_multiple: 64             # its rates are those of the first FlashAttention, which pads so
 
 time:
-  attention_efficiency: 0.62  # fitted, from 0.7
-  row_traffic: 2.52           # fitted, from 2.5
-  background_cost: 0.17       # fitted, from 0.15
-  optimizer_bytes: 63.5       # fitted, from 60
+  attention_efficiency: 0.736 # fitted, from 0.7
+  row_traffic: 2.94           # fitted, from 2.5
+  optimizer_bytes: 60         # estimate: unfused AdamW
   dense_layer_host_us: 2500   # estimate
   expert_layer_host_us: 7000  # estimate
   expert_efficiency: 0.8      # estimate

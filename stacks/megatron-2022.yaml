@@ -4,8 +4,7 @@ base: megatron
 attention: unfused
 
 time:
-  attention_efficiency: 1.23  # fitted, from 1
-  row_traffic: 1.2            # fitted, from 1.2
+  row_traffic: 1.08           # fitted, from 1.2
 
 memory:
   keeps_placeholders: false

@@ -2,15 +2,14 @@
 version: 1
 base: tpo
 attention: portable
+head_multiple: 32
 selective_recompute: alternate-gemms
 stops_recompute_early: true
 
 time:
-  ring_efficiency: 0.85       # fitted, from 0.85
-  row_traffic: 1.34           # fitted, from 1.5
-  fp8_cast_bytes: 3.4         # fitted, from 4
-  collective_efficiency: 0.894 # fitted, from 0.9
-  background_cost: 0.153      # fitted, from 0.15
+  ring_efficiency: 0.772      # fitted, from 0.85
+  row_traffic: 1.79           # fitted, from 1.5
+  fp8_cast_bytes: 3.16        # fitted, from 4
   dense_layer_host_us: 2500   # estimate
   expert_layer_host_us: 7000  # estimate
   expert_efficiency: 0.8      # estimate
@@ -18,5 +17,5 @@ time:
 memory:
   casts_weights: true
   logit_bytes: 12.5           # fitted, from 12
-  working_set: 1.59           # fitted, from 1.5
+  working_set: 1.54           # fitted, from 1.5
   reserved_ratio: 1.0         # what it logs is the reserved memory

@@ -15,15 +15,15 @@ memory:
 
 overlap:
   userbuffers:
-    busy_sms: 4.05            # fitted, from 2.5
+    busy_sms: 2.82            # fitted, from 2.5
     gather_host_us: 100       # estimates: a launch and a copy for each of eight chunks
     scatter_host_us: 100
     buffers: 12               # NVIDIA/TransformerEngine@d0067d0da6, initialize_ub
   async-tp:
-    memory_efficiency: 0.57   # fitted, from 0.7
-    background_cost: 0.25     # fitted, from 0.25
+    memory_efficiency: 0.576  # fitted, from 0.7
+    background_cost: 0.328    # fitted, from 0.25
     gather_host_us: 280       # fitted, from 280
-    scatter_host_us: 647      # fitted, from 600
+    scatter_host_us: 600      # fitted, from 600
     buffers: 1                # its symmetric workspace
     hides_backward_sums: false  # Inductor fuses a reduce-scatter only with one GEMM right before it
   tpo:
@@ -32,8 +32,8 @@ overlap:
     gemm_efficiency: 1.04     # fitted, from 1
     gather_host_us: 200       # fitted, from 200
   triton:
-    gemm_efficiency: 0.92     # fitted, from 0.95
-    memory_efficiency: 0.8    # fitted, from 0.9
-    background_cost: 0.15     # fitted, from 0.15
-    gather_host_us: 189       # fitted, from 190
-    scatter_host_us: 300      # fitted, from 300
+    gemm_efficiency: 0.975    # fitted, from 0.95
+    memory_efficiency: 0.769  # fitted, from 0.9
+    background_cost: 0.144    # fitted, from 0.15
+    gather_host_us: 190       # fitted, from 190
+    scatter_host_us: 311      # fitted, from 300

@@ -3,8 +3,10 @@
 #include "Changes.h"
 
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/Support/ThreadPool.h"
 
 #include <cmath>
+#include <future>
 
 namespace tpo::advisor {
 namespace {
@@ -62,6 +64,21 @@ OverlapOutcome tryOverlap(Estimator &estimator, Overlap method, double offMicros
   return outcome;
 }
 
+SweepPoint measurePoint(const Job &job, int64_t tp, int64_t tokens) {
+  Recipe recipe = with(job.recipe, Overlap::Off);
+  recipe.tp = tp;
+  recipe.expertTp = expertTpOf(job, job.recipe) > 1 ? tp : 1;
+  recipe.isSequenceParallel = true;
+  Estimator estimator(job);
+  const double offMicros = estimator.layerTime(recipe, tokens).totalMicros();
+  SweepPoint point{tp, tokens, 1 - (estimator.layerMicrosWithFreeTp(recipe, tokens) / offMicros)};
+  // Where only the host limits the layer, no schedule can gain.
+  for (auto [method, gain] : llvm::zip_equal(overlapMethods, point.gains))
+    if (method != Overlap::Tpo || point.commShare > leastGain / 10)
+      gain = layerGain(estimator, recipe, method, tokens);
+  return point;
+}
+
 } // namespace
 
 Advice advise(Estimator &estimator) {
@@ -77,25 +94,22 @@ Advice advise(Estimator &estimator) {
   return advice;
 }
 
-std::vector<SweepPoint> sweep(Estimator &estimator, llvm::ArrayRef<int64_t> tps) {
-  const Job &job = estimator.job;
-  std::vector<SweepPoint> points;
-  for (const int64_t tp : tps) {
-    if (!splitsHeads(job.model, tp))
-      continue;
-    Recipe recipe = job.recipe;
-    recipe.tp = tp;
-    recipe.expertTp = expertTpOf(job, job.recipe) > 1 ? tp : 1;
-    recipe.isSequenceParallel = true;
-    for (int64_t tokens = 512; tokens <= 65536; tokens *= 2) {
-      const double offMicros =
-          estimator.layerTime(with(recipe, Overlap::Off), tokens).totalMicros();
-      SweepPoint &point = points.emplace_back(SweepPoint{
-          tp, tokens, 1 - (estimator.layerMicrosWithFreeTp(recipe, tokens) / offMicros)});
-      for (auto [method, gain] : llvm::zip_equal(overlapMethods, point.gains))
-        gain = layerGain(estimator, recipe, method, tokens);
+std::vector<SweepPoint> sweep(const Job &job, llvm::ArrayRef<int64_t> tps) {
+  // Each point searches for tpo's schedule, so they are worth a thread each.
+  llvm::DefaultThreadPool pool;
+  std::vector<std::future<SweepPoint>> futures;
+  for (const int64_t tp : tps)
+    for (int64_t tokens = 512; tokens <= 65536 && splitsHeads(job.model, tp); tokens *= 2) {
+      // Unlike the pool's own futures, this one carries an exception to the caller.
+      auto task = std::make_shared<std::packaged_task<SweepPoint()>>(
+          [&job, tp, tokens] { return measurePoint(job, tp, tokens); });
+      futures.push_back(task->get_future());
+      pool.async([task] { (*task)(); });
     }
-  }
+  std::vector<SweepPoint> points;
+  points.reserve(futures.size());
+  for (std::future<SweepPoint> &future : futures)
+    points.push_back(future.get());
   return points;
 }
 

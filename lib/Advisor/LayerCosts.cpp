@@ -38,6 +38,12 @@ void hideSums(const Stack &stack, const Recipe &recipe, KernelTimes &backward) {
       gatherMicros + exposedMicros(stack, backgroundMicros, backward.gemmMicros / 2);
 }
 
+/// In one pass through a layer.
+double collectivesHostMicros(const Stack &stack, const Recipe &recipe) {
+  const double collectives = gathersPerPass * (recipe.isSequenceParallel ? 2 : 1);
+  return recipe.tp > 1 ? collectives * stack.times.collectiveHostMicros : 0;
+}
+
 void waitForHost(TimeBreakdown &time, double hostMicros) {
   time.hostMicros = std::max(0.0, hostMicros - time.totalMicros());
 }
@@ -91,9 +97,7 @@ PassTimes LayerCosts::kernelsOf(const LayerSpec &layer, const OpPrices &prices) 
 
   const StackTimes &stack = job.stack.times;
   const double host = layer.hasExperts ? stack.expertLayerHostMicros : stack.denseLayerHostMicros;
-  const double collectives = gathersPerPass * (prices.recipe.isSequenceParallel ? 2 : 1);
-  const double collectivesHost =
-      prices.recipe.tp > 1 ? collectives * stack.collectiveHostMicros : 0;
+  const double collectivesHost = collectivesHostMicros(job.stack, prices.recipe);
   times.forward.hostMicros =
       std::max(times.forward.hostMicros, (host * forwardHostShare) + collectivesHost);
   times.backward.hostMicros =
@@ -117,10 +121,13 @@ void LayerCosts::applyOverlap(const OpPrices &prices, PassTimes &times) {
     const bool hidesSums = pass == &PassTimes::forward || method.hidesBackwardSums;
     const double reached = hidesSums ? 1 : 0.5;
     (times.*pass).commMicros *= 1 - (reached * (1 - (left / before.commMicros)));
-    (times.*pass).hostMicros += overlap == Overlap::Tpo
-                                    ? std::max(0.0, after.hostMicros - before.hostMicros)
-                                    : gathersPerPass * (method.gatherHostMicros +
-                                                        (hidesSums ? method.scatterHostMicros : 0));
+    // Its calls take the place of the framework's collectives, and are counted as no cheaper.
+    const double ownHost =
+        gathersPerPass * (method.gatherHostMicros + (hidesSums ? method.scatterHostMicros : 0));
+    double &host = (times.*pass).hostMicros;
+    host = overlap == Overlap::Tpo
+               ? std::max(host, after.hostMicros)
+               : host + std::max(0.0, ownHost - collectivesHostMicros(job.stack, prices.recipe));
   }
 }
 

@@ -124,6 +124,8 @@ PerPass OpPrices::fp8Casts() const {
 PerPass OpPrices::attention(llvm::ArrayRef<LengthShare> lengths) const {
   const OpWork &op = attentionOf(work);
   const int64_t headColumns = op.keyDim + op.valueDim;
+  const int64_t paddedColumns = llvm::alignTo(op.keyDim, job.stack.headMultiple) +
+                                llvm::alignTo(op.valueDim, job.stack.headMultiple);
   // The ranks of a CP group divide the attention of whole sequences evenly.
   const int64_t allTokens = tokens * recipe.cp;
   const double ringSpeed =
@@ -138,7 +140,7 @@ PerPass OpPrices::attention(llvm::ArrayRef<LengthShare> lengths) const {
       continue;
     }
     const AttentionWork shape{allTokens, std::min(length, allTokens), op.window,
-                              op.heads * headColumns / 2, (op.heads + op.kvHeads) * headColumns};
+                              op.heads * paddedColumns / 2, (op.heads + op.kvHeads) * headColumns};
     micros.forward += share * ownShare * attentionMicros(rates, dtype, shape);
     micros.backward += share * ownShare * attentionGradMicros(rates, dtype, shape);
     if (job.stack.attention == AttentionKernel::Unfused) {

@@ -76,11 +76,14 @@ OperatorTimes timeOperator(const Cluster &cluster, const Stack &stack, const Ope
     const auto method = static_cast<Method>(index);
     if (!findLinkObstacle(cluster.topology, op.tp, method).empty())
       continue;
-    const MethodCosts &costs = stack.costsOf(method);
     const std::optional<std::string> strategy = strategyOf(method, gathers);
-    const Cluster rates =
-        strategy == plan::strategies::fused ? withFusedKernel(sustained) : sustained;
-    const KernelTimes overlapped = time(clusterUnder(rates, costs), strategy);
+    const bool isFused = strategy == plan::strategies::fused;
+    MethodCosts costs = stack.costsOf(method);
+    // One kernel reads the weights once, as a plain GEMM does.
+    if (isFused)
+      costs.memoryEfficiency = 1;
+    const KernelTimes overlapped =
+        time(clusterUnder(isFused ? withFusedKernel(sustained) : sustained, costs), strategy);
     const double hostMicros = gathers ? costs.gatherHostMicros : costs.scatterHostMicros;
     micros = std::max(microsUnder(costs, serial, overlapped),
                       method == Method::Tpo ? overlapped.hostMicros : hostMicros);

@@ -32,6 +32,7 @@ std::vector<Field> fieldsOf(Stack &stack, llvm::StringSaver &paths) {
       readEarlier("version"),
       readEarlier("base"),
       choice("attention", stack.attention, attentionNames),
+      number("head_multiple", stack.headMultiple, {1, 256}),
       choice("selective_recompute", stack.selective, selectiveNames),
       flag("stops_recompute_early", stack.stopsRecomputeEarly),
       flag("hides_backward_sums", stack.hidesBackwardSums),

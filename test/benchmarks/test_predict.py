@@ -76,6 +76,21 @@ def test_an_operator_gets_two_columns_and_an_unknown_one_blanks(tmp_path: Path) 
         assert [row[f"predicted_{column}"] for row in unknown] == ["", "", ""]
 
 
+def test_a_model_or_one_of_its_blocks_is_made_of_operators(tmp_path: Path) -> None:
+    def row(op: str, columns: object = "", depth: object = "") -> str:
+        return f'{op},H800,8,4096,{columns},{depth},,triton-distributed,,,us,"Qwen3-32B, ctx 128"'
+
+    blocks = [row(f"{each}_forward_ag_rs") for each in ("mlp", "attn", "prefill")]
+    up, down, mlp, attention, whole = (
+        float(each["predicted_unoverlapped"])
+        for each in predict(
+            tmp_path, OPERATOR, row("ag_gemm", 6400, 5120), row("gemm_rs", 5120, 3200), *blocks
+        )
+    )
+    assert mlp == pytest.approx(up + down, rel=1e-4)
+    assert whole == pytest.approx(64 * (mlp + attention), rel=0.15)
+
+
 def test_another_table_is_refused(tmp_path: Path) -> None:
     result = run(tmp_path, "gpu,sms", "H100,132")
     assert (result.returncode, result.stdout) == (1, "")

@@ -38,7 +38,7 @@ def test_a_layer_costs_what_it_does_in_a_compiled_plan(tmp_path: Path) -> None:
         plan = tmp_path / "plan.json"
         flags = f"--tp 4 --layers {layers} --max-tokens 8192 --strategy serial"
         ask(f"compile {flags} -o", plan, config)
-        compiled.append(ask("simulate --tokens 8192", plan)["total_us"])
+        compiled.append(ask("simulate --tokens 8192", plan)["results"][0]["total_us"])
     assert advised[1] - advised[0] == pytest.approx(compiled[1] - compiled[0], rel=1e-3)
 
 
@@ -171,6 +171,27 @@ def test_search_ranks_layouts_that_advise_confirms_and_accounts_for_the_rest() -
     assert "it does not fit in memory" in [group["reason"] for group in answer["dropped"]]
 
 
+def test_every_layout_for_inference_or_experts_is_one_that_advise_takes() -> None:
+    for job in ("llama-3-70b --mode prefill", "mixtral-8x7b --tp 2 --ep 4 --precision fp8"):
+        common = f"{job} --cluster h200 --gpus 8 --seq 4096 --gbs 16"
+        layouts = ask(f"search {common}")["layouts"]
+        assert len({layout["flags"] for layout in layouts}) == len(layouts)
+        plain = common.replace(job, job.split(" --tp")[0])
+        for layout in layouts[:2] + layouts[-1:]:
+            assert (
+                ask(f"advise {plain} {layout['flags']} --step-only")["step_ms"] == layout["step_ms"]
+            )
+    assert {layout["expert_tp"] for layout in layouts} == {1, 2}
+
+
+def test_the_verdict_follows_the_gain_and_not_the_share_of_communication() -> None:
+    job = "advise llama-3-70b --mode decode --cluster h100 --gpus 8 --tp 8 --seq 4096 --mbs 8"
+    answer = ask(job)
+    assert answer["tp_comm_share"] > 0.15
+    pays_from = min(filter(None, answer["break_even_tokens"].values()))
+    assert f"Overlap can gain nothing here: it pays from {pays_from:,} tokens in a" in say(job)
+
+
 def test_search_says_so_when_nothing_fits() -> None:
     text = say("search llama-3-70b --cluster h100 --gpus 2 --seq 4096 --gbs 8")
     assert text.startswith("No layout fits 2 x h100-sxm.")
@@ -184,3 +205,13 @@ def test_an_operator_loses_with_few_rows_and_wins_with_many() -> None:
 
     assert speedup(1024) < 0.6
     assert speedup(16384) > 1.05
+
+
+def test_fp8_halves_an_all_gather_and_not_a_sum() -> None:
+    def comm(op: str, precision: str) -> float:
+        sizes = "--tp 8 --rows 32768 --columns 8192 --depth 8192"
+        answer = ask(f"operator --op {op} {sizes} --precision {precision}")
+        return float(answer["unoverlapped_us"] - answer["gemm_us"])
+
+    assert comm("ag-gemm", "fp8") / comm("ag-gemm", "bf16") == pytest.approx(0.5, abs=0.02)
+    assert comm("gemm-rs", "fp8") == pytest.approx(comm("gemm-rs", "bf16"))

@@ -117,10 +117,13 @@ def test_measured_trace_has_the_simulated_steps(tmp_path: Path, device: Device) 
     device.expect_correct(plan, [[30], [600]], "--trace", traces[0])
     assert call("tpo", "simulate", plan, "--tokens", 600, "--trace", traces[1]).returncode == 0
 
-    def steps(trace: Path) -> list[tuple[int, int, str, str]]:
-        return sorted((e["pid"], e["tid"], e["cat"], e["name"]) for e in read_events(trace, "X"))
+    def steps(trace: Path, rank: int) -> list[tuple[int, str, str]]:
+        own = [event for event in read_events(trace, "X") if event["pid"] == rank]
+        return sorted((event["tid"], event["cat"], event["name"]) for event in own)
 
-    assert steps(traces[0]) == steps(traces[1])
+    assert steps(traces[0], 0) == steps(traces[0], 1) == steps(traces[1], 0)
+    names = [e["args"]["name"] for e in read_events(traces[1], "M") if e["name"] == "process_name"]
+    assert names == ["every rank (simulated)"]
     spans = read_events(traces[0], "X")
     assert min(span["ts"] for span in spans) == 0
     assert all(span["dur"] > 0 for span in spans if span["name"] == "gemm")

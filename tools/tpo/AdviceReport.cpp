@@ -90,7 +90,8 @@ private:
     printBestMethod();
     out << "TP communication takes " << formatShare(advice.tpCommShare) << " of the step"
         << (job.recipe.pp > 1 ? ", with its part of the pipeline's bubble" : "")
-        << ". No overlap can save more.\n";
+        << ". No overlap can save more than that, which would be "
+        << formatGain(advice.tpCommShare / (1 - advice.tpCommShare)) << ".\n";
     const network::Transfer large{network::Op::AllGather, job.cluster.topology.pack(job.recipe.tp),
                                   1 << 28};
     const double busRate = network::rateOf(large.bytes * network::busFactor(large.op, large.group),

@@ -69,7 +69,7 @@ void runAdvise() {
     std::vector<int64_t> tps{2, 4, 8};
     if (const int64_t tp = request.job.recipe.tp; tp > 1 && !llvm::is_contained(tps, tp))
       tps.insert(llvm::lower_bound(tps, tp), tp);
-    report.sweep = sweep(estimator, tps);
+    report.sweep = sweep(request.job, tps);
   }
   files.add(htmlPath, [&] { return html::writeReport(report, estimator); });
   files.write();

@@ -21,6 +21,10 @@ std::string chromeTrace(const Cluster &cluster, const plan::Plan &plan,
       endMicros = std::max(endMicros, startMicros + span.endMicros);
     }
   }
+  // Where all ranks behave alike, the simulator plays only the first.
+  if (std::erase_if(ranks, [](const plan::TraceTrack &rank) { return rank.spans.empty(); }) > 0 &&
+      ranks.size() == 1)
+    ranks.front().name = "every rank (simulated)";
   return plan::writeChromeTrace(ranks);
 }
 

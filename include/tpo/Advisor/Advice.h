@@ -61,7 +61,7 @@ struct Advice {
 Advice advise(Estimator &estimator);
 
 /// For each of `tps` that suits the model, token counts from 512 to 65,536.
-std::vector<SweepPoint> sweep(Estimator &estimator, llvm::ArrayRef<int64_t> tps);
+std::vector<SweepPoint> sweep(const Job &job, llvm::ArrayRef<int64_t> tps);
 
 std::optional<StepRange> rangeOf(const Job &job, double stepMicros);
 

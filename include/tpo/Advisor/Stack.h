@@ -97,6 +97,8 @@ constexpr std::array methodNames{"userbuffers", "async-tp", "tpo", "flux", "trit
 struct Stack {
   std::string name;
   AttentionKernel attention = AttentionKernel::Tuned;
+  /// Its attention kernels pad a head to a multiple of this.
+  int64_t headMultiple = 1;
   SelectivePolicy selective = SelectivePolicy::Attention;
   /// Whether full recompute leaves out a layer's last GEMM, whose result the backward never reads.
   bool stopsRecomputeEarly = false;

@@ -50,7 +50,8 @@ TEST(MemoryTest, EachShardingDividesWhatItShould) {
 
 // Figure 1 of arXiv:2205.05198, which leaves out the layer that is running.
 TEST(MemoryTest, ActivationsFollowThePublishedClosedForms) {
-  Job job = jobOf("gpt3-175b", 64, {.tp = 8, .pp = 8, .vpp = 3, .globalBatch = 64}, "megatron-2022");
+  Job job =
+      jobOf("gpt3-175b", 64, {.tp = 8, .pp = 8, .vpp = 3, .globalBatch = 64}, "megatron-2022");
   job.sequenceTokens = 2048;
   job.stack.memory.workingSet = 0;
   job.recipe.isSequenceParallel = false;
@@ -82,7 +83,8 @@ TEST(TrafficTest, WithTpFillingANodeAllOtherTrafficLeavesIt) {
 
 TEST(TrafficTest, OnlyFsdpSendsMoreWithAccumulation) {
   for (const auto &[sharding, factor] :
-       {std::pair(Sharding::None, 1), std::pair(Sharding::Zero1, 1), std::pair(Sharding::Fsdp, 4)}) {
+       {std::pair(Sharding::None, 1), std::pair(Sharding::Zero1, 1),
+        std::pair(Sharding::Fsdp, 4)}) {
     Job job = jobOf("llama-3-8b", 8, {.globalBatch = 8, .sharding = sharding});
     const double once = sent(estimateOf(job), Parallelism::Data);
     job.recipe.globalBatch = 32;
@@ -126,6 +128,50 @@ TEST(TimeTest, BothWaysToPriceALayerAgree) {
   EXPECT_NEAR(byOps.gemmMicros / compiled.gemmMicros, 1, 0.01);
   EXPECT_NEAR(byOps.tensorCommMicros / compiled.tensorCommMicros, 1, 0.01);
   EXPECT_NEAR(byOps.totalMicros() / compiled.totalMicros(), 1, 0.05);
+}
+
+TEST(TimeTest, WithoutSequenceParallelismOnlyNormsAndSumsTakeAllTokens) {
+  Job job = jobOf("megatron-22b", 8, {.tp = 8}, "tpo");
+  const double sharded = Estimator(job).layerTime(job.recipe, 8192).rowMicros;
+  job.recipe.isSequenceParallel = false;
+  const double whole = Estimator(job).layerTime(job.recipe, 8192).rowMicros;
+  // Two norms move the hidden states twice each, and two sums three times. Gradients add 1.7 times.
+  const double bytes = 10 * 2.7 * 8192 * 6144 * 2 * 7 / 8;
+  const double rate = job.cluster.memoryGigabytesPerSecond * job.cluster.kernel.memoryEfficiency;
+  EXPECT_NEAR(whole - sharded, bytes / rate / 1e3, 1);
+}
+
+TEST(TimeTest, AttentionPaysForAPaddedHead) {
+  Job job = jobOf("llama-3-8b", 1, {});
+  const double full = estimateOf(job).time.attentionMicros;
+  job.model.headDim = 80;
+  EXPECT_NEAR(estimateOf(job).time.attentionMicros / full, 80.0 / 128, 0.02);
+  job.stack.headMultiple = 64;
+  EXPECT_DOUBLE_EQ(estimateOf(job).time.attentionMicros, full);
+}
+
+TEST(OverlapTest, AMethodThatSkipsTheBackwardsSumsLeavesThemExposed) {
+  Job job = jobOf("llama-3-70b", 8, {.tp = 8}, "tpo");
+  const double serial = Estimator(job).layerTime(job.recipe, 65536).tensorCommMicros;
+  job.recipe.overlap = Overlap::AsyncTp;
+  MethodCosts &costs = job.stack.methods[static_cast<int>(Method::AsyncTp)];
+  costs = {.hidesBackwardSums = false};
+  const double skipping = Estimator(job).layerTime(job.recipe, 65536).tensorCommMicros;
+  costs = {};
+  const double hiding = Estimator(job).layerTime(job.recipe, 65536).tensorCommMicros;
+  EXPECT_GE(skipping, serial / 4);
+  EXPECT_LT(hiding, skipping - (serial / 8));
+  costs = {.backgroundCost = 1};
+  EXPECT_GE(Estimator(job).layerTime(job.recipe, 65536).tensorCommMicros, 0.999 * serial);
+}
+
+TEST(OverlapTest, WhereTheHostSetsThePaceTpoNeitherGainsNorLoses) {
+  Job job = jobOf("qwen3-32b", 8, {.tp = 8});
+  Estimator estimator(job);
+  const TimeBreakdown off = estimator.layerTime(job.recipe, 2048);
+  ASSERT_GT(off.hostMicros, 0);
+  job.recipe.overlap = Overlap::Tpo;
+  EXPECT_NEAR(estimator.layerTime(job.recipe, 2048).totalMicros(), off.totalMicros(), 1e-6);
 }
 
 TEST(SearchTest, TheBoundSparesNoLayoutThatBelongsInTheList) {

@@ -118,14 +118,14 @@ TEST(MegatronRecipe, RefusesWhatMegatronWould) {
 }
 
 TEST(MegatronRecipe, NamesWhatItDoesNotModel) {
-  EXPECT_THAT(readMegatronArgs(
-                  "source common.sh\npython t.py --bf16 --lr 1e-4 --optimizer-cpu-offload "
-                  "--save out --recompute-modules core_attn mlp --next-years-flag 3 --seed 1 $MORE_ARGS")
-                  .notModelled,
-              ElementsAre("--optimizer-cpu-offload",
-                          "--recompute-modules core_attn mlp (counted as core_attn)",
-                          "--next-years-flag 3", "source common.sh (not in the text)",
-                          "$MORE_ARGS (not in the text)"));
+  EXPECT_THAT(
+      readMegatronArgs(
+          "source common.sh\npython t.py --bf16 --lr 1e-4 --optimizer-cpu-offload "
+          "--save out --recompute-modules core_attn mlp --next-years-flag 3 --seed 1 $MORE_ARGS")
+          .notModelled,
+      ElementsAre("--optimizer-cpu-offload",
+                  "--recompute-modules core_attn mlp (counted as core_attn)", "--next-years-flag 3",
+                  "source common.sh (not in the text)", "$MORE_ARGS (not in the text)"));
 }
 
 TEST(MegatronModel, MatchesTheSameModelFromItsConfig) {

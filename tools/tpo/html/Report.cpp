@@ -95,7 +95,7 @@ Markup showOverlap(const AdviceReport &report, Estimator &estimator) {
   for (const LayerTimeline &each : llvm::drop_begin(timelines))
     methods.push_back(each.overlap);
   return timeline + section(concat("Gain on one layer at tp ", job.recipe.tp),
-                            gainChart(sweep(estimator, {job.recipe.tp}), methods,
+                            gainChart(sweep(job, {job.recipe.tp}), methods,
                                       microBatchTokens(job, job.recipe)));
 }
 
