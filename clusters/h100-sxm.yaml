@@ -33,8 +33,8 @@ fused:
   spare_sms: 2
   row_kernel_speed: 0.4     # measured in a timeline of a fused region
   row_kernel_loss: 0.0
-  edge_us: 8.0
-  beacon_us: 3.0            # measured in a timeline of a chain
+  edge_us: 6.0
+  beacon_us: 4.0
   host_us: 4.5              # measured
 
 kernel:

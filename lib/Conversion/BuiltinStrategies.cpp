@@ -76,7 +76,6 @@ public:
         {.blocks = {1, 1, 1, 1, 1, 1}},
         {.blocks = {1, 2, 3, 4, 4, 2}},
         {.blocks = {1, 1, 1, 1, 1, 1, 1, 1}},
-        {.blocks = {1, 2, 4, 6, 7, 6, 4, 2}},
     };
   }
   [[nodiscard]] Route getRoute(const Transfer &transfer) const override {

@@ -15,7 +15,10 @@ constexpr double worthOverlapping = 0.97;
 constexpr double worthSwitching = 1.005;
 /// Hosts differ by this much, also the same one from hour to hour. Of two schedules that tie, the
 /// one with less to enqueue is the safer.
-constexpr double slowHostFactor = 1.7;
+constexpr double slowHostFactor = 1.4;
+/// Each step is a chance to run late, and takes time from the engine's own thread. So this share of
+/// the host's time counts against a schedule even while the host keeps ahead.
+constexpr double hostShare = 0.1;
 /// How many of the fastest at the end of a range are timed across it.
 constexpr size_t finalists = 5;
 constexpr size_t fusedFinalists = 3;
@@ -23,11 +26,14 @@ constexpr size_t fusedFinalists = 3;
 constexpr int64_t leastBlockRows = 64;
 
 /// The end of the range below the one that ends at `tokens`: 32, 48, 64, 96, 128, ... or else 0.
+/// From 1,536 to 6,144, where the best cut turns on the number of tiles, ranges are half as wide.
 /// Even the first range reaches a row for every rank.
 int64_t boundaryBelow(int64_t tokens, int64_t tp) {
   int64_t below = 0;
   for (int64_t power = 32; power < tokens; power *= 2)
-    below = power + (power / 2) < tokens ? power + (power / 2) : power;
+    for (int64_t end = power; end < std::min(tokens, 2 * power);
+         end += end >= 1536 && end < 6144 ? power / 4 : power / 2)
+      below = end;
   return below < tp ? 0 : below;
 }
 
@@ -61,16 +67,18 @@ llvm::SmallVector<int64_t, 2> alignmentsFor(const Candidate &candidate, int64_t 
 }
 
 double cautiousMicros(const Timing &timing) {
-  return std::midpoint(timing.micros, std::max(timing.micros, slowHostFactor * timing.hostMicros));
+  return std::midpoint(timing.micros, std::max(timing.micros, slowHostFactor * timing.hostMicros)) +
+         (hostShare * timing.hostMicros);
 }
 
 /// Compares schedules with the serial one at the ends of a range, and at an odd count between.
 class RangeJudge {
 public:
   struct Score {
-    /// Time as a share of the serial time. The mean, which ranks, includes a margin for risk.
+    /// Time as a share of the serial time. All but the worst include a margin for risk.
     double mean = 0;
     double worst = 0;
+    double atTop = 0;
   };
 
   RangeJudge(const Team &team, const Lineup &serial, int64_t from, int64_t upTo)
@@ -83,7 +91,8 @@ public:
     Score score;
     for (auto [tokens, micros, weight] : llvm::zip_equal(counts, serialMicros, weights)) {
       const Timing timing = team.time(lineup, tokens);
-      score.mean += weight * cautiousMicros(timing) / micros;
+      score.atTop = cautiousMicros(timing) / micros;
+      score.mean += weight * score.atTop;
       score.worst = std::max(score.worst, timing.micros / micros);
     }
     score.mean *= findStrategy(team.candidates[lineup.pick.candidate].strategy)->getHandicap();
@@ -127,7 +136,9 @@ public:
       const Lineup &above = decisions.back().chosen;
       const bool isSerial = above.pick.candidate == serial.pick.candidate;
       const auto keepsUp = [&](RangeJudge::Score score) {
-        return isAllowed(score) && score.mean <= bestMean.value_or(1) * worthSwitching;
+        return isAllowed(score) &&
+               score.mean <= bestMean.value_or(judge.score(serial).mean) * worthSwitching &&
+               score.atTop <= cautiousMicros(best.timing) / serialMicros * worthSwitching;
       };
       if (isSerial ? !bestMean : keepsUp(judge.score(above))) {
         decisions.back().fromTokens = from;
