@@ -6,6 +6,9 @@
 namespace tpo::runtime::cuda {
 namespace {
 
+/// Beside a fused GEMM an SM has room for few threads, so each must keep the memory busy.
+constexpr int loadsInFlight = 4;
+
 struct CopyParameters {
   RowMap map;
   RowTiling tiling;
@@ -17,10 +20,21 @@ template <typename P>
 __global__ void __launch_bounds__(RowTiling::threads)
     copyKernel(const __grid_constant__ CopyParameters call) {
   awaitPreviousKernel();
+  const int stride = call.tiling.packetsPerRow * P::lanes;
   call.tiling.forEach([&](int row, int packet) {
     const RowMap::Place place = call.map[row];
-    P::load(call.input, place.inputRow, packet * P::lanes)
-        .store(call.output, place.outputRow, packet * P::lanes);
+    const auto forEachColumn = [&](auto visit) {
+#pragma unroll
+      for (int index = 0; index < loadsInFlight; ++index)
+        if (const int column = packet * P::lanes + index * stride; column < call.input.columns)
+          visit(index, column);
+    };
+    P packets[loadsInFlight];
+    forEachColumn([&](int index, int column) {
+      packets[index] = P::load(call.input, place.inputRow, column);
+    });
+    forEachColumn(
+        [&](int index, int column) { packets[index].store(call.output, place.outputRow, column); });
   });
 }
 
@@ -49,7 +63,7 @@ void launchCopy(const CopyCall &call, Queue queue) {
   // A copy only needs the element's size.
   withPacket(plan::DType::BF16, isWide(call.input) && isWide(call.output), [&]<typename P>(P) {
     forEachRowMap(call.runs, [&](const RowMap &map) {
-      const RowTiling tiling(map.rows, call.input.columns / P::lanes);
+      const RowTiling tiling(map.rows, ceilDiv(call.input.columns / P::lanes, loadsInFlight));
       launchKernel<copyKernel<P>>(tiling.blocks(), RowTiling::threads, 0, queue,
                                   CopyParameters{map, tiling, call.input, call.output});
     });

@@ -64,7 +64,7 @@ class Rank:
 
 
 class Engine:
-    """All ranks of one plan. It takes and gives whole tensors on the host, by name."""
+    """All ranks of one plan. It takes and gives whole tensors, by name."""
 
     def __init__(self, path: Path, device: str) -> None:
         plan = tpo.Plan.load(path)
@@ -80,6 +80,7 @@ class Engine:
 
             return Rank(plan, tpo.Ranks(index, plan.tp, all_gather), device)
 
+        self.device = device
         self.threads = ThreadPoolExecutor(plan.tp)
         self.ranks = list(self.threads.map(join, range(plan.tp)))
 
@@ -133,6 +134,8 @@ class Engine:
         return self.gather("input_gradients", batch, self.on_every_rank(backward, calls, shares))
 
     def scatter(self, kind: str, batch: tpo.Batch, whole: Tensors) -> list[list[torch.Tensor]]:
+        names = [info.name for info in getattr(self.ranks[0].signature, kind)]
+        whole = {name: whole[name].to(self.device) for name in names}
         return [rank.share_of(whole, getattr(rank.signature, kind), batch) for rank in self.ranks]
 
     def gather(self, kind: str, batch: tpo.Batch, shares: list[list[torch.Tensor]]) -> Tensors:
@@ -141,9 +144,9 @@ class Engine:
         for rank, share in zip(reversed(self.ranks), reversed(shares), strict=True):
             for info, local in zip(getattr(rank.signature, kind), share, strict=True):
                 rows, columns = rank.place_of(info, batch)
-                whole.setdefault(info.name, torch.empty(rows.stop, columns.stop))
+                whole.setdefault(info.name, torch.empty(rows.stop, columns.stop, device=self.device))
                 whole[info.name][rows, columns] = local
-        return whole
+        return {name: tensor.cpu() for name, tensor in whole.items()}
 
     def take_gradients(self, state: Mapping[str, torch.Tensor]) -> Tensors:
         """The gradients so far, shaped as in `state`. Later ones start from zero."""

@@ -196,7 +196,7 @@ def halved_model(tmp_path_factory: pytest.TempPathFactory) -> Any:
         # The error of a few numbers says little. So there are many losses, and long norms.
         config = MODELS[name][0] | ({"n_embd": 192} if name == "gpt2" else {"head_dim": 64})
         batches = random_batches([LENGTHS[0], *[[4 + index % 3] for index in range(31)]])
-        model = random_model(config).to(device_name)
+        model = random_model(config)
         model.save_pretrained(folder)
         exact = run_transformers(model, batches)
         halved = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.bfloat16)

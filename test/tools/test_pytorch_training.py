@@ -142,7 +142,7 @@ def train_with_tpo(model: Any, plan: Path, device: Device) -> list[float]:
         return total / count_labelled(batches)
 
     with contextlib.closing(Engine(plan, device.name)) as engine:
-        return train(model, differentiate)
+        return train(model.to(device.name), differentiate)
 
 
 @functools.cache

@@ -1,4 +1,5 @@
 #include "cuda/Attention.h"
+#include "plan/CudaMemory.h"
 #include "runtime/cuda/Rig.h"
 
 #include <cmath>
@@ -40,6 +41,8 @@ struct Layer {
                               rig.output(rows, keyColumns, roundings)};
     const auto &[q, k, v, output, stats, outputGrad, qGrad, kGrad, vGrad] = operands;
     call = {{q, k, v, output, shape.headDim, shape.window, stats}, outputGrad, qGrad, kGrad, vGrad};
+    // The gradient amplifies the last bit of the output, so both devices get the same one to read.
+    attended = rig.input(rows, queryColumns);
     steps = {plan::Attention{q, k, v, output, shape.headDim, shape.window, stats},
              plan::AttentionGrad{q, k, v, output, stats, outputGrad, qGrad, kGrad, vGrad,
                                  shape.headDim, shape.window}};
@@ -48,10 +51,17 @@ struct Layer {
 
   void run(Kernels &kernels) const {
     kernels.attention(call.forward);
-    kernels.attentionGrad(call);
+    kernels.attentionGrad(gradientCall());
+  }
+
+  [[nodiscard]] AttentionGradCall gradientCall() const {
+    AttentionGradCall gradient = call;
+    gradient.forward.output = attended;
+    return gradient;
   }
 
   AttentionGradCall call;
+  Matrix attended;
   std::vector<plan::Operation> steps;
 };
 
@@ -60,7 +70,7 @@ void runStaged(Rig &rig, const Layer &layer, std::span<const int32_t> starts) {
   sequences.upload(starts, {}, rig.stream());
   Attentions attentions(rig.setting.dtype, starts.back(), AttentionLayout::Staged);
   const std::array jobs{AttentionJob(layer.call.forward),
-                        AttentionJob(layer.call, rig.plan.isDeterministic)};
+                        AttentionJob(layer.gradientCall(), rig.plan.isDeterministic)};
   for (const AttentionJob &job : jobs)
     attentions.prepare(job);
   for (const AttentionJob &job : jobs)
@@ -89,6 +99,8 @@ TEST_P(AttentionTest, MatchesTheCpuAndStaysInsideTheBatch) {
           return;
         }
         Kernels &kernels = rig.load(layer.steps, tokens + 50);
+        if (rig.isGpu && bestAttentionLayout() == AttentionLayout::Packed)
+          EXPECT_NEAR(kernels.allocatedBytes(), plan::cudaExecutorBytes(rig.plan, 0), 256 << 10);
         rig.setLengths(lengths);
         layer.run(kernels);
       },

@@ -131,9 +131,8 @@ constexpr double rotaryBase = 1e4;
 void setManySequences(Rig &rig, int32_t rows) {
   std::vector<int32_t> lengths(300, 1);
   lengths.push_back(rows - 300);
-  std::vector<int32_t> firstPositions;
-  for (int32_t index = 0; index < std::ssize(lengths); ++index)
-    firstPositions.push_back(index * 1009);
+  std::vector<int32_t> firstPositions(lengths.size());
+  std::ranges::generate(firstPositions, [next = 0]() mutable { return next += 1009; });
   rig.setLengths(lengths, firstPositions);
 }
 
