@@ -4,8 +4,6 @@ Without Transformer Engine, stock Megatron has neither packing nor sequence para
 runs without, on one padded row for each document, which is the same mathematics.
 """
 
-import contextlib
-
 import cuda_stand_ins
 import torch
 import torch.distributed as dist
@@ -30,21 +28,31 @@ F16 = {"bf16": False, "fp16": True, "params_dtype": torch.float16}
 F32 = {"bf16": False, "params_dtype": torch.float32}
 LONGEST = 1024
 
+_layout = None
+
 
 def on_gpu():
     return "nccl" in dist.get_backend()
 
 
-@contextlib.contextmanager
-def layout(tp, pp=1, chunks=None):
+def leave_layout():
+    """Megatron only forgets its groups, and each of their threads would go on polling."""
+    global _layout
+    _layout = None
+    parallel_state.destroy_model_parallel()
+    for group in set(dist.distributed_c10d._world.pg_map) - {dist.group.WORLD}:
+        dist.destroy_process_group(group)
+
+
+def use_layout(tp, pp=1, chunks=None):
+    global _layout
     torch.compiler.set_stance("force_eager")  # Megatron's loss would compile for every length.
     if not on_gpu():
         cuda_stand_ins.install()
-    parallel_state.initialize_model_parallel(tp, pp, chunks)
-    try:
-        yield
-    finally:
-        parallel_state.destroy_model_parallel()
+    if _layout != (tp, pp, chunks):
+        leave_layout()
+        parallel_state.initialize_model_parallel(tp, pp, chunks)
+        _layout = tp, pp, chunks
 
 
 def config_of(settings):

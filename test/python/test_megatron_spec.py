@@ -27,9 +27,10 @@ from megatron_twins import (
     config_of,
     draw_step,
     gradients_of,
-    layout,
+    leave_layout,
     on_gpu,
     pad,
+    use_layout,
     worst_error,
 )
 from running import TOLERANCE
@@ -37,8 +38,7 @@ from running import TOLERANCE
 import tpo.megatron
 from tpo.megatron import SettingError
 
-if not torch.cuda.is_available():  # Importing Megatron may start CUDA, which no fork survives.
-    ranks.preload(__name__)
+ranks.preload(__name__)
 
 GPT = {
     "normalization": "LayerNorm",
@@ -101,34 +101,34 @@ def expect_alike(stock, ours, batches):
 
 
 def twenty_steps(transport, options):
-    dist.barrier()
-    with layout(2), pytest.MonkeyPatch.context() as patch:
-        if transport == "peer":  # NCCL has read its host's name by now, and keeps it.
+    use_layout(2)
+    settings, longest = (QWEN, 1000) if on_gpu() else (tiny(**QWEN, init_method_std=0.02), 60)
+    members = parallel_state.get_tensor_model_parallel_group()
+    dist.barrier(members)
+    with pytest.MonkeyPatch.context() as patch:
+        if transport == "peer":  # Only NCCL, now connected, must take the ranks for two hosts.
             patch.delenv("NCCL_HOSTID", raising=False)
-        group = tpo.Group(parallel_state.get_tensor_model_parallel_group(), transport=transport)
-        settings, longest = (QWEN, 1000) if on_gpu() else (tiny(**QWEN, init_method_std=0.02), 60)
+        group = tpo.Group(members, transport=transport)
         models = build_twins(settings, max_tokens=4 * longest, group=group, **options)
-        truth = build({**settings, **F32}, stock=True)
-        truth.load_state_dict(models[0].state_dict())
-        stock, ours, truth = (Trainer(model, lr=2e-3) for model in (*models, truth))
+    truth = build({**settings, **F32}, stock=True)
+    truth.load_state_dict(models[0].state_dict())
+    stock, ours, truth = (Trainer(model, lr=2e-3) for model in (*models, truth))
 
-        losses, tokens = [], []
-        for step in range(20):
-            padded, packed = draw_step(step, longest)
-            tokens += [microbatch["labels"].numel() for microbatch in packed]
-            losses.append((stock.accumulate(padded), ours.accumulate(packed)))
-            if step == 0:
-                truth.accumulate(padded)
-                theirs, mine, true = (gradients_of(*each.chunks) for each in (stock, ours, truth))
-                errors = [
-                    worst_error(*pair) for pair in [(mine, theirs), (mine, true), (theirs, true)]
-                ]
-            stock.optimizer.step()
-            ours.optimizer.step()
-        group.synchronize()
-        regions = models[1].decoder.layers[-1].executable.plan.summary["regions"]
-        strategies = {choice["strategy"] for region in regions for choice in region["choices"]}
-        return losses, errors, tokens, strategies, group.link.report
+    losses, tokens = [], []
+    for step in range(20):
+        padded, packed = draw_step(step, longest)
+        tokens += [microbatch["labels"].numel() for microbatch in packed]
+        losses.append((stock.accumulate(padded), ours.accumulate(packed)))
+        if step == 0:
+            truth.accumulate(padded)
+            theirs, mine, true = (gradients_of(*each.chunks) for each in (stock, ours, truth))
+            errors = [worst_error(*pair) for pair in [(mine, theirs), (mine, true), (theirs, true)]]
+        stock.optimizer.step()
+        ours.optimizer.step()
+    group.synchronize()
+    regions = models[1].decoder.layers[-1].executable.plan.summary["regions"]
+    strategies = {choice["strategy"] for region in regions for choice in region["choices"]}
+    return losses, errors, tokens, strategies, group.link.report
 
 
 @pytest.mark.parametrize(
@@ -163,9 +163,9 @@ def test_twenty_steps_of_changing_length_follow_stock(two, slow_cluster, transpo
 
 
 def one_step(settings, positions, options, is_packed):
-    with layout(2):
-        trainers = map(Trainer, build_twins(tiny(**settings), positions, **options))
-        expect_alike(*trainers, draw_step(1, microbatches=3, ours=pack if is_packed else pad))
+    use_layout(2)
+    trainers = map(Trainer, build_twins(tiny(**settings), positions, **options))
+    expect_alike(*trainers, draw_step(1, microbatches=3, ours=pack if is_packed else pad))
 
 
 @pytest.mark.parametrize(
@@ -231,11 +231,11 @@ def pack_with_gaps(documents, tp):
 
 
 def gaps_and_frozen_weights():
-    with layout(2):
-        models = build_twins(tiny(**QWEN))
-        for model in models:
-            model.decoder.layers[0].requires_grad_(False)
-        expect_alike(*map(Trainer, models), draw_step(2, ours=pack_with_gaps))
+    use_layout(2)
+    models = build_twins(tiny(**QWEN))
+    for model in models:
+        model.decoder.layers[0].requires_grad_(False)
+    expect_alike(*map(Trainer, models), draw_step(2, ours=pack_with_gaps))
 
 
 def test_padded_offsets_and_frozen_weights(two):
@@ -243,23 +243,23 @@ def test_padded_offsets_and_frozen_weights(two):
 
 
 def without_main_grad():
-    with layout(1):
-        models = build_twins(tiny())
-        for model, (batch,) in zip(models, draw_step(3, microbatches=1), strict=True):
-            with torch.no_grad():
-                evaluated = model(**batch)
-            losses = model(**batch)
-            assert torch.equal(losses, evaluated)
-            (losses * batch["loss_mask"]).sum().backward()
-        assert worst_error(*map(gradients_of, models))[0] <= tolerance()
+    use_layout(1)
+    models = build_twins(tiny())
+    for model, (batch,) in zip(models, draw_step(3, microbatches=1), strict=True):
+        with torch.no_grad():
+            evaluated = model(**batch)
+        losses = model(**batch)
+        assert torch.equal(losses, evaluated)
+        (losses * batch["loss_mask"]).sum().backward()
+    assert worst_error(*map(gradients_of, models))[0] <= tolerance()
 
-    with layout(2):
-        models = build_twins({**TINY, **F16, "num_layers": 1})
-        trainers = [Trainer(model, grad_reduce_in_fp32=False) for model in models]
-        for trainer, batches in zip(trainers, draw_step(3, longest=12), strict=True):
-            trainer.accumulate(batches)
-        assert models[1].decoder.layers[0].mlp.linear_fc1.weight.main_grad.dtype == torch.float16
-        assert worst_error(*map(gradients_of, models))[0] <= TOLERANCE["f16"]
+    use_layout(2)
+    models = build_twins({**TINY, **F16, "num_layers": 1})
+    trainers = [Trainer(model, grad_reduce_in_fp32=False) for model in models]
+    for trainer, batches in zip(trainers, draw_step(3, longest=12), strict=True):
+        trainer.accumulate(batches)
+    assert models[1].decoder.layers[0].mlp.linear_fc1.weight.main_grad.dtype == torch.float16
+    assert worst_error(*map(gradients_of, models))[0] <= TOLERANCE["f16"]
 
 
 def test_gradients_without_an_f32_main_grad(two):
@@ -267,34 +267,34 @@ def test_gradients_without_an_f32_main_grad(two):
 
 
 def overlapped_data_parallelism():
-    with layout(2):
-        options = {"overlap_grad_reduce": True, "overlap_param_gather": True, "bucket_size": 20000}
-        models = build_twins(tiny(**QWEN), layers_per_call=1)
-        stock, ours = (Trainer(model, lr=2e-3, **options) for model in models)
-        events = []
+    use_layout(2)
+    options = {"overlap_grad_reduce": True, "overlap_param_gather": True, "bucket_size": 20000}
+    models = build_twins(tiny(**QWEN), layers_per_call=1)
+    stock, ours = (Trainer(model, lr=2e-3, **options) for model in models)
+    events = []
 
-        def record(event, function, *arguments, **options):
-            events.append(event)
-            return function(*arguments, **options)
+    def record(event, function, *arguments, **options):
+        events.append(event)
+        return function(*arguments, **options)
 
-        for bucket in ours.chunks[0].bucket_groups:
-            bucket.start_grad_sync = functools.partial(record, "reduce", bucket.start_grad_sync)
-        first, second = (layer.executable for layer in models[1].decoder.layers)
-        assert first is second
-        first.backward = functools.partial(record, "backward", first.backward)
-        try:
-            for step in range(3):
-                events.clear()
-                expect_alike(stock, ours, draw_step(step))
-                stock.optimizer.step()
-                ours.optimizer.step()
-        finally:
-            del first.backward
-        # Nothing leaves in the first micro-batch. In the last, buckets leave between the calls.
-        calls = [index for index, event in enumerate(events) if event == "backward"]
-        assert calls[:2] == [0, 1]
-        assert calls[3] > calls[2] + 1
-        assert events.count("reduce") == len(ours.chunks[0].bucket_groups)
+    for bucket in ours.chunks[0].bucket_groups:
+        bucket.start_grad_sync = functools.partial(record, "reduce", bucket.start_grad_sync)
+    first, second = (layer.executable for layer in models[1].decoder.layers)
+    assert first is second
+    first.backward = functools.partial(record, "backward", first.backward)
+    try:
+        for step in range(3):
+            events.clear()
+            expect_alike(stock, ours, draw_step(step))
+            stock.optimizer.step()
+            ours.optimizer.step()
+    finally:
+        del first.backward
+    # Nothing leaves in the first micro-batch. In the last, buckets leave between the calls.
+    calls = [index for index, event in enumerate(events) if event == "backward"]
+    assert calls[:2] == [0, 1]
+    assert calls[3] > calls[2] + 1
+    assert events.count("reduce") == len(ours.chunks[0].bucket_groups)
 
 
 def test_data_parallel_hooks_overlap_with_the_plans(four):
@@ -302,16 +302,16 @@ def test_data_parallel_hooks_overlap_with_the_plans(four):
 
 
 def pipelined_stages(chunks):
-    with layout(2, 2, chunks):
-        settings = tiny(**PIPELINE, num_layers=4, virtual_pipeline_model_parallel_size=chunks)
-        settings["pipeline_dtype"] = settings["params_dtype"]
-        stages = range(chunks) if chunks else [None]
-        twins = [build_twins(settings, vp_stage=stage) for stage in stages]
-        trainers = (Trainer(*models) for models in zip(*twins, strict=True))
-        batches = draw_step(0, microbatches=4)
-        if chunks:  # With two stages, Megatron's interleaved schedule mixes up changing shapes.
-            batches = [each[:1] * 4 for each in batches]
-        expect_alike(*trainers, batches)
+    use_layout(2, 2, chunks)
+    settings = tiny(**PIPELINE, num_layers=4, virtual_pipeline_model_parallel_size=chunks)
+    settings["pipeline_dtype"] = settings["params_dtype"]
+    stages = range(chunks) if chunks else [None]
+    twins = [build_twins(settings, vp_stage=stage) for stage in stages]
+    trainers = (Trainer(*models) for models in zip(*twins, strict=True))
+    batches = draw_step(0, microbatches=4)
+    if chunks:  # With two stages, Megatron's interleaved schedule mixes up changing shapes.
+        batches = [each[:1] * 4 for each in batches]
+    expect_alike(*trainers, batches)
 
 
 @pytest.mark.parametrize("chunks", [None, 2])
@@ -345,16 +345,16 @@ def checkpoints(folder):
         path = folder / str(saving_tp)
         path.mkdir(exist_ok=True)
         dist.barrier()
-        with layout(saving_tp):
-            saver = build_twins(settings)[0 if is_stock else 1]
-            dist_checkpointing.save(sharded(saver), path)
-            expected = loss_of(saver, documents, is_stock)
-        with layout(3 - saving_tp):
-            loader = build(settings, stock=not is_stock, seed=9)
-            assert loss_of(loader, documents, not is_stock) != pytest.approx(expected, rel=1e-3)
-            state = dist_checkpointing.load(sharded(loader), path, strict="raise_all")
-            loader.load_state_dict(state)
-            found = loss_of(loader, documents, not is_stock)
+        use_layout(saving_tp)
+        saver = build_twins(settings)[0 if is_stock else 1]
+        dist_checkpointing.save(sharded(saver), path)
+        expected = loss_of(saver, documents, is_stock)
+        use_layout(3 - saving_tp)
+        loader = build(settings, stock=not is_stock, seed=9)
+        assert loss_of(loader, documents, not is_stock) != pytest.approx(expected, rel=1e-3)
+        state = dist_checkpointing.load(sharded(loader), path, strict="raise_all")
+        loader.load_state_dict(state)
+        found = loss_of(loader, documents, not is_stock)
         assert found == pytest.approx(expected, rel=tolerance() / 100)
 
 
@@ -364,11 +364,11 @@ def test_a_checkpoint_moves_both_ways_and_between_tp_sizes(two, tmp_path):
 
 
 def same_start():
-    with layout(2):
-        stock, ours = (build(tiny(**GPT), stock=is_stock) for is_stock in (True, False))
-        assert list(ours.state_dict()) == list(stock.state_dict())
-        for mine, theirs in zip(ours.parameters(), stock.parameters(), strict=True):
-            assert torch.equal(mine, theirs)
+    use_layout(2)
+    stock, ours = (build(tiny(**GPT), stock=is_stock) for is_stock in (True, False))
+    assert list(ours.state_dict()) == list(stock.state_dict())
+    for mine, theirs in zip(ours.parameters(), stock.parameters(), strict=True):
+        assert torch.equal(mine, theirs)
 
 
 def test_a_seed_gives_the_same_parameters_as_in_stock(two):
@@ -377,17 +377,15 @@ def test_a_seed_gives_the_same_parameters_as_in_stock(two):
 
 def example():
     torch.compiler.set_stance("force_eager")
-    try:
-        return megatron_gpt.train(tp=2, steps=20)
-    finally:
-        parallel_state.destroy_model_parallel()
+    leave_layout()
+    return megatron_gpt.train(tp=2, steps=20)
 
 
 @pytest.mark.gpu
-def test_the_example_learns():
-    for processes in pool(2, "nccl"):
-        losses = processes.run(example)[0]
-        assert losses[-1] < losses[0] / 2
+@pytest.mark.parametrize("two", ["nccl"], indirect=True)
+def test_the_example_learns(two):
+    losses = two.run(example)[0]
+    assert losses[-1] < losses[0] / 2
 
 
 @pytest.mark.parametrize(
@@ -448,39 +446,39 @@ def test_bad_arguments(arguments, message):
 
 
 def bad_calls():
-    with layout(2):
-        model, documents = build(tiny()), [torch.arange(8), torch.arange(6)]
-        good = pack(documents, 2)
-        expected = model(**good)
+    use_layout(2)
+    model, documents = build(tiny()), [torch.arange(8), torch.arange(6)]
+    good = pack(documents, 2)
+    expected = model(**good)
 
-        def refuse(message, caller=model, **changes):
-            with pytest.raises(tpo.Error, match=message):
-                caller(**{**good, **changes})
+    def refuse(message, caller=model, **changes):
+        with pytest.raises(tpo.Error, match=message):
+            caller(**{**good, **changes})
 
-        def packed(**changes):
-            return {"packed_seq_params": dataclasses.replace(good["packed_seq_params"], **changes)}
+    def packed(**changes):
+        return {"packed_seq_params": dataclasses.replace(good["packed_seq_params"], **changes)}
 
-        def offsets(*values):
-            return packed(cu_seqlens_q=torch.tensor(values), cu_seqlens_kv=None)
+    def offsets(*values):
+        return packed(cu_seqlens_q=torch.tensor(values), cu_seqlens_kv=None)
 
-        causal = torch.ones(1, 1, 12, 12, dtype=torch.bool).triu(1).cuda()
-        refuse("attention_mask that is not causal", attention_mask=torch.zeros_like(causal))
-        refuse("attention_bias", extra_block_kwargs={"attention_bias": causal})
-        refuse("qkv_format='sbhd'", **packed(qkv_format="sbhd"))
-        refuse("differs from the keys' offsets", **packed(cu_seqlens_kv=torch.tensor([0, 12])))
-        refuse(r"is \[0, 7, 13\], but must rise from 0 to at most 12", **offsets(0, 7, 13))
-        refuse("must rise from 0", **offsets(0, 7, 5))
-        refuse("must rise from 0", **offsets(7, 12))
-        refuse("b = 1, not 2", **pad(documents, 2))
-        refuse("258 tokens, but the plan was compiled for 256", **pack([torch.arange(259)], 2))
-        for positions, message in [({**ROPE, "rotary_base": 501}, "rotary_base"), ({}, "has no")]:
-            spec = tpo.megatron.block_spec(model.config, max_tokens=256, strategy="serial", **ROPE)
-            refuse(message, GPTModel(config_of(tiny()), spec, 512, 64, **positions).cuda())
+    causal = torch.ones(1, 1, 12, 12, dtype=torch.bool).triu(1).cuda()
+    refuse("attention_mask that is not causal", attention_mask=torch.zeros_like(causal))
+    refuse("attention_bias", extra_block_kwargs={"attention_bias": causal})
+    refuse("qkv_format='sbhd'", **packed(qkv_format="sbhd"))
+    refuse("differs from the keys' offsets", **packed(cu_seqlens_kv=torch.tensor([0, 12])))
+    refuse(r"is \[0, 7, 13\], but must rise from 0 to at most 12", **offsets(0, 7, 13))
+    refuse("must rise from 0", **offsets(0, 7, 5))
+    refuse("must rise from 0", **offsets(7, 12))
+    refuse("b = 1, not 2", **pad(documents, 2))
+    refuse("258 tokens, but the plan was compiled for 256", **pack([torch.arange(259)], 2))
+    for positions, message in [({**ROPE, "rotary_base": 501}, "rotary_base"), ({}, "has no")]:
+        spec = tpo.megatron.block_spec(model.config, max_tokens=256, strategy="serial", **ROPE)
+        refuse(message, GPTModel(config_of(tiny()), spec, 512, 64, **positions).cuda())
 
-        assert torch.equal(model(**{**good, "attention_mask": causal}), expected)
-        mlp = model.decoder.layers[0].mlp
-        mlp.linear_fc1 = torch.nn.Sequential(mlp.linear_fc1)
-        refuse("the Sequential that replaced mlp.linear_fc1")
+    assert torch.equal(model(**{**good, "attention_mask": causal}), expected)
+    mlp = model.decoder.layers[0].mlp
+    mlp.linear_fc1 = torch.nn.Sequential(mlp.linear_fc1)
+    refuse("the Sequential that replaced mlp.linear_fc1")
 
 
 def test_a_bad_call_is_refused_and_leaves_the_model_usable(two):

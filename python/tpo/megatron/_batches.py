@@ -89,8 +89,8 @@ def _exchange(pieces: torch.Tensor, group: dist.ProcessGroup, is_back: bool) -> 
 
     sent = torch.stack([pieces[index] for index in _sorted_by(receivers)])
     arrived = torch.empty_like(sent)
-    splits = ([peers.count(peer) for peer in range(tp)] for peers in (senders, receivers))
-    dist.all_to_all_single(arrived, sent, *splits, group=group)  # type: ignore[misc]
+    incoming, outgoing = ([each.count(peer) for peer in range(tp)] for each in (senders, receivers))
+    dist.all_to_all_single(arrived, sent, incoming, outgoing, group)
     return torch.stack([arrived[index] for index in _sorted_by(_sorted_by(senders))])
 
 

@@ -14,7 +14,7 @@ import torch.distributed as dist
 from megatron.core.transformer.transformer_layer import TransformerLayer
 
 from tpo.batch import Batch
-from tpo.compiler import Graph, Option
+from tpo.compiler import Graph
 from tpo.executable import Executable
 from tpo.function import compile_for
 from tpo.group import Group
@@ -36,7 +36,7 @@ class Stage:
     layer_count: int
     rotary: Rotary | None
     group: Group | None
-    options: Mapping[str, Option]
+    options: Mapping[str, Any]
     #: The layers of the run that is being built.
     unfinished: list["Layer"] = field(default_factory=list)
     #: The latest `PackedSeqParams`, and its batch.
