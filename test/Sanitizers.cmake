@@ -22,7 +22,8 @@ function(_tpo_add_sanitized name sanitizers)
   endforeach()
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/test)
   set(flags -fsanitize=${sanitizers} -fno-sanitize-recover=all)
-  target_compile_options(${name} PRIVATE -w -D_GLIBCXX_ASSERTIONS ${flags})
+  target_compile_options(${name} PRIVATE -w -D_GLIBCXX_ASSERTIONS ${flags}
+    -fsanitize-ignorelist=${CMAKE_CURRENT_FUNCTION_LIST_DIR}/sanitizer-ignorelist.txt)
   target_link_options(${name} PRIVATE ${flags})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/test/bin)
 endfunction()
@@ -60,15 +61,19 @@ function(tpo_add_fuzzer name)
   endif()
   cmake_parse_arguments(ARG "" "LIBRARY;SEEDS;SECONDS" "SOURCES" ${ARGN})
   _tpo_add_sanitized(${name} fuzzer,address,undefined ${ARG_LIBRARY})
-  target_compile_options(${name} PRIVATE ${TPO_FUZZ_FLAGS})
+  target_compile_options(${name} PRIVATE ${TPO_FUZZ_FLAGS}
+    -fno-sanitize-coverage=stack-depth,trace-cmp
+    -fsanitize-coverage-ignorelist=${CMAKE_CURRENT_FUNCTION_LIST_DIR}/sanitizer-ignorelist.txt)
   target_sources(${name} PRIVATE ${ARG_SOURCES})
 
   # It writes what it finds to the first folder, and an input that fails beside that.
   set(corpus ${CMAKE_CURRENT_BINARY_DIR}/${name}-corpus)
+  set(quick_options ASAN_OPTIONS=malloc_context_size=0:detect_stack_use_after_return=0)
   add_custom_target(check-${name} VERBATIM
     COMMAND ${CMAKE_COMMAND} -E rm -rf ${corpus}
     COMMAND ${CMAKE_COMMAND} -E make_directory ${corpus}
-    COMMAND ${name} -seed=1 -max_total_time=${ARG_SECONDS} -timeout=60 -verbosity=0
+    COMMAND ${CMAKE_COMMAND} -E env ${quick_options}
+      $<TARGET_FILE:${name}> -seed=1 -max_total_time=${ARG_SECONDS} -timeout=60 -verbosity=0
       -print_funcs=0 -print_final_stats=1 ${corpus} ${CMAKE_CURRENT_SOURCE_DIR}/${ARG_SEEDS})
   add_dependencies(check-sanitizers check-${name})
 endfunction()

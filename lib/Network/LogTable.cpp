@@ -9,11 +9,6 @@
 namespace tpo::network {
 namespace {
 
-template <typename... Pieces>
-[[noreturn]] void refuse(const Pieces &...pieces) {
-  throw Error(ErrorKind::InvalidArgument, pieces...);
-}
-
 /// Both bandwidths are printed to two decimals.
 bool fitsRatio(const Row &row, Op op, const Group &group, double tolerance) {
   const double factor = busFactor(op, group);

@@ -2,9 +2,15 @@
 #pragma once
 
 #include "LogLine.h"
+#include "plan/Error.h"
 #include "tpo/Network/NcclLog.h"
 
 namespace tpo::network {
+
+template <typename... Pieces>
+[[noreturn]] void refuse(const Pieces &...pieces) {
+  throw Error(ErrorKind::InvalidArgument, pieces...);
+}
 
 struct LogTable {
   /// As in "all_reduce", from the line that announces the test.

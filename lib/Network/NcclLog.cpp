@@ -23,11 +23,6 @@ constexpr size_t longestName = 128;
 /// Runs of one test on one machine differ by less.
 constexpr double otherMachineRatio = 2;
 
-template <typename... Pieces>
-[[noreturn]] void refuse(const Pieces &...pieces) {
-  throw Error(ErrorKind::InvalidArgument, pieces...);
-}
-
 bool contains(std::string_view line, std::string_view part) {
   return line.find(part) != std::string_view::npos;
 }

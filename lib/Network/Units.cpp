@@ -72,7 +72,8 @@ std::optional<int> unitsPerByte(const Quantity &rate) {
 }
 
 template <typename... Pieces>
-[[noreturn]] void refuse(std::string_view what, std::string_view text, const Pieces &...pieces) {
+[[noreturn]] void refuseValue(std::string_view what, std::string_view text,
+                              const Pieces &...pieces) {
   throw Error(ErrorKind::InvalidArgument, what, " cannot be '", text, "'", pieces...);
 }
 
@@ -81,14 +82,14 @@ template <typename... Pieces>
 double parseRate(std::string_view text, std::string_view what) {
   const std::optional<Quantity> rate = readQuantity(text);
   if (!rate)
-    refuse(what, text, "; give a number and a unit, such as 2.5Gbit/s or 50GB/s");
+    refuseValue(what, text, "; give a number and a unit, such as 2.5Gbit/s or 50GB/s");
   const std::optional<int> perByte = unitsPerByte(*rate);
   if (!perByte)
-    refuse(what, text, ", which has no unit that tells bits from bytes",
-           "; use Gbit/s, Gbps or Gb/s for bits, and GB/s or GiB/s for bytes");
+    refuseValue(what, text, ", which has no unit that tells bits from bytes",
+                "; use Gbit/s, Gbps or Gb/s for bits, and GB/s or GiB/s for bytes");
   const double gigabytesPerSecond = rate->value() / *perByte / 1e9;
   if (gigabytesPerSecond < 1e-6 || gigabytesPerSecond > 1e6)
-    refuse(what, text, "; give a rate from 1 kB/s to 1000 TB/s");
+    refuseValue(what, text, "; give a rate from 1 kB/s to 1000 TB/s");
   return gigabytesPerSecond;
 }
 
@@ -98,10 +99,10 @@ double parseBytes(std::string_view text, std::string_view what) {
       size && (size->unit.empty() || size->unit == "B" ||
                (size->unit == "b" && size->isBinary && !size->hasUpperCasePrefix));
   if (!isInBytes)
-    refuse(what, text, "; give a size in bytes, such as 256MiB, 1GB or 4096");
+    refuseValue(what, text, "; give a size in bytes, such as 256MiB, 1GB or 4096");
   size->isBinary |= size->unit.empty();
   if (size->value() < 1 || size->value() > 1e15)
-    refuse(what, text, "; give a size from 1 B to 1000 TB");
+    refuseValue(what, text, "; give a size from 1 B to 1000 TB");
   return std::round(size->value());
 }
 
