@@ -4,5 +4,5 @@ tpo_add_compiler_library(PropertyCompiler SOURCES Compile.cpp LIBRARIES MLIRPars
 target_include_directories(PropertyCompiler PRIVATE ${PROJECT_SOURCE_DIR}/test)
 
 tpo_add_gtest(PropertyTests
-  SOURCES MutationTest.cpp PipelineTest.cpp RandomGraph.cpp RandomJob.cpp Seed.cpp
+  SOURCES MutationTest.cpp PipelineTest.cpp RandomGraph.cpp RandomJob.cpp Seed.cpp StrategyTest.cpp
   LIBRARIES PropertyCompiler TpoHarness rapidcheck)
