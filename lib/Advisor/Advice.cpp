@@ -74,7 +74,7 @@ SweepPoint measurePoint(const Job &job, int64_t tp, int64_t tokens) {
   SweepPoint point{tp, tokens, 1 - (estimator.layerMicrosWithFreeTp(recipe, tokens) / offMicros)};
   // Where only the host limits the layer, no schedule can gain.
   for (auto [method, gain] : llvm::zip_equal(overlapMethods, point.gains))
-    if (method != Overlap::Tpo || point.commShare > leastGain / 10)
+    if (method != Overlap::Tpo || !point.isHostBound())
       gain = layerGain(estimator, recipe, method, tokens);
   return point;
 }

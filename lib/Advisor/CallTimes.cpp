@@ -17,6 +17,14 @@ Kind kindOf(const plan::Operation &operation) {
   return plan::isAnyOf<plan::Signal, plan::Wait>(operation) ? Kind::Sync : Kind::Rows;
 }
 
+/// The simulator starts a row kernel's span while it still waits for a GEMM to free the SMs.
+void trimWaits(llvm::MutableArrayRef<TimelineSpan> spans) {
+  for (TimelineSpan &rows : spans)
+    for (const TimelineSpan &gemm : spans)
+      if (rows.kind == Kind::Rows && gemm.kind == Kind::Gemm && gemm.endMicros < rows.endMicros)
+        rows.beginMicros = std::max(rows.beginMicros, gemm.endMicros);
+}
+
 } // namespace
 
 void traceCalls(const Cluster &cluster, const plan::Plan &plan, llvm::ArrayRef<plan::Call> calls,
@@ -24,6 +32,7 @@ void traceCalls(const Cluster &cluster, const plan::Plan &plan, llvm::ArrayRef<p
   const std::vector<int64_t> shards = plan::evenShards(tokens, plan.tp);
   for (const plan::Call &call : calls) {
     const double start = timeline.micros;
+    const size_t earlier = timeline.spans.size();
     for (const StepSpan &span :
          traceFunction(cluster, plan, plan.functions[call.function], shards)) {
       timeline.micros = std::max(timeline.micros, start + span.endMicros);
@@ -32,6 +41,7 @@ void traceCalls(const Cluster &cluster, const plan::Plan &plan, llvm::ArrayRef<p
                                   plan::kindName(span.step->operation), span.step->lane, isBackward,
                                   start + span.beginMicros, start + span.endMicros});
     }
+    trimWaits(llvm::MutableArrayRef(timeline.spans).drop_front(earlier));
   }
 }
 

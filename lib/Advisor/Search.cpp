@@ -1,5 +1,7 @@
 #include "tpo/Advisor/Search.h"
 
+#include "plan/Error.h"
+
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -60,6 +62,8 @@ public:
     for (auto &[reason, group] : dropped)
       result.dropped.push_back({reason, group.count, std::move(group.example)});
     std::ranges::sort(result.dropped, std::greater(), &Dropped::count);
+    if (fitting.empty() && leastUnfitBytes == 0)
+      throw Error(ErrorKind::InvalidArgument, result.dropped.front().example);
     return std::move(result);
   }
 

@@ -4,6 +4,7 @@ import csv
 from pathlib import Path
 
 import pytest
+
 from accuracy import replace_sections
 from advisor.cases import Case, read_cases
 from advisor.fitting import Fit

@@ -65,6 +65,14 @@ def test_neither_the_measurement_nor_the_name_changes_a_prediction(tmp_path: Pat
     assert given["predicted"] == blank["predicted"] != ""
 
 
+def test_a_table_from_a_spreadsheet_reads_like_a_plain_one(tmp_path: Path) -> None:
+    (plain,) = predict(tmp_path, JOB, ROWS[2])
+    saved = ROWS[2].replace(",", ";").replace(";20480;", ";20,480;").replace(";35;3;", ";35.0;3.0;")
+    header, row = run(tmp_path, JOB.upper().replace(",", "; "), saved).stdout.splitlines()
+    assert header.endswith(";NOTES;predicted")
+    assert row == f"{saved};{plain['predicted']}"
+
+
 def test_an_operator_gets_two_columns_and_an_unknown_one_blanks(tmp_path: Path) -> None:
     # bytedance/flux@239a13d25, README.md
     flux = "gemm_rs,A800,8,4096,12288,6144,fp16,flux fused,3.100,2.508,ms,"

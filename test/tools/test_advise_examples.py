@@ -54,7 +54,14 @@ def test_the_reported_gpt_oss_run_is_far_below_its_hardware() -> None:
     assert answer["measured_verdict"] == "far-slower"
     assert answer["tokens_per_s_per_gpu"] > 3 * 2600
     assert "far slower than this hardware explains" in say(job)
-    assert ask(f"{job} --tp 2")["step_ms"] > answer["step_ms"]
+
+
+def test_more_tp_does_not_help_gpt_oss_even_with_a_larger_micro_batch() -> None:
+    steps = [
+        ask(f"{REPORTED} --gbs 256 --tp {tp} --mbs {2 * tp} --step-only")["step_ms"]
+        for tp in (1, 2, 4)
+    ]
+    assert steps == sorted(steps)
 
 
 def test_the_best_gpt_oss_layout_has_no_tp_and_a_range_of_days() -> None:

@@ -67,6 +67,12 @@ def test_a_job_that_cannot_run_gets_the_nearest_that_can(flags: str, message: st
     assert refusal(advise(flags)) == f"error: {message}"
 
 
+def test_a_search_that_its_flags_rule_out_is_refused() -> None:
+    assert refusal("search qwen3-32b --cluster h20 --gpus 8 --seq 4096 --gbs 8 --tp 3") == (
+        "error: 64 attention heads and 8 KV heads cannot be split over tp=3; use --tp 2 or 4"
+    )
+
+
 def test_experts_that_do_not_divide() -> None:
     assert refusal(advise("--ep 3", "gpt-oss-20b")) == (
         "error: ep=3 must divide both the 32 experts and the 8 ranks that a stage has for them; "

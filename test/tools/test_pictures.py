@@ -108,7 +108,11 @@ def test_trace_compares_overlap_with_none(awkward: Path) -> None:
     spans = read_events(awkward / "trace.json", "X")
     for method, is_hidden in [("off", False), ("tpo", True)]:
         process = processes[f"overlap {method}: one layer of {AWKWARD_NAME} (simulated)"]
-        assert hides_a_transfer([span for span in spans if span["pid"] == process]) == is_hidden
+        own = [span for span in spans if span["pid"] == process]
+        assert hides_a_transfer(own) == is_hidden
+        # A copy that waits for a GEMM is not drawn as running.
+        longest = max(span["dur"] for span in own if span["name"] == "weight_grad")
+        assert all(span["dur"] < longest / 4 for span in own if span["name"] == "copy")
 
 
 def test_measured_trace_has_the_simulated_steps(tmp_path: Path, device: Device) -> None:

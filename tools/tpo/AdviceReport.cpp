@@ -237,6 +237,8 @@ private:
     }
     out << "\nGain on one layer, by TP size and tokens in a micro-batch:\n";
     table.print(out);
+    if (const std::string caveat = describeHostLimit(job, report.sweep); !caveat.empty())
+      out << "  " << caveat << "\n";
   }
 
   [[nodiscard]] double gainOf(const Change &change) const {
@@ -261,6 +263,14 @@ std::string formatGibibytes(double bytes) {
 std::string formatPace(const Job &job, const Estimate &estimate) {
   const double each = estimate.tokensPerSecond() / static_cast<double>(job.gpus);
   return each < 100 ? formatFigure(each) : formatCount(std::llround(each));
+}
+
+std::string describeHostLimit(const Job &job, llvm::ArrayRef<SweepPoint> points) {
+  if (llvm::none_of(points, std::mem_fn(&SweepPoint::isHostBound)))
+    return "";
+  return "Where free transfers would gain nothing, the GPU is waiting for the host to enqueue "
+         "kernels (stack " +
+         job.stack.name + ").";
 }
 
 std::vector<Part> ranked(std::vector<Part> parts) {

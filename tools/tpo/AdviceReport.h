@@ -33,6 +33,9 @@ std::string formatDays(const JobRequest &request, const advisor::Estimate &estim
 /// Tokens a second on each GPU, as in "2,600"
 std::string formatPace(const advisor::Job &job, const advisor::Estimate &estimate);
 
+/// Why TP communication costs nothing at some of the points; empty if it always does.
+std::string describeHostLimit(const advisor::Job &job, llvm::ArrayRef<advisor::SweepPoint> points);
+
 /// Those that are not zero, largest first.
 std::vector<advisor::Part> ranked(std::vector<advisor::Part> parts);
 

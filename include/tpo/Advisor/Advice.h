@@ -34,6 +34,9 @@ struct SweepPoint {
   double commShare = 0;
   /// In the order of `overlapMethods`.
   std::array<double, overlapMethods.size()> gains{};
+
+  /// The host takes longer to enqueue the layer than the GPU to run it, transfers included.
+  [[nodiscard]] bool isHostBound() const { return commShare < 1e-6; }
 };
 
 /// The step times that different releases of a framework may give.

@@ -38,7 +38,7 @@ struct SearchResult {
 };
 
 /// Keeps the `limit` fastest layouts that fit. Each is ranked with the job's overlap where that can
-/// be delivered and pays, and otherwise with none.
+/// be delivered and pays, and otherwise with none. Throws `Error` if no layout even divides.
 SearchResult search(Estimator &estimator, const SearchSpace &space, size_t limit);
 
 } // namespace tpo::advisor

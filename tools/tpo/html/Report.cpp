@@ -94,9 +94,11 @@ Markup showOverlap(const AdviceReport &report, Estimator &estimator) {
   std::vector<Overlap> methods;
   for (const LayerTimeline &each : llvm::drop_begin(timelines))
     methods.push_back(each.overlap);
+  const std::vector<SweepPoint> points = sweep(job, {job.recipe.tp});
+  const std::string caveat = describeHostLimit(job, points);
   return timeline + section(concat("Gain on one layer at tp ", job.recipe.tp),
-                            gainChart(sweep(job, {job.recipe.tp}), methods,
-                                      microBatchTokens(job, job.recipe)));
+                            gainChart(points, methods, microBatchTokens(job, job.recipe)) +
+                                (caveat.empty() ? Markup() : note(caveat)));
 }
 
 } // namespace
