@@ -10,9 +10,10 @@ set(TPO_FUZZ_FLAGS -O0 CACHE STRING "With -O1, the fuzzers take longer to build 
 # file-local names must differ.
 function(_tpo_add_sanitized name sanitizers)
   add_executable(${name} EXCLUDE_FROM_ALL)
+  set_target_properties(${name} PROPERTIES UNITY_BUILD OFF)
   foreach(library IN LISTS ARGN)
     set(folder $<TARGET_PROPERTY:${library},SOURCE_DIR>)
-    set(sources $<TARGET_PROPERTY:${library},SOURCES>)
+    set(sources $<FILTER:$<TARGET_PROPERTY:${library},SOURCES>,EXCLUDE,^/>)
     set(whole ${CMAKE_CURRENT_BINARY_DIR}/${name}-${library}.cc)
     file(GENERATE OUTPUT ${whole}
       CONTENT "#include \"${folder}/$<JOIN:${sources},\"\n#include \"${folder}/>\"\n")

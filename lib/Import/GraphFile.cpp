@@ -13,7 +13,7 @@ namespace tpo {
 namespace {
 
 constexpr int64_t maxGraphBytes = 64 << 20;
-constexpr int maxNesting = 256;
+constexpr int maxBracketDepth = 256;
 
 /// MLIR's parser recurses for each bracket, and has no limit of its own.
 void checkNesting(llvm::StringRef text, const std::string &path) {
@@ -25,9 +25,9 @@ void checkNesting(llvm::StringRef text, const std::string &path) {
       text = text.split('\n').second;
       continue;
     }
-    if (llvm::StringRef("([{<").contains(text.front()) && ++depth > maxNesting)
+    if (llvm::StringRef("([{<").contains(text.front()) && ++depth > maxBracketDepth)
       throw Error(ErrorKind::InvalidArgument, "graph '", path, "' nests brackets more than ",
-                  maxNesting, " deep; flatten it");
+                  maxBracketDepth, " deep; flatten it");
     if (llvm::StringRef(")]}>").contains(text.front()) && depth > 0)
       --depth;
     text = text.drop_front();

@@ -118,7 +118,8 @@ void priceChain(const Cluster &cluster, const plan::Binding &binding, const plan
   double lostMicros = 0;
   for (int index = first; index < std::ssize(steps); ++index)
     if (steps[index].lane != plan::computeLane && !llvm::is_contained(steps[index].after, last)) {
-      lostMicros += costs[index].smMicros * cluster.fused.rowKernelLoss / cluster.fused.rowKernelSpeed;
+      lostMicros +=
+          costs[index].smMicros * cluster.fused.rowKernelLoss / cluster.fused.rowKernelSpeed;
       costs[index] = costBesideChain(cluster, binding, steps[index], beacons[index]);
     }
 

@@ -207,9 +207,12 @@ std::vector<Field> fieldsOf(Cluster &cluster) {
   };
 }
 
-/// People leave out "RTX", and "SXM" where that is the usual card.
+/// People leave out "RTX", and "SXM" where that is the usual card. They add what nvidia-smi prints.
 const Builtin *findBuiltin(llvm::StringRef name) {
-  const std::string letters = foldName(name);
+  std::string letters = foldName(name);
+  for (const std::string_view word : {"nvidia", "geforce", "80gb", "hbm3", "sxm4", "sxm5"})
+    if (const size_t at = letters.find(word); at != std::string::npos)
+      letters.erase(at, word.size());
   const Builtin *found = llvm::find_if(builtins, [&](const Builtin &builtin) {
     return llvm::is_contained({letters, letters + "sxm", "rtx" + letters}, foldName(builtin.name));
   });
@@ -252,14 +255,20 @@ std::vector<std::string> builtinClusterNames() { return namesOf(builtins); }
 
 llvm::StringRef builtinProfileFor(llvm::StringRef gpu) {
   // A name comes before any that it contains.
-  constexpr std::pair<const char *, const char *> profiles[] = {
-      {"H100 PCIe", "h100-pcie"}, {"H100", "h100-sxm"},
-      {"H200", "h200"},           {"H800", "h800"},
-      {"H20", "h20"},             {"A100 80GB PCIe", "a100-pcie"},
-      {"A100-PCIE", "a100-pcie"}, {"A100-SXM4-40GB", "a100-40gb"},
-      {"A100", "a100-sxm"},       {"A800", "a800"},
-      {"B200", "b200"},           {"L40S", "l40s"},
-      {"L20", "l20"},             {"4090", "rtx-4090"}};
+  constexpr std::pair<const char *, const char *> profiles[] = {{"H100 PCIe", "h100-pcie"},
+                                                                {"H100", "h100-sxm"},
+                                                                {"H200", "h200"},
+                                                                {"H800", "h800"},
+                                                                {"H20", "h20"},
+                                                                {"A100 80GB PCIe", "a100-pcie"},
+                                                                {"A100-PCIE", "a100-pcie"},
+                                                                {"A100-SXM4-40GB", "a100-40gb"},
+                                                                {"A100", "a100-sxm"},
+                                                                {"A800", "a800"},
+                                                                {"B200", "b200"},
+                                                                {"L40S", "l40s"},
+                                                                {"L20", "l20"},
+                                                                {"4090", "rtx-4090"}};
   for (const auto &[part, profile] : profiles)
     if (gpu.contains(part))
       return profile;

@@ -71,7 +71,8 @@ double fusedGemmMicros(const Cluster &cluster, int64_t rows, int64_t columns, in
   const Tiling tiling = chooseTiling(cluster, std::max<int64_t>(1, cluster.multiprocessors / 2),
                                      {ceilDiv(rows, plan::fusedTileRows)}, columns, depth, false);
   return cluster.fused.launchMicros +
-         std::max(tiling.micros, gemmMemoryMicros(cluster, plan::DType::BF16, rows, columns, depth));
+         std::max(tiling.micros,
+                  gemmMemoryMicros(cluster, plan::DType::BF16, rows, columns, depth));
 }
 
 void priceGroup(const Cluster &cluster, const plan::Binding &binding, const plan::FusedGroup &group,

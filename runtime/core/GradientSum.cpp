@@ -1,4 +1,5 @@
 #include "core/GradientSum.h"
+#include "plan/Arithmetic.h"
 
 namespace tpo::runtime {
 
@@ -6,7 +7,6 @@ using namespace plan;
 
 namespace {
 
-constexpr int64_t floatBytes = sizeof(float);
 /// What a device takes in one batch.
 constexpr size_t copiesPerBatch = maxRanks;
 

@@ -1,4 +1,5 @@
 #include "harness/RankTensors.h"
+#include "plan/Arithmetic.h"
 
 #include "harness/Reach.h"
 
@@ -6,8 +7,6 @@ namespace tpo::harness {
 namespace {
 
 using Role = plan::Tensor::Role;
-
-constexpr int64_t floatBytes = sizeof(float);
 
 } // namespace
 

@@ -1,4 +1,5 @@
 #include "harness/Safetensors.h"
+#include "plan/Arithmetic.h"
 
 #include "cpu/Elements.h"
 #include "harness/Text.h"
@@ -23,7 +24,6 @@ static_assert(std::endian::native == std::endian::little, "the format is little-
 constexpr int64_t lengthBytes = sizeof(uint64_t);
 /// The format's own limit.
 constexpr int64_t maxHeaderBytes = 100'000'000;
-constexpr int64_t floatBytes = sizeof(float);
 
 template <typename... Pieces>
 Error damaged(const std::string &path, const Pieces &...cause) {

@@ -1,4 +1,5 @@
 #include "plan/CudaMemory.h"
+#include "plan/Arithmetic.h"
 
 #include "plan/Binding.h"
 
@@ -7,7 +8,6 @@
 namespace tpo::plan {
 namespace {
 
-constexpr int64_t floatBytes = 4;
 /// Descriptors and offsets. Measured with cuDNN 9.14, where it is 340 to 530 by the kind of pass.
 constexpr int64_t sequenceTableBytes = 480;
 

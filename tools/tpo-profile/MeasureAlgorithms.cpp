@@ -9,7 +9,7 @@ namespace {
 using runtime::cuda::Gemms;
 using runtime::cuda::GemmShape;
 
-constexpr int rounds = 3;
+constexpr int algorithmRounds = 3;
 /// Short, since a plan's thousands of trials must fit in a minute.
 constexpr double sampleMicros = 150;
 
@@ -30,7 +30,7 @@ AlgorithmSamples timeRange(Workload &workload, const GemmShape &shape,
     add("first", first);
     for (const Gemms::Offer &offer : offers)
       add(offer.name, offer);
-    const auto times = stopwatch.run(rounds);
+    const auto times = stopwatch.run(algorithmRounds);
     workload.gemms.use(shape, rows, first);
 
     for (const auto &[name, time] : times)

@@ -17,13 +17,16 @@ constexpr WeightShape weightShapes[] = {{1280, 5120}, {5120, 1024}, {6400, 5120}
 constexpr int64_t gemmRows[] = {64, 256, 640, 1024, 2048, 3333, 5120, 8192};
 constexpr int64_t fusedRows[] = {2048, 5120};
 constexpr GemmSample chains[] = {{4096, 6400, 5120}, {8192, 6400, 5120}, {4096, 7168, 8192}};
-constexpr GemmSample mlps[] = {{1024, 6400, 5120}, {2048, 7168, 8192}, {3333, 6400, 5120},
-                               {5120, 7168, 8192}, {8192, 6400, 5120}};
+constexpr GemmSample mlps[] = {{1024, 6400, 5120},
+                               {2048, 7168, 8192},
+                               {3333, 6400, 5120},
+                               {5120, 7168, 8192},
+                               {8192, 6400, 5120}};
 constexpr int64_t rowKernelTokens[] = {512, 2048, 6144, Workload::maxTokens};
 constexpr std::array rowKernels{&Workload::reduce, &Workload::gate, &Workload::rotate,
                                 &Workload::gather};
 /// The medians leave out the first rounds, in which the GPU is still warming up.
-constexpr int rounds = 51;
+constexpr int kernelRounds = 51;
 
 } // namespace
 
@@ -35,7 +38,7 @@ std::set<GemmFamily> usualGemms() {
 }
 
 void measureKernels(Measurements &measured) {
-  Progress progress("Timing GEMMs and row kernels", std::ssize(weightShapes) + rounds);
+  Progress progress("Timing GEMMs and row kernels", std::ssize(weightShapes) + kernelRounds);
   const auto backend = harness::createBackend(TPO_DEVICE_CUDA);
   Workload workload(*backend);
   timing::Stopwatch stopwatch(workload.stream);
@@ -67,13 +70,13 @@ void measureKernels(Measurements &measured) {
       measured.rowKernels.push_back({static_cast<double>(enqueue())});
     }
 
-  auto times = stopwatch.run(rounds, [&] { progress.advance(); });
+  auto times = stopwatch.run(kernelRounds, [&] { progress.advance(); });
 
   // With no lead, which would leave the GPU hotter than a model does.
   stopwatch = timing::Stopwatch(workload.stream);
   for (const GemmSample &sample : mlps)
     add("mlp ", measured.mlps, sample, &Workload::mlp);
-  times.merge(stopwatch.run(rounds));
+  times.merge(stopwatch.run(kernelRounds));
 
   const auto fillIn = [&](const char *kind, auto &samples) {
     for (size_t index = 0; index < samples.size(); ++index) {

@@ -12,3 +12,7 @@ tpo_add_compiler_tool(tpo
   LIBRARIES MLIRParser TpoAdvisor TpoCommand TpoConversion TpoExport TpoImport TpoLengths
     TpoSimulator)
 set_property(SOURCE Command.cpp PROPERTY COMPILE_DEFINITIONS TPO_VERSION="${PROJECT_VERSION}")
+# Commands have flags of the same names, and the advisor and the network model share some too.
+set_property(SOURCE Advise.cpp Calibrate.cpp Compile.cpp Network.cpp NetworkReport.cpp Operator.cpp
+  Search.cpp Simulate.cpp
+  PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)

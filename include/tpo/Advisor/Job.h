@@ -4,6 +4,7 @@
 #include "tpo/Advisor/Stack.h"
 #include "tpo/Import/ModelSpec.h"
 #include "tpo/Simulator/Cluster.h"
+#include "tpo/Transforms/RecomputeKind.h"
 
 #include <array>
 #include <optional>
@@ -13,7 +14,6 @@ namespace tpo::advisor {
 enum class Mode { Train, Prefill, Decode };
 /// What the data-parallel ranks divide: nothing, the optimizer's state, or that and the weights.
 enum class Sharding { None, Zero1, Fsdp };
-enum class Recompute { None, Selective, Full };
 enum class Precision { Bf16, Fp16, Fp8 };
 /// How TP collectives are hidden.
 enum class Overlap { Off, Userbuffers, AsyncTp, Tpo };
@@ -26,7 +26,6 @@ constexpr std::array overlapMethods{Overlap::Userbuffers, Overlap::AsyncTp, Over
 /// Names as flags and JSON spell them, in the order of the enumerators.
 constexpr std::array modeNames{"train", "prefill", "decode"};
 constexpr std::array shardingNames{"none", "zero1", "fsdp"};
-constexpr std::array recomputeNames{"none", "selective", "full"};
 constexpr std::array precisionNames{"bf16", "fp16", "fp8"};
 constexpr std::array overlapNames{"off", "userbuffers", "async-tp", "tpo"};
 constexpr std::array contextExchangeNames{"ring", "all-to-all"};

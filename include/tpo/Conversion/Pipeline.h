@@ -33,8 +33,6 @@ struct CompileOptions {
   bool isDeterministic = false;
 };
 
-/// In the order of the enumeration's values.
-constexpr std::array recomputeNames{"none", "selective", "full"};
 std::optional<Recompute> parseRecompute(llvm::StringRef name);
 
 /// Why these options cannot go together, if they cannot.

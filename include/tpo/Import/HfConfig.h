@@ -37,6 +37,8 @@ struct ImportOptions {
   /// A head then also takes `labels` and gives `loss`, and a config with dropout is refused.
   bool isTraining = false;
   bool ignoresDropout = false;
+  /// In training, the logits then take a gradient from the caller's own loss.
+  bool omitsLoss = false;
   /// Build a model that the runtime cannot run, for its layouts and costs.
   bool allowsUnsupported = false;
 };

@@ -10,6 +10,8 @@
 
 namespace tpo::advisor {
 
+constexpr int64_t maxCount = 1 << 24;
+
 /// Names are given without their dashes. The last use of a flag counts, as in Megatron. Every
 /// getter marks its flag as modelled, and throws `Error` if its value is wrong or is not known.
 class Flags {

@@ -15,7 +15,6 @@ namespace {
 constexpr int64_t maxTextBytes = 1 << 20;
 constexpr int64_t maxRanks = 1 << 20;
 constexpr int64_t maxStages = 1024;
-constexpr int64_t maxCount = 1 << 24;
 
 std::optional<int64_t> readRanks(Flags &flags, StringRef name) {
   return flags.integer(name, 1, maxRanks);

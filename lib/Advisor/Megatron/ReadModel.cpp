@@ -13,7 +13,6 @@ constexpr int64_t maxHeads = 1024;
 constexpr int64_t maxHeadDim = 1024;
 constexpr int64_t maxExperts = 4096;
 constexpr int64_t maxWidth = int64_t{1} << 20;
-constexpr int64_t maxCount = int64_t{1} << 24;
 constexpr double defaultDropout = 0.1;
 
 std::optional<int64_t> readWidth(Flags &flags, StringRef name) {

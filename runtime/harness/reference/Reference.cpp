@@ -1,4 +1,5 @@
 #include "harness/reference/Reference.h"
+#include "plan/Arithmetic.h"
 
 #include "harness/Model.h"
 #include "harness/reference/Operators.h"
@@ -14,8 +15,6 @@ using Kind = GraphNode::Kind;
 using Role = plan::Tensor::Role;
 /// Where the gradients that are wanted go, by name.
 using Gradients = std::map<std::string, HostMatrix *>;
-
-constexpr int64_t floatBytes = sizeof(float);
 
 const plan::Graph &graphOf(const plan::Plan &plan) {
   if (!plan.reference)

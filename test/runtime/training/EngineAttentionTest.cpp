@@ -8,7 +8,7 @@
 namespace tpo::test {
 namespace {
 
-namespace model = plan::example;
+namespace example = plan::example;
 using Lengths = std::vector<int64_t>;
 using testing::Each;
 using testing::FloatNear;
@@ -21,7 +21,7 @@ constexpr int layers = 2;
 
 /// The example's layer twice over, with the same weights.
 plan::Plan makeTwoLayers() {
-  plan::Plan plan = model::makePlan(tp);
+  plan::Plan plan = example::makePlan(tp);
   plan.reference.reset();
   const int between = static_cast<int>(plan.tensors.size());
   plan.tensors.push_back(
@@ -90,7 +90,7 @@ protected:
   /// Rank 0 owns every row.
   tpo_status_t launch(Rank &rank, const Lengths &lengths, const Lengths &firstPositions,
                       const Floats &input) {
-    const Lengths shards{std::ssize(input) / model::hidden, 0};
+    const Lengths shards{std::ssize(input) / example::hidden, 0};
     if (rank.index == 0)
       output.assign(input.size(), 0);
     const void *in = input.data();
@@ -114,8 +114,8 @@ protected:
   static Floats rowsOf(const Floats &all, std::initializer_list<plan::Range> runs) {
     Floats rows;
     for (const plan::Range run : runs)
-      rows.insert(rows.end(), all.begin() + (run.begin * model::hidden),
-                  all.begin() + (run.end() * model::hidden));
+      rows.insert(rows.end(), all.begin() + (run.begin * example::hidden),
+                  all.begin() + (run.end() * example::hidden));
     return rows;
   }
 
@@ -128,7 +128,7 @@ protected:
 
   Ranks ranks{makeTwoLayers(), smallParameters()};
   std::array<Cache, tp> caches;
-  const Floats prompts = randomFloats(30 * model::hidden, 5, 1);
+  const Floats prompts = randomFloats(30 * example::hidden, 5, 1);
   Floats output;
 };
 
