@@ -15,7 +15,7 @@ REQUIRED = ["bin/tpo", "bin/tpo-run", "lib/libtpo-runtime.so.0"]
 OPTIONAL = ["bin/tpo-profile", "bin/tpo-selftest", "lib/libtpo-cuda.so"]
 
 
-class NativeFiles(BuildHookInterface[Any, Any]):
+class NativeFiles(BuildHookInterface[Any]):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         self.prefix = Path(tempfile.mkdtemp(prefix="tpo-wheel-"))
         # pip's isolation would follow the scripts into the Python environment that they make.

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 from ctypes import c_char_p, c_double, c_int, c_int32, c_int64, c_size_t, c_void_p
-from typing import Any
+from typing import Any, ClassVar
 
 from tpo import _files, errors
 
@@ -13,7 +13,7 @@ Pointers = ctypes.POINTER(c_void_p)
 
 
 class Struct(ctypes.Structure):
-    _fields_ = (("struct_size", c_size_t),)
+    _fields_: ClassVar[Any] = (("struct_size", c_size_t),)
 
     def __init__(self, *fields: object, **named: object) -> None:
         super().__init__(ctypes.sizeof(self), *fields, **named)

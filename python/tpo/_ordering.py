@@ -18,7 +18,7 @@ _latest: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 @functools.cache
 def keep_in_order(operator: Any) -> None:
     """Call it while tracing, so that eager code never pays for importing Inductor."""
-    with _disable_current_modes():  # type: ignore[no-untyped-call]
+    with _disable_current_modes():
         from torch._inductor import ir, lowering
         from torch._inductor.virtualized import V
 

@@ -84,7 +84,8 @@ class ShardedCausalLM(ShardedModule):
         }
         self.train(model.training)
 
-    @torch.compiler.disable  # It reads the batch on the host, and the rest is one operator.
+    # It reads the batch on the host, and the rest is one operator.
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def forward(
         self,
         input_ids: torch.Tensor,
@@ -200,7 +201,7 @@ def _digest(tensors: Sequence[torch.Tensor]) -> bytes:
 
 def _require_fit(plan: Plan, sources: Mapping[str, torch.Tensor], kind: str) -> None:
     """The plan comes from the config, so it would ignore whatever was done to the model since."""
-    shapes: dict[str, tuple[int, ...]] = {}
+    shapes: dict[str, tuple[int, int]] = {}
     for weight in plan.signature(plan.tp - 1).weights:
         for part in weight.parts:
             shape = part.source_rows, part.first_column + part.columns

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -78,17 +78,20 @@ class Function:
 
         With `always_trains` it runs a training plan, such as for its loss, even with no gradients.
         """
+        learns = any(each.requires_grad for each in [*inputs, *parameters])
         trained = None
-        if always_trains or (
-            torch.is_grad_enabled() and any(each.requires_grad for each in [*inputs, *parameters])
-        ):
-            trained = trained_mask(parameters)
-            if not any(each.requires_grad for each in [*inputs, *parameters]):
-                trained = "1" * len(parameters)
-        results: list[torch.Tensor] = torch.ops.tpo.forward(
-            self.key, dtype, trained, list(shards), list(lengths), list(inputs), list(parameters)
-        )
-        return results[:-1]
+        if always_trains or (learns and torch.is_grad_enabled()):
+            trained = trained_mask(parameters) if learns else "1" * len(parameters)
+        call = self.key, dtype, trained, list(shards), list(lengths)
+        results: Sequence[torch.Tensor]
+        if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+            results = torch.ops.tpo.forward(*call, list(inputs), list(parameters))
+        elif trained is None:
+            with torch.no_grad():
+                results = _run_forward(*call, list(inputs), list(parameters))
+        else:
+            results = _Eager.apply(call, len(inputs), *inputs, *parameters)  # type: ignore[no-untyped-call]
+        return list(results[:-1])
 
     def variant(self, dtype: torch.dtype, trained: str | None) -> Variant:
         """`trained` is a `trained_mask`, or None for inference."""
@@ -136,8 +139,7 @@ def _find(key: str) -> Function:
     return function
 
 
-@torch.library.custom_op("tpo::forward", mutates_args=(), tags=_TAGS)
-def _forward(
+def _run_forward(
     key: str,
     dtype: torch.dtype,
     trained: str | None,
@@ -152,8 +154,7 @@ def _forward(
     return function.variant(dtype, trained).forward(shards, lengths, inputs, parameters)
 
 
-@torch.library.custom_op("tpo::backward", mutates_args=(), tags=_TAGS)
-def _backward(
+def _run_backward(
     key: str,
     dtype: torch.dtype,
     trained: str,
@@ -165,6 +166,10 @@ def _backward(
 ) -> list[torch.Tensor]:
     """The gradients of the plan's inputs, and then those of its stacked weights."""
     return _find(key).variant(dtype, trained).backward(shards, lengths, kept, parameters, gradients)
+
+
+_forward = torch.library.custom_op("tpo::forward", _run_forward, mutates_args=(), tags=_TAGS)
+_backward = torch.library.custom_op("tpo::backward", _run_backward, mutates_args=(), tags=_TAGS)
 
 
 @_forward.register_fake
@@ -198,15 +203,35 @@ def _set_up_context(ctx: Any, inputs: tuple[Any, ...], output: list[torch.Tensor
     ctx.save_for_backward(*parameters, *variant.select_kept(activations, output))
 
 
-def _differentiate(ctx: Any, gradients: list[torch.Tensor | None]) -> tuple[Any, ...]:
+def _differentiate(
+    ctx: Any, gradients: Sequence[torch.Tensor | None], run: Callable[..., Any] = _backward
+) -> tuple[Any, ...]:
+    if torch.is_grad_enabled() and not torch._C._len_torch_dispatch_stack():
+        raise ArgumentError("tpo has no second derivatives; leave out create_graph")
     variant: Variant = ctx.variant
     shards, lengths = ctx.call[3:]
     saved, count = list(ctx.saved_tensors), len(ctx.vectors)
     given = variant.complete_gradients(shards, gradients)
-    results = _backward(*ctx.call, saved[count:], saved[:count], given)
+    results = run(*ctx.call, saved[count:], saved[:count], given)
     of_inputs, of_parameters = variant.split_gradients(results, ctx.vectors)
     # PyTorch takes an empty list for a list of tensors, and wants one back.
     return None, None, None, None, None if lengths else [], of_inputs, of_parameters
 
 
 _forward.register_autograd(_differentiate, setup_context=_set_up_context)
+
+
+class _Eager(torch.autograd.Function):
+    """The operators without the dispatcher, which would double their time on the host."""
+
+    @staticmethod
+    def forward(ctx: Any, call: Any, count: int, *tensors: torch.Tensor) -> tuple[Any, ...]:
+        arguments = *call, list(tensors[:count]), list(tensors[count:])
+        results = _run_forward(*arguments)
+        _set_up_context(ctx, arguments, results)
+        return tuple(results)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: torch.Tensor | None) -> tuple[Any, ...]:
+        *_, of_inputs, of_parameters = _differentiate(ctx, gradients, _run_backward)
+        return None, None, *of_inputs, *of_parameters

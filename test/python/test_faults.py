@@ -53,7 +53,7 @@ def check_stall(device):
     executable = tpo.Executable(layer.current_plan(), impatient)
     weights = executable.load_weights(tpo.full_state_dict(layer))
     if dist.get_rank() == 0:
-        with pytest.raises(tpo.PeerError, match="waited 2000 ms .* from rank 1"):
+        with pytest.raises(tpo.PeerError, match=r"waited 2000 ms .* from rank 1"):
             executable.forward(tpo.Batch([16]), [x], weights)
     dist.barrier()
     with pytest.raises(tpo.PeerError, match="rank 1"):

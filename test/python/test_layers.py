@@ -10,6 +10,7 @@ from comparing import dtype_for, expect_all_close, expect_close, gradients_of, g
 from ranks import Pool, preload
 from torch import nn
 from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 import tpo
 
@@ -156,6 +157,8 @@ def check_wrappers(device):
 
         expect_same_step(whole, parallel, [0, 37], call)
     with torch.autograd.graph.saved_tensors_hooks(misaligned_copy, lambda each: each):
+        expect_same_step(whole, parallel, [20, 37])
+    with FlopCounterMode(display=False):  # Under a mode, calls go through the custom operators.
         expect_same_step(whole, parallel, [20, 37])
     expect_same_step(whole, parallel, [7, 0], middle=(3,))
     expect_same_step(whole, copy.deepcopy(parallel), [7, 9])
@@ -317,6 +320,9 @@ def check_mistakes(device):
         ),
         "mode follows from the group and the tensors": lambda: linear(
             8, 8, mode="train", group=group
+        ),
+        "tpo has no second derivatives": lambda: torch.autograd.grad(
+            layer(x).sum(), layer.bias, create_graph=True
         ),
         "the state lacks 2 of the model's tensors": lambda: tpo.load_full_state_dict(layer, {}),
         "has shape [104, 64] in the state, but [208, 64]": lambda: tpo.load_full_state_dict(
