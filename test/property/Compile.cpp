@@ -37,7 +37,14 @@ FailureOr<plan::Plan> compileIn(MLIRContext &context, const Job &job) {
   if (!module)
     return failure();
   PassManager passes = PassManager::on<ModuleOp>(&context);
-  buildPipeline(passes, {job.tp, job.cluster, job.maxTokens, job.strategy});
+  buildPipeline(passes, {.tp = job.tp,
+                         .cluster = job.cluster,
+                         .maxTokens = job.maxTokens,
+                         .strategy = job.strategy,
+                         .isSequenceParallel = job.isSequenceParallel,
+                         .isTraining = job.isTraining,
+                         .recompute = *parseRecompute(job.recompute),
+                         .regathers = job.regathers});
   if (!job.schedules.empty()) {
     const Attribute schedules = parseAttribute(job.schedules, &context);
     if (!schedules)

@@ -14,6 +14,11 @@ struct Job {
   std::string strategy;
   /// If not empty, every region's `tpo.schedules`, as a user would set it.
   std::string schedules;
+  bool isSequenceParallel = true;
+  bool isTraining = false;
+  /// For training: none, selective or full.
+  std::string recompute = "none";
+  bool regathers = false;
 };
 
 /// Throws `Error` with the compiler's diagnostics.

@@ -6,6 +6,7 @@
 #include "plan/Operands.h"
 #include "plan/Validate.h"
 #include "property/Draw.h"
+#include "property/RandomGraph.h"
 #include "property/RandomJob.h"
 
 #include <gtest/gtest.h>
@@ -71,25 +72,68 @@ bool isValid(const Plan &plan) {
 
 bool isRefused(const Plan &plan) { return !isValid(plan) || checkPlan(plan); }
 
+/// For an edit that can be harmless. What the checks let through must be.
+void requireRefusedOrRight(const std::shared_ptr<Plan> &plan) {
+  const harness::Batch batch = drawBatch(*plan);
+  const bool isAccepted = !isRefused(*plan) && !checkBatch(*plan, batch.shardRows);
+  RC_TAG(isAccepted ? "accepted" : "refused");
+  if (!isAccepted)
+    return;
+  harness::Session session(plan, {.deadlineMillis = 20000});
+  RC_ASSERT(session.check(batch, session.run(batch)).passes(plan->dtype));
+}
+
+/// In f32, where rounding cannot take a narrow gradient past the tolerance.
+Plan drawTrainingPlan() {
+  Job job = drawOverlappedTrainingJob();
+  job.graph = inF32(job.graph);
+  return compileOrDiscard(job);
+}
+
+Plan drawInferenceOrTrainingPlan() {
+  return drawOneIn(2) ? drawTrainingPlan() : compile(drawOverlappedJob());
+}
+
+/// Whether the step adds to the gradient of a weight that the model uses twice. Without such a step
+/// a plan can still be whole, though for another model, which only a run can show.
+bool addsToATiedWeight(const Plan &plan, const Site &site) {
+  const Operands operands = operandsOf(site.step().operation);
+  const auto isTied = [&](const std::string &name) {
+    int uses = 0;
+    for (const GraphNode &node : plan.reference->nodes)
+      for (const int operand : node.operands)
+        uses += plan.reference->nodes[operand].name == name ? 1 : 0;
+    return uses > 1;
+  };
+  for (const Call &call : plan.backwardCalls)
+    for (const Contribution &contribution : operands.contributions)
+      if (&plan.functions[call.function] == site.function &&
+          std::ranges::any_of(plan.weights[call.weights[contribution.weight]].names, isTied))
+        return true;
+  return false;
+}
+
 RC_GTEST_PROP(Mutant, WithoutAWaitIsRefused, ()) {
-  Plan plan = compile(drawOverlappedJob());
+  Plan plan = drawInferenceOrTrainingPlan();
   removeStep(drawSite(plan, is<Wait>));
   RC_ASSERT(isRefused(plan));
 }
 
 RC_GTEST_PROP(Mutant, WithoutAnyOtherStepIsRefused, ()) {
-  Plan plan = compile(drawOverlappedJob());
-  removeStep(drawSite(plan, std::not_fn(is<Wait>)));
+  Plan plan = drawInferenceOrTrainingPlan();
+  removeStep(drawSite(
+      plan, [&](const Site &site) { return !is<Wait>(site) && !addsToATiedWeight(plan, site); }));
   RC_ASSERT(isRefused(plan));
 }
 
 RC_GTEST_PROP(Mutant, WithoutAnAfterIsRefused, ()) {
-  Plan plan = compile(drawOverlappedJob());
+  Plan plan = drawInferenceOrTrainingPlan();
   drawSite(plan,
            [](const Site &site) {
              // A GEMM may follow a reduce only so as not to take the SMs from it.
              return std::ranges::any_of(site.step().after, [&](int earlier) {
-               return !is<Gemm>(site) || !is<Combine>({site.function, site.variant, earlier});
+               return !isAnyOf<Gemm, WeightGrad>(site.step().operation) ||
+                      !isAnyOf<Combine, NormGrad>(site.variant->steps[earlier].operation);
              });
            })
       .step()
@@ -98,16 +142,21 @@ RC_GTEST_PROP(Mutant, WithoutAnAfterIsRefused, ()) {
 }
 
 RC_GTEST_PROP(Mutant, WithAShiftedBlockIsRefused, ()) {
-  Plan plan = compile(drawOverlappedJob());
-  drawSite(plan, hasRows).step().rows.block += drawOneIn(2) ? 1 : -1;
+  Plan plan = drawInferenceOrTrainingPlan();
+  const Site site = drawSite(plan, hasRows);
+  int &block = site.step().rows.block;
+  const int shifted = block + (drawOneIn(2) ? 1 : -1);
+  // All blocks are block 0, if that is the only one.
+  RC_PRE(site.variant->blocks.size() > 1 || block + shifted != Rows::allBlocks);
+  block = shifted;
   RC_ASSERT(isRefused(plan));
 }
 
 RC_GTEST_PROP(Mutant, WithAnOutputMovedOntoItsInputIsRefused, ()) {
-  Plan plan = compile(drawOverlappedJob());
+  Plan plan = drawInferenceOrTrainingPlan();
   const Site site = drawSite(plan, [](const Site &site) {
     const Operands operands = operandsOf(site.step().operation);
-    return site.step().rows.block == 0 && !operands.reads.empty() &&
+    return site.step().rows.block == 0 && !operands.reads.empty() && !operands.writes.empty() &&
            site.buffer(operands.reads.front()) && site.buffer(operands.writes.front());
   });
   const Operands operands = operandsOf(site.step().operation);
@@ -165,20 +214,26 @@ RC_GTEST_PROP(Mutant, WithItsGroupsDissolvedIsAccepted, ()) {
   RC_ASSERT(!isRefused(plan));
 }
 
-// Some shifts are harmless. Those that the checks let through must be.
+RC_GTEST_PROP(Mutant, WithAGradientSummedOtherwiseIsRefusedOrRight, ()) {
+  const auto plan = std::make_shared<Plan>(drawTrainingPlan());
+  Gradient &gradient = plan->weights[draw(0, std::ssize(plan->weights) - 1)].gradient;
+  gradient = gradient == Gradient::Summed ? Gradient::Local : Gradient::Summed;
+  requireRefusedOrRight(plan);
+}
+
+RC_GTEST_PROP(Mutant, WithOneFunctionCutDifferentlyIsRefusedOrRight, ()) {
+  const auto plan = std::make_shared<Plan>(drawTrainingPlan());
+  drawSite(*plan, hasRows).variant->blocks.front() += draw(1, 4);
+  requireRefusedOrRight(plan);
+}
+
 RC_GTEST_PROP(Mutant, WithAShiftedOffsetIsRefusedOrRight, ()) {
-  const auto plan = std::make_shared<Plan>(compile(drawOverlappedJob()));
+  const auto plan = std::make_shared<Plan>(drawInferenceOrTrainingPlan());
   std::vector<Buffer> &buffers = drawSite(*plan, [](const Site &site) {
                                    return !site.variant->buffers.empty();
                                  }).variant->buffers;
   buffers[draw(0, std::ssize(buffers) - 1)].offsetBytes += draw(-16, 16) * bufferAlignmentBytes;
-  const harness::Batch batch = drawBatch(*plan);
-  const bool isAccepted = !isRefused(*plan) && !checkBatch(*plan, batch.shardRows);
-  RC_TAG(isAccepted ? "accepted" : "refused");
-  if (!isAccepted)
-    return;
-  harness::Session session(plan, {.deadlineMillis = 20000});
-  RC_ASSERT(session.check(batch, session.run(batch)).passes(plan->dtype));
+  requireRefusedOrRight(plan);
 }
 
 } // namespace

@@ -1,8 +1,8 @@
 #include "harness/Session.h"
 #include "plan/Checker.h"
-#include "plan/Error.h"
 #include "plan/Fusion.h"
 #include "plan/PlanJson.h"
+#include "property/RandomGraph.h"
 #include "property/RandomJob.h"
 
 #include <gtest/gtest.h>
@@ -11,35 +11,31 @@
 namespace tpo::property {
 namespace {
 
-plan::Plan drawPlan(int64_t largestCapacity) {
-  try {
-    return compile(drawJob(largestCapacity));
-  } catch (const Error &error) {
-    // The one refusal that a random graph can earn: two of its results are the same computation.
-    RC_PRE(std::string_view(error.what()).find("are the same value") == std::string_view::npos);
-    throw;
-  }
-}
-
 RC_GTEST_PROP(CompiledPlan, PassesTheCheckerOnAnyShards, ()) {
-  const plan::Plan plan = drawPlan(/*largestCapacity=*/20000);
+  const plan::Plan plan = compileOrDiscard(drawJob(/*largestCapacity=*/20000));
   for (int batch = 0; batch < 8; ++batch)
     if (const auto fault = plan::checkBatch(plan, drawBatch(plan).shardRows))
       RC_FAIL(fault->message);
 }
 
 RC_GTEST_PROP(CompiledPlan, SurvivesJson, ()) {
-  const plan::Plan plan = drawPlan(/*largestCapacity=*/20000);
+  const plan::Plan plan = compileOrDiscard(drawJob(/*largestCapacity=*/20000));
   const bool isEqual = plan::parsePlan(plan::toJson(plan)) == plan;
   RC_ASSERT(isEqual);
 }
 
 RC_GTEST_PROP(CompiledPlan, MatchesTheReferenceOnTheCpu, ()) {
-  const auto plan = std::make_shared<const plan::Plan>(drawPlan(/*largestCapacity=*/150));
+  Job job = drawJob(/*largestCapacity=*/150);
+  // In 16 bits, rounding alone takes such narrow gradients past the tolerance, most of all where it
+  // moves a value across the kink of a relu.
+  if (job.isTraining)
+    job.graph = inF32(job.graph);
+  const auto plan = std::make_shared<const plan::Plan>(compileOrDiscard(job));
   harness::Session session(plan, {.deadlineMillis = 20000});
   for (int count = 0; count < 2; ++count) {
     const harness::Batch batch = drawBatch(*plan);
     const harness::Verdict verdict = session.check(batch, session.run(batch));
+    RC_LOG() << "the worst tensor is " << verdict.comparison.worstTensor << "\n";
     RC_ASSERT(verdict.comparison.relativeError <= harness::toleranceOf(plan->dtype));
     RC_ASSERT(verdict.passes(plan->dtype));
   }

@@ -11,6 +11,8 @@ namespace tpo::property {
 namespace {
 
 constexpr int64_t fusedGrain = 8;
+/// More than any batch that is run has tokens.
+constexpr int64_t positionCount = 256;
 
 struct Value {
   std::string name;
@@ -50,6 +52,26 @@ public:
     return result;
   }
 
+  Value embedding(int64_t vocabulary, int64_t width) {
+    const std::string ids = idsInput();
+    const std::string type = concat("tensor<", vocabulary, "x", width, "x!element>");
+    return emit(width, "embedding ", parameter(type), ", ", ids, " : ", type, " -> ",
+                Value{"", width}.type());
+  }
+
+  Value positions(int64_t width) {
+    const std::string type = concat("tensor<", positionCount, "x", width, "x!element>");
+    return emit(width, "positions ", parameter(type), ", %sequences : ", type, " -> ",
+                Value{"", width}.type());
+  }
+
+  /// Adds a result to the graph.
+  void loss(const Value &logits) {
+    const std::string labels = idsInput();
+    const Value losses = emit(0, "cross_entropy ", logits.name, ", ", labels, " : ", logits.type());
+    totals = emit(0, "loss_sum ", losses.name, ", ", labels).name;
+  }
+
   Value bias(const Value &x) {
     const std::string type = concat("tensor<", x.width, "x!element>");
     return emit(x.width, "bias ", x.name, ", ", parameter(type), " : ", x.type(), ", ", type);
@@ -63,6 +85,14 @@ public:
     const std::string type = concat("tensor<", run, "x!element>");
     return emit(x.width, "rms_norm ", x.name, ", ", parameter(type),
                 " epsilon = 1.0e-2 : ", x.type(), ", ", type);
+  }
+
+  Value layerNorm(const Value &x) {
+    const std::string type = concat("tensor<", x.width, "x!element>");
+    const std::string weight = parameter(type);
+    return emit(x.width, "layer_norm ", x.name, ", ", weight,
+                drawOneIn(2) ? ", " + parameter(type) : "", " epsilon = 1.0e-2 : ", x.type(), ", ",
+                type);
   }
 
   Value activate(const Value &x, const std::optional<Value> &multiplier) {
@@ -83,8 +113,8 @@ public:
   }
 
   [[nodiscard]] std::string finish(const std::vector<Value> &results, const char *element) const {
-    std::string names;
-    std::string types;
+    std::string names = totals;
+    std::string types = totals.empty() ? "" : "!tpo.totals";
     for (const Value &result : results) {
       names += (names.empty() ? "" : ", ") + result.name;
       types += (types.empty() ? "" : ", ") + result.type();
@@ -97,11 +127,19 @@ public:
 private:
   std::string freshName() { return concat("%v", valueCount++); }
 
-  /// Now and then an earlier parameter, as with tied weights.
+  std::string idsInput() {
+    std::string name = freshName();
+    arguments += concat(name, ": !tpo.ids, ");
+    return name;
+  }
+
+  /// Now and then an earlier parameter, as with tied weights, or a frozen one.
   std::string parameter(const std::string &type) {
     std::string &name = parameterByType[type];
     if (name.empty() || !drawOneIn(8))
-      name = emit(0, "parameter \"weight", valueCount, "\" : ", type).name;
+      name =
+          emit(0, "parameter \"weight", valueCount, drawOneIn(5) ? "\" frozen : " : "\" : ", type)
+              .name;
     return name;
   }
 
@@ -114,6 +152,8 @@ private:
 
   std::string arguments;
   std::string body;
+  /// The name of the loss, if there is one.
+  std::string totals;
   std::map<std::string, std::string> parameterByType;
   int valueCount = 0;
 };
@@ -138,7 +178,7 @@ int64_t drawWidth(int tp, Shapes shapes) {
 /// Makes the graph of a random DAG, one op at a time.
 class DagWriter {
 public:
-  DagWriter(int tp, Shapes shapes) : tp(tp), shapes(shapes) {}
+  DagWriter(int tp, Shapes shapes) : tp(tp), shapes(shapes), vocabulary(drawWidth(tp, shapes)) {}
 
   std::string write() {
     const int64_t inputs = draw(1, 2);
@@ -153,6 +193,12 @@ public:
         results.push_back(value);
     if (drawOneIn(4))
       results.push_back(graph.linear(drawValue(), drawWidth(tp, shapes), /*isReplicated=*/true));
+    if (drawOneIn(4)) {
+      const Value logits = graph.linear(drawValue(), vocabulary);
+      graph.loss(logits);
+      if (drawOneIn(2))
+        results.push_back(logits);
+    }
     // In bf16, rounding alone can take a deep graph past the tolerance.
     return graph.finish(results, shapes == Shapes::Fusable ? "f16" : "f32");
   }
@@ -161,6 +207,10 @@ private:
   enum Op { Linear, Bias, Add, Norm, Activate, Rotary, Attention };
 
   Value drawInput() {
+    if (drawOneIn(5)) {
+      const Value words = graph.embedding(vocabulary, drawWidth(tp, shapes));
+      return drawOneIn(2) ? graph.add(words, graph.positions(words.width)) : words;
+    }
     if (!drawOneIn(4))
       return graph.input(drawWidth(tp, shapes));
     const Value replicated = graph.input(drawWidth(tp, shapes), /*isReplicated=*/true);
@@ -190,6 +240,8 @@ private:
     case Add:
       return graph.add(x, drawValue(x.width));
     case Norm:
+      if (drawOneIn(3))
+        return graph.layerNorm(x);
       return graph.norm(x, drawOneIn(3) ? drawFrom(divisorsOf(x.width)) : x.width);
     case Activate:
       return graph.activate(x, drawOneIn(2) ? std::optional(drawValue(x.width)) : std::nullopt);
@@ -239,6 +291,7 @@ private:
 
   int tp;
   Shapes shapes;
+  int64_t vocabulary;
   GraphWriter graph;
   std::vector<Value> values;
 };
@@ -279,5 +332,9 @@ std::string drawDecoder(int tp, Shapes shapes) {
 }
 
 std::string drawDag(int tp, Shapes shapes) { return DagWriter(tp, shapes).write(); }
+
+std::string inF32(const std::string &graph) {
+  return "!element = f32" + graph.substr(graph.find('\n'));
+}
 
 } // namespace tpo::property

@@ -15,7 +15,11 @@ enum class Shapes {
 /// One or two decoder layers with random widths and features, whose heads `tp` ranks can split.
 std::string drawDecoder(int tp, Shapes shapes);
 
-/// Any ops on any earlier values, with one or two inputs and up to four outputs.
+/// Any ops on any earlier values, with one or two inputs and up to four outputs, of which
+/// some may be token ids and a loss.
 std::string drawDag(int tp, Shapes shapes);
+
+/// One of these graphs with its element type changed to f32.
+std::string inF32(const std::string &graph);
 
 } // namespace tpo::property

@@ -8,7 +8,8 @@
 namespace tpo::property {
 namespace {
 
-std::string drawSchedule(const std::string &strategy, int64_t upTo, int64_t align) {
+std::string drawSchedule(const std::string &strategy, int64_t upTo, int64_t align,
+                         bool isOneShot = false) {
   std::string blocks = "1";
   if (strategy == "pipelined" || (strategy == "fused" && !drawOneIn(3))) {
     blocks = concat(draw(1, 4));
@@ -16,7 +17,7 @@ std::string drawSchedule(const std::string &strategy, int64_t upTo, int64_t alig
       blocks += concat(", ", draw(1, 4));
   }
   return concat("#tpo.schedule<", strategy, ", up_to = ", upTo, ", blocks = [", blocks,
-                "], align = ", align, ">");
+                "], align = ", align, isOneShot ? ", one_shot>" : ">");
 }
 
 /// Awkward shapes meet `fused` too, and fall back to another strategy.
@@ -32,14 +33,23 @@ std::string drawSchedules(int64_t maxTokens, Shapes shapes) {
   for (int left = 3; upTo < maxTokens; --left) {
     upTo = left == 1 || drawOneIn(2) ? maxTokens : draw(upTo + 1, maxTokens);
     const auto strategy = drawStrategy(shapes, "pipelined");
-    list += (list.empty() ? "" : ", ") + drawSchedule(strategy, upTo, drawFrom<int>({1, 1, 3, 16}));
+    list += (list.empty() ? "" : ", ") +
+            drawSchedule(strategy, upTo, drawFrom<int>({1, 1, 3, 16}), drawOneIn(2));
   }
   return "[" + list + "]";
 }
 
+void drawTraining(Job &job) {
+  job.isTraining = true;
+  job.recompute = drawFrom<std::string>({"none", "selective", "full"});
+  job.regathers = job.recompute != "full" && drawOneIn(2);
+}
+
 Job logged(Job job) {
   RC_LOG() << "tp=" << job.tp << " cluster=" << job.cluster << " max-tokens=" << job.maxTokens
-           << " strategy=" << job.strategy << " " << job.schedules << "\n"
+           << " strategy=" << job.strategy << " " << job.schedules
+           << " sequence-parallel=" << job.isSequenceParallel << " train=" << job.isTraining
+           << " recompute=" << job.recompute << " regather=" << job.regathers << "\n"
            << job.graph;
   return job;
 }
@@ -56,6 +66,10 @@ Job drawJob(int64_t largestCapacity) {
     job.strategy = drawStrategy(shapes, "auto");
   else
     job.schedules = drawSchedules(job.maxTokens, shapes);
+  if (drawOneIn(2))
+    drawTraining(job);
+  else
+    job.isSequenceParallel = !drawOneIn(3);
   return logged(job);
 }
 
@@ -69,6 +83,24 @@ Job drawOverlappedJob(const std::string &strategy) {
   job.maxTokens = job.tp * draw(20, 30);
   job.schedules = "[" + drawSchedule(strategy, job.maxTokens, 1) + "]";
   return logged(job);
+}
+
+Job drawOverlappedTrainingJob() {
+  Job job = drawOverlappedJob();
+  drawTraining(job);
+  return logged(job);
+}
+
+plan::Plan compileOrDiscard(const Job &job) {
+  try {
+    return compile(job);
+  } catch (const Error &error) {
+    // The refusals that a random graph can earn: two of its results are the same computation, a
+    // tied weight is trained in two layouts, or all is frozen.
+    for (const char *refusal : {"are the same value", "is used as both", "nothing to train"})
+      RC_PRE(std::string_view(error.what()).find(refusal) == std::string_view::npos);
+    throw;
+  }
 }
 
 harness::Batch drawBatch(const plan::Plan &plan) {

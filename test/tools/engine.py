@@ -144,7 +144,9 @@ class Engine:
         for rank, share in zip(reversed(self.ranks), reversed(shares), strict=True):
             for info, local in zip(getattr(rank.signature, kind), share, strict=True):
                 rows, columns = rank.place_of(info, batch)
-                whole.setdefault(info.name, torch.empty(rows.stop, columns.stop, device=self.device))
+                whole.setdefault(
+                    info.name, torch.empty(rows.stop, columns.stop, device=self.device)
+                )
                 whole[info.name][rows, columns] = local
         return {name: tensor.cpu() for name, tensor in whole.items()}
 

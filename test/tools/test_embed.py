@@ -12,6 +12,19 @@ from building import ROOT, cached, output_of
 from running import BIN_DIR, Device
 
 TPO_UNSUPPORTED = 3
+# Puts itself in the place of nvtxRangePushA, which is entry 9 of NVTX's core module.
+NVTX_TOOL = rb"""
+#include <stdio.h>
+struct Callbacks { size_t size; int (*getTable)(int module, void ****table, unsigned *size); };
+static int push(const char *name) { return printf("range %s\n", name) < 0; }
+int InitializeInjectionNvtx2(struct Callbacks *(*getExports)(unsigned)) {
+  void ***table;
+  unsigned size;
+  getExports(1)->getTable(1, &table, &size);
+  *table[9] = push;
+  return 1;
+}
+"""
 PROBE_CUDA = """
 import ctypes, sys
 library = ctypes.CDLL(sys.argv[1])
@@ -82,6 +95,18 @@ def test_the_examples_refuse_other_plans(
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 1
     assert re.fullmatch(r"error: .*--dtype \w+ --layers 2\n", result.stderr)
+
+
+@pytest.mark.gpu
+def test_a_profiler_hears_of_each_launch_and_region(tmp_path: Path) -> None:
+    profiler = tmp_path / "profiler.so"
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-xc", "-", "-o", profiler], input=NVTX_TOOL, check=True
+    )
+    plan = compile_layers(tmp_path, 1, "bf16")
+    command = [BIN_DIR / "tpo-engine-example", plan, "cuda"]
+    ranges = re.findall("range (.*)", output_of(*command, NVTX_INJECTION64_PATH=str(profiler)))
+    assert {"tpo forward", "region1", "attention0"} <= set(ranges)
 
 
 def test_the_library_exports_the_header_and_nothing_else(prefix: Path, library: Path) -> None:

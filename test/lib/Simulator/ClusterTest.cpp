@@ -98,7 +98,9 @@ TEST(ClusterTest, UnknownNameListsTheBuiltins) {
 TEST(ClusterTest, TakesNamesAsPeopleTypeThem) {
   for (const auto &[typed, name] :
        {std::pair("H100", "h100-sxm"), std::pair("H100 PCIe", "h100-pcie"),
-        std::pair("a100", "a100-sxm"), std::pair("4090", "rtx-4090")})
+        std::pair("a100", "a100-sxm"), std::pair("4090", "rtx-4090"),
+        std::pair("A100-80GB", "a100-sxm"), std::pair("A100-SXM4-40GB", "a100-40gb"),
+        std::pair("NVIDIA H100 80GB HBM3", "h100-sxm")})
     EXPECT_EQ(llvm::cantFail(loadCluster(typed)).name, name);
 }
 

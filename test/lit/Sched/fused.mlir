@@ -54,6 +54,8 @@ sched.plan "m" tp 2 dtype bf16 max_tokens 8 max_shard_rows 8 cluster "h200" {
 
 // -----
 
+// In a chain, the members are different products.
+// CHECK: sched.gemm <block 1 of all> joins input(
 !rows = !sched.buffer<blocks, [8]>
 !weight = !sched.weight<[8] x 8>
 sched.plan "m" tp 2 dtype bf16 max_tokens 8 max_shard_rows 8 cluster "h200" {
@@ -62,7 +64,6 @@ sched.plan "m" tp 2 dtype bf16 max_tokens 8 max_shard_rows 8 cluster "h200" {
       %x = sched.buffer shared : !rows
       %y = sched.buffer scratch : !rows
       sched.gemm <block 0 of all> input(%x : !rows) weight(%w : !weight) output(%y : !rows)
-      // expected-error @below {{must have the input, weight, bias and output of the GEMM that it joins}}
       sched.gemm <block 1 of all> joins input(%y : !rows) weight(%w : !weight) output(%x : !rows)
     }
   }

@@ -1,3 +1,3 @@
 tpo_add_gtest(HarnessTests
-  SOURCES CompareTest.cpp LengthsTest.cpp MemoryTest.cpp SessionTest.cpp ../plan/Example.cpp
-  LIBRARIES TpoHarness)
+  SOURCES CompareTest.cpp LengthsTest.cpp MemoryTest.cpp SessionTest.cpp
+  LIBRARIES PlanExamples TpoHarness)

@@ -55,5 +55,20 @@ TEST(Compare, AllowsRoundingInARowNearZero) {
   EXPECT_TRUE(compare(Output{sliceOf({0, 2}, {0, 1}, {1, 1e-6F})}, {2, 1, {1, 0}}).passes(F32));
 }
 
+TEST(Compare, JudgesAGradientThatVanishesByTheOthers) {
+  plan::Plan plan;
+  plan.weights = {{{"query", "key"}, {{{1}, {1}}, {1}}, plan::Gradient::Local}};
+  const auto errorOfKey = [&](float actual, float expected) {
+    const Output gradients[] = {{sliceOf({0, 1}, {0, 1}, {2})},
+                                {sliceOf({0, 1}, {0, 1}, {actual})}};
+    const HostMatrix sums[] = {{1, 1, {2}}, {1, 1, {expected}}};
+    return compareGradients(plan, gradients, sums).relativeError;
+  };
+  EXPECT_NEAR(errorOfKey(-1e-7F, 1e-7F), 2e-7 / std::sqrt(2.0), 1e-9);
+  EXPECT_NEAR(errorOfKey(1, 0), 1 / std::sqrt(2.0), 1e-9);
+  // Small is not zero.
+  EXPECT_NEAR(errorOfKey(2e-3F, 1e-3F), 1, 1e-6);
+}
+
 } // namespace
 } // namespace tpo::harness

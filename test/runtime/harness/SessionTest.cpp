@@ -1,8 +1,9 @@
 #include "harness/Session.h"
 
 #include "core/Handles.h"
+#include "harness/Reach.h"
 #include "plan/Validate.h"
-#include "runtime/plan/Example.h"
+#include "runtime/plan/TrainingExample.h"
 
 namespace tpo::harness {
 namespace {
@@ -86,22 +87,60 @@ TEST(Session, RowsThatNoStepWritesAreNaN) {
   EXPECT_TRUE(std::isinf(runAndCheck(plan).comparison.relativeError));
 }
 
-TEST(Session, NoRowOfAnEarlierRunStaysInASharedArena) {
+TEST(Session, PoisonsAllThatABatchWritesInASharedArenaAndLittleElse) {
   constexpr int tp = 4;
+  constexpr std::byte mark{0x5A};
   std::vector<std::span<std::byte>> arenas(tp);
   const auto createGroup = [&](const tpo_group_options_t *options, tpo_group_t **group) {
     const tpo_status_t status = tpo_group_create(options, group);
     arenas[options->rank] = (*group)->group->transport->sharedArena();
     return status;
   };
-  const auto isAllNaN = [](std::span<std::byte> arena) {
-    return std::ranges::count(arena, std::byte{0xFF}) == std::ssize(arena);
-  };
-  Session session(share(example::makePlan(tp)), {.createGroup = createGroup});
-  session.run({{64}});
-  EXPECT_TRUE(std::ranges::none_of(arenas, isAllNaN));
-  session.run({{0}});
-  EXPECT_TRUE(std::ranges::all_of(arenas, isAllNaN));
+  const auto plan = share(example::makePlan(tp));
+  Session session(plan, {.createGroup = createGroup});
+  for (const Batch &batch : {Batch{{5}}, Batch{{9}, {0, 7, 0, 2}}}) {
+    for (const std::span<std::byte> arena : arenas)
+      std::ranges::fill(arena, mark);
+    session.run(batch);
+    for (const std::span<std::byte> arena : arenas) {
+      EXPECT_GT(std::ranges::count(arena, mark), std::ssize(arena) / 4);
+      for (const plan::Range bytes : reachOf(*plan, plan::Arena::Shared, batch)) {
+        const std::span<std::byte> reached = arena.subspan(bytes.begin, bytes.count);
+        EXPECT_TRUE(std::ranges::search_n(reached, sizeof(float), mark).empty());
+        std::ranges::fill(reached, mark);
+      }
+      EXPECT_EQ(std::ranges::count(arena, mark), std::ssize(arena));
+    }
+  }
+}
+
+TEST(Session, AccumulatesTheGradientsOfCallsThatAreAllInFlight) {
+  const auto plan = share(plan::training::makePlan());
+  Session session(plan);
+  const Batch batches[] = {{{40, 24}}, {{3}, {0, 3, 0, 0}, 1}, {{0}}, {{1, 17, 2}, {}, 2}};
+  std::vector<HostMatrix> sums;
+  for (const Batch &batch : batches)
+    EXPECT_TRUE(session.check(batch, session.run(batch), &sums).passes(F32));
+  EXPECT_FALSE(compareGradients(*plan, session.gradients(), sums).passes(BF16));
+
+  session.zeroGradients();
+  session.runBackToBack(batches);
+  EXPECT_TRUE(compareGradients(*plan, session.gradients(), sums).passes(F32));
+}
+
+TEST(Session, NoticesAWrongCopyOfEveryGradient) {
+  const auto plan = share(plan::training::makePlan());
+  Session session(plan);
+  const Batch batch{{20, 9}};
+  const std::vector<Output> right = session.run(batch);
+  const std::vector<Parameter> parameters = trainedParametersOf(*plan);
+  for (size_t index = 0; index < parameters.size(); ++index) {
+    std::vector<Output> results = right;
+    std::ranges::fill(results[resultTensorsOf(*plan).size() + index][1].bytes, std::byte{0});
+    const Comparison comparison = session.check(batch, results).comparison;
+    EXPECT_FALSE(comparison.passes(BF16)) << parameters[index].name;
+    EXPECT_EQ(comparison.worstTensor, plan::gradientName(parameters[index].name));
+  }
 }
 
 TEST(Session, NoticesOneBitThatARerunChanges) {

@@ -27,6 +27,15 @@ TEST(Json, RoundTripIsExact) {
   EXPECT_TRUE(parsePlan(toJson(plan)) == plan);
 }
 
+TEST(Json, GemmChoicesNeedVersion3) {
+  Plan plan = makePlan();
+  plan.gemmChoices = {{GemmKind::InputGrad, 16, 8, 33, 64, "66.23"}};
+  EXPECT_THAT(toJson(plan), HasSubstr(R"("version": 3)"));
+  EXPECT_TRUE(parsePlan(toJson(plan)) == plan);
+  plan.gemmChoices[0].leastRows = 65;
+  EXPECT_THAT(refusalOf(toJson(plan)), HasSubstr("a GEMM choice's least_rows"));
+}
+
 TEST(Json, NameThatIsNotUtf8StillGivesAPlan) {
   Plan plan = makePlan();
   plan.model = "caf\xE9";

@@ -24,8 +24,8 @@ struct Schedule {
 /// several tiles each way, and for the CPU it is quick.
 std::shared_ptr<const plan::Plan> compileLayer(const Schedule &schedule, tpo_device_t device);
 
-/// The first three are full, of one token, and empty. The rest are ragged, spread over all sizes, and have
-/// even or lopsided shards. No two have the same inputs.
+/// The first three are full, of one token, and empty. The rest are ragged, spread over all sizes,
+/// and have even or lopsided shards. No two have the same inputs.
 std::vector<harness::Batch> drawBatches(const plan::Plan &plan, int count, std::mt19937_64 &random);
 
 } // namespace tpo::stress

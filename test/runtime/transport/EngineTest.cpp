@@ -144,27 +144,48 @@ INSTANTIATE_TEST_SUITE_P(Gpu, LentCommunicator,
                          testing::Combine(testing::Values(Link::Nccl), testing::Bool()),
                          nameOfCase);
 
-using Engines = LinkTest<>;
+using BadArguments = LinkTest<>;
 
-TEST_P(Engines, AreToldOfHostMemory) {
+// Only rank 0 makes them, while rank 1 waits in the launch that follows.
+TEST_P(BadArguments, AreNamedAndLeaveTheGroupUsable) {
   const Exchange exchange(2);
   runProcesses(exchange.size, [&](int rank) {
     Member member(exchange, rank, link);
     Model model(member, planFor("serial", exchange.size));
     const Batch batch{{8}};
-    const tpo_batch_t request = batch.view();
+    const auto refusalOf = [&](const std::function<void(tpo_tensors_t &)> &spoil) {
+      const tpo_batch_t request = batch.view();
+      tpo_tensors_t tensors = model.tensors.view();
+      spoil(tensors);
+      EXPECT_EQ(tpo_executable_launch(model.executable, &request, &tensors, nullptr),
+                TPO_INVALID_ARGUMENT);
+      return std::string(tpo_last_error());
+    };
     alignas(16) std::array<std::byte, 16> host{};
     void *output = host.data();
-    tpo_tensors_t tensors = model.tensors.view();
-    tensors.outputs = &output;
-    EXPECT_EQ(tpo_executable_launch(model.executable, &request, &tensors, nullptr),
-              TPO_INVALID_ARGUMENT);
-    EXPECT_THAT(tpo_last_error(), HasSubstr("is not in the memory of this rank's GPU"));
+    if (const int64_t bytes = model.plan->scratchBytes; rank == 0) {
+      EXPECT_EQ(refusalOf([&](auto &tensors) { tensors.scratch_bytes = bytes - 1; }),
+                concat("the scratch memory has ", bytes - 1, " bytes, but the plan needs ", bytes));
+      EXPECT_EQ(refusalOf([](auto &tensors) { tensors.scratch = nullptr; }),
+                "field 'scratch' is null");
+      EXPECT_EQ(refusalOf([](auto &tensors) {
+                  tensors.scratch = static_cast<std::byte *>(tensors.scratch) + 16;
+                }),
+                "field 'scratch' is not aligned to 256 bytes");
+      EXPECT_THAT(refusalOf([](auto &tensors) { tensors.weights = nullptr; }),
+                  testing::MatchesRegex("weight '.+' is null"));
+      EXPECT_THAT(refusalOf([](auto &tensors) { tensors.struct_size = 0; }),
+                  HasSubstr("argument 'tensors' has struct_size 0; set it to the struct's sizeof"));
+      if (link != Link::SharedMemory)
+        EXPECT_THAT(refusalOf([&](auto &tensors) { tensors.outputs = &output; }),
+                    HasSubstr("is not in the memory of this rank's GPU"));
+    }
     model.expectToRun({batch});
   });
 }
 
-INSTANTIATE_TEST_SUITE_P(Gpu, Engines, testing::Combine(testing::Values(Link::CudaIpc)),
+INSTANTIATE_TEST_SUITE_P(Links, BadArguments,
+                         testing::Combine(testing::Values(Link::SharedMemory, Link::CudaIpc)),
                          nameOfCase);
 
 } // namespace
