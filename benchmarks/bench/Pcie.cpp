@@ -54,11 +54,11 @@ struct Replay {
   [[nodiscard]] std::unique_ptr<MirroredRank>
   createRank(harness::Backend &backend, const std::shared_ptr<const plan::Plan> &region,
              std::byte *outbox) const {
-    return std::make_unique<MirroredRank>(
-        backend, region, [&](const auto &own, const plan::Plan &plan) {
-          return std::make_unique<ReplayTransport>(own, plan.tp, plan.sharedBytes, recording,
-                                                   outbox);
-        });
+    return std::make_unique<MirroredRank>(backend, region,
+                                          [&](const auto &own, const plan::Plan &plan) {
+                                            return std::make_unique<ReplayTransport>(
+                                                own, plan.tp, plan.sharedBytes, recording, outbox);
+                                          });
   }
 
   /// Replays into NaN. A step that ran before its rows had crossed the link would spread it.

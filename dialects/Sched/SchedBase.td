@@ -180,7 +180,7 @@ def Sched_AlgorithmAttr : AttrDef<Sched_Dialect, "Algorithm"> {
     The shape is the input's and the output's columns, and a range of rows with both ends included.
 
     ```mlir
-    #sched.algorithm<forward 1024 to 5120, rows 2049 to 4096, "66-23-35-1-0-1-0-3">
+    #sched.algorithm<forward 1024 to 5120, rows 2049 to 4096, "66.23.35.1.0.1.3">
     ```
   }];
   let parameters = (ins EnumParameter<Sched_GemmKind>:$kind,

@@ -184,9 +184,9 @@ std::vector<cublasLtMatmulHeuristicResult_t> Gemms::askLibrary(const Prepared &g
 
   std::vector<cublasLtMatmulHeuristicResult_t> results(most);
   int found = 0;
-  const cublasStatus_t status =
-      cublasLtMatmulAlgoGetHeuristic(handle.get(), gemm.operation.get(), &a.opaque, &b.opaque,
-                                     &c.opaque, &c.opaque, &preference, most, results.data(), &found);
+  const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
+      handle.get(), gemm.operation.get(), &a.opaque, &b.opaque, &c.opaque, &c.opaque, &preference,
+      most, results.data(), &found);
   if (status != CUBLAS_STATUS_SUCCESS || found == 0)
     throw Error(ErrorKind::Unsupported, "cuBLASLt has no algorithm for a GEMM of ", rows, " x ",
                 shape.output.columns, " x ", shape.input.columns, " (",

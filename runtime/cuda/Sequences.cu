@@ -2,6 +2,8 @@
 #include "cuda/Packet.cuh"
 #include "cuda/Sequences.h"
 
+#include <utility>
+
 namespace tpo::runtime::cuda {
 namespace {
 
@@ -76,6 +78,7 @@ void Sequences::upload(std::span<const int32_t> sequenceStarts,
                        std::span<const int32_t> firstPositions, cudaStream_t stream) {
   starts = sequenceStarts;
   bounds.reset();
+  described = {};
   const auto total = static_cast<int>(starts.size()) - 1;
   for (int first = 0; first < total; first += sequencesPerUpload) {
     const int count = std::min(total - first, sequencesPerUpload);
@@ -91,6 +94,10 @@ void Sequences::upload(std::span<const int32_t> sequenceStarts,
 
 void Sequences::describe(plan::Range range, const AttentionGraph::Shape &shape,
                          const AttentionGraph::Operands &operands, cudaStream_t stream) const {
+  // A graph is replayed after other uploads.
+  const Description wanted = bounds ? Description() : Description(range.begin, range.count, &shape);
+  if (std::exchange(described, wanted) == wanted && !bounds)
+    return;
   RaggedParameters parameters{.countInBatch = deviceCount,
                               .starts = deviceStarts,
                               .first = static_cast<int>(range.begin),

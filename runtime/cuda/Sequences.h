@@ -21,7 +21,8 @@ public:
   void upload(std::span<const int32_t> sequenceStarts, std::span<const int32_t> firstPositions,
               cudaStream_t stream);
   /// Fills the lengths and offsets of `operands` with those sequences of `range` that the last
-  /// upload before it on the device had, then with empty ones.
+  /// upload before it on the device had, then with empty ones. Every layer asks for the same,
+  /// so it does nothing if it has just done that for this very `shape`, whose tables never move.
   void describe(plan::Range range, const AttentionGraph::Shape &shape,
                 const AttentionGraph::Operands &operands, cudaStream_t stream) const;
 
@@ -35,6 +36,11 @@ public:
   std::optional<Bounds> bounds;
 
 private:
+  /// The first sequence, their count, and the shape.
+  using Description = std::tuple<int64_t, int64_t, const AttentionGraph::Shape *>;
+
+  /// The latest since the last upload.
+  mutable Description described;
   int64_t bytes;
   Memory memory;
   int32_t *deviceCount;

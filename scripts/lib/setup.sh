@@ -13,8 +13,8 @@ library_packages=(
   ninja-build nlohmann-json3-dev python3-venv
 )
 llvm_packages=(
-  clang-22 clang-format-22 clang-tidy-22 libmlir-22-dev lld-22 llvm-22-dev llvm-22-tools
-  mlir-22-tools
+  clang-22 clang-format-22 clang-tidy-22 libclang-rt-22-dev libmlir-22-dev lld-22 llvm-22-dev
+  llvm-22-tools mlir-22-tools
 )
 
 say() { printf '==> %s\n' "$*" >&2; }

@@ -1,5 +1,6 @@
 #include "Command.h"
 #include "CompileReport.h"
+#include "LinkOptions.h"
 #include "plan/Files.h"
 #include "plan/Limits.h"
 #include "plan/PlanJson.h"
@@ -26,6 +27,8 @@ TextOption output("o", inCommand, cl::value_desc("PLAN"), cl::desc("Where to wri
 TextOption tp("tp", inCommand, cl::value_desc("N"), cl::desc("Tensor-parallel ranks"));
 TextOption clusterName("cluster", inCommand, cl::value_desc("C"), cl::init(defaults.cluster),
                        cl::desc("A built-in profile or a YAML file (default h100-sxm)"));
+TextOption gpu("gpu", inCommand, cl::value_desc("NAME"),
+               cl::desc("Without --cluster, use the profile of the GPU that nvidia-smi names so"));
 TextOption maxTokens("max-tokens", inCommand, cl::value_desc("N"),
                      cl::init(std::to_string(defaults.maxTokens)),
                      cl::desc("The most tokens in one batch (default 16384)"));
@@ -55,11 +58,23 @@ cl::opt<bool> compare("compare", inCommand,
                       cl::desc("Also report time and memory for each --recompute and --regather"));
 cl::opt<bool> noDropout("no-dropout", inCommand,
                         cl::desc("Train without the dropout that the config asks for"));
+cl::opt<bool> noLoss("no-loss", inCommand,
+                     cl::desc("Train from the logits' gradient, with no labels and no loss"));
 cl::opt<bool> deterministic("deterministic", inCommand,
                             cl::desc("Attention gradients with the same bits in every run"));
 cl::opt<bool> json("json", inCommand, cl::desc("Print the report as one JSON object"));
 
 bool isGraphFile() { return llvm::StringRef(model).ends_with_insensitive(".mlir"); }
+
+std::string chooseCluster() {
+  if (gpu.empty() || clusterName.getNumOccurrences() > 0)
+    return clusterName;
+  if (const llvm::StringRef profile = builtinProfileFor(gpu); !profile.empty())
+    return profile.str();
+  llvm::errs() << "warning: no built-in profile is for " << gpu << ", so schedules are chosen for "
+               << clusterName << "; measure one with tpo-profile, and give it as the cluster\n";
+  return clusterName;
+}
 
 CompileOptions readCompileOptions() {
   if (model.empty())
@@ -79,7 +94,7 @@ CompileOptions readCompileOptions() {
     refuse("--freeze is empty; give a regular expression, or leave it out");
 
   CompileOptions options{.tp = static_cast<int>(parseCount(tp, 1, plan::maxRanks)),
-                         .cluster = clusterName,
+                         .cluster = chooseCluster(),
                          .maxTokens = parseCount(maxTokens, 1, plan::limits::tokens),
                          .strategy = strategy,
                          .isSequenceParallel = sequenceParallel == "on",
@@ -90,7 +105,7 @@ CompileOptions readCompileOptions() {
                          .isDeterministic = deterministic};
   if (const std::optional<std::string> conflict = findConflict(options))
     refuse(*conflict);
-  for (const cl::opt<bool> *flag : {&compare, &noDropout})
+  for (const cl::opt<bool> *flag : {&compare, &noDropout, &noLoss})
     if (*flag && !options.isTraining)
       refuse(flag->ArgStr.str(), " is only for training; use mode train, or leave it out");
   return options;
@@ -99,14 +114,15 @@ CompileOptions readCompileOptions() {
 mlir::OwningOpRef<mlir::ModuleOp> readModel(mlir::MLIRContext &context, bool isTraining) {
   const auto isGiven = [](const cl::Option *option) { return option->getNumOccurrences() > 0; };
   if (isGraphFile()) {
-    for (const cl::Option *option :
-         std::initializer_list<cl::Option *>{&layers, &layerRange, &ends, &dtype, &noDropout})
+    for (const cl::Option *option : std::initializer_list<cl::Option *>{
+             &layers, &layerRange, &ends, &dtype, &noDropout, &noLoss})
       if (isGiven(option))
         refuse("an .mlir graph states its own layers and types; leave out --",
                option->ArgStr.str());
     return importGraph(model, &context);
   }
-  ImportOptions options{.dtype = dtype, .isTraining = isTraining, .ignoresDropout = noDropout};
+  ImportOptions options{
+      .dtype = dtype, .isTraining = isTraining, .ignoresDropout = noDropout, .omitsLoss = noLoss};
   if (isGiven(&layers))
     options.layers = parseCount(layers, 1, largestCount);
   if (isGiven(&layerRange))

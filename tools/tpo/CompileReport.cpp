@@ -34,6 +34,13 @@ const char *allReduceOf(const Choice &choice) {
   return choice.isOneShot == true ? "one-shot" : "rs+ag";
 }
 
+/// In one block, a pipeline has only weight gradients to run under its transfers.
+bool overlaps(const Choice &choice) {
+  if (choice.strategy == plan::strategies::pipelined)
+    return choice.blocks.size() > 1 || choice.hasWeightGradients;
+  return choice.strategy != plan::strategies::serial;
+}
+
 void printRegion(llvm::raw_ostream &out, llvm::ArrayRef<Choice> choices) {
   constexpr auto left = Table::Align::Left;
   Table table({{"tokens"},
@@ -46,8 +53,7 @@ void printRegion(llvm::raw_ostream &out, llvm::ArrayRef<Choice> choices) {
   for (const Choice &choice : choices)
     table.addRow(
         {formatCount(choice.fromTokens) + "-" + formatCount(choice.upToTokens),
-         choice.isOneShot ? concat(plan::toString(choice.strategy), ", ", allReduceOf(choice))
-                          : plan::toString(choice.strategy),
+         choice.isOneShot ? concat(choice.strategy, ", ", allReduceOf(choice)) : choice.strategy,
          formatBlocks(choice.blocks), formatTime(choice.serialMicros),
          formatTime(choice.chosenMicros), formatShare(hiddenShare(timeOf(choice))), choice.reason});
   out << "\n" << choices.front().function << ": " << choices.front().label;
@@ -70,8 +76,9 @@ llvm::json::Value regionJson(llvm::ArrayRef<Choice> choices) {
     llvm::json::Object range = timeJson(timeOf(choice));
     range["from_tokens"] = choice.fromTokens;
     range["up_to_tokens"] = choice.upToTokens;
-    range["strategy"] = plan::toString(choice.strategy);
+    range["strategy"] = choice.strategy;
     range["blocks"] = choice.blocks;
+    range["overlaps"] = overlaps(choice);
     range["reason"] = choice.reason;
     if (choice.isOneShot)
       range["all_reduce"] = allReduceOf(choice);
@@ -80,6 +87,7 @@ llvm::json::Value regionJson(llvm::ArrayRef<Choice> choices) {
   return llvm::json::Object{{"name", choices.front().function},
                             {"label", jsonText(choices.front().label)},
                             {"calls", choices.front().calls},
+                            {"collectives", choices.front().collectives},
                             {"shares_cuts_with", choices.front().sharesCutsWith},
                             {"choices", std::move(ranges)}};
 }

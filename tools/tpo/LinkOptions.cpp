@@ -87,19 +87,6 @@ network::LogHints GroupOptions::read(int64_t gpusPerNode) const {
   return given;
 }
 
-llvm::StringRef builtinProfileFor(llvm::StringRef gpu) {
-  // A name comes before any that it contains.
-  constexpr std::pair<const char *, const char *> profiles[] = {
-      {"H100 PCIe", "h100-pcie"}, {"H100", "h100-sxm"}, {"H200", "h200"},
-      {"H800", "h800"},           {"H20", "h20"},       {"A100", "a100-sxm"},
-      {"B200", "b200"},           {"L40S", "l40s"},     {"L20", "l20"},
-      {"4090", "rtx-4090"}};
-  for (const auto &[part, profile] : profiles)
-    if (gpu.contains(part))
-      return profile;
-  return {};
-}
-
 Cluster requireClusterFor(llvm::StringRef name, llvm::StringRef gpu) {
   if (name.empty())
     name = builtinProfileFor(gpu);

@@ -32,7 +32,4 @@ private:
 
 /// The profile called `name`, or without one, the built-in profile for the GPU that a log names.
 Cluster requireClusterFor(llvm::StringRef name, llvm::StringRef gpu);
-/// Empty if no built-in profile is for that GPU.
-llvm::StringRef builtinProfileFor(llvm::StringRef gpu);
-
 } // namespace tpo

@@ -75,7 +75,7 @@ void print(const Prediction &prediction, const Cluster &cluster) {
                {"transfer"},
                {"host"}});
   for (const auto &[function, variant, calls, timing] : prediction.functions)
-    table.addRow({function->name, formatCount(calls), plan::toString(variant->strategy),
+    table.addRow({function->name, formatCount(calls), variant->strategy,
                   formatBlocks(variant->blocks), formatTime(timing.micros),
                   formatTime(timing.computeMicros), formatTime(timing.transferMicros),
                   formatTime(timing.hostMicros)});
@@ -93,7 +93,7 @@ llvm::json::Value resultJson(const Prediction &prediction) {
   for (const auto &[function, variant, calls, timing] : prediction.functions)
     functions.push_back(llvm::json::Object{{"name", function->name},
                                            {"calls", calls},
-                                           {"strategy", plan::toString(variant->strategy)},
+                                           {"strategy", variant->strategy},
                                            {"blocks", variant->blocks},
                                            {"predicted_us", timing.micros},
                                            {"compute_us", timing.computeMicros},

@@ -55,9 +55,9 @@ bool Bypass::copyOnStream(uint32_t *destination, const uint32_t *source, size_t 
 // It takes a kernel, since the driver would order a copy behind the memory's own context.
 void Bypass::copyInOtherContext(uint32_t *destination, const uint32_t *source, size_t count) {
   if (!context)
-    checkDriver(findDriverFunction<PFN_cuCtxCreate_v11040>("cuCtxCreate")(&context, nullptr, 0, 0,
-                                                                          ordinal),
-                "create a second context");
+    checkDriver(
+        findDriverFunction<PFN_cuCtxCreate_v11040>("cuCtxCreate")(&context, nullptr, 0, 0, ordinal),
+        "create a second context");
   checkDriver(findDriverFunction<PFN_cuCtxSetCurrent_v4000>("cuCtxSetCurrent")(context),
               "select the second context");
   launchWordCopy(destination, source, count, cudaStreamLegacy);

@@ -143,8 +143,8 @@ typedef struct tpo_batch_t {
   const int64_t *shard_rows;
   /** For each sequence, the position of its first token. NULL means 0. */
   const int64_t *first_positions;
-  /** If set, the output of TPO_ROWS_LOGITS is computed only for `logit_rows`: tokens by their rising
-   * index in the batch. There may be none. */
+  /** If set, the output of TPO_ROWS_LOGITS is computed only for `logit_rows`: tokens by their
+   * rising index in the batch. There may be none. */
   int32_t chooses_logits;
   const int64_t *logit_rows;
   int64_t logit_row_count;
@@ -214,7 +214,8 @@ typedef struct tpo_group_options_t {
   void *nccl_communicator;
   /** Ends the operations of `nccl_communicator`, as ncclCommAbort does. A thread of the group's
    * calls it once if the group breaks, and the group never uses the communicator again. With NULL
-   * the group calls ncclCommRevoke, or makes its own communicator if NCCL is too old to have that. */
+   * the group calls ncclCommRevoke, or makes its own communicator if NCCL is too old to have that.
+   */
   void (*abort_communicator)(void *context);
   void *abort_context;
 } tpo_group_options_t;
