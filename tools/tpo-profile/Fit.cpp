@@ -95,11 +95,13 @@ void fitRate(Cluster &cluster, double &teraflops, const std::vector<GemmSample> 
              double (*predict)(const Cluster &, const GemmSample &)) {
   // The rate governs most of each time, so every round leaves a small part of the error.
   constexpr int rounds = 12;
+  // Where memory governs instead, no rate is enough.
+  const double limit = 4 * teraflops;
   for (int round = 0; round < rounds; ++round) {
     double excess = 1;
     for (const GemmSample &sample : samples)
       excess *= std::pow(predict(cluster, sample) / sample.micros, 1.0 / samples.size());
-    teraflops *= excess;
+    teraflops = std::min(teraflops * excess, limit);
   }
 }
 
@@ -108,6 +110,7 @@ void fitFused(Cluster &cluster, const Measurements &measured) {
   fused.isAvailable &= !measured.fusedGemms.empty();
   if (!fused.isAvailable)
     return;
+  fused.teraflops = cluster.gemm.teraflops;
   fitRate(cluster, fused.teraflops, measured.fusedGemms, predictFusedGemm);
   fused.chainTeraflops = fused.teraflops;
   fitRate(cluster, fused.chainTeraflops, measured.chains, predictChain);

@@ -51,8 +51,8 @@ TEST_F(SimulatorTest, SendRunsUnderAKernel) {
   const Timing timing = simulate({4, 4});
   EXPECT_DOUBLE_EQ(timing.micros, 37);
   EXPECT_DOUBLE_EQ(timing.computeMicros, 12);
-  // The edge, the fork and the join each record one event and wait for it.
-  EXPECT_DOUBLE_EQ(timing.hostMicros, 0.25 + 0.4 + 0.2 + 0.25 + 0.4 + (3 * 0.03));
+  // The signal is a copy too. The edge, the fork and the join each record an event and wait for it.
+  EXPECT_DOUBLE_EQ(timing.hostMicros, 0.25 + 0.4 + 0.4 + 0.25 + 0.4 + (3 * 0.03));
 }
 
 TEST_F(SimulatorTest, SideLanePaysForForkAndJoin) {
