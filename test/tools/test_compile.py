@@ -57,7 +57,7 @@ def test_text_gives_the_answer_first_and_then_every_reason() -> None:
 
 def test_choices_cover_every_token_count_and_never_lose_to_serial() -> None:
     compiled = report("llama-3-70b --tp 8 --max-tokens 5003")
-    assert [region["calls"] for region in compiled["regions"]] == [1, 79, 1]
+    assert [region["calls"] for region in compiled["regions"]] == [1, 79, 1, 1]
     for region in compiled["regions"]:
         starts = [choice["from_tokens"] for choice in region["choices"]]
         ends = [choice["up_to_tokens"] for choice in region["choices"]]
@@ -185,8 +185,8 @@ def config_without(key: str) -> str:
 
 BAD_FILES = {
     "unknown-architecture.json": (
-        json.dumps(tiny_config(model_type="gpt2", architectures=["GPT2Model"])),
-        "unknown architecture.*gpt2.*; use a Llama, Mistral, Qwen2 or Qwen3 model",
+        json.dumps(tiny_config(model_type="rwkv", architectures=["RwkvModel"])),
+        "unknown architecture.*rwkv.*; use a Llama, Mistral, .*Qwen3.* model",
     ),
     "no-key.json": (config_without("hidden_size"), '"hidden_size" is missing'),
     "mistyped.json": (json.dumps(tiny_config(hidden_size="64")), '"hidden_size".*"64"'),
