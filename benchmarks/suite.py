@@ -34,7 +34,7 @@ HELD_OUT_MODELS = {"llama-3-8b": 8, "qwen2.5-7b": 4}
 HELD_OUT_TOKENS = (700, 3000, 6500, 12000)
 OPERATORS = ("all-gather-gemm", "gemm-reduce-scatter")
 OPERATOR_TOKENS = 4096
-OPERATOR_LINK_GB_PER_S = 150
+OPERATOR_LINK: dict[str, object] = {"peer_copy": {"gb_per_s": 150}, "collectives": {}}
 ROUNDS = {"paced": 45, "pcie": 15, "kernels": 11, "batches": 15, "layer": 15, "host": 21}
 TRAIN_ROUNDS = 21
 LISTS = (
@@ -63,8 +63,9 @@ class Suite:
             yield f"kernels/{model}", partial(self.kernels, model)
             for scale, tokens in PACED_TOKENS.items():
                 yield f"paced/{model}/tp8/x{scale}", partial(self.paced, model, 8, scale, tokens)
+                replay = partial(self.replay, model, 8, tokens, link_scale=scale)
+                yield f"replay/{model}/tp8/x{scale}", replay
             yield f"train/{model}/tp8", partial(self.train, model)
-            yield f"replay/{model}/tp8", partial(self.replay, model)
             yield f"decode/{model}/tp8", partial(self.decode, model)
             for tp in (2, 4):
                 yield f"pcie/{model}/tp{tp}", partial(self.pcie, model, tp)
@@ -72,8 +73,12 @@ class Suite:
         yield "host", self.host
         for model, tp in HELD_OUT_MODELS.items():
             yield f"held-out/{model}/tp{tp}", partial(self.paced, model, tp, 1.0, HELD_OUT_TOKENS)
+            yield f"replay/{model}/tp{tp}", partial(self.replay, model, tp, HELD_OUT_TOKENS)
         for name in OPERATORS:
-            yield f"operator/{name}", partial(self.operator, name)
+            graph = HERE / "graphs" / f"{name}.mlir"
+            yield f"operator/{name}", partial(self.operator, graph)
+            replay = partial(self.replay, graph, 8, [OPERATOR_TOKENS], **OPERATOR_LINK)
+            yield f"replay/{name}", replay
         for path in self.lengths_files:
             yield f"lengths/{path}", partial(self.lengths, path)
         if not self.lengths_files:
@@ -128,12 +133,13 @@ class Suite:
         rows = self.time_plans("paced", plans, tokens)
         self.add_regions(rows, model, tp=tp, link="paced", link_scale=scale)
 
-    def replay(self, model: str) -> None:
+    def replay(self, source: str | Path, tp: int, tokens: Sequence[int], **link: object) -> None:
         """The paced link cannot show a missing wait, so its schedules are checked over PCIe."""
-        plans = self.compile_plans(model, 8, self.profile())
-        rows = self.time_plans("replay", plans, PACED_TOKENS[1.0], rounds=1)
+        plans = self.compile_plans(source, tp, self.profile(**link))
+        rows = self.time_plans("replay", plans, tokens, rounds=1)
         count = len({(row["tokens"], row["schedule"]) for row in rows})
-        self.results["notes"].append(f"{model}: {count} paced schedules gave the same bits on PCIe")
+        name = source.stem if isinstance(source, Path) else source
+        self.results["notes"].append(f"{name}: {count} paced schedules gave the same bits on PCIe")
 
     def train(self, model: str) -> None:
         plans = self.compile_plans(model, 8, self.profile(), mode="train")
@@ -182,12 +188,11 @@ class Suite:
         rows = self.time_plans("pcie", plans, PCIE_TOKENS)
         self.add_regions(rows, model, tp=tp, link="pcie", link_scale=1.0)
 
-    def operator(self, name: str) -> None:
-        profile = self.profile(peer_copy={"gb_per_s": OPERATOR_LINK_GB_PER_S}, collectives={})
-        plans = self.compile_plans(HERE / "graphs" / f"{name}.mlir", 8, profile)
+    def operator(self, graph: Path) -> None:
+        plans = self.compile_plans(graph, 8, self.profile(**OPERATOR_LINK))
         for row in self.time_plans("paced", plans, [OPERATOR_TOKENS]):
             row["gemm_us"] = row.pop("plain_compute_us")
-            self.results["operators"].append({"operator": name, "tp": 8, **row})
+            self.results["operators"].append({"operator": graph.stem, "tp": 8, **row})
 
     def lengths(self, path: Path) -> None:
         model = MODELS[0]

@@ -17,20 +17,21 @@ std::string inGiB(int64_t bytes) {
 
 std::optional<std::string> findMisfit(const plan::Plan &plan, const Cluster &cluster) {
   const plan::Footprint use = plan::footprintOf(plan);
-  if (use.totalBytes() <= cluster.memoryBytes)
+  if (use.totalBytes() <= cluster.usableBytes())
     return std::nullopt;
   const int64_t fixedBytes = use.weightBytes + use.gradientBytes;
   const int64_t activationBytes = use.totalBytes() - fixedBytes;
   const char *weights = plan.isTraining() ? "weights and gradients" : "weights";
   const std::string gpu =
-      concat("and a GPU of ", cluster.name, " has ", inGiB(cluster.memoryBytes));
+      concat("and a GPU of ", cluster.name, " has ", inGiB(cluster.usableBytes()), " free");
 
   // Activations grow in step with the capacity. The margin is for a smaller plan that picks a
   // schedule with more buffers.
   constexpr double margin = 0.9;
-  const auto fitting = static_cast<int64_t>(margin * static_cast<double>(plan.maxTokens) *
-                                            static_cast<double>(cluster.memoryBytes - fixedBytes) /
-                                            static_cast<double>(activationBytes));
+  const auto fitting =
+      static_cast<int64_t>(margin * static_cast<double>(plan.maxTokens) *
+                           static_cast<double>(cluster.usableBytes() - fixedBytes) /
+                           static_cast<double>(activationBytes));
   if (fitting < 1)
     return concat("the ", weights, " take ", inGiB(fixedBytes), " a rank at tp=", plan.tp, ", ",
                   gpu, "; use a larger --tp or fewer --layers",

@@ -9,6 +9,22 @@
 #include <iomanip>
 
 namespace tpo::yaml {
+namespace {
+
+/// As `listChoices`, but a key that belongs in another section is suggested with its path.
+std::string listKeys(llvm::StringRef written, llvm::ArrayRef<std::string> keys,
+                     llvm::ArrayRef<Field> fields) {
+  std::vector<std::string> leaves;
+  for (const Field &field : fields)
+    leaves.push_back(llvm::StringRef(field.path).rsplit('.').second.str());
+  const std::optional<std::string> leaf = findClosestName(written, leaves);
+  if (!leaf || leaf->empty() || (*leaf != written && findClosestName(written, keys)))
+    return listChoices(written, keys);
+  return "one of " + llvm::join(keys, ", ") + " (the closest is " +
+         std::string(fields[llvm::find(leaves, *leaf) - leaves.begin()].path) + ")";
+}
+
+} // namespace
 
 double readNumber(const YamlNode &node, llvm::StringRef text, Bounds bounds) {
   double value = 0;
@@ -63,7 +79,7 @@ void readSection(const YamlNode &section, std::vector<Field> &fields) {
 
   for (const YamlNode &entry : entriesOf(section)) {
     if (!llvm::is_contained(keys, entry.key))
-      entry.fail("unknown key '", entry.path, "'; use ", listChoices(entry.key, keys));
+      entry.fail("unknown key '", entry.path, "'; use ", listKeys(entry.key, keys, fields));
     const auto field = std::ranges::find(fields, entry.path, &Field::path);
     if (field == fields.end()) {
       readSection(entry, fields);

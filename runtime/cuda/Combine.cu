@@ -7,8 +7,15 @@ namespace tpo::runtime::cuda {
 namespace {
 
 constexpr int maxThreads = 512;
-/// A row waits in 48 KB of shared memory while its norm is found.
-constexpr int64_t maxNormColumns = 24000;
+/// While its norm is found, a row waits in shared memory if it fits, and else where the result
+/// goes.
+constexpr int64_t mostCachedBytes = 47 << 10;
+constexpr int64_t mostCachedBytesBesideGemm = 16 << 10;
+
+bool fitsInCache(const CombineCall &call, Queue queue) {
+  return call.normed.columns * 2 <=
+         (queue.isBesideGemm ? mostCachedBytesBesideGemm : mostCachedBytes);
+}
 
 template <int Capacity>
 struct Parameters {
@@ -21,6 +28,7 @@ struct Parameters {
   bool isCentered;
   float epsilon;
   Matrix normed;
+  bool isCached;
   int gateCount;
   CounterValue gates[mostGatesOfReduce];
 };
@@ -35,7 +43,7 @@ __device__ P sumAt(const Parameters<Capacity> &call, int64_t row, int column) {
   return P::from([&](int lane) { return total[lane]; });
 }
 
-/// One block a row. A thread reads back only the shared memory that it wrote.
+/// One block a row. A thread reads back only what it wrote.
 /// `IsLean` halves its registers, which slows it, so that twice the threads fit beside a fused
 /// GEMM.
 template <typename P, int Capacity, bool IsLean>
@@ -51,6 +59,10 @@ __global__ void __launch_bounds__(maxThreads, IsLean ? 2 : 1)
   const int64_t row = blockIdx.x;
   const int columns = static_cast<int>(call.addends.matrices[0].columns);
   const int stride = blockDim.x * P::lanes;
+  void *const waiting =
+      IsLean && !call.isCached
+          ? static_cast<void *>(static_cast<uint16_t *>(call.normed.data) + row * call.normed.pitch)
+          : rowCache;
 
   float total = 0;
   float squares = 0;
@@ -59,7 +71,7 @@ __global__ void __launch_bounds__(maxThreads, IsLean ? 2 : 1)
     if (call.sum.data)
       sum.store(call.sum, row, column);
     if (call.normWeight) {
-      sum.store(rowCache, column);
+      sum.store(waiting, column);
 #pragma unroll
       for (int lane = 0; lane < P::lanes; ++lane) {
         total += sum[lane];
@@ -76,7 +88,7 @@ __global__ void __launch_bounds__(maxThreads, IsLean ? 2 : 1)
     // Taking the mean's square from `squares` would lose the variance of a row with a large mean.
     squares = 0;
     for (int column = threadIdx.x * P::lanes; column < columns; column += stride) {
-      const P sum = P::load(rowCache, column);
+      const P sum = P::load(waiting, column);
 #pragma unroll
       for (int lane = 0; lane < P::lanes; ++lane)
         squares += (sum[lane] - mean) * (sum[lane] - mean);
@@ -85,7 +97,7 @@ __global__ void __launch_bounds__(maxThreads, IsLean ? 2 : 1)
 
   const float scale = rsqrtf(blockSum(squares) / static_cast<float>(columns) + call.epsilon);
   for (int column = threadIdx.x * P::lanes; column < columns; column += stride) {
-    const P sum = P::load(rowCache, column);
+    const P sum = P::load(waiting, column);
     const P weight = P::load(call.normWeight, column);
     const P bias = call.normBias ? P::load(call.normBias, column) : P{};
     P::from([&](int lane) {
@@ -113,13 +125,15 @@ void launchWith(const CombineCall &call, Queue queue) {
                                   .isCentered = call.isCentered,
                                   .epsilon = static_cast<float>(call.epsilon),
                                   .normed = call.normed,
+                                  .isCached = fitsInCache(call, queue),
                                   .gateCount = static_cast<int>(call.gates.size())};
   std::copy(call.gates.begin(), call.gates.end(), parameters.gates);
   const int64_t packets = call.addends.front().columns / P::lanes;
   // Started early, its few long blocks would crowd onto the SMs that come free first.
-  launchKernel<combineKernel<P, Capacity, IsLean>>(call.rows, threadsFor(call.rows, queue, packets),
-                                                   call.normWeight ? packets * sizeof(P) : 0, queue,
-                                                   parameters, Start::InTurn);
+  launchKernel<combineKernel<P, Capacity, IsLean>>(
+      call.rows, threadsFor(call.rows, queue, packets),
+      call.normWeight && parameters.isCached ? packets * sizeof(P) : 0, queue, parameters,
+      Start::InTurn);
 }
 
 } // namespace
@@ -130,15 +144,14 @@ void launchCombine(plan::DType dtype, const CombineCall &call, Queue queue) {
   withPacket(dtype, wide, [&]<typename P>(P) {
     if (call.addends.size() > addendsPerRound)
       launchWith<P, plan::maxRanks, true>(call, queue);
-    else if (queue.isBesideGemm)
+    else if (queue.isBesideGemm || !fitsInCache(call, queue))
       launchWith<P, addendsPerRound, true>(call, queue);
     else
       launchWith<P, addendsPerRound, false>(call, queue);
   });
 }
 
-void loadCombineKernels(plan::DType dtype, int64_t normColumns) {
-  requireAtMost(normColumns, maxNormColumns, "a norm");
+void loadCombineKernels(plan::DType dtype) {
   withEachPacket(dtype, []<typename P>(P) {
     loadKernel(combineKernel<P, addendsPerRound, false>);
     loadKernel(combineKernel<P, addendsPerRound, true>);

@@ -272,7 +272,7 @@ std::shared_ptr<Device> createCudaDevice(int ordinal) {
   int count = 0;
   if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess)
     throw Error(ErrorKind::Unsupported, "there is no usable GPU (", cudaGetErrorString(status),
-                "); check the NVIDIA driver with nvidia-smi, or run on the CPU");
+                "); check the NVIDIA driver with nvidia-smi");
   if (ordinal == TPO_CURRENT_GPU)
     check(cudaGetDevice(&ordinal), "query the current device");
   if (ordinal < 0 || ordinal >= count)

@@ -32,9 +32,7 @@ struct StepPreparer {
                       binding.plan.isDeterministic});
   }
 
-  void operator()(const plan::Combine &combine) const {
-    loadCombineKernels(dtype, shapeOf(combine.normed).columns);
-  }
+  void operator()(const plan::Combine & /*combine*/) const { loadCombineKernels(dtype); }
   void operator()(const plan::NormGrad &grad) {
     loadNormGradKernels(dtype, shapeOf(grad.input).columns, grad.norm.bias.has_value());
   }

@@ -56,7 +56,7 @@ void launchSumFloats(std::span<const float *const> addends, float *output, int64
 // told a width refuse one that is too large for the kernel.
 
 void loadAwaitGatesKernel();
-void loadCombineKernels(plan::DType dtype, int64_t normColumns);
+void loadCombineKernels(plan::DType dtype);
 void loadActivateKernels(plan::DType dtype);
 void loadHeadsKernels(plan::DType dtype);
 void loadCopyKernels();

@@ -144,7 +144,7 @@ def test_byte_order_mark_and_crlf_change_nothing(name: str, text: str) -> None:
 
 def test_capacity_that_the_memory_refusal_names_does_fit() -> None:
     message = refusal("qwen3-32b --tp 8 --max-tokens 2000000")
-    match = re.search(r"has 80.0 GiB; (--max-tokens \d+) would fit", message)
+    match = re.search(r"has 78.0 GiB free; (--max-tokens \d+) would fit", message)
     assert match, message
     memory = report(f"qwen3-32b --tp 8 {match[1]}")["memory_per_rank"]
     assert memory["gpu_bytes"] / 2 < memory["total_bytes"] <= memory["gpu_bytes"]

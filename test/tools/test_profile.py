@@ -22,12 +22,14 @@ def profile(*arguments: object) -> subprocess.CompletedProcess[str]:
         ("missing/mine.yaml", [], "give -o a file in a folder that exists"),
         (".", [], "give -o a file in a folder that exists"),
         ("old.yaml", ["--cluster", "h1000"], "'h1000' is not a built-in profile"),
+        ("old.yaml", ["--plan", "old.yaml"], "-o would replace the plan 'old.yaml'"),
         ("old.yaml", ["--fast"], "see tpo-profile --help"),
     ],
 )
 def test_bad_flags_are_refused_before_anything_is_timed(
-    tmp_path: Path, output: str, flags: list[str], message: str
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch, output: str, flags: list[str], message: str
 ) -> None:
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "old.yaml").write_text("kept")
     done = profile("-o", tmp_path / output, *flags)
     assert done.returncode == 1

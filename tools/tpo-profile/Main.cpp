@@ -41,6 +41,11 @@ void requireValid(const Options &options) {
   if (!path.has_filename() || !isWritable)
     throw Error(ErrorKind::InvalidArgument, "cannot write '", options.output,
                 "'; give -o a file in a folder that exists and can be written");
+  std::error_code absent;
+  for (const std::string &plan : options.plans)
+    if (std::filesystem::equivalent(path, plan, absent))
+      throw Error(ErrorKind::InvalidArgument, "-o would replace the plan '", plan,
+                  "'; give it another file");
   if (!options.base.empty() && !llvm::is_contained(builtinClusterNames(), options.base))
     throw Error(ErrorKind::InvalidArgument, "'", options.base,
                 "' is not a built-in profile; give --cluster one of ",

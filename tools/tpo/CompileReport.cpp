@@ -210,7 +210,7 @@ void CompileReport::printAlternatives(llvm::raw_ostream &out) const {
                   formatTime(each.backward.predictedMicros),
                   formatTime(each.total().predictedMicros), formatShare(hiddenShare(each.total())),
                   formatBytes(each.memory.savedBytes), formatBytes(each.memory.totalBytes()),
-                  each.memory.totalBytes() <= cluster.memoryBytes ? "yes" : "no"});
+                  each.memory.totalBytes() <= cluster.usableBytes() ? "yes" : "no"});
   out << "\nWays to save activations, at " << formatCount(plan.maxTokens) << " tokens:\n";
   table.print(out);
 }

@@ -152,6 +152,9 @@ struct Cluster {
   network::Topology topology;
   /// Multiplies the speed of every link.
   double linkScale = 1;
+
+  /// What the driver, the CUDA context and the libraries' code leave of the nominal memory.
+  int64_t usableBytes() const { return memoryBytes - (memoryBytes / 40); }
 };
 
 /// Loads a built-in profile, also by a short name such as "H100", or a YAML file.

@@ -24,7 +24,10 @@ std::vector<Matrix> partialSums(Rig &rig, const NormSize &size) {
 }
 
 TEST_P(KernelTest, Combine) {
-  for (const NormSize &size : normSizes)
+  std::vector sizes(normSizes.begin(), normSizes.end());
+  // Too wide for shared memory.
+  sizes.push_back({5, 32768, 2});
+  for (const NormSize &size : sizes)
     for (const bool isCentered : {false, true})
       compare([&](Rig &rig) {
         const auto [rows, columns, ranks] = size;
