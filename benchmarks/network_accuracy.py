@@ -15,6 +15,8 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import programs
+
 MIB = 1 << 20
 PROGRAMS = {
     "all-reduce": "all_reduce",
@@ -104,7 +106,7 @@ def report(what: str, errors: list[float]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, metavar="FOLDER")
-    parser.add_argument("--tpo", type=Path, default=Path(__file__).parents[1] / "build/bin/tpo")
+    parser.add_argument("--tpo", type=Path, default=programs.PROGRAMS / "tpo")
     options = parser.parse_args()
     tpo = Tpo(options.tpo)
     paths = sorted([*options.folder.glob("*.txt"), *options.folder.glob("aic_*.csv")])

@@ -15,6 +15,9 @@ constexpr double smallestBytes = 1024;
 constexpr double largestBytes = 1LL << 36;
 /// Smaller messages say too little about a link's rate.
 constexpr double tellingBytes = 16 << 20;
+/// Outside these, the line rate itself must be wrong. The model's headers are not exact.
+constexpr double leastEfficiency = 1e-3;
+constexpr double mostEfficiency = 1.1;
 
 /// Replaces each run of falling times by its geometric mean: isotonic regression of the logarithms.
 void poolFallingTimes(std::vector<CurvePoint> &points) {
@@ -111,6 +114,25 @@ Curve fitCurve(const Topology &links, Op op, const Group &group, std::vector<Cur
   return {op, group, fillGaps(points)};
 }
 
+std::optional<double> neededLineRate(const Topology &links, const Measurements &measurements) {
+  // With the links inside a node out of the way, every time is the network's.
+  Topology networkOnly = links;
+  networkOnly.nodeLink.gigabytesPerSecond = INFINITY;
+  const std::optional<double> speed =
+      measuredSpeed(networkOnly, measurements, LinkClass::InterNode);
+  if (!speed)
+    return std::nullopt;
+  return links.nics.lineGigabytesPerSecond * links.nics.efficiency * *speed;
+}
+
+double ethernetLineRate(double neededGigabytesPerSecond) {
+  // Jumbo frames carry 5% more than the usual MTU does.
+  for (const double gigabits : {0.1, 1., 2.5, 5., 10., 25., 40., 50., 100., 200., 400., 800.})
+    if (1.06 * gigabits / 8 >= neededGigabytesPerSecond)
+      return gigabits / 8;
+  return neededGigabytesPerSecond;
+}
+
 Topology calibrate(const Topology &base, const Measurements &measurements) {
   Topology fitted = base;
   bool hasTestInNode = false;
@@ -126,14 +148,12 @@ Topology calibrate(const Topology &base, const Measurements &measurements) {
   if (const auto speed = measuredSpeed(fitted, measurements, LinkClass::IntraNode))
     fitted.nodeLink.gigabytesPerSecond *= *speed;
 
-  // With the links inside a node out of the way, every time is the network's.
-  Topology networkOnly = fitted;
-  networkOnly.nodeLink.gigabytesPerSecond = INFINITY;
-  if (const auto speed = measuredSpeed(networkOnly, measurements, LinkClass::InterNode)) {
+  if (const std::optional<double> needed = neededLineRate(fitted, measurements)) {
     Nics &nics = fitted.nics;
-    const double efficiency = nics.efficiency * *speed;
-    nics.efficiency = std::clamp(efficiency, 1e-3, 1.0);
-    nics.lineGigabytesPerSecond *= efficiency / nics.efficiency;
+    const double efficiency = *needed / nics.lineGigabytesPerSecond;
+    nics.efficiency = std::clamp(efficiency, leastEfficiency, 1.0);
+    if (efficiency < leastEfficiency || efficiency > mostEfficiency)
+      nics.lineGigabytesPerSecond = *needed / nics.efficiency;
   }
 
   // The base's curves are another machine's wherever this one has been measured.

@@ -17,7 +17,14 @@ constexpr size_t checkColumn = 3;
 
 bool isDigit(char letter) { return letter >= '0' && letter <= '9'; }
 bool isCount(std::string_view word) { return std::ranges::all_of(word, isDigit); }
-bool isFigure(std::string_view word) { return word == "N/A" || readNumber(word); }
+
+std::optional<double> readFigure(std::string_view word) {
+  if (word == "nan" || word == "-nan" || word == "inf")
+    return INFINITY;
+  return readNumber(word);
+}
+
+bool isFigure(std::string_view word) { return word == "N/A" || readFigure(word); }
 
 bool isTypeName(std::string_view word) {
   for (const char *stem : {"float", "half", "double", "bfloat", "int", "uint", "char", "f8", "fp8"})
@@ -130,6 +137,7 @@ std::optional<Row> Row::read(Words words, const Columns &columns) {
   Row row;
   row.columns = columns;
   row.bytes = readNumber(words[0]).value_or(0);
+  row.isHalfPrecision = words[2] == "half" || words[2].ends_with("float16");
   words = words.subspan(3);
 
   for (const char *name : {"none", "sum", "prod", "max", "min", "avg", "mulsum"})
@@ -147,7 +155,7 @@ std::optional<Row> Row::read(Words words, const Columns &columns) {
 
   const Words figures = leadingFigures(words);
   for (const std::string_view word : figures)
-    row.figures.push_back(readNumber(word));
+    row.figures.push_back(readFigure(word));
   if (figures.size() % columns.width == checkColumn && words.size() > figures.size() + 1)
     row.figures.push_back(readJoinedCheck(words[figures.size()]));
   return row;
@@ -162,7 +170,7 @@ bool Row::resume(Words words) {
   const size_t count =
       std::min(trailing / columns.width * columns.width, wantedFigures() - figures.size());
   for (const std::string_view word : words.last(count))
-    figures.push_back(readNumber(word));
+    figures.push_back(readFigure(word));
   return true;
 }
 
@@ -170,20 +178,36 @@ bool Row::skipsOnlyTheInPlaceCheck() const {
   return columns.placements == 2 && figures[checkColumn] && !figures[columns.width + checkColumn];
 }
 
-bool Row::isConsistent() const {
-  if (bytes > 1e15 || micros() < 1e-2 || micros() > 1e11)
+bool Row::isConsistent(int64_t ranks) const {
+  if (bytes > 1e15 || micros() < 1e-2 || micros() > 1e11 || std::isinf(busRate()))
     return false;
   const double rate = rateOf(bytes, micros());
-  return std::abs(rate - algorithmRate()) <= 0.01 + (0.25 * rate);
+  return std::abs(rate - algorithmRate()) <= 0.01 + (0.25 * rate) || printsBusRateTwice(ranks);
 }
 
-double Row::wrongValues() const {
+bool Row::countsShareOfSize(double share) const {
+  // A bandwidth has two decimals, and a time at least one, or five digits.
+  const double rate = share * rateOf(bytes, micros());
+  return std::abs(rate - algorithmRate()) <= 0.0051 + (rate * (1e-4 + (0.051 / micros())));
+}
+
+bool Row::printsBusRateTwice(int64_t ranks) const {
+  return algorithmRate() == busRate() && countsShareOfSize(1 - (1.0 / ranks));
+}
+
+std::string Row::failedCheck(int64_t ranks) const {
   double most = 0;
   for (size_t index = checkColumn; index < std::min(figures.size(), wantedFigures());
        index += columns.width)
     most = std::max(most, figures[index].value_or(0));
+  if (std::isinf(most))
+    return "an error that is not a finite number";
   // Less than 1 is a rounding error, in an old table that has lost its header.
-  return columns.countsWrongValues && most >= 1 ? most : 0;
+  if (columns.countsWrongValues && most >= 1)
+    return concat(most, " wrong values");
+  // Old versions allow this much for each rank, and print one digit.
+  const double allowed = 2 * (isHalfPrecision ? 1e-2 : 1e-5) * ranks;
+  return most > allowed ? concat("an error of ", most, ", which is more than rounding") : "";
 }
 
 } // namespace tpo::network

@@ -1,10 +1,12 @@
 // The text of an nccl-tests log, line by line.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <iosfwd>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -52,9 +54,14 @@ public:
   [[nodiscard]] double busRate() const { return figures[2].value_or(0); }
   [[nodiscard]] bool skipsOnlyTheInPlaceCheck() const;
   /// Whether its size, time and bandwidth agree, as they do not once two lines have run together.
-  [[nodiscard]] bool isConsistent() const;
+  [[nodiscard]] bool isConsistent(int64_t ranks) const;
+  /// Whether the algorithm bandwidth is this share of size / time, but for rounding.
+  [[nodiscard]] bool countsShareOfSize(double share) const;
+  /// Old all-gathers and reduce-scatters print the bus bandwidth in both columns.
+  [[nodiscard]] bool printsBusRateTwice(int64_t ranks) const;
 
-  [[nodiscard]] double wrongValues() const;
+  /// What its checks report, such as "17 wrong values", or nothing if they passed.
+  [[nodiscard]] std::string failedCheck(int64_t ranks) const;
 
   double bytes = 0;
   Reduction reduction = Reduction::NoColumn;
@@ -64,7 +71,8 @@ private:
   [[nodiscard]] size_t wantedFigures() const { return columns.width * columns.placements; }
 
   Columns columns;
-  /// Empty where the log says N/A.
+  bool isHalfPrecision = false;
+  /// Empty where the log says N/A, and infinite where it says nan.
   std::vector<std::optional<double>> figures;
 };
 

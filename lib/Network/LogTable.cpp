@@ -11,6 +11,12 @@ namespace {
 
 /// Both bandwidths are printed to two decimals.
 bool fitsRatio(const Row &row, Op op, const Group &group, double tolerance) {
+  if (row.printsBusRateTwice(group.ranks)) {
+    if (op == Op::AllGather || op == Op::ReduceScatter)
+      return true;
+    if (!row.countsShareOfSize(1))
+      return false;
+  }
   const double factor = busFactor(op, group);
   return std::abs(row.busRate() - (factor * row.algorithmRate())) <=
          (0.0051 * (1 + factor)) + (tolerance * row.busRate());
@@ -31,7 +37,25 @@ bool fitsColumns(const Row &row, Op op) {
          " ranks; give the whole log, with every 'Rank' line");
 }
 
+/// The last nodes' 'Rank' lines leave no gap when they are lost. But the ratio is exact to the
+/// digits printed, and so tells 72 ranks from 80.
+void requireEveryNode(const Row &row, Op op, const Group &group) {
+  if (fitsRatio(row, op, group, 0))
+    return;
+  for (int64_t nodes = group.nodes + 1; nodes <= 2 * group.nodes; ++nodes)
+    if (const Group whole{group.ranks / group.nodes * nodes, nodes}; fitsRatio(row, op, whole, 0))
+      refuse("the bandwidths are those of ", toString(op), " on ", whole.ranks, " ranks, not ",
+             group.ranks, "; give the whole log, with every 'Rank' line");
+}
+
 } // namespace
+
+void LogTable::forgetRanks() {
+  hostOfRank.clear();
+  isSplit = false;
+  gpu.clear();
+  otherGpu.clear();
+}
 
 Group LogTable::group(const std::optional<Group> &hint) const {
   if (hostOfRank.empty()) {
@@ -39,6 +63,9 @@ Group LogTable::group(const std::optional<Group> &hint) const {
       refuse("the table has no 'Rank' lines before it; give the whole log, or --ranks and --nodes");
     return *hint;
   }
+  if (const int64_t last = hostOfRank.rbegin()->first; !isSplit && last >= std::ssize(hostOfRank))
+    refuse("the ranks go up to ", last, ", but only ", hostOfRank.size(),
+           " are listed; give the whole log, with every 'Rank' line");
   std::map<std::string_view, int64_t> ranksOfHost;
   for (const auto &[rank, host] : hostOfRank)
     ++ranksOfHost[host];
@@ -61,6 +88,7 @@ std::optional<Op> LogTable::op(const Group &group, std::optional<Op> hint) const
       return std::nullopt;
     if (!fitsRatio(row, *named, group, 0.03))
       refuseRatio(row, toString(*named), group);
+    requireEveryNode(row, *named, group);
     return named;
   }
   if (row.isRooted)
@@ -72,6 +100,8 @@ std::optional<Op> LogTable::op(const Group &group, std::optional<Op> hint) const
       possible.push_back(op);
   if (possible.empty())
     refuseRatio(row, "any operation", group);
+  if (std::ranges::none_of(possible, [&](Op op) { return fitsRatio(row, op, group, 0); }))
+    requireEveryNode(row, possible.front(), group);
   if (possible.size() == 1)
     return possible.front();
   for (const std::optional<Op> guess : {hint, parseOp(mentioned)})

@@ -18,11 +18,17 @@ struct LogTable {
   /// From any other line, such as an echoed command, which may be about another test.
   std::string mentioned;
   std::map<int64_t, std::string> hostOfRank;
+  /// With NCCL_TESTS_SPLIT, equal groups run side by side, and the table is that of the first.
+  bool isSplit = false;
+  /// The first GPU listed, and one of another kind.
   std::string gpu;
+  std::string otherGpu;
 
   Samples samples;
   /// The row with the highest bandwidth, whose rounding disturbs the ratio least.
   std::optional<Row> fastest;
+
+  void forgetRanks();
 
   /// Each throws `Error` if neither the table nor the hint settles it.
   [[nodiscard]] Group group(const std::optional<Group> &hint) const;

@@ -33,15 +33,52 @@ std::string_view after(Words words, std::string_view key) {
   return words.end() - found > 1 ? found[1].substr(0, longestName) : "";
 }
 
-/// "all_reduce" from a line that holds "./build/all_reduce_perf".
-std::string_view programIn(std::string_view line) {
-  const size_t end = line.find("_perf");
-  if (end == std::string_view::npos)
-    return {};
-  size_t start = end;
-  while (start > 0 && (std::islower(line[start - 1]) || line[start - 1] == '_'))
+/// "all_reduce" from text that ends in "./build/all_reduce".
+std::string_view lastName(std::string_view text) {
+  size_t start = text.size();
+  while (start > 0 && (std::islower(text[start - 1]) || text[start - 1] == '_'))
     --start;
-  return line.substr(start, std::min(end - start, longestName));
+  return text.substr(start, longestName);
+}
+
+/// The last operation whose program the line names. A launcher's prefix may hold "_perf" too.
+std::string_view mentionIn(std::string_view line) {
+  for (size_t end = line.rfind("_perf"); end != std::string_view::npos; end = line.rfind("_perf")) {
+    line = line.substr(0, end);
+    if (const std::string_view name = lastName(line); parseOp(name))
+      return name;
+  }
+  return {};
+}
+
+/// The line up to a message of NCCL's own. The word alone may be part of a launcher's prefix.
+std::string_view beforeNcclMessage(std::string_view line) {
+  constexpr std::string_view name = "NCCL ";
+  for (size_t at = line.find(name); at != std::string_view::npos; at = line.find(name, at + 1))
+    for (const char *level : {"INFO", "WARN", "TRACE", "CALL", "version", "failure"})
+      if (line.substr(at + name.size()).starts_with(level))
+        return line.substr(0, at);
+  return line;
+}
+
+bool reportsFailure(std::string_view line) {
+  return contains(line, "Test ") &&
+         (contains(line, "Test NCCL failure") || contains(line, "Test CUDA failure") ||
+          contains(line, "Test failure") || contains(line, "Test timeout"));
+}
+
+/// What follows the bus address on a 'Rank' line, less the end of a JSON string around the line.
+std::string gpuIn(std::string_view line) {
+  const size_t start = line.find(']', line.find(" device", line.find("Pid")));
+  if (start == std::string_view::npos || contains(line.substr(start), "NCCL"))
+    return {};
+  line = line.substr(start, longestName);
+  std::vector<std::string_view> words;
+  splitWords(line.substr(0, line.find_first_of("\\\"")), words);
+  std::string gpu;
+  for (const std::string_view word : words)
+    gpu.append(gpu.empty() ? "" : " ").append(word);
+  return gpu;
 }
 
 void noteEvidence(std::string_view line, Words words, Evidence &evidence) {
@@ -62,7 +99,8 @@ void requireSameSpeed(const MeasuredTest &known, const MeasuredTest &added) {
   const double ratio = second.microsAt(bytes) / first.microsAt(bytes);
   if (std::max(ratio, 1 / ratio) > otherMachineRatio)
     refuse(toString(added.op), " of ", formatDecimalBytes(bytes), " on ", added.group.ranks,
-           " ranks takes ", formatFigure(ratio), " times as long as in ", known.origin,
+           " ranks takes ", formatFigure(ratio), " times as long as ",
+           known.origin == added.origin ? "earlier in this log" : "in " + known.origin,
            ", so the logs come from different machines or settings; give each its own profile");
 }
 
@@ -83,6 +121,11 @@ public:
     }
     if (log.bad())
       refuse("cannot read log '", origin, "': ", std::strerror(errno), "; give a text file");
+    if (!hasTable && failedLine > 0)
+      refuse(origin, ", line ", failedLine, ": the run failed before it had printed a whole row",
+             "; run it again with NCCL_DEBUG=INFO to see why");
+    if (failedLine > 0 && measurements.failure.empty())
+      measurements.failure = concat(origin, ", line ", failedLine);
     if (!hasTable)
       refuse(origin, " has no nccl-tests table with a whole row; give the output of a program ",
              "such as all_reduce_perf");
@@ -94,14 +137,17 @@ public:
 
 private:
   void readLine(std::string_view line) {
-    splitWords(line, words);
+    if (failedLine == 0 && reportsFailure(line))
+      failedLine = lineNumber;
     // NCCL's own line may follow the start of a row, but never holds one.
-    const Words before(words.begin(), std::ranges::find(words, "NCCL"));
-    if (std::optional<Row> started = Row::read(before, columns)) {
+    const std::string_view before = beforeNcclMessage(line);
+    splitWords(before, words);
+    if (std::optional<Row> started = Row::read(words, columns)) {
       dropRow();
       row = std::move(started);
       takeRow();
-    } else if (contains(line, "NCCL INFO") || contains(line, "NCCL WARN")) {
+    } else if (before.size() < line.size()) {
+      splitWords(line, words);
       noteEvidence(line, words, measurements.evidence);
     } else if (row && row->resume(words)) {
       takeRow();
@@ -111,10 +157,11 @@ private:
   }
 
   void readComment(std::string_view line) {
-    if (contains(line, "Collective test starting")) {
+    if (const size_t at = line.find("Collective test starting"); at != std::string_view::npos) {
       finishTable();
       columns = {};
-      table.announced = programIn(line);
+      if (const size_t end = line.find("_perf", at); end != std::string_view::npos)
+        table.announced = lastName(line.substr(0, end));
     } else if (contains(line, "Out of bounds values")) {
       if (contains(line, "FAILED") || readNumber(after(words, "values")).value_or(0) > 0)
         refuseWrongValues("values out of bounds");
@@ -123,13 +170,13 @@ private:
       table.announced.clear();
     } else if (contains(line, "Using devices")) {
       finishTable();
-      table.hostOfRank.clear();
+      table.forgetRanks();
     } else if (!after(words, "Pid").empty()) {
       readRank(line);
     } else if (const std::optional<Columns> header = Columns::read(words)) {
       finishTable();
       columns = *header;
-    } else if (const std::string_view program = programIn(line); !program.empty()) {
+    } else if (const std::string_view program = mentionIn(line); !program.empty()) {
       nextMention = program;
     }
   }
@@ -138,24 +185,22 @@ private:
   void readRank(std::string_view line) {
     const double rank = readNumber(after(words, "Rank")).value_or(-1);
     const std::string_view host = after(words, "on");
-    // With NCCL_TESTS_SPLIT, equal groups run side by side, and the table is that of one.
-    if (rank < 0 || host.empty() || readNumber(after(words, "Group")).value_or(0) != 0)
+    if (rank < 0 || host.empty())
       return;
     if (rank >= mostRanks)
       refuse("rank ", rank, " is beyond any real cluster; give the log as nccl-tests wrote it");
     if (table.fastest || ranksAreOfEarlierTable) {
       finishTable();
-      table.hostOfRank.clear();
+      table.forgetRanks();
       ranksAreOfEarlierTable = false;
     }
-    table.hostOfRank[static_cast<int64_t>(rank)] = host;
-    const size_t name = line.find(']', line.find(" device"));
-    if (rank == 0 && name != std::string_view::npos && !contains(line, "NCCL")) {
-      splitWords(line.substr(name, longestName), words);
-      table.gpu.clear();
-      for (const std::string_view word : words)
-        table.gpu += concat(table.gpu.empty() ? "" : " ", word);
+    if (readNumber(after(words, "Group")).value_or(0) != 0) {
+      table.isSplit = true;
+      return;
     }
+    table.hostOfRank[static_cast<int64_t>(rank)] = host;
+    if (std::string gpu = gpuIn(line); !gpu.empty() && gpu != table.gpu)
+      (table.gpu.empty() ? table.gpu : table.otherGpu) = std::move(gpu);
   }
 
   [[noreturn]] static void refuseWrongValues(const std::string &what) {
@@ -164,11 +209,13 @@ private:
   }
 
   void takeRow() {
-    if (const double wrong = row->wrongValues(); wrong > 0)
-      refuseWrongValues(concat(wrong, " wrong values"));
+    const int64_t ranks = table.hostOfRank.empty() ? hints.group.value_or(Group{2}).ranks
+                                                   : std::ssize(table.hostOfRank);
+    if (const std::string failed = row->failedCheck(ranks); !failed.empty())
+      refuseWrongValues(failed);
     if (!row->isComplete())
       return;
-    if (row->bytes > 0 && !row->isConsistent()) {
+    if (row->bytes > 0 && !row->isConsistent(ranks)) {
       dropRow();
       return;
     }
@@ -204,12 +251,23 @@ private:
     else if (measurements.skipped.size() < mostTests)
       measurements.skipped.insert(table.announced.empty() ? "an operation with a root"
                                                           : table.announced + "_perf");
-    table = {.hostOfRank = std::move(table.hostOfRank), .gpu = std::move(table.gpu)};
+    table = {.hostOfRank = std::move(table.hostOfRank),
+             .isSplit = table.isSplit,
+             .gpu = std::move(table.gpu),
+             .otherGpu = std::move(table.otherGpu)};
     blamedLine = lineNumber;
   }
 
-  void addTest(MeasuredTest test) {
-    hasTest = true;
+  void compareMachines() {
+    const auto isKnown = [&](const auto &rank) { return measurements.hosts.contains(rank.second); };
+    if (measurements.hosts.empty()) {
+      for (const auto &[rank, host] : table.hostOfRank)
+        measurements.hosts.insert(host);
+    } else if (!table.hostOfRank.empty() && std::ranges::none_of(table.hostOfRank, isKnown)) {
+      measurements.otherHostsOrigin = origin;
+    }
+    if (measurements.otherGpu.empty())
+      measurements.otherGpu = table.otherGpu;
     if (measurements.gpu.empty()) {
       measurements.gpu = table.gpu;
       measurements.gpuOrigin = origin;
@@ -217,10 +275,14 @@ private:
       refuse("this test ran on ", table.gpu, " and one in ", measurements.gpuOrigin, " on ",
              measurements.gpu, ", so they come from different machines; give each its own profile");
     }
+  }
+
+  void addTest(MeasuredTest test) {
+    hasTest = true;
+    compareMachines();
     for (MeasuredTest &known : measurements.tests)
       if (known.op == test.op && known.group == test.group) {
-        if (known.origin != origin)
-          requireSameSpeed(known, test);
+        requireSameSpeed(known, test);
         known.samples.add(test.samples);
         ++known.runs;
         return;
@@ -246,9 +308,28 @@ private:
   int64_t lineNumber = 0;
   int64_t firstRowLine = 0;
   int64_t blamedLine = 0;
+  int64_t failedLine = 0;
 };
 
 } // namespace
+
+std::vector<std::string> Measurements::notes() const {
+  std::vector<std::string> notes;
+  if (!failure.empty())
+    notes.push_back(concat("A run failed (", failure, "); only the rows that it finished count."));
+  if (!otherGpu.empty())
+    notes.push_back(
+        concat("The ranks mix ", gpu, " and ", otherGpu, "; the slower sets the pace."));
+  if (!otherHostsOrigin.empty())
+    notes.push_back(concat("A test in ", otherHostsOrigin,
+                           " ran on other hosts than the first, which used ", *hosts.begin(),
+                           "; if the machines differ, give each its own profile."));
+  for (const std::string &what : skipped)
+    notes.push_back("Left out: " + what + ".");
+  if (brokenRows > 0)
+    notes.push_back(concat("Rows left out as cut off or garbled: ", brokenRows, "."));
+  return notes;
+}
 
 void readNcclLog(std::istream &log, const std::string &origin, const LogHints &hints,
                  Measurements &measurements) {

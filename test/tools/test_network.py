@@ -60,6 +60,48 @@ def test_the_same_figure_as_bus_bandwidth_leaves_room() -> None:
     assert "iperf3" in report["causes"][0]["check"]
 
 
+def test_a_ring_fills_the_link_where_a_tree_would_send_less() -> None:
+    flags = "--op all-reduce --ranks 16 --nodes 2 --link 25Gbit/s --measured-busbw 23.5Gbit/s"
+    text = answer("network", *flags.split())
+    assert text.startswith(
+        "The link is full: the measurement is 100% of what the network allows (ring)"
+    )
+    assert "A ring fills the link" in text
+    assert "No NCCL setting" not in text
+    assert network(flags)["remedies"][0]["traffic_share"] == pytest.approx(8 / 15)
+
+
+@pytest.mark.parametrize("cluster", ["a100-sxm", "h100-sxm", "b200"])
+@pytest.mark.parametrize("size", ["1MiB", "256MiB"])
+@pytest.mark.parametrize("op", ["all-reduce", "all-to-all"])
+def test_the_expected_figure_is_no_fault(cluster: str, size: str, op: str) -> None:
+    flags = f"--op {op} --ranks 8 --nodes 1 --cluster {cluster} --bytes {size}"
+    report = network(flags, "--measured-algbw", f"{network(flags)['expected_algbw_gb_per_s']}GB/s")
+    assert "points to no fault" in report["notes"][0]
+    causes = [cause["cause"] for cause in report["causes"]]
+    assert causes == (["The message is too small to fill the link"] if size == "1MiB" else [])
+
+
+def test_nvlink_carries_up_to_its_line_rate() -> None:
+    flags = "--op all-gather --ranks 8 --nodes 1 --measured-busbw"
+    assert network(flags, "390GB/s")["verdict"] == "at-link-limit"
+    assert network(flags, "460GB/s")["verdict"] == "above-link-limit"
+
+
+def test_a_verdict_states_the_nics_that_it_assumes() -> None:
+    flags = "--op all-gather --ranks 16 --nodes 2 --link 100Gbit/s --measured-busbw 92Gbit/s"
+    verdict, causes, *_ = answer("network", *flags.split()).split("\n\n")
+    assert "8 x InfiniBand a node" in verdict
+    assert "--nics, --transport" in verdict
+    assert "1. A node has one NIC, not the 8 assumed" in causes
+    assert network(flags, "--nics", 1)["verdict"] == "at-link-limit"
+
+
+@pytest.mark.parametrize("flag", ["--link", "--nics", "--transport", "--nodes", "--cluster"])
+def test_an_empty_value_is_refused(flag: str) -> None:
+    assert f"{flag} is empty" in refusal("network", "--op", "all-reduce", "--ranks", 16, flag, "")
+
+
 def test_flags_describe_the_network() -> None:
     def rate(flags: str) -> float:
         return network("--op all-to-all --ranks 16 --bytes 1TB " + flags)["expected_algbw_gb_per_s"]
@@ -99,6 +141,8 @@ def test_dispatch_in_fp8_and_with_a_node_limit() -> None:
         ("--op broadcast --ranks 2", "--op cannot be 'broadcast'; use one of all-reduce"),
         ("--op dispatch --ranks 2", "--tokens is missing"),
         ("--ranks 2", "--op is missing"),
+        ("--op all-reduce --ranks 7 --link 2.5Gbit/s", "they are on with --ranks 7 --nodes N"),
+        ("--op all-reduce --ranks 8 --nodes 1 --mtu 9000", "--mtu is about the network between"),
     ],
 )
 def test_network_refuses(flags: str, message: str) -> None:
@@ -139,6 +183,30 @@ def test_a_log_is_diagnosed_with_what_nccl_printed(tmp_path: Path) -> None:
     assert report["causes"][0]["cause"] == "Sockets in place of RDMA (the log shows it)"
     assert "ethtool eno1" in report["causes"][1]["check"]
     assert network("--link 10Gbit/s --log", log)["verdict"] == "at-link-limit"
+
+
+def test_a_log_over_sockets_gives_a_tcp_profile(tmp_path: Path) -> None:
+    profile = tmp_path / "fitted.yaml"
+    # A ring sends 7/8 of the size, and TCP delivers 1,448 bytes of 1,538.
+    log = write_log(tmp_path / "log", nodes=8, gb_per_s=10 / 8 * 1448 / 1538 * 8 / 7)
+    assert "only 2.37% of what NICs of 400 Gbit/s" in answer("calibrate", log)
+
+    log.write_text("node0:1:1 [0] NCCL INFO Using network Socket\n" + log.read_text())
+    assert "NCCL used sockets" in answer("calibrate", log, "-o", profile)
+    assert "kind: tcp\n  line_rate: 10Gbit/s\n  nics_per_node: 1\n" in profile.read_text()
+    answer("calibrate", log, "--link", "100Gbit/s", "-o", profile)
+    assert "kind: tcp\n  line_rate: 100Gbit/s\n  nics_per_node: 1\n" in profile.read_text()
+    assert "correct it with --transport" in answer("calibrate", log, "--transport", "roce")
+    assert "show a line rate of 10.0 Gbit/s" in refusal("calibrate", log, "--link", "1Gbit/s")
+
+
+def test_mixed_gpus_need_a_base(tmp_path: Path) -> None:
+    log = write_log(tmp_path / "log")
+    log.write_text(log.read_text().replace("H200", "L20", 1))
+    mix = "ranks mix NVIDIA L20 and NVIDIA H200"
+    assert mix in refusal("calibrate", log)
+    assert mix in answer("calibrate", log, "--cluster", "l20")
+    assert mix in answer("network", "--log", log)
 
 
 def test_calibrate_refuses_and_keeps_the_output(tmp_path: Path) -> None:

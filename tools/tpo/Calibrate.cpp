@@ -29,6 +29,9 @@ TextOption gpusPerNode("gpus-per-node", inCommand, cl::value_desc("N"),
                        cl::desc("For the profile, if the tests did not use them all"));
 cl::opt<bool> json("json", inCommand, cl::desc("Print one JSON object"));
 
+/// A link that the tests drive at less than this share of its rate is probably another link.
+constexpr double doubtfulShare = 0.5;
+
 /// The tests beside what the base and the fitted profile say.
 struct Comparison {
   Measurements measurements;
@@ -36,9 +39,20 @@ struct Comparison {
   Topology base;
   Topology fitted;
 
+  [[nodiscard]] bool spansNodes() const {
+    return llvm::any_of(measurements.tests, [](const auto &test) { return test.group.nodes > 1; });
+  }
+  /// The base has RDMA, but NCCL said that it used sockets, and no flag says otherwise.
+  [[nodiscard]] bool takesTcpFromLog() const {
+    return spansNodes() && measurements.evidence.usesSockets && !measurements.evidence.usesRdma &&
+           base.nics.kind != Nics::Kind::Tcp && !linkOptions.givesTransport();
+  }
+  void fit(const Cluster &cluster);
+  void addNetworkNotes(std::vector<std::string> &notes) const;
   [[nodiscard]] Verdict verdictOn(const MeasuredTest &test) const {
     const CurvePoint peak = test.peak();
-    return diagnose(base, {test.op, test.group, peak.bytes}, rateOf(peak.bytes, peak.micros))
+    return diagnose(base, {test.op, test.group, peak.bytes}, rateOf(peak.bytes, peak.micros),
+                    measurements.evidence)
         .verdict;
   }
   [[nodiscard]] std::vector<std::string> notes() const;
@@ -51,6 +65,55 @@ double microsBy(const Topology &topology, const MeasuredTest &test, double bytes
   return estimate(topology, {test.op, test.group, bytes}).micros;
 }
 
+std::string formatLineRate(double gigabytesPerSecond) {
+  return formatFigure(gigabytesPerSecond * 8) + " Gbit/s";
+}
+
+void Comparison::fit(const Cluster &cluster) {
+  Topology start = base;
+  if (takesTcpFromLog()) {
+    Cluster overTcp = cluster;
+    Nics &nics = overTcp.topology.nics;
+    nics = Nics::usual(Nics::Kind::Tcp, nics.lineGigabytesPerSecond);
+    start = linkOptions.topologyOf(overTcp);
+    if (const auto needed = neededLineRate(start, measurements);
+        needed && !linkOptions.givesLineRate())
+      start.nics.lineGigabytesPerSecond = ethernetLineRate(*needed);
+  }
+  fitted = calibrate(start, measurements);
+  const double given = start.nics.lineGigabytesPerSecond;
+  const Nics &nics = fitted.nics;
+  if (linkOptions.givesLineRate() && nics.lineGigabytesPerSecond != given)
+    refuse("--link is ", formatLineRate(given), ", but with ", nics.perNode,
+           nics.perNode == 1 ? " NIC" : " NICs", " a node the tests show a line rate of ",
+           formatLineRate(nics.lineGigabytesPerSecond * nics.efficiency),
+           "; correct --link or --nics, or leave --link out");
+}
+
+void Comparison::addNetworkNotes(std::vector<std::string> &notes) const {
+  const Nics &nics = fitted.nics;
+  const std::string lineRate = formatLineRate(nics.lineGigabytesPerSecond);
+  const bool isTcp = nics.kind == Nics::Kind::Tcp;
+  if (takesTcpFromLog())
+    notes.push_back(concat(
+        "NCCL used sockets, so the profile has ", nics.perNode,
+        " x TCP a node in place of the base's RDMA, at a line rate of ", lineRate,
+        linkOptions.givesLineRate() ? "." : "; that is a guess, so correct it with --link."));
+  else if (nics.lineGigabytesPerSecond != base.nics.lineGigabytesPerSecond)
+    notes.push_back(
+        concat("The base's NICs cannot give these times, so the profile has a line rate of ",
+               lineRate, "; correct it with --link and --nics."));
+  if (isTcp ? measurements.evidence.usesRdma : measurements.evidence.usesSockets)
+    notes.push_back(concat("NCCL used ", isTcp ? "RDMA" : "sockets",
+                           ", but the profile's network is ", toString(nics.kind),
+                           "; correct it with --transport."));
+  if (nics.efficiency < doubtfulShare)
+    notes.push_back(concat("The tests reach only ", formatFigure(100 * nics.efficiency),
+                           "% of what NICs of ", lineRate,
+                           " carry, which the profile keeps as its efficiency; if the network is "
+                           "another, give --link, --nics and --transport."));
+}
+
 std::vector<std::string> Comparison::notes() const {
   std::vector<std::string> notes;
   if (clusterName.empty() && builtinProfileFor(measurements.gpu).empty())
@@ -60,10 +123,15 @@ std::vector<std::string> Comparison::notes() const {
   if (fitted.gpusPerNode != base.gpusPerNode && gpusPerNode.empty())
     notes.push_back(concat("The profile takes gpus_per_node: ", fitted.gpusPerNode,
                            " from the tests; correct it with --gpus-per-node."));
-  for (const std::string &what : measurements.skipped)
-    notes.push_back("Left out: " + what + ".");
-  if (measurements.brokenRows > 0)
-    notes.push_back(concat("Rows left out as cut off or garbled: ", measurements.brokenRows, "."));
+  if (const double share = fitted.nodeLink.gigabytesPerSecond / base.nodeLink.gigabytesPerSecond;
+      share < doubtfulShare || share > 1 / doubtfulShare)
+    notes.push_back(concat("Within a node the tests reach ", formatFigure(100 * share),
+                           "% of the base's rate, but the profile keeps its kind of link, ",
+                           toString(fitted.nodeLink.kind),
+                           "; if yours is another, give --cluster."));
+  if (spansNodes())
+    addNetworkNotes(notes);
+  llvm::append_range(notes, measurements.notes());
   return notes;
 }
 
@@ -84,11 +152,13 @@ void Comparison::printSummary(llvm::raw_ostream &out) const {
     isAnyOff |= verdictOn(test) != Verdict::AtLinkLimit;
   }
   table.print(out);
-  const MeasuredTest &widest = *std::ranges::max_element(
-      measurements.tests, {}, [](const MeasuredTest &test) { return test.group.ranks; });
-  out << "The base's links: " << describeLinks(base, widest.group) << ".\n";
-  if (isAnyOff)
-    out << "If yours differ, give --link or --cluster. For causes, run tpo network --log LOG.\n";
+  const MeasuredTest &widest =
+      *std::ranges::max_element(measurements.tests, {}, [](const MeasuredTest &test) {
+        return std::pair(test.group.nodes > 1, test.group.ranks);
+      });
+  out << "The base's links: " << describeLinks(base, widest.group) << ".\n"
+      << describeLinkFlags(widest.group)
+      << (isAnyOff ? " For causes, run tpo network --log LOG.\n" : "\n");
 }
 
 void Comparison::printFit(llvm::raw_ostream &out, const MeasuredTest &test) const {
@@ -152,13 +222,18 @@ void runCalibrate() {
   if (logPaths.empty())
     refuse(
         "no log was given; name one or more files of nccl-tests output, or - for standard input");
+  requireValues({&clusterName, &outputPath, &gpusPerNode});
   const LogHints hints = groupOptions.read(requireClusterFor(clusterName, "").topology.gpusPerNode);
   Comparison comparison{readNcclLogs(logPaths, hints)};
   const Measurements &measurements = comparison.measurements;
+  if (!measurements.otherGpu.empty() && clusterName.empty())
+    refuse("the ranks mix ", measurements.gpu, " and ", measurements.otherGpu,
+           ", which are different machines, and a profile has one kind of GPU; test each kind "
+           "apart, or choose the base with --cluster");
   const Cluster base = requireClusterFor(clusterName, measurements.gpu);
   comparison.baseName = base.name;
   comparison.base = linkOptions.topologyOf(base);
-  comparison.fitted = calibrate(comparison.base, measurements);
+  comparison.fit(base);
   if (!gpusPerNode.empty())
     comparison.fitted.gpusPerNode = parseCount(gpusPerNode, 1, 1024);
   if (!outputPath.empty())

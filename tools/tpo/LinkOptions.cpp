@@ -23,9 +23,17 @@ LinkOptions::LinkOptions(cl::SubCommand &command)
       overlayBytes("overlay-bytes", cl::sub(command), cl::value_desc("N"),
                    cl::desc("An overlay network's header: 50 for VXLAN")) {}
 
+const TextOption *LinkOptions::firstGiven() const {
+  for (const TextOption *option : {&link, &transport, &nics, &mtu, &overlayBytes})
+    if (option->getNumOccurrences() > 0)
+      return option;
+  return nullptr;
+}
+
 network::Topology LinkOptions::topologyOf(const Cluster &cluster) const {
   network::Topology topology = cluster.topology.scaled(cluster.linkScale);
-  if (link.empty() && transport.empty() && nics.empty() && mtu.empty() && overlayBytes.empty())
+  requireValues({&link, &transport, &nics, &mtu, &overlayBytes});
+  if (!firstGiven())
     return topology;
 
   // What was measured between nodes was measured on another network.
@@ -65,6 +73,7 @@ GroupOptions::GroupOptions(cl::SubCommand &command)
             cl::desc("Nodes that they are on (default as few as hold them)")) {}
 
 network::LogHints GroupOptions::read(int64_t gpusPerNode) const {
+  requireValues({&op, &ranks, &nodes});
   network::LogHints given;
   if (!op.empty()) {
     given.op = network::parseOp(op);
@@ -85,6 +94,13 @@ network::LogHints GroupOptions::read(int64_t gpusPerNode) const {
            " nodes; make --ranks, which counts the GPUs of all nodes, a multiple of --nodes");
   given.group = group;
   return given;
+}
+
+void requireValues(std::initializer_list<const TextOption *> options) {
+  for (const TextOption *option : options)
+    if (option->getNumOccurrences() > 0 && option->empty())
+      refuse(option->ArgStr.size() == 1 ? "-" : "--", option->ArgStr.str(),
+             " is empty; give it a value, or leave it out");
 }
 
 Cluster requireClusterFor(llvm::StringRef name, llvm::StringRef gpu) {

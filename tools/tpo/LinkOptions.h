@@ -14,6 +14,11 @@ public:
   /// The profile's links at its link scale, as the flags change them.
   [[nodiscard]] network::Topology topologyOf(const Cluster &cluster) const;
 
+  /// The first of the flags that was given, or null.
+  [[nodiscard]] const TextOption *firstGiven() const;
+  [[nodiscard]] bool givesLineRate() const { return !link.empty(); }
+  [[nodiscard]] bool givesTransport() const { return !transport.empty(); }
+
 private:
   TextOption link, transport, nics, mtu, overlayBytes;
 };
@@ -29,6 +34,9 @@ public:
 private:
   TextOption op, ranks, nodes;
 };
+
+/// An empty value, as from an unset shell variable, must not pass for a flag that was left out.
+void requireValues(std::initializer_list<const TextOption *> options);
 
 /// The profile called `name`, or without one, the built-in profile for the GPU that a log names.
 Cluster requireClusterFor(llvm::StringRef name, llvm::StringRef gpu);

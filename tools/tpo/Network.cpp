@@ -109,18 +109,31 @@ NetworkReport reportOnLog() {
           linkOptions.topologyOf(cluster),
           {test.op, test.group, peak.bytes},
           rateOf(peak.bytes, peak.micros),
-          "That is the peak of " + test.origin + "; this assumes that it ran on the links below.",
-          measurements.evidence};
+          "That is the peak of " + test.origin + ".",
+          measurements.evidence,
+          measurements.notes()};
+}
+
+void requireNetworkForItsFlags(const Group &group) {
+  const TextOption *option = linkOptions.firstGiven();
+  if (!option && group.groupsPerNode > 1)
+    option = &groupsPerNode;
+  if (option && group.nodes == 1)
+    refuse("--", option->ArgStr.str(), " is about the network between nodes, but the ", group.ranks,
+           " ranks are on one node; say how many they are on with --ranks ", group.ranks,
+           " --nodes N, or leave it out");
 }
 
 } // namespace
 
 void runNetwork() {
+  requireValues({&clusterName, &logPath, &nodeLimit, &dtype});
   NetworkReport report = logPath.empty() ? reportOnFlags() : reportOnLog();
   if (!isForExperts(report.transfer.op))
     refuseIfGiven({&tokens, &hidden, &experts, &topK, &nodeLimit, &dtype},
                   "is only for dispatch and combine");
   report.transfer.group.groupsPerNode = parseCount(groupsPerNode, 1, 1024);
+  requireNetworkForItsFlags(report.transfer.group);
   if (json)
     printJsonObject(llvm::outs(), report.toJson());
   else

@@ -29,6 +29,36 @@ double framedBytes(const Topology &topology, const Traffic &traffic) {
   return traffic.interNodeBytes / topology.nics.payloadShare();
 }
 
+std::string assumedLinks(const NetworkReport &report) {
+  const Group &group = report.transfer.group;
+  return concat("Assumed links for ", describe(group), ": ", describeLinks(report.topology, group),
+                ".\n", describeLinkFlags(group));
+}
+
+/// What the verdict rests on, where its first line does not say.
+std::vector<std::string> notesOn(const NetworkReport &report, const Diagnosis &diagnosis) {
+  const double measured = *report.measuredGigabytesPerSecond;
+  const bool isBelow = diagnosis.verdict == Verdict::BelowLinkLimit;
+  std::vector<std::string> notes;
+  if (diagnosis.betterAlgorithm)
+    notes.push_back(concat("A ring fills the link, but the ", toString(*diagnosis.betterAlgorithm),
+                           " algorithm sends less over it. If NCCL ran that one (NCCL_DEBUG=INFO "
+                           "with NCCL_DEBUG_SUBSYS=TUNING tells), the link is not full."));
+  else if (diagnosis.matchesProfile && diagnosis.isHealthy)
+    notes.emplace_back("The measurement matches what tpo expects, so it points to no fault.");
+  else if (diagnosis.isHealthy && isBelow)
+    notes.emplace_back("The measurement is more than tpo expects, so it points to no fault.");
+  else if (diagnosis.matchesProfile && isBelow)
+    notes.push_back(concat("The measurement matches ", report.clusterName,
+                           ", but that may have been calibrated with the same fault."));
+  if (diagnosis.bottleneck == LinkClass::IntraNode && measured > diagnosis.limitGigabytesPerSecond)
+    notes.push_back(concat("The limit is an estimate of what NCCL reaches; the line rate allows "
+                           "up to about ",
+                           formatPercent(headroomOf(report.topology.nodeLink)), " of it."));
+  llvm::append_range(notes, report.notes);
+  return notes;
+}
+
 void printVerdict(llvm::raw_ostream &out, const NetworkReport &report) {
   const double measured = *report.measuredGigabytesPerSecond;
   const Transfer &transfer = report.transfer;
@@ -41,14 +71,20 @@ void printVerdict(llvm::raw_ostream &out, const NetworkReport &report) {
   };
   out << headlines[static_cast<int>(diagnosis.verdict)] << ": the measurement is "
       << formatPercent(measured / diagnosis.limitGigabytesPerSecond) << " of what "
-      << nameOf(report.topology, diagnosis.bottleneck) << " allows ("
+      << nameOf(report.topology, diagnosis.bottleneck)
+      << (diagnosis.bottleneck == LinkClass::InterNode ? " allows (" : " is estimated to deliver (")
       << toString(diagnosis.algorithm) << ").\n";
   printRates("  measured  ", measured);
   printRates("  limit     ", diagnosis.limitGigabytesPerSecond);
-  out << report.assumption << "\n\n";
+  for (const std::string &note : notesOn(report, diagnosis))
+    out << note << "\n";
+  out << report.assumption << "\n" << assumedLinks(report) << "\n\n";
 
   if (!diagnosis.remedies.empty()) {
-    Table table({{"No NCCL setting will help much; fewer bytes will", left}, {"traffic left"}});
+    const char *title = diagnosis.betterAlgorithm
+                            ? "Another algorithm will help, as will fewer bytes"
+                            : "No NCCL setting will help much; fewer bytes will";
+    Table table({{title, left}, {"traffic left"}});
     for (const Remedy &remedy : diagnosis.remedies)
       table.addRow({remedy.action, formatPercent(remedy.trafficShare)});
     table.print(out);
@@ -110,6 +146,8 @@ void addVerdict(llvm::json::Object &object, const NetworkReport &report) {
   object["limit_algbw_gb_per_s"] = diagnosis.limitGigabytesPerSecond;
   object["verdict"] = toString(diagnosis.verdict);
   object["assumption"] = jsonText(report.assumption);
+  object["limit_algorithm"] = toString(diagnosis.algorithm);
+  object["notes"] = llvm::json::Array(llvm::map_range(notesOn(report, diagnosis), jsonText));
   object["remedies"] = std::move(remedies);
   object["causes"] = std::move(causes);
 }
@@ -123,8 +161,10 @@ std::string describe(const Group &group) {
 std::string describeLinks(const Topology &topology, const Group &group) {
   std::vector<std::string> parts;
   if (group.ranks > group.nodes)
-    parts.push_back(concat(nameOf(topology, LinkClass::IntraNode), " with a wire rate of ",
-                           formatFigure(topology.nodeLink.gigabytesPerSecond), " GB/s a GPU"));
+    parts.push_back(concat(nameOf(topology, LinkClass::IntraNode),
+                           ", estimated to reach a wire rate of ",
+                           formatFigure(topology.nodeLink.gigabytesPerSecond),
+                           " GB/s a GPU (its line rate is higher)"));
   if (group.nodes > 1) {
     constexpr const char *kinds[] = {"InfiniBand", "RoCE", "TCP over Ethernet"};
     const Nics &nics = topology.nics;
@@ -134,6 +174,11 @@ std::string describeLinks(const Topology &topology, const Group &group) {
                            " payload)"));
   }
   return llvm::join(parts, "; ");
+}
+
+const char *describeLinkFlags(const Group &group) {
+  return group.nodes > 1 ? "If yours differ, give --link, --nics, --transport, --mtu or --cluster."
+                         : "If yours differ, give --cluster or --nodes.";
 }
 
 void NetworkReport::print(llvm::raw_ostream &out) const {
@@ -152,7 +197,8 @@ void NetworkReport::print(llvm::raw_ostream &out) const {
       << formatRate(rate * busFactor(transfer.op, transfer.group)) << "\n\n";
   printBytes(out, *this, expected.traffic);
   printAlgorithms(out, *this);
-  out << "\nAssumed links: " << describeLinks(topology, transfer.group) << ".\n";
+  if (!measuredGigabytesPerSecond)
+    out << "\n" << assumedLinks(*this) << "\n";
   if (transfer.group.ranksPerNode() > topology.gpusPerNode)
     out << "A node of " << clusterName << " has only " << topology.gpusPerNode
         << " GPUs; check --nodes.\n";

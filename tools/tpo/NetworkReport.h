@@ -16,6 +16,8 @@ struct NetworkReport {
   /// How the measurement was read.
   std::string assumption;
   network::Evidence evidence;
+  /// About the log.
+  std::vector<std::string> notes;
 
   void print(llvm::raw_ostream &out) const;
   [[nodiscard]] llvm::json::Object toJson() const;
@@ -25,5 +27,7 @@ struct NetworkReport {
 std::string describe(const network::Group &group);
 /// The links that `group` uses, in words.
 std::string describeLinks(const network::Topology &topology, const network::Group &group);
+/// A sentence that names the flags which change those links.
+const char *describeLinkFlags(const network::Group &group);
 
 } // namespace tpo

@@ -10,8 +10,16 @@ namespace tpo::network {
 /// those parts.
 Curve fitCurve(const Topology &links, Op op, const Group &group, std::vector<CurvePoint> points);
 
+/// The line rate at which the NICs of `links`, never idle, would give the fastest test across
+/// nodes. Empty if no such test has messages large enough to tell.
+std::optional<double> neededLineRate(const Topology &links, const Measurements &measurements);
+
+/// The slowest of Ethernet's speeds that is about `neededGigabytesPerSecond` or more.
+double ethernetLineRate(double neededGigabytesPerSecond);
+
 /// `base` with a curve for each test, and with link rates that agree with the tests, so that other
-/// operations and groups follow them too.
+/// operations and groups follow them too. The line rate changes only if no efficiency explains
+/// them.
 Topology calibrate(const Topology &base, const Measurements &measurements);
 
 } // namespace tpo::network

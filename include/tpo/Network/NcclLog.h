@@ -53,12 +53,22 @@ struct Measurements {
   /// The GPU's name, if a log gives it, and that log.
   std::string gpu;
   std::string gpuOrigin;
+  /// A GPU of another kind that ran beside it.
+  std::string otherGpu;
+  /// Those of the first test that names any, and the log of a test that shares none of them.
+  std::set<std::string> hosts;
+  std::string otherHostsOrigin;
+  /// The log and line where a run first gave up.
+  std::string failure;
   std::vector<MeasuredTest> tests;
   Evidence evidence;
   /// What was left out, such as "broadcast_perf".
   std::set<std::string> skipped;
   /// Rows that were cut off or garbled.
   int64_t brokenRows = 0;
+
+  /// What a reader of the results should know about the logs, in sentences.
+  [[nodiscard]] std::vector<std::string> notes() const;
 };
 
 /// What the user says about tests that do not say it themselves.

@@ -54,5 +54,18 @@ TEST(CalibrationTest, KeepsTheBasesCurvesOnlyWhereNothingWasMeasured) {
   EXPECT_EQ(calibrate(base, measure(Op::AllGather, {4}, 20, 30)).curves.size(), 1U);
 }
 
+TEST(CalibrationTest, TheLineRateChangesOnlyIfNoEfficiencyFits) {
+  // A ring of four moves 7.5 GB/s of payload through each NIC.
+  const Measurements measurements = measure(Op::AllGather, {4, 4}, 20, 34);
+  const double needed = 7.5 * 1538 / 1448;
+  Topology base = ethernetCluster();
+  EXPECT_NEAR(neededLineRate(base, measurements).value_or(0), needed, 0.01);
+  EXPECT_NEAR(calibrate(base, measurements).nics.lineGigabytesPerSecond, needed, 0.01);
+  base.nics.lineGigabytesPerSecond = 7.8;
+  EXPECT_EQ(calibrate(base, measurements).nics.lineGigabytesPerSecond, 7.8);
+  EXPECT_EQ(ethernetLineRate(needed) * 8, 100);
+  EXPECT_EQ(ethernetLineRate(2.51 / 8) * 8, 2.5);
+}
+
 } // namespace
 } // namespace tpo::network

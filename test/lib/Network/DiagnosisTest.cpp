@@ -64,5 +64,52 @@ TEST(DiagnosisTest, TooHighAFigureWasMisread) {
   EXPECT_THAT(firstCause(ethernetCluster(), sevenNodes, 1.4), StartsWith("Bits were read"));
 }
 
+TEST(DiagnosisTest, ARingMayFillTheLinkWhereATreeWouldSendLess) {
+  // Each node sends 15/8 of the buffer in a ring, and all of it once in a tree.
+  const Transfer transfer{Op::AllReduce, {16, 2}, 1e9};
+  const double ringLimit = 2.5 / 8 * 1448 / 1538 * 8 / 15;
+  const Diagnosis ring = diagnose(ethernetCluster(), transfer, ringLimit);
+  EXPECT_EQ(ring.verdict, Verdict::AtLinkLimit);
+  EXPECT_EQ(ring.algorithm, Algorithm::Ring);
+  EXPECT_EQ(ring.betterAlgorithm, Algorithm::Tree);
+  EXPECT_NEAR(ring.limitGigabytesPerSecond, ringLimit, 1e-9);
+  EXPECT_THAT(ring.remedies.at(0).action, StartsWith("Reduce hierarchically"));
+  EXPECT_NEAR(ring.remedies.at(0).trafficShare, 8.0 / 15, 1e-9);
+
+  for (const double share : {0.7, 1.3})
+    EXPECT_EQ(diagnose(ethernetCluster(), transfer, share * ringLimit).verdict,
+              Verdict::BelowLinkLimit);
+  EXPECT_THAT(firstCause(ethernetCluster(), transfer, ringLimit, {.usesHostMemory = true}),
+              StartsWith("No peer access"));
+}
+
+TEST(DiagnosisTest, WhatANodeIsExpectedToReachIsNoFault) {
+  // The links allow 400 GB/s, and the curve has 10 at 1 MB and 250 at 1 GB.
+  Topology topology = rdmaCluster();
+  topology.curves = {{Op::SendRecv, {8}, {{1e6, 100}, {1e9, 4000}}}};
+  const Transfer large{Op::SendRecv, {8}, 1e9};
+  EXPECT_EQ(diagnose(topology, large, 250).verdict, Verdict::AtLinkLimit);
+  EXPECT_EQ(diagnose(topology, large, 210).verdict, Verdict::BelowLinkLimit);
+
+  const Diagnosis small = diagnose(topology, {Op::SendRecv, {8}, 1e6}, 10);
+  EXPECT_TRUE(small.matchesProfile && small.isHealthy);
+  ASSERT_EQ(small.causes.size(), 1U);
+  EXPECT_THAT(small.causes[0].name, StartsWith("The message is too small"));
+}
+
+TEST(DiagnosisTest, OnlyTheLineRateOfNvLinkIsImpossible) {
+  // It delivers an estimated 400 GB/s of 514.
+  const auto verdict = [](double busRate) {
+    return diagnose(rdmaCluster(), {Op::AllGather, {8}, 1e9}, busRate * 8 / 7).verdict;
+  };
+  EXPECT_EQ(verdict(510), Verdict::AtLinkLimit);
+  EXPECT_EQ(verdict(520), Verdict::AboveLinkLimit);
+}
+
+TEST(DiagnosisTest, AnEighthIsOneNicOrBitsForBytes) {
+  EXPECT_THAT(firstCause(rdmaCluster(), fourNodesOfEight, 50), StartsWith("A node has one NIC"));
+  EXPECT_THAT(firstCause(ethernetCluster(), sevenNodes, 1.37 / 64), StartsWith("Bits were read"));
+}
+
 } // namespace
 } // namespace tpo::network

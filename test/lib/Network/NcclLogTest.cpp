@@ -61,8 +61,8 @@ TEST(NcclLogTest, ReadsOldLayouts) {
 
 TEST(NcclLogTest, IgnoresWhatSurroundsTheTable) {
   EXPECT_EQ(summary(cleanLog), cleanSummary);
-  for (const char *prefix : {"[1,0]<stdout>:", " 3: ", "[pod/worker-0/main] ", "\x1b[1;32m", "> ",
-                             "2026-01-02T03:04:05.678Z stdout F "})
+  for (const char *prefix : {"NCCL | ", "[NCCL] ", "[1,0]<stdout>:", " 3: ", "[pod/worker-0/main] ",
+                             "\x1b[1;32m", "> ", "2026-01-02T03:04:05.678Z stdout F "})
     EXPECT_EQ(summary(prefix + replaced(cleanLog, "\n", concat("\n", prefix))), cleanSummary);
   EXPECT_EQ(summary("\xEF\xBB\xBF```text\r\n" + replaced(cleanLog, "\n", "\r\n") + "```"),
             cleanSummary);
@@ -144,6 +144,84 @@ TEST(NcclLogTest, RefusesWhatItCannotPlace) {
               HasSubstr("4 ranks are not divided evenly over 2 nodes, as node0 has 3"));
   EXPECT_THAT(summary(cleanLog + replaced(cleanLog, "H100", "L40S")),
               HasSubstr("NVIDIA L40S and one in log on NVIDIA H100, so they come from different"));
+}
+
+TEST(NcclLogTest, APrefixDoesNotHideTheProgramOrTheGpu) {
+  const std::string table =
+      fourRanks + "1000000 1 float none -1 100 10.00 7.50 0 100 10.00 7.50 0\n";
+  for (const std::string prefix : {"[nccl_perf-launcher] ", "NCCL | "})
+    for (const char *name :
+         {"# Collective test starting: all_gather_perf\n", "./all_gather_perf\n"}) {
+      const std::string log = prefix + replaced(name + table, "\n", "\n" + prefix);
+      EXPECT_EQ(summary(log), "all-gather 4/2 1:100;") << log;
+      EXPECT_EQ(read(log).gpu, "NVIDIA H100");
+    }
+}
+
+TEST(NcclLogTest, ReadsOldTablesThatPrintTheBusBandwidthTwice) {
+  const auto table = [](int ranks, const char *reduction, const char *rate) {
+    const std::string half = concat(" 100.0 ", rate, " ", rate, " 0e+00");
+    return concat(rankLines(ranks, ranks), "1000000 1 float ", reduction, half, half, "\n");
+  };
+  for (const auto &[ranks, rate] : {std::pair(2, "5.00"), {3, "6.67"}, {8, "8.75"}, {80, "9.88"}}) {
+    EXPECT_EQ(summary(table(ranks, "", rate)), concat("all-gather ", ranks, "/1 1:100;"));
+    const std::string expected = concat("reduce-scatter ", ranks, "/1 1:100;");
+    EXPECT_EQ(summary(table(ranks, "sum", rate)), expected);
+    EXPECT_EQ(
+        summary("# Collective test starting: reduce_scatter_perf\n" + table(ranks, "sum", rate)),
+        expected);
+    EXPECT_EQ(summary(table(ranks, "", "10.00")), concat("send-recv ", ranks, "/1 1:100;"));
+  }
+}
+
+TEST(NcclLogTest, RefusesAnOldErrorThatIsNotRounding) {
+  const auto withError = [](const char *error, const char *type = "float") {
+    return summary(replaced(replaced(replaced(cleanLog, "#wrong", "error"), "float", type),
+                            "29.85  0", concat("29.85  ", error)));
+  };
+  EXPECT_THAT(withError("3e+02"), HasSubstr("line 8: the run reports an error of 300"));
+  EXPECT_THAT(withError("2e-02"), HasSubstr("an error of 0.02, which is more than rounding"));
+  for (const char *error : {"nan", "-nan", "inf"})
+    EXPECT_THAT(withError(error), HasSubstr("an error that is not a finite number"));
+  EXPECT_EQ(withError("2e-02", "half"), cleanSummary);
+}
+
+TEST(NcclLogTest, RefusesALogThatLostANodesRankLines) {
+  // 2 x 79/80 of 175 GB/s.
+  const std::string row = "17500000 1 float sum -1 100 175.00 345.62 0 100 175.00 345.62 0\n";
+  for (const char *name : {"", "# Collective test starting: all_reduce_perf\n"}) {
+    EXPECT_EQ(summary(name + rankLines(80, 8) + row), "all-reduce 80/10 17.5:100;");
+    EXPECT_THAT(summary(name + rankLines(72, 8) + row),
+                HasSubstr("all-reduce on 80 ranks, not 72"));
+  }
+  const std::string gap = replaced(rankLines(6, 2), "Pid 41 on node1", "");
+  EXPECT_THAT(summary(gap + firstRow), HasSubstr("the ranks go up to 5, but only 4 are listed"));
+  const std::string split = replaced(rankLines(6, 2), "0 Pid 41 on node1", "1 Pid 41 on node1");
+  EXPECT_EQ(summary(split + firstRow + secondRow), cleanSummary);
+}
+
+TEST(NcclLogTest, TellsMachinesApartWithinOneLog) {
+  const std::string slow = "4000000 1 float sum -1 2000 2.00 3.00 0 2000 2.00 3.00 0\n";
+  EXPECT_THAT(summary(cleanLog + fourRanks + slow),
+              HasSubstr("takes 10.0 times as long as earlier in this log"));
+  EXPECT_THAT(read(cleanLog + cleanLog).notes(), testing::IsEmpty());
+  EXPECT_THAT(
+      read(cleanLog + replaced(cleanLog, "node", "other")).notes(),
+      testing::ElementsAre(HasSubstr("ran on other hosts than the first, which used node0")));
+  EXPECT_THAT(read(replaced(cleanLog, "H100\n#  size", "L40S\n#  size")).notes(),
+              testing::ElementsAre(HasSubstr("mix NVIDIA H100 and NVIDIA L40S")));
+  // A JSON log ends each line differently.
+  EXPECT_THAT(read(replaced(cleanLog, "H100\n#  size", "H100\\n\",\"time\":7}\n#  size")).notes(),
+              testing::IsEmpty());
+}
+
+TEST(NcclLogTest, SaysThatARunFailed) {
+  const std::string failure = "node0: Test NCCL failure common.cu:1005 'unhandled system error'\n";
+  for (const char *start : {"", "  8000000  2000000  float  sum  -1"}) {
+    EXPECT_EQ(summary(concat(cleanLog, start, failure)), cleanSummary);
+    EXPECT_EQ(read(concat(cleanLog, start, failure)).failure, "log, line 9");
+  }
+  EXPECT_THAT(summary(fourRanks + failure), HasSubstr("line 7: the run failed before"));
 }
 
 } // namespace
