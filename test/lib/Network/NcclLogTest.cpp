@@ -152,7 +152,8 @@ TEST(NcclLogTest, APrefixDoesNotHideTheProgramOrTheGpu) {
   for (const std::string prefix : {"[nccl_perf-launcher] ", "NCCL | "})
     for (const char *name :
          {"# Collective test starting: all_gather_perf\n", "./all_gather_perf\n"}) {
-      const std::string log = prefix + replaced(name + table, "\n", concat("\n", prefix));
+      const std::string log =
+          concat(prefix, replaced(concat(name, table), "\n", concat("\n", prefix)));
       EXPECT_EQ(summary(log), "all-gather 4/2 1:100;") << log;
       EXPECT_EQ(read(log).gpu, "NVIDIA H100");
     }
