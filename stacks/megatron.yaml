@@ -2,6 +2,7 @@
 version: 1
 base: tpo
 hides_backward_sums: true
+overlaps_plain_pipeline: false
 
 time:
   ring_efficiency: 0.9        # estimate

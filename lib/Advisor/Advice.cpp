@@ -13,6 +13,8 @@ namespace {
 
 /// A smaller gain on one layer is within the noise of the simulation.
 constexpr double leastGain = 0.005;
+/// A smaller loss is printed as none.
+constexpr double leastLoss = 0.0005;
 /// Predictions of published steps lie within this ratio of the measurement, with few exceptions.
 constexpr double usualError = 1.2;
 /// No ordinary difference in kernels or settings makes a step this much slower.
@@ -60,6 +62,11 @@ OverlapOutcome tryOverlap(Estimator &estimator, Overlap method, double offMicros
     return outcome;
   outcome.stepMicros = estimator.estimate(with(recipe, method)).stepMicros();
   outcome.gain = (offMicros / outcome.stepMicros) - 1;
+  // tpo can always stay serial, so it loses only to what the framework does by itself.
+  if (method == Overlap::Tpo && outcome.gain < -leastLoss && estimator.job.stack.hidesBackwardSums)
+    outcome.lossReason = "with overlap off, " + estimator.job.stack.name +
+                         " already sums input gradients beside the weight gradients, and none of "
+                         "tpo's schedules hides as much here";
   outcome.breakEvenTokens = findBreakEven(estimator, recipe, method);
   return outcome;
 }
@@ -70,8 +77,9 @@ SweepPoint measurePoint(const Job &job, int64_t tp, int64_t tokens) {
   recipe.expertTp = expertTpOf(job, job.recipe) > 1 ? tp : 1;
   recipe.isSequenceParallel = true;
   Estimator estimator(job);
-  const double offMicros = estimator.layerTime(recipe, tokens).totalMicros();
-  SweepPoint point{tp, tokens, 1 - (estimator.layerMicrosWithFreeTp(recipe, tokens) / offMicros)};
+  const TimeBreakdown off = estimator.layerTime(recipe, tokens);
+  SweepPoint point{tp, tokens, off.tensorCommMicros / off.totalMicros(),
+                   (off.totalMicros() / estimator.layerMicrosWithFreeTp(recipe, tokens)) - 1};
   // Where only the host limits the layer, no schedule can gain.
   for (auto [method, gain] : llvm::zip_equal(overlapMethods, point.gains))
     if (method != Overlap::Tpo || !point.isHostBound())
@@ -84,11 +92,11 @@ SweepPoint measurePoint(const Job &job, int64_t tp, int64_t tokens) {
 Advice advise(Estimator &estimator) {
   const Job &job = estimator.job;
   Advice advice{.estimate = estimator.estimate(job.recipe),
-                .offMicros = estimator.estimate(with(job.recipe, Overlap::Off)).stepMicros(),
+                .off = estimator.estimate(with(job.recipe, Overlap::Off)).time,
+                .withFreeTp = estimator.timeWithFreeTp(job.recipe),
                 .tpoCaveat = findTpoCaveat(job, job.recipe)};
-  advice.tpCommShare = 1 - (estimator.microsWithFreeTp(job.recipe) / advice.offMicros);
   for (const Overlap method : overlapMethods)
-    advice.outcomes.push_back(tryOverlap(estimator, method, advice.offMicros));
+    advice.outcomes.push_back(tryOverlap(estimator, method, advice.off.totalMicros()));
   advice.range = rangeOf(job, advice.estimate.stepMicros());
   advice.changes = findChanges(estimator, advice.estimate);
   return advice;

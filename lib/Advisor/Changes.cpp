@@ -2,6 +2,7 @@
 
 #include "llvm/ADT/STLExtras.h"
 
+#include <cmath>
 #include <numeric>
 
 namespace tpo::advisor {
@@ -14,6 +15,13 @@ constexpr double leastSpeedup = 1.01;
 /// data-parallel traffic takes this share of the step.
 constexpr double heavyDataCommShare = 0.15;
 constexpr int64_t accumulationFactor = 4;
+
+/// With overlap off where its method cannot run it today.
+Recipe deliverable(const Job &job, Recipe recipe) {
+  if (!canDeliver(job, recipe, recipe.overlap))
+    recipe.overlap = Overlap::Off;
+  return recipe;
+}
 
 class Neighbours {
 public:
@@ -31,19 +39,20 @@ public:
     const int64_t dp = dataParallelRanks(job, recipe);
     if (dp > 0 && dp != dataParallelRanks(job, job.recipe) && recipe.globalBatch % dp == 0)
       recipe.microBatch = std::gcd(recipe.microBatch, recipe.globalBatch / dp);
+    add(recipe);
+  }
+
+  void add(Recipe recipe) {
     if (findObstacle(job, recipe))
       return;
-    if (!findOverlapObstacle(job, recipe, recipe.overlap).empty())
-      recipe.overlap = Overlap::Off;
-    const bool isOnlyPromised = recipe.overlap == Overlap::Tpo &&
-                                !findTpoCaveat(job, recipe).empty() &&
-                                (job.recipe.overlap != Overlap::Tpo || recipe.cp > job.recipe.cp);
-    if (!isOnlyPromised && recipe != job.recipe && !llvm::is_contained(recipes, recipe))
+    recipe = deliverable(job, recipe);
+    if (recipe != job.recipe && !llvm::is_contained(recipes, recipe))
       recipes.push_back(recipe);
   }
 
   void scale(int64_t Recipe::*size, int64_t factor) {
-    propose(size, job.recipe.*size * factor);
+    if (size != &Recipe::tp || job.recipe.tp * factor <= mostUsefulTp)
+      propose(size, job.recipe.*size * factor);
     if (job.recipe.*size % factor == 0)
       propose(size, job.recipe.*size / factor);
   }
@@ -54,17 +63,64 @@ private:
   const Job &job;
 };
 
-std::vector<Recipe> neighboursOf(const Job &job, const Estimate &current) {
+/// The ways to trade memory against time in `recipe`'s layout, its own first.
+std::vector<Recipe> tradeOffsOf(const Recipe &recipe) {
+  std::vector<Recipe> recipes;
+  for (const Sharding sharding : {recipe.sharding, Sharding::Zero1, Sharding::Fsdp})
+    for (const Recompute recompute : {recipe.recompute, Recompute::None, Recompute::Full})
+      for (const int64_t microBatch : {recipe.microBatch, int64_t{1}, int64_t{2}, int64_t{4}}) {
+        Recipe variant = recipe;
+        variant.sharding = sharding;
+        variant.recompute = recompute;
+        variant.microBatch = microBatch;
+        if (!llvm::is_contained(recipes, variant))
+          recipes.push_back(variant);
+      }
+  return recipes;
+}
+
+/// The fastest of those at the job's TP size or below. Less TP often fits only with more sharding
+/// or recompute, and on a weak link is worth both. They are compared with overlap off, which is
+/// quick.
+std::optional<Recipe> findBestTradeOff(Estimator &estimator) {
+  const Job &job = estimator.job;
+  std::optional<Recipe> best;
+  double bestMicros = HUGE_VAL;
+  Recipe layout = job.recipe;
+  layout.overlap = Overlap::Off;
+  for (; layout.tp > 0; --layout.tp)
+    for (const Recipe &recipe : tradeOffsOf(layout)) {
+      if (findObstacle(job, recipe) || !estimator.fits(estimator.memory(recipe)))
+        continue;
+      if (const double micros = estimator.estimate(recipe).stepMicros();
+          micros * leastSpeedup < bestMicros) {
+        best = recipe;
+        bestMicros = micros;
+      }
+    }
+  return best;
+}
+
+std::vector<Recipe> neighboursOf(Estimator &estimator, const Estimate &current) {
+  const Job &job = estimator.job;
   Neighbours neighbours(job);
   for (const auto size : {&Recipe::tp, &Recipe::pp, &Recipe::ep, &Recipe::microBatch})
     for (const int64_t factor : {2, 4})
       neighbours.scale(size, factor);
   for (const Overlap method : overlapMethods)
-    neighbours.propose(&Recipe::overlap, method);
+    if (canDeliver(job, job.recipe, method))
+      neighbours.propose(&Recipe::overlap, method);
+  neighbours.propose(&Recipe::overlap, Overlap::Off);
   neighbours.propose(&Recipe::isSequenceParallel, true);
   if (job.mode != Mode::Train)
     return std::move(neighbours.recipes);
 
+  if (std::optional<Recipe> best = findBestTradeOff(estimator)) {
+    // The method's buffers may not fit beside it.
+    Recipe overlapped = *best;
+    overlapped.overlap = job.recipe.overlap;
+    neighbours.add(estimator.fits(estimator.memory(overlapped)) ? overlapped : *best);
+  }
   neighbours.scale(&Recipe::vpp, 2);
   neighbours.scale(&Recipe::cp, 2);
   for (const Recompute recompute : {Recompute::None, Recompute::Selective, Recompute::Full})
@@ -84,18 +140,35 @@ std::vector<Recipe> neighboursOf(const Job &job, const Estimate &current) {
 
 std::vector<Change> findChanges(Estimator &estimator, const Estimate &current) {
   const Job &job = estimator.job;
-  const double paceToBeat = current.fits ? current.tokensPerSecond() * leastSpeedup : 0;
-  std::vector<Change> changes;
-  for (const Recipe &recipe : neighboursOf(job, current)) {
+  const double pace = estimator.estimate(deliverable(job, job.recipe)).tokensPerSecond();
+
+  // Finding tpo's schedule takes the time, so a bound spares the recipes that cannot be listed.
+  std::vector<std::pair<double, Recipe>> candidates;
+  for (const Recipe &recipe : neighboursOf(estimator, current)) {
     if (!estimator.fits(estimator.memory(recipe)))
       continue;
-    const Estimate estimate = estimator.estimate(recipe);
-    if (estimate.tokensPerSecond() > paceToBeat)
-      changes.push_back({flagsBetween(job.recipe, recipe), recipe, estimate});
+    const double tokens = current.tokens * recipe.globalBatch / job.recipe.globalBatch;
+    const double leastMicros = estimator.timeWithFreeTp(recipe).totalMicros();
+    candidates.emplace_back(tokens / leastMicros * 1e6, recipe);
   }
-  std::ranges::sort(changes, std::greater(),
-                    [](const Change &change) { return change.estimate.tokensPerSecond(); });
-  changes.resize(std::min(changes.size(), mostChanges));
+  std::ranges::sort(candidates, std::greater(), &std::pair<double, Recipe>::first);
+
+  std::vector<Change> changes;
+  double paceToBeat = current.fits ? pace * leastSpeedup : 0;
+  for (const auto &[mostPace, recipe] : candidates) {
+    if (mostPace <= paceToBeat)
+      break;
+    const Estimate estimate = estimator.estimate(recipe);
+    if (estimate.tokensPerSecond() <= paceToBeat)
+      continue;
+    changes.push_back({flagsBetween(job.recipe, recipe), recipe, estimate,
+                       (estimate.tokensPerSecond() / pace) - 1});
+    std::ranges::sort(changes, std::greater(), &Change::gain);
+    if (changes.size() < mostChanges)
+      continue;
+    changes.resize(mostChanges);
+    paceToBeat = changes.back().estimate.tokensPerSecond();
+  }
   return changes;
 }
 

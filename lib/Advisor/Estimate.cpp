@@ -1,6 +1,7 @@
 #include "tpo/Advisor/Estimate.h"
 
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/Support/FormatVariadic.h"
 
 namespace tpo::advisor {
 namespace {
@@ -64,6 +65,16 @@ void TimeBreakdown::add(const TimeBreakdown &other, double times) {
 std::vector<Part> MemoryBreakdown::parts() const { return partsOf(*this, memoryMembers); }
 
 double MemoryBreakdown::totalBytes() const { return totalOf(*this, memoryMembers); }
+
+std::string describeNeed(const Job &job, const MemoryBreakdown &memory) {
+  constexpr double gibibyte = 1 << 30;
+  std::string text = llvm::formatv("{0:F1} GiB", memory.totalBytes() / gibibyte);
+  if (memory.totalBytes() <= static_cast<double>(job.cluster.memoryBytes))
+    text +=
+        llvm::formatv(", or {0:F1} GiB with the allocator's {1:P0}",
+                      reservedBytes(job, memory) / gibibyte, job.stack.memory.reservedRatio - 1);
+  return text;
+}
 
 void StepTraffic::add(Parallelism kind, const network::Traffic &traffic, double times) {
   network::Traffic &sum = byKind[static_cast<int>(kind)];

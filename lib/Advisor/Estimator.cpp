@@ -10,10 +10,6 @@ namespace {
 
 using Piece = CompiledModel::Piece;
 
-double microsOf(const PassCosts &costs) {
-  return costs.forward.totalMicros() + costs.backward.totalMicros();
-}
-
 class Step {
 public:
   Step(LayerCosts &costs, const Recipe &recipe, TpTime tpTime)
@@ -33,6 +29,8 @@ public:
       if (job.mode == Mode::Train && reshardsWeights(recipe))
         addResharding(job, recipe, stages.stages.front(), sum);
       chunks.push_back({sum.forward.totalMicros(), sum.backward.totalMicros()});
+      chunksLessTp.push_back({chunks.back().forward - sum.forward.tensorCommMicros,
+                              chunks.back().backward - sum.backward.tensorCommMicros});
       stageCosts[index % stageCosts.size()].add(sum);
     }
   }
@@ -41,27 +39,44 @@ public:
   [[nodiscard]] double evenMicros() const {
     double micros = 0;
     for (const PassCosts &stage : stageCosts)
-      micros += microsOf(stage);
+      micros += stage.micros();
     return micros * microBatches / recipe.pp;
   }
 
   /// Fills in the time and the traffic.
   [[nodiscard]] Estimate play() const {
     Estimate estimate;
-    const PassCosts &busiest = *std::ranges::max_element(stageCosts, {}, microsOf);
+    const PassCosts &busiest = *std::ranges::max_element(stageCosts, {}, &PassCosts::micros);
     estimate.time.add(busiest.forward, microBatches);
     estimate.time.add(busiest.backward, microBatches);
     for (const PassCosts &stage : stageCosts)
       estimate.traffic.add(stage.traffic, static_cast<double>(microBatches) / recipe.pp);
     if (recipe.pp > 1)
-      addPipeline(microsOf(busiest), estimate);
+      addPipeline(estimate);
     if (job.mode == Mode::Train)
       addUpdate(estimate);
     return estimate;
   }
 
 private:
-  void addPipeline(double busiestMicros, Estimate &estimate) const {
+  [[nodiscard]] double pipelineMicros(const std::vector<ChunkMicros> &work,
+                                      double sendMicros) const {
+    if (job.mode == Mode::Train) {
+      const bool overlapsSends =
+          recipe.overlapsPipeline && (recipe.vpp > 1 || job.stack.overlapsPlainPipeline);
+      return Pipeline{recipe.pp, work, sendMicros, overlapsSends}.micros(microBatches);
+    }
+    // The first micro-batch passes every stage, and the others follow at the slowest one's pace.
+    double firstMicros = -sendMicros;
+    double paceMicros = sendMicros;
+    for (const ChunkMicros &chunk : work) {
+      firstMicros += chunk.forward + sendMicros;
+      paceMicros = std::max(paceMicros, chunk.forward);
+    }
+    return firstMicros + (static_cast<double>(microBatches - 1) * paceMicros);
+  }
+
+  void addPipeline(Estimate &estimate) const {
     // Without sequence parallelism too, each TP rank sends only its part of the hidden states.
     const TransferCost send =
         pipelineGroup(job, recipe)
@@ -72,12 +87,16 @@ private:
     estimate.traffic.add(Parallelism::Pipeline, send.traffic,
                          (isTraining ? 2 : 1) * boundaries * microBatches / recipe.pp);
 
-    const double micros =
-        isTraining
-            ? Pipeline{recipe.pp, chunks, send.micros, recipe.overlapsPipeline}.micros(microBatches)
-            : (evenMicros() * recipe.pp / microBatches) + (boundaries * send.micros) +
-                  (static_cast<double>(microBatches - 1) * std::max(busiestMicros, send.micros));
-    estimate.time.pipelineMicros = std::max(0.0, micros - estimate.stepMicros());
+    TimeBreakdown &time = estimate.time;
+    const double micros = pipelineMicros(chunks, send.micros);
+    time.pipelineMicros = std::max(0.0, micros - time.totalMicros());
+    if (recipe.tp == 1)
+      return;
+    // A stage also waits while the others are in their TP collectives.
+    const double tpMicros = micros - pipelineMicros(chunksLessTp, send.micros);
+    const double inBubble = std::clamp(tpMicros - time.tensorCommMicros, 0.0, time.pipelineMicros);
+    time.tensorCommMicros += inBubble;
+    time.pipelineMicros -= inBubble;
   }
 
   void addUpdate(Estimate &estimate) const {
@@ -105,6 +124,7 @@ private:
   Stages stages;
   /// For one micro-batch.
   std::vector<ChunkMicros> chunks;
+  std::vector<ChunkMicros> chunksLessTp;
   std::vector<PassCosts> stageCosts;
   int64_t microBatches;
 };
@@ -129,8 +149,8 @@ Estimate Estimator::estimate(const Recipe &recipe) {
   return estimate;
 }
 
-double Estimator::microsWithFreeTp(const Recipe &recipe) {
-  return Step(*layers, recipe, TpTime::Free).play().stepMicros();
+TimeBreakdown Estimator::timeWithFreeTp(const Recipe &recipe) {
+  return Step(*layers, recipe, TpTime::Free).play().time;
 }
 
 double Estimator::leastMicros(const Recipe &recipe, bool mayOverlap) {
@@ -140,8 +160,7 @@ double Estimator::leastMicros(const Recipe &recipe, bool mayOverlap) {
 MemoryBreakdown Estimator::memory(const Recipe &recipe) { return peakMemory(*layers, recipe); }
 
 bool Estimator::fits(const MemoryBreakdown &memory) const {
-  return memory.totalBytes() * job.stack.memory.reservedRatio <=
-         static_cast<double>(job.cluster.memoryBytes);
+  return reservedBytes(job, memory) <= static_cast<double>(job.cluster.memoryBytes);
 }
 
 TimeBreakdown Estimator::layerTime(const Recipe &recipe, int64_t tokens) {
@@ -149,7 +168,7 @@ TimeBreakdown Estimator::layerTime(const Recipe &recipe, int64_t tokens) {
 }
 
 double Estimator::layerMicrosWithFreeTp(const Recipe &recipe, int64_t tokens) {
-  return microsOf(layers->ofLayer(layers->kinds.front(), recipe, tokens, TpTime::Free));
+  return layers->ofLayer(layers->kinds.front(), recipe, tokens, TpTime::Free).micros();
 }
 
 LayerTimeline Estimator::timeline(const Recipe &recipe) {

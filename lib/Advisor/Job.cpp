@@ -75,10 +75,22 @@ std::string findTpoCaveat(const Job &job, const Recipe &recipe) {
     features.emplace_back("FP8");
   if (recipe.cp > 1)
     features.emplace_back("context parallelism");
+  if (job.mode == Mode::Train) {
+    if (recipe.tp > 1 && !recipe.isSequenceParallel)
+      features.emplace_back("training without sequence parallelism");
+    if (const DropoutSpec &dropout = job.model.dropout;
+        dropout.embedding + dropout.attention + dropout.residual > 0)
+      features.emplace_back("dropout");
+  }
   return features.empty() ? "" : "the runtime cannot yet run " + llvm::join(features, ", ");
 }
 
-std::vector<int64_t> layersByChunk(const Job &job, const Recipe &recipe) {
+bool canDeliver(const Job &job, const Recipe &recipe, Overlap method) {
+  return findOverlapObstacle(job, recipe, method).empty() &&
+         (method != Overlap::Tpo || findTpoCaveat(job, recipe).empty());
+}
+
+std::vector<int64_t> layersByChunk(int64_t depth, const Recipe &recipe) {
   std::vector<int64_t> layers(recipe.pp * recipe.vpp);
   std::vector<int64_t *> first;
   std::vector<int64_t *> last;
@@ -96,7 +108,7 @@ std::vector<int64_t> layersByChunk(const Job &job, const Recipe &recipe) {
   const int64_t lastLayers = recipe.lastStageLayers.value_or(0);
   deal(firstLayers, first);
   deal(lastLayers, last);
-  deal(std::ssize(job.model.layers) - firstLayers - lastLayers, others);
+  deal(depth - firstLayers - lastLayers, others);
   return layers;
 }
 

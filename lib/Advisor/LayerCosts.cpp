@@ -159,11 +159,22 @@ PassCosts LayerCosts::ofLayer(const LayerSpec &layer, const Recipe &recipe, int6
                               TpTime tpTime) {
   const OpPrices prices = pricesOf(layer, recipe, tokens);
   PassTimes kernels = kernelsOf(layer, prices);
-  if (recipe.overlap != Overlap::Off && tpTime == TpTime::Counted)
-    applyOverlap(prices, kernels);
-  else if (job.stack.hidesBackwardSums)
-    hideSums(job.stack, recipe, kernels.backward);
+  if (recipe.overlap == Overlap::Off || tpTime == TpTime::Free) {
+    if (job.stack.hidesBackwardSums)
+      hideSums(job.stack, recipe, kernels.backward);
+    return composeLayer(prices, kernels, tpTime);
+  }
+  const PassCosts serial = composeLayer(prices, kernels, tpTime);
+  applyOverlap(prices, kernels);
+  const PassCosts overlapped = composeLayer(prices, kernels, tpTime);
+  // The other methods overlap whether it pays or not.
+  const bool staysSerial = recipe.overlap == Overlap::Tpo && serial.micros() < overlapped.micros();
+  return staysSerial ? serial : overlapped;
+}
 
+PassCosts LayerCosts::composeLayer(const OpPrices &prices, const PassTimes &kernels,
+                                   TpTime tpTime) const {
+  const Recipe &recipe = prices.recipe;
   const PerPass attention = prices.attention(lengths);
   const PerPass casts = prices.fp8Casts();
   const TransferCost tensor = prices.tensorCollectives(false);

@@ -12,6 +12,7 @@ struct PassCosts {
   TimeBreakdown backward;
   StepTraffic traffic;
 
+  [[nodiscard]] double micros() const { return forward.totalMicros() + backward.totalMicros(); }
   void add(const PassCosts &other, double times = 1);
 };
 
@@ -36,6 +37,8 @@ private:
   OpPrices pricesOf(const LayerSpec &layer, const Recipe &recipe, int64_t tokens);
   PassTimes kernelsOf(const LayerSpec &layer, const OpPrices &prices);
   void applyOverlap(const OpPrices &prices, PassTimes &times);
+  [[nodiscard]] PassCosts composeLayer(const OpPrices &prices, const PassTimes &kernels,
+                                       TpTime tpTime) const;
   void addRecompute(const OpPrices &prices, PassCosts &costs,
                     const StepTraffic &forwardTraffic) const;
 

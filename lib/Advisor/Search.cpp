@@ -10,7 +10,6 @@
 namespace tpo::advisor {
 namespace {
 
-constexpr int64_t mostTp = 16;
 constexpr int64_t mostPp = 64;
 constexpr int64_t mostVpp = 8;
 constexpr int64_t mostMicroBatch = 32;
@@ -88,7 +87,7 @@ private:
     };
     const auto leftBy = [&](int64_t taken) { return std::max<int64_t>(1, job.gpus / taken); };
     vary(space.isTpFixed, &Recipe::tp,
-         [&](const Recipe &) { return divisorsOf(job.gpus, mostTp); });
+         [&](const Recipe &) { return divisorsOf(job.gpus, mostUsefulTp); });
     vary(space.isPpFixed, &Recipe::pp, [&](const Recipe &recipe) {
       return divisorsOf(leftBy(recipe.tp), std::min(mostPp, std::ssize(job.model.layers)));
     });
@@ -138,8 +137,7 @@ private:
       attempt(recipe);
 
     const Overlap method = job.recipe.overlap;
-    if (best && method != Overlap::Off && findOverlapObstacle(job, plain, method).empty() &&
-        (method != Overlap::Tpo || findTpoCaveat(job, plain).empty()) && couldBeListed(*best)) {
+    if (best && method != Overlap::Off && canDeliver(job, plain, method) && couldBeListed(*best)) {
       Recipe overlapped = best->recipe;
       overlapped.overlap = method;
       attempt(overlapped);
@@ -148,8 +146,8 @@ private:
   }
 
   bool couldBeListed(const RankedLayout &layout) {
-    return result.layouts.size() < limit ||
-           estimator.microsWithFreeTp(layout.recipe) < result.layouts.back().estimate.stepMicros();
+    return result.layouts.size() < limit || estimator.timeWithFreeTp(layout.recipe).totalMicros() <
+                                                result.layouts.back().estimate.stepMicros();
   }
 
   void keep(RankedLayout layout) {
@@ -170,7 +168,7 @@ private:
       return;
     leastUnfitBytes = memory.totalBytes();
     const std::string flags = flagsBetween({.globalBatch = recipe.globalBatch}, recipe);
-    group.example = llvm::formatv("the nearest needs {0:F1} GiB: {1}", leastUnfitBytes / (1 << 30),
+    group.example = llvm::formatv("the nearest needs {0}: {1}", describeNeed(job, memory),
                                   flags.empty() ? "data parallelism alone" : flags);
   }
 

@@ -36,6 +36,7 @@ std::vector<Field> fieldsOf(Stack &stack, llvm::StringSaver &paths) {
       choice("selective_recompute", stack.selective, selectiveNames),
       flag("stops_recompute_early", stack.stopsRecomputeEarly),
       flag("hides_backward_sums", stack.hidesBackwardSums),
+      flag("overlaps_plain_pipeline", stack.overlapsPlainPipeline),
       number("time.gemm_efficiency", times.gemmEfficiency, efficiency),
       number("time.attention_efficiency", times.attentionEfficiency, efficiency),
       number("time.ring_efficiency", times.ringEfficiency, efficiency),

@@ -1,6 +1,7 @@
 """What `tpo advise`, `tpo search` and `tpo operator` answer."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -85,6 +86,7 @@ def test_only_methods_that_the_job_can_use_count(flags: str, unavailable: dict[s
         ("llama-3-70b --precision fp8", "FP8"),
         ("llama-3-70b --cp 2", "context parallelism"),
         ("mixtral-8x7b --ep 8", "experts"),
+        ("gpt2", "dropout"),
         ("deepseek-v3 --ep 8", "latent attention"),
     ],
 )
@@ -99,6 +101,96 @@ def test_a_gain_that_the_runtime_cannot_deliver_is_marked_and_never_ranked_on(
     assert "not yet: " + answer["tpo_gain_caveat"] in say(f"advise {flags} --mbs 1")
     layouts = ask(f"search {flags} --overlap tpo")["layouts"]
     assert {layout["overlap"] for layout in layouts} == {"off"}
+
+
+MIXTRAL = "advise mixtral-8x7b --cluster h100 --gpus 32 --tp 8 --seq 4k --mbs 4 --gbs 64"
+HOST_BOUND = "advise llama-3-8b --cluster h100 --gpus 8 --tp 4 --seq 4k --mbs 1 --gbs 16"
+
+
+@pytest.mark.parametrize(
+    "job", [HOST_BOUND, MIXTRAL, LLAMA, LLAMA.replace("--pp 2", "--pp 8 --mode prefill")]
+)
+def test_there_is_one_share_of_tp_communication(job: str) -> None:
+    answer, text = ask(job), say(job)
+    share = answer["tp_comm_share"]
+    assert share == pytest.approx(answer["time_ms"]["tp_comm"] / answer["step_ms"])
+    assert set(re.findall(r"TP communication.*?([\d.]+%)", text)) == {f"{share:.1%}"}
+    limit = answer["overlap_gain_limit"]
+    assert max(answer["overlap_gain"].values()) - 1e-9 <= limit <= share / (1 - share) + 1e-9
+    assert "-0.0%" not in text
+
+
+def test_the_host_is_named_where_it_limits_the_gain() -> None:
+    answer, text = ask(HOST_BOUND), say(HOST_BOUND)
+    assert answer["tp_comm_share"] > 0.1 > 0.01 > answer["overlap_gain_limit"]
+    assert "since the GPU would then wait longer for the host." in text
+    assert "arithmetic over its link" not in text
+    assert "arithmetic over its link" in say(LLAMA)
+
+
+def test_a_promised_gain_is_marked_wherever_it_shows(tmp_path: Path) -> None:
+    job, trace = f"{MIXTRAL} --overlap tpo", tmp_path / "trace.json"
+    answer, off = ask(job), ask(MIXTRAL)
+    caveat = answer["tpo_gain_caveat"]
+    text = say(f"{job} --sweep --trace", trace)
+    assert text.startswith("If tpo could run this job, a step would take ")
+    assert f"but {caveat}. With overlap off a step takes {off['step_ms'] / 1e3:.2f} s" in text
+    assert f"tpo's gain cannot be had today: {caveat}." in text.split("Gain on one layer")[1]
+    assert caveat in trace.read_text()
+    assert ask(f"{job} --step-only")["tpo_gain_caveat"] == caveat
+    assert off["changes"]
+    for key in ("step_ms", "gain", "overlap"):
+        assert [each[key] for each in answer["changes"]] == [each[key] for each in off["changes"]]
+
+
+def test_the_runtime_trains_only_with_sequence_parallelism() -> None:
+    job = f"{HOST_BOUND} --sequence-parallel off --step-only"
+    assert ask(job)["tpo_gain_caveat"].endswith("training without sequence parallelism")
+    assert not ask(job)["tpo_executable"]
+    assert ask(f"{job} --mode prefill")["tpo_executable"]
+
+
+@pytest.mark.parametrize(
+    ("job", "layout"),
+    [
+        ("llama-3-8b --cluster rtx-4090", "--tp 8 --mbs 2"),
+        ("qwen3-32b --cluster h20", "--tp 8 --mbs 8 --recompute full"),
+    ],
+)
+def test_less_tp_is_proposed_with_whatever_suits_it(job: str, layout: str) -> None:
+    job += " --gpus 8 --seq 4k --gbs 16"
+    given = f"advise {job} {layout}"
+    best, fastest = ask(given)["changes"][0], ask(f"search {job}")["layouts"][0]
+    assert best["tp"] < 8
+    assert best["step_ms"] == pytest.approx(fastest["step_ms"], rel=0.02)
+    assert "tokens a second; tpo search tries every layout." in say(given)
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        "llama-3-70b --cluster h100 --gpus 32 --tp 16 --mbs 8",
+        "qwen3-32b --cluster h20 --gpus 8 --tp 2 --mbs 4 --sharding fsdp",
+    ],
+)
+def test_tpo_loses_only_to_the_frameworks_own_overlap_and_says_so(tmp_path: Path, job: str) -> None:
+    job = f"advise {job} --seq 4k --gbs 16 --recompute full"
+    answer = ask(job)
+    loss = -answer["overlap_gain"]["tpo"]
+    assert ("tpo_loss_reason" in answer) == (loss > 0.0005)
+    assert (f"tpo loses {loss:.1%}: with overlap off, megatron" in say(job)) == (loss > 0.0005)
+    stack = tmp_path / "serial.yaml"
+    stack.write_text("version: 1\nbase: megatron\nhides_backward_sums: false\n")
+    assert ask(job, "--stack", stack)["overlap_gain"]["tpo"] >= 0
+
+
+def test_the_allocators_share_is_named_where_it_decides() -> None:
+    job = "llama-3-8b --cluster rtx-4090 --gpus 8 --seq 4k --gbs 16"
+    text = say(f"search {job}")
+    found = re.search(r"(needs (\S+) GiB, or (\S+) GiB with the allocator's 5%): (.*)\)", text)
+    assert found
+    assert float(found[2]) < 24 < float(found[3]) == pytest.approx(1.05 * float(found[2]), abs=0.11)
+    assert found[1] in say(f"advise {job} {found[4]}")
 
 
 def test_a_job_that_does_not_fit_is_an_answer_with_a_way_out() -> None:

@@ -107,6 +107,31 @@ def test_an_unknown_key_of_a_stack_gets_the_closest(tmp_path: Path) -> None:
     assert message.endswith("(the closest is row_traffic)")
 
 
+@pytest.mark.parametrize("key", ["memroy_gib", "memory_gib"])
+def test_a_key_outside_its_section_gets_its_path(tmp_path: Path, key: str) -> None:
+    profile = tmp_path / "mine.yaml"
+    profile.write_text(f"version: 1\nbase: h100-sxm\n{key}: 40\n")
+    assert refusal(advise(f"--cluster {profile}")).endswith("(the closest is gpu.memory_gib)")
+
+
+def test_packing_without_lengths_is_noted() -> None:
+    assert ask(advise("--packing padded"))["notes"] == [
+        "--packing changes nothing without --lengths-file: each document fills its sequence."
+    ]
+
+
+def test_a_sequence_beyond_the_models_positions_is_noted(tmp_path: Path) -> None:
+    assert ask(advise("--seq 1k", "gpt2"))["notes"] == []
+    assert ask(advise("--seq 8k", "gpt2"))["notes"] == [
+        "A sequence of 8,192 tokens is longer than the model's 1,024 learned positions; it runs "
+        "only with a larger table of them."
+    ]
+    assert "the model's 8,192 positions" in ask(advise("--seq 16k", "llama-3-8b"))["notes"][0]
+    lengths = tmp_path / "lengths.txt"
+    lengths.write_text("1000\n24\n")
+    assert ask(advise("--seq 8k", "gpt2"), "--lengths-file", lengths)["notes"] == []
+
+
 def test_a_missing_flag_is_named() -> None:
     assert refusal("advise qwen3-32b --cluster h20 --gpus 8 --mbs 1 --gbs 8") == (
         "error: --seq is missing; give it, as in --seq 4096"

@@ -59,6 +59,62 @@ def test_the_best_layout_reads_back() -> None:
     assert again["not_modelled"] == []
 
 
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "--pp 8",
+        "--pp 8 --pp-overlap off",
+        "--pp 8 --vpp 2",
+        "--pp 8 --vpp 2 --pp-overlap off",
+        "--pp 4 --vpp 3",
+        "--pp 4 --first-stage-layers 17 --dp-overlap off --precision fp16",
+        "--cp 2 --sharding fsdp --recompute full --overlap userbuffers --precision fp8",
+    ],
+)
+def test_written_flags_are_the_job_that_was_predicted(layout: str) -> None:
+    job = "advise llama-3-70b --cluster h100-sxm --gpus 64 --link 25Gbit/s --step-only"
+    first = ask(f"{job} --seq 8192 --gbs 64 --mbs 1 --tp 8 {layout} --emit-megatron flags")
+    assert ask(f"{job} --megatron-args flags") == first
+
+
+@pytest.mark.parametrize(
+    ("flags", "note"),
+    [
+        ("--overlap-cfg ub.yaml", "Megatron's flags leave TP overlap off and do not use the"),
+        ("--overlap async-tp", "Megatron has no flag for async-tp"),
+        ("--sharding fsdp --dp-overlap off", "Megatron's FSDP overlaps its collectives"),
+        ("--stack torchtitan", "The prediction is for another stack"),
+    ],
+)
+def test_what_the_flags_cannot_say_is_noted(flags: str, note: str) -> None:
+    (given,) = ask(f"advise {JOB} --tp 8 --mbs 1 --step-only --emit-megatron f {flags}")["notes"]
+    assert given.startswith(note)
+    assert f"# {given}\n" in Path("f").read_text()
+
+
+@pytest.mark.parametrize("command", ["advise", "search"])
+@pytest.mark.parametrize("output", ["--emit-megatron", "--overlap-cfg"])
+def test_a_job_that_megatron_cannot_run_is_not_written(command: str, output: str) -> None:
+    job = f"{command} {JOB} --tp 8 --mbs 1 {output} out"
+    assert refusal(job.replace("8192", "4095")) == (
+        "error: Megatron's sequence parallelism cannot divide a sequence of 4095 tokens by "
+        "tp x cp = 8 x 1; use --seq 4088 or 4096, or use --sequence-parallel off"
+    )
+    assert refusal(f"{job} --mode decode") == (
+        "error: Megatron's settings are for training, and this is decode; leave out "
+        "--emit-megatron and --overlap-cfg, or use --mode train"
+    )
+    assert not Path("out").exists()
+
+
+def test_a_harmless_word_does_not_hide_a_flag_that_matters() -> None:
+    named = ["--cpu-adam", "--use-8bit-adam", "--ckpt-activations", "--fp32-master-weights"]
+    named += ["--cpu-offload-path", "--save-activations"]
+    skipped = "--adam-beta1 0.9 --adam-eps 1e-8 --ckpt-format torch_dist --master_addr localhost"
+    Path("args").write_text(f"--bf16 --fp8-amax-history-len 8 {skipped} {' '.join(named)}")
+    assert ask(f"advise {JOB} --mbs 1 --megatron-args args")["not_modelled"] == named
+
+
 def test_overlap_config_has_only_what_transformer_engine_takes() -> None:
     outputs = "--emit-megatron flags --overlap-cfg ub.yaml"
     ask(f"advise {JOB} --tp 8 --mbs 1 --overlap userbuffers {outputs}")

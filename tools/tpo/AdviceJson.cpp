@@ -42,6 +42,7 @@ Array sweepToJson(const std::vector<SweepPoint> &points) {
     array.push_back(Object{{"tp", point.tp},
                            {"tokens", point.tokens},
                            {"tp_comm_share", point.commShare},
+                           {"overlap_gain_limit", point.gainLimit},
                            {"overlap_gain", std::move(gains)}});
   }
   return array;
@@ -93,6 +94,11 @@ Object stepToJson(const JobRequest &request, const Estimate &estimate) {
   object["parameters"] = countParameters(job.model);
   object["active_parameters"] = countActiveParameters(job.model);
   object["fits"] = estimate.fits;
+  object["reserved_memory_gib"] = gibibytes(reservedBytes(job, estimate.memory));
+  const std::string caveat = findTpoCaveat(job, job.recipe);
+  object["tpo_executable"] = caveat.empty();
+  if (!caveat.empty())
+    object["tpo_gain_caveat"] = jsonText(caveat);
   object["time_ms"] = partsToJson(estimate.time.parts(), 1e3);
   object["memory_gib"] = partsToJson(estimate.memory.parts(), 1 << 30);
   object["bytes_per_gpu"] = trafficToJson(estimate.traffic);
@@ -105,7 +111,8 @@ Object AdviceReport::toJson() const {
   const Job &job = request.job;
   const Estimate &estimate = advice.estimate;
   Object object = stepToJson(request, estimate);
-  object["tp_comm_share"] = advice.tpCommShare;
+  object["tp_comm_share"] = advice.tpCommShare();
+  object["overlap_gain_limit"] = advice.gainLimit();
 
   Object gains;
   Object breakEven;
@@ -115,18 +122,18 @@ Object AdviceReport::toJson() const {
     breakEven[toString(outcome.method)] = outcome.breakEvenTokens;
     if (!outcome.obstacle.empty())
       obstacles[toString(outcome.method)] = outcome.obstacle;
+    if (!outcome.lossReason.empty())
+      object["tpo_loss_reason"] = jsonText(outcome.lossReason);
   }
   object["overlap_gain"] = std::move(gains);
   object["break_even_tokens"] = std::move(breakEven);
   object["overlap_unavailable"] = std::move(obstacles);
-  object["tpo_executable"] = advice.tpoCaveat.empty();
-  if (!advice.tpoCaveat.empty())
-    object["tpo_gain_caveat"] = jsonText(advice.tpoCaveat);
 
   Array changes;
   for (const Change &change : advice.changes) {
     Object layout = layoutToJson(request, change.recipe, change.estimate);
     layout["flags"] = change.flags;
+    layout["gain"] = change.gain;
     changes.push_back(std::move(layout));
   }
   object["changes"] = std::move(changes);

@@ -17,6 +17,9 @@ constexpr Table::Align left = Table::Align::Left;
 constexpr std::pair<double, const char *> gainWords[] = {
     {0.005, "nothing here"}, {0.1, "little"}, {0.2, "some"}, {HUGE_VAL, "much"}};
 
+/// Of the time in TP collectives.
+constexpr double notableShare = 0.02;
+
 class Printer {
 public:
   Printer(const AdviceReport &report, llvm::raw_ostream &out)
@@ -56,21 +59,28 @@ private:
     const std::string peak = formatGibibytes(estimate.memory.totalBytes());
     const std::string capacity = formatGibibytes(static_cast<double>(job.cluster.memoryBytes));
     if (!estimate.fits)
-      out << "The job does not fit: it needs " << peak << " a GPU"
-          << (estimate.memory.totalBytes() <= static_cast<double>(job.cluster.memoryBytes)
-                  ? " and room for the allocator"
-                  : "")
-          << ", and there are " << capacity << ".\n";
-    out << (estimate.fits ? "A step takes " : "If it did, a step would take ")
-        << formatLongTime(estimate.stepMicros()) << " (" << formatPace(job, estimate)
-        << " tokens/s a GPU)" << (estimate.fits ? ", and fits in " + peak + " of " + capacity : "")
-        << ".\n";
+      out << "The job does not fit: it needs " << describeNeed(job, estimate.memory)
+          << ", and a GPU has " << capacity << ".\n";
+    if (!estimate.fits)
+      out << "If it did, a step would take ";
+    else
+      out << (countsPromise() ? "If tpo could run this job, a step would take " : "A step takes ");
+    out << formatLongTime(estimate.stepMicros()) << " (" << formatPace(job, estimate)
+        << " tokens/s a GPU)";
+    if (estimate.fits)
+      out << (countsPromise() ? ", and fit in " : ", and fits in ") << peak << " of " << capacity;
+    out << ".\n";
+    if (countsPromise())
+      out << "That counts tpo's gain, but " << advice.tpoCaveat
+          << ". With overlap off a step takes " << formatLongTime(advice.off.totalMicros())
+          << ", and changes are compared with that.\n";
     if (advice.range)
       out << "A mixture of experts depends on the framework's release: expect "
           << formatLongTime(advice.range->leastMicros) << " to "
           << formatLongTime(advice.range->mostMicros) << ".\n";
     if (report.request.totalTokens)
-      out << "All the tokens take " << formatDays(report.request, estimate) << " days.\n";
+      out << "All the tokens take " << formatDays(report.request, estimate) << " days"
+          << (countsPromise() ? ", if tpo could run the job" : "") << ".\n";
 
     out << "Most of the step goes to ";
     llvm::interleave(
@@ -88,10 +98,29 @@ private:
       return;
     }
     printBestMethod();
-    out << "TP communication takes " << formatShare(advice.tpCommShare) << " of the step"
+    for (const OverlapOutcome &outcome : advice.outcomes)
+      if (!outcome.lossReason.empty())
+        out << "tpo loses " << formatShare(-outcome.gain) << ": " << outcome.lossReason << ".\n";
+    out << (job.recipe.overlap == Overlap::Off ? "" : "With overlap off, ")
+        << "TP communication takes " << formatShare(advice.tpCommShare()) << " of the step"
         << (job.recipe.pp > 1 ? ", with its part of the pipeline's bubble" : "")
-        << ". No overlap can save more than that, which would be "
-        << formatGain(advice.tpCommShare / (1 - advice.tpCommShare)) << ".\n";
+        << ". Hiding all of it would gain " << formatGain(advice.gainLimit());
+    // What the collectives take, and the step does not get back.
+    const double keptMicros =
+        advice.withFreeTp.totalMicros() - advice.off.totalMicros() + advice.off.tensorCommMicros;
+    const double hostMicros = advice.withFreeTp.hostMicros - advice.off.hostMicros;
+    if (keptMicros > notableShare * advice.off.tensorCommMicros)
+      out << ", and no more, since the GPU would then wait longer for "
+          << (hostMicros > keptMicros / 2 ? "the host" : "other transfers");
+    out << ".\n";
+    if (hostMicros > advice.off.tensorCommMicros / 2)
+      out << "The host sets the pace here, not the link. More tokens in a micro-batch, or CUDA "
+             "graphs, would keep the GPU busy.\n";
+    else
+      printBalance();
+  }
+
+  void printBalance() const {
     const network::Transfer large{network::Op::AllGather, job.cluster.topology.pack(job.recipe.tp),
                                   1 << 28};
     const double busRate = network::rateOf(large.bytes * network::busFactor(large.op, large.group),
@@ -126,22 +155,24 @@ private:
     out << ".\n";
   }
 
+  /// Whether the job's own step has a gain that the runtime cannot deliver.
+  [[nodiscard]] bool countsPromise() const {
+    return job.recipe.overlap == Overlap::Tpo && !advice.tpoCaveat.empty();
+  }
+
   [[nodiscard]] bool isOnlyPromised(const OverlapOutcome &outcome) const {
     return outcome.method == Overlap::Tpo && !advice.tpoCaveat.empty();
   }
 
   void printBestChange() const {
-    if (advice.changes.empty()) {
-      out << (estimate.fits ? "No single change would gain 1%" : "No single change makes it fit")
-          << "; tpo search tries every layout.\n";
-      return;
-    }
-    const Change &best = advice.changes.front();
-    if (estimate.fits)
-      out << "The change that would help most is " << best.flags << ": " << formatGain(gainOf(best))
-          << " tokens a second.\n";
+    if (advice.changes.empty())
+      out << (estimate.fits ? "No single change would gain 1%" : "No single change makes it fit");
+    else if (const Change &best = advice.changes.front(); estimate.fits)
+      out << "The change that would help most is " << best.flags << ": " << formatGain(best.gain)
+          << " tokens a second";
     else
-      out << "The fastest change that makes it fit is " << best.flags << ".\n";
+      out << "The fastest change that makes it fit is " << best.flags;
+    out << "; tpo search tries every layout.\n";
   }
 
   void printMeasured(double micros) const {
@@ -169,7 +200,7 @@ private:
 
   void printMethods() const {
     Table table({{"overlap", left}, {"step"}, {"gain"}, {"pays from"}, {"", left}});
-    table.addRow({"off", formatLongTime(advice.offMicros), "", "", ""});
+    table.addRow({"off", formatLongTime(advice.off.totalMicros()), "", "", ""});
     for (const OverlapOutcome &outcome : advice.outcomes) {
       if (!outcome.obstacle.empty()) {
         table.addRow({toString(outcome.method), "", "", "", "not available: " + outcome.obstacle});
@@ -192,7 +223,7 @@ private:
     Table table({{"change", left}, {"step"}, {"tokens/s a GPU"}, {"gain"}, {"memory"}});
     for (const Change &change : advice.changes)
       table.addRow({change.flags, formatLongTime(change.estimate.stepMicros()),
-                    formatPace(job, change.estimate), formatGain(gainOf(change)),
+                    formatPace(job, change.estimate), formatGain(change.gain),
                     formatGibibytes(change.estimate.memory.totalBytes())});
     out << "\n";
     table.print(out);
@@ -225,24 +256,27 @@ private:
   void printSweep() const {
     if (report.sweep.empty())
       return;
-    std::vector<Table::Column> columns{{"tp"}, {"tokens"}, {"TP communication"}};
+    std::vector<Table::Column> columns{{"tp"}, {"tokens"}, {"TP communication"}, {"if free"}};
     for (const Overlap method : overlapMethods)
       columns.push_back({toString(method)});
     Table table(columns);
+    Recipe recipe = job.recipe;
+    recipe.isSequenceParallel = true;
     for (const SweepPoint &point : report.sweep) {
       std::vector<std::string> cells{formatCount(point.tp), formatCount(point.tokens),
-                                     formatShare(point.commShare)};
-      llvm::append_range(cells, llvm::map_range(point.gains, formatGain));
+                                     formatShare(point.commShare), formatGain(point.gainLimit)};
+      recipe.tp = point.tp;
+      for (const auto &[method, gain] : llvm::zip_equal(overlapMethods, point.gains))
+        cells.push_back(findOverlapObstacle(job, recipe, method).empty() ? formatGain(gain)
+                                                                         : "n/a");
       table.addRow(std::move(cells));
     }
     out << "\nGain on one layer, by TP size and tokens in a micro-batch:\n";
     table.print(out);
+    if (const std::string caveat = findTpoCaveat(job, recipe); !caveat.empty())
+      out << "  tpo's gain cannot be had today: " << caveat << ".\n";
     if (const std::string caveat = describeHostLimit(job, report.sweep); !caveat.empty())
       out << "  " << caveat << "\n";
-  }
-
-  [[nodiscard]] double gainOf(const Change &change) const {
-    return (change.estimate.tokensPerSecond() / estimate.tokensPerSecond()) - 1;
   }
 
   const AdviceReport &report;

@@ -33,7 +33,7 @@ std::string formatDays(const JobRequest &request, const advisor::Estimate &estim
 /// Tokens a second on each GPU, as in "2,600"
 std::string formatPace(const advisor::Job &job, const advisor::Estimate &estimate);
 
-/// Why TP communication costs nothing at some of the points; empty if it always does.
+/// Why free TP transfers would gain nothing at some of the points; empty if they always gain.
 std::string describeHostLimit(const advisor::Job &job, llvm::ArrayRef<advisor::SweepPoint> points);
 
 /// Those that are not zero, largest first.

@@ -55,7 +55,7 @@ void runAdvise() {
 
   Estimator estimator(request.job);
   JobFiles files(jobOptions);
-  megatronOutputs.addTo(files, request.job, request.job.recipe);
+  megatronOutputs.addTo(files, request, request.job.recipe);
   files.add(tracePath, [&] { return chromeTrace(estimator); });
   if (isStepOnly) {
     if (wantsSweep || measuredMicros || !htmlPath.empty())

@@ -36,8 +36,11 @@ MegatronOutputs::MegatronOutputs(cl::SubCommand &command)
       configPath("overlap-cfg", cl::sub(command), cl::value_desc("FILE"),
                  cl::desc("Write a tp_comm_overlap_cfg file for the layout")) {}
 
-void MegatronOutputs::addTo(JobFiles &files, const advisor::Job &job,
+void MegatronOutputs::addTo(JobFiles &files, JobRequest &request,
                             const advisor::Recipe &recipe) const {
+  const advisor::Job &job = request.job;
+  if (!flagsPath.empty())
+    llvm::append_range(request.notes, listMegatronDifferences(job, recipe, configPath.getValue()));
   files.add(flagsPath, [&] { return writeMegatronFlags(job, recipe, configPath.getValue()); });
   files.add(configPath, [&] { return writeOverlapConfig(job, recipe); });
 }

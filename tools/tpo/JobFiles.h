@@ -25,7 +25,8 @@ public:
   explicit MegatronOutputs(llvm::cl::SubCommand &command);
 
   [[nodiscard]] bool isWanted() const { return !flagsPath.empty() || !configPath.empty(); }
-  void addTo(JobFiles &files, const advisor::Job &job, const advisor::Recipe &recipe) const;
+  /// Notes in `request` where the flags differ from the prediction.
+  void addTo(JobFiles &files, JobRequest &request, const advisor::Recipe &recipe) const;
 
 private:
   TextOption flagsPath, configPath;

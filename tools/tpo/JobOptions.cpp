@@ -1,5 +1,6 @@
 #include "JobOptions.h"
 
+#include "Output.h"
 #include "harness/Lengths.h"
 #include "plan/Files.h"
 
@@ -40,6 +41,25 @@ template <typename Value>
 void readChoice(const TextOption &option, Value &target, llvm::ArrayRef<const char *> names) {
   if (isGiven(option))
     target = parseChoice<Value>(option, names);
+}
+
+void noteModelLimits(JobRequest &request) {
+  const Job &job = request.job;
+  const ModelSpec &model = job.model;
+  if (job.mode == Mode::Train && model.predictionLayers > 0)
+    request.notes.emplace_back("The config's multi-token prediction layers are not counted.");
+  // Each packed document counts its positions from 0.
+  const int64_t longest = job.lengths.empty()
+                              ? job.sequenceTokens
+                              : std::min(job.sequenceTokens, *llvm::max_element(job.lengths));
+  if (longest <= model.maxPositions || model.maxPositions <= 1)
+    return;
+  request.notes.push_back(
+      concat("A sequence of ", formatCount(longest), " tokens is longer than the model's ",
+             formatCount(model.maxPositions),
+             model.positions == PositionKind::Learned
+                 ? " learned positions; it runs only with a larger table of them."
+                 : " positions; it runs, but the model was not made for it."));
 }
 
 } // namespace
@@ -140,8 +160,12 @@ void JobOptions::forgetPastedLayout(Recipe &recipe) const {
 void JobOptions::readLengths(JobRequest &request) const {
   Job &job = request.job;
   readChoice(packing, job.packing, packingNames);
-  if (!isGiven(lengthsFile))
+  if (!isGiven(lengthsFile)) {
+    if (isGiven(packing))
+      request.notes.emplace_back(
+          "--packing changes nothing without --lengths-file: each document fills its sequence.");
     return;
+  }
   const harness::LengthsFile file = harness::parseLengths(
       plan::readTextFile(lengthsFile, harness::maxLengthsFileBytes, "lengths file"), lengthsFile);
   for (const harness::LengthsFile::Entry &entry : file.entries)
@@ -199,8 +223,7 @@ JobRequest JobOptions::read(bool isSearch) const {
   if (!request.notModelled.empty())
     request.notes.push_back("Not modelled: " + llvm::join(request.notModelled, "; ") + ".");
   readLengths(request);
-  if (isTraining && job.model.predictionLayers > 0)
-    request.notes.emplace_back("The config's multi-token prediction layers are not counted.");
+  noteModelLimits(request);
   return request;
 }
 

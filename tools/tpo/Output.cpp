@@ -39,10 +39,14 @@ std::string formatLongTime(double micros) {
   return micros < 1e6 ? formatTime(micros) : llvm::formatv("{0:F2} s", micros / 1e6).str();
 }
 
-std::string formatShare(double fraction) { return llvm::formatv("{0:P1}", fraction); }
+std::string formatShare(double fraction) {
+  const std::string text = llvm::formatv("{0:P1}", fraction);
+  return text == "-0.0%" ? "0.0%" : text;
+}
 
 std::string formatGain(double fraction) {
-  return (fraction > 0 ? "+" : "") + formatShare(fraction);
+  const std::string text = formatShare(fraction);
+  return fraction > 0 && text != "0.0%" ? "+" + text : text;
 }
 
 std::string formatBytes(int64_t bytes) {

@@ -122,7 +122,7 @@ void runSearch() {
     if (result.layouts.empty())
       refuse("no layout fits, so there is none to write; use more GPUs or a shorter sequence");
     JobFiles files(jobOptions);
-    megatronOutputs.addTo(files, job, result.layouts.front().recipe);
+    megatronOutputs.addTo(files, request, result.layouts.front().recipe);
     files.write();
   }
   if (json)

@@ -42,12 +42,15 @@ std::vector<advisor::LayerTimeline> compareTimelines(advisor::Estimator &estimat
 }
 
 std::string chromeTrace(advisor::Estimator &estimator) {
+  const std::string caveat = findTpoCaveat(estimator.job, estimator.job.recipe);
   std::vector<plan::TraceTrack> tracks;
   for (const advisor::LayerTimeline &timeline : compareTimelines(estimator)) {
     plan::TraceTrack &track = tracks.emplace_back();
     track.name = concat("overlap ", toString(timeline.overlap), ": ",
                         timeline.isStandIn ? "a dense stand-in for " : "", "one layer of ",
                         estimator.job.model.name, " (simulated)");
+    if (timeline.overlap == advisor::Overlap::Tpo && !caveat.empty())
+      track.name += "; " + caveat;
     for (const advisor::TimelineSpan &span : timeline.spans)
       track.spans.push_back({span.name, span.isBackward ? "backward" : "forward", span.lane,
                              span.beginMicros, span.endMicros});

@@ -17,6 +17,8 @@ struct OverlapOutcome {
   std::optional<int64_t> breakEvenTokens;
   /// Why the method cannot be used here, as a clause; its gain is then 0.
   std::string obstacle;
+  /// Why tpo is slower than overlap off, as a clause; empty unless it is.
+  std::string lossReason;
 };
 
 /// Another recipe for the same job.
@@ -25,18 +27,22 @@ struct Change {
   std::string flags;
   Recipe recipe;
   Estimate estimate;
+  /// In tokens a second, over the job as it can run today.
+  double gain = 0;
 };
 
 /// One layer, at one TP size and token count.
 struct SweepPoint {
   int64_t tp = 0;
   int64_t tokens = 0;
+  /// As `tpCommShare` and `gainLimit` of `Advice`.
   double commShare = 0;
+  double gainLimit = 0;
   /// In the order of `overlapMethods`.
   std::array<double, overlapMethods.size()> gains{};
 
   /// The host takes longer to enqueue the layer than the GPU to run it, transfers included.
-  [[nodiscard]] bool isHostBound() const { return commShare < 1e-6; }
+  [[nodiscard]] bool isHostBound() const { return gainLimit < 1e-6; }
 };
 
 /// The step times that different releases of a framework may give.
@@ -48,9 +54,9 @@ struct StepRange {
 struct Advice {
   /// With the recipe's own overlap.
   Estimate estimate;
-  double offMicros = 0;
-  /// The share of `offMicros` that TP collectives take: the most that overlap can save.
-  double tpCommShare = 0;
+  /// The step with overlap off, and the same if TP collectives took no time.
+  TimeBreakdown off;
+  TimeBreakdown withFreeTp;
   /// In the order of `overlapMethods`.
   std::vector<OverlapOutcome> outcomes;
   /// What today's runtime lacks to run this job; empty if it can.
@@ -59,6 +65,13 @@ struct Advice {
   std::optional<StepRange> range;
   /// Nearby recipes that fit and are faster, best first. If the job does not fit, any that do.
   std::vector<Change> changes;
+
+  /// The share of the step that TP collectives take with overlap off. No overlap saves more.
+  [[nodiscard]] double tpCommShare() const { return off.tensorCommMicros / off.totalMicros(); }
+  /// The gain if they took no time. The host or other transfers may take up some of what they free.
+  [[nodiscard]] double gainLimit() const {
+    return (off.totalMicros() / withFreeTp.totalMicros()) - 1;
+  }
 };
 
 Advice advise(Estimator &estimator);

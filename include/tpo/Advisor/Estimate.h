@@ -26,10 +26,11 @@ struct TimeBreakdown {
   double recomputeMicros = 0;
   /// The GPU waits for the host to enqueue kernels.
   double hostMicros = 0;
+  /// With what these collectives add to a pipeline's bubble.
   double tensorCommMicros = 0;
   double contextCommMicros = 0;
   double expertCommMicros = 0;
-  /// The bubble, and sends between stages.
+  /// The rest of the bubble, and sends between stages.
   double pipelineMicros = 0;
   double dataCommMicros = 0;
   double optimizerMicros = 0;
@@ -84,6 +85,14 @@ struct Estimate {
   }
 };
 
+/// The peak, and what the allocator holds beyond it.
+inline double reservedBytes(const Job &job, const MemoryBreakdown &memory) {
+  return memory.totalBytes() * job.stack.memory.reservedRatio;
+}
+
+/// "83.4 GiB", or where the peak alone would fit, "76.4 GiB, or 80.2 GiB with the allocator's 5%"
+std::string describeNeed(const Job &job, const MemoryBreakdown &memory);
+
 struct TimelineSpan {
   enum class Kind { Gemm, Attention, Rows, Transfer, Sync };
 
@@ -119,7 +128,7 @@ public:
 
   Estimate estimate(const Recipe &recipe);
   /// The step if TP collectives took no time.
-  double microsWithFreeTp(const Recipe &recipe);
+  TimeBreakdown timeWithFreeTp(const Recipe &recipe);
   /// A bound that no interleaving beats, found without playing the pipeline.
   double leastMicros(const Recipe &recipe, bool mayOverlap);
   MemoryBreakdown memory(const Recipe &recipe);

@@ -23,6 +23,9 @@ enum class Packing { Packed, Padded };
 
 constexpr std::array overlapMethods{Overlap::Userbuffers, Overlap::AsyncTp, Overlap::Tpo};
 
+/// No larger TP size is proposed.
+constexpr int64_t mostUsefulTp = 16;
+
 /// Names as flags and JSON spell them, in the order of the enumerators.
 constexpr std::array modeNames{"train", "prefill", "decode"};
 constexpr std::array shardingNames{"none", "zero1", "fsdp"};
@@ -130,8 +133,14 @@ std::string findOverlapObstacle(const Job &job, const Recipe &recipe, Overlap me
 /// What today's runtime lacks to run the recipe; empty if it can.
 std::string findTpoCaveat(const Job &job, const Recipe &recipe);
 
+/// Whether `method` can run the recipe today.
+bool canDeliver(const Job &job, const Recipe &recipe, Overlap method);
+
 /// How many layers each chunk has, in the order that a micro-batch passes them. Chunk `i` lies on
 /// stage `i % pp`. The recipe must have no obstacle.
-std::vector<int64_t> layersByChunk(const Job &job, const Recipe &recipe);
+std::vector<int64_t> layersByChunk(int64_t depth, const Recipe &recipe);
+inline std::vector<int64_t> layersByChunk(const Job &job, const Recipe &recipe) {
+  return layersByChunk(std::ssize(job.model.layers), recipe);
+}
 
 } // namespace tpo::advisor

@@ -30,9 +30,17 @@ MegatronJob readMegatronArgs(std::string_view text, const ModelSpec *model = nul
 MegatronJob loadMegatronArgs(const std::string &path, const ModelSpec *model = nullptr);
 
 /// The recipe's layout, batch, precision and overlap, one flag a line, below a comment on how to
-/// launch it. With userbuffers they name `overlapConfigPath`, unless that is empty.
+/// launch it. With userbuffers they name `overlapConfigPath`, unless that is empty. Throws `Error`
+/// if Megatron cannot run the job.
 std::string writeMegatronFlags(const Job &job, const Recipe &recipe,
                                std::string_view overlapConfigPath = "");
+
+/// Where the job that those flags start is not the one that was predicted, as sentences.
+std::vector<std::string> listMegatronDifferences(const Job &job, const Recipe &recipe,
+                                                 std::string_view overlapConfigPath = "");
+
+/// Throws `Error` if Megatron's training script cannot run the job.
+void requireMegatronJob(const Job &job, const Recipe &recipe);
 
 /// A `tp_comm_overlap_cfg` file for the recipe's shapes, with its switches in a comment. Throws
 /// `Error` if the recipe cannot use userbuffers.

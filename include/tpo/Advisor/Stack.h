@@ -104,6 +104,8 @@ struct Stack {
   bool stopsRecomputeEarly = false;
   /// Whether the backward sums an input gradient beside the weight gradient even with overlap off.
   bool hidesBackwardSums = false;
+  /// Whether a stage can work on while it sends, in a pipeline that is not interleaved.
+  bool overlapsPlainPipeline = true;
   StackTimes times;
   StackMemory memory;
   std::array<MethodCosts, methodNames.size()> methods;

@@ -12,20 +12,29 @@ namespace tpo::advisor {
 namespace {
 
 // clang-format off
-/// A flag with any of these words in its name.
+/// A flag with any of these words in its name, and none of `weightyWords`.
 constexpr auto harmlessWords = std::to_array<StringRef>({
     // Learning and initialisation.
-    "lr", "adam", "decay", "clip", "seed", "init", "coeff", "eps", "epsilon", "hysteresis", "amax",
+    "lr", "decay", "clip", "seed", "init", "coeff", "eps", "epsilon", "hysteresis", "amax",
     // The length of the run, and what happens between steps.
-    "iters", "samples", "eval", "exit", "interval", "save", "load", "ckpt", "finetune", "gc",
+    "iters", "samples", "eval", "exit", "interval", "save", "load", "finetune", "gc",
     "log", "logging", "tensorboard", "wandb", "comet", "profile", "timeout", "rerun",
     // The data.
     "path", "file", "files", "dir", "tokenizer", "tiktoken", "dataloader", "dataset", "workers",
     // The launcher.
-    "master", "rdzv", "container", "restarts", "standalone", "tee", "redirects", "mpi"});
+    "rdzv", "container", "restarts", "standalone", "tee", "redirects", "mpi"});
+
+/// These words say where tensors lie, how wide they are, or what is computed in a step.
+constexpr auto weightyWords = std::to_array<StringRef>({
+    "offload", "offloading", "cpu", "recompute", "activation", "activations", "fused", "fusion",
+    "dtype", "precision", "fp32", "fp16", "bf16", "fp8", "fp4", "overlap", "graph", "graphs", "qk"});
 
 /// Flags that change only the numbers computed, or that ask for what the estimate assumes.
 constexpr auto harmlessNames = std::to_array<StringRef>({
+    "adam-beta1", "adam-beta2", "master-addr", "master-port", "ckpt-format", "ckpt-step",
+    "use-dist-ckpt", "dist-ckpt-format", "dist-ckpt-strictness", "auto-detect-ckpt-format",
+    "ckpt-assume-constant-structure", "use-persistent-ckpt-worker",
+    "fp8-amax-history-len", "fp8-amax-compute-algo", "fp8-interval",
     "split", "mock-data", "data-impl", "eod-mask-loss", "reset-position-ids", "node-rank",
     "distributed-backend", "use-mcore-models", "use-flash-attn", "pretrained-checkpoint",
     "use-checkpoint-opt-param-scheduler", "override-opt-param-scheduler",
@@ -45,9 +54,12 @@ constexpr auto harmlessNames = std::to_array<StringRef>({
 } // namespace
 
 bool isHarmless(StringRef name) {
+  const auto hasAnyOf = [&](llvm::ArrayRef<StringRef> words) {
+    return llvm::any_of(llvm::split(name, '-'),
+                        [&](StringRef word) { return llvm::is_contained(words, word); });
+  };
   return llvm::is_contained(harmlessNames, name) ||
-         llvm::any_of(llvm::split(name, '-'),
-                      [](StringRef word) { return llvm::is_contained(harmlessWords, word); });
+         (hasAnyOf(harmlessWords) && !hasAnyOf(weightyWords));
 }
 
 } // namespace tpo::advisor

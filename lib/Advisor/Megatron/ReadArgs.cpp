@@ -73,10 +73,13 @@ void readPipelineLayout(Flags &flags, StringRef text, Recipe &recipe) {
     throw flags.error(name, concat("has ", chunks.size(), " chunks, which pp=", recipe.pp,
                                    " does not divide; correct one of them"));
   recipe.vpp = std::ssize(chunks) / recipe.pp;
+  recipe.firstStageLayers = recipe.lastStageLayers = std::nullopt;
   std::vector<int64_t> stages(recipe.pp);
+  std::vector<int64_t> counts;
   for (auto [index, chunk] : llvm::enumerate(chunks))
-    stages[index % stages.size()] += static_cast<int64_t>(chunk.count('t'));
-  if (llvm::all_equal(stages))
+    stages[index % stages.size()] += counts.emplace_back(std::ranges::count(chunk, 't'));
+  const int64_t layers = std::ranges::count(*letters, 't');
+  if (llvm::all_equal(stages) || counts == layersByChunk(layers, recipe))
     return;
   recipe.firstStageLayers = stages.front();
   recipe.lastStageLayers = stages.back();
@@ -109,9 +112,7 @@ void readPipeline(Flags &flags, int64_t layers, Recipe &recipe) {
   }
   if (const std::optional<std::string> layout = flags.words("pipeline-model-parallel-layout"))
     readPipelineLayout(flags, *layout, recipe);
-  // Megatron overlaps sends only in an interleaved pipeline.
-  const bool isAllowed = !flags.isOn("no-overlap-p2p-communication");
-  recipe.overlapsPipeline = isAllowed && (recipe.vpp > 1 || recipe.pp == 1);
+  recipe.overlapsPipeline = !flags.isOn("no-overlap-p2p-communication");
 }
 
 void readLayout(Flags &flags, Recipe &recipe) {

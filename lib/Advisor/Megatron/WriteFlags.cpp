@@ -3,6 +3,8 @@
 
 #include "llvm/ADT/StringExtras.h"
 
+#include <numeric>
+
 namespace tpo::advisor {
 namespace {
 
@@ -31,7 +33,7 @@ void addStages(const Job &job, const Recipe &recipe, Lines &flags) {
     flags.push_back("--pipeline-model-parallel-layout " +
                     quoteForShell("E" + llvm::join(llvm::map_range(chunks, spell), "|") + "L"));
   }
-  if (recipe.vpp > 1 && !recipe.overlapsPipeline)
+  if (recipe.pp > 1 && !recipe.overlapsPipeline)
     flags.emplace_back("--no-overlap-p2p-communication");
 }
 
@@ -93,16 +95,48 @@ std::string describeLaunch(const Job &job, const Recipe &recipe) {
   text += ".\n";
   if ((recipe.tp > 1 || recipe.cp > 1) && recipe.sharding != Sharding::Fsdp)
     text += "# Before Blackwell, Megatron needs CUDA_DEVICE_MAX_CONNECTIONS=1.\n";
-  if (recipe.overlap == Overlap::AsyncTp || recipe.overlap == Overlap::Tpo)
-    text += concat("# Megatron has no flag for ", toString(recipe.overlap),
-                   ", so these run without TP overlap.\n");
   return text;
 }
 
 } // namespace
 
+void requireMegatronJob(const Job &job, const Recipe &recipe) {
+  if (job.mode != Mode::Train)
+    throw Error(ErrorKind::InvalidArgument, "Megatron's settings are for training, and this is ",
+                toString(job.mode),
+                "; leave out --emit-megatron and --overlap-cfg, or use --mode train");
+  if (!recipe.isSequenceParallel || job.sequenceTokens / recipe.cp % recipe.tp == 0)
+    return;
+  const int64_t ranks = recipe.tp * recipe.cp;
+  const int64_t unit = recipe.cp > 1 ? std::lcm(ranks, 2 * recipe.cp) : ranks;
+  const int64_t below = job.sequenceTokens / unit * unit;
+  throw Error(
+      ErrorKind::InvalidArgument, "Megatron's sequence parallelism cannot divide a sequence of ",
+      job.sequenceTokens, " tokens by tp x cp = ", recipe.tp, " x ", recipe.cp, "; use --seq ",
+      below > 0 ? concat(below, " or ") : "", below + unit, ", or use --sequence-parallel off");
+}
+
+std::vector<std::string> listMegatronDifferences(const Job &job, const Recipe &recipe,
+                                                 std::string_view overlapConfigPath) {
+  Lines notes;
+  if (recipe.overlap == Overlap::AsyncTp || recipe.overlap == Overlap::Tpo)
+    notes.push_back(concat("Megatron has no flag for ", toString(recipe.overlap),
+                           ", so its flags run without TP overlap."));
+  if (!overlapConfigPath.empty() && recipe.overlap != Overlap::Userbuffers)
+    notes.emplace_back("Megatron's flags leave TP overlap off and do not use the overlap config; "
+                       "they do with --overlap userbuffers, which a search keeps where it pays.");
+  if (recipe.sharding == Sharding::Fsdp && !recipe.overlapsDataParallel)
+    notes.emplace_back("Megatron's FSDP overlaps its collectives, though the prediction does not.");
+  if (!job.lengths.empty() && job.packing == Packing::Packed)
+    notes.emplace_back("Megatron's flags do not pack documents; its data loader must.");
+  if (job.stack.name != "megatron")
+    notes.emplace_back("The prediction is for another stack than the built-in megatron.");
+  return notes;
+}
+
 std::string writeMegatronFlags(const Job &job, const Recipe &recipe,
                                std::string_view overlapConfigPath) {
+  requireMegatronJob(job, recipe);
   Lines flags;
   addLayout(job, recipe, flags);
   flags.push_back(concat("--seq-length ", job.sequenceTokens));
@@ -116,7 +150,10 @@ std::string writeMegatronFlags(const Job &job, const Recipe &recipe,
     if (!overlapConfigPath.empty())
       flags.push_back("--tp-comm-overlap-cfg " + quoteForShell(overlapConfigPath));
   }
-  return describeLaunch(job, recipe) + llvm::join(flags, " \\\n") + '\n';
+  std::string comments = describeLaunch(job, recipe);
+  for (const std::string &difference : listMegatronDifferences(job, recipe, overlapConfigPath))
+    comments += "# " + difference + '\n';
+  return comments + llvm::join(flags, " \\\n") + '\n';
 }
 
 } // namespace tpo::advisor

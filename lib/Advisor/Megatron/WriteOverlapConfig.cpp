@@ -57,6 +57,7 @@ private:
 } // namespace
 
 std::string writeOverlapConfig(const Job &job, const Recipe &recipe) {
+  requireMegatronJob(job, recipe);
   if (const std::string obstacle = findOverlapObstacle(job, recipe, Overlap::Userbuffers);
       !obstacle.empty())
     throw Error(ErrorKind::InvalidArgument,

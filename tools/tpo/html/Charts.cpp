@@ -92,7 +92,7 @@ Markup gainChart(llvm::ArrayRef<SweepPoint> points, llvm::ArrayRef<Overlap> meth
   };
   std::vector<Series> series = {{"limit", "if TP transfers were free"}};
   for (const SweepPoint &point : points)
-    series.front().gains.push_back(point.commShare / (1 - point.commShare));
+    series.front().gains.push_back(point.gainLimit);
   for (const auto &[index, method] : llvm::enumerate(overlapMethods)) {
     if (!llvm::is_contained(methods, method))
       continue;
