@@ -4,7 +4,17 @@ import re
 
 from programs import CaseError
 
-from .questions import Ask, Question, Row, cluster_of, look_up, noted, per_millisecond
+from .questions import (
+    PRECISIONS,
+    Ask,
+    Question,
+    Row,
+    choose,
+    cluster_of,
+    look_up,
+    noted,
+    per_millisecond,
+)
 
 # A library that tpo does not know counts as the one that works most like it.
 METHODS = {
@@ -20,7 +30,7 @@ Times = tuple[float, float]
 def time_operator(row: Row, ask: Ask, op: str, tp: int, columns: int, depth: int) -> Times:
     """In milliseconds, as all times here are."""
     sizes = {"op": op, "tp": tp, "rows": row["m"], "columns": columns, "depth": depth}
-    sizes["precision"] = "fp8" if "fp8" in row["precision"] else "bf16"
+    sizes["precision"] = choose(PRECISIONS, row, "precision")
     answer = ask(Question("operator", cluster_of(row), "tpo", {}).with_flags(sizes))
     micros = answer["overlapped_us"].get(method_of(row))
     if micros is None:
@@ -53,6 +63,7 @@ def inference_question(row: Row) -> Question:
     flags = {
         "mode": "decode" if is_decoding else "prefill",
         "gpus": row["tp"],
+        "precision": choose(PRECISIONS, row, "precision"),
         "tp": row["tp"],
         "seq": sequence,
         "mbs": tokens if is_decoding else max(1, tokens // sequence),
@@ -85,6 +96,7 @@ def time_blocks(row: Row, ask: Ask) -> Times:
 
 def predict(row: Row, ask: Ask) -> list[float]:
     """In the row's unit."""
+    row = {**row, "op": re.sub(r"[\s-]+", "_", row["op"].lower())}
     if not row["gpu"] or not row["tp"]:
         raise CaseError("the row does not give the GPU and the TP size")
     if re.search(r"(^|_)(ar|all_?reduce)($|_)", row["op"]):

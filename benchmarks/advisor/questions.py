@@ -7,18 +7,21 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import programs
 from programs import CaseError
 
 Row = Mapping[str, str]
 Keys = dict[str, Any]
+T = TypeVar("T")
 
 # Here and in other tables of patterns, the first that matches decides.
 CLUSTERS = {
     "H100.*500 ?W": "h100-500w",
     "H100.*PCIe": "h100-pcie",
+    # Other boards of these chips have no profile.
+    r"\b(H20|H200|H800|A800|B200)\b.*PCIe|\bH[12]00.?NVL\b": "",
     "H100": "h100-sxm",
     r"\bH200": "h200",
     r"\bH20": "h20",
@@ -32,6 +35,12 @@ CLUSTERS = {
     "L40S": "l40s",
     "4090": "rtx-4090",
 }
+# A blank counts as 16 bits, and all kinds of those cost the same.
+PRECISIONS = {
+    "|n/a|(amp-|mixed-)?(bf16|fp16|bfloat16|float16|half|16-?bit)(-mixed)?": "bf16",
+    r"(amp-|mx-?|bf16[-+/]+)?(fp8|float8)([-+/].*)?|e4m3|e5m2": "fp8",
+}
+DENIAL = r"\b(no|non|not|without|w/o|off|disabled?|false|never|unused|unknown)\b|n't\b"
 
 
 @dataclass(frozen=True)
@@ -55,12 +64,31 @@ Ask = Callable[[Question], Keys]
 def look_up(table: Mapping[str, str], text: str, what: str) -> str:
     for pattern, value in table.items():
         if re.search(pattern, text, re.IGNORECASE):
+            if not value:
+                break
             return value
     raise CaseError(f"tpo has no {what} for '{text}'")
 
 
+def choose(table: Mapping[str, T], row: Row, column: str) -> T:
+    """A pattern must match the whole cell, in any case. Spaces and underscores count as dashes."""
+    cell = row.get(column, "")
+    for pattern, value in table.items():
+        if re.fullmatch(pattern, re.sub(r"[\s_]+", "-", cell), re.IGNORECASE):
+            return value
+    raise CaseError(f"tpo does not model the {column} '{cell}'")
+
+
+def says(row: Row, pattern: str) -> bool:
+    """Whether a clause of the notes has these words, and nothing else in it denies them."""
+    clauses = re.split(r"[;,]|\. ", row.get("notes", ""))
+    rests = (re.subn(pattern, "", clause, flags=re.IGNORECASE) for clause in clauses)
+    return any(found and not re.search(DENIAL, rest, re.IGNORECASE) for rest, found in rests)
+
+
 def cluster_of(row: Row) -> str:
-    return look_up(CLUSTERS, row["gpu"], "profile")
+    link = " over PCIe" if row.get("link", "").lower() == "pcie" else ""
+    return look_up(CLUSTERS, row["gpu"] + link, "profile")
 
 
 def noted(row: Row, pattern: str) -> int | None:
@@ -70,7 +98,7 @@ def noted(row: Row, pattern: str) -> int | None:
 
 def per_millisecond(unit: str) -> float:
     """How many of `unit` a millisecond is."""
-    if (count := {"s": 1e-3, "ms": 1, "us": 1e3}.get(unit.removesuffix("/step"))) is None:
+    if (count := {"s": 1e-3, "ms": 1, "us": 1e3}.get(unit.lower().removesuffix("/step"))) is None:
         raise CaseError(f"tpo gives no figure in '{unit}'")
     return count
 

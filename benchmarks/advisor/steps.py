@@ -6,9 +6,19 @@ A row's cells say what ran, and where. Nothing here holds a time or a correction
 import re
 from dataclasses import replace
 
-from programs import CaseError
-
-from .questions import Ask, Keys, Question, Row, cluster_of, look_up, noted, per_millisecond
+from .questions import (
+    PRECISIONS,
+    Ask,
+    Keys,
+    Question,
+    Row,
+    choose,
+    cluster_of,
+    look_up,
+    noted,
+    per_millisecond,
+    says,
+)
 
 STACKS = {
     "torchtitan.*eager": "torchtitan-eager",
@@ -29,11 +39,42 @@ NOTED_FLAGS = {
     "CP by all-to-all": {"cp-exchange": "all-to-all"},
     "bf16 grads": {"gradients": "bf16"},
     "fp32 grads": {"gradients": "f32"},
-    "userbuffers": {"overlap": "userbuffers"},
+    "user.?buffers": {"overlap": "userbuffers"},
 }
-MEMORY_PARTS = {
+# For each column, the value of its flag. An empty one leaves the framework's default.
+CHOICES = {
+    ("sharding", "sharding"): {
+        "|n/a|ddp-or-zero1": "",
+        "none|ddp|zero-?0|no-shard": "none",
+        "zero-?1|dist(ributed)?-opt(imizer)?": "zero1",
+        "fsdp-?[12]?|zero-?3|full-shard": "fsdp",
+    },
+    ("recompute", "recompute"): {
+        "|n/a": "",
+        "none|no|off": "none",
+        "selective(-op|-attn|-attention)?": "selective",
+        "full(-uniform)?": "full",
+    },
+    ("sp", "sequence-parallel"): {"|n/a|1|true|yes|on": "", "0|false|no|off": "off"},
+    ("overlap", "overlap"): {
+        "|n/a": "",
+        "off|none|no": "off",
+        "user-?buffers": "userbuffers",
+        "async-?tp": "async-tp",
+        "tpo": "tpo",
+    },
+    ("precision", "precision"): PRECISIONS,
+}
+# The figures of tpo's answer that add up to each kind of memory.
+MEMORY_KINDS = {
+    "|peak|(peak-|max-)?allocated|peak-as-logged": ["peak"],
+    "(peak-|max-)?reserved": ["reserved"],
+    "params-grads-optimizer": ["weights", "gradients", "optimizer"],
+    "weights|params|parameters": ["weights"],
+    "gradients|grads": ["gradients"],
+    "optimizer(-states?)?": ["optimizer"],
     "activations": ["activations"],
-    "params_grads_optimizer": ["weights", "gradients", "optimizer"],
+    "logits": ["logits"],
 }
 # The padded vocabulary of GPT-2's tokenizer in Megatron.
 USUAL_VOCABULARY = 51200
@@ -45,7 +86,7 @@ def experts_of(row: Row) -> Keys:
         return {}
     width = noted(row, r"moe_ffn (\d+)") or int(row["ffn"])
     keys = {"num_experts_per_tok": noted(row, r"top.?(\d+)")}
-    if "MLA" not in row["notes"]:
+    if not says(row, r"\bMLA\b"):
         return keys | {
             "model_type": "mixtral",
             "num_local_experts": count,
@@ -86,36 +127,27 @@ def model_of(row: Row) -> str | Keys:
 
 
 def flags_of(row: Row, stack: str) -> dict[str, str]:
-    notes = row.get("notes", "")
     flags = dict(STACK_FLAGS.get(stack, {}))
-    if "Bridge" in row["framework"]:
+    if "bridge" in row["framework"].lower():
         flags["gradients"] = "bf16"
     for words, implied in NOTED_FLAGS.items():
-        flags |= implied if words in notes else {}
+        flags |= implied if says(row, words) else {}
     flags |= {key: row[key] or "1" for key in ("tp", "pp", "cp", "ep")}
     flags |= {key: row[key] for key in ("gpus", "seq", "gbs", "mbs", "vpp") if row[key]}
     if stack.startswith("torchtitan"):
         # By default it cuts a batch into one micro-batch a stage, and interleaves two chunks.
         pieces = int(row["gpus"]) // int(flags["tp"]) // int(flags["cp"])
         flags.setdefault("mbs", str(max(1, int(row["gbs"]) // pieces)))
-        flags.setdefault("vpp", "2" if "interleaved" in notes.lower() else "1")
-    if row["sharding"] in ("none", "zero1", "fsdp"):
-        flags["sharding"] = row["sharding"]
-    if "fp4" in row["precision"]:
-        raise CaseError("tpo does not model FP4")
-    flags["precision"] = "fp8" if "fp8" in row["precision"] else "bf16"
-    if row["recompute"]:
-        flags["recompute"] = row["recompute"].split("-")[0]
-    if row["sp"] == "0":
-        flags["sequence-parallel"] = "off"
-    if row["overlap"] not in ("", "n/a"):
-        flags["overlap"] = row["overlap"]
+        flags.setdefault("vpp", "2" if says(row, "interleaved") else "1")
+    for (column, flag), table in CHOICES.items():
+        if value := choose(table, row, column):
+            flags[flag] = value
     if rate := noted(row, r"(\d+) ?Gb/s per GPU"):
         flags["link"] = f"{rate}Gbit/s"
     elif rate := noted(row, r"(\d+) ?Gb/s \w* ?per node"):
         flags |= {"link": f"{rate / 8}Gbit/s", "nics": "8"}
     if "link" in flags:
-        flags["transport"] = "roce" if "RoCE" in notes else "infiniband"
+        flags["transport"] = "roce" if says(row, "RoCE") else "infiniband"
     return flags
 
 
@@ -145,12 +177,12 @@ def predict(row: Row, ask: Ask) -> float:
     stack = look_up(STACKS, row["framework"], "stack")
     question = Question("advise", cluster_of(row), stack, flags_of(row, stack), model_of(row))
     answer = ask(fill_blanks(question, ask))
-    unit, pace = row["unit"], float(answer["tokens_per_s_per_gpu"])
-    if unit in ("GiB", "GB"):
+    unit, pace = row["unit"].lower(), float(answer["tokens_per_s_per_gpu"])
+    if unit in ("gib", "gb"):
         memory = answer["memory_gib"]
-        parts = MEMORY_PARTS.get(row.get("kind", ""), list(memory))
-        gibibytes = sum(memory[part] for part in parts)
-        return float(gibibytes * (1 if unit == "GiB" else 2**30 / 1e9))
+        memory |= {whole: answer[f"{whole}_memory_gib"] for whole in ("peak", "reserved")}
+        gibibytes = sum(memory[part] for part in choose(MEMORY_KINDS, row, "kind"))
+        return float(gibibytes * (1 if unit == "gib" else 2**30 / 1e9))
     if unit in ("tokens/s/gpu", "tokens/s"):
         return pace * (1 if unit.endswith("/gpu") else int(answer["gpus"]))
     if unit == "tflops/gpu" and answer["active_parameters"] == answer["parameters"]:

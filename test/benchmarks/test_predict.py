@@ -73,6 +73,67 @@ def test_a_table_from_a_spreadsheet_reads_like_a_plain_one(tmp_path: Path) -> No
     assert row == f"{saved};{plain['predicted']}"
 
 
+def changed(**cells: str) -> str:
+    """A row for the memory of a small job, with `cells` in place of its own."""
+    row = {"framework": "Megatron-LM", "model": "llama-3-8b", "gpu": "H100", "gpus": "8", "tp": "2"}
+    row |= {"mbs": "2", "gbs": "8", "seq": "4096", "recompute": "none", "unit": "GiB"} | cells
+    return ",".join(row.get(column, "") for column in JOB.split(","))
+
+
+def figures(folder: Path, *changes: dict[str, str]) -> list[float]:
+    rows = predict(folder, JOB, *(changed(**cells) for cells in changes))
+    return [float(row["predicted"]) for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("column", "like_a_blank", "unlike_it"),
+    [
+        ("precision", ["BF16", "fp16", "amp_bf16"], ["fp8", "FP8", "MXFP8", "Float8 rowwise"]),
+        ("sharding", ["ZeRO-1", "ddp-or-zero1"], ["fsdp", "FSDP", "zero3", "FSDP2"]),
+        ("sp", ["1", "TRUE"], ["0", "False", "off"]),
+        ("overlap", ["N/A", "Off"], ["async-tp", "Async TP"]),
+        (
+            "notes",
+            ["no userbuffers", "Userbuffers disabled", "userbuffers=false"],
+            ["userbuffers", "no dropout; UserBuffers on"],
+        ),
+    ],
+)
+def test_a_cell_is_read_in_any_spelling(
+    tmp_path: Path, column: str, like_a_blank: list[str], unlike_it: list[str]
+) -> None:
+    blank, *rest = figures(tmp_path, {}, *({column: cell} for cell in like_a_blank + unlike_it))
+    assert rest[-1] != blank
+    assert rest == [blank] * len(like_a_blank) + [rest[-1]] * len(unlike_it)
+
+
+def test_each_kind_of_memory_gets_its_own_figure(tmp_path: Path) -> None:
+    kinds = ["", "Peak allocated", "peak_reserved", "weights"]
+    blank, peak, reserved, weights = figures(tmp_path, *({"kind": kind} for kind in kinds))
+    assert blank == peak
+    assert reserved == pytest.approx(1.05 * peak, rel=1e-4)
+    assert weights == pytest.approx(8.03e9 * 2 / 2 / 2**30, rel=1e-3)
+
+
+def test_a_cell_that_is_not_understood_leaves_a_blank_and_a_reason(tmp_path: Path) -> None:
+    cells = [("precision", "fp32"), ("precision", "NVFP4"), ("sharding", "hsdp"), ("sp", "2")]
+    cells += [("kind", "nvidia_smi"), ("recompute", "full-block"), ("overlap", "domino")]
+    result = run(tmp_path, JOB, *(changed(**{column: cell}) for column, cell in cells))
+    assert {row["predicted"] for row in csv.DictReader(io.StringIO(result.stdout))} == {""}
+    for number, (column, cell) in enumerate(cells, 1):
+        reason = f"row {number} is left blank: tpo does not model the {column} '{cell}'"
+        assert reason in result.stderr
+    assert "no profile for 'H800 PCIe'" in run(tmp_path, JOB, changed(gpu="H800 PCIe")).stderr
+
+
+def test_an_operators_cells_are_read_in_any_case(tmp_path: Path) -> None:
+    row = "ag_gemm,H800,8,4096,6144,12288,fp8,flux,,,ms,"
+    rows = [row, row.upper(), row.replace("fp8", "bf16"), row.replace("fp8", "fp32")]
+    fp8, upper, bf16, fp32 = (r["predicted_overlapped"] for r in predict(tmp_path, OPERATOR, *rows))
+    assert float(fp8) == float(upper) < float(bf16)
+    assert fp32 == ""
+
+
 def test_an_operator_gets_two_columns_and_an_unknown_one_blanks(tmp_path: Path) -> None:
     # bytedance/flux@239a13d25, README.md
     flux = "gemm_rs,A800,8,4096,12288,6144,fp16,flux fused,3.100,2.508,ms,"
