@@ -4,26 +4,17 @@ It prints the tables of docs/accuracy.md, and exits with 1 if a target is missed
 """
 
 import argparse
-import re
 import sys
 from pathlib import Path
 
 from advisor.cases import TABLES, read_cases
 from advisor.constants import write_values
 from advisor.fitting import Fit
-from advisor.report import Report
+from advisor.report import Report, with_sections
 
 
 def replace_sections(page: Path, sections: dict[str, str]) -> None:
-    """Each goes between the lines `<!-- NAME -->` and `<!-- end -->`."""
-    page.write_text(
-        re.sub(
-            r"<!-- (\w+) -->\n.*?<!-- end -->",
-            lambda found: f"<!-- {found[1]} -->\n{sections[found[1]]}\n<!-- end -->",
-            page.read_text(),
-            flags=re.DOTALL,
-        )
-    )
+    page.write_text(with_sections(page.read_text(), sections))
 
 
 def main() -> int:

@@ -1,5 +1,6 @@
 """The tables of docs/accuracy.md."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import mean
@@ -19,6 +20,16 @@ def table(header: str, rows: Iterable[Sequence[object]]) -> str:
     titles = header.split("|")
     lines = [f"| {' | '.join(map(str, cells))} |" for cells in (titles, *rows)]
     return "\n".join([lines[0], "|---" * len(titles) + "|", *lines[1:]])
+
+
+def with_sections(page: str, sections: Mapping[str, str]) -> str:
+    """Each goes between the lines `<!-- NAME -->` and `<!-- end -->`."""
+    return re.sub(
+        r"<!-- (\w+) -->\n.*?<!-- end -->",
+        lambda found: f"<!-- {found[1]} -->\n{sections[found[1]]}\n<!-- end -->",
+        page,
+        flags=re.DOTALL,
+    )
 
 
 def errors_of(cases: list[Case], figures: Figures) -> list[float]:
