@@ -20,14 +20,14 @@ def find(program: str) -> Path:
     return path
 
 
-def run(program: Path, *arguments: object) -> str:
+def run(program: Path, *arguments: object, limit_s: int = TIME_LIMIT_SECONDS) -> str:
     command = [str(program), *map(str, arguments)]
     try:
         finished = subprocess.run(
-            command, capture_output=True, text=True, check=False, timeout=TIME_LIMIT_SECONDS
+            command, capture_output=True, text=True, check=False, timeout=limit_s
         )
     except subprocess.TimeoutExpired:
-        raise CaseError(f"{program.name} did not end in {TIME_LIMIT_SECONDS} s") from None
+        raise CaseError(f"{program.name} did not end in {limit_s} s") from None
     if finished.returncode != 0:
         message = finished.stderr.strip().removeprefix("error: ")
         raise CaseError(message or f"{program.name} ended with {finished.returncode}")

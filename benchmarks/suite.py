@@ -37,6 +37,8 @@ OPERATOR_TOKENS = 4096
 OPERATOR_LINK: dict[str, object] = {"peer_copy": {"gb_per_s": 150}, "collectives": {}}
 ROUNDS = {"paced": 45, "pcie": 15, "kernels": 11, "batches": 15, "layer": 15, "host": 21}
 TRAIN_ROUNDS = 21
+# torch.compile is slow from cold.
+PYTORCH_SECONDS = 400
 LISTS = (
     "regions operators lengths gemms plain_gemms row_kernels layers hosts compiles notes failures"
     " decodes"
@@ -176,7 +178,9 @@ class Suite:
     def ask_pytorch(self, what: str, script: str, arguments: Sequence[object]) -> Any:
         """Without PyTorch, tpo's own figures still stand."""
         try:
-            return json.loads(run(Path(sys.executable), HERE / script, *arguments))
+            return json.loads(
+                run(Path(sys.executable), HERE / script, *arguments, limit_s=PYTORCH_SECONDS)
+            )
         except CaseError as error:
             reason = str(error).splitlines()[-1]
             self.results["notes"].append(f"PyTorch's {what} was not timed: {reason}")

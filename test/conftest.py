@@ -8,7 +8,9 @@ import pytest
 
 pytest.register_assert_rewrite("engine", "oracle", "running")
 
-from running import Device  # noqa: E402
+from running import BIN_DIR, Device  # noqa: E402
+
+os.environ["TPO_BIN_DIR"] = str(BIN_DIR)
 
 
 @functools.cache

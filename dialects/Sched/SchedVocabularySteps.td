@@ -80,7 +80,8 @@ def Sched_LossGradOp : Sched_RowStepOp<"loss_grad",
 }
 
 def Sched_EmbedGradOp : Sched_RowStepOp<"embed_grad",
-    (ins Optional<Sched_BufferType>:$ids, Sched_BufferType:$output_grad, Sched_WeightType:$table),
+    (ins Optional<Sched_BufferType>:$ids, Sched_BufferType:$output_grad, Sched_WeightType:$table,
+         OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>>:$padding),
     MaybeNamed<"ids">.format # Named<"output_grad">.format # Named<"table">.format,
     [AttrSizedOperandSegments]> {
   let summary = "Adds each row to the gradient of the row that `sched.embed` took";
@@ -89,6 +90,8 @@ def Sched_EmbedGradOp : Sched_RowStepOp<"embed_grad",
     %done = sched.embed_grad <block 0 of all> ids(%ids : !ids) output_grad(%dy : !blocks)
                              table(%w : !weight)
     ```
+
+    Tokens whose id is `padding` add nothing.
   }];
 }
 

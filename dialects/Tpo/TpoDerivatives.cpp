@@ -108,7 +108,8 @@ void AttentionOp::differentiate(Adjoints &adjoints) {
 }
 
 void EmbeddingOp::differentiate(Adjoints &adjoints) {
-  adjoints.create<EmbeddingGradOp>(adjoints.replicatedSum(getResult()), getTable(), getIds());
+  adjoints.create<EmbeddingGradOp>(adjoints.replicatedSum(getResult()), getTable(), getIds(),
+                                   getPaddingAttr());
 }
 
 void PositionsOp::differentiate(Adjoints &adjoints) {

@@ -184,9 +184,10 @@ def Tpo_EmbeddingGradOp : Tpo_AccumulatingOp<"embedding_grad"> {
     tpo.embedding_grad %dx, %table, %ids : !whole, tensor<32000x4096xbf16, #tpo.split<0>>
     ```
 
-    `output_grad` is replicated, and the table is split<0>.
+    `output_grad` is replicated, and the table is split<0>. Tokens whose id is `padding` add nothing.
   }];
-  let arguments = (ins Tpo_ActivationTensor:$output_grad, Tpo_Weight:$table, Tpo_IdsType:$ids);
+  let arguments = (ins Tpo_ActivationTensor:$output_grad, Tpo_Weight:$table, Tpo_IdsType:$ids,
+                       OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>>:$padding);
   let assemblyFormat = [{
     $output_grad `,` $table `,` $ids attr-dict `:` type($output_grad) `,` type($table)
   }];

@@ -13,9 +13,11 @@ def Tpo_EmbeddingOp : Tpo_ComputeOp<"embedding", ["checkRankCount"]> {
 
     The table is split<0>, by vocabulary, and the result is partial: a rank gives zeros for the ids
     that it does not hold. Every rank holds at least one row. To tie the head to the embedding, give
-    the same parameter to a `tpo.linear`.
+    the same parameter to a `tpo.linear`. The lookup gives row `padding` no gradient, as with
+    PyTorch's `padding_idx`.
   }];
-  let arguments = (ins Tpo_Weight:$table, Tpo_IdsType:$ids);
+  let arguments = (ins Tpo_Weight:$table, Tpo_IdsType:$ids,
+                       OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>>:$padding);
   let assemblyFormat = "$table `,` $ids attr-dict `:` type($table) `->` type($result)";
 }
 

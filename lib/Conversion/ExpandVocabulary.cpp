@@ -13,10 +13,10 @@ void VariantExpander::embed(Value ids, Value table, Value output) {
     steps.add<sched::EmbedOp>(rows, homes.at(ids), weight, view);
 }
 
-void VariantExpander::embedGrad(Value ids, Value table, Value outputGrad) {
+void VariantExpander::embedGrad(Value ids, Value table, Value outputGrad, IntegerAttr padding) {
   const Value weight = homes.stack(table);
   for (const Rows rows : homes.rowsOf(outputGrad))
-    steps.add<sched::EmbedGradOp>(rows, homes.at(ids), homes.at(outputGrad), weight);
+    steps.add<sched::EmbedGradOp>(rows, homes.at(ids), homes.at(outputGrad), weight, padding);
 }
 
 void VariantExpander::expand(CrossEntropyOp op) {

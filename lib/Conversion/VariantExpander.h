@@ -32,10 +32,13 @@ private:
   // In ExpandVocabulary.cpp.
   void expand(EmbeddingOp op) { embed(op.getIds(), op.getTable(), op); }
   void expand(PositionsOp op) { embed({}, op.getTable(), op); }
-  void expand(EmbeddingGradOp op) { embedGrad(op.getIds(), op.getTable(), op.getOutputGrad()); }
-  void expand(PositionsGradOp op) { embedGrad({}, op.getTable(), op.getOutputGrad()); }
+  void expand(EmbeddingGradOp op) {
+    embedGrad(op.getIds(), op.getTable(), op.getOutputGrad(), op.getPaddingAttr());
+  }
+  void expand(PositionsGradOp op) { embedGrad({}, op.getTable(), op.getOutputGrad(), {}); }
   void embed(mlir::Value ids, mlir::Value table, mlir::Value output);
-  void embedGrad(mlir::Value ids, mlir::Value table, mlir::Value outputGrad);
+  void embedGrad(mlir::Value ids, mlir::Value table, mlir::Value outputGrad,
+                 mlir::IntegerAttr padding);
   void expand(CrossEntropyOp op);
   void expand(LossSumOp op);
   void expand(CrossEntropyGradOp op);

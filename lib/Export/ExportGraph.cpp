@@ -32,7 +32,9 @@ std::optional<Node> describe(Operation *op) {
       .Case([](LayerNormOp norm) {
         return Node{.kind = Kind::LayerNorm, .epsilon = norm.getEpsilon().convertToDouble()};
       })
-      .Case([](EmbeddingOp) { return Node{Kind::Embedding}; })
+      .Case([](EmbeddingOp lookup) {
+        return Node{.kind = Kind::Embedding, .padding = lookup.getPadding()};
+      })
       .Case([](PositionsOp) { return Node{Kind::Positions}; })
       .Case([](CrossEntropyOp) { return Node{.kind = Kind::CrossEntropy, .columns = 2}; })
       .Case([](ActivateOp activate) {

@@ -140,7 +140,8 @@ struct Converter {
   }
 
   plan::EmbedGrad operator()(sched::EmbedGradOp op) const {
-    return {viewIfAny(op.getIds()), view(op.getOutputGrad()), index(op.getTable())};
+    return {viewIfAny(op.getIds()), view(op.getOutputGrad()), index(op.getTable()),
+            op.getPadding()};
   }
 
   plan::WeightGrad operator()(sched::WeightGradOp op) const {

@@ -17,8 +17,10 @@ Value loadTable(ModuleBuilder &ops, StringRef name, int64_t rows) {
 Value embed(ModuleBuilder &ops, Value ids, Value sequences) {
   const ModelSpec &spec = ops.spec;
   const Type type = ops.activationType(spec.hiddenSize);
-  Value hidden = EmbeddingOp::create(ops.builder, type,
-                                     loadTable(ops, ops.names.embedding, spec.vocabSize), ids);
+  const IntegerAttr padding =
+      spec.paddingId ? ops.builder.getI64IntegerAttr(*spec.paddingId) : IntegerAttr();
+  Value hidden = EmbeddingOp::create(
+      ops.builder, type, loadTable(ops, ops.names.embedding, spec.vocabSize), ids, padding);
   if (spec.embeddingScale != 1)
     hidden = ScaleOp::create(ops.builder, type, hidden, APFloat(spec.embeddingScale));
   if (spec.positions != PositionKind::Learned)

@@ -55,6 +55,9 @@ void readPackaging(const ConfigObject &json, ModelSpec &spec) {
   for (const StringRef key : {"quantization_config", "quantization", "compression_config"})
     if (json.has(key))
       spec.otherFeatures.push_back(concat("quantization (\"", key.str(), "\")"));
+  for (const std::string &name : json.strings("architectures").value_or(std::vector<std::string>()))
+    if (StringRef(name).ends_with("Classification") || StringRef(name).ends_with("Answering"))
+      spec.otherFeatures.push_back(concat("the head of ", name));
   if (json.has("vision_config"))
     spec.otherFeatures.emplace_back("a vision tower (\"vision_config\")");
   if (json.has("audio_config"))
@@ -166,6 +169,16 @@ std::vector<LayerSpec> readLayers(const ConfigObject &json, const Family &family
   return layers;
 }
 
+/// As in PyTorch, a negative one counts from the end. No token has one outside the vocabulary.
+std::optional<int64_t> readPaddingId(const ConfigObject &json, int64_t vocabSize) {
+  if (!json.has("pad_token_id"))
+    return std::nullopt;
+  const int64_t id = *json.integer("pad_token_id", -maxVocabSize, maxVocabSize);
+  if (id < -vocabSize || id >= vocabSize)
+    return std::nullopt;
+  return id < 0 ? id + vocabSize : id;
+}
+
 ModelSpec readLanguageModel(const ConfigObject &json, const Family &family) {
   refuseOtherAttention(json);
   ModelSpec spec;
@@ -181,8 +194,10 @@ ModelSpec readLanguageModel(const ConfigObject &json, const Family &family) {
   spec.maxPositions =
       json.integer(pickKey(json, family, &Family::Keys::positions), 1, maxConfigCount)
           .value_or(defaultPositions);
-  if (!hasGptKeys(family))
+  if (!hasGptKeys(family)) {
     spec.rotary = readRotary(json, spec);
+    spec.paddingId = readPaddingId(json, spec.vocabSize);
+  }
   spec.normEpsilon = json.positiveNumber(family.keys.epsilon).value_or(spec.normEpsilon);
   spec.activation = readActivation(json, family.keys.activation);
   spec.hasOutputBias = readBias(json, family, "attention_bias", family.attentionBias);

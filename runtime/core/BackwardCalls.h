@@ -105,6 +105,8 @@ struct EmbedGradCall {
   Matrix outputGrad;
   /// vocabulary.local.count x outputGrad.columns.
   float *tableGrad = nullptr;
+  /// An id that adds nothing either, or -1.
+  int64_t padding = -1;
 };
 
 } // namespace tpo::runtime

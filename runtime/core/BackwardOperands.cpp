@@ -81,7 +81,8 @@ void StepOperands::enqueue(const AttentionGrad &grad) {
 void StepOperands::enqueue(const EmbedGrad &grad) {
   forEachBatchOfRuns(grad.outputGrad, grad.outputGrad, [&] {
     kernels.embedGrad({runs, byToken(grad.ids), vocabularyOf(grad.table),
-                       windowMatrix(grad.outputGrad), gradient(grad.table)});
+                       windowMatrix(grad.outputGrad), gradient(grad.table),
+                       grad.padding.value_or(-1)});
   });
 }
 

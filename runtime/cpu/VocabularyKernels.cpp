@@ -43,7 +43,7 @@ void VocabularyKernels::embedGrad(const EmbedGradCall &call, const Sequences &se
   const plan::Range local = call.vocabulary.local;
   forEachRow(call.runs, [&](const RowRun &row) {
     const int64_t id = call.ids ? call.ids[row.token] : sequences.positionOf(row.token);
-    if (holds(local, id))
+    if (holds(local, id) && id != call.padding)
       add(values.load(call.outputGrad, row.inputRow),
           call.tableGrad + ((id - local.begin) * call.outputGrad.columns));
   });
@@ -72,8 +72,9 @@ void VocabularyKernels::loss(const LossCall &call) {
     const int32_t label = call.labels[row.token];
     float *result = floatsAt(call.result, row.outputRow);
     result[0] = logSumExp(std::span(logSums).first(call.stats.size()));
+    // A row of NaN spoils the gradients even without a label, so the loss shows it.
     if (label == plan::ignoredLabel)
-      result[1] = 0;
+      result[1] = std::isnan(result[0]) ? NAN : 0;
     else
       result[1] = holds({0, call.vocabularySize}, label) ? result[0] - labelLogit : NAN;
   });

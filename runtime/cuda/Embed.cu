@@ -56,6 +56,7 @@ struct GradParameters {
   Lookup lookup;
   Matrix outputGrad;
   float *tableGrad;
+  int64_t padding;
 };
 
 /// A token whose row of the table a warp owns.
@@ -75,8 +76,9 @@ __device__ int scan(const GradParameters &call, int owner, int first, Match *mat
   for (int index = 0; index < loadsInFlight; ++index) {
     const int row = first + index * warpLanes + thread;
     const RowMap::Place place = call.map[min(row, call.map.rows - 1)];
-    const int tableRow = localIndex(call.lookup.vocabulary, call.lookup.idOf(place.token));
-    found[index] = {row < call.map.rows ? tableRow : -1, place.inputRow};
+    const int64_t id = call.lookup.idOf(place.token);
+    const int tableRow = localIndex(call.lookup.vocabulary, id);
+    found[index] = {row < call.map.rows && id != call.padding ? tableRow : -1, place.inputRow};
   }
   int count = 0;
   __syncwarp();
@@ -153,10 +155,12 @@ void launchEmbedGrad(plan::DType dtype, const EmbedGradCall &call, const int32_t
   withPacket(dtype, isWide(call.outputGrad) && isWide(call.tableGrad), [&]<typename P>(P) {
     const int64_t warps = ceilDiv(call.outputGrad.columns / P::lanes, warpLanes) * owners;
     forEachRowMap(call.runs, [&](const RowMap &map) {
-      launchKernel<embedGradKernel<P>>(
-          warps * warpLanes / gradThreads, gradThreads, 0, queue,
-          GradParameters{
-              map, {call.ids, positions, call.vocabulary}, call.outputGrad, call.tableGrad});
+      launchKernel<embedGradKernel<P>>(warps * warpLanes / gradThreads, gradThreads, 0, queue,
+                                       GradParameters{map,
+                                                      {call.ids, positions, call.vocabulary},
+                                                      call.outputGrad,
+                                                      call.tableGrad,
+                                                      call.padding});
     });
   });
 }

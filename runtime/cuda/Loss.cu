@@ -128,7 +128,8 @@ __global__ void __launch_bounds__(threads) lossKernel(const __grid_constant__ Lo
   const float loss = isBelow(label, call.vocabularySize) ? total.logarithm() - labelLogit : NAN;
   float *const result = rowOf<float>(call.result, place.outputRow);
   result[0] = total.logarithm();
-  result[1] = label == plan::ignoredLabel ? 0 : loss;
+  // A row of NaN spoils the gradients even without a label, so the loss shows it.
+  result[1] = label == plan::ignoredLabel && !isnan(total.sum) ? 0 : loss;
 }
 
 constexpr int sumThreads = 1024;

@@ -12,6 +12,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view indexEnding = ".safetensors.index.json";
+constexpr const char *headName = "lm_head.weight";
 
 /// The checkpoint's index, or its only file.
 fs::path findEntry(const fs::path &folder) {
@@ -67,8 +68,7 @@ void requireFit(const std::string &file, const std::string &name, const StoredTe
   if (!tensor)
     throw failure("is missing, though the index lists it; download or save the checkpoint again");
   if (!tensor->dtype())
-    throw failure("has type ", quote(tensor->type),
-                  "; use a checkpoint in F32, F16 or BF16, not a quantized one");
+    throw failure("has type ", quote(tensor->type), "; use a checkpoint in F32, F16 or BF16");
   if (tensor->shape != shape)
     throw failure("has shape ", shapeText(tensor->shape), ", but the plan needs ", shapeText(shape),
                   "; compile the plan from this checkpoint's config.json");
@@ -84,6 +84,30 @@ void requireWholeModules(const std::string &path, const std::map<std::string, st
       throw Error(ErrorKind::InvalidArgument, "checkpoint '", path, "' has tensor ",
                   quote(name, plan::limits::nameBytes), ", but the plan uses '", weight,
                   "' without it; compile the plan from this checkpoint's config.json");
+}
+
+/// As in "model.layers.7.". Empty for a tensor outside the layers.
+std::string layerOf(const std::string &name) {
+  for (size_t dot = name.find('.'); dot != std::string::npos; dot = name.find('.', dot + 1))
+    if (const size_t end = name.find_first_not_of("0123456789", dot + 1);
+        end != std::string::npos && end > dot + 1 && name[end] == '.')
+      return name.substr(0, end + 1);
+  return {};
+}
+
+/// Nor may a layer have more weights than the plan knows, such as a QK-norm.
+void requireWholeLayers(const std::string &path, const std::map<std::string, std::string> &tensors,
+                        const std::set<std::string> &used) {
+  std::set<std::string> layers;
+  for (const std::string &name : used)
+    layers.insert(layerOf(name));
+  layers.erase("");
+  for (const auto &[name, file] : tensors)
+    if (name.ends_with(".weight") && !used.contains(name) && layers.contains(layerOf(name)))
+      throw Error(ErrorKind::InvalidArgument, "checkpoint '", path, "' has tensor ",
+                  quote(name, plan::limits::nameBytes),
+                  ", but the plan runs that layer "
+                  "without it; compile the plan from this checkpoint's config.json");
 }
 
 } // namespace
@@ -105,6 +129,33 @@ Checkpoint::Checkpoint(const std::string &path, const plan::Plan &plan) {
     used.insert(*name);
   }
   requireWholeModules(path, tensors, used);
+  requireWholeLayers(path, tensors, used);
+  if (const auto head = tensors.find(headName); head != tensors.end() && !used.contains(headName))
+    requireTied(plan, head->second);
+}
+
+void Checkpoint::requireTied(const plan::Plan &plan, const std::string &headFile) {
+  if (std::ranges::find(plan.tensors, "logits", &plan::Tensor::name) == plan.tensors.end())
+    return;
+  const SafetensorsReader &file = open(headFile);
+  const StoredTensor *head = file.find(headName);
+  for (const auto &[name, table] : locations) {
+    if (!name.ends_with("embed_tokens.weight") && !name.ends_with("wte.weight"))
+      continue;
+    requireFit(headFile, headName, head, table.tensor->shape);
+    // Training a head apart changes all of its rows.
+    const plan::Range rows{0, std::min<int64_t>(head->shape[0], 64)};
+    const plan::Range columns{0, head->shape[1]};
+    std::vector<float> own(rows.count * columns.count);
+    std::vector<float> tied(own.size());
+    file.read(*head, rows, columns, own.data());
+    table.file->read(*table.tensor, rows, columns, tied.data());
+    if (own != tied)
+      throw Error(ErrorKind::InvalidArgument, "checkpoint file '", headFile, "': tensor '",
+                  headName, "' differs from '", name,
+                  "', which the plan ties it to; compile with "
+                  "\"tie_word_embeddings\": false in the config");
+  }
 }
 
 const SafetensorsReader &Checkpoint::open(const std::string &path) {

@@ -119,6 +119,8 @@ struct EmbedGrad {
   std::optional<View> ids;
   View outputGrad;
   WeightIndex table = 0;
+  /// The id that adds nothing.
+  std::optional<int64_t> padding;
 
   bool operator==(const EmbedGrad &) const = default;
 };

@@ -38,6 +38,8 @@ struct GraphNode {
   double rotaryBase = 0;
   Activation function = Activation::Silu;
   RotaryScaling scaling;
+  /// The row that an embedding gives no gradient.
+  std::optional<int64_t> padding;
 
   bool operator==(const GraphNode &) const = default;
 };

@@ -4,9 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
-from running import BIN_DIR, SLOW_CLUSTER
-
-os.environ["TPO_BIN_DIR"] = str(BIN_DIR)
+from running import SLOW_CLUSTER
 
 
 @pytest.fixture(scope="session", autouse=True)

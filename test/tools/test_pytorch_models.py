@@ -52,7 +52,7 @@ def small(family: str, **changes: Any) -> Json:
 
 # Each has the TP sizes that go with the strategies, in order.
 MODELS: dict[str, tuple[Json, list[int]]] = {
-    "llama": (small("llama", rope_scaling=LLAMA3 | ORIGINAL), [1, 8, 4, 2]),
+    "llama": (small("llama", rope_scaling=LLAMA3 | ORIGINAL, pad_token_id=0), [1, 8, 4, 2]),
     "llama-tied": (
         small(
             "llama",
@@ -61,6 +61,7 @@ MODELS: dict[str, tuple[Json, list[int]]] = {
             hidden_size=48,
             intermediate_size=200,
             tie_word_embeddings=True,
+            pad_token_id=0,
             rope_scaling={"rope_type": "linear", "factor": 3.0},
         ),
         [6, 3, 6, 3],
@@ -81,7 +82,7 @@ TEXTS = [
     "Each device multiplies by its own slice, and the partial results must then be added up, so "
     "the devices spend part of every step waiting for one another. If the rows of a batch are cut "
     "into blocks, one block can travel while the next is being multiplied, and the wait is hidden.",
-    "Yes",
+    "Yes<|im_end|> and no",
     "def mean(values):\n    return sum(values) / len(values)\n",
     "Les gradients doivent être exacts, même lorsque les séquences n'ont pas la même longueur.",
 ]
@@ -195,7 +196,7 @@ def halved_model(tmp_path_factory: pytest.TempPathFactory) -> Any:
         folder = tmp_path_factory.mktemp(name)
         # The error of a few numbers says little. So there are many losses, and long norms.
         config = MODELS[name][0] | ({"n_embd": 192} if name == "gpt2" else {"head_dim": 64})
-        batches = random_batches([LENGTHS[0], *[[4 + index % 3] for index in range(31)]])
+        batches = random_batches([LENGTHS[0], *[[4 + index % 3] for index in range(95)]])
         model = random_model(config)
         model.save_pretrained(folder)
         exact = run_transformers(model, batches)

@@ -136,8 +136,7 @@ def test_every_way_to_store_a_model_gives_the_same_results(plan: Path, dtype: st
         ),
         (
             {"dtype": "I32"},
-            "tensor 'wpe.weight' has type 'I32'; "
-            "use a checkpoint in F32, F16 or BF16, not a quantized one",
+            "tensor 'wpe.weight' has type 'I32'; use a checkpoint in F32, F16 or BF16",
         ),
         (
             {"dtype": "F16"},
@@ -175,6 +174,21 @@ def test_refuses_a_tensor_that_the_plan_would_ignore(plan: Path) -> None:
         "checkpoint 'model' has tensor 'h.0.mlp.c_fc.weight_scale', "
         f"but the plan uses 'h.0.mlp.c_fc.weight' without it{RECOMPILE}"
     )
+
+
+def test_refuses_a_layer_with_another_weight(plan: Path) -> None:
+    extra = {"dtype": "F32", "shape": [0], "data_offsets": [0, 0]}
+    save(edit=lambda header: header.update({"h.0.attn.q_norm.weight": extra}))
+    assert "'h.0.attn.q_norm.weight', but the plan runs that layer without it" in refusal(plan)
+
+
+def test_a_tied_head_must_be_a_copy(plan: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    copy = "transformer.wte.weight"
+    save(names=[*SHAPES, copy], edit=lambda all_: all_.update({"lm_head.weight": all_.pop(copy)}))
+    run(plan, "--lengths 3 --weights model")
+    monkeypatch.setitem(SHAPES, "lm_head.weight", SHAPES["wte.weight"])
+    save()
+    assert "'lm_head.weight' differs from 'transformer.wte.weight'" in refusal(plan)
 
 
 def test_refuses_a_header_that_points_outside_its_file(plan: Path) -> None:

@@ -18,6 +18,8 @@ constexpr size_t maxTableRows = 12;
 constexpr double shallowDepth = 64;
 /// Gradients that are sums of cancelling terms, such as those of the keys, lose this much more.
 constexpr double gradientGrowth = 3;
+/// In f32, the rounding of a large log-sum-exp shows too.
+constexpr double f32GradientGrowth = 10;
 
 std::string scientific(double value) {
   return concat(std::scientific, std::setprecision(1), value);
@@ -80,11 +82,15 @@ int depthOf(const plan::Graph &graph) {
 
 /// Whether a failed check is no worse than rounding would make it. This only words the failure.
 bool mayBeRounding(const harness::Verdict &verdict, const plan::Plan &plan) {
-  if (plan.dtype != plan::DType::BF16 || !plan.reference || !verdict.isRerunIdentical)
+  const bool isSensitive =
+      plan.dtype == plan::DType::BF16 || (plan.dtype == plan::DType::F32 && plan.isTraining());
+  if (!isSensitive || !plan.reference || !verdict.isRerunIdentical)
     return false;
   // Independent roundings add up as the square root of their count.
   const double growth = std::sqrt(std::max(depthOf(*plan.reference) / shallowDepth, 1.0)) *
-                        (plan.isTraining() ? gradientGrowth : 1);
+                        (plan.dtype == plan::DType::F32 ? f32GradientGrowth
+                         : plan.isTraining()            ? gradientGrowth
+                                                        : 1);
   return verdict.comparison.relativeError <= growth * harness::toleranceOf(plan.dtype) &&
          verdict.comparison.rowError <= growth * harness::rowToleranceOf(plan.dtype);
 }
@@ -92,6 +98,8 @@ bool mayBeRounding(const harness::Verdict &verdict, const plan::Plan &plan) {
 const char *remedyFor(const harness::Verdict &verdict, const plan::Plan &plan) {
   if (!mayBeRounding(verdict, plan))
     return "compile the plan again if it was edited, and report a bug if not";
+  if (plan.dtype == plan::DType::F32)
+    return "f32 rounding alone can reach that in a gradient where logits are large, as GPT-2's are";
   if (plan.isTraining())
     return "bf16 rounding alone can reach that in a gradient, so check a plan compiled with "
            "--dtype f16 or f32";

@@ -73,6 +73,8 @@ struct ModelSpec {
   std::vector<LayerSpec> layers;
   int64_t hiddenSize = 0;
   int64_t vocabSize = 0;
+  /// The embedding's lookup gives this row no gradient.
+  std::optional<int64_t> paddingId;
   bool tiesEmbeddings = false;
   bool hasHeadBias = false;
   double embeddingScale = 1;

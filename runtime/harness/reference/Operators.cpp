@@ -182,8 +182,8 @@ std::vector<Buffer> Operators::differentiate(const GraphNode &node, Operands ope
     break;
   case Kind::Embedding:
   case Kind::Positions:
-    backend.forEach(node.columns,
-                    LookUpGradTask{lookUpOf(node, operands), tokens, outputGrad, grads.back()});
+    backend.forEach(node.columns, LookUpGradTask{lookUpOf(node, operands), tokens, outputGrad,
+                                                 grads.back(), node.padding.value_or(-1)});
     break;
   case Kind::CrossEntropy:
     backend.forEach(

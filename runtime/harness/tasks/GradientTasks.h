@@ -85,11 +85,13 @@ struct LookUpGradTask {
   int64_t tokens = 0;
   const float *outputGrad = nullptr;
   float *tableGrad = nullptr;
+  int64_t padding = -1;
 
   TPO_HOST_DEVICE void operator()(int64_t column) const {
     for (int64_t token = 0; token < tokens; ++token)
-      tableGrad[(lookUp.ids[token] * lookUp.columns) + column] +=
-          outputGrad[(token * lookUp.columns) + column];
+      if (lookUp.ids[token] != padding)
+        tableGrad[(lookUp.ids[token] * lookUp.columns) + column] +=
+            outputGrad[(token * lookUp.columns) + column];
   }
 };
 

@@ -96,6 +96,7 @@ void fields(auto &io, GraphNode &node) {
   io.optional("epsilon", node.epsilon);
   io.optional("rotary_base", node.rotaryBase);
   io.optional("scaling", node.scaling);
+  io.optional("padding", node.padding);
   if (node.kind == GraphNode::Kind::Activate)
     io.required("function", node.function);
 }

@@ -200,6 +200,7 @@ void fields(auto &io, EmbedGrad &grad) {
   io.optional("ids", grad.ids);
   io.required("output_grad", grad.outputGrad);
   io.required("table", grad.table);
+  io.optional("padding", grad.padding);
 }
 
 void fields(auto &io, Send &send) {

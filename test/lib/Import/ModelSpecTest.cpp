@@ -59,6 +59,13 @@ TEST(ModelSpec, ReadsTheLanguageModelAndNotTheVisionTower) {
   EXPECT_THAT(listUnsupportedFeatures(spec), ElementsAre(R"(a vision tower ("vision_config"))"));
 }
 
+TEST(ModelSpec, AClassifierIsNoCausalModel) {
+  const ModelSpec spec = parseModelSpec(R"({"architectures": ["LlamaForSequenceClassification"],
+      "num_hidden_layers": 1, "hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1})");
+  EXPECT_THAT(listUnsupportedFeatures(spec),
+              ElementsAre("the head of LlamaForSequenceClassification"));
+}
+
 TEST(ModelSpec, Gemma3TurnsItsWindowedLayersDifferently) {
   const ModelSpec spec = loadModelSpec("gemma-3-27b");
   EXPECT_EQ(spec.layers[4].window, 1024);

@@ -87,6 +87,16 @@ TEST_F(CpuLoss, IsZeroWithoutLabelsWhateverTheScale) {
   EXPECT_THAT(gradient, isNear({0, 0, 0}));
 }
 
+TEST_F(CpuLoss, IsNaNForARowOfNaNEvenWithoutItsLabel) {
+  Stored stats(2, {NAN, 0});
+  Stored losses = Stored::unwritten(1, 2);
+  const int32_t label = plan::ignoredLabel;
+  VocabularyKernels::loss(
+      {std::array{RowRun{.rows = 1}}, std::array{stats.all()}, &label, 3, losses.all()});
+  VocabularyKernels::lossSum({1, losses.all(), &label, totals.data()});
+  EXPECT_THAT(totals, isNear({NAN, 0}));
+}
+
 TEST_F(CpuLoss, IsNaNForALabelOutsideTheVocabulary) {
   run({3}, 1);
   EXPECT_THAT(totals, isNear({NAN, 1}));

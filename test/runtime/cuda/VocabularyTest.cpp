@@ -26,7 +26,8 @@ TEST_P(KernelTest, EmbedAndItsGradient) {
       const int64_t elements = vocabulary.local.count * columns;
       Kernels &kernels = rig.load({plan::Embed{plan::View{}}, plan::EmbedGrad{plan::View{}}}, rows);
       kernels.embed({runs, ids, rig.weight(elements), vocabulary, rig.output(rows, columns, 0)});
-      kernels.embedGrad({runs, ids, vocabulary, rig.input(rows, columns), rig.gradient(elements)});
+      kernels.embedGrad({runs, ids, vocabulary, rig.input(rows, columns), rig.gradient(elements),
+                         /*padding=*/999});
     });
 }
 
