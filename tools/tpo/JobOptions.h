@@ -18,7 +18,7 @@ struct JobRequest {
 
 class JobOptions {
 public:
-  explicit JobOptions(llvm::cl::SubCommand &command);
+  explicit JobOptions(llvm::cl::SubCommand &in);
 
   /// A search may leave out the micro-batch. The recipe may still have an obstacle.
   [[nodiscard]] JobRequest read(bool isSearch) const;

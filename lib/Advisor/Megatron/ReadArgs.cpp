@@ -210,7 +210,9 @@ MegatronJob readMegatronArgs(std::string_view text, const ModelSpec *model) {
   MegatronJob job;
   if (model != nullptr)
     compareModel(flags, *model);
-  else if ((job.model = readModel(flags, job.notModelled)))
+  else
+    job.model = readModel(flags, job.notModelled);
+  if (job.model)
     model = &*job.model;
   const int64_t layers = model != nullptr ? std::ssize(model->layers) : 0;
   readLauncher(flags, job);
