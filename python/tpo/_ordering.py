@@ -1,8 +1,10 @@
-"""Keeps Inductor from reordering tpo's operators.
+"""Keeps Inductor from reordering or dropping tpo's operators.
 
 It orders independent operators by their sizes, and each rank compiles for sizes of its own. Ranks
 that then ran two like layers in different orders would mix their rows. PyTorch's ordered effects
 would prevent that, but an operator that has one cannot be recomputed, so checkpointing fails.
+
+It also drops an operator whose results are empty, though the other ranks still wait for it.
 """
 
 import functools
@@ -33,6 +35,7 @@ def keep_in_order(operator: Any) -> None:
             for each in graph.operations[known:]
             if isinstance(each, ir.FallbackKernel) and each.op_overload is operator
         )
+        kernel.has_side_effects = lambda: True  # type: ignore[method-assign]
         if graph in _latest:
             graph.additional_buffer_deps[kernel.get_operation_name()].add(_latest[graph])
         _latest[graph] = kernel.get_name()

@@ -48,7 +48,8 @@ public:
   /// After the memory that kernels use, since it waits for them before it goes.
   const std::unique_ptr<Transport> transport;
   /// If set, hears just before and just after each step goes onto its lane, after its waits for
-  /// other lanes. Of a fused group it hears only the first member.
+  /// other lanes. Of a fused group it hears only the first member, which ends where the last is
+  /// listed.
   std::function<void(const plan::Binding &, const plan::Step &, bool isEnd)> stepObserver;
 
 private:

@@ -54,12 +54,9 @@ void StepRunner::run(const Binding &binding, const PreparedVariant &prepared, co
     }
 }
 
-void StepRunner::observed(const Step &shown, const auto &enqueue) {
+void StepRunner::observe(size_t index, bool isEnd) const {
   if (group.stepObserver)
-    group.stepObserver(*bound, shown, /*isEnd=*/false);
-  enqueue();
-  if (group.stepObserver)
-    group.stepObserver(*bound, shown, /*isEnd=*/true);
+    group.stepObserver(*bound, bound->variant.steps[index], isEnd);
 }
 
 void StepRunner::enqueueStep() {
@@ -79,16 +76,21 @@ void StepRunner::enqueueStep() {
   if (role.launches != FusedSteps::none) {
     const FusedGroup &members = fused.groups[role.launches];
     kernels.useLane(computeLane, false);
-    observed(bound->variant.steps[members.steps.front()],
-             [&] { members.isChain ? launchChain(members) : launchGroup(members); });
+    observe(members.steps.front(), /*isEnd=*/false);
+    members.isChain ? launchChain(members) : launchGroup(members);
   }
+  // Anything enqueued behind the kernel any sooner could block a queue that its gates need.
+  if (role.group != FusedSteps::none &&
+      role.member + 1 == std::ssize(fused.groups[role.group].steps))
+    observe(fused.groups[role.group].steps.front(), /*isEnd=*/true);
   awaitAnnouncements();
 
   kernels.useLane(lane, lane != computeLane && !fused.groups.empty());
-  if (role.group == FusedSteps::none && (!role.isAbsorbed || role.isBeacon))
-    observed(step(), [this] {
-      std::visit([this](const auto &operation) { enqueue(operation); }, step().operation);
-    });
+  if (role.group == FusedSteps::none && (!role.isAbsorbed || role.isBeacon)) {
+    observe(stepIndex, /*isEnd=*/false);
+    std::visit([this](const auto &operation) { enqueue(operation); }, step().operation);
+    observe(stepIndex, /*isEnd=*/true);
+  }
 
   if (role.gateOrdinal > 0) {
     const CounterValue gate = localGateOf(static_cast<int>(stepIndex));

@@ -19,7 +19,7 @@ private:
   /// Lets kernels run out whose gates this call will never open, and joins the lanes.
   void unwind() noexcept;
   [[nodiscard]] plan::Range tokensAwaitedFrom(int peer) const;
-  void observed(const plan::Step &shown, const auto &enqueue);
+  void observe(size_t index, bool isEnd) const;
 
   void enqueue(const auto & /*kernel*/) { operands.launch(step()); }
   void enqueue(const plan::Combine &combine);

@@ -35,7 +35,8 @@ std::unique_ptr<StreamClock> createClock([[maybe_unused]] tpo_device_t device, i
 
 } // namespace
 
-StepTrace::StepTrace(tpo_device_t device, int ranks) : clock(createClock(device, ranks)) {
+StepTrace::StepTrace(tpo_device_t device, int ranks)
+    : marks(ranks), clock(createClock(device, ranks)) {
   const char *place = device == TPO_DEVICE_CUDA ? "one GPU for all ranks" : "the CPU";
   for (int rank = 0; rank < ranks; ++rank)
     tracks.push_back({.name = concat("rank ", rank, " (measured on ", place, ")")});
@@ -56,11 +57,16 @@ void StepTrace::watch(runtime::Group &group) {
                                       bool isEnd) {
     if (!isRecording)
       return;
-    if (!isEnd)
-      tracks[group.rank].spans.push_back({.name = plan::kindName(step.operation),
-                                          .category = binding.function.name,
-                                          .lane = step.lane,
-                                          .block = step.rows.block});
+    std::vector<plan::TraceSpan> &spans = tracks[group.rank].spans;
+    Marks &own = marks[group.rank];
+    if (!isEnd) {
+      own.latestOnLane[step.lane] = spans.size();
+      spans.push_back({.name = plan::kindName(step.operation),
+                       .category = binding.function.name,
+                       .lane = step.lane,
+                       .block = step.rows.block});
+    }
+    own.meanings.emplace_back(own.latestOnLane[step.lane], isEnd);
     clock->mark(group.rank, group.device->streamOf(step.lane));
   };
 }
@@ -70,17 +76,17 @@ std::string StepTrace::record(Session &session, const Batch &batch) {
   session.run(batch);
   isRecording = false;
 
-  const std::vector<std::vector<double>> marks = clock->readMicros();
+  const std::vector<std::vector<double>> times = clock->readMicros();
   double firstMicros = std::numeric_limits<double>::max();
-  for (const std::vector<double> &own : marks)
+  for (const std::vector<double> &own : times)
     for (const double micros : own)
       firstMicros = std::min(firstMicros, micros);
 
   for (size_t rank = 0; rank < tracks.size(); ++rank) {
     size_t mark = 0;
-    for (plan::TraceSpan &span : tracks[rank].spans) {
-      span.beginMicros = marks[rank].at(mark++) - firstMicros;
-      span.endMicros = marks[rank].at(mark++) - firstMicros;
+    for (const auto &[index, isEnd] : marks[rank].meanings) {
+      plan::TraceSpan &span = tracks[rank].spans[index];
+      (isEnd ? span.endMicros : span.beginMicros) = times[rank].at(mark++) - firstMicros;
     }
   }
   return plan::writeChromeTrace(tracks);

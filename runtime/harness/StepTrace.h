@@ -4,6 +4,7 @@
 #include "harness/Session.h"
 #include "harness/StreamClock.h"
 #include "plan/ChromeTrace.h"
+#include <map>
 
 namespace tpo::runtime {
 class Group;
@@ -22,11 +23,17 @@ public:
   std::string record(Session &session, const Batch &batch);
 
 private:
+  struct Marks {
+    /// For each mark of the clock, its span and whether it ends that.
+    std::vector<std::pair<size_t, bool>> meanings;
+    std::map<int, size_t> latestOnLane;
+  };
+
   void watch(runtime::Group &group);
 
   bool isRecording = false;
   std::vector<plan::TraceTrack> tracks;
-  /// Holds two marks for each span of a track.
+  std::vector<Marks> marks;
   std::unique_ptr<StreamClock> clock;
 };
 

@@ -235,6 +235,20 @@ def test_compile_makes_one_graph_for_all_sizes(two_ranks, device):
     two_ranks.run(check_compiled, device.name, "aot_eager" if device.name == "cpu" else "inductor")
 
 
+def check_empty_result(device):
+    _, parallel = make(device)
+    torch._dynamo.reset()
+    x = torch.randn(9, HIDDEN)
+    mine = x[: 9 * parallel.mlp.group.rank].to(parallel.mlp.up_proj.weight)
+    with torch.no_grad():
+        actual = torch.compile(lambda: parallel.mlp(mine, [0, 9]) * 2, fullgraph=True)()
+        assert torch.equal(actual, parallel.mlp(mine, [0, 9]) * 2)
+
+
+def test_inductor_keeps_a_layer_that_gives_this_rank_no_rows(two_ranks, device):
+    two_ranks.run(check_empty_result, device.name)
+
+
 def latest_first(nodes):
     """As valid a schedule as Inductor's own."""
     ordered, made = [], set()

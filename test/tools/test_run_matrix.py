@@ -209,6 +209,7 @@ def test_fused_schedule_set_by_hand(
         plan,
         [ragged(sum(rows)) for rows in shards],
         *repeated("--shards", shards),
+        f"--trace={tmp_path / 'trace.json'}",  # Its marks must not block a hardware queue.
         env={"CUDA_DEVICE_MAX_CONNECTIONS": str(connections)},
     )
 

@@ -3,6 +3,8 @@
 #include "Workload.h"
 #include "timing/Stopwatch.h"
 
+#include <thread>
+
 namespace tpo::profile {
 namespace {
 
@@ -27,6 +29,9 @@ constexpr std::array rowKernels{&Workload::reduce, &Workload::gate, &Workload::r
                                 &Workload::gather};
 /// The medians leave out the first rounds, in which the GPU is still warming up.
 constexpr int kernelRounds = 51;
+/// About a quarter of the time, as a layer rests in its waits and row kernels. The clock follows
+/// the power that the GPU draws.
+constexpr std::chrono::microseconds restBetweenMlps{550};
 
 } // namespace
 
@@ -72,8 +77,8 @@ void measureKernels(Measurements &measured) {
 
   auto times = stopwatch.run(kernelRounds, [&] { progress.advance(); });
 
-  // With no lead, which would leave the GPU hotter than a model does.
   stopwatch = timing::Stopwatch(workload.stream);
+  stopwatch.leadWith([] { std::this_thread::sleep_for(restBetweenMlps); });
   for (const GemmSample &sample : mlps)
     add("mlp ", measured.mlps, sample, &Workload::mlp);
   times.merge(stopwatch.run(kernelRounds));

@@ -87,10 +87,11 @@ protected:
     dawdle(lane);
     Forwarding::raise(lane, counts);
   }
-  // A wait for beacons has no lane of its own, so this holds up any.
+  // A wait for beacons has no lane of its own, so this holds up any side lane. The compute lane may
+  // hold a kernel whose gates are not enqueued yet, and a copy behind that can block their queue.
   void expect(std::span<const SignalCount> counts, std::span<const plan::Range> tokens) override {
     Forwarding::expect(counts, tokens);
-    dawdle(static_cast<int>(drawUpTo(plan::maxLanes - 1)) - 1);
+    dawdle(static_cast<int>(drawUpTo(plan::maxLanes - 2)));
   }
 
 private:

@@ -91,7 +91,8 @@ TEST_P(Delayed, CallsGiveTheSameBits) {
         const Outcome &outcome = outcomes[call][rank];
         ASSERT_FALSE(outcome.failure) << outcome.failure->what();
         ASSERT_TRUE(isRight(outcome, batches[call], rank))
-            << "call " << first + call << ", rank " << rank << ", batch " << batches[call].number;
+            << "call " << first + call << ", rank " << rank << ", batch " << batches[call].number
+            << (isAllNaN(outcome.outputs.front()) ? ": a later failure spoilt it" : "");
       }
   }
 }
