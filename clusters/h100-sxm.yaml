@@ -8,12 +8,12 @@ gpu:
   memory_gib: 80            # nominal; ai-dynamo/aiconfigurator, systems/h100_sxm.yaml
   memory_gb_per_s: 3350     # the same
 
-# "Fitted" and "measured" below refer to one H100 with CUDA 13.0: the `plain_gemms`, `gemms`, `row_kernels`
-# and `overheads` of `benchmarks/gpu --json`. No link figure comes from that benchmark.
+# "Profiled" figures are what tpo-profile wrote on one H100 with CUDA 13.0. "Fitted" and "measured"
+# ones come from `benchmarks/gpu --json` on such a GPU. No link figure comes from either.
 gemm:
-  tflops: 815               # fitted: the main loop alone, at the clock that a whole region sustains
-  launch_us: 4.2            # fitted
-  wave_us: 1.6              # fitted
+  tflops: 828.591           # profiled: the main loop alone, at the clock that a layer sustains
+  launch_us: 4.352          # profiled
+  wave_us: 2.661            # profiled
   tiles: [                  # [rows, columns, efficiency]; fitted
     [128, 320, 1.0], [256, 160, 1.0], [192, 208, 1.0], [192, 192, 1.0], [192, 176, 1.0],
     [128, 256, 1.0], [192, 160, 1.0], [128, 224, 1.0], [192, 144, 1.0], [128, 208, 1.0],
@@ -24,9 +24,9 @@ gemm:
 fused:
   available: true
   in_auto: true
-  tflops: 825               # fitted to whole regions, as is all else unmarked here
-  chain_tflops: 770
-  launch_us: 10.0
+  tflops: 877.515           # profiled
+  chain_tflops: 735.659     # profiled
+  launch_us: 10.0           # fitted to whole regions, as is all else unmarked here
   wave_us: 1.2
   tiles: [                  # [columns, efficiency]; each has 256 rows and takes two SMs
     [256, 1.0], [224, 0.985], [192, 0.98], [160, 0.96], [128, 0.91], [96, 0.76], [64, 0.58]]
@@ -35,11 +35,11 @@ fused:
   row_kernel_loss: 0.0
   edge_us: 6.0
   beacon_us: 4.0
-  host_us: 4.5              # measured
+  host_us: 5.133            # profiled
 
-kernel:
-  memory_efficiency: 0.86   # fitted
-  launch_us: 3.0            # fitted
+kernel:                     # profiled
+  memory_efficiency: 0.866
+  launch_us: 3.386
 
 attention:
   efficiency: 0.67          # measured: cuDNN takes 258 us for 4 x 4,096 tokens and 8 heads
@@ -52,24 +52,24 @@ training:                   # read by tpo advise only; docs/accuracy.md says wha
   tuned_attention: 0.761      # fitted, from 0.7
   portable_attention: 0.39    # fitted, from 0.45
 
-sync:                       # measured
-  event_us: 2.0             # ...except this estimate
-  signal_us: 1.1
-  signal_per_peer_us: 0.67
-  wait_us: 1.2
-  wait_per_peer_us: 0.21
+sync:                       # profiled
+  event_us: 1.021
+  signal_us: 0.9
+  signal_per_peer_us: 0.623
+  wait_us: 0.899
+  wait_per_peer_us: 0.167
 
-host:                       # measured
-  gemm_us: 9.0
-  kernel_us: 4.5
+host:                       # profiled
+  gemm_us: 9.574
+  kernel_us: 3.838
   attention_us: 20.0        # ...except this estimate
-  event_record_us: 0.3
-  event_wait_us: 0.3
-  send_us: 1.1
-  per_copy_us: 0.6
-  signal_us: 1.3
-  wait_us: 1.3
-  collective_us: 11.0       # two barriers and a batch of copies
+  event_record_us: 0.21
+  event_wait_us: 0.21
+  send_us: 1.137
+  per_copy_us: 0.551
+  signal_us: 1.197
+  wait_us: 1.19
+  collective_us: 9.772      # two barriers and a batch of copies
 
 peer_copy:
   gb_per_s: 350             # estimate; copy engines peak at 369 (ParallelKittens, arXiv 2511.13940)

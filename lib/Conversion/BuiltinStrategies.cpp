@@ -25,7 +25,7 @@ public:
     return Route::byRank(transfer);
   }
   /// Each of its many small sends starts late, and the GEMMs wait for them one by one.
-  [[nodiscard]] double getHandicap() const override { return 1.05; }
+  [[nodiscard]] double getHandicap() const override { return 1.11; }
 };
 
 class Pipelined final : public Strategy {
@@ -56,6 +56,8 @@ public:
   [[nodiscard]] Route getRoute(const Transfer &transfer) const override {
     return Route::atOnce(transfer);
   }
+  /// Its reduces take SMs from cuBLASLt's GEMMs, whose waves then end unevenly.
+  [[nodiscard]] double getHandicap() const override { return 1.06; }
 };
 
 /// --sched-assign-lanes knows it by name, and joins its GEMMs.

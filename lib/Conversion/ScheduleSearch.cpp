@@ -66,9 +66,17 @@ llvm::SmallVector<int64_t, 2> alignmentsFor(const Candidate &candidate, int64_t 
   return alignments;
 }
 
+double handicapOf(const Team &team, Pick pick) {
+  return findStrategy(team.candidates[pick.candidate].strategy)->getHandicap();
+}
+
 double cautiousMicros(const Timing &timing) {
   return std::midpoint(timing.micros, std::max(timing.micros, slowHostFactor * timing.hostMicros)) +
          (hostShare * timing.hostMicros);
+}
+
+double rankedMicros(const Team &team, const Lineup &lineup) {
+  return cautiousMicros(lineup.timing) * handicapOf(team, lineup.pick);
 }
 
 /// Compares schedules with the serial one at the ends of a range, and at an odd count between.
@@ -91,11 +99,10 @@ public:
     Score score;
     for (auto [tokens, micros, weight] : llvm::zip_equal(counts, serialMicros, weights)) {
       const Timing timing = team.time(lineup, tokens);
-      score.atTop = cautiousMicros(timing) / micros;
+      score.atTop = cautiousMicros(timing) * handicapOf(team, lineup.pick) / micros;
       score.mean += weight * score.atTop;
       score.worst = std::max(score.worst, timing.micros / micros);
     }
-    score.mean *= findStrategy(team.candidates[lineup.pick.candidate].strategy)->getHandicap();
     return score;
   }
 
@@ -138,7 +145,7 @@ public:
       const auto keepsUp = [&](RangeJudge::Score score) {
         return isAllowed(score) &&
                score.mean <= bestMean.value_or(judge.score(serial).mean) * worthSwitching &&
-               score.atTop <= cautiousMicros(best.timing) / serialMicros * worthSwitching;
+               score.atTop <= rankedMicros(team, best) / serialMicros * worthSwitching;
       };
       if (isSerial ? !bestMean : keepsUp(judge.score(above))) {
         decisions.back().fromTokens = from;
@@ -188,7 +195,7 @@ private:
 
   void keepFastest(std::vector<Lineup> &lineups, size_t count) const {
     std::ranges::sort(lineups, {}, [&](const Lineup &lineup) {
-      return std::tuple(cautiousMicros(lineup.timing), lineup.pick.candidate,
+      return std::tuple(rankedMicros(team, lineup), lineup.pick.candidate,
                         lineup.pick.rowAlignment);
     });
     lineups.resize(std::min(lineups.size(), count));
@@ -234,12 +241,13 @@ private:
         continue;
       for (const int64_t alignment : alignmentsFor(candidate, tokens, team.plan.tp)) {
         const Pick pick{index, tokens, alignment};
-        if (const double least = team.leastMicros(pick); least > fastestMicros) {
+        if (const double least = team.leastMicros(pick);
+            least * handicapOf(team, pick) > fastestMicros) {
           noteRival(pick, least, /*isBound=*/true);
           continue;
         }
         lineups.push_back(tryOut(pick, areFused ? Effort::Quick : Effort::Full));
-        fastestMicros = std::min(fastestMicros, cautiousMicros(lineups.back().timing));
+        fastestMicros = std::min(fastestMicros, rankedMicros(team, lineups.back()));
       }
     }
     return lineups;

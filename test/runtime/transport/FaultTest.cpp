@@ -71,7 +71,8 @@ protected:
     if (blow == Blow::Stall)
       member.awaitFailure();
     else
-      kill(getpid(), blow == Blow::Kill ? SIGKILL : SIGSTOP);
+      // Not kill, which may return before this thread stops, and so let its stream run on.
+      raise(blow == Blow::Kill ? SIGKILL : SIGSTOP);
   }
 
   void strikeFrom(tpo_stream_t stream, const Member &member) const {
