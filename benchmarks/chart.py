@@ -33,7 +33,7 @@ def main() -> None:
         for strategy, color in COLORS.items():
             shares = [100 * hidden_share(row, strategy) for row in rows]
             panel.plot([row["tokens"] for row in rows], shares, "o-", color=color, label=strategy)
-        panel.set(title=title, xscale="log", xlabel="tokens", ylim=(0, 105))
+        panel.set(title=title, xscale="log", xlabel="tokens", ylim=(0, 110))
         panel.set_xticks(TICKS, [f"{tick:,}" for tick in TICKS])
         panel.minorticks_off()
         panel.grid(alpha=0.3)

@@ -17,9 +17,9 @@ kernel:
   memory_efficiency: 0.7      # estimate: row kernels gain less than the memory does
 
 training:
-  sustained_share: 0.68       # fitted, from 0.75
+  sustained_share: 0.689      # fitted, from 0.75
   fp8_speedup: 1.85           # estimate: as on the H100
-  tuned_attention: 0.736      # fitted, from 0.7
+  tuned_attention: 0.723      # fitted, from 0.7
   portable_attention: 0.25    # estimate: those kernels cannot use its new tensor-core instructions
 
 peer_copy:

@@ -6,14 +6,14 @@ overlaps_plain_pipeline: false
 
 time:
   ring_efficiency: 0.9        # estimate
-  row_traffic: 2.93           # fitted, from 2.5
+  row_traffic: 2.81           # fitted, from 2.5
   fp8_cast_bytes: 2           # estimate: most casts join the kernel before them
-  collective_efficiency: 0.864 # fitted, from 0.9
-  optimizer_bytes: 50.1       # fitted, from 40
+  collective_efficiency: 0.868 # fitted, from 0.9
+  optimizer_bytes: 50         # fitted, from 40
   dense_layer_host_us: 2500   # estimate
   collective_host_us: 329     # fitted, from 200
-  expert_layer_host_us: 9040  # fitted, from 7000
-  expert_efficiency: 0.721    # fitted, from 0.8
+  expert_layer_host_us: 8980  # fitted, from 7000
+  expert_efficiency: 0.716    # fitted, from 0.8
 
 memory:
   keeps_placeholders: true

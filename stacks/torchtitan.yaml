@@ -7,9 +7,9 @@ selective_recompute: alternate-gemms
 stops_recompute_early: true
 
 time:
-  ring_efficiency: 0.773      # fitted, from 0.85
-  row_traffic: 1.77           # fitted, from 1.5
-  fp8_cast_bytes: 3.18        # fitted, from 4
+  ring_efficiency: 0.771      # fitted, from 0.85
+  row_traffic: 1.78           # fitted, from 1.5
+  fp8_cast_bytes: 3.15        # fitted, from 4
   dense_layer_host_us: 2500   # estimate
   expert_layer_host_us: 7000  # estimate
   expert_efficiency: 0.8      # estimate

@@ -15,13 +15,13 @@ memory:
 
 overlap:
   userbuffers:
-    busy_sms: 2.79            # fitted, from 2.5
+    busy_sms: 2.72            # fitted, from 2.5
     gather_host_us: 100       # estimates: a launch and a copy for each of eight chunks
     scatter_host_us: 100
     buffers: 12               # NVIDIA/TransformerEngine@d0067d0da6, initialize_ub
   async-tp:
-    memory_efficiency: 0.576  # fitted, from 0.7
-    background_cost: 0.329    # fitted, from 0.25
+    memory_efficiency: 0.572  # fitted, from 0.7
+    background_cost: 0.328    # fitted, from 0.25
     gather_host_us: 280       # fitted, from 280
     scatter_host_us: 600      # fitted, from 600
     buffers: 1                # its symmetric workspace
@@ -29,11 +29,11 @@ overlap:
   tpo:
     buffers: 2.3              # the shared arena of a compiled plan; docs/performance.md
   flux:
-    gemm_efficiency: 1.04     # fitted, from 1
+    gemm_efficiency: 1        # fitted, from 1
     gather_host_us: 200       # fitted, from 200
   triton:
-    gemm_efficiency: 0.992    # fitted, from 0.95
-    memory_efficiency: 0.769  # fitted, from 0.9
-    background_cost: 0.149    # fitted, from 0.15
+    gemm_efficiency: 0.989    # fitted, from 0.95
+    memory_efficiency: 0.761  # fitted, from 0.9
+    background_cost: 0.141    # fitted, from 0.15
     gather_host_us: 190       # fitted, from 190
     scatter_host_us: 311      # fitted, from 300
