@@ -112,8 +112,9 @@ def twenty_steps(transport, options):
         models = build_twins(settings, max_tokens=4 * longest, group=group, **options)
     truth = build({**settings, **F32}, stock=True)
     truth.load_state_dict(models[0].state_dict())
-    # At 2e-3 training is unstable: stock in bf16 strays 3% from stock in f32.
-    stock, ours, truth = (Trainer(model, lr=3e-4) for model in (*models, truth))
+    # At 2e-3 the larger model is unstable: stock in bf16 strays 3% from stock in f32.
+    rate = 3e-4 if on_gpu() else 2e-3
+    stock, ours, truth = (Trainer(model, lr=rate) for model in (*models, truth))
 
     losses, tokens = [], []
     for step in range(20):
