@@ -39,11 +39,11 @@ LogicalResult SplitAttr::verifyEncoding(ArrayRef<int64_t> shape, Type /*elementT
 }
 
 LogicalResult SourceAttr::verify(function_ref<InFlightDiagnostic()> emitError, StringRef name,
-                                 int64_t firstRow, int64_t storedRows, bool /*transposed*/) {
+                                 int64_t first, int64_t rows, bool /*transposed*/) {
   if (name.empty())
     return emitError() << "the source has an empty name; use the tensor's name in the checkpoint";
-  if (firstRow < 0 || firstRow >= storedRows)
-    return emitError() << "first_row = " << firstRow << " is not among " << storedRows
+  if (first < 0 || first >= rows)
+    return emitError() << "first_row = " << first << " is not among " << rows
                        << " stored rows; count them from 0";
   return success();
 }

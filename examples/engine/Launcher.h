@@ -34,7 +34,8 @@ public:
       const pid_t child = fork();
       if (child == 0)
         return ProcessGroup(shared, rank, size).run(body);
-      if ((isWell = child > 0))
+      isWell = child > 0;
+      if (isWell)
         running.push_back(child);
     }
     for (int status = 0; isWell && !running.empty(); isWell = status == 0)

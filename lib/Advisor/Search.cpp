@@ -53,7 +53,7 @@ public:
           candidate.leastMicros >= result.layouts.back().estimate.stepMicros())
         break;
       if (std::optional<RankedLayout> layout = findFastest(candidate.recipe))
-        keep(std::move(*layout));
+        keep(*layout);
     }
     if (const int64_t slower = std::ssize(fitting) - std::ssize(result.layouts); slower > 0)
       dropped["it fits, but is slower than those listed"].count = slower;
@@ -152,7 +152,7 @@ private:
 
   void keep(RankedLayout layout) {
     const auto place = llvm::upper_bound(result.layouts, layout, isFaster);
-    result.layouts.insert(place, std::move(layout));
+    result.layouts.insert(place, layout);
     if (result.layouts.size() > limit)
       result.layouts.pop_back();
   }

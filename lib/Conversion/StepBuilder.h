@@ -36,7 +36,7 @@ public:
 
   /// `operands` are those of the op's builder, from after its rows to before its tokens.
   template <typename Op, typename... Operands>
-  Op add(plan::Rows rows, Operands... operands) {
+  Op add(plan::Rows rows, const Operands &...operands) {
     auto op =
         create<Op>(sched::RowsAttr::get(loc.getContext(), rows.block, rows.shard), operands...);
     link(op);
@@ -49,7 +49,7 @@ public:
 
 private:
   template <typename Op, typename... Operands>
-  Op create(Operands... operands) {
+  Op create(const Operands &...operands) {
     return Op::create(builder, loc, sched::TokenType::get(loc.getContext()), operands...,
                       mlir::ValueRange());
   }

@@ -226,7 +226,7 @@ class _Eager(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, call: Any, count: int, *tensors: torch.Tensor) -> tuple[Any, ...]:
-        arguments = *call, list(tensors[:count]), list(tensors[count:])
+        arguments: tuple[Any, ...] = (*call, list(tensors[:count]), list(tensors[count:]))
         results = _run_forward(*arguments)
         _set_up_context(ctx, arguments, results)
         return tuple(results)

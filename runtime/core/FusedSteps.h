@@ -56,7 +56,7 @@ struct FusedSteps {
   bool hasChain = false;
 
 private:
-  void assignMembers(const plan::Variant &variant, int group, bool isShared);
+  void assignMembers(const plan::Variant &variant, int index, bool isShared);
   void absorbWaitsOfLinks(const plan::Variant &variant, int group);
   void absorbWaitsOfReduces(const plan::Variant &variant);
   void findGates(const plan::Variant &variant, int group);

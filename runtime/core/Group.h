@@ -12,7 +12,7 @@ struct Claim;
 /// One rank's membership of a tensor-parallel group: what all its executables share.
 class Group {
 public:
-  Group(int rank, int size, std::shared_ptr<Device> device, std::unique_ptr<Transport> transport,
+  Group(int rank, int size, std::shared_ptr<Device> owner, std::unique_ptr<Transport> link,
         int reservedSms = 0);
 
   /// The count that `lane` had reached with the peer `distance` away when this call began. Ranks

@@ -76,11 +76,11 @@ tpo_status_t tpo_executable_launch(tpo_executable_t *executable, const tpo_batch
   });
 }
 
-tpo_status_t tpo_executable_prepare_replay(tpo_executable_t *executable, int64_t bucketTokens,
+tpo_status_t tpo_executable_prepare_replay(tpo_executable_t *executable, int64_t tokens,
                                            const tpo_batch_t *batch, tpo_stream_t stream) {
   return guarded([&] {
     required(executable, "executable")
-        .executable.prepareReplay(bucketTokens, sized(batch, "batch"), stream);
+        .executable.prepareReplay(tokens, sized(batch, "batch"), stream);
   });
 }
 

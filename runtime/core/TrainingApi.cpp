@@ -12,23 +12,22 @@ tpo_status_t tpo_executable_get_info(const tpo_executable_t *executable,
 }
 
 tpo_status_t tpo_executable_forward(tpo_executable_t *executable, const tpo_batch_t *batch,
-                                    const tpo_tensors_t *tensors, void *saved, int64_t savedBytes,
+                                    const tpo_tensors_t *tensors, void *saved, int64_t bytes,
                                     tpo_stream_t stream) {
   return guarded([&] {
     required(executable, "executable")
-        .executable.run(
-            {sized(batch, "batch"), sized(tensors, "tensors"), stream, saved, savedBytes});
+        .executable.run({sized(batch, "batch"), sized(tensors, "tensors"), stream, saved, bytes});
   });
 }
 
 tpo_status_t tpo_executable_backward(tpo_executable_t *executable, const tpo_batch_t *batch,
                                      const tpo_tensors_t *tensors, const tpo_gradients_t *gradients,
-                                     const void *saved, int64_t savedBytes, tpo_stream_t stream) {
+                                     const void *saved, int64_t bytes, tpo_stream_t stream) {
   return guarded([&] {
     // A valid plan's backward writes no saved tensor.
     required(executable, "executable")
         .executable.run({sized(batch, "batch"), sized(tensors, "tensors"), stream,
-                         const_cast<void *>(saved), savedBytes, &sized(gradients, "gradients")});
+                         const_cast<void *>(saved), bytes, &sized(gradients, "gradients")});
   });
 }
 

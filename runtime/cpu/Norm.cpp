@@ -14,7 +14,7 @@ double meanOf(std::span<const float> values) {
 
 double meanProductOf(std::span<const float> left, std::span<const float> right) {
   return std::inner_product(left.begin(), left.end(), right.begin(), 0.0, std::plus(),
-                            std::multiplies<double>()) /
+                            [](double one, double other) { return one * other; }) /
          static_cast<double>(left.size());
 }
 

@@ -33,10 +33,10 @@ struct StepPreparer {
   }
 
   void operator()(const plan::Combine & /*combine*/) const { loadCombineKernels(dtype); }
-  void operator()(const plan::NormGrad &grad) {
+  void operator()(const plan::NormGrad &grad) const {
     loadNormGradKernels(dtype, shapeOf(grad.input).columns, grad.norm.bias.has_value());
   }
-  void operator()(const plan::BiasGrad &grad) {
+  void operator()(const plan::BiasGrad &grad) const {
     loadBiasGradKernels(dtype, shapeOf(grad.outputGrad).columns);
   }
 

@@ -50,7 +50,7 @@ public:
   using Shapes = std::map<std::string, std::vector<int64_t>>;
 
   /// Reserves the disk space, so that a bad path or a full disk shows before any work is done.
-  SafetensorsWriter(std::string path, const Shapes &shapes);
+  SafetensorsWriter(std::string target, const Shapes &shapes);
   ~SafetensorsWriter();
 
   /// Starts as zeros.

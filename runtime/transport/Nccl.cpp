@@ -145,7 +145,7 @@ public:
 
 private:
   const Library &nccl = Library::get();
-  const Library::Handle handle;
+  Library::Handle handle;
   const char *const origin;
   const std::function<void()> stopBorrowed;
   std::timed_mutex mutex;
@@ -155,7 +155,7 @@ private:
 /// Null if a failure would leave its kernels running for ever.
 std::unique_ptr<Communicator> borrow(const tpo_group_options_t &options) {
   const Library &nccl = Library::get();
-  const Library::Handle handle = options.nccl_communicator;
+  Library::Handle handle = options.nccl_communicator;
   int rank = 0;
   int size = 0;
   nccl.check(nccl.userRank(handle, &rank), "query the engine's communicator");

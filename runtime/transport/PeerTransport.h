@@ -17,7 +17,7 @@ public:
                                             int64_t arenaBytes);
 
   /// `sharesProcess` says whether any two ranks of the group do.
-  PeerTransport(std::shared_ptr<Device> device, std::shared_ptr<Roster> roster,
+  PeerTransport(std::shared_ptr<Device> owner, std::shared_ptr<Roster> group,
                 std::vector<Memory> arenas, int64_t arenaBytes, bool sharesProcess);
   ~PeerTransport() override;
 

@@ -13,7 +13,7 @@ public:
   /// Not in the process that created them, and only while that holds them.
   static std::shared_ptr<SharedPages> open(const MemoryHandle &handle);
 
-  SharedPages(Descriptor file, int64_t bytes, const MemoryHandle &handle);
+  SharedPages(Descriptor descriptor, int64_t bytes, const MemoryHandle &handle);
   SharedPages(const SharedPages &) = delete;
   SharedPages &operator=(const SharedPages &) = delete;
   ~SharedPages();

@@ -18,7 +18,7 @@ const float *optionalOperand(Operands operands, size_t index) {
 }
 
 template <typename Task>
-Task into(Task task, float *output) {
+Task into(Task task, decltype(Task::output) output) {
   task.output = output;
   return task;
 }

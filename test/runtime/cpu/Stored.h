@@ -51,7 +51,7 @@ inline std::vector<float> randomValues(int64_t count) {
 
 inline double dot(const std::vector<float> &left, const std::vector<float> &right) {
   return std::inner_product(left.begin(), left.end(), right.begin(), 0.0, std::plus(),
-                            std::multiplies<double>());
+                            [](double one, double other) { return one * other; });
 }
 
 inline auto isNear(const std::vector<float> &expected, float tolerance = 1e-5F) {

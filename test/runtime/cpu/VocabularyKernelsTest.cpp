@@ -1,6 +1,7 @@
 #include "cpu/VocabularyKernels.h"
 
 #include "runtime/cpu/Stored.h"
+#include <numbers>
 
 namespace tpo::runtime::cpu {
 namespace {
@@ -47,7 +48,8 @@ protected:
     const int64_t rows = std::ssize(labels);
     std::vector<float> values;
     for (int64_t row = 0; row < rows; ++row)
-      values.insert(values.end(), {offset, offset + std::log(2.0F), offset + std::log(5.0F)});
+      values.insert(values.end(),
+                    {offset, offset + std::numbers::ln2_v<float>, offset + std::log(5.0F)});
     Stored logits(3, values);
     const std::array runs{RowRun{.rows = rows}};
     const std::array<plan::Range, 2> shares{{{0, 2}, {2, 1}}};

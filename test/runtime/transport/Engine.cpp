@@ -120,7 +120,7 @@ void Model::expectRight(const Batch &batch, size_t call) {
       << comparison.rowError << " in row " << comparison.worstRow;
 }
 
-void Model::expectNaN(const Batch &batch) {
+void Model::expectNaN(const Batch &batch) const {
   const std::vector<std::byte> bytes = tensors.download(batch, 0).bytes;
   EXPECT_FALSE(bytes.empty());
   EXPECT_EQ(std::ranges::count(bytes, std::byte{runtime::nanByte}), std::ssize(bytes));

@@ -60,7 +60,7 @@ public:
   void expectToRun(const std::vector<harness::Batch> &batches);
   /// Weight gradients must be those of this batch alone.
   void expectRight(const harness::Batch &batch, size_t call = 0);
-  void expectNaN(const harness::Batch &batch);
+  void expectNaN(const harness::Batch &batch) const;
 
   Member &member;
   const std::shared_ptr<const plan::Plan> plan;

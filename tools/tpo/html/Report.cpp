@@ -86,8 +86,7 @@ Markup showOverlap(const AdviceReport &report, Estimator &estimator) {
     notes += note("The model's own layer cannot be compiled, so this is the nearest dense one.");
   if (!report.advice.tpoCaveat.empty() && timelines.size() > 1)
     notes += note("tpo's gain cannot be had today: " + report.advice.tpoCaveat + ".");
-  const Markup timeline =
-      section("One layer, on one micro-batch", timelineChart(timelines) + notes);
+  Markup timeline = section("One layer, on one micro-batch", timelineChart(timelines) + notes);
   if (timelines.size() == 1)
     return timeline;
 
