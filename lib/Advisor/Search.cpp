@@ -150,7 +150,7 @@ private:
                                                 result.layouts.back().estimate.stepMicros();
   }
 
-  void keep(RankedLayout layout) {
+  void keep(const RankedLayout &layout) {
     const auto place = llvm::upper_bound(result.layouts, layout, isFaster);
     result.layouts.insert(place, layout);
     if (result.layouts.size() > limit)
