@@ -75,8 +75,12 @@ double cautiousMicros(const Timing &timing) {
          (hostShare * timing.hostMicros);
 }
 
+double rankedMicros(const Team &team, Pick pick, const Timing &timing) {
+  return cautiousMicros(timing) * handicapOf(team, pick);
+}
+
 double rankedMicros(const Team &team, const Lineup &lineup) {
-  return cautiousMicros(lineup.timing) * handicapOf(team, lineup.pick);
+  return rankedMicros(team, lineup.pick, lineup.timing);
 }
 
 /// Compares schedules with the serial one at the ends of a range, and at an odd count between.
@@ -99,7 +103,7 @@ public:
     Score score;
     for (auto [tokens, micros, weight] : llvm::zip_equal(counts, serialMicros, weights)) {
       const Timing timing = team.time(lineup, tokens);
-      score.atTop = cautiousMicros(timing) * handicapOf(team, lineup.pick) / micros;
+      score.atTop = rankedMicros(team, lineup.pick, timing) / micros;
       score.mean += weight * score.atTop;
       score.worst = std::max(score.worst, timing.micros / micros);
     }

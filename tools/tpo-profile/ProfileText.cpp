@@ -24,8 +24,8 @@ void writeSection(std::ostream &out, const char *name, const char *source,
 void writeAlgorithms(std::ostream &out, const std::vector<TimedGemmChoice> &choices) {
   if (choices.empty())
     return;
-  out << "  # [kind, input columns, output columns, least rows, most rows, algorithm, share of "
-         "the\n"
+  out << "  # [kind, input columns, output columns, least rows, most rows, algorithm, "
+         "share of the\n"
          "  # time that cuBLASLt's first choice takes]\n"
          "  algorithms:\n";
   for (const auto &[choice, timeShare] : choices)

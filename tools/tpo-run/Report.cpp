@@ -80,17 +80,23 @@ int depthOf(const plan::Graph &graph) {
   return deepest;
 }
 
+/// How many tolerances rounding can reach in a shallow model. Empty where it stays within one.
+std::optional<double> shallowGrowthOf(const plan::Plan &plan) {
+  if (plan.dtype == plan::DType::BF16)
+    return plan.isTraining() ? gradientGrowth : 1;
+  if (plan.dtype == plan::DType::F32 && plan.isTraining())
+    return f32GradientGrowth;
+  return std::nullopt;
+}
+
 /// Whether a failed check is no worse than rounding would make it. This only words the failure.
 bool mayBeRounding(const harness::Verdict &verdict, const plan::Plan &plan) {
-  const bool isSensitive =
-      plan.dtype == plan::DType::BF16 || (plan.dtype == plan::DType::F32 && plan.isTraining());
-  if (!isSensitive || !plan.reference || !verdict.isRerunIdentical)
+  const std::optional<double> shallowGrowth = shallowGrowthOf(plan);
+  if (!shallowGrowth || !plan.reference || !verdict.isRerunIdentical)
     return false;
   // Independent roundings add up as the square root of their count.
-  const double growth = std::sqrt(std::max(depthOf(*plan.reference) / shallowDepth, 1.0)) *
-                        (plan.dtype == plan::DType::F32 ? f32GradientGrowth
-                         : plan.isTraining()            ? gradientGrowth
-                                                        : 1);
+  const double growth =
+      std::sqrt(std::max(depthOf(*plan.reference) / shallowDepth, 1.0)) * *shallowGrowth;
   return verdict.comparison.relativeError <= growth * harness::toleranceOf(plan.dtype) &&
          verdict.comparison.rowError <= growth * harness::rowToleranceOf(plan.dtype);
 }
