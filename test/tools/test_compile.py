@@ -186,7 +186,8 @@ def config_without(key: str) -> str:
 BAD_FILES = {
     "unknown-architecture.json": (
         json.dumps(tiny_config(model_type="rwkv", architectures=["RwkvModel"])),
-        "unknown architecture.*rwkv.*; use a Llama, Mistral, .*Qwen3.* model",
+        "unknown architecture.*rwkv.*; use a Llama, Mistral, Mixtral, Qwen2, Qwen3, GPT-2, "
+        "gpt-oss, Gemma, Phi, DeepSeek or MPT model",
     ),
     "no-key.json": (config_without("hidden_size"), '"hidden_size" is missing'),
     "mistyped.json": (json.dumps(tiny_config(hidden_size="64")), '"hidden_size".*"64"'),

@@ -82,6 +82,7 @@ TEXTS = [
     "Each device multiplies by its own slice, and the partial results must then be added up, so "
     "the devices spend part of every step waiting for one another. If the rows of a batch are cut "
     "into blocks, one block can travel while the next is being multiplied, and the wait is hidden.",
+    "Yes",
     "Yes<|im_end|> and no",
     "def mean(values):\n    return sum(values) / len(values)\n",
     "Les gradients doivent être exacts, même lorsque les séquences n'ont pas la même longueur.",
