@@ -12,16 +12,11 @@
 
 namespace tpo::harness {
 
-Descriptor::~Descriptor() {
-  if (number >= 0)
-    close(number);
-}
-
 Mapping::Mapping(const Descriptor &file, int64_t offsetBytes, int64_t bytes, Access access)
     : skippedBytes(offsetBytes % sysconf(_SC_PAGESIZE)),
       mappedBytes(std::max<int64_t>(skippedBytes + bytes, 1)),
       pages(mmap(nullptr, mappedBytes, access == Access::Read ? PROT_READ : PROT_READ | PROT_WRITE,
-                 access == Access::Read ? MAP_PRIVATE : MAP_SHARED, file.number,
+                 access == Access::Read ? MAP_PRIVATE : MAP_SHARED, file.get(),
                  offsetBytes - skippedBytes)) {
   if (pages == MAP_FAILED)
     throw std::bad_alloc();

@@ -1,22 +1,15 @@
 // Files, as the operating system hands them out.
 #pragma once
 
+#include "transport/Posix.h"
+
 #include <cstddef>
 #include <cstdint>
 #include <string>
 
 namespace tpo::harness {
 
-/// An open file, or -1.
-class Descriptor {
-public:
-  explicit Descriptor(int number) : number(number) {}
-  Descriptor(const Descriptor &) = delete;
-  Descriptor &operator=(const Descriptor &) = delete;
-  ~Descriptor();
-
-  const int number;
-};
+using runtime::Descriptor;
 
 /// Some of a file's bytes, in memory. Only the pages that are touched are read.
 class Mapping {

@@ -94,7 +94,7 @@ void requireSoundLayout(const std::string &path, const std::map<std::string, Sto
 
 int64_t readHeaderLength(const std::string &path, const Descriptor &file, int64_t fileBytes) {
   uint64_t length = 0;
-  if (pread(file.number, &length, lengthBytes, 0) != lengthBytes)
+  if (pread(file.get(), &length, lengthBytes, 0) != lengthBytes)
     throw damaged(path, "it is cut off after ", fileBytes, " bytes");
   if (std::memcmp(&length, "version ", lengthBytes) == 0)
     throw Error(ErrorKind::InvalidArgument, "checkpoint file '", path,
@@ -129,7 +129,7 @@ std::string shapeText(std::span<const int64_t> shape) {
 SafetensorsReader::SafetensorsReader(const std::string &path)
     : file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
   struct stat status{};
-  const bool isOpen = file.number >= 0 && fstat(file.number, &status) == 0;
+  const bool isOpen = file && fstat(file.get(), &status) == 0;
   if (!isOpen || !S_ISREG(status.st_mode))
     throw Error(ErrorKind::InvalidArgument, "cannot read checkpoint file '", path,
                 "': ", isOpen ? "it is not a plain file" : lastSystemError(),
@@ -192,7 +192,7 @@ std::map<std::string, std::string> readSafetensorsIndex(const std::string &path)
 SafetensorsWriter::SafetensorsWriter(std::string target, const Shapes &shapes)
     : path(std::move(target)), draftPath(concat(path, ".", getpid(), ".tmp")),
       file(open(draftPath.c_str(), O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)) {
-  if (file.number < 0)
+  if (!file)
     fail(lastSystemError());
   if (struct stat old{}; stat(path.c_str(), &old) == 0 && !S_ISREG(old.st_mode))
     fail("it is not a plain file");
@@ -214,7 +214,7 @@ SafetensorsWriter::SafetensorsWriter(std::string target, const Shapes &shapes)
     place.begin += (lengthBytes + headerBytes) / floatBytes;
 
   const int64_t fileBytes = lengthBytes + headerBytes + (elements * floatBytes);
-  if (const int error = posix_fallocate(file.number, 0, fileBytes))
+  if (const int error = posix_fallocate(file.get(), 0, fileBytes))
     fail(concat(std::generic_category().message(error), " (it takes ", fileBytes, " bytes)"));
   contents.emplace(file, 0, fileBytes, Mapping::Access::Write);
   std::memcpy(contents->data(), &headerBytes, lengthBytes);
@@ -231,7 +231,7 @@ std::span<float> SafetensorsWriter::values(const std::string &name) const {
 
 void SafetensorsWriter::commit() {
   contents.reset();
-  if (fsync(file.number) != 0 || rename(draftPath.c_str(), path.c_str()) != 0)
+  if (fsync(file.get()) != 0 || rename(draftPath.c_str(), path.c_str()) != 0)
     fail(lastSystemError());
 }
 

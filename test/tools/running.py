@@ -94,6 +94,17 @@ def call(
     )
 
 
+def refusal(command: str) -> str:
+    """The one line that a failed command prints. It must change no file."""
+    before = {file: file.read_bytes() for file in Path().iterdir()}
+    result = call(*command.split())
+    assert (result.returncode, result.stdout) == (1, "")
+    assert {file: file.read_bytes() for file in Path().iterdir()} == before
+    (line,) = result.stderr.splitlines()
+    assert line.startswith("error: ")
+    return line.removeprefix("error: ")
+
+
 def compile_model(folder: Path, model: Json | Path, flags: str, name: str = "plan") -> Path:
     """Compiles for the slow cluster, unless `flags` name another."""
     plan, cluster = folder / f"{name}.json", folder / "slow.yaml"

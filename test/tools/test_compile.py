@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
-from running import STRATEGIES, Json, call, tiny_config
+from running import STRATEGIES, Json, call, refusal, tiny_config
 
 MLP = """\
 func.func @main(%x: tensor<?x64xbf16>) -> tensor<?x64xbf16> {
@@ -33,16 +33,9 @@ def choices(compiled: Json) -> list[Json]:
     return [choice for region in compiled["regions"] for choice in region["choices"]]
 
 
-def refusal(arguments: str) -> str:
-    """The one line that a failed compile prints. It must change no file."""
+def compile_refusal(arguments: str) -> str:
     Path("plan.json").write_text("an earlier plan")
-    before = {file: file.read_bytes() for file in Path().iterdir()}
-    result = call("tpo", "compile", *arguments.split(), "-o", "plan.json")
-    assert (result.returncode, result.stdout) == (1, "")
-    assert {file: file.read_bytes() for file in Path().iterdir()} == before
-    (line,) = result.stderr.splitlines()
-    assert line.startswith("error: ")
-    return line.removeprefix("error: ")
+    return refusal(f"tpo compile {arguments} -o plan.json")
 
 
 def test_text_gives_the_answer_first_and_then_every_reason() -> None:
@@ -143,7 +136,7 @@ def test_byte_order_mark_and_crlf_change_nothing(name: str, text: str) -> None:
 
 
 def test_capacity_that_the_memory_refusal_names_does_fit() -> None:
-    message = refusal("qwen3-32b --tp 8 --max-tokens 2000000")
+    message = compile_refusal("qwen3-32b --tp 8 --max-tokens 2000000")
     match = re.search(r"has 78.0 GiB free; (--max-tokens \d+) would fit", message)
     assert match, message
     memory = report(f"qwen3-32b --tp 8 {match[1]}")["memory_per_rank"]
@@ -176,7 +169,7 @@ def test_capacity_that_the_memory_refusal_names_does_fit() -> None:
     ],
 )
 def test_refuses_bad_arguments(arguments: str, message: str) -> None:
-    assert refusal(arguments).startswith(message)
+    assert compile_refusal(arguments).startswith(message)
 
 
 def config_without(key: str) -> str:
@@ -207,12 +200,12 @@ BAD_FILES = {
 def test_refuses_bad_models(name: str) -> None:
     text, pattern = BAD_FILES[name]
     Path(name).write_text(text)
-    assert re.search(pattern, refusal(f"{name} --tp 2"))
+    assert re.search(pattern, compile_refusal(f"{name} --tp 2"))
 
 
 def test_refuses_a_bad_profile() -> None:
     Path("mine.yaml").write_text("version: 2\n")
-    assert refusal("qwen3-32b --tp 8 --cluster mine.yaml") == (
+    assert compile_refusal("qwen3-32b --tp 8 --cluster mine.yaml") == (
         "cluster profile mine.yaml: line 1: version 2 is newer than this tpo, which reads "
         "version 1; upgrade tpo"
     )

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from running import BIN_DIR, Json, call, tiny_config
+from running import BIN_DIR, Json, call, refusal, tiny_config
 
 
 @pytest.fixture(autouse=True)
@@ -18,17 +18,6 @@ def succeed(command: str) -> str:
     result = call(*command.split())
     assert result.returncode == 0, result.stderr
     return result.stdout
-
-
-def refusal(command: str) -> str:
-    """The one line that a failed command prints. It must change no file."""
-    before = {file: file.read_bytes() for file in Path().iterdir()}
-    result = call(*command.split())
-    assert (result.returncode, result.stdout) == (1, "")
-    assert {file: file.read_bytes() for file in Path().iterdir()} == before
-    (line,) = result.stderr.splitlines()
-    assert line.startswith("error: ")
-    return line.removeprefix("error: ")
 
 
 def write_config(config: Json, without: str = "") -> None:
@@ -181,3 +170,12 @@ def test_a_deep_bf16_check_fails_but_blames_rounding_only_if_near() -> None:
     result = call(*check.split())
     assert (result.returncode, result.stdout.split(":")[0]) == (1, "WRONG")
     assert "report a bug" in result.stderr
+
+
+@pytest.mark.parametrize("command", ["tpo-run", "tpo simulate"])
+def test_ir_in_place_of_a_plan_names_the_way_out(command: str) -> None:
+    Path("edited.mlir").write_text("sched.plan {}")
+    assert refusal(f"{command} edited.mlir") == (
+        "edited.mlir is IR, not a plan; give a graph to tpo compile, and a schedule to "
+        "tpo-translate --export-plan"
+    )

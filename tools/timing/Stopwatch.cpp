@@ -14,11 +14,6 @@ constexpr int maxRepeats = 32;
 
 } // namespace
 
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
-}
-
 void Stopwatch::add(std::string name, std::function<void()> enqueue, int calls) {
   trials.push_back({std::move(name), std::move(enqueue), calls});
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cuda/CudaSupport.h"
+#include "timing/Median.h"
 
 #include <functional>
 #include <map>
@@ -12,8 +13,6 @@ struct Measurement {
   /// What the host spent enqueuing.
   double hostMicros = 0;
 };
-
-double median(std::vector<double> values);
 
 /// Times rivals in turn, round after round, so that all see the same clocks and the same link.
 class Stopwatch {

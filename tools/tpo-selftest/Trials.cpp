@@ -4,6 +4,7 @@
 #include "Prediction.h"
 #include "harness/reference/Reference.h"
 #include "plan/Window.h"
+#include "timing/Median.h"
 #include "tpo/Simulator/StepCost.h"
 
 #include <chrono>
@@ -22,10 +23,7 @@ double microsSince(Clock::time_point start) {
   return std::chrono::duration<double, std::micro>(Clock::now() - start).count();
 }
 
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
-}
+using timing::median;
 
 /// What the simulator assumes: even shards, and sequences of the profile's length.
 Batch evenBatch(int64_t tokens, int64_t sequenceTokens) {

@@ -243,6 +243,9 @@ Plan parsePlan(std::string_view json) {
 
 Plan loadPlan(const std::string &path) {
   const std::string text = readTextFile(path, limits::fileBytes, "plan");
+  if (path.ends_with(".mlir") && !text.starts_with('{'))
+    throw Error(ErrorKind::InvalidPlan, path, " is IR, not a plan; give a graph to tpo compile, ",
+                "and a schedule to tpo-translate --export-plan");
   try {
     return parsePlan(text);
   } catch (const Error &error) {
