@@ -107,6 +107,8 @@ public:
                                      : "the region has no communication to hide";
     else if (forced == variant.strategy)
       choice.reason = "as asked; " + describeEffect(choice);
+    else if (forced && obstacle.empty() && variant.strategy == plan::strategies::serial)
+      choice.reason = *forced + " has no cut for this region and range; " + describeEffect(choice);
     else
       choice.reason = describeFreeChoice(choice);
     if (!obstacle.empty())

@@ -58,7 +58,7 @@ FailureOr<plan::Plan> compileIn(MLIRContext &context, const Job &job) {
 
 } // namespace
 
-plan::Plan compile(const Job &job) {
+plan::Plan compile(const Job &job, std::string *remarks) {
   DialectRegistry registry;
   registerDialects(registry);
   MLIRContext context(registry, MLIRContext::Threading::DISABLED);
@@ -67,6 +67,8 @@ plan::Plan compile(const Job &job) {
   const ScopedDiagnosticHandler handler(&context, [&](const Diagnostic &diagnostic) {
     if (diagnostic.getSeverity() == DiagnosticSeverity::Error)
       errors += diagnostic.str() + "\n";
+    else if (remarks)
+      *remarks += diagnostic.str() + "\n";
   });
   FailureOr<plan::Plan> plan = compileIn(context, job);
   if (failed(plan))

@@ -21,7 +21,7 @@ struct Job {
   bool regathers = false;
 };
 
-/// Throws `Error` with the compiler's diagnostics.
-plan::Plan compile(const Job &job);
+/// Throws `Error` with the compiler's errors. Its remarks are added to `remarks`.
+plan::Plan compile(const Job &job, std::string *remarks = nullptr);
 
 } // namespace tpo::property

@@ -129,6 +129,16 @@ TEST(CustomStrategy, ItsNameNeedsFormatVersion3AndMustBeWellFormed) {
                   concat("its strategy has a malformed name; ", plan::strategyNameRule))));
 }
 
+TEST(CustomStrategy, OneThatIsAskedForAndHasNoCutIsNamed) {
+  Job job = oneLinear();
+  useRoutes(job, Route::atOnce, "");
+  job.strategy = "custom";
+  job.schedules.clear();
+  std::string remarks;
+  EXPECT_EQ(compile(job, &remarks).functions.front().variants.front().strategy, "serial");
+  EXPECT_THAT(remarks, HasSubstr("custom has no cut for this region and range; leaves "));
+}
+
 TEST(StrategyRegistry, RefusesWhatItCannotUse) {
   const auto refusalOf = [](const Custom &strategy) {
     return toString(registerStrategy(std::make_unique<Custom>(strategy)));
