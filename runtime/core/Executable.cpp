@@ -110,6 +110,9 @@ void Executable::run(const Pass &pass) {
 }
 
 void Executable::capturePass(const Pass &pass) {
+  if (!engineAttention && !kernels->canReplayAttention())
+    throw Error(ErrorKind::Unsupported, "on this GPU, the built-in attention cannot be replayed; ",
+                "launch without a CUDA graph, or call tpo_executable_set_attention");
   kernels->boundSequences(buckets.sequencesToCapture(pass.batch, batch), batch.tokens());
   if (capturable.empty())
     capturable = prepare(Ordering::Explicit);

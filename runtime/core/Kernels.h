@@ -23,6 +23,8 @@ public:
   virtual void setSequences(std::span<const int32_t> starts,
                             std::span<const int32_t> firstPositions) = 0;
 
+  /// Whether its attention can be captured once for all sequences within bounds.
+  [[nodiscard]] virtual bool canReplayAttention() const { return true; }
   /// Starts a pass that is being captured in a graph, in place of `setSequences`. Its kernels must
   /// serve any sequences within these bounds.
   virtual void boundSequences(int64_t /*maxSequences*/, int64_t /*maxLength*/) {}

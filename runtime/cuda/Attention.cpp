@@ -191,9 +191,6 @@ void Attentions::launch(const AttentionJob &job, const Sequences &sequences, cud
     launchPacked(buckets, job, sequences, stream);
     return;
   }
-  if (sequences.bounds)
-    throw Error(ErrorKind::Unsupported, "on this GPU, attention cannot be replayed with other "
-                                        "sequence boundaries; launch without a CUDA graph");
   const std::span<const int32_t> starts = sequences.starts;
   for (size_t index = 0; index + 1 < starts.size(); ++index)
     launchStaged(buckets, job, {starts[index], starts[index + 1] - starts[index]}, stream);

@@ -38,6 +38,10 @@ public:
   /// Reads only the shapes of `job`.
   void prepare(const AttentionJob &job);
   void launch(const AttentionJob &job, const Sequences &sequences, cudaStream_t stream);
+  /// Staged launches copy each sequence by the host's boundaries, which a graph would freeze.
+  [[nodiscard]] bool canReplay() const {
+    return layout == AttentionLayout::Packed || prepared.empty();
+  }
   [[nodiscard]] int64_t allocatedBytes() const { return workspace.bytes() + operandMemory.bytes(); }
 
 private:

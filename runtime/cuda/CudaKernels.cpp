@@ -20,6 +20,10 @@ public:
       resources.sequences->upload(starts, firstPositions, lanes[plan::computeLane]);
   }
 
+  [[nodiscard]] bool canReplayAttention() const override {
+    return resources.attentions.canReplay();
+  }
+
   void boundSequences(int64_t maxSequences, int64_t maxLength) override {
     if (resources.sequences)
       resources.sequences->bounds = Sequences::Bounds{maxSequences, maxLength};
