@@ -18,6 +18,15 @@ void Group::callRoll(const Claim &claim) {
     runtime::callRoll(*watchdog, claim);
 }
 
+void Group::barrier() {
+  try {
+    callRoll({Claim::Kind::Barrier});
+  } catch (const Error &error) {
+    fail(error);
+    throw failure().value_or(error);
+  }
+}
+
 void Group::noteCall(bool isBackward, size_t call) {
   if (watchdog)
     watchdog->step = {isBackward, call};

@@ -25,6 +25,8 @@ public:
 
   /// Returns once all ranks are about to launch the same. Throws `Error` if the group is broken.
   void callRoll(const Claim &claim);
+  /// A roll call with no launch after it. A failure breaks the group.
+  void barrier();
   /// For error messages: what is being enqueued.
   void noteCall(bool isBackward, size_t call);
   void noteStep(size_t step);

@@ -58,6 +58,10 @@ tpo_status_t tpo_group_get_status(const tpo_group_t *group) {
   });
 }
 
+tpo_status_t tpo_group_barrier(tpo_group_t *group) {
+  return guarded([&] { required(group, "group").group->barrier(); });
+}
+
 void tpo_group_destroy(tpo_group_t *group) { delete group; }
 
 tpo_status_t tpo_executable_create(const tpo_plan_t *plan, tpo_group_t *group,

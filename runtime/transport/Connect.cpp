@@ -52,10 +52,11 @@ std::vector<Place> greet(const Meeting &meeting, const tpo_group_options_t &opti
   std::vector<Place> places;
   for (const Greeting &greeting : greetings) {
     if (greeting.rank != std::ssize(places) || greeting.terms != greetings.front().terms)
-      throw Error(ErrorKind::InvalidArgument, "the options of rank ", places.size(),
-                  " do not fit the group: ranks must count from 0, run one release of tpo, and "
-                  "agree on size, device, shared_bytes, transport and whether to pass a "
-                  "communicator");
+      throw Error(
+          ErrorKind::InvalidArgument, "the options of rank ", places.size(),
+          " do not fit the group: ranks must count from 0, run one release of tpo, and "
+          "agree on size, device, transport, whether to pass a communicator, and shared_bytes, "
+          "which a plan's capacity sets");
     places.push_back(greeting.place);
   }
   return places;

@@ -6,17 +6,18 @@ namespace tpo::runtime {
 namespace {
 
 const char *describe(Claim::Kind kind) {
-  constexpr std::array names = {"a forward", "a backward", "a graph capture", "a graph replay"};
+  constexpr std::array names = {"a forward", "a backward", "a graph capture", "a graph replay",
+                                "a barrier"};
   return names.at(static_cast<size_t>(kind));
 }
 
 std::string describeDifference(const Claim &odd, const Claim &usual, int usualRank) {
-  if (odd.planDigest != usual.planDigest)
-    return concat("launched another plan than rank ", usualRank,
-                  "; give every rank the same plan file");
   if (odd.kind != usual.kind)
     return concat("began ", describe(odd.kind), ", but rank ", usualRank, " ", describe(usual.kind),
                   "; every rank must make the same calls in the same order");
+  if (odd.planDigest != usual.planDigest)
+    return concat("launched another plan than rank ", usualRank,
+                  "; every rank must launch the same plans in the same order");
   return concat("passed another batch (", odd.tokens, " tokens) than rank ", usualRank, " (",
                 usual.tokens, " tokens); every rank must pass the same lengths and shards");
 }
@@ -45,12 +46,16 @@ void callRoll(Watchdog &watchdog, const Claim &claim) {
   own.launches = launch;
   roster.publish();
 
-  const auto place = [&] { return concat("launch ", launch, ", before step 0: "); };
+  const bool isBarrier = claim.kind == Claim::Kind::Barrier;
+  const auto place = [&] {
+    return isBarrier ? "at a barrier: " : concat("launch ", launch, ", before step 0: ");
+  };
   bool isAgreed = true;
   try {
     for (int peer = 0; peer < roster.size(); ++peer) {
       Notice &notice = roster.boardOf(peer).notice;
-      watchdog.await(peer, "the same launch", [&] { return notice.launches >= launch; });
+      watchdog.await(peer, isBarrier ? "the same barrier" : "the same launch",
+                     [&] { return notice.launches >= launch; });
       isAgreed = isAgreed && notice.claimOf(launch) == claim;
     }
   } catch (const PeerError &error) {

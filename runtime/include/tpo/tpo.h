@@ -244,6 +244,10 @@ tpo_status_t tpo_group_get_info(const tpo_group_t *group, tpo_group_info_t *info
 /** The error that broke the group, if any. It is sticky: destroy the group and make another. A call
  * can fail after its launch has returned, so ask once the stream has finished it. */
 tpo_status_t tpo_group_get_status(const tpo_group_t *group);
+/** Waits on the host until every rank has called it, and fails as a launch does. Before a
+ * collective of the engine's own, it has a rank that died, stalled or launched instead named within
+ * the deadline. It orders nothing on the GPU. */
+tpo_status_t tpo_group_barrier(tpo_group_t *group);
 /** The group's executables keep what they need of it, so the two may go in
  * either order. */
 void tpo_group_destroy(tpo_group_t *group);

@@ -147,6 +147,37 @@ TEST_F(ApiTest, AMissingPeerEndsInNaNAndAStickyError) {
   EXPECT_THAT(members[1].output, Each(IsNan()));
 }
 
+TEST_F(ApiTest, ABarrierWaitsForEveryRank) {
+  start();
+  std::atomic<int> arrivals = 0;
+  onEveryRank([&](Rank &rank) {
+    for (int round = 1; round <= 100; ++round) {
+      ++arrivals;
+      ASSERT_EQ(tpo_group_barrier(rank.group), TPO_OK) << tpo_last_error();
+      EXPECT_GE(arrivals, round * ranks);
+    }
+    EXPECT_EQ(rank.launch({capacity}), TPO_OK) << tpo_last_error();
+  });
+  EXPECT_EQ(tpo_group_barrier(nullptr), TPO_INVALID_ARGUMENT);
+}
+
+TEST_F(ApiTest, ABarrierNamesAMissingPeerAndBreaksTheGroup) {
+  start(/*deadlineMillis=*/20);
+  EXPECT_EQ(tpo_group_barrier(members[0].group), TPO_TIMEOUT);
+  EXPECT_THAT(tpo_last_error(),
+              HasSubstr("at a barrier: rank 0 waited 20 ms for the same barrier from rank 1"));
+  EXPECT_EQ(tpo_group_get_status(members[1].group), TPO_TIMEOUT);
+}
+
+TEST_F(ApiTest, ABarrierDoesNotPassForALaunch) {
+  start();
+  onEveryRank([&](Rank &rank) {
+    EXPECT_EQ(rank.index == 0 ? rank.launch({capacity}) : tpo_group_barrier(rank.group),
+              TPO_MISMATCH);
+    EXPECT_THAT(tpo_last_error(), HasSubstr("rank 1 began a barrier, but rank 0 a forward"));
+  });
+}
+
 TEST_F(ApiTest, RanksThatDisagreeAllFailToJoin) {
   onEveryRank([&](Rank &rank) {
     tpo_group_options_t options = optionsFor(rank);
