@@ -171,6 +171,7 @@ _ARGUMENTS: dict[str, list[Any]] = {
     "group_create": [_to(GroupOptions), Pointers],
     "group_get_info": [_handle, _to(GroupInfo)],
     "group_get_status": [_handle],
+    "group_barrier": [_handle],
     "executable_create": [_handle, _handle, Pointers],
     "executable_get_info": [_handle, _to(ExecutableInfo)],
     "executable_launch": [_handle, _to(Batch), _to(Tensors), _stream],

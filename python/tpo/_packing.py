@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
+from tpo.batch import as_counts
 from tpo.errors import ArgumentError
 
 IGNORED_LABEL = -100
@@ -55,7 +56,7 @@ def find_packing(
     tokens = int(is_token.sum())
 
     if lengths is not None:
-        counts = lengths.tolist() if isinstance(lengths, torch.Tensor) else list(lengths)
+        counts = as_counts("lengths", lengths)
         if position_ids is not None or sum(counts) != tokens:
             raise ArgumentError(
                 f"lengths must add up to the {tokens} tokens, not to {sum(counts)}, and take the "

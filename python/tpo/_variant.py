@@ -5,13 +5,18 @@ from collections.abc import Sequence
 import torch
 
 from tpo._memory import BLOCK_ALIGNMENT_BYTES, DTYPES, allocate_block, dense, stack_rows
-from tpo.batch import Batch
-from tpo.errors import ArgumentError
+from tpo.batch import Batch, as_counts
+from tpo.errors import ArgumentError, MismatchError
 from tpo.executable import Executable
 from tpo.group import Group
 from tpo.plan import Plan, Rows, TensorInfo
 
 Tensors = Sequence[torch.Tensor]
+
+_WHAT_PICKS_A_PLAN = (
+    "A module's plan follows from its sizes, options and type, from no_grad, and from which "
+    "tensors require gradients, an empty shard included"
+)
 
 
 class Variant:
@@ -32,7 +37,6 @@ class Variant:
         self.graded_inputs = _owners(signature.input_gradients, signature.inputs)
         self._is_kept = [each.is_read_by_backward for each in signature.inputs + signature.outputs]
         self._saved_rates = _saved_rates(plan, group.rank)
-        self._executable: Executable | None = None
 
     def forward(
         self, shards: list[int], lengths: list[int], inputs: Tensors, parameters: Tensors
@@ -40,10 +44,15 @@ class Variant:
         executable, batch = self._prepare(shards, lengths)
         *outputs, saved = results = self.allocate_forward(shards, is_real=True)
         arguments = batch, [dense(each) for each in inputs], self._stack(parameters), outputs
-        if self.plan.is_training:
-            executable.forward(*arguments, saved)
-        else:
-            executable.launch(*arguments)
+        try:
+            if self.plan.is_training:
+                executable.forward(*arguments, saved)
+            else:
+                executable.launch(*arguments)
+        except MismatchError as error:
+            if "another plan" not in str(error):
+                raise
+            raise MismatchError(f"{error}. {_WHAT_PICKS_A_PLAN}") from None
         return results
 
     def backward(
@@ -132,11 +141,9 @@ class Variant:
         return of_inputs, of_parameters
 
     def _prepare(self, shards: list[int], lengths: list[int]) -> tuple[Executable, Batch]:
-        batch = Batch(lengths or [sum(shards)], shards)
+        batch = Batch(lengths or [sum(as_counts("shards", shards))], shards)
         self.plan.check_batch(batch)
-        if self._executable is None or self._executable.is_closed:
-            self._executable = Executable(self.plan, self.group)
-        return self._executable, batch
+        return Executable.of(self.plan, self.group), batch
 
     def _stack(self, parameters: Tensors) -> list[torch.Tensor]:
         dtype = DTYPES[self.plan.dtype]

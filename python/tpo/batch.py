@@ -32,13 +32,13 @@ class Batch:
         first_positions: Iterable[SupportsIndex] | None = None,
         logit_rows: Iterable[SupportsIndex] | None = None,
     ) -> None:
-        self.lengths = _counts("lengths", lengths)
+        self.lengths = as_counts("lengths", lengths)
         self.tokens = sum(self.lengths)
-        self.shards = None if shards is None else _counts("shards", shards)
+        self.shards = None if shards is None else as_counts("shards", shards)
         self.first_positions = (
-            None if first_positions is None else _counts("first_positions", first_positions)
+            None if first_positions is None else as_counts("first_positions", first_positions)
         )
-        self.logit_rows = None if logit_rows is None else _counts("logit_rows", logit_rows)
+        self.logit_rows = None if logit_rows is None else as_counts("logit_rows", logit_rows)
         if self.shards is not None and sum(self.shards) != self.tokens:
             raise ArgumentError(
                 f"the shards add up to {sum(self.shards)} rows, but the batch has {self.tokens}"
@@ -71,9 +71,12 @@ class Batch:
         return f"Batch({self.lengths}, {self.shards}, {self.first_positions}, {self.logit_rows})"
 
 
-def _counts(name: str, values: Iterable[SupportsIndex]) -> tuple[int, ...]:
+def as_counts(name: str, values: Iterable[SupportsIndex]) -> tuple[int, ...]:
     try:
-        counts = tuple(map(operator.index, values))
+        # A tensor on a GPU is read in one piece.
+        counts = tuple(
+            map(operator.index, values.tolist() if hasattr(values, "tolist") else values)
+        )
     except TypeError:
         raise ArgumentError(f"{name} must be a sequence of integers, not {values!r}") from None
     if counts and not 0 <= min(counts) <= max(counts) <= _LARGEST_COUNT:

@@ -6,6 +6,7 @@ import copy
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from torch import nn
 from transformers.modeling_outputs import CausalLMOutput
 
 from tpo._packing import IGNORED_LABEL, Packing, find_packing
-from tpo.batch import even_shards
+from tpo.batch import as_counts, even_shards
 from tpo.compiler import Option
 from tpo.errors import ArgumentError
 from tpo.function import Function, check_options, compile_for
@@ -107,7 +108,9 @@ class ShardedCausalLM(ShardedModule):
         """
         boundaries = others.pop("cu_seq_lens_q", None)
         if boundaries is not None and position_ids is None and lengths is None:
-            lengths = boundaries.diff()
+            lengths = [
+                end - start for start, end in pairwise(as_counts("cu_seq_lens_q", boundaries))
+            ]
         for name, value in others.items():
             if name not in _IGNORED_INPUTS and value is not None and value is not False:
                 raise ArgumentError(f"a sharded model does not take {name}")
@@ -168,6 +171,11 @@ class ShardedCausalLM(ShardedModule):
             if not source.is_meta:
                 self._load_slice(name, source)
             digests[name] = _digest([] if source.is_meta else [source.flatten()[::1021]])
+        self._require_same(
+            hashlib.blake2b(repr(self.full_shapes).encode()).digest(),
+            "holds a model of other shapes",
+            "give all ranks the same config",
+        )
         everyone = self.group.all_gather(mine := b"".join(digests.values()))
         for rank, theirs in enumerate(everyone):
             if theirs != everyone[0]:
@@ -180,13 +188,14 @@ class ShardedCausalLM(ShardedModule):
     def _compare_first_inputs(self, inputs: Sequence[torch.Tensor]) -> None:
         """The runtime compares only lengths, so a sampler over all ranks could go unnoticed."""
         if not self._has_compared_inputs:
-            everyone = self.group.all_gather(_digest(inputs))
-            if strays := [rank for rank, each in enumerate(everyone) if each != everyone[0]]:
-                raise ArgumentError(
-                    f"rank {strays[0]} passed other tokens than rank 0; all ranks of a "
-                    "tensor-parallel group take the same batch"
-                )
+            advice = "all ranks of a tensor-parallel group take the same batch"
+            self._require_same(_digest(inputs), "passed other tokens", advice)
             self._has_compared_inputs = True
+
+    def _require_same(self, digest: bytes, difference: str, advice: str) -> None:
+        everyone = self.group.all_gather(digest)
+        if strays := [rank for rank, each in enumerate(everyone) if each != everyone[0]]:
+            raise ArgumentError(f"rank {strays[0]} {difference} than rank 0; {advice}")
 
 
 _DIGEST_BYTES = 8

@@ -62,6 +62,9 @@ def _run_tool(*arguments: str | os.PathLike[str]) -> tuple[Any, list[str]]:
     result = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, check=False)
     messages = result.stderr.decode(errors="replace").strip()
     if result.returncode != 0:
+        if unknown := re.search(r"Unknown command line argument '--([^=']*)", messages):
+            name = unknown[1].replace("-", "_")
+            raise CompileError(f"there is no option {name}; see the flags in tpo compile --help")
         message = re.sub(
             r"(?<!\w)--([a-z][a-z-]*)", lambda flag: flag[1].replace("-", "_"), messages
         )

@@ -58,11 +58,20 @@ class Executable:
             raise ArgumentError(f"the plan is for {plan.tp} ranks, but the group has {group.size}")
         self.plan, self.group, self.signature = plan, group, plan.signature(group.rank)
         self._library, self._handle = _capi.library(), c_void_p()
-        self._attention: Any = None
+        #: The callback and its context.
+        self._attention: tuple[Any, int | None] | None = None
+        self._is_captured = False
         self._attention_failures: list[BaseException] = []
         self._group_handle = group._admit(self)
         self._destroy = on_release(self, group.device, _destroy, self._handle)
         self._library.tpo_executable_create(plan, self._group_handle, self._handle)
+
+    @classmethod
+    def of(cls, plan: Plan, group: Group) -> Executable:
+        """The group's shared one, which is made on first use, and again after `Group.reset`."""
+        if plan not in group._shared or group._shared[plan].is_closed:
+            group._shared[plan] = cls(plan, group)
+        return group._shared[plan]
 
     @property
     def is_closed(self) -> bool:
@@ -118,6 +127,8 @@ class Executable:
         if outputs is None:
             outputs = self.allocate(self.signature.outputs, batch)
         tensors, _scratch = self._tensors(self._rows(batch), inputs, outputs, weights)
+        if self.group.device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+            self._is_captured = True
         self._call(self._library.tpo_executable_launch, batch, tensors)
         return list(outputs)
 
@@ -186,19 +197,30 @@ class Executable:
                 failures.append(failure)
             return len(failures)
 
-        callback = _capi.Attention() if attention is None else _capi.Attention(adapt)
-        self._library.tpo_executable_set_attention(self._open(), callback, None)
-        self._attention = callback
+        self.set_native_attention(None if attention is None else _capi.Attention(adapt))
 
     def set_native_attention(self, function: Any, context: int | None = None) -> None:
         """As `set_attention`, with a tpo_attention_fn and its context, as addresses or ctypes'."""
         callback = cast(function, _capi.Attention)
         self._library.tpo_executable_set_attention(self._open(), callback, context)
-        self._attention = callback
+        self._attention = callback, context
 
     def close(self) -> None:
         """Waits for the GPU and frees the executable. Delete graphs that captured it first."""
         self._destroy()
+
+    def _move_to(self, group_handle: c_void_p) -> c_void_p | None:
+        """Returns the runtime's group that it is then on. A graph has fixed addresses in one."""
+        if self.is_closed:
+            return None
+        if not self._is_captured:
+            moved = c_void_p()
+            self._library.tpo_executable_create(self.plan, group_handle, moved)
+            _destroy(self._handle)
+            self._handle.value, self._group_handle = moved.value, group_handle
+            if self._attention:
+                self.set_native_attention(*self._attention)
+        return self._group_handle
 
     def _open(self) -> c_void_p:
         if self.is_closed:
@@ -214,7 +236,7 @@ class Executable:
             if self._attention_failures:
                 raise self._attention_failures.pop() from None
             raise
-        self._library.tpo_group_get_status(self._group_handle)
+        self.group.check()
 
     def _rows(self, batch: Batch) -> dict[int, int]:
         self.plan.check_batch(batch)

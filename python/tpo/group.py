@@ -19,10 +19,11 @@ import torch
 import torch.distributed as dist
 
 from tpo import _capi
-from tpo.errors import ArgumentError, UnsupportedError
+from tpo.errors import ArgumentError, PeerError, UnsupportedError
 
 if TYPE_CHECKING:
     from tpo.executable import Executable
+    from tpo.plan import Plan
 
 Transport = Literal["auto", "peer", "nccl"]
 _TRANSPORTS: tuple[Transport, ...] = ("auto", "peer", "nccl")
@@ -62,7 +63,7 @@ class Group:
 
     `device` defaults to the current GPU, or to the CPU if there is none. `deadline_s` is how long
     a rank waits for another. The memory that peers write to is allocated with the first
-    executable, and again for one that needs more; `shared_bytes` sets the least amount.
+    executable, and replaced for one that needs more; `shared_bytes` sets the least amount.
     """
 
     def __init__(
@@ -96,9 +97,10 @@ class Group:
             reserved_sms=reserved_sms,
             nccl_communicator=nccl_communicator,
         )
-        # The runtime's groups, by growing size. Each executable stays with the one it was made on.
+        # The runtime's groups, by growing size. Only a captured executable keeps an earlier one.
         self._handles: list[c_void_p] = []
         self._executables: weakref.WeakSet[Executable] = weakref.WeakSet()
+        self._shared: dict[Plan, Executable] = {}
         self._kept: list[object] = []
         self._is_closed = False
         on_release(self, self.device, _destroy, self._handles)
@@ -110,6 +112,8 @@ class Group:
             return group
         key = _require_membership(group), _resolve(None)
         if key not in _defaults or _defaults[key]._is_closed:
+            for stale in [each for each in _defaults if _is_destroyed(each[0])]:
+                del _defaults[stale]
             _defaults[key] = cls(key[0], device=key[1])
         return _defaults[key]
 
@@ -147,13 +151,19 @@ class Group:
             torch.cuda.current_stream(self.device).synchronize()
         self.check()
 
+    def all_gather(self, mine: bytes) -> Sequence[bytes]:
+        """Each rank's bytes, in rank order. All pass equally many."""
+        self._meet()
+        return self._exchange(mine)
+
     def gather(self, mine: torch.Tensor, shapes: Sequence[Sequence[int]]) -> list[torch.Tensor]:
         """Every rank's tensor, in the given shapes. It goes through the host's own all-gather."""
         sizes = [math.prod(shape) * mine.element_size() for shape in shapes]
         padded = mine.new_zeros(max(*sizes, 1), dtype=torch.uint8)
         padded[: sizes[self.rank]].view(mine.dtype).copy_(mine.detach().reshape(-1))
+        self._meet()
         if self.process_group is None:
-            pieces = self.all_gather(padded.cpu().numpy().tobytes())
+            pieces = self._exchange(padded.cpu().numpy().tobytes())
             everyone = [torch.frombuffer(bytearray(each), dtype=torch.uint8) for each in pieces]
         else:
             everyone = _all_gather(padded, self.process_group, self.device)
@@ -216,17 +226,33 @@ class Group:
         self.process_group = process_group
         self.rank: int = ranks.rank
         self.size: int = ranks.size
-        self.all_gather = ranks.all_gather
+        self._exchange = ranks.all_gather
+
+    def _meet(self) -> None:
+        """The host's own all-gather knows no deadline of ours, and names no rank."""
+        if self._handles:
+            _capi.library().tpo_group_barrier(self._handles[-1])
 
     def _admit(self, executable: Executable) -> c_void_p:
         if self._is_closed:
             raise ArgumentError("the group is closed; make another")
         needed = executable.plan.shared_bytes
         if not self._handles or needed > self._options.shared_bytes:
-            self._handles.append(self._create(max(needed, self._options.shared_bytes)))
+            self._grow(max(needed, self._options.shared_bytes))
             self._warn_of_sharing()
         self._executables.add(executable)
         return self._handles[-1]
+
+    def _grow(self, shared_bytes: int) -> None:
+        """Launches are compared within one of the runtime's groups, so all move to the new one."""
+        # Start-up ends only once every rank is past this, and so done with the earlier memory.
+        _wait_for(self.device)
+        self._meet()
+        self._handles.append(latest := self._create(shared_bytes))
+        used = [latest, *(each._move_to(latest) for each in list(self._executables))]
+        unused = [handle for handle in self._handles if handle not in used]
+        self._handles[:] = [handle for handle in self._handles if handle in used]
+        _destroy(unused)
 
     def _warn_of_sharing(self) -> None:
         if (link := self.link) and link.ranks_on_device > 1 and torch.cuda.device_count() > 1:
@@ -241,7 +267,7 @@ class Group:
 
         def all_gather(_context: int, mine: int, everyone: int, count: int) -> int:
             try:
-                pieces = self.all_gather(ctypes.string_at(mine, count))
+                pieces = self._exchange(ctypes.string_at(mine, count))
                 if [len(piece) for piece in pieces] != [count] * self.size:
                     raise ArgumentError(f"all_gather must return {self.size} x {count} bytes")
                 ctypes.memmove(everyone, b"".join(pieces), count * self.size)
@@ -332,6 +358,14 @@ def _require_membership(process_group: dist.ProcessGroup | None) -> dist.Process
     return process_group
 
 
+def _is_destroyed(process_group: dist.ProcessGroup) -> bool:
+    try:
+        dist.get_backend(process_group)
+    except ValueError:
+        return True
+    return False
+
+
 def _all_gather(
     mine: torch.Tensor, process_group: dist.ProcessGroup, device: torch.device
 ) -> list[torch.Tensor]:
@@ -339,7 +373,10 @@ def _all_gather(
     if f"{mine.device.type}:" not in backends:
         mine = mine.to("cpu" if "cpu:" in backends else device)
     everyone = [torch.empty_like(mine) for _ in range(dist.get_world_size(process_group))]
-    dist.all_gather(everyone, mine, process_group)
+    try:
+        dist.all_gather(everyone, mine, process_group)
+    except RuntimeError as error:
+        raise PeerError(f"the process group's all-gather failed: {error}") from error
     return everyone
 
 

@@ -134,7 +134,7 @@ class ParallelLayer(ShardedModule):
         rank, size, rows = self.group.rank, self.group.size, x.shape[0]
         if shards is None:
             shards = [rows] * size if self._columns else even_shards(rows, size)
-        elif isinstance(shards, torch.Tensor) or len(shards) != size:
+        elif not isinstance(shards, Sequence) or len(shards) != size:
             raise ArgumentError(f"shards must be a list of {size} counts, one for each rank")
         elif rows != (shards[rank] if self._columns else sum(shards)):
             wanted = f"{shards[rank]} to rank {rank}" if self._columns else f"{sum(shards)} in all"

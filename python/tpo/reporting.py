@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from torch import nn
 
 from tpo.errors import ArgumentError
+from tpo.executable import Executable
 from tpo.group import Group
 from tpo.module import sharded_modules
 from tpo.plan import Plan
@@ -65,6 +66,10 @@ def report(subject: nn.Module | Plan, tokens: int | None = None) -> Report:
         for prefix, module in sharded_modules(subject):
             users.setdefault(module.current_plan(), []).append(prefix[:-1] or type(module).__name__)
             groups[module.group] = None
+        for name, each in subject.named_modules():
+            if isinstance(executable := getattr(each, "executable", None), Executable):
+                users.setdefault(executable.plan, []).append(name or type(each).__name__)
+                groups[executable.group] = None
     if not users:
         raise ArgumentError(f"{type(subject).__name__} holds none of tpo's modules")
 

@@ -27,10 +27,10 @@ def expect_close(actual, expected, dtype, name=""):
     assert error <= TOLERANCE[dtype] * size, f"{name}: off by {error} in {size}"
 
 
-def expect_all_close(actual, expected, dtype):
+def expect_all_close(actual, expected, dtype, case=""):
     assert actual.keys() == expected.keys(), actual.keys() ^ expected.keys()
     for name in expected:
-        expect_close(actual[name], expected[name], dtype, name)
+        expect_close(actual[name], expected[name], dtype, f"{name} {case}".strip())
 
 
 def gradients_of(model):

@@ -55,7 +55,8 @@ def check_packed(device, config, frozen, options):
             output = model(**flattened(examples), return_logits=return_logits)
             output.loss.backward()
             expect_close(output.loss, expected.losses[0], dtype, "loss")
-            expect_all_close(tpo.full_state_dict(model, gradients=True), expected.gradients, dtype)
+            gradients = tpo.full_state_dict(model, gradients=True)
+            expect_all_close(gradients, expected.gradients, dtype, f"for {lengths}")
             assert (output.logits is not None) == return_logits
         expect_close(output.logits[0], expected.logits, dtype, "logits")
     norm = torch.nn.utils.clip_grad_norm_(original.parameters(), 0.1)
@@ -149,6 +150,7 @@ def check_mistakes():
     adapted.lm_head.adapter = torch.nn.Linear(2, 2, bias=False)
     resized.config.vocab_size += 1
     other.model.norm.weight.data += rank
+    deeper = random_model(QWEN | {"num_hidden_layers": 1 + rank})
     dropping = shard(random_model(QWEN | {"attention_dropout": 0.1}), "cpu")
     mistakes = {
         "rank 1 passed other tokens than rank 0": lambda: model(ids + rank),
@@ -159,6 +161,10 @@ def check_mistakes():
         "padding between tokens": lambda: model(ids, ids % 2),
         "a sequence starts at position 3": lambda: model(ids, position_ids=ids + 3),
         "lengths must add up to the 8 tokens, not to 7": lambda: model(ids, lengths=[3, 4]),
+        "lengths holds -1, which is not a count": lambda: model(ids, labels=ids, lengths=[9, -1]),
+        "lengths must be a sequence of integers, not 8": lambda: model(ids, lengths=8),
+        "add up to the 8 tokens, not to 5": lambda: model(ids, cu_seq_lens_q=[0, 2, 5]),
+        "rank 1 holds a model of other shapes than rank 0": lambda: shard(deeper, "cpu"),
         "does not take past_key_values": lambda: model(ids, past_key_values=()),
         "400 tokens, but the plan was compiled for 384": lambda: model(ids.repeat(50, 1)),
         "unexpected parameter lm_head.adapter.weight": lambda: shard(adapted, "cpu"),

@@ -5,12 +5,14 @@ import os
 import re
 import signal
 import time
+import weakref
 
 import pytest
 import torch
 import torch.distributed as dist
 from comparing import dtype_for, expect_close
 from ranks import Pool
+from running import tiny_config
 
 import tpo
 
@@ -42,6 +44,103 @@ def check_mismatch(device):
 
 def test_a_mismatch_raises_on_every_rank_until_the_group_is_reset(two_ranks, device):
     two_ranks.run(check_mismatch, device.name)
+
+
+def check_growth(device):
+    group, small, x, expected = make(device)
+    plain = tpo.Executable(small.current_plan(), group)
+    weights = plain.load_weights(tpo.full_state_dict(small))
+    large = tpo.nn.ParallelMLP(256, 128, group=group, dtype=x.dtype, max_tokens=64)
+    assert large.current_plan().shared_bytes > small.current_plan().shared_bytes
+    run(large, wide := x.repeat(1, 4))
+
+    expected.sum().backward()
+    assert torch.equal(run(small, x), expected)
+    assert torch.equal(plain.forward(tpo.Batch([16]), [x], weights)[0][0], expected)
+    with pytest.raises(tpo.MismatchError, match=r"rank 1 launched another plan.*no_grad"):
+        run(large, wide) if dist.get_rank() else run(small, x)
+    for layer, rows in [(small, x), (large, wide)]:
+        with pytest.raises(tpo.MismatchError):
+            run(layer, rows)
+    group.close()
+
+
+def test_layers_of_all_sizes_are_compared_and_break_together(two_ranks, device):
+    two_ranks.run(check_growth, device.name)
+
+
+def check_attention_after_growth():
+    group, layers = tpo.Group(device="cpu"), []
+    small, large = (
+        tpo.compile(tiny_config(), tp=2, layers=1, dtype="f32", max_tokens=tokens)
+        for tokens in (8, 512)
+    )
+    assert large.shared_bytes > small.shared_bytes
+    executable, batch = tpo.Executable(small, group), tpo.Batch([4])
+    executable.set_attention(lambda call: layers.append(call.layer))
+    tpo.Executable(large, group)
+    gc.collect()
+    inputs = executable.allocate(executable.signature.inputs, batch)
+    executable.launch(batch, inputs, executable.allocate(executable.signature.weights))
+    assert layers == [0]
+    group.close()
+
+
+def test_an_executable_keeps_its_attention_when_the_group_grows(two_ranks):
+    two_ranks.run(check_attention_after_growth)
+
+
+def check_gathers(device):
+    group, layer, x, _ = make(device)
+    with pytest.raises(tpo.MismatchError, match="rank 1 began a barrier, but rank 0 a forward"):
+        group.exchange_rows(8) if dist.get_rank() else run(layer, x)
+    group.close()
+
+    impatient = tpo.Group(device=device, deadline_s=1)
+    tpo.Executable(layer.current_plan(), impatient)
+    if dist.get_rank() == 0:
+        with pytest.raises(tpo.PeerError, match="waited 1000 ms for the same barrier from rank 1"):
+            impatient.exchange_rows(8)
+    dist.barrier()
+    impatient.close()
+
+
+def test_a_gather_on_the_host_keeps_the_deadline(two_ranks, device):
+    two_ranks.run(check_gathers, device.name)
+
+
+def check_death_before_a_gather(has_started):
+    group, layer, x, _ = make("cpu")
+    if not has_started:
+        group.reset()
+    dist.barrier()
+    if dist.get_rank() == 1:
+        os.kill(os.getpid(), signal.SIGKILL)
+    with pytest.raises(tpo.PeerError, match="rank 1, which has died" if has_started else "failed"):
+        tpo.clip_grad_norm_(layer, 1.0) if has_started else layer(x)
+
+
+@pytest.mark.parametrize("has_started", [False, True])
+def test_a_dead_rank_raises_in_a_gather(has_started):
+    with Pool(2) as pool:
+        pool.run(check_death_before_a_gather, has_started, dying=[1])
+
+
+def check_default_groups():
+    groups = []
+    for _ in range(3):
+        layer = tpo.nn.ParallelMLP(64, 128, group=(members := dist.new_group()), max_tokens=64)
+        layer(torch.ones(8, 64))
+        groups.append(weakref.ref(layer.group))
+        dist.barrier()
+        dist.destroy_process_group(members)
+    gc.collect()
+    assert [each() for each in groups] == [None, None, layer.group]
+
+
+def test_the_group_of_a_destroyed_process_group_is_freed():
+    with Pool(2, environment={"CUDA_VISIBLE_DEVICES": ""}) as pool:
+        pool.run(check_default_groups)
 
 
 def check_stall(device):

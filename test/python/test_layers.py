@@ -324,6 +324,8 @@ def check_mistakes(device):
         "input x is torch.bfloat16, not": lambda: layer(x.bfloat16()),
         f"4 rows, but the shards give 5 to rank {rank}": lambda: layer(x, [5, 5]),
         "shards must be a list of 2 counts": lambda: layer(x, [4]),
+        "a list of 2 counts, one for each rank": lambda: layer(x, 4),
+        "shards must be a sequence of integers": lambda: layer(x, [4.0, 4.0]),
         "holds -1, which is not a count": lambda: layer(x, [4, -1] if rank == 0 else [-1, 4]),
         "800 tokens, but the plan was compiled for 384": lambda: layer(x.repeat(100, 1)),
         "48 features cannot be split over 2 ranks in units of 48": lambda: linear(

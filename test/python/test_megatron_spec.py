@@ -437,6 +437,7 @@ def test_a_setting_that_cannot_be_honoured_is_named(setting):
         ({**ROPE, "rotary_percent": 0.5}, "rotary_percent=0.5; leave it at 1.0"),
         ({**ROPE, "rope_scaling": True, "seq_len_interpolation_factor": 2}, "use one of them"),
         ({"dtype": "f16"}, "dtype follows from"),
+        ({"sequence_parallel": False}, "sequence_parallel follows from the config"),
         ({"layers_per_call": 0}, "layers_per_call is 0"),
     ],
 )
@@ -479,9 +480,32 @@ def bad_calls():
 
     assert torch.equal(model(**{**good, "attention_mask": causal}), expected)
     mlp = model.decoder.layers[0].mlp
+    for register in (mlp.register_forward_hook, mlp.register_forward_pre_hook):
+        with register(lambda *_: None):
+            refuse("a hook on mlp,")
+    mlp.linear_fc2.forward = lambda x: x
+    refuse("a hook on mlp.linear_fc2, or a replaced forward")
+    del mlp.linear_fc2.forward
     mlp.linear_fc1 = torch.nn.Sequential(mlp.linear_fc1)
     refuse("the Sequential that replaced mlp.linear_fc1")
 
 
 def test_a_bad_call_is_refused_and_leaves_the_model_usable(two):
     two.run(bad_calls)
+
+
+def mismatch_and_reset():
+    use_layout(2)
+    model = build(tiny(), group=parallel_state.get_tensor_model_parallel_group())
+    batch = pack([torch.arange(9)], 2)
+    expected, group = model(**batch), model.decoder.layers[-1].executable.group
+    assert "decoder.layers.1: overlap gains" in str(tpo.report(model))
+    with pytest.raises(tpo.MismatchError, match="rank 1 passed another batch"):
+        model(**pack([torch.arange(4 + dist.get_rank()), torch.arange(6 - dist.get_rank())], 2))
+    group.reset()
+    assert torch.equal(model(**batch), expected)
+    assert torch.equal(build(tiny(), group=group)(**batch), expected)
+
+
+def test_a_model_runs_again_after_its_group_is_reset(two):
+    two.run(mismatch_and_reset)

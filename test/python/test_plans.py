@@ -73,7 +73,10 @@ def test_the_profile_follows_the_gpu():
 def test_refusals(tmp_path):
     with pytest.raises(tpo.CompileError, match=r"^8 attention heads cannot be split over tp=3"):
         tpo.compile(tiny_config(), tp=3)
-    with pytest.raises(tpo.CompileError, match="max_token"):
+    with pytest.raises(
+        tpo.CompileError,
+        match=r"^there is no option max_token; see the flags in tpo compile --help$",
+    ):
         tpo.compile(tiny_config(), tp=2, max_token=8)
     with pytest.raises(tpo.PlanError, match="No such file"):
         tpo.Plan.load(tmp_path / "absent.json")

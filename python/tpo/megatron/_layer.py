@@ -17,13 +17,14 @@ from tpo.batch import Batch
 from tpo.compiler import Graph
 from tpo.executable import Executable
 from tpo.function import compile_for
-from tpo.group import Group
+from tpo.group import Group, GroupLike
 from tpo.megatron import _batches
 from tpo.megatron._autograd import run_plan
 from tpo.megatron._graph import graph_of, name_of, pattern_of
-from tpo.megatron._modules import fetch
+from tpo.megatron._modules import fetch, inner_modules, refuse_hooks
 from tpo.megatron._rotary import Rotary, check_angles
 from tpo.megatron._settings import SettingError, dtype_of
+from tpo.plan import Plan
 
 # Megatron's data- and pipeline-parallel transfers must be able to start beside a waiting kernel.
 _SMS_FOR_OTHER_GROUPS = 8
@@ -35,7 +36,7 @@ class Stage:
 
     layer_count: int
     rotary: Rotary | None
-    group: Group | None
+    group: GroupLike
     options: Mapping[str, Any]
     #: The layers of the run that is being built.
     unfinished: list["Layer"] = field(default_factory=list)
@@ -56,7 +57,7 @@ class Layer(TransformerLayer):  # type: ignore[misc]
 
         self._stage, self._run, self._layers = stage, run, stage.unfinished
         self._are_angles_checked = False
-        group = stage.group or _default_group(self.tp_group)
+        group = _default_group(self.tp_group) if stage.group is None else Group.of(stage.group)
         if (group.rank, group.size) != (self.tp_group.rank(), self.tp_group.size()):
             raise SettingError(
                 f"the group is rank {group.rank} of {group.size}, but the tensor-parallel rank is "
@@ -64,9 +65,11 @@ class Layer(TransformerLayer):  # type: ignore[misc]
             )
         graph = graph_of(self.config, stage.rotary, [layer.layer_number for layer in self._layers])
         self._compile = functools.partial(
-            _executable, graph, group, dtype_of(self.config), **stage.options
+            _plan, graph, group, dtype_of(self.config), **stage.options
         )
-        self.executable, self._names = self._compile(frozen=())
+        plan, self._names = self._compile(frozen=())
+        self.executable = Executable.of(plan, group)
+        self._inner = [each for layer in self._layers for each in inner_modules(layer)]
 
     def forward(
         self,
@@ -83,6 +86,7 @@ class Layer(TransformerLayer):  # type: ignore[misc]
         for name in ("inference_context", "inference_params", "attention_bias"):
             if others.get(name) is not None:
                 raise SettingError(f"tpo cannot honour {name}; use one of Megatron's own specs")
+        refuse_hooks(self._inner)
         if not self._are_angles_checked:
             self._are_angles_checked = check_angles(self._stage.rotary, rotary_pos_emb)
 
@@ -92,7 +96,8 @@ class Layer(TransformerLayer):  # type: ignore[misc]
             hidden_states = _batches.to_sequence_order(hidden_states, self.tp_group)
         parameters = {name: fetch(self._layers, name) for name in self._names}
         frozen = tuple(name for name, each in parameters.items() if not each.requires_grad)
-        self.executable, names = self._compile(frozen=frozen)
+        plan, names = self._compile(frozen=frozen)
+        self.executable = Executable.of(plan, self.executable.group)
         weights = [parameters[name] for name in names]
         hidden_states = run_plan(self.executable, batch, hidden_states, weights)
         if self._run.stop == self._stage.layer_count:
@@ -117,10 +122,10 @@ def _default_group(ranks: dist.ProcessGroup) -> Group:
 
 
 @functools.cache
-def _executable(
+def _plan(
     graph: Graph, group: Group, dtype: torch.dtype, frozen: tuple[str, ...], **options: Any
-) -> tuple[Executable, list[str]]:
+) -> tuple[Plan, list[str]]:
     """With the names of its weights, in order."""
     options["freeze"] = pattern_of(frozen) if frozen else None
-    executable = Executable(compile_for(graph, group, dtype, True, options), group)
-    return executable, [name_of(weight) for weight in executable.signature.weights]
+    plan = compile_for(graph, group, dtype, True, options)
+    return plan, [name_of(weight) for weight in plan.signature(group.rank).weights]

@@ -1,6 +1,6 @@
 """The modules that own a layer's parameters, with Megatron's shapes, names and initial values."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -84,6 +84,30 @@ def fetch(layers: Sequence[torch.nn.Module], name: str) -> torch.Tensor:
             "with use_distributed_optimizer"
         )
     return parameter
+
+
+def inner_modules(layer: torch.nn.Module) -> list[tuple[str, torch.nn.Module]]:
+    return [(path, module) for path, module in layer.named_modules() if module is not layer]
+
+
+def refuse_hooks(modules: Iterable[tuple[str, torch.nn.Module]]) -> None:
+    """No activation passes through these. Megatron's own hooks only wait for parameters."""
+    for path, module in modules:
+        hooks = (
+            *module._forward_pre_hooks.values(),
+            *module._forward_hooks.values(),
+            *module._backward_pre_hooks.values(),
+            *module._backward_hooks.values(),
+        )
+        if "forward" in vars(module) or not all(map(_is_megatrons, hooks)):
+            raise SettingError(
+                f"tpo cannot honour a hook on {path}, or a replaced forward, since a plan does "
+                "that module's work; use one of Megatron's own specs"
+            )
+
+
+def _is_megatrons(hook: object) -> bool:
+    return str(getattr(hook, "__module__", "")).startswith("megatron.core.distributed.")
 
 
 def _torch_norm(config: Any, size: int, eps: float) -> torch.nn.Module:

@@ -26,16 +26,24 @@ _FREE_FIELDS = re.compile(
             "normalization|layernorm_epsilon|qk_layernorm|add_bias_linear|add_qkv_bias",
             "gated_linear_unit|activation_func|window_size|window_attn_skip_freq|no_rope_freq",
             "softmax_scale|hidden_dropout|attention_dropout|fp16|bf16|params_dtype",
-            "tensor_model_parallel_size|sequence_parallel|deterministic_mode|recompute_.*",
+            "tensor_model_parallel_size|sequence_parallel|deterministic_mode",
+            "recompute_(granularity|method|num_layers|modules)",
             # Megatron acts on these outside the layers.
-            "num_layers.*|.*pipeline.*|.*p2p.*|variable_seq_lengths|microbatch_group_size.*",
-            "num_microbatches_with.*|distribute_saved_activations|timers|barrier_with_L1_time",
+            "num_layers|num_layers_in_(first|last)_pipeline_stage|variable_seq_lengths",
+            "pipeline_model_parallel_(size|layout|comm_backend)|pipeline_dtype",
+            "virtual_pipeline_model_parallel_size|microbatch_group_size_per_vp_stage",
+            "deallocate_pipeline_outputs|account_for_(embedding|loss)_in_pipeline_split",
+            "overlap_p2p_comm(_warmup_flush)?|batch_p2p_(comm|sync)|use_ring_exchange_p2p",
+            "num_microbatches_with_partial_activation_checkpoints|distribute_saved_activations",
             "(finalize_model_grads|grad_scale|no_sync|grad_sync|param_sync)_func",
-            ".*init_method.*|perform_initialization|use_cpu_initialization|.*rng_tracker",
-            "cross_entropy_.*|calculate_per_token_loss|.*embedding.*|wgrad_deferral_limit",
+            "(embedding_)?init_method(_std)?|output_layer_init_method|perform_initialization",
+            "use_cpu_initialization|(use_te|inference)_rng_tracker|timers|barrier_with_L1_time",
+            "cross_entropy_(loss_fusion|fusion_impl)|calculate_per_token_loss",
+            "defer_embedding_wgrad_compute|wgrad_deferral_limit|clone_scatter_output_in_embedding",
             "config_logger_dir|hetereogenous_dist_checkpoint|inference_sampling_seed",
             # These choose among kernels that compute the same.
-            ".*_fusion|attention_backend|transformer_impl|use_te_activation_func",
+            "(gradient_accumulation|bias_activation|masked_softmax|bias_dropout|apply_rope)_fusion",
+            "attention_backend|transformer_impl|use_te_activation_func",
             "persist_layer_norm|memory_efficient_layer_norm|fused_single_qkv_rope",
             "apply_query_key_layer_scaling|attention_softmax_in_fp32",
             "disable_bf16_reduced_precision_matmul|disable_parameter_transpose_cache",
@@ -43,8 +51,10 @@ _FREE_FIELDS = re.compile(
             # These only tune a feature whose own switch is refused.
             "tp_comm_(?!overlap$).*|moe_.*|expert_tensor_parallel_size|cp_comm_type",
             "fp8_.*|fp4_.*|tp_only_amax_red|first_last_layers_bf16|autocast_dtype",
+            "num_layers_at_(start|end)_in_bf16",
             "cuda_graph_(?!impl).*|_?cpu_offloading_.*|offload_modules|min_offloaded_tensor_size",
-            "mtp_loss_scaling_factor|qk_clip_.*|dsa_.*|linear_.*|mamba_.*|use_mamba_.*",
+            "mtp_loss_scaling_factor|qk_clip_.*|dsa_.*|mamba_.*|use_mamba_.*",
+            "linear_(attention_freq|conv_kernel_dim|(key|value)_head_dim|num_(key|value)_heads)",
         )
     )
 )

@@ -13,7 +13,7 @@ from megatron.core.transformer.transformer_block import (
 from tpo.compiler import Option
 from tpo.errors import ArgumentError
 from tpo.function import check_options
-from tpo.group import Group
+from tpo.group import GroupLike
 from tpo.megatron._layer import Layer, Stage
 from tpo.megatron._modules import FinalNorm, layer_submodules
 from tpo.megatron._rotary import rotary_of
@@ -35,7 +35,7 @@ def block_spec(
     vp_stage: int | None = None,
     pp_rank: int | None = None,
     layers_per_call: int | None = None,
-    group: Group | None = None,
+    group: GroupLike = None,
     **options: Option,
 ) -> Any:
     """What to give `GPTModel` as its `transformer_layer_spec`, for a `TransformerConfig`.
@@ -58,6 +58,8 @@ def block_spec(
         seq_len_interpolation_factor,
     )
     check_options(options)
+    if "sequence_parallel" in options:
+        raise ArgumentError("sequence_parallel follows from the config; leave it out")
     if layers_per_call is not None and layers_per_call < 1:
         raise ArgumentError(f"layers_per_call is {layers_per_call}; give 1 or more")
 
