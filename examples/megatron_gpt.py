@@ -169,6 +169,8 @@ def main() -> None:
     parser.add_argument("--tp", type=int, default=2, help="tensor-parallel ranks")
     parser.add_argument("--steps", type=int, default=20)
     arguments = parser.parse_args()
+    if int(os.environ.get("LOCAL_WORLD_SIZE", 0)) not in range(1, torch.cuda.device_count() + 1):
+        parser.error("Megatron needs a GPU for each rank; start that many with torchrun")
     torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
     dist.init_process_group("nccl")
     train(arguments.tp, arguments.steps)

@@ -22,7 +22,8 @@ public:
       return;
 #ifdef ENGINE_HAS_CUDA
     int count = 0;
-    check(cudaGetDeviceCount(&count));
+    if (cudaGetDeviceCount(&count) != cudaSuccess || count == 0)
+      throw std::runtime_error("there is no GPU with a driver for CUDA 13; run it on the cpu");
     check(cudaSetDevice(rank % count));
     stream = cudaStreamPerThread;
 #else

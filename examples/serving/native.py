@@ -23,5 +23,7 @@ class NativeAttention(ctypes.Structure):
             raise ValueError("the C attention is for f32 on the CPU; use the Python one")
         addresses = (tensor.data_ptr() for tensor in (cache.keys, cache.values, cache.tables))
         super().__init__(*addresses, cache.tables.shape[1], *cache.keys.shape[1:3])
-        function = ctypes.CDLL(str(library.absolute())).paged_attention
+        function = getattr(ctypes.CDLL(str(library.absolute())), "paged_attention", None)
+        if function is None:
+            raise ValueError(f"{library} has no function paged_attention; compile attention.c")
         executable.set_native_attention(function, ctypes.addressof(self))
