@@ -172,7 +172,7 @@ def test_a_deep_bf16_check_fails_but_blames_rounding_only_if_near() -> None:
     assert "report a bug" in result.stderr
 
 
-@pytest.mark.parametrize("command", ["tpo-run", "tpo simulate"])
+@pytest.mark.parametrize("command", ["tpo-run --lengths=1", "tpo simulate"])
 def test_ir_in_place_of_a_plan_names_the_way_out(command: str) -> None:
     Path("edited.mlir").write_text("sched.plan {}")
     assert refusal(f"{command} edited.mlir") == (
