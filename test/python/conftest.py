@@ -33,3 +33,23 @@ def four_ranks():
 
     with Pool(4) as pool:
         yield pool
+
+
+def megatron_pool(size, backend):
+    from ranks import Pool
+
+    with Pool(size, backend, {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}) as processes:
+        yield processes
+
+
+BACKENDS = ["gloo", pytest.param("nccl", marks=pytest.mark.gpu)]
+
+
+@pytest.fixture(scope="module", params=BACKENDS)
+def two(request):
+    yield from megatron_pool(2, request.param)
+
+
+@pytest.fixture(scope="module", params=BACKENDS)
+def four(request):
+    yield from megatron_pool(4, request.param)

@@ -35,6 +35,11 @@ def on_gpu():
     return "nccl" in dist.get_backend()
 
 
+def tiny(**changes):
+    """In the most exact type that the device runs."""
+    return {**TINY, **(F16 if on_gpu() else F32), **changes}
+
+
 def leave_layout():
     """Megatron only forgets its groups, and each of their threads would go on polling."""
     global _layout

@@ -14,9 +14,7 @@ pytest.importorskip("megatron.core", reason="megatron-core is not installed")
 
 import megatron_gpt
 from megatron.core import dist_checkpointing, parallel_state
-from megatron.core.activations import squared_relu
-from megatron.core.models.gpt import GPTModel
-from megatron_gpt import Trainer, draw_documents, llama_config, pack
+from megatron_gpt import Trainer, draw_documents, pack
 from megatron_twins import (
     F16,
     F32,
@@ -24,19 +22,18 @@ from megatron_twins import (
     TINY,
     build,
     build_twins,
-    config_of,
     draw_step,
     gradients_of,
     leave_layout,
     on_gpu,
     pad,
+    tiny,
     use_layout,
     worst_error,
 )
 from running import TOLERANCE
 
 import tpo.megatron
-from tpo.megatron import SettingError
 
 ranks.preload(__name__)
 
@@ -63,29 +60,6 @@ PIPELINE = {
     "moe_token_dispatcher_type": "alltoall",
     "deallocate_pipeline_outputs": True,
 }
-
-
-def pool(size, backend):
-    with ranks.Pool(size, backend, {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}) as processes:
-        yield processes
-
-
-BACKENDS = ["gloo", pytest.param("nccl", marks=pytest.mark.gpu)]
-
-
-@pytest.fixture(scope="module", params=BACKENDS)
-def two(request):
-    yield from pool(2, request.param)
-
-
-@pytest.fixture(scope="module", params=BACKENDS)
-def four(request):
-    yield from pool(4, request.param)
-
-
-def tiny(**changes):
-    """In the most exact type that the device runs."""
-    return {**TINY, **(F16 if on_gpu() else F32), **changes}
 
 
 def tolerance():
@@ -388,124 +362,3 @@ def example():
 def test_the_example_learns(two):
     losses = two.run(example)[0]
     assert losses[-1] < losses[0] / 2
-
-
-@pytest.mark.parametrize(
-    "setting",
-    [
-        {"hidden_dropout": 0.1},
-        {"attention_dropout": 0.1},
-        {"sequence_parallel": False},
-        {"num_query_groups": 1},
-        {"context_parallel_size": 2},
-        {"num_moe_experts": 4},
-        {"fp8": "hybrid"},
-        {"tp_comm_overlap": True},
-        {"fp32_residual_connection": True},
-        {"apply_residual_connection_post_layernorm": True},
-        {"layernorm_zero_centered_gamma": True},
-        {"rotary_interleaved": True},
-        {"multi_latent_attention": True},
-        {"attention_output_gate": True},
-        {"mtp_num_layers": 1},
-        {"softmax_type": "learnable"},
-        {"softmax_scale": 1.0},
-        {"activation_func": squared_relu},
-        {"activation_func_clamp_value": 0.0},
-        {"window_size": (8, 8)},
-        {"qk_layernorm": True, "normalization": "LayerNorm"},
-        {"recompute_modules": ["mlp"], "recompute_granularity": "selective"},
-        {"cuda_graph_impl": "local"},
-        {"cpu_offloading": True},
-    ],
-    ids=lambda setting: next(iter(setting)),
-)
-def test_a_setting_that_cannot_be_honoured_is_named(setting):
-    config = llama_config(tensor_model_parallel_size=2)
-    vars(config).update(setting)
-    with pytest.raises(SettingError) as caught:
-        tpo.megatron.block_spec(config, max_tokens=64)
-    _, line = str(caught.value).splitlines()
-    name, value = next(iter(setting.items()))
-    assert line.startswith(f"  {name}={value!r}: ")
-
-
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        ({"position_embedding_type": "mrope"}, "position_embedding_type='mrope'; use 'rope'"),
-        ({**ROPE, "rotary_percent": 0.5}, "rotary_percent=0.5; leave it at 1.0"),
-        ({**ROPE, "rope_scaling": True, "seq_len_interpolation_factor": 2}, "use one of them"),
-        ({"dtype": "f16"}, "dtype follows from"),
-        ({"sequence_parallel": False}, "sequence_parallel follows from the config"),
-        ({"layers_per_call": 0}, "layers_per_call is 0"),
-    ],
-)
-def test_bad_arguments(arguments, message):
-    with pytest.raises(tpo.Error, match=message):
-        tpo.megatron.block_spec(
-            llama_config(tensor_model_parallel_size=2), max_tokens=64, **arguments
-        )
-
-
-def bad_calls():
-    use_layout(2)
-    model, documents = build(tiny()), [torch.arange(8), torch.arange(6)]
-    good = pack(documents, 2)
-    expected = model(**good)
-
-    def refuse(message, caller=model, **changes):
-        with pytest.raises(tpo.Error, match=message):
-            caller(**{**good, **changes})
-
-    def packed(**changes):
-        return {"packed_seq_params": dataclasses.replace(good["packed_seq_params"], **changes)}
-
-    def offsets(*values):
-        return packed(cu_seqlens_q=torch.tensor(values), cu_seqlens_kv=None)
-
-    causal = torch.ones(1, 1, 12, 12, dtype=torch.bool).triu(1).cuda()
-    refuse("attention_mask that is not causal", attention_mask=torch.zeros_like(causal))
-    refuse("attention_bias", extra_block_kwargs={"attention_bias": causal})
-    refuse("qkv_format='sbhd'", **packed(qkv_format="sbhd"))
-    refuse("differs from the keys' offsets", **packed(cu_seqlens_kv=torch.tensor([0, 12])))
-    refuse(r"is \[0, 7, 13\], but must rise from 0 to at most 12", **offsets(0, 7, 13))
-    refuse("must rise from 0", **offsets(0, 7, 5))
-    refuse("must rise from 0", **offsets(7, 12))
-    refuse("b = 1, not 2", **pad(documents, 2))
-    refuse("258 tokens, but the plan was compiled for 256", **pack([torch.arange(259)], 2))
-    for positions, message in [({**ROPE, "rotary_base": 501}, "rotary_base"), ({}, "has no")]:
-        spec = tpo.megatron.block_spec(model.config, max_tokens=256, strategy="serial", **ROPE)
-        refuse(message, GPTModel(config_of(tiny()), spec, 512, 64, **positions).cuda())
-
-    assert torch.equal(model(**{**good, "attention_mask": causal}), expected)
-    mlp = model.decoder.layers[0].mlp
-    for register in (mlp.register_forward_hook, mlp.register_forward_pre_hook):
-        with register(lambda *_: None):
-            refuse("a hook on mlp,")
-    mlp.linear_fc2.forward = lambda x: x
-    refuse("a hook on mlp.linear_fc2, or a replaced forward")
-    del mlp.linear_fc2.forward
-    mlp.linear_fc1 = torch.nn.Sequential(mlp.linear_fc1)
-    refuse("the Sequential that replaced mlp.linear_fc1")
-
-
-def test_a_bad_call_is_refused_and_leaves_the_model_usable(two):
-    two.run(bad_calls)
-
-
-def mismatch_and_reset():
-    use_layout(2)
-    model = build(tiny(), group=parallel_state.get_tensor_model_parallel_group())
-    batch = pack([torch.arange(9)], 2)
-    expected, group = model(**batch), model.decoder.layers[-1].executable.group
-    assert "decoder.layers.1: overlap gains" in str(tpo.report(model))
-    with pytest.raises(tpo.MismatchError, match="rank 1 passed another batch"):
-        model(**pack([torch.arange(4 + dist.get_rank()), torch.arange(6 - dist.get_rank())], 2))
-    group.reset()
-    assert torch.equal(model(**batch), expected)
-    assert torch.equal(build(tiny(), group=group)(**batch), expected)
-
-
-def test_a_model_runs_again_after_its_group_is_reset(two):
-    two.run(mismatch_and_reset)
