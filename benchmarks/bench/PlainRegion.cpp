@@ -42,12 +42,17 @@ PlainRegion::PlainRegion(harness::Backend &backend, const plan::Plan &region, in
     return;
   }
   const Matrix normed = addReduce("reduce_1", addGemm("projection", attended, widthOf(0)));
-  const Matrix gated = addGate(addGemm("fc1", normed, widthOf(1)));
+  const Matrix gateAndUp = addGemm("fc1", normed, widthOf(1));
+  const Matrix gated = addGate(gateAndUp);
   const Matrix next = addReduce("reduce_2", addGemm("fc2", gated, widthOf(2)));
   addHeads(addGemm("qkv", next, widthOf(3)), function);
-  if (!region.isTraining() && gated.columns % plan::fusedColumnGrain == 0) {
+  if (gated.columns % plan::fusedColumnGrain == 0) {
     const float radius = std::sqrt(3.0F / static_cast<float>(normed.columns));
-    gatedGemm = {tokens, normed, matrix(widthOf(1), normed.columns, radius).data, nullptr, gated};
+    const void *weight = matrix(widthOf(1), normed.columns, radius).data;
+    gatedGemm = {{tokens, normed, weight, nullptr, gated}, /*activates=*/true};
+    if (region.isTraining())
+      gatedGemm->halves = {columnsOf(gateAndUp, 0, gated.columns),
+                           columnsOf(gateAndUp, gated.columns, gated.columns)};
   }
   if (region.isTraining()) {
     for (Matrix grad; !tape.empty(); tape.pop_back())
@@ -77,7 +82,6 @@ double PlainRegion::timeEpilogueSaving(int rounds) const {
   backend.fillWithNaN(counters.get(), 2 * counterBytes);
   CounterValue done{static_cast<uint32_t *>(counters.get()), ~0U};
   CounterValue tickets{done.address + (counterBytes / sizeof(uint32_t)), ~0U};
-  const ChainProduct product{*gatedGemm, /*activates=*/true};
   const ChainLink link{.rows = {0, tokens}, .done = &done};
   const cuda::ChainGemm chain(dtype);
   const int sms = cuda::currentDeviceAttribute(cudaDevAttrMultiProcessorCount) / 2 * 2;
@@ -87,7 +91,7 @@ double PlainRegion::timeEpilogueSaving(int rounds) const {
   stopwatch.add("fused", [&] {
     for (const Kernel &kernel : kernels)
       if (kernel.name == "fc1")
-        chain.launch({.products = {&product, 1}, .links = {&link, 1}, .tickets = &tickets}, sms,
+        chain.launch({.products = {&*gatedGemm, 1}, .links = {&link, 1}, .tickets = &tickets}, sms,
                      stream);
       else if (kernel.name != "gate")
         kernel.enqueue();

@@ -2,6 +2,7 @@
 
 #include "bench/PlainGemm.h"
 #include "bench/Timing.h"
+#include "core/ChainCall.h"
 #include "cuda/RowKernels.h"
 #include "harness/Backend.h"
 
@@ -60,7 +61,7 @@ private:
   int64_t tokens;
   std::vector<harness::Buffer> buffers;
   PlainGemms gemms;
-  std::optional<runtime::GemmCall> gatedGemm;
+  std::optional<runtime::ChainProduct> gatedGemm;
   /// For column sums.
   float *partials;
   /// Each takes the gradient of an output, adds kernels, and returns the gradient of the input.

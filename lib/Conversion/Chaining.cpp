@@ -32,7 +32,7 @@ std::vector<std::vector<int>> successorsOf(const plan::Variant &variant) {
   return successors;
 }
 
-/// Any other activation, such as one whose input is saved for training, runs beside the chain.
+/// Any other activation runs beside the chain.
 bool fitsEpilogue(const CostModel &model, const plan::Variant &variant,
                   llvm::ArrayRef<std::vector<int>> successors, int index) {
   const Step &step = variant.steps[index];
@@ -52,8 +52,8 @@ bool fitsEpilogue(const CostModel &model, const plan::Variant &variant,
   };
   return activate.function == plan::Activation::Silu && !gemm.bias &&
          activate.input == plan::View{result, 0} && activate.multiplier == plan::View{result, 1} &&
-         binding.shapeOf(result).parts.size() == 2 && liesIn(gemm.output, plan::Arena::Scratch) &&
-         liesIn(activate.output, plan::Arena::Scratch) &&
+         binding.shapeOf(result).parts.size() == 2 && !liesIn(gemm.output, plan::Arena::Shared) &&
+         !liesIn(activate.output, plan::Arena::Shared) &&
          !liesIn(gemm.input, plan::Arena::Scratch) &&
          binding.columnsOf(activate.output).count % plan::fusedColumnGrain == 0;
 }

@@ -18,8 +18,7 @@ add_library(TpoCore OBJECT
   StepOperands.cpp
   StepRunner.cpp
   TensorTable.cpp
-  TrainingApi.cpp
-  WeightOrder.cpp)
+  TrainingApi.cpp)
 target_link_libraries(TpoCore PUBLIC TpoPlan TpoTransport PRIVATE TpoCpu)
 
 # What this project's own programs link.

@@ -10,6 +10,8 @@ struct ChainProduct {
   GemmCall gemm;
   /// The weight has twice the output's columns, and output = silu(first half) * second half.
   bool activates = false;
+  /// Where the two halves go, if they are to be kept.
+  std::array<Matrix, 2> halves{};
 };
 
 struct ChainLink {

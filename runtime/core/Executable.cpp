@@ -37,7 +37,6 @@ Executable::Executable(std::shared_ptr<const plan::Plan> sharedPlan,
   for (const plan::Function &function : plan->functions) {
     frame.arguments.reserve(function.arguments.size());
     frame.weights.reserve(function.weights.size());
-    frame.nextWeights.reserve(function.weights.size());
     frame.gradients.reserve(function.weights.size());
     for (const plan::Variant &variant : function.variants)
       group->device->reserveEvents(variant.steps.size());
@@ -209,12 +208,10 @@ void Executable::enqueueCall(const plan::Call &call, std::span<const int64_t> sh
   for (const int tensor : call.arguments)
     frame.arguments.push_back(table.address(tensor));
   frame.weights.clear();
-  frame.nextWeights.clear();
   frame.gradients.clear();
   for (const int weight : call.weights) {
     const bool learns = pass.gradients && plan->weights[weight].gradient != plan::Gradient::None;
     frame.weights.push_back(pass.tensors.weights[weight]);
-    frame.nextWeights.push_back(weightOrder.after(weight, pass.tensors.weights));
     frame.gradients.push_back(learns ? pass.gradients->weights[weight] : nullptr);
   }
 

@@ -4,7 +4,6 @@
 #include "core/EngineAttention.h"
 #include "core/GradientSum.h"
 #include "core/StepRunner.h"
-#include "core/WeightOrder.h"
 
 namespace tpo::runtime {
 
@@ -58,7 +57,6 @@ private:
   /// Empty until the first capture.
   PreparedFunctions capturable;
   Buckets buckets;
-  WeightOrder weightOrder{*plan, group->rank};
 
   Batch batch;
   TensorTable table;

@@ -37,8 +37,6 @@ struct GemmCall {
   Matrix output;
   /// The weight is input.columns x output.columns.
   bool transposesWeight = false;
-  /// What the next GEMM will probably read, for a device that can fetch it early.
-  std::span<const std::byte> nextWeight;
 };
 
 /// One member of a fused group.

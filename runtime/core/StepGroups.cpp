@@ -52,9 +52,12 @@ ChainProduct StepRunner::productOf(const FusedGroup &chain, size_t link) const {
   ChainProduct product{operands.gemmCall(gemm, bound->window.tokens.count, firstRowOf(gemm.input),
                                          firstRowOf(gemm.output))};
   if (const int activation = chain.activations[link]; activation != FusedGroup::noActivation) {
-    const View output = std::get<Activate>(steps[activation].operation).output;
-    product.gemm.output = operands.matrixAt(output, firstRowOf(output));
+    const auto &activate = std::get<Activate>(steps[activation].operation);
+    const auto matrixOf = [&](View view) { return operands.matrixAt(view, firstRowOf(view)); };
+    product.gemm.output = matrixOf(activate.output);
     product.activates = true;
+    if (bound->isArgument(gemm.output.buffer) && activate.multiplier)
+      product.halves = {matrixOf(activate.input), matrixOf(*activate.multiplier)};
   }
   return product;
 }

@@ -123,9 +123,7 @@ GemmCall StepOperands::gemmCall(const Gemm &gemm, int64_t count, int64_t inputRo
           .weight = weight(gemm.weight),
           .bias = weight(gemm.bias),
           .output = matrixAt(gemm.output, outputRow),
-          .transposesWeight = gemm.transposesWeight,
-          .nextWeight = memory->nextWeights.empty() ? std::span<const std::byte>()
-                                                    : memory->nextWeights[gemm.weight]};
+          .transposesWeight = gemm.transposesWeight};
 }
 
 void StepOperands::enqueue(const Gemm &gemm) {

@@ -12,8 +12,6 @@ namespace tpo::runtime {
 struct Frame {
   std::vector<std::byte *> arguments;
   std::vector<const void *> weights;
-  /// By weight: see `GemmCall::nextWeight`. May be empty.
-  std::vector<std::span<const std::byte>> nextWeights;
   /// By weight, in a backward pass. Null where it is frozen.
   std::vector<float *> gradients;
   std::byte *scratch = nullptr;

@@ -77,17 +77,17 @@ __global__ void __launch_bounds__(RowTiling::threads)
       const P outputGrad = P::load(call.outputGrad, row, column);
       const P input = P::load(call.input, row, column);
       const P multiplier = isGated ? P::load(call.multiplier, row, column) : P{};
-      P inputGrad;
-      P multiplierGrad;
+      Floats<P::lanes> inputGrad;
+      Floats<P::lanes> multiplierGrad;
 #pragma unroll
       for (int lane = 0; lane < P::lanes; ++lane) {
         const auto [value, slope] = function(input[lane]);
-        inputGrad.set(lane, outputGrad[lane] * slope * (isGated ? multiplier[lane] : 1.0F));
-        multiplierGrad.set(lane, outputGrad[lane] * value);
+        inputGrad[lane] = outputGrad[lane] * slope * (isGated ? multiplier[lane] : 1.0F);
+        multiplierGrad[lane] = outputGrad[lane] * value;
       }
-      inputGrad.store(call.inputGrad, row, column);
+      P::from(inputGrad).store(call.inputGrad, row, column);
       if (call.multiplierGrad.data)
-        multiplierGrad.store(call.multiplierGrad, row, column);
+        P::from(multiplierGrad).store(call.multiplierGrad, row, column);
     });
   });
 }

@@ -1,5 +1,5 @@
 # wgmma and setmaxnreg exist only in this one architecture.
-add_library(TpoFusedKernels OBJECT fused/Bf16.cu fused/F16.cu)
+add_library(TpoFusedKernels OBJECT fused/Bf16.cu fused/F16.cu thin/Kernel.cu)
 set_target_properties(TpoFusedKernels PROPERTIES CUDA_ARCHITECTURES OFF)
 target_compile_options(TpoFusedKernels PRIVATE
   -gencode=arch=compute_90a,code=sm_90a --expt-relaxed-constexpr)
@@ -11,7 +11,8 @@ add_library(TpoCuda STATIC
   Activate.cu AwaitGates.cu ColumnSums.cu Combine.cu Copy.cu Embed.cu Heads.cu HeadsGrad.cu Loss.cu NormGrad.cu
   ChosenRows.cu Sequences.cu
   Attention.cpp AttentionGraph.cpp CudaDevice.cpp CudaKernels.cpp Gemm.cpp KernelResources.cpp
-  fused/ChainGemm.cpp fused/FusedGemm.cpp fused/Launcher.cpp $<TARGET_OBJECTS:TpoFusedKernels>)
+  fused/ChainGemm.cpp fused/FusedGemm.cpp fused/Launcher.cpp thin/ThinGemm.cpp
+  $<TARGET_OBJECTS:TpoFusedKernels>)
 target_link_libraries(TpoCuda PUBLIC TpoPlan CUDA::cudart_static CUDA::cublasLt ${CUDNN_LIBRARY})
 target_include_directories(TpoCuda SYSTEM
   PUBLIC ${CUDNN_INCLUDE_DIR} PRIVATE ${CUDNN_FRONTEND_INCLUDE_DIR})

@@ -26,25 +26,37 @@ __device__ Floats<Lanes> sumOverWarps(Floats<Lanes> sum) {
 }
 
 constexpr int partialWarps = 32;
+constexpr int loadsInFlight = 16;
 
 struct PartialParameters {
   ColumnSum sums[plan::Heads::maxSections];
   int columns;
+  int tileColumns;
   int tiles;
 };
 
-__global__ void __launch_bounds__(partialWarps *warpLanes)
-    addPartialsKernel(const __grid_constant__ PartialParameters call) {
+/// With these few registers, two blocks fit on a Hopper SM.
+__global__ void __maxnreg__(32) addPartialsKernel(const __grid_constant__ PartialParameters call) {
   awaitPreviousKernel();
   const ColumnSum &target = call.sums[blockIdx.x / call.tiles];
-  const int column = blockIdx.x % call.tiles * warpLanes + threadIdx.x % warpLanes;
+  const int column = blockIdx.x % call.tiles * call.tileColumns + threadIdx.x % call.tileColumns;
   const int rows = column < call.columns ? static_cast<int>(target.count) : 0;
+  const int stride = blockDim.x / call.tileColumns;
   Floats<1> sum;
-#pragma unroll 8
-  for (int row = threadIdx.x / warpLanes; row < rows; row += partialWarps)
-    sum[0] += target.partials[row * call.columns + column];
+  for (int first = threadIdx.x / call.tileColumns; first < rows; first += loadsInFlight * stride) {
+    float values[loadsInFlight] = {};
+#pragma unroll
+    for (int index = 0; index < loadsInFlight; ++index)
+      if (const int row = first + index * stride; row < rows)
+        values[index] = target.partials[row * call.columns + column];
+#pragma unroll
+    for (const float value : values)
+      sum[0] += value;
+  }
+  for (int distance = warpLanes / 2; distance >= call.tileColumns; distance /= 2)
+    sum[0] += __shfl_xor_sync(~0U, sum[0], distance);
   sum = sumOverWarps<partialWarps>(sum);
-  if (threadIdx.x < warpLanes && column < call.columns)
+  if (static_cast<int>(threadIdx.x) < call.tileColumns && column < call.columns)
     target.gradient[column] += sum[0];
 }
 
@@ -100,8 +112,11 @@ __global__ void __launch_bounds__(sumThreads)
 } // namespace
 
 void launchColumnSums(std::span<const ColumnSum> sums, int64_t columns, Queue queue) {
+  // A narrow sum needs narrow tiles to reach many SMs.
+  const int tileColumns = columns < 1024 ? warpLanes / 4 : warpLanes;
   PartialParameters parameters{.columns = static_cast<int>(columns),
-                               .tiles = static_cast<int>(ceilDiv(columns, warpLanes))};
+                               .tileColumns = tileColumns,
+                               .tiles = static_cast<int>(ceilDiv(columns, tileColumns))};
   int64_t count = 0;
   const auto launch = [&] {
     if (count > 0)

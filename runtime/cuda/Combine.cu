@@ -40,7 +40,7 @@ __device__ P sumAt(const Parameters<Capacity> &call, int64_t row, int column) {
   if (call.bias)
     total += P::load(call.bias, column);
   total += residual;
-  return P::from([&](int lane) { return total[lane]; });
+  return P::from(total);
 }
 
 /// One block a row. A thread reads back only what it wrote.
@@ -49,6 +49,7 @@ __device__ P sumAt(const Parameters<Capacity> &call, int64_t row, int column) {
 template <typename P, int Capacity, bool IsLean>
 __global__ void __launch_bounds__(maxThreads, IsLean ? 2 : 1)
     combineKernel(const __grid_constant__ Parameters<Capacity> call) {
+  prefetchWeight(call.normWeight, call.normed.columns);
   awaitPreviousKernel();
   if (call.gateCount > 0) {
     if (static_cast<int>(threadIdx.x) < call.gateCount)
@@ -129,11 +130,12 @@ void launchWith(const CombineCall &call, Queue queue) {
                                   .gateCount = static_cast<int>(call.gates.size())};
   std::copy(call.gates.begin(), call.gates.end(), parameters.gates);
   const int64_t packets = call.addends.front().columns / P::lanes;
-  // Started early, its few long blocks would crowd onto the SMs that come free first.
+  // Started early, a large launch's long blocks would crowd onto the SMs that come free first.
+  const bool startsEarly = call.rows <= mostBlocksOfSmallLaunch && call.gates.empty();
   launchKernel<combineKernel<P, Capacity, IsLean>>(
       call.rows, threadsFor(call.rows, queue, packets),
       call.normWeight && parameters.isCached ? packets * sizeof(P) : 0, queue, parameters,
-      Start::InTurn);
+      startsEarly ? Start::Early : Start::InTurn);
 }
 
 } // namespace

@@ -2,6 +2,8 @@
 
 #include "cuda/KernelResources.h"
 
+#include <utility>
+
 namespace tpo::runtime::cuda {
 namespace {
 
@@ -16,6 +18,7 @@ public:
 
   void setSequences(std::span<const int32_t> starts,
                     std::span<const int32_t> firstPositions) override {
+    areWeightsSettled = false;
     if (resources.sequences)
       resources.sequences->upload(starts, firstPositions, lanes[plan::computeLane]);
   }
@@ -25,6 +28,7 @@ public:
   }
 
   void boundSequences(int64_t maxSequences, int64_t maxLength) override {
+    areWeightsSettled = false;
     if (resources.sequences)
       resources.sequences->bounds = Sequences::Bounds{maxSequences, maxLength};
   }
@@ -60,7 +64,13 @@ public:
 
   void awaitGates(const Gates &gates) override { launchAwaitGates(gates, queue); }
 
-  void gemm(const GemmCall &call) override { resources.gemms->launch(call, queue.stream); }
+  void gemm(const GemmCall &call) override {
+    if (resources.thin && resources.thin->takes(call))
+      resources.thin->launch(call, std::exchange(areWeightsSettled, true), queue.stream);
+    else
+      resources.gemms->launch(call, queue.stream);
+  }
+
   void combine(const CombineCall &call) override { launchCombine(dtype, call, queue); }
   void activate(const ActivateCall &call) override { launchActivate(dtype, call, queue); }
   void heads(const HeadsCall &call) override { launchHeads(dtype, call, tablesFor(call), queue); }
@@ -128,6 +138,8 @@ private:
   int ranksOnDevice;
   int sms = currentDeviceAttribute(cudaDevAttrMultiProcessorCount);
   KernelResources resources;
+  /// The caller's last kernel may write weights, so a pass's first thin GEMM starts in turn.
+  bool areWeightsSettled = false;
 
   // Of the lane in use.
   Queue queue;

@@ -25,6 +25,8 @@ inline int currentDeviceAttribute(cudaDeviceAttr attribute) {
   return value;
 }
 
+inline bool isHopper() { return currentDeviceAttribute(cudaDevAttrComputeCapabilityMajor) == 9; }
+
 /// Found at run time, so that the library loads where there is no driver.
 template <typename Function>
 Function findDriverFunction(const char *name) {

@@ -35,6 +35,8 @@ struct Parameters {
 /// A block takes one group of heads in several rows, so that its threads all branch alike.
 template <typename P>
 __global__ void __launch_bounds__(threads, 8) headsKernel(const __grid_constant__ Parameters call) {
+  for (const Section &section : call.sections)
+    prefetchWeight(section.normWeight, call.headDim);
   awaitPreviousKernel();
   const int group = blockIdx.x % call.groups;
   const int row =

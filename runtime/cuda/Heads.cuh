@@ -66,11 +66,12 @@ struct Pair {
   P high{};
 };
 
+/// Every thread of the warp that has not ended must call it.
 __device__ inline float teamSum(float value, int teamSize) {
-  const unsigned firstLane = threadIdx.x % warpLanes & -teamSize;
-  const unsigned mask = (~0U >> (warpLanes - teamSize)) << firstLane;
-  for (int distance = teamSize / 2; distance > 0; distance /= 2)
-    value += __shfl_xor_sync(mask, value, distance);
+#pragma unroll
+  for (int distance = warpLanes / 2; distance > 0; distance /= 2)
+    if (distance < teamSize)
+      value += __shfl_xor_sync(~0U, value, distance);
   return value;
 }
 

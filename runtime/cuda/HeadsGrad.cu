@@ -7,8 +7,11 @@ namespace tpo::runtime::cuda {
 namespace {
 
 constexpr int threads = 128;
-/// Where blocks leave partials: as many as 128 SMs hold at once.
-constexpr int64_t mostSummingBlocks = 6 * 128;
+/// A team of threads takes this many heads of a row, which share their sines.
+constexpr int groupHeads = 4;
+/// Twice what an H100 holds at once. It does not follow the GPU, since it decides the order of the
+/// sums.
+constexpr int64_t mostBlocks = 1024;
 /// Each team's sums lie in 48 KB of shared memory.
 constexpr int64_t maxHeadDim = 48 * 1024 / sizeof(float) / (threads / warpLanes);
 
@@ -21,7 +24,7 @@ struct Section {
   float rotaryFactor;
   float epsilon;
   int heads;
-  int firstHead;
+  int firstGroup;
   bool wantsWeightGradient;
   Interleaving inputInterleaving;
   Interleaving inputGradInterleaving;
@@ -31,10 +34,10 @@ struct Parameters {
   RowMap map;
   Section sections[plan::Heads::maxSections];
   const int32_t *positions;
-  /// A row for each block, head by head.
+  /// A row for each block, group by group.
   float *partials;
   int headDim;
-  int heads;
+  int groups;
   int teamSize;
 };
 
@@ -42,124 +45,223 @@ struct Parameters {
 template <typename P>
 struct Share {
   __device__ void load(const Section &section, RowMap::Place place, int column, int headDim,
-                       float position, int index) {
-    Pair<P> grad;
+                       int index) {
     grad.load(section.outputGrad.data, place.inputRow * section.outputGrad.pitch + column, headDim,
               index);
-    if (section.normWeight) {
+    if (section.normWeight)
       input.load(section.input.data,
                  place.outputRow * section.input.pitch + placeOf(column, section.inputInterleaving),
                  headDim, index);
-      weight.load(section.normWeight, 0, headDim, index);
-    }
-    const Rotation<P::lanes> rotation(section.frequencies, position, index);
+  }
+
+  Pair<P> grad;
+  Pair<P> input;
+};
+
+/// What a norm's gradient needs to know of the whole head.
+struct Moments {
+  /// Replaces this thread's sums with the team's figures.
+  __device__ void complete(const Parameters &call, const Section &section) {
+    scale = rsqrtf(__fdividef(teamSum(squares, call.teamSize), call.headDim) + section.epsilon);
+    alongInput = __fdividef(teamSum(products, call.teamSize), call.headDim) * scale * scale;
+  }
+
+  float squares = 0;
+  float products = 0;
+  float scale = 0;
+  /// What only changes the head's length does not pass the norm.
+  float alongInput = 0;
+};
+
+/// A share's gradient before the rotation.
+template <typename P>
+struct Unrotated {
+  using Sums = Floats<P::lanes>;
+
+  __device__ Unrotated(const Section &section, const Share<P> &share,
+                       const Rotation<P::lanes> &rotation)
+      : input(share.input) {
 #pragma unroll
     for (int lane = 0; lane < P::lanes; ++lane) {
-      const float x = grad.low[lane] * section.rotaryFactor;
-      const float y = grad.high[lane] * section.rotaryFactor;
+      const float x = share.grad.low[lane] * section.rotaryFactor;
+      const float y = share.grad.high[lane] * section.rotaryFactor;
       low[lane] = section.frequencies ? x * rotation.cosines[lane] + y * rotation.sines[lane] : x;
       high[lane] = section.frequencies ? y * rotation.cosines[lane] - x * rotation.sines[lane] : y;
     }
   }
 
-  /// The gradient before the rotation.
-  Floats<P::lanes> low;
-  Floats<P::lanes> high;
-  Pair<P> input;
-  Pair<P> weight;
-};
-
-/// `weightSums` are the team's, in which each thread touches only its own columns.
-template <typename P>
-__device__ void differentiateHead(const Parameters &call, const Section &section, int column,
-                                  RowMap::Place place, float *weightSums) {
-  using Sums = Floats<P::lanes>;
-  const int headDim = call.headDim;
-  const int half = Pair<P>::halfOf(headDim);
-  const int first = (threadIdx.x & (call.teamSize - 1)) * P::lanes;
-  const int stride = call.teamSize * P::lanes;
-  const float position = section.frequencies ? static_cast<float>(call.positions[place.token]) : 0;
-
-  Share<P> share;
-  float scale = 0;
-  // What only changes the head's length does not pass the norm.
-  float alongInput = 0;
-  if (section.normWeight) {
-    float squares = 0;
-    float products = 0;
-    for (int index = first; index < half; index += stride) {
-      share.load(section, place, column, headDim, position, index);
-      const auto &[low, high] = share.input;
+  __device__ void addTo(Moments &moments, const Pair<P> &weight) const {
 #pragma unroll
-      for (int lane = 0; lane < P::lanes; ++lane) {
-        squares += low[lane] * low[lane] + high[lane] * high[lane];
-        products += share.low[lane] * share.weight.low[lane] * low[lane] +
-                    share.high[lane] * share.weight.high[lane] * high[lane];
-      }
+    for (int lane = 0; lane < P::lanes; ++lane) {
+      moments.squares += input.low[lane] * input.low[lane];
+      moments.squares += input.high[lane] * input.high[lane];
+      moments.products += low[lane] * input.low[lane] * weight.low[lane];
+      moments.products += high[lane] * input.high[lane] * weight.high[lane];
     }
-    scale = rsqrtf(__fdividef(teamSum(squares, call.teamSize), headDim) + section.epsilon);
-    alongInput = __fdividef(teamSum(products, call.teamSize), headDim) * scale * scale;
   }
 
-  const auto throughNorm = [&](const Sums &grad, const P &input, const P &weight, int index) {
-    if (!section.normWeight)
-      return P::from([&](int lane) { return grad[lane]; });
-    if (section.wantsWeightGradient && index < headDim) {
-      Sums &sums = *reinterpret_cast<Sums *>(weightSums + index);
-#pragma unroll
-      for (int lane = 0; lane < P::lanes; ++lane)
-        sums[lane] += grad[lane] * input[lane] * scale;
+  /// Also adds the weight's gradient to the sums.
+  __device__ Pair<P> throughNorm(const Section &section, const Moments &moments,
+                                 const Pair<P> &weight, Sums &lowSums, Sums &highSums) const {
+    const auto half = [&](const Sums &grad, const P &values, const P &weights, Sums &sums) {
+      if (!section.normWeight)
+        return P::from(grad);
+      return P::from([&](int lane) {
+        sums[lane] += grad[lane] * values[lane] * moments.scale;
+        return (grad[lane] * weights[lane] - values[lane] * moments.alongInput) * moments.scale;
+      });
+    };
+    return {half(low, input.low, weight.low, lowSums),
+            half(high, input.high, weight.high, highSums)};
+  }
+
+  Sums low;
+  Sums high;
+  Pair<P> input;
+};
+
+/// Some heads of every `rowStride`th row.
+template <typename P>
+struct Team {
+  using Sums = Floats<P::lanes>;
+
+  /// For a head of one pair a thread. The heads of a row share their sines, the sums stay in
+  /// registers, and each head is loaded while the one before it is worked on.
+  __device__ void differentiateShortHeads(int row) const {
+    const bool hasPair = firstIndex < Pair<P>::halfOf(call.headDim);
+    const int index = hasPair ? firstIndex : 0;
+    const Pair<P> weight = weightAt(index);
+    Sums lowSums;
+    Sums highSums;
+    // A thread with nothing to do works on zeros, since the whole warp takes part in each sum.
+    const auto hasWork = [&](int at) { return hasPair && at < call.map.rows; };
+    const auto fetch = [&](int at, RowMap::Place place, int column) {
+      Share<P> share;
+      if (hasWork(at))
+        share.load(section, place, column, call.headDim, index);
+      return share;
+    };
+    RowMap::Place nextPlace = call.map[min(row, call.map.rows - 1)];
+    int nextPosition = positionOf(nextPlace);
+    Share<P> next = fetch(row, nextPlace, firstColumn);
+    for (; __any_sync(~0U, row < call.map.rows); row += rowStride) {
+      const RowMap::Place place = nextPlace;
+      const Rotation<P::lanes> rotation(section.frequencies, nextPosition, index);
+      nextPlace = call.map[min(row + rowStride, call.map.rows - 1)];
+      nextPosition = positionOf(nextPlace);
+      for (int column = firstColumn; column < endColumn; column += call.headDim) {
+        const Unrotated<P> grad(section, next, rotation);
+        const bool endsRow = column + call.headDim == endColumn;
+        next = fetch(endsRow ? row + rowStride : row, endsRow ? nextPlace : place,
+                     endsRow ? firstColumn : column + call.headDim);
+        Moments moments;
+        if (section.normWeight) {
+          grad.addTo(moments, weight);
+          moments.complete(call, section);
+        }
+        const Pair<P> result = grad.throughNorm(section, moments, weight, lowSums, highSums);
+        if (hasWork(row))
+          store(result, place, column, index);
+      }
     }
-    return P::from(
-        [&](int lane) { return (grad[lane] * weight[lane] - input[lane] * alongInput) * scale; });
-  };
-  for (int index = first; index < half; index += stride) {
-    // With one pair a thread, the norm has left it in registers.
-    if (!section.normWeight || half > stride)
-      share.load(section, place, column, headDim, position, index);
-    const Pair<P> result{
-        throughNorm(share.low, share.input.low, share.weight.low, index),
-        throughNorm(share.high, share.input.high, share.weight.high, half + index)};
+    if (hasPair)
+      addToWeightSums(lowSums, highSums, index);
+  }
+
+  /// For any head. With a norm, it is read twice.
+  __device__ void differentiateLongHead(RowMap::Place place, int column) const {
+    const auto forEachPair = [&](auto visit) {
+      for (int index = firstIndex; index < Pair<P>::halfOf(call.headDim);
+           index += call.teamSize * P::lanes) {
+        Share<P> share;
+        share.load(section, place, column, call.headDim, index);
+        const Rotation<P::lanes> rotation(section.frequencies, positionOf(place), index);
+        visit(Unrotated<P>(section, share, rotation), weightAt(index), index);
+      }
+    };
+    Moments moments;
+    if (section.normWeight) {
+      forEachPair([&](const auto &grad, const auto &weight, int) { grad.addTo(moments, weight); });
+      moments.complete(call, section);
+    }
+    forEachPair([&](const auto &grad, const auto &weight, int index) {
+      Sums lowSums;
+      Sums highSums;
+      store(grad.throughNorm(section, moments, weight, lowSums, highSums), place, column, index);
+      addToWeightSums(lowSums, highSums, index);
+    });
+  }
+
+  __device__ Pair<P> weightAt(int index) const {
+    Pair<P> weight;
+    if (section.normWeight)
+      weight.load(section.normWeight, 0, call.headDim, index);
+    return weight;
+  }
+
+  __device__ int positionOf(RowMap::Place place) const {
+    return section.frequencies ? call.positions[place.token] : 0;
+  }
+
+  __device__ void store(const Pair<P> &result, RowMap::Place place, int column, int index) const {
     result.store(section.inputGrad.data,
                  place.outputRow * section.inputGrad.pitch +
                      placeOf(column, section.inputGradInterleaving),
-                 headDim, index);
+                 call.headDim, index);
   }
-}
 
-/// A block takes one head in many rows, so that its threads all branch alike.
+  __device__ void addToWeightSums(const Sums &low, const Sums &high, int index) const {
+    if (!section.wantsWeightGradient)
+      return;
+    *reinterpret_cast<Sums *>(weightSums + index) += low;
+    if (Pair<P>::hasHigh(call.headDim, index))
+      *reinterpret_cast<Sums *>(weightSums + Pair<P>::halfOf(call.headDim) + index) += high;
+  }
+
+  const Parameters &call;
+  const Section &section;
+  int firstColumn;
+  int endColumn;
+  int rowStride;
+  /// The team's, in which each thread touches only its own columns.
+  float *weightSums;
+  int firstIndex = (threadIdx.x & (call.teamSize - 1)) * P::lanes;
+};
+
+/// A block takes one group of heads in many rows, so that its threads all branch alike.
 template <typename P>
-__global__ void __launch_bounds__(threads, 6)
+__global__ void __launch_bounds__(threads, 4)
     headsGradKernel(const __grid_constant__ Parameters call) {
   awaitPreviousKernel();
   extern __shared__ uint4 shared[];
   auto *const teamSums = reinterpret_cast<float *>(shared);
-  const int head = blockIdx.x % call.heads;
-  const int rowBlock = blockIdx.x / call.heads;
-  const int rowBlocks = gridDim.x / call.heads;
+  const int rowBlocks = gridDim.x / call.groups;
+  const int group = blockIdx.x / rowBlocks;
+  const int rowBlock = blockIdx.x % rowBlocks;
   const int teams = threads / call.teamSize;
-  const int team = threadIdx.x / call.teamSize;
-  const Section &section =
-      call.sections[(head >= call.sections[1].firstHead) + (head >= call.sections[2].firstHead)];
+  const int teamIndex = threadIdx.x / call.teamSize;
+  const Section &section = call.sections[(group >= call.sections[1].firstGroup) +
+                                         (group >= call.sections[2].firstGroup)];
   if (section.wantsWeightGradient) {
     for (int index = threadIdx.x; index < teams * call.headDim; index += threads)
       teamSums[index] = 0;
     __syncthreads();
   }
 
-  const int headColumn = (head - section.firstHead) * call.headDim;
-  const int stride = rowBlocks * teams;
-  for (int row = rowBlock * teams + team; row < call.map.rows; row += stride) {
-    // One head a team is too little to keep the memory busy.
-    if (const int index = 2 * (threadIdx.x & (call.teamSize - 1)) * P::lanes;
-        row + stride < call.map.rows && index < call.headDim) {
-      const RowMap::Place next = call.map[row + stride];
-      prefetch(section.outputGrad, next.inputRow, headColumn + index);
-      prefetch(section.input, next.outputRow,
-               placeOf(headColumn, section.inputInterleaving) + index);
-    }
-    differentiateHead<P>(call, section, headColumn, call.map[row], teamSums + team * call.headDim);
-  }
+  const int firstHead = (group - section.firstGroup) * groupHeads;
+  const Team<P> team{call,
+                     section,
+                     firstHead * call.headDim,
+                     min(firstHead + groupHeads, section.heads) * call.headDim,
+                     rowBlocks * teams,
+                     teamSums + teamIndex * call.headDim};
+  const int firstRow = rowBlock * teams + teamIndex;
+  if (call.headDim <= 2 * call.teamSize * P::lanes)
+    team.differentiateShortHeads(firstRow);
+  else
+    for (int row = firstRow; row < call.map.rows; row += team.rowStride)
+      for (int column = team.firstColumn; column < team.endColumn; column += call.headDim)
+        team.differentiateLongHead(call.map[row], column);
 
   if (!section.wantsWeightGradient)
     return;
@@ -168,7 +270,7 @@ __global__ void __launch_bounds__(threads, 6)
     float sum = 0;
     for (int other = 0; other < teams; ++other)
       sum += teamSums[other * call.headDim + column];
-    call.partials[(head * rowBlocks + rowBlock) * call.headDim + column] = sum;
+    call.partials[(group * rowBlocks + rowBlock) * call.headDim + column] = sum;
   }
 }
 
@@ -177,21 +279,20 @@ void launchOverMap(const HeadsGradCall &call, const Parameters &parameters, Queu
   const int teams = threads / parameters.teamSize;
   const bool sums = std::any_of(call.sections.begin(), call.sections.end(),
                                 [](const auto &section) { return section.weightGrad; });
-  int64_t rowBlocks = ceilDiv(parameters.map.rows, teams);
-  if (sums) {
-    const int64_t blocks = std::min(mostSummingBlocks, plan::partialFloats / call.headDim);
-    const int64_t most = std::max<int64_t>(blocks / parameters.heads, 1);
-    rowBlocks = ceilDiv(rowBlocks, ceilDiv(rowBlocks, most));
-  }
-  launchKernel<headsGradKernel<P>>(rowBlocks * parameters.heads, threads,
+  const int64_t blocks = std::min(mostBlocks, plan::partialFloats / call.headDim);
+  const int64_t batches = ceilDiv(parameters.map.rows, teams);
+  const int64_t rowBlocks =
+      ceilDiv(batches, ceilDiv(batches, std::max<int64_t>(blocks / parameters.groups, 1)));
+  launchKernel<headsGradKernel<P>>(rowBlocks * parameters.groups, threads,
                                    sums ? teams * call.headDim * sizeof(float) : 0, queue,
                                    parameters);
 
   ColumnSum targets[plan::Heads::maxSections];
   for (size_t index = 0; index < call.sections.size(); ++index)
     if (const Section &section = parameters.sections[index]; section.wantsWeightGradient)
-      targets[index] = {parameters.partials + section.firstHead * rowBlocks * call.headDim,
-                        section.heads * rowBlocks, call.sections[index].weightGrad};
+      targets[index] = {parameters.partials + section.firstGroup * rowBlocks * call.headDim,
+                        ceilDiv(section.heads, groupHeads) * rowBlocks,
+                        call.sections[index].weightGrad};
   launchColumnSums(targets, call.headDim, queue);
 }
 
@@ -216,11 +317,11 @@ void launchHeadsGrad(plan::DType dtype, const HeadsGradCall &call, const RotaryT
                                   static_cast<float>(section.scaling.attentionFactor),
                                   static_cast<float>(section.epsilon),
                                   heads,
-                                  parameters.heads,
+                                  parameters.groups,
                                   section.weightGrad != nullptr,
                                   section.inputInterleaving,
                                   section.inputGradInterleaving};
-    parameters.heads += heads;
+    parameters.groups += static_cast<int>(ceilDiv(heads, groupHeads));
     wide = wide && isWide(section.outputGrad) && isWide(section.input) &&
            isWide(section.inputGrad) && section.inputInterleaving.gap % wideLanes == 0 &&
            section.inputGradInterleaving.gap % wideLanes == 0;

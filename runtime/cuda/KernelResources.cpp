@@ -16,6 +16,8 @@ struct StepPreparer {
       if (resources.fused)
         resources.chain.emplace(dtype);
     }
+    if (!resources.thin && isHopper())
+      resources.thin.emplace(dtype);
     prepareGemm(gemm.input, gemm.output, gemm.bias.has_value(),
                 gemm.transposesWeight ? GemmKind::InputGrad : GemmKind::Forward);
   }

@@ -6,6 +6,7 @@
 #include "cuda/RowKernels.h"
 #include "cuda/fused/ChainGemm.h"
 #include "cuda/fused/FusedGemm.h"
+#include "cuda/thin/ThinGemm.h"
 
 #include <tuple>
 
@@ -19,7 +20,8 @@ struct KernelResources {
   [[nodiscard]] int64_t allocatedBytes() const;
 
   std::optional<Gemms> gemms;
-  /// Also null if the GPU cannot run it.
+  // These three are also absent if the GPU cannot run them.
+  std::optional<ThinGemm> thin;
   std::unique_ptr<FusedGemm> fused;
   std::optional<ChainGemm> chain;
   Attentions attentions;

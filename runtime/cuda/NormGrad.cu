@@ -61,18 +61,11 @@ __global__ void __launch_bounds__(maxThreads, 2)
       const Sums grad = call.outputGrad.sumAt<P>(row, column);
       input.store(cache, column);
       residual.store(cache, cachedResidual + column);
-      P::from([&](int lane) { return grad[lane]; }).store(cache, cachedGrad + column);
+      P::from(grad).store(cache, cachedGrad + column);
 #pragma unroll
       for (int lane = 0; lane < P::lanes; ++lane)
         total += input[lane];
     });
-    // This keeps the memory busy while the block works on the row that it has.
-    if (const int64_t next = row + gridDim.x; next < call.rows)
-      forEachPacket([&](int, int column) {
-        prefetch(call.input, next, column);
-        prefetch(call.residual, next, column);
-        prefetch(call.outputGrad.matrices[0], next, column);
-      });
     const float perColumn = 1 / static_cast<float>(columns);
     const float mean = call.isCentered ? blockSum(total) * perColumn : 0;
 

@@ -10,7 +10,6 @@
 
 namespace tpo::runtime::cuda {
 
-constexpr int wideLanes = 8;
 constexpr int warpLanes = 32;
 
 /// A packet's worth of sums.
@@ -29,58 +28,78 @@ struct alignas(Lanes == wideLanes ? 16 : 4) Floats {
   float values[Lanes] = {};
 };
 
+template <typename TwoElements>
+__device__ uint32_t bitsOf(TwoElements pair) {
+  return reinterpret_cast<const uint32_t &>(pair);
+}
+
 /// `Lanes` neighbouring elements, moved by one instruction.
 template <typename Element, int Lanes>
 struct alignas(sizeof(Element) * Lanes) Packet {
   static constexpr int lanes = Lanes;
   using Single = Packet<Element, 1>;
 
-  __device__ float operator[](int lane) const { return static_cast<float>(elements[lane]); }
-  __device__ void set(int lane, float value) { elements[lane] = static_cast<Element>(value); }
+  __device__ float operator[](int lane) const {
+    const uint32_t word = words[lane / 2];
+    if constexpr (std::is_same_v<Element, __half>)
+      return __half2float(__ushort_as_half(word >> lane % 2 * 16));
+    else
+      return __uint_as_float(lane % 2 == 0 ? word << 16 : word & 0xFFFF0000);
+  }
+
+  __device__ void set(int lane, float value) {
+    const uint32_t bits = Single::from([&](int) { return value; }).words[0];
+    words[lane / 2] = __byte_perm(words[lane / 2], bits, lane % 2 == 0 ? 0x3254 : 0x5410);
+  }
 
   /// Rounds `valueOf(lane)` into each lane.
-  template <typename ValueOf>
+  template <std::invocable<int> ValueOf>
   __device__ static Packet from(ValueOf &&valueOf) {
     Packet packet;
 #pragma unroll
-    for (int lane = 0; lane < Lanes; ++lane)
-      packet.set(lane, valueOf(lane));
+    for (int lane = 0; lane < Lanes; lane += 2) {
+      const float first = valueOf(lane);
+      const float2 pair{first, Lanes == 1 ? 0 : valueOf(lane + 1)};
+      if constexpr (std::is_same_v<Element, __half>)
+        packet.words[lane / 2] = bitsOf(__float22half2_rn(pair));
+      else
+        packet.words[lane / 2] = bitsOf(__float22bfloat162_rn(pair));
+    }
     return packet;
   }
 
+  __device__ static Packet from(const Floats<Lanes> &values) {
+    return from([&](int lane) { return values[lane]; });
+  }
+
   __device__ static Packet load(const void *base, int64_t element) {
-    const auto *address = static_cast<const Element *>(base) + element;
-    Packet packet;
-    // Without the detour the compiler moves the elements one by one.
-    if constexpr (Lanes == wideLanes)
-      *reinterpret_cast<uint4 *>(&packet) = *reinterpret_cast<const uint4 *>(address);
-    else
-      packet.elements[0] = *address;
-    return packet;
+    const auto *address = static_cast<const uint16_t *>(base) + element;
+    if constexpr (Lanes == wideLanes) {
+      const uint4 loaded = *reinterpret_cast<const uint4 *>(address);
+      return {loaded.x, loaded.y, loaded.z, loaded.w};
+    } else {
+      return {*address};
+    }
   }
   __device__ static Packet load(const Matrix &matrix, int64_t row, int column) {
     return load(matrix.data, row * matrix.pitch + column);
   }
 
   __device__ void store(void *base, int64_t element) const {
-    auto *address = static_cast<Element *>(base) + element;
+    auto *address = static_cast<uint16_t *>(base) + element;
     if constexpr (Lanes == wideLanes)
-      *reinterpret_cast<uint4 *>(address) = *reinterpret_cast<const uint4 *>(this);
+      *reinterpret_cast<uint4 *>(address) = {words[0], words[1], words[2], words[3]};
     else
-      *address = elements[0];
+      *address = words[0];
   }
   __device__ void store(const Matrix &matrix, int64_t row, int column) const {
     store(matrix.data, row * matrix.pitch + column);
   }
 
-  Element elements[Lanes];
+  /// Held as elements, a packet would be taken apart right after its load, which stalls the thread
+  /// before it has issued its other loads.
+  std::conditional_t<Lanes == 1, uint16_t, uint32_t> words[(Lanes + 1) / 2];
 };
-
-inline bool isWide(const void *data) { return reinterpret_cast<uintptr_t>(data) % 16 == 0; }
-
-inline bool isWide(const Matrix &matrix) {
-  return isWide(matrix.data) && matrix.columns % wideLanes == 0 && matrix.pitch % wideLanes == 0;
-}
 
 /// Calls `visit` with a value of the packet type to use.
 template <typename Visit>
@@ -97,11 +116,13 @@ void withEachPacket(plan::DType dtype, Visit &&visit) {
     withPacket(dtype, wide, visit);
 }
 
-/// Starts a 16-bit element on its way to the L2 cache. Does nothing for an absent matrix.
-__device__ inline void prefetch(const Matrix &matrix, int64_t row, int column) {
-  if (matrix.data)
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<const uint16_t *>(matrix.data) +
-                                                  row * matrix.pitch + column));
+/// On a whole block, before it waits for the previous kernel: starts a weight of 16-bit elements on
+/// its way to the L2 cache, if there is one.
+__device__ inline void prefetchWeight(const void *weight, int64_t count) {
+  constexpr int perSector = 16;
+  if (weight && blockIdx.x == 0)
+    for (int first = threadIdx.x * perSector; first < count; first += blockDim.x * perSector)
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<const uint16_t *>(weight) + first));
 }
 
 /// For a matrix of f32 or i32.
@@ -146,6 +167,9 @@ bool canLaunchEarly() {
   return attributes.ptxVersion >= 90;
 }
 
+/// Such a launch, as in a decode step, leaves room for the next GEMM to start beside it.
+constexpr int64_t mostBlocksOfSmallLaunch = 128;
+
 enum class Start {
   /// While the kernel before it still runs, where the GPU can.
   Early,
@@ -155,22 +179,24 @@ enum class Start {
 template <auto Kernel, typename Parameters>
 void launchKernel(int64_t blocks, int threads, size_t sharedBytes, Queue queue,
                   const Parameters &parameters, Start start = Start::Early) {
-  cudaLaunchAttribute attribute{};
-  if (queue.isBesideGemm) {
+  std::array<cudaLaunchAttribute, 2> attributes{};
+  unsigned count = 0;
+  if (queue.isBesideGemm || blocks <= mostBlocksOfSmallLaunch) {
     // Kernels share an SM only if they split its memory between shared memory and L1 alike.
-    attribute.id = cudaLaunchAttributePreferredSharedMemoryCarveout;
-    attribute.val.sharedMemCarveout = cudaSharedmemCarveoutMaxShared;
-  } else if (start == Start::Early && canLaunchEarly<Kernel>()) {
-    attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    attribute.val.programmaticStreamSerializationAllowed = 1;
+    attributes[count].id = cudaLaunchAttributePreferredSharedMemoryCarveout;
+    attributes[count++].val.sharedMemCarveout = cudaSharedmemCarveoutMaxShared;
+  }
+  if (!queue.isBesideGemm && start == Start::Early && canLaunchEarly<Kernel>()) {
+    attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[count++].val.programmaticStreamSerializationAllowed = 1;
   }
   cudaLaunchConfig_t configuration{};
   configuration.gridDim = static_cast<unsigned>(blocks);
   configuration.blockDim = static_cast<unsigned>(threads);
   configuration.dynamicSmemBytes = sharedBytes;
   configuration.stream = queue.stream;
-  configuration.attrs = &attribute;
-  configuration.numAttrs = attribute.id == cudaLaunchAttributeIgnore ? 0 : 1;
+  configuration.attrs = attributes.data();
+  configuration.numAttrs = count;
   check(cudaLaunchKernelEx(&configuration, Kernel, parameters), "launch a kernel");
 }
 

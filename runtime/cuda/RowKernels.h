@@ -9,6 +9,14 @@
 
 namespace tpo::runtime::cuda {
 
+constexpr int wideLanes = 8;
+
+inline bool isWide(const void *data) { return reinterpret_cast<uintptr_t>(data) % 16 == 0; }
+
+inline bool isWide(const Matrix &matrix) {
+  return isWide(matrix.data) && matrix.columns % wideLanes == 0 && matrix.pitch % wideLanes == 0;
+}
+
 /// Where a kernel goes.
 struct Queue {
   Queue(cudaStream_t stream = nullptr, bool isBesideGemm = false)

@@ -61,16 +61,18 @@ void ChainGemm::launch(const ChainCall &call, int sms, cudaStream_t stream) cons
   for (size_t index = 0; index < call.products.size(); ++index) {
     const ChainProduct &product = call.products[index];
     const GemmCall &gemm = product.gemm;
-    parameters.products[index] = {
+    fused::Product &described = parameters.products[index] = {
         .input = launcher.describeInput(gemm),
         .weight = launcher.describeWeight(gemm, weightRowsOf(product), fused::chainBoxRows),
-        .output = launcher.describeOutput(gemm),
+        .stored = {gemm.output, product.halves[0], product.halves[1]},
         .bias = gemm.bias,
-        .outputData = gemm.output.data,
-        .outputPitch = gemm.output.pitch,
         .outputColumns = static_cast<int>(gemm.output.columns),
         .depthSteps = static_cast<int>(ceilDiv(gemm.input.columns, fused::stepDepth)),
         .activates = product.activates};
+    for (int which = 0; which < fused::StoredCount; ++which)
+      if (const Matrix &matrix = described.stored[which]; matrix.data)
+        described.storedMaps[which] =
+            launcher.describeOutput({.rows = gemm.rows, .output = matrix});
   }
 
   int tiles = 0;

@@ -135,27 +135,32 @@ private:
     const Product &product = queue.product();
     const TileIndex corner = queue.corner();
     if (product.activates) {
+      if (product.stored[Gate].data) {
+        store<Width / 2>(tile, Gate, corner);
+        store<Width / 2, Width / 2>(tile, Multiplier, corner);
+      }
       tile.activate();
-      store<Width / 2>(tile, corner);
+      store<Width / 2>(tile, Output, corner);
       return;
     }
     if (product.bias)
       tile.addBias(product.bias, corner.column, product.outputColumns);
-    store<Width>(tile, corner);
+    store<Width>(tile, Output, corner);
   }
 
   /// Rows past the link's end are another link's, and TMA cannot leave them out.
-  template <int Columns, typename AnyTile>
-  __device__ void store(AnyTile &tile, TileIndex corner) {
+  template <int Columns, int First = 0, typename AnyTile>
+  __device__ void store(AnyTile &tile, Stored which, TileIndex corner) {
     const Product &product = queue.product();
+    const Matrix &target = product.stored[which];
     const int row = corner.row + warp.index * warpRows;
     const int rows = queue.link().endRow - row;
     if (rows >= warpRows)
-      tile.template store<Columns>(product.output, row, corner.column);
+      tile.template store<Columns, First>(product.storedMaps[which], row, corner.column);
     else if (rows > 0)
-      tile.template storeCorner<Columns>(
-          static_cast<Element *>(product.outputData) + row * product.outputPitch + corner.column,
-          product.outputPitch, rows, product.outputColumns - corner.column);
+      tile.template storeCorner<Columns, First>(
+          static_cast<Element *>(target.data) + row * target.pitch + corner.column, target.pitch,
+          rows, product.outputColumns - corner.column);
   }
 
   /// Counts this warp's tiles of a link, once it has left that link.

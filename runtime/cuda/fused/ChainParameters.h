@@ -9,14 +9,17 @@ namespace tpo::runtime::cuda::fused {
 /// Weights are loaded in boxes of this many rows, whatever a tile's width.
 constexpr int chainBoxRows = plan::narrowChainTile / 2;
 
+/// What a product stores. The operands of its activation are optional.
+enum Stored : uint8_t { Output, Gate, Multiplier, StoredCount };
+
+// NOLINTBEGIN(modernize-avoid-c-arrays): std::array's accessors are host functions.
 /// One GEMM of the chain, over all of its rows.
 struct Product {
   CUtensorMap input;
   CUtensorMap weight;
-  CUtensorMap output;
+  CUtensorMap storedMaps[StoredCount]{};
+  Matrix stored[StoredCount]{};
   const void *bias = nullptr;
-  void *outputData = nullptr;
-  int64_t outputPitch = 0;
   int outputColumns = 0;
   int depthSteps = 0;
   /// The weight has twice the output's columns: the gate's, then the multiplier's.
@@ -41,7 +44,6 @@ struct Link {
   uint32_t doneValue = 0;
 };
 
-// NOLINTBEGIN(modernize-avoid-c-arrays): std::array's accessors are host functions.
 struct ChainParameters {
   Product products[plan::maxChainProducts];
   Link links[plan::maxChainLinks];

@@ -28,7 +28,7 @@ RowTiles rowTilesOf(std::span<const GemmPart> parts) {
 } // namespace
 
 std::unique_ptr<FusedGemm> FusedGemm::create(plan::DType dtype) {
-  if (currentDeviceAttribute(cudaDevAttrComputeCapabilityMajor) != 9)
+  if (!isHopper())
     return nullptr;
   return std::make_unique<FusedGemm>(dtype);
 }

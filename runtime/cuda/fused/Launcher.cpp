@@ -16,8 +16,8 @@ Kernel Launcher::load(Kernel kernel) {
   return kernel;
 }
 
-CUtensorMap Launcher::describeInput(const GemmCall &call) const {
-  return describe(call.input, call.rows, blockRows, stepDepth);
+CUtensorMap Launcher::describeInput(const GemmCall &call, int boxRows) const {
+  return describe(call.input, call.rows, boxRows, stepDepth);
 }
 
 CUtensorMap Launcher::describeWeight(const GemmCall &call, int64_t rows, int boxRows) const {

@@ -16,7 +16,7 @@ public:
   /// Also loads its code, which CUDA could block to do later.
   static Kernel load(Kernel kernel);
 
-  [[nodiscard]] CUtensorMap describeInput(const GemmCall &call) const;
+  [[nodiscard]] CUtensorMap describeInput(const GemmCall &call, int boxRows = blockRows) const;
   [[nodiscard]] CUtensorMap describeWeight(const GemmCall &call, int64_t rows, int boxRows) const;
   [[nodiscard]] CUtensorMap describeOutput(const GemmCall &call) const;
 

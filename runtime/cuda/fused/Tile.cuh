@@ -9,6 +9,24 @@
 
 namespace tpo::runtime::cuda::fused {
 
+/// For wgmma: depth-major rows under the 128-byte swizzle.
+__device__ inline uint64_t describeRows(const std::byte *rows) {
+  cute::GmmaDescriptor descriptor;
+  descriptor.bitfield.start_address_ = cute::cast_smem_ptr_to_uint(rows) >> 4U;
+  descriptor.bitfield.leading_byte_offset_ = 1;
+  descriptor.bitfield.stride_byte_offset_ = 8 * rowBytes / 16;
+  descriptor.bitfield.layout_type_ = static_cast<uint8_t>(cute::GMMA::LayoutType::B128);
+  return descriptor;
+}
+
+/// Keeps the compiler from moving any use of wgmma's sums past this point.
+template <int Count>
+__device__ void pin(float *sums) {
+#pragma unroll
+  for (int index = 0; index < Count; ++index)
+    cute::warpgroup_fence_operand(sums[index]);
+}
+
 /// What a math warp keeps from tile to tile.
 template <typename Ring>
 struct MathWarp {
@@ -31,12 +49,13 @@ public:
   /// nothing.
   template <typename Meanwhile>
   __device__ void multiply(int depthSteps, Meanwhile meanwhile) {
-    const uint64_t firstInput = describe(shared.stage[0].input + warp.index / 4 * 64 * rowBytes);
-    const uint64_t firstWeight = describe(shared.stage[0].weight);
+    const uint64_t firstInput =
+        describeRows(shared.stage[0].input + warp.index / 4 * 64 * rowBytes);
+    const uint64_t firstWeight = describeRows(shared.stage[0].weight);
     const int quietStep = min(3, depthSteps - 1);
     auto &cursor = warp.cursor;
     int previous = 0;
-    pinSums();
+    pin<sumCount>(sums);
     for (int step = 0; step < depthSteps; ++step, cursor.advance()) {
       shared.filled[cursor.index].wait(cursor.phase);
       const int offset = cursor.index * (Ring::stageBytes / 16);
@@ -54,7 +73,7 @@ public:
         meanwhile();
     }
     cute::warpgroup_wait<0>();
-    pinSums();
+    pin<sumCount>(sums);
     release(previous);
   }
 
@@ -76,8 +95,8 @@ public:
       sums[index] = __fdividef(sums[index], 1 + __expf(-sums[index])) * sums[index + sumCount / 2];
   }
 
-  /// Sends the first `Columns` columns out through shared memory.
-  template <int Columns>
+  /// Sends `Columns` columns, from `First` on, out through shared memory.
+  template <int Columns, int First = 0>
   __device__ void store(const CUtensorMap &output, int row, int firstColumn) {
     constexpr int chunks = Columns / chunkColumns;
     constexpr int slots = Ring::slots;
@@ -91,7 +110,7 @@ public:
       __syncwarp();
 #pragma unroll
       for (int index = 0; index < batch; ++index)
-        stage(chunk + index, shared.staging[warp.index][slot + index]);
+        stage(First / chunkColumns + chunk + index, shared.staging[warp.index][slot + index]);
       cute::tma_store_fence();
       __syncwarp();
       if (lane() == 0) {
@@ -107,14 +126,14 @@ public:
   }
 
   /// Stores only `rows` x `columns` of them, straight from registers. `pitch` is in elements.
-  template <int Columns>
+  template <int Columns, int First>
   __device__ void storeCorner(Element *corner, int64_t pitch, int rows, int columns) const {
 #pragma unroll
     for (int index = 0; index < Columns / 2; index += 2) {
       const int row = lane() / 4 + index % 4 * 4;
       const int column = index / 4 * 8 + lane() % 4 * 2;
       if (row < rows && column < columns)
-        *reinterpret_cast<uint32_t *>(corner + row * pitch + column) = pack(index);
+        *reinterpret_cast<uint32_t *>(corner + row * pitch + column) = pack(First / 2 + index);
     }
     __threadfence();
     __syncwarp();
@@ -128,16 +147,6 @@ private:
                        cute::Shape<cute::_64, cute::Int<mmaWidth>, cute::Int<stepDepth>>>());
   static constexpr int sumCount = Width / 2;
 
-  /// Depth-major rows under the 128-byte swizzle.
-  __device__ static uint64_t describe(const std::byte *rows) {
-    cute::GmmaDescriptor descriptor;
-    descriptor.bitfield.start_address_ = cute::cast_smem_ptr_to_uint(rows) >> 4U;
-    descriptor.bitfield.leading_byte_offset_ = 1;
-    descriptor.bitfield.stride_byte_offset_ = 8 * rowBytes / 16;
-    descriptor.bitfield.layout_type_ = static_cast<uint8_t>(cute::GMMA::LayoutType::B128);
-    return descriptor;
-  }
-
   template <size_t... Index>
   __device__ void mma(uint64_t input, uint64_t weight, bool accumulate,
                       std::index_sequence<Index...>) {
@@ -145,12 +154,6 @@ private:
     Mma::fma(input, weight, sums[Index]..., scale);
     if constexpr (mmaWidth < Width)
       Mma::fma(input, weight + mmaWidth * rowBytes / 16, sums[mmaWidth / 2 + Index]..., scale);
-  }
-
-  __device__ void pinSums() {
-#pragma unroll
-    for (int index = 0; index < sumCount; ++index)
-      cute::warpgroup_fence_operand(sums[index]);
   }
 
   /// Both blocks fill a stage, so both hear that it is free.

@@ -12,8 +12,8 @@ const Buffer *localBufferOf(const Function &function, const Variant &variant, in
   return index < 0 ? nullptr : &variant.buffers[index];
 }
 
-/// Neither the GEMM's result nor its end is ever seen, and the activation's output is written while
-/// the GEMM still reads.
+/// No step sees the GEMM's result or its end, and the activation's output is written while the GEMM
+/// still reads.
 void checkActivation(const Place &place, const Function &function, const Variant &variant,
                      const FusedGroup &chain, size_t link) {
   const int product = chain.steps[link];
@@ -32,11 +32,9 @@ void checkActivation(const Place &place, const Function &function, const Variant
                    shapeOf(function, variant, result).parts.size() == 2,
                "in a chain, it must be silu of one half of step ", product,
                "'s result times the other, with no bias");
-  here.require(localBufferOf(function, variant, result) != nullptr &&
-                   activate.output.buffer != gemm.input.buffer &&
+  here.require(activate.output.buffer != gemm.input.buffer &&
                    (input == nullptr || output == nullptr || input->arena != output->arena),
-               "in a chain, it must read a local buffer, and write to another arena than step ",
-               product, " reads");
+               "in a chain, it must write to another arena than step ", product, " reads");
   here.require(step.after.empty(), "in a chain, it comes after no step of another lane");
 
   for (int other = 0; other < std::ssize(variant.steps); ++other) {
@@ -51,7 +49,8 @@ void checkActivation(const Place &place, const Function &function, const Variant
         (collective != nullptr && collective->source == result) ||
         std::ranges::count(operandsOf(each.operation).reads, result, &View::buffer) > 0;
     here.require(!reads || std::ranges::count(chain.activations, other) > 0,
-                 "in a chain, its input is never stored, so step ", other, " cannot read it");
+                 "in a chain, its input is hidden from other steps, so step ", other,
+                 " cannot read it");
   }
 }
 

@@ -27,6 +27,32 @@ TEST_P(KernelTest, LinearLayer) {
     compare([&](Rig &rig) { runLayer(rig, size[0], size[1], size[2]); });
 }
 
+TEST_P(KernelTest, GemmsOfFewRows) {
+  // Rows, inputs and outputs: depths that fill the stages many times over or part of one, tiles
+  // that end early, and every count of rows at which the kernel changes.
+  for (const auto &size : {std::array<int64_t, 3>{1, 8, 8},
+                           {8, 200, 72},
+                           {9, 20000, 72},
+                           {17, 1096, 1288},
+                           {33, 72, 5128},
+                           {49, 2056, 8456},
+                           {64, 520, 3000},
+                           {65, 64, 64}})
+    compare([&](Rig &rig) {
+      const auto [rows, inputs, outputs] = size;
+      const Operand input = rig.input(rows, inputs);
+      const Operand output = rig.output(rows, outputs);
+      const void *weight = rig.weight(outputs * inputs);
+      Kernels &kernels = rig.load({plan::Gemm{.input = input, .bias = 0, .output = output},
+                                   plan::Gemm{.input = input, .output = output}},
+                                  rows);
+      const void *bias = rig.weight(outputs);
+      const Operand unbiased = rig.output(rows, outputs);
+      kernels.gemm({rows, input, weight, bias, output});
+      kernels.gemm({rows, input, weight, nullptr, unbiased});
+    });
+}
+
 TEST_F(GpuTest, HeadOverAnOddVocabulary) {
   for (const plan::DType dtype : {plan::DType::BF16, plan::DType::F16})
     for (const int64_t columns : {25129, 25128, 16753, 16752})

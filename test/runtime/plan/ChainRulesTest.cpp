@@ -89,7 +89,7 @@ TEST_F(ChainRules, Activations) {
   EXPECT_REFUSED((step(8).lane = 1, step(8).after = {2}),
                  "step 8 cannot come after it or its GEMM");
   EXPECT_REFUSED(std::get<Copy>(step(8).operation).input = View(3, 0),
-                 "its input is never stored, so step 8 cannot read it");
+                 "its input is hidden from other steps, so step 8 cannot read it");
 }
 
 } // namespace
