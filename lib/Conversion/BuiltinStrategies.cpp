@@ -8,6 +8,9 @@
 namespace tpo {
 namespace {
 
+/// Each of many small sends starts late, and the GEMMs wait for them one by one.
+constexpr double smallSendsHandicap = 1.11;
+
 class Serial final : public Strategy {
 public:
   [[nodiscard]] llvm::StringRef getName() const override { return plan::strategies::serial; }
@@ -24,8 +27,9 @@ public:
   [[nodiscard]] Route getRoute(const Transfer &transfer) const override {
     return Route::byRank(transfer);
   }
-  /// Each of its many small sends starts late, and the GEMMs wait for them one by one.
-  [[nodiscard]] double getHandicap() const override { return 1.11; }
+  [[nodiscard]] double getHandicap(const Cut & /*cut*/) const override {
+    return smallSendsHandicap;
+  }
 };
 
 class Pipelined final : public Strategy {
@@ -57,7 +61,7 @@ public:
     return Route::atOnce(transfer);
   }
   /// Its reduces take SMs from cuBLASLt's GEMMs, whose waves then end unevenly.
-  [[nodiscard]] double getHandicap() const override { return 1.06; }
+  [[nodiscard]] double getHandicap(const Cut & /*cut*/) const override { return 1.06; }
 };
 
 /// --sched-assign-lanes knows it by name, and joins its GEMMs.
@@ -82,6 +86,11 @@ public:
   }
   [[nodiscard]] Route getRoute(const Transfer &transfer) const override {
     return transfer.blockCount == 1 ? Route::byRank(transfer) : Route::atOnce(transfer);
+  }
+  /// Short chains, which are the ones with close rivals,
+  /// run faster than the model has it.
+  [[nodiscard]] double getHandicap(const Cut &cut) const override {
+    return cut.blocks.size() == 1 ? smallSendsHandicap : 0.97;
   }
 };
 

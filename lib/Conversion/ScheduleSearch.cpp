@@ -26,13 +26,13 @@ constexpr size_t fusedFinalists = 3;
 constexpr int64_t leastBlockRows = 64;
 
 /// The end of the range below the one that ends at `tokens`: 32, 48, 64, 96, 128, ... or else 0.
-/// From 1,536 to 6,144, where the best cut turns on the number of tiles, ranges are half as wide.
+/// From 768 to 6,144, where the best cut turns on the number of tiles, ranges are half as wide.
 /// Even the first range reaches a row for every rank.
 int64_t boundaryBelow(int64_t tokens, int64_t tp) {
   int64_t below = 0;
   for (int64_t power = 32; power < tokens; power *= 2)
     for (int64_t end = power; end < std::min(tokens, 2 * power);
-         end += end >= 1536 && end < 6144 ? power / 4 : power / 2)
+         end += end >= 768 && end < 6144 ? power / 4 : power / 2)
       below = end;
   return below < tp ? 0 : below;
 }
@@ -67,7 +67,8 @@ llvm::SmallVector<int64_t, 2> alignmentsFor(const Candidate &candidate, int64_t 
 }
 
 double handicapOf(const Team &team, Pick pick) {
-  return findStrategy(team.candidates[pick.candidate].strategy)->getHandicap();
+  const Candidate &candidate = team.candidates[pick.candidate];
+  return findStrategy(candidate.strategy)->getHandicap(candidate.cut);
 }
 
 double cautiousMicros(const Timing &timing) {
@@ -100,12 +101,13 @@ public:
   }
 
   [[nodiscard]] Score score(const Lineup &lineup) const {
+    const double advantage = std::min(handicapOf(team, lineup.pick), 1.0);
     Score score;
     for (auto [tokens, micros, weight] : llvm::zip_equal(counts, serialMicros, weights)) {
       const Timing timing = team.time(lineup, tokens);
       score.atTop = rankedMicros(team, lineup.pick, timing) / micros;
       score.mean += weight * score.atTop;
-      score.worst = std::max(score.worst, timing.micros / micros);
+      score.worst = std::max(score.worst, timing.micros * advantage / micros);
     }
     return score;
   }

@@ -25,7 +25,7 @@ struct Custom final : Strategy {
   [[nodiscard]] llvm::StringRef getName() const override { return name; }
   [[nodiscard]] std::vector<Cut> getCuts() const override { return cuts; }
   [[nodiscard]] Route getRoute(const Transfer &transfer) const override { return route(transfer); }
-  [[nodiscard]] double getHandicap() const override { return handicap; }
+  [[nodiscard]] double getHandicap(const Cut & /*cut*/) const override { return handicap; }
 
   std::string name;
   std::vector<Cut> cuts;

@@ -72,7 +72,7 @@ public:
   [[nodiscard]] virtual std::vector<Cut> getCuts() const = 0;
   [[nodiscard]] virtual Route getRoute(const Transfer &transfer) const = 0;
   /// How much slower than its rivals it measures where the simulator has them tie.
-  [[nodiscard]] virtual double getHandicap() const { return 1; }
+  [[nodiscard]] virtual double getHandicap(const Cut & /*cut*/) const { return 1; }
 };
 
 /// Refuses a name that is taken or malformed, and cuts that no plan can hold. Like passes,
