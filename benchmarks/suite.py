@@ -34,7 +34,7 @@ HELD_OUT_MODELS = {"llama-3-8b": 8, "qwen2.5-7b": 4}
 HELD_OUT_TOKENS = (700, 3000, 6500, 12000)
 OPERATORS = ("all-gather-gemm", "gemm-reduce-scatter")
 OPERATOR_TOKENS = 4096
-OPERATOR_LINK: dict[str, object] = {"peer_copy": {"gb_per_s": 150}, "collectives": {}}
+OPERATOR_LINK: dict[str, Any] = {"peer_copy": {"gb_per_s": 150}, "collectives": {}}
 ROUNDS = {"paced": 45, "pcie": 15, "kernels": 11, "batches": 15, "layer": 15, "host": 21}
 TRAIN_ROUNDS = 21
 # torch.compile is slow from cold.
@@ -68,6 +68,7 @@ class Suite:
                 replay = partial(self.replay, model, 8, tokens, link_scale=scale)
                 yield f"replay/{model}/tp8/x{scale}", replay
             yield f"train/{model}/tp8", partial(self.train, model)
+            yield f"replay/{model}/tp8/train", partial(self.replay, model, 8, TRAIN_TOKENS, "train")
             yield f"decode/{model}/tp8", partial(self.decode, model)
             for tp in (2, 4):
                 yield f"pcie/{model}/tp{tp}", partial(self.pcie, model, tp)
@@ -135,13 +136,16 @@ class Suite:
         rows = self.time_plans("paced", plans, tokens)
         self.add_regions(rows, model, tp=tp, link="paced", link_scale=scale)
 
-    def replay(self, source: str | Path, tp: int, tokens: Sequence[int], **link: object) -> None:
+    def replay(
+        self, source: str | Path, tp: int, tokens: Sequence[int], mode: str = "infer", **link: Any
+    ) -> None:
         """The paced link cannot show a missing wait, so its schedules are checked over PCIe."""
-        plans = self.compile_plans(source, tp, self.profile(**link))
+        plans = self.compile_plans(source, tp, self.profile(**link), mode=mode)
         rows = self.time_plans("replay", plans, tokens, rounds=1)
         count = len({(row["tokens"], row["schedule"]) for row in rows})
         name = source.stem if isinstance(source, Path) else source
-        self.results["notes"].append(f"{name}: {count} paced schedules gave the same bits on PCIe")
+        note = f"{name}, {mode}: {count} paced schedules gave the same bits on PCIe"
+        self.results["notes"].append(note)
 
     def train(self, model: str) -> None:
         plans = self.compile_plans(model, 8, self.profile(), mode="train")

@@ -65,6 +65,13 @@ void MirroredRank::launch(const tpo_batch_t &request) {
   }
 }
 
+harness::Slice MirroredRank::output(size_t index) const {
+  const size_t results = harness::resultTensorsOf(*region).size();
+  return index < results
+             ? tensors.download(batch, index)
+             : tensors.downloadGradient(harness::trainedParametersOf(*region)[index - results]);
+}
+
 void MirroredRank::requireFiniteOutputs() const {
   const std::vector<int> outputs = region->tensorsWith(plan::Tensor::Role::Output);
   for (size_t index = 0; index < outputs.size(); ++index) {

@@ -31,7 +31,9 @@ public:
   void refillPeersRows();
   /// A GPU draws less power on NaN, and so runs faster.
   void requireFiniteOutputs() const;
-  [[nodiscard]] harness::Slice output(size_t index) const { return tensors.download(batch, index); }
+  void zeroGradients() { tensors.zeroGradients(); }
+  /// Numbered as by `harness::Session::run`: the outputs, and then the weights' gradients.
+  [[nodiscard]] harness::Slice output(size_t index) const;
   [[nodiscard]] std::span<std::byte> sharedArena() const { return group->transport->sharedArena(); }
 
   const std::shared_ptr<const plan::Plan> region;

@@ -67,6 +67,7 @@ struct Replay {
     const int64_t sentBytes = recording.outgoing.usedBytes;
     std::memset(outbox, nanByte, sentBytes);
     backend.fillWithNaN(rank.sharedArena().data(), rank.region->sharedBytes);
+    rank.zeroGradients();
     rank.prepare({tokens});
     rank.launch();
     for (size_t index = 0; index < outputs.size(); ++index)
@@ -147,9 +148,9 @@ Json timePcieRegions(const Request &request) {
 Json checkPcieReplays(const Request &request) {
   const auto backend = harness::createBackend(TPO_DEVICE_CUDA);
   const auto device = createCudaDevice(0);
-  const int64_t storeBytes =
-      collectivesPerRegion * collectiveBytesOf(loadRegion(request.plans.at("serial"), 1),
-                                               std::ranges::max(request.tokens));
+  const plan::Plan serial = loadRegion(request.plans.at("serial"), 1);
+  const int64_t storeBytes = std::ssize(serial.functions) * collectivesPerRegion *
+                             collectiveBytesOf(serial, std::ranges::max(request.tokens));
   const Memory outbox = device->allocateHost(storeBytes);
   Replay replay(*device, storeBytes);
 
