@@ -99,7 +99,7 @@ def pack(documents: Sequence[torch.Tensor], tp: int) -> Microbatch:
 class Trainer:
     """Megatron's data parallelism, distributed optimizer and schedule, round a model's chunks."""
 
-    def __init__(self, *chunks: Any, lr: float = 1e-3, **data_parallel: Any) -> None:
+    def __init__(self, *chunks: Any, lr: float = 3e-4, **data_parallel: Any) -> None:
         config = chunks[0].config
         options = {"grad_reduce_in_fp32": True, "use_distributed_optimizer": True, **data_parallel}
         self.chunks = [

@@ -71,6 +71,7 @@ def config_of(settings):
 
 
 def build(settings, positions=ROPE, *, stock=False, seed=1, vp_stage=None, **options):
+    torch.manual_seed(seed)  # Learned positions are drawn on the host, and ranks must agree.
     tensor_parallel.model_parallel_cuda_manual_seed(seed)
     if stock:
         config = config_of({**settings, "sequence_parallel": False})

@@ -17,6 +17,8 @@ import tpo
 ranks.preload(*(f"transformers.models.{name}.modeling_{name}" for name in ("gpt2", "qwen3")))
 
 VOCABULARY = 101
+# As in any f16 training. Without it, the gradient of attention's scores underflows.
+LOSS_SCALE = 256
 # With four ranks, two hold each KV head.
 QWEN = tiny_config(num_key_value_heads=2, vocab_size=VOCABULARY, tie_word_embeddings=True)
 LLAMA = tiny_config("llama", vocab_size=VOCABULARY)
@@ -53,7 +55,9 @@ def check_packed(device, config, frozen, options):
         for return_logits in (False, True):
             model.zero_grad()
             output = model(**flattened(examples), return_logits=return_logits)
-            output.loss.backward()
+            (LOSS_SCALE * output.loss).backward()
+            for gradient in gradients_of(model).values():
+                gradient /= LOSS_SCALE
             expect_close(output.loss, expected.losses[0], dtype, "loss")
             gradients = tpo.full_state_dict(model, gradients=True)
             expect_all_close(gradients, expected.gradients, dtype, f"for {lengths}")
