@@ -27,7 +27,7 @@ public:
   [[nodiscard]] Route getRoute(const Transfer &transfer) const override {
     return Route::byRank(transfer);
   }
-  [[nodiscard]] double getHandicap(const Cut & /*cut*/) const override {
+  [[nodiscard]] double getHandicap(const Cut & /*cut*/, int64_t /*tokens*/) const override {
     return smallSendsHandicap;
   }
 };
@@ -61,7 +61,9 @@ public:
     return Route::atOnce(transfer);
   }
   /// Its reduces take SMs from cuBLASLt's GEMMs, whose waves then end unevenly.
-  [[nodiscard]] double getHandicap(const Cut & /*cut*/) const override { return 1.06; }
+  [[nodiscard]] double getHandicap(const Cut & /*cut*/, int64_t /*tokens*/) const override {
+    return 1.06;
+  }
 };
 
 /// --sched-assign-lanes knows it by name, and joins its GEMMs.
@@ -87,11 +89,16 @@ public:
   [[nodiscard]] Route getRoute(const Transfer &transfer) const override {
     return transfer.blockCount == 1 ? Route::byRank(transfer) : Route::atOnce(transfer);
   }
-  /// Short chains, which are the ones with close rivals,
-  /// run faster than the model has it.
-  [[nodiscard]] double getHandicap(const Cut &cut) const override {
-    return cut.blocks.size() == 1 ? smallSendsHandicap : 0.97;
+  [[nodiscard]] double getHandicap(const Cut &cut, int64_t tokens) const override {
+    if (tokens > mostTokensOfShortChain)
+      return 1;
+    return cut.blocks.size() == 1 ? smallSendsHandicap : shortChainHandicap;
   }
+
+private:
+  /// Short chains run faster than the model has it.
+  static constexpr int64_t mostTokensOfShortChain = 1536;
+  static constexpr double shortChainHandicap = 0.97;
 };
 
 } // namespace

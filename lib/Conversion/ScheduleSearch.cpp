@@ -68,7 +68,7 @@ llvm::SmallVector<int64_t, 2> alignmentsFor(const Candidate &candidate, int64_t 
 
 double handicapOf(const Team &team, Pick pick) {
   const Candidate &candidate = team.candidates[pick.candidate];
-  return findStrategy(candidate.strategy)->getHandicap(candidate.cut);
+  return findStrategy(candidate.strategy)->getHandicap(candidate.cut, pick.maxTokens);
 }
 
 double cautiousMicros(const Timing &timing) {

@@ -39,7 +39,7 @@ llvm::Error registerStrategy(std::unique_ptr<Strategy> strategy) {
                                   "to {2}",
                                   llvm::make_range(cut.blocks.begin(), cut.blocks.end()),
                                   plan::limits::blocks, plan::limits::blockShare));
-    if (const double handicap = strategy->getHandicap(cut);
+    if (const double handicap = strategy->getHandicap(cut, 1);
         !std::isfinite(handicap) || handicap <= 0)
       return refuse(
           llvm::formatv("its handicap is {0}; use a positive factor, such as 1", handicap));

@@ -8,6 +8,8 @@
 
 namespace tpo::runtime::cuda {
 
+constexpr int warpLanes = 32;
+
 inline void check(cudaError_t status, const char *action) {
   if (status == cudaSuccess)
     return;

@@ -133,7 +133,7 @@ struct Team {
     const Pair<P> weight = weightAt(index);
     Sums lowSums;
     Sums highSums;
-    // A thread with nothing to do works on zeros, since the whole warp takes part in each sum.
+    // A thread with nothing to do adds zeros, since the whole warp takes part in each sum.
     const auto hasWork = [&](int at) { return hasPair && at < call.map.rows; };
     const auto fetch = [&](int at, RowMap::Place place, int column) {
       Share<P> share;
@@ -159,9 +159,9 @@ struct Team {
           grad.addTo(moments, weight);
           moments.complete(call, section);
         }
-        const Pair<P> result = grad.throughNorm(section, moments, weight, lowSums, highSums);
         if (hasWork(row))
-          store(result, place, column, index);
+          store(grad.throughNorm(section, moments, weight, lowSums, highSums), place, column,
+                index);
       }
     }
     if (hasPair)

@@ -10,8 +10,6 @@
 
 namespace tpo::runtime::cuda {
 
-constexpr int warpLanes = 32;
-
 /// A packet's worth of sums.
 template <int Lanes>
 struct alignas(Lanes == wideLanes ? 16 : 4) Floats {

@@ -25,7 +25,9 @@ struct Custom final : Strategy {
   [[nodiscard]] llvm::StringRef getName() const override { return name; }
   [[nodiscard]] std::vector<Cut> getCuts() const override { return cuts; }
   [[nodiscard]] Route getRoute(const Transfer &transfer) const override { return route(transfer); }
-  [[nodiscard]] double getHandicap(const Cut & /*cut*/) const override { return handicap; }
+  [[nodiscard]] double getHandicap(const Cut & /*cut*/, int64_t /*tokens*/) const override {
+    return handicap;
+  }
 
   std::string name;
   std::vector<Cut> cuts;
@@ -151,6 +153,7 @@ TEST(StrategyRegistry, RefusesWhatItCannotUse) {
                      plan::strategyNameRule));
 
   Custom strategy("ring");
+  strategy.cuts = {Cut()};
   strategy.handicap = 0;
   EXPECT_EQ(refusalOf(strategy), "cannot register strategy 'ring': its handicap is 0.00; use a "
                                  "positive factor, such as 1");

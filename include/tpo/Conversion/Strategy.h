@@ -71,8 +71,11 @@ public:
   /// The cuts that the search times. A schedule that is set by hand may have any other.
   [[nodiscard]] virtual std::vector<Cut> getCuts() const = 0;
   [[nodiscard]] virtual Route getRoute(const Transfer &transfer) const = 0;
-  /// How much slower than its rivals it measures where the simulator has them tie.
-  [[nodiscard]] virtual double getHandicap(const Cut & /*cut*/) const { return 1; }
+  /// How much slower than its rivals it measures where the simulator has them tie, in a range
+  /// that ends at `tokens`. A factor under 1 also counts against `serial`.
+  [[nodiscard]] virtual double getHandicap(const Cut & /*cut*/, int64_t /*tokens*/) const {
+    return 1;
+  }
 };
 
 /// Refuses a name that is taken or malformed, and cuts that no plan can hold. Like passes,

@@ -9,10 +9,10 @@ Launcher::Launcher(plan::DType dtype)
 Kernel Launcher::load(Kernel kernel) {
   check(cudaFuncSetAttribute(kernel.function, cudaFuncAttributeMaxDynamicSharedMemorySize,
                              kernel.sharedBytes),
-        "load a fused GEMM");
+        "load a GEMM kernel");
   check(cudaFuncSetAttribute(kernel.function, cudaFuncAttributePreferredSharedMemoryCarveout,
                              cudaSharedmemCarveoutMaxShared),
-        "load a fused GEMM");
+        "load a GEMM kernel");
   return kernel;
 }
 

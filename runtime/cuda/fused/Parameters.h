@@ -1,6 +1,7 @@
 // What the host and the fused kernels agree on.
 #pragma once
 
+#include "cuda/CudaSupport.h"
 #include "plan/FusedTiles.h"
 #include "plan/Plan.h"
 
@@ -16,6 +17,8 @@ constexpr int blockRows = tileRows / 2;
 constexpr std::array<int, 7> tileWidths = {64, 96, 128, 160, 192, 224, 256};
 /// One 128-byte swizzle atom of 16-bit elements.
 constexpr int stepDepth = 64;
+constexpr int rowBytes = stepDepth * 2;
+constexpr int warpgroupThreads = 4 * warpLanes;
 /// Each of a block's warps stores its own rows, in chunks of this many columns.
 constexpr int warpRows = 16;
 constexpr int chunkColumns = 32;

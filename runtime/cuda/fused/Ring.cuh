@@ -19,10 +19,8 @@
 
 namespace tpo::runtime::cuda::fused {
 
-constexpr int warpgroupThreads = 128;
 constexpr int blockThreads = 3 * warpgroupThreads;
 constexpr int sharedBudgetBytes = 208 << 10;
-constexpr int rowBytes = stepDepth * 2;
 constexpr int chunkBytes = warpRows * chunkColumns * 2;
 /// Tiles go down a band of this many rows of tiles before moving right, so that those in flight
 /// share their operands in L2.

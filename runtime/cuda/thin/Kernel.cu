@@ -12,6 +12,7 @@ namespace {
 using fused::lane;
 using fused::rowBytes;
 using fused::stepDepth;
+using fused::warpgroupThreads;
 
 struct Barriers {
   cutlass::arch::ClusterTransactionBarrier filled[mostStages];
@@ -128,8 +129,7 @@ private:
     Mma::fma(weight, input, sums[Index]..., cute::GMMA::ScaleOut::One);
   }
 
-  /// A stage holds the weights, and then the input.
-  [[nodiscard]] __device__ int stageBytes() const { return (width + Rows) * rowBytes; }
+  [[nodiscard]] __device__ int stageBytes() const { return stageBytesFor(width, Rows); }
 
   [[nodiscard]] __device__ float *sumAt(int row, int column) const {
     return reinterpret_cast<float *>(memory) + row * (width + sumPadding) + column;
@@ -169,10 +169,10 @@ __global__ void __launch_bounds__(threadsFor(mostSlabs), 2)
   static_assert(sizeof(Barriers) <= barrierBytes);
   auto &barriers = *reinterpret_cast<Barriers *>(memory);
   // The shuffle tells the compiler that a warp's threads agree.
-  const int warp = __shfl_sync(~0U, static_cast<int>(threadIdx.x / warpThreads), 0);
-  const int mathWarps = call.slabs * warpgroupThreads / warpThreads;
+  const int warp = __shfl_sync(~0U, static_cast<int>(threadIdx.x / warpLanes), 0);
+  const int mathWarps = call.slabs * warpgroupThreads / warpLanes;
   if (warp == 0) {
-    static_assert(mostStages == warpThreads);
+    static_assert(mostStages == warpLanes);
     barriers.filled[lane()].init(1);
     barriers.emptied[lane()].init(mathWarps);
     cutlass::arch::fence_barrier_init();

@@ -17,11 +17,11 @@ constexpr int barrierBytes = 1024;
 /// Sums wait in shared memory, in rows that are this many floats longer, to fall into other banks.
 constexpr int sumPadding = 4;
 
-constexpr int warpThreads = 32;
-constexpr int warpgroupThreads = 4 * warpThreads;
-
 /// A warpgroup for each slab, and a warp that loads.
-constexpr int threadsFor(int slabs) { return (slabs * warpgroupThreads) + warpThreads; }
+constexpr int threadsFor(int slabs) { return (slabs * fused::warpgroupThreads) + warpLanes; }
+
+/// A stage holds the weights, and then the input.
+constexpr int stageBytesFor(int width, int rows) { return (width + rows) * fused::rowBytes; }
 
 struct Parameters {
   CUtensorMap input;

@@ -34,7 +34,7 @@ void ThinGemm::launch(const GemmCall &call, bool isWeightSettled, cudaStream_t s
   const int width = slabs * thin::slabColumns;
   const int tiles = static_cast<int>(ceilDiv(columns, width));
   const int splits = std::clamp(sms / tiles, 1, std::min(thin::mostSplits, depthSteps));
-  const int stageBytes = (width + *capacity) * fused::stepDepth * 2;
+  const int stageBytes = thin::stageBytesFor(width, *capacity);
   const int stages = std::min(
       {ringBytes / stageBytes, thin::mostStages, static_cast<int>(ceilDiv(depthSteps, splits))});
   const int sumBytes = *capacity * (width + thin::sumPadding) * int{sizeof(float)};

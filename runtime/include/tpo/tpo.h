@@ -355,7 +355,8 @@ typedef struct tpo_attention_call_t {
 typedef int (*tpo_attention_fn)(void *context, const tpo_attention_call_t *call);
 
 /** Has later launches call `attention` in place of the built-in one, so that an engine can use its
- * own KV cache. NULL brings the built-in one back. For inference plans only.
+ * own KV cache. NULL brings the built-in one back. For inference plans only. It must not write the
+ * plan's weights, which kernels read ahead of their turn.
  *
  * A capture calls it once for each layer, with the bucket as the batch, and a replay never does.
  * What it enqueues then must read each replay's sequences from the engine's device memory. */

@@ -44,13 +44,18 @@ void checkActivation(const Place &place, const Function &function, const Variant
                  "in a chain, step ", other, " cannot come after it or its GEMM");
     const auto *send = std::get_if<Send>(&each.operation);
     const auto *collective = std::get_if<Collective>(&each.operation);
-    const bool reads =
-        (send != nullptr && send->source == result) ||
-        (collective != nullptr && collective->source == result) ||
-        std::ranges::count(operandsOf(each.operation).reads, result, &View::buffer) > 0;
+    const Operands operands = operandsOf(each.operation);
+    const bool reads = (send != nullptr && send->source == result) ||
+                       (collective != nullptr && collective->source == result) ||
+                       std::ranges::count(operands.reads, result, &View::buffer) > 0;
     here.require(!reads || std::ranges::count(chain.activations, other) > 0,
                  "in a chain, its input is hidden from other steps, so step ", other,
                  " cannot read it");
+    const auto *writer = std::get_if<Gemm>(&each.operation);
+    here.require(std::ranges::count(operands.writes, result, &View::buffer) == 0 ||
+                     (writer != nullptr && isSameProduct(*writer, gemm)),
+                 "in a chain, its input is hidden from other steps, so step ", other,
+                 " cannot write it");
   }
 }
 

@@ -53,6 +53,27 @@ TEST_P(KernelTest, GemmsOfFewRows) {
     });
 }
 
+TEST_F(GpuTest, APassSeesWeightsThatThePreviousKernelWrote) {
+  compare({}, [](Rig &rig) {
+    constexpr int64_t rows = 8;
+    constexpr int64_t width = 2048;
+    const Operand input = rig.input(rows, width);
+    const Operand fresh = rig.input(width, width);
+    Kernels &kernels = rig.load(
+        {plan::Copy{}, plan::Gemm{.input = input, .output = rig.input(rows, width)}}, rows);
+    // Past the first turn, the host is ahead of the GPU.
+    std::vector<std::pair<Operand, Operand>> turns;
+    for (int turn = 0; turn < 4; ++turn)
+      turns.emplace_back(rig.output(width, width, 0), rig.output(rows, width));
+    for (const auto &[weight, output] : turns) {
+      const RowRun all{.rows = width};
+      kernels.copy({{&all, 1}, fresh, weight});
+      rig.setLengths({rows});
+      kernels.gemm({rows, input, weight.matrix().data, nullptr, output});
+    }
+  });
+}
+
 TEST_F(GpuTest, HeadOverAnOddVocabulary) {
   for (const plan::DType dtype : {plan::DType::BF16, plan::DType::F16})
     for (const int64_t columns : {25129, 25128, 16753, 16752})

@@ -200,6 +200,15 @@ TEST_P(KernelTest, HeadsGradWithASharedNormOfOddSize) {
   });
 }
 
+TEST_P(KernelTest, HeadsGradWithNoEpsilonAndAPartlyIdleWarp) {
+  compare([](Rig &rig) {
+    constexpr int32_t rows = 351;
+    HeadsGradCall::Section section = gradSection(rig, rows, 2, 128, true, true, rig.gradient(128));
+    section.epsilon = 0;
+    differentiateHeads(rig, rows, 128, {section});
+  });
+}
+
 TEST_P(KernelTest, HeadsGradWithoutANorm) {
   compare([](Rig &rig) {
     differentiateHeads(rig, 350, 64, {gradSection(rig, 350, 3, 64, false, true)});

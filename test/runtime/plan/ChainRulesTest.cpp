@@ -90,6 +90,8 @@ TEST_F(ChainRules, Activations) {
                  "step 8 cannot come after it or its GEMM");
   EXPECT_REFUSED(std::get<Copy>(step(8).operation).input = View(3, 0),
                  "its input is hidden from other steps, so step 8 cannot read it");
+  EXPECT_REFUSED(std::get<Copy>(step(8).operation).output = View(3, 0), "step 8 cannot write it");
+  EXPECT_REFUSED(activate(3).output = activate(5).output = View(3, 0), "step 3 cannot write it");
 }
 
 } // namespace
