@@ -25,7 +25,7 @@ bool ThinGemm::takes(const GemmCall &call) const {
 }
 
 void ThinGemm::launch(const GemmCall &call, bool isWeightSettled, cudaStream_t stream) const {
-  const auto capacity = std::ranges::lower_bound(thin::rowCapacities, call.rows);
+  const auto *const capacity = std::ranges::lower_bound(thin::rowCapacities, call.rows);
   const int columns = static_cast<int>(call.output.columns);
   const int depthSteps = static_cast<int>(ceilDiv(call.input.columns, fused::stepDepth));
   // Wide tiles read the input less often, but too few of them would leave SMs idle.

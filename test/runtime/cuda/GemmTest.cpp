@@ -62,9 +62,9 @@ TEST_F(GpuTest, APassSeesWeightsThatThePreviousKernelWrote) {
     Kernels &kernels = rig.load(
         {plan::Copy{}, plan::Gemm{.input = input, .output = rig.input(rows, width)}}, rows);
     // Past the first turn, the host is ahead of the GPU.
-    std::vector<std::pair<Operand, Operand>> turns;
-    for (int turn = 0; turn < 4; ++turn)
-      turns.emplace_back(rig.output(width, width, 0), rig.output(rows, width));
+    std::array<std::pair<Operand, Operand>, 4> turns;
+    for (auto &turn : turns)
+      turn = {rig.output(width, width, 0), rig.output(rows, width)};
     for (const auto &[weight, output] : turns) {
       const RowRun all{.rows = width};
       kernels.copy({{&all, 1}, fresh, weight});
