@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from figures import STRATEGIES, Results, carry_over
-from programs import CaseError, find, run
+from programs import TIME_LIMIT_SECONDS, CaseError, find, run
 
 HERE = Path(__file__).parent
 MODELS = ("qwen3-32b", "llama-3-70b")
@@ -39,6 +39,8 @@ ROUNDS = {"paced": 45, "pcie": 15, "kernels": 11, "batches": 15, "layer": 15, "h
 TRAIN_ROUNDS = 21
 # torch.compile is slow from cold.
 PYTORCH_SECONDS = 400
+# A training replay downloads every rank's gradients.
+REPLAY_SECONDS = 400
 LISTS = (
     "regions operators lengths gemms plain_gemms row_kernels layers hosts compiles notes failures"
     " decodes"
@@ -46,7 +48,8 @@ LISTS = (
 
 
 def bench(kind: str, *arguments: object) -> Any:
-    return json.loads(run(find("tpo-bench"), kind, *arguments))
+    limit_s = REPLAY_SECONDS if kind == "replay" else TIME_LIMIT_SECONDS
+    return json.loads(run(find("tpo-bench"), kind, *arguments, limit_s=limit_s))
 
 
 class Suite:
