@@ -22,9 +22,11 @@ Delivery deliveryOf(const Operation &operation, int tp) {
   return {};
 }
 
+} // namespace
+
 /// Remembers what `Binding` says about each piece. The answers are the same for every rank, and
 /// each takes time in proportion to tp.
-class PieceTable {
+class VariantChecker::PieceTable {
 public:
   explicit PieceTable(const Binding &binding) : tp(binding.plan.tp) {
     for (int block = 0; block < std::ssize(binding.variant.blocks); ++block)
@@ -61,8 +63,6 @@ private:
   std::map<std::pair<RowSpace, bool>, std::vector<int64_t>> rowsByLayout;
   std::vector<const std::vector<int64_t> *> rowsByBuffer;
 };
-
-} // namespace
 
 /// Everything that one call does to one rank's memory: its own steps, and its peers' deliveries.
 class VariantChecker::Replay {

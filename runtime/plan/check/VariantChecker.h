@@ -29,6 +29,7 @@ public:
   void checkGradients() const;
 
 private:
+  class PieceTable;
   class Replay;
 
   const Plan &plan;
