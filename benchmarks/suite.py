@@ -75,7 +75,6 @@ class Suite:
             yield f"decode/{model}/tp8", partial(self.decode, model)
             for tp in (2, 4):
                 yield f"pcie/{model}/tp{tp}", partial(self.pcie, model, tp)
-        yield "layers", self.layers
         yield "host", self.host
         for model, tp in HELD_OUT_MODELS.items():
             yield f"held-out/{model}/tp{tp}", partial(self.paced, model, tp, 1.0, HELD_OUT_TOKENS)
@@ -90,6 +89,7 @@ class Suite:
         if not self.lengths_files:
             note = "real lengths were not timed; pass --lengths-file"
             yield "lengths", partial(self.results["notes"].append, note)
+        yield "layers", self.layers
 
     def probe_machine(self, cluster: str | None) -> None:
         """Comes before any case that uses the GPU."""

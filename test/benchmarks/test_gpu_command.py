@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -27,6 +28,8 @@ def run(folder: Path, bench: str, *arguments: object) -> subprocess.CompletedPro
         capture_output=True,
         text=True,
         check=False,
+        # A shell's background jobs ignore it.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
 
 
@@ -39,6 +42,17 @@ def test_a_failing_case_leaves_the_results_of_the_others(tmp_path: Path) -> None
     results = json.loads((tmp_path / "out.json").read_text())
     assert results["failures"] == ["gemms: no kernel"]
     assert [row["file"] for row in results["lengths"]] == ["chat.txt"]
+
+
+def test_ctrl_c_keeps_the_results_so_far(tmp_path: Path) -> None:
+    bench = FAILING_BENCH.replace(
+        "\n", '\n[ "$1" = fused ] && kill -INT $PPID && exec sleep 9\n', 1
+    )
+    done = run(tmp_path, bench, "--filter", "^(gemms|lengths)")
+    assert done.returncode == 1
+    results = json.loads((tmp_path / "out.json").read_text())
+    assert results["failures"] == ["gemms: interrupted, and no later case was run"]
+    assert (results["cluster"], results["notes"]) == ("h100-sxm", [])
 
 
 def test_real_lengths_are_skipped_with_a_note(tmp_path: Path) -> None:
