@@ -55,6 +55,17 @@ def test_ctrl_c_keeps_the_results_so_far(tmp_path: Path) -> None:
     assert (results["cluster"], results["notes"]) == ("h100-sxm", [])
 
 
+def test_a_killed_run_keeps_the_finished_cases(tmp_path: Path) -> None:
+    lengths = tmp_path / "chat.txt"
+    lengths.write_text("4\n")
+    bench = FAILING_BENCH.replace("\n", '\n[ "$1" = layer ] && kill -KILL $PPID && exit\n', 1)
+    done = run(tmp_path, bench, "--filter", "^(lengths|layers)", "--lengths-file", lengths)
+    assert done.returncode == -signal.SIGKILL
+    results = json.loads((tmp_path / "out.json").read_text())
+    assert [row["file"] for row in results["lengths"]] == ["chat.txt"]
+    assert results["failures"] == ["layers: interrupted, and no later case was run"]
+
+
 def test_real_lengths_are_skipped_with_a_note(tmp_path: Path) -> None:
     done = run(tmp_path, FAILING_BENCH, "--filter", "^lengths")
     assert done.returncode == 0
