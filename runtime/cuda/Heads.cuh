@@ -18,28 +18,42 @@ __device__ inline int placeOf(int column, Interleaving interleaving) {
   return interleaving.gap == 0 ? column : column + column / interleaving.columns * interleaving.gap;
 }
 
-/// The fast sine is accurate only near 0. Two fused steps take the angle there without losing the
-/// digits that a position in the millions leaves.
-__device__ inline void sineAndCosine(float angle, float &sine, float &cosine) {
-  constexpr float twoPiHigh = 6.2831855F;
-  constexpr float twoPiLow = -1.7484555e-7F;
-  const float turns = rintf(angle * (1 / twoPiHigh));
-  __sincosf(fmaf(-turns, twoPiLow, fmaf(-turns, twoPiHigh, angle)), &sine, &cosine);
+/// Calls `visit<IsNormed, IsRotated>()`, so that each kind of head gets code of its own.
+template <typename Section, typename Visit>
+__device__ void withFeatures(const Section &section, Visit visit) {
+  if (section.normWeight)
+    section.frequencies ? visit.template operator()<true, true>()
+                        : visit.template operator()<true, false>();
+  else
+    section.frequencies ? visit.template operator()<false, true>()
+                        : visit.template operator()<false, false>();
 }
 
-/// The sines and cosines of a packet of pairs from `index` on.
 template <int Lanes>
+__device__ Floats<Lanes> frequenciesAt(const float *table, int index) {
+  return *reinterpret_cast<const Floats<Lanes> *>(table + index);
+}
+
 struct Rotation {
-  __device__ Rotation(const float *frequencies, float position, int index) {
-#pragma unroll
-    for (int lane = 0; lane < Lanes; ++lane) {
-      const float frequency = frequencies ? frequencies[index + lane] : 0;
-      sineAndCosine(__fmul_rn(position, frequency), sines[lane], cosines[lane]);
-    }
+  Rotation() = default;
+  /// The fast sine is accurate only near 0. Two fused steps take the angle there without losing the
+  /// digits that a position in the millions leaves.
+  __device__ Rotation(float position, float frequency) {
+    constexpr float twoPiHigh = 6.2831855F;
+    constexpr float twoPiLow = -1.7484555e-7F;
+    const float angle = __fmul_rn(position, frequency);
+    const float turns = rintf(angle * (1 / twoPiHigh));
+    __sincosf(fmaf(-turns, twoPiLow, fmaf(-turns, twoPiHigh, angle)), &sine, &cosine);
   }
 
-  float sines[Lanes];
-  float cosines[Lanes];
+  __device__ void turn(float &x, float &y) const {
+    const float turnedX = x * cosine - y * sine;
+    y = y * cosine + x * sine;
+    x = turnedX;
+  }
+
+  float sine = 0;
+  float cosine = 1;
 };
 
 /// A packet from each half of a head, since rotation pairs them.
@@ -60,6 +74,14 @@ struct Pair {
     low.store(data, head + index);
     if (hasHigh(headDim, index))
       high.store(data, head + halfOf(headDim) + index);
+  }
+
+  __device__ float squares() const {
+    float sum = 0;
+#pragma unroll
+    for (int lane = 0; lane < P::lanes; ++lane)
+      sum = fmaf(low[lane], low[lane], fmaf(high[lane], high[lane], sum));
+    return sum;
   }
 
   P low{};

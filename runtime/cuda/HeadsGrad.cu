@@ -7,11 +7,9 @@ namespace tpo::runtime::cuda {
 namespace {
 
 constexpr int threads = 128;
-/// A team of threads takes this many heads of a row, which share their sines.
-constexpr int groupHeads = 4;
-/// Twice what an H100 holds at once. It does not follow the GPU, since it decides the order of the
-/// sums.
-constexpr int64_t mostBlocks = 1024;
+constexpr int blocksPerSm = 6;
+/// What an H100 holds at once. It does not follow the GPU, since it decides the order of the sums.
+constexpr int64_t mostBlocks = 132 * blocksPerSm;
 /// Each team's sums lie in 48 KB of shared memory.
 constexpr int64_t maxHeadDim = 48 * 1024 / sizeof(float) / (threads / warpLanes);
 
@@ -24,7 +22,7 @@ struct Section {
   float rotaryFactor;
   float epsilon;
   int heads;
-  int firstGroup;
+  int firstHead;
   bool wantsWeightGradient;
   Interleaving inputInterleaving;
   Interleaving inputGradInterleaving;
@@ -34,28 +32,18 @@ struct Parameters {
   RowMap map;
   Section sections[plan::Heads::maxSections];
   const int32_t *positions;
-  /// A row for each block, group by group.
+  /// A row for each block, head by head.
   float *partials;
   int headDim;
-  int groups;
+  int heads;
   int teamSize;
 };
 
-/// One thread's packets of one head.
-template <typename P>
-struct Share {
-  __device__ void load(const Section &section, RowMap::Place place, int column, int headDim,
-                       int index) {
-    grad.load(section.outputGrad.data, place.inputRow * section.outputGrad.pitch + column, headDim,
-              index);
-    if (section.normWeight)
-      input.load(section.input.data,
-                 place.outputRow * section.input.pitch + placeOf(column, section.inputInterleaving),
-                 headDim, index);
-  }
-
-  Pair<P> grad;
-  Pair<P> input;
+/// Where a head starts in a row of each of its section's matrices.
+struct Columns {
+  int outputGrad;
+  int input;
+  int inputGrad;
 };
 
 /// What a norm's gradient needs to know of the whole head.
@@ -68,200 +56,141 @@ struct Moments {
 
   float squares = 0;
   float products = 0;
-  float scale = 0;
+  float scale = 1;
   /// What only changes the head's length does not pass the norm.
   float alongInput = 0;
 };
 
-/// A share's gradient before the rotation.
-template <typename P>
-struct Unrotated {
+/// One thread's packets of one head, with the gradient as it was before the rotation.
+template <typename P, bool IsNormed, bool IsRotated>
+struct Share {
   using Sums = Floats<P::lanes>;
 
-  __device__ Unrotated(const Section &section, const Share<P> &share,
-                       const Rotation<P::lanes> &rotation)
-      : input(share.input) {
+  __device__ void load(const Parameters &call, const Section &section, RowMap::Place place,
+                       const Columns &columns, int index) {
+    Pair<P> grad;
+    grad.load(section.outputGrad.data,
+              place.inputRow * section.outputGrad.pitch + columns.outputGrad, call.headDim, index);
+    if constexpr (IsNormed) {
+      input.load(section.input.data, place.outputRow * section.input.pitch + columns.input,
+                 call.headDim, index);
+      weight.load(section.normWeight, 0, call.headDim, index);
+    }
+    const float position = IsRotated ? -call.positions[place.token] : 0;
+    const Sums frequencies =
+        IsRotated ? frequenciesAt<P::lanes>(section.frequencies, index) : Sums{};
 #pragma unroll
     for (int lane = 0; lane < P::lanes; ++lane) {
-      const float x = share.grad.low[lane] * section.rotaryFactor;
-      const float y = share.grad.high[lane] * section.rotaryFactor;
-      low[lane] = section.frequencies ? x * rotation.cosines[lane] + y * rotation.sines[lane] : x;
-      high[lane] = section.frequencies ? y * rotation.cosines[lane] - x * rotation.sines[lane] : y;
+      low[lane] = grad.low[lane];
+      high[lane] = grad.high[lane];
+      if constexpr (IsRotated)
+        Rotation(position, frequencies[lane]).turn(low[lane], high[lane]);
     }
   }
 
-  __device__ void addTo(Moments &moments, const Pair<P> &weight) const {
+  __device__ void addTo(Moments &moments) const {
+    moments.squares += input.squares();
 #pragma unroll
     for (int lane = 0; lane < P::lanes; ++lane) {
-      moments.squares += input.low[lane] * input.low[lane];
-      moments.squares += input.high[lane] * input.high[lane];
       moments.products += low[lane] * input.low[lane] * weight.low[lane];
       moments.products += high[lane] * input.high[lane] * weight.high[lane];
     }
   }
 
-  /// Also adds the weight's gradient to the sums.
-  __device__ Pair<P> throughNorm(const Section &section, const Moments &moments,
-                                 const Pair<P> &weight, Sums &lowSums, Sums &highSums) const {
-    const auto half = [&](const Sums &grad, const P &values, const P &weights, Sums &sums) {
-      if (!section.normWeight)
-        return P::from(grad);
-      return P::from([&](int lane) {
-        sums[lane] += grad[lane] * values[lane] * moments.scale;
-        return (grad[lane] * weights[lane] - values[lane] * moments.alongInput) * moments.scale;
-      });
-    };
-    return {half(low, input.low, weight.low, lowSums),
-            half(high, input.high, weight.high, highSums)};
+  /// Also adds the weight's gradient to `sums`, unless that is null.
+  __device__ static P throughNorm(const Sums &grad, const P &values, const P &weights, float scale,
+                                  float alongInput, float *sums) {
+    if (IsNormed && sums) {
+      Sums terms = *reinterpret_cast<Sums *>(sums);
+#pragma unroll
+      for (int lane = 0; lane < P::lanes; ++lane)
+        terms[lane] += grad[lane] * values[lane] * scale;
+      *reinterpret_cast<Sums *>(sums) = terms;
+    }
+    return P::from([&](int lane) {
+      return (IsNormed ? grad[lane] * weights[lane] - values[lane] * alongInput : grad[lane]) *
+             scale;
+    });
   }
 
   Sums low;
   Sums high;
   Pair<P> input;
+  Pair<P> weight;
 };
 
-/// Some heads of every `rowStride`th row.
-template <typename P>
-struct Team {
-  using Sums = Floats<P::lanes>;
-
-  /// For a head of one pair a thread. The heads of a row share their sines, the sums stay in
-  /// registers, and each head is loaded while the one before it is worked on.
-  __device__ void differentiateShortHeads(int row) const {
-    const bool hasPair = firstIndex < Pair<P>::halfOf(call.headDim);
-    const int index = hasPair ? firstIndex : 0;
-    const Pair<P> weight = weightAt(index);
-    Sums lowSums;
-    Sums highSums;
-    // A thread with nothing to do adds zeros, since the whole warp takes part in each sum.
-    const auto hasWork = [&](int at) { return hasPair && at < call.map.rows; };
-    const auto fetch = [&](int at, RowMap::Place place, int column) {
-      Share<P> share;
-      if (hasWork(at))
-        share.load(section, place, column, call.headDim, index);
-      return share;
-    };
-    RowMap::Place nextPlace = call.map[min(row, call.map.rows - 1)];
-    int nextPosition = positionOf(nextPlace);
-    Share<P> next = fetch(row, nextPlace, firstColumn);
-    for (; __any_sync(~0U, row < call.map.rows); row += rowStride) {
-      const RowMap::Place place = nextPlace;
-      const Rotation<P::lanes> rotation(section.frequencies, nextPosition, index);
-      nextPlace = call.map[min(row + rowStride, call.map.rows - 1)];
-      nextPosition = positionOf(nextPlace);
-      for (int column = firstColumn; column < endColumn; column += call.headDim) {
-        const Unrotated<P> grad(section, next, rotation);
-        const bool endsRow = column + call.headDim == endColumn;
-        next = fetch(endsRow ? row + rowStride : row, endsRow ? nextPlace : place,
-                     endsRow ? firstColumn : column + call.headDim);
-        Moments moments;
-        if (section.normWeight) {
-          grad.addTo(moments, weight);
-          moments.complete(call, section);
-        }
-        if (hasWork(row))
-          store(grad.throughNorm(section, moments, weight, lowSums, highSums), place, column,
-                index);
-      }
-    }
-    if (hasPair)
-      addToWeightSums(lowSums, highSums, index);
-  }
-
-  /// For any head. With a norm, it is read twice.
-  __device__ void differentiateLongHead(RowMap::Place place, int column) const {
-    const auto forEachPair = [&](auto visit) {
-      for (int index = firstIndex; index < Pair<P>::halfOf(call.headDim);
-           index += call.teamSize * P::lanes) {
-        Share<P> share;
-        share.load(section, place, column, call.headDim, index);
-        const Rotation<P::lanes> rotation(section.frequencies, positionOf(place), index);
-        visit(Unrotated<P>(section, share, rotation), weightAt(index), index);
-      }
-    };
+/// A team takes one head of every `rowStride`th row. Each of its threads touches only its own
+/// columns of `weightSums`.
+template <typename P, bool IsNormed, bool IsRotated>
+__device__ void differentiateHeads(const Parameters &call, const Section &section, int column,
+                                   int row, int rowStride, float *weightSums) {
+  using Part = Share<P, IsNormed, IsRotated>;
+  const Columns columns{column, placeOf(column, section.inputInterleaving),
+                        placeOf(column, section.inputGradInterleaving)};
+  const int half = Pair<P>::halfOf(call.headDim);
+  const int stride = call.teamSize * P::lanes;
+  // A thread with nothing to do adds zeros, since the whole warp takes part in each sum.
+  for (; __any_sync(~0U, row < call.map.rows); row += rowStride) {
+    const int first = row < call.map.rows ? (threadIdx.x & (call.teamSize - 1)) * P::lanes : half;
+    const RowMap::Place place = call.map[row];
+    // With a norm, only the pair that was read last stays in registers.
+    Part share;
     Moments moments;
-    if (section.normWeight) {
-      forEachPair([&](const auto &grad, const auto &weight, int) { grad.addTo(moments, weight); });
+    int index = first - stride;
+    if constexpr (IsNormed) {
+#pragma unroll 1
+      while (index + stride < half) {
+        share.load(call, section, place, columns, index += stride);
+        share.addTo(moments);
+      }
       moments.complete(call, section);
+    } else {
+      while (index + stride < half)
+        index += stride;
     }
-    forEachPair([&](const auto &grad, const auto &weight, int index) {
-      Sums lowSums;
-      Sums highSums;
-      store(grad.throughNorm(section, moments, weight, lowSums, highSums), place, column, index);
-      addToWeightSums(lowSums, highSums, index);
-    });
+    const float scale = moments.scale * section.rotaryFactor;
+#pragma unroll 1
+    for (; index >= first; index -= stride) {
+      if (!IsNormed || index + stride < half)
+        share.load(call, section, place, columns, index);
+      float *const low = section.wantsWeightGradient ? weightSums + index : nullptr;
+      float *const high = low && Pair<P>::hasHigh(call.headDim, index) ? low + half : nullptr;
+      const Pair<P> result{Part::throughNorm(share.low, share.input.low, share.weight.low, scale,
+                                             moments.alongInput, low),
+                           Part::throughNorm(share.high, share.input.high, share.weight.high, scale,
+                                             moments.alongInput, high)};
+      result.store(section.inputGrad.data,
+                   place.outputRow * section.inputGrad.pitch + columns.inputGrad, call.headDim,
+                   index);
+    }
   }
+}
 
-  __device__ Pair<P> weightAt(int index) const {
-    Pair<P> weight;
-    if (section.normWeight)
-      weight.load(section.normWeight, 0, call.headDim, index);
-    return weight;
-  }
-
-  __device__ int positionOf(RowMap::Place place) const {
-    return section.frequencies ? call.positions[place.token] : 0;
-  }
-
-  __device__ void store(const Pair<P> &result, RowMap::Place place, int column, int index) const {
-    result.store(section.inputGrad.data,
-                 place.outputRow * section.inputGrad.pitch +
-                     placeOf(column, section.inputGradInterleaving),
-                 call.headDim, index);
-  }
-
-  __device__ void addToWeightSums(const Sums &low, const Sums &high, int index) const {
-    if (!section.wantsWeightGradient)
-      return;
-    *reinterpret_cast<Sums *>(weightSums + index) += low;
-    if (Pair<P>::hasHigh(call.headDim, index))
-      *reinterpret_cast<Sums *>(weightSums + Pair<P>::halfOf(call.headDim) + index) += high;
-  }
-
-  const Parameters &call;
-  const Section &section;
-  int firstColumn;
-  int endColumn;
-  int rowStride;
-  /// The team's, in which each thread touches only its own columns.
-  float *weightSums;
-  int firstIndex = (threadIdx.x & (call.teamSize - 1)) * P::lanes;
-};
-
-/// A block takes one group of heads in many rows, so that its threads all branch alike.
+/// A block takes one head of many rows, so that its threads all branch alike.
 template <typename P>
-__global__ void __launch_bounds__(threads, 4)
+__global__ void __launch_bounds__(threads, blocksPerSm)
     headsGradKernel(const __grid_constant__ Parameters call) {
   awaitPreviousKernel();
   extern __shared__ uint4 shared[];
   auto *const teamSums = reinterpret_cast<float *>(shared);
-  const int rowBlocks = gridDim.x / call.groups;
-  const int group = blockIdx.x / rowBlocks;
-  const int rowBlock = blockIdx.x % rowBlocks;
+  const int rowBlocks = gridDim.x / call.heads;
+  const int head = blockIdx.x % call.heads;
+  const int rowBlock = blockIdx.x / call.heads;
   const int teams = threads / call.teamSize;
-  const int teamIndex = threadIdx.x / call.teamSize;
-  const Section &section = call.sections[(group >= call.sections[1].firstGroup) +
-                                         (group >= call.sections[2].firstGroup)];
+  const int team = threadIdx.x / call.teamSize;
+  const Section &section =
+      call.sections[(head >= call.sections[1].firstHead) + (head >= call.sections[2].firstHead)];
   if (section.wantsWeightGradient) {
     for (int index = threadIdx.x; index < teams * call.headDim; index += threads)
       teamSums[index] = 0;
     __syncthreads();
   }
 
-  const int firstHead = (group - section.firstGroup) * groupHeads;
-  const Team<P> team{call,
-                     section,
-                     firstHead * call.headDim,
-                     min(firstHead + groupHeads, section.heads) * call.headDim,
-                     rowBlocks * teams,
-                     teamSums + teamIndex * call.headDim};
-  const int firstRow = rowBlock * teams + teamIndex;
-  if (call.headDim <= 2 * call.teamSize * P::lanes)
-    team.differentiateShortHeads(firstRow);
-  else
-    for (int row = firstRow; row < call.map.rows; row += team.rowStride)
-      for (int column = team.firstColumn; column < team.endColumn; column += call.headDim)
-        team.differentiateLongHead(call.map[row], column);
+  withFeatures(section, [&]<bool IsNormed, bool IsRotated>() {
+    differentiateHeads<P, IsNormed, IsRotated>(
+        call, section, (head - section.firstHead) * call.headDim, rowBlock * teams + team,
+        rowBlocks * teams, teamSums + team * call.headDim);
+  });
 
   if (!section.wantsWeightGradient)
     return;
@@ -270,7 +199,7 @@ __global__ void __launch_bounds__(threads, 4)
     float sum = 0;
     for (int other = 0; other < teams; ++other)
       sum += teamSums[other * call.headDim + column];
-    call.partials[(group * rowBlocks + rowBlock) * call.headDim + column] = sum;
+    call.partials[(head * rowBlocks + rowBlock) * call.headDim + column] = sum;
   }
 }
 
@@ -282,17 +211,16 @@ void launchOverMap(const HeadsGradCall &call, const Parameters &parameters, Queu
   const int64_t blocks = std::min(mostBlocks, plan::partialFloats / call.headDim);
   const int64_t batches = ceilDiv(parameters.map.rows, teams);
   const int64_t rowBlocks =
-      ceilDiv(batches, ceilDiv(batches, std::max<int64_t>(blocks / parameters.groups, 1)));
-  launchKernel<headsGradKernel<P>>(rowBlocks * parameters.groups, threads,
+      ceilDiv(batches, ceilDiv(batches, std::max<int64_t>(blocks / parameters.heads, 1)));
+  launchKernel<headsGradKernel<P>>(rowBlocks * parameters.heads, threads,
                                    sums ? teams * call.headDim * sizeof(float) : 0, queue,
                                    parameters);
 
   ColumnSum targets[plan::Heads::maxSections];
   for (size_t index = 0; index < call.sections.size(); ++index)
     if (const Section &section = parameters.sections[index]; section.wantsWeightGradient)
-      targets[index] = {parameters.partials + section.firstGroup * rowBlocks * call.headDim,
-                        ceilDiv(section.heads, groupHeads) * rowBlocks,
-                        call.sections[index].weightGrad};
+      targets[index] = {parameters.partials + section.firstHead * rowBlocks * call.headDim,
+                        section.heads * rowBlocks, call.sections[index].weightGrad};
   launchColumnSums(targets, call.headDim, queue);
 }
 
@@ -300,6 +228,11 @@ void launchOverMap(const HeadsGradCall &call, const Parameters &parameters, Queu
 
 void launchHeadsGrad(plan::DType dtype, const HeadsGradCall &call, const RotaryTables &tables,
                      float *partials, Queue queue) {
+  if (std::none_of(call.sections.begin(), call.sections.end(),
+                   [](const auto &section) { return section.normWeight; })) {
+    launchReverseRotation(dtype, call, tables, queue);
+    return;
+  }
   Parameters parameters{.map = RowMap({}),
                         .positions = tables.positions,
                         .partials = partials,
@@ -317,11 +250,11 @@ void launchHeadsGrad(plan::DType dtype, const HeadsGradCall &call, const RotaryT
                                   static_cast<float>(section.scaling.attentionFactor),
                                   static_cast<float>(section.epsilon),
                                   heads,
-                                  parameters.groups,
+                                  parameters.heads,
                                   section.weightGrad != nullptr,
                                   section.inputInterleaving,
                                   section.inputGradInterleaving};
-    parameters.groups += static_cast<int>(ceilDiv(heads, groupHeads));
+    parameters.heads += heads;
     wide = wide && isWide(section.outputGrad) && isWide(section.input) &&
            isWide(section.inputGrad) && section.inputInterleaving.gap % wideLanes == 0 &&
            section.inputGradInterleaving.gap % wideLanes == 0;
@@ -340,6 +273,7 @@ void loadHeadsGradKernels(plan::DType dtype, int64_t headDim, int64_t columns) {
   requireAtMost(headDim, maxHeadDim, "a head's gradient");
   requireAtMost(columns, plan::partialFloats, "the gradient of heads");
   withEachPacket(dtype, []<typename P>(P) { loadKernel(headsGradKernel<P>); });
+  loadHeadsKernels(dtype);
   loadColumnSumKernel();
 }
 

@@ -45,11 +45,6 @@ struct alignas(sizeof(Element) * Lanes) Packet {
       return __uint_as_float(lane % 2 == 0 ? word << 16 : word & 0xFFFF0000);
   }
 
-  __device__ void set(int lane, float value) {
-    const uint32_t bits = Single::from([&](int) { return value; }).words[0];
-    words[lane / 2] = __byte_perm(words[lane / 2], bits, lane % 2 == 0 ? 0x3254 : 0x5410);
-  }
-
   /// Rounds `valueOf(lane)` into each lane.
   template <std::invocable<int> ValueOf>
   __device__ static Packet from(ValueOf &&valueOf) {

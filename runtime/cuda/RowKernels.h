@@ -53,6 +53,9 @@ void launchLossGrad(plan::DType dtype, const LossGradCall &call, Queue queue);
 void launchBiasGrad(plan::DType dtype, const BiasGradCall &call, float *partials, Queue queue);
 void launchNormGrad(plan::DType dtype, const NormGradCall &call, float *partials, Queue queue);
 void launchActivateGrad(plan::DType dtype, const ActivateGradCall &call, Queue queue);
+/// The gradient of heads that have no norm.
+void launchReverseRotation(plan::DType dtype, const HeadsGradCall &call, const RotaryTables &tables,
+                           Queue queue);
 void launchHeadsGrad(plan::DType dtype, const HeadsGradCall &call, const RotaryTables &tables,
                      float *partials, Queue queue);
 void launchEmbedGrad(plan::DType dtype, const EmbedGradCall &call, const int32_t *positions,
