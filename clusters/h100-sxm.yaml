@@ -34,7 +34,7 @@ fused:
   row_kernel_speed: 0.4     # measured in a timeline of a fused region
   row_kernel_loss: 0.0
   edge_us: 6.0
-  beacon_us: 4.0
+  beacon_us: 2.0
   host_us: 5.133            # profiled
 
 kernel:                     # profiled

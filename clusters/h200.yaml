@@ -5,3 +5,17 @@ base: h100-sxm
 gpu:
   memory_gib: 141           # nominal; ai-dynamo/aiconfigurator, systems/h200_sxm.yaml
   memory_gb_per_s: 4800     # the same
+
+# What tpo-profile wrote on one H200 with CUDA 13.0.
+gemm:
+  tflops: 788.643
+  launch_us: 4.416
+  wave_us: 1.718
+
+fused:
+  tflops: 851.864
+  chain_tflops: 728.801
+
+kernel:
+  memory_efficiency: 0.84
+  launch_us: 3.262

@@ -82,7 +82,9 @@ public:
         {.blocks = {1, 1, 1, 1, 1}},
         {.blocks = {1, 2, 2, 2, 1}},
         {.blocks = {1, 1, 1, 1, 1, 1}},
+        {.blocks = {1, 2, 2, 2, 2, 1}},
         {.blocks = {1, 2, 3, 4, 4, 2}},
+        {.blocks = {1, 2, 2, 2, 2, 2, 1}},
         {.blocks = {1, 1, 1, 1, 1, 1, 1, 1}},
     };
   }
@@ -90,15 +92,9 @@ public:
     return transfer.blockCount == 1 ? Route::byRank(transfer) : Route::atOnce(transfer);
   }
   [[nodiscard]] double getHandicap(const Cut &cut, int64_t tokens) const override {
-    if (tokens > mostTokensOfShortChain)
-      return 1;
-    return cut.blocks.size() == 1 ? smallSendsHandicap : shortChainHandicap;
+    constexpr int64_t mostTokensOfSmallSends = 1536;
+    return cut.blocks.size() == 1 && tokens <= mostTokensOfSmallSends ? smallSendsHandicap : 1;
   }
-
-private:
-  /// Short chains run faster than the model has it.
-  static constexpr int64_t mostTokensOfShortChain = 1536;
-  static constexpr double shortChainHandicap = 0.97;
 };
 
 } // namespace

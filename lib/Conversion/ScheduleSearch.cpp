@@ -15,7 +15,7 @@ constexpr double worthOverlapping = 0.97;
 constexpr double worthSwitching = 1.005;
 /// Hosts differ by this much, also the same one from hour to hour. Of two schedules that tie, the
 /// one with less to enqueue is the safer.
-constexpr double slowHostFactor = 1.4;
+constexpr double slowHostFactor = 2;
 /// Each step is a chance to run late, and takes time from the engine's own thread. So this share of
 /// the host's time counts against a schedule even while the host keeps ahead.
 constexpr double hostShare = 0.1;
@@ -71,9 +71,12 @@ double handicapOf(const Team &team, Pick pick) {
   return findStrategy(candidate.strategy)->getHandicap(candidate.cut, pick.maxTokens);
 }
 
+double microsOnSlowHost(const Timing &timing) {
+  return std::max(timing.micros, slowHostFactor * timing.hostMicros);
+}
+
 double cautiousMicros(const Timing &timing) {
-  return std::midpoint(timing.micros, std::max(timing.micros, slowHostFactor * timing.hostMicros)) +
-         (hostShare * timing.hostMicros);
+  return std::midpoint(timing.micros, microsOnSlowHost(timing)) + (hostShare * timing.hostMicros);
 }
 
 double rankedMicros(const Team &team, Pick pick, const Timing &timing) {
@@ -88,26 +91,28 @@ double rankedMicros(const Team &team, const Lineup &lineup) {
 class RangeJudge {
 public:
   struct Score {
-    /// Time as a share of the serial time. All but the worst include a margin for risk.
+    /// Time as a share of the serial time. The mean and the top include a margin for risk.
     double mean = 0;
     double worst = 0;
+    double worstOnSlowHost = 0;
     double atTop = 0;
   };
 
   RangeJudge(const Team &team, const Lineup &serial, int64_t from, int64_t upTo)
       : team(team), counts{from, std::min(std::midpoint(from, upTo) | 1, upTo), upTo} {
-    for (auto [tokens, micros] : llvm::zip_equal(counts, serialMicros))
-      micros = team.time(serial, tokens).micros;
+    for (auto [tokens, timing] : llvm::zip_equal(counts, serialTimings))
+      timing = team.time(serial, tokens);
   }
 
   [[nodiscard]] Score score(const Lineup &lineup) const {
-    const double advantage = std::min(handicapOf(team, lineup.pick), 1.0);
     Score score;
-    for (auto [tokens, micros, weight] : llvm::zip_equal(counts, serialMicros, weights)) {
+    for (auto [tokens, serial, weight] : llvm::zip_equal(counts, serialTimings, weights)) {
       const Timing timing = team.time(lineup, tokens);
-      score.atTop = rankedMicros(team, lineup.pick, timing) / micros;
+      score.atTop = rankedMicros(team, lineup.pick, timing) / serial.micros;
       score.mean += weight * score.atTop;
-      score.worst = std::max(score.worst, timing.micros * advantage / micros);
+      score.worst = std::max(score.worst, timing.micros / serial.micros);
+      score.worstOnSlowHost =
+          std::max(score.worstOnSlowHost, microsOnSlowHost(timing) / microsOnSlowHost(serial));
     }
     return score;
   }
@@ -118,7 +123,7 @@ private:
 
   const Team &team;
   std::array<int64_t, 3> counts;
-  std::array<double, 3> serialMicros{};
+  std::array<Timing, 3> serialTimings{};
 };
 
 class Search {
@@ -182,7 +187,8 @@ private:
 
   /// Whether it may take the place of the plain serial schedule.
   [[nodiscard]] bool isAllowed(RangeJudge::Score score) const {
-    return (forced && forced != plan::strategies::serial) || score.worst <= worthOverlapping;
+    return (forced && forced != plan::strategies::serial) ||
+           (score.worst <= worthOverlapping && score.worstOnSlowHost <= 1);
   }
 
   [[nodiscard]] bool isWorthTrying(size_t index, int64_t tokens) const {

@@ -137,8 +137,8 @@ double Timeline::edgesReadyAt(const Rank &rank, size_t step) const {
   const StepCost &cost = rank.costs[step];
   double readyAt = 0;
   for (const int earlier : steps[step].after) {
-    // A link polls a peer's signal itself, which is as quick as an event.
-    const bool isPolled = cost.link && std::holds_alternative<plan::Wait>(steps[earlier].operation);
+    // A chain's counters are as quick as events.
+    const bool isPolled = cost.link || rank.costs[earlier].link;
     const bool isCounted = !isPolled && (cost.followsMember || rank.costs[earlier].precedesMember);
     readyAt = std::max(readyAt, rank.steps[earlier].endAt +
                                     (isCounted ? fused.edgeMicros : sync.eventMicros));

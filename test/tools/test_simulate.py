@@ -1,6 +1,7 @@
 """What `tpo simulate` predicts for a compiled plan, and how it refuses bad input."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -58,6 +59,27 @@ def test_slower_link_lengthens_only_transfers(compiled: Json, tmp_path: Path) ->
     assert slow["compute_us"] == fast["compute_us"]
     assert slow["transfer_us"] == pytest.approx(10 * fast["transfer_us"], rel=0.1)
     assert slow["predicted_us"] >= slow["transfer_us"]
+
+
+@pytest.mark.parametrize("model", ["qwen3-32b", "llama-3-70b"])
+def test_auto_does_not_lose_to_serial_on_a_slow_host(tmp_path: Path, model: str) -> None:
+    base = (Path(__file__).parents[2] / "clusters" / "h100-sxm.yaml").read_text()
+    section = base[base.index("\nhost:") : base.index("\npeer_copy:")]
+    doubled = {key: 2 * float(us) for key, us in re.findall(r"(\w+_us): ([\d.]+)", section)}
+    profile = tmp_path / "slow.yaml"
+    profile.write_text(json.dumps({"version": 1, "base": "h200", "host": doubled}))
+
+    def times(strategy: str) -> list[float]:
+        flags = f"--tp 8 --layers 2 --max-tokens 2048 --cluster h200 --strategy {strategy}"
+        plan = tmp_path / "plan.json"
+        assert call("tpo", "compile", model, *flags.split(), "-o", plan).returncode == 0
+        counts = ",".join(map(str, range(64, 2049, 64)))
+        results = simulate({"plan": plan}, "--tokens", counts, "--cluster", profile)
+        return [function(result)["predicted_us"] for result in results]
+
+    shares = [auto / serial for auto, serial in zip(times("auto"), times("serial"), strict=True)]
+    assert max(shares) <= 1
+    assert min(shares) < 0.9
 
 
 def test_uneven_shards_are_slower(compiled: Json) -> None:

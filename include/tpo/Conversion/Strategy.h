@@ -72,7 +72,7 @@ public:
   [[nodiscard]] virtual std::vector<Cut> getCuts() const = 0;
   [[nodiscard]] virtual Route getRoute(const Transfer &transfer) const = 0;
   /// How much slower than its rivals it measures where the simulator has them tie, in a range
-  /// that ends at `tokens`. A factor under 1 also counts against `serial`.
+  /// that ends at `tokens`.
   [[nodiscard]] virtual double getHandicap(const Cut & /*cut*/, int64_t /*tokens*/) const {
     return 1;
   }
