@@ -171,7 +171,7 @@ def later_members(plan: Path) -> list[Json]:
         (8, "1", "f16", 32),
         (8, "1", "bf16", 1),
         (2, "1,1", "bf16", 32),
-        (3, "1,3,3,1", "f16", 1),
+        (3, "1,3,3,2", "f16", 1),
         (4, "1,2,3,4,4,2", "f16", 8),
         (8, "1,2,1", "bf16", 1),
     ],
@@ -182,16 +182,19 @@ def test_fused_schedule_set_by_hand(
     capacity = 512 * tp + 1024
     model, plan = tmp_path / "model.mlir", tmp_path / "plan.json"
     schedule = f"#tpo.schedule<fused, up_to = {capacity}, blocks = [{blocks}]>"
-    # On a GPU these take several tiles, and end within one. The CPU has no tiles.
-    hidden, inner = (328, 296 * tp) if device == GPU else (40, 16 * tp)
-    model.write_text(TWO_MLPS.format(hidden=hidden, inner=inner, dtype=dtype, schedule=schedule))
-    result = call("tpo", "compile", model, f"--tp={tp}", f"--max-tokens={capacity}", "-o", plan)
-    assert result.returncode == 0, result.stderr
-    members = later_members(plan)
-    assert {step["shard"] == "all" for step in members} == {blocks != "1"}
-    assert any("after" in step and "bias" in step for step in members)
-    if blocks not in ("1,1", "1,2,1"):  # In so short a chain, every piece has a wait.
-        assert any("after" not in step for step in members)
+    # The GPU's widths take several tiles, and end within one. The CPU runs narrow ones, since it
+    # has no tiles, but checks both plans.
+    for hidden, inner in [(328, 296 * tp), *[(40, 16 * tp)] * (device != GPU)]:
+        model.write_text(
+            TWO_MLPS.format(hidden=hidden, inner=inner, dtype=dtype, schedule=schedule)
+        )
+        result = call("tpo", "compile", model, f"--tp={tp}", f"--max-tokens={capacity}", "-o", plan)
+        assert result.returncode == 0, result.stderr
+        members = later_members(plan)
+        assert {step["shard"] == "all" for step in members} == {blocks != "1"}
+        assert any("after" in step and "bias" in step for step in members)
+        if blocks not in ("1,1", "1,2,1"):  # In so short a chain, every piece has a wait.
+            assert any("after" not in step for step in members)
 
     # Tiles have 256 rows.
     shards = [
