@@ -18,6 +18,10 @@ public:
   /// each count stands for.
   virtual void expect(std::span<const SignalCount> /*counts*/,
                       std::span<const plan::Range> /*tokens*/) {}
+  /// After the function's last step. Ranks that share a process wait here for each other: whatever
+  /// follows may load code, which waits for a spinning kernel and keeps other threads from
+  /// enqueuing what it spins on.
+  virtual void leave() {}
 
 protected:
   ~Beacons() = default;

@@ -98,6 +98,8 @@ void StepRunner::enqueueStep() {
   }
   if (tables->isAwaited[stepIndex])
     device.record(lane, stepIndex);
+  if (fused.usesBeacons && stepIndex + 1 == fused.roles.size())
+    beacons->leave();
 }
 
 void StepRunner::unwind() noexcept {

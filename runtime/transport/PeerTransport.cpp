@@ -121,6 +121,20 @@ void PeerTransport::expect(std::span<const SignalCount> counts,
   awaitEnqueued(&Board::enqueuedBeacons, counts);
 }
 
+// No beacon uses the collectives' channel.
+void PeerTransport::leave() {
+  if (!waitsOnHost)
+    return;
+  ++functionsLeft;
+  for (SignalCount &count : barrierCounts)
+    count.value = functionsLeft;
+  noteEnqueued(&Board::enqueuedBeacons, barrierCounts);
+  for (const SignalCount &count : barrierCounts)
+    guard.awaitPatiently(count.peer, "the end of the function", [&] {
+      return hasReached(roster->own().enqueuedBeacons[count.channel][count.peer], count.value);
+    });
+}
+
 void PeerTransport::barrier() {
   const uint32_t value = ++(isCapturing ? capturedBarriers : barriers);
   for (SignalCount &count : barrierCounts)

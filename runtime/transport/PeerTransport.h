@@ -39,6 +39,7 @@ private:
   void raise(int lane, std::span<const SignalCount> counts) override;
   [[nodiscard]] CounterValue gateOf(const SignalCount &count) const override;
   void expect(std::span<const SignalCount> counts, std::span<const plan::Range> tokens) override;
+  void leave() override;
 
   using Enqueued = ByChannelAndSender<std::atomic<uint32_t>> Board::*;
   /// The two halves of `waitsOnHost`.
@@ -71,6 +72,7 @@ private:
   bool isCapturing = false;
   uint32_t barriers = initialCount;
   uint32_t capturedBarriers = initialCount;
+  uint32_t functionsLeft = initialCount;
   std::vector<SignalCount> barrierCounts;
   std::vector<ByteCopy> copies;
   std::vector<CounterValue> counters;

@@ -114,14 +114,20 @@ int Watchdog::laggard() const {
   return last;
 }
 
-void Watchdog::awaitSlowly(int peer, const char *what, const std::function<bool()> &isReady) {
+void Watchdog::awaitPatiently(int peer, const char *what, const std::function<bool()> &isReady) {
+  if (!isReady())
+    awaitSlowly(peer, what, isReady, reportGrace);
+}
+
+void Watchdog::awaitSlowly(int peer, const char *what, const std::function<bool()> &isReady,
+                           milliseconds grace) {
   for (int turn = 0; turn < yieldsBeforeSleep; ++turn) {
     std::this_thread::yield();
     if (isReady())
       return;
   }
   const milliseconds limit = deadline;
-  for (const Clock::time_point end = Clock::now() + limit;;) {
+  for (const Clock::time_point end = Clock::now() + limit + grace;;) {
     // What the peer did before it went counts, so look at that last.
     const char *departure = departureOf(peer);
     const Clock::duration left = end - Clock::now();

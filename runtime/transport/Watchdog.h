@@ -65,6 +65,8 @@ public:
     if (!isReady())
       awaitSlowly(peer, what, std::cref(isReady));
   }
+  /// The same for a peer that may itself be waiting. It gets time to report what it waits for.
+  void awaitPatiently(int peer, const char *what, const std::function<bool()> &isReady);
 
   /// Throws for an error of the link. A link often notices a death before the roster does, and
   /// cannot say whose, so this gives the roster a moment to name the rank.
@@ -81,7 +83,8 @@ public:
 private:
   using Clock = std::chrono::steady_clock;
 
-  void awaitSlowly(int peer, const char *what, const std::function<bool()> &isReady);
+  void awaitSlowly(int peer, const char *what, const std::function<bool()> &isReady,
+                   std::chrono::milliseconds grace = {});
   void record(const Cause &cause);
   /// Such as "has died". Null for a peer that is still there.
   [[nodiscard]] const char *departureOf(int peer) const;

@@ -46,6 +46,7 @@ protected:
   void expect(std::span<const SignalCount> counts, std::span<const plan::Range> tokens) override {
     real->transport->beacons()->expect(counts, tokens);
   }
+  void leave() override { real->transport->beacons()->leave(); }
 
   const std::shared_ptr<Group> real;
 };
@@ -54,7 +55,7 @@ protected:
 /// that overwrites its rows too soon.
 class Delaying final : public Forwarding {
 public:
-  Delaying(std::shared_ptr<Group> group, const Delays &delays, bool hasLanes)
+  Delaying(std::shared_ptr<Group> group, Delays &delays, bool hasLanes)
       : Forwarding(std::move(group)), delays(delays),
         random((delays.seed * plan::maxRanks) + real->rank) {
     if (hasLanes) {
@@ -93,6 +94,13 @@ protected:
     Forwarding::expect(counts, tokens);
     dawdle(static_cast<int>(drawUpTo(plan::maxLanes - 2)));
   }
+  void leave() override {
+    const int64_t own = ++delays.functionsEnqueued[real->rank];
+    Forwarding::leave();
+    for (int peer = 0; peer < real->size; ++peer)
+      if (delays.functionsEnqueued[peer] < own)
+        delays.hasLeftEarly = true;
+  }
 
 private:
   static constexpr int64_t mostSleepMicros = 200;
@@ -112,7 +120,7 @@ private:
     }
   }
 
-  const Delays &delays;
+  Delays &delays;
   std::mt19937_64 random;
   Memory ballast;
   Memory sink;
@@ -160,7 +168,7 @@ harness::SessionOptions decorated(harness::SessionOptions options, const Decorat
 
 } // namespace
 
-harness::SessionOptions withDelays(harness::SessionOptions options, const Delays &delays) {
+harness::SessionOptions withDelays(harness::SessionOptions options, Delays &delays) {
   const bool hasLanes = options.device == TPO_DEVICE_CUDA;
   return decorated(std::move(options), [&delays, hasLanes](std::shared_ptr<Group> group) {
     return std::make_unique<Delaying>(std::move(group), delays, hasLanes);

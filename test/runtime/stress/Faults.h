@@ -3,12 +3,19 @@
 
 #include "harness/Session.h"
 
+#include <atomic>
+
 namespace tpo::stress {
 
-/// Change these only while no rank is launching.
 struct Delays {
+  /// Change these two only while no rank is launching.
   bool isOn = false;
   uint64_t seed = 0;
+
+  /// By rank, of functions that use beacons.
+  std::array<std::atomic<int64_t>, plan::maxRanks> functionsEnqueued{};
+  /// Whether a rank went on while a peer's kernel could still lack what it waits for.
+  std::atomic<bool> hasLeftEarly = false;
 };
 
 /// The signals from one rank to another, of which one can get lost.
@@ -23,7 +30,7 @@ struct Loss {
 
 /// Ranks that sleep, and on a GPU also hold up a lane, at random points of their transfers.
 /// `delays` must outlive the session.
-harness::SessionOptions withDelays(harness::SessionOptions options, const Delays &delays);
+harness::SessionOptions withDelays(harness::SessionOptions options, Delays &delays);
 
 /// `loss` must outlive the session.
 harness::SessionOptions withLoss(harness::SessionOptions options, Loss &loss);

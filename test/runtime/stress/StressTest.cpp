@@ -95,6 +95,10 @@ TEST_P(Delayed, CallsGiveTheSameBits) {
             << (isAllNaN(outcome.outputs.front()) ? ": a later failure spoilt it" : "");
       }
   }
+  if (device == TPO_DEVICE_CUDA && schedule.name.starts_with("chain")) {
+    EXPECT_GT(delays.functionsEnqueued[0], 0);
+    EXPECT_FALSE(delays.hasLeftEarly);
+  }
 }
 
 class LostSignal : public Stress {
