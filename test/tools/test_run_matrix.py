@@ -182,9 +182,8 @@ def test_fused_schedule_set_by_hand(
     capacity = 512 * tp + 1024
     model, plan = tmp_path / "model.mlir", tmp_path / "plan.json"
     schedule = f"#tpo.schedule<fused, up_to = {capacity}, blocks = [{blocks}]>"
-    # The GPU's widths take several tiles, and end within one. The CPU runs narrow ones, since it
-    # has no tiles, but checks both plans.
-    for hidden, inner in [(328, 296 * tp), *[(40, 16 * tp)] * (device != GPU)]:
+
+    def compile_and_check(hidden: int, inner: int) -> None:
         model.write_text(
             TWO_MLPS.format(hidden=hidden, inner=inner, dtype=dtype, schedule=schedule)
         )
@@ -195,6 +194,11 @@ def test_fused_schedule_set_by_hand(
         assert any("after" in step and "bias" in step for step in members)
         if blocks not in ("1,1", "1,2,1"):  # In so short a chain, every piece has a wait.
             assert any("after" not in step for step in members)
+
+    # On a GPU these take several tiles, and end within one.
+    compile_and_check(328, 296 * tp)
+    if device != GPU:  # The CPU has no tiles, so it runs a narrow plan instead.
+        compile_and_check(40, 16 * tp)
 
     # Tiles have 256 rows.
     shards = [
