@@ -7,7 +7,7 @@ block()
   # These are included by short paths, such as "Sched/SchedOps.h", so they get a root of their own.
   set(ir_dir ${CMAKE_INSTALL_INCLUDEDIR}/tpo/ir)
   set(libraries SchedDialect TpoConversion TpoDialect TpoDriver TpoExport TpoImport TpoNetwork
-    TpoPlan TpoProgram TpoSimulator TpoTransforms)
+    TpoPlan TpoProgram TpoScheduling TpoSimulator TpoStrategies TpoSupport TpoTransforms)
 
   add_library(TpoCompiler INTERFACE)
   add_library(tpo::compiler ALIAS TpoCompiler)
@@ -28,9 +28,9 @@ block()
     DESTINATION ${package_dir} COMPONENT compiler)
 
   install(DIRECTORY include/ TYPE INCLUDE COMPONENT compiler PATTERN Advisor EXCLUDE)
-  install(DIRECTORY dialects/ runtime/plan DESTINATION ${ir_dir} COMPONENT compiler
-    FILES_MATCHING REGEX "\\.(h|td)$" REGEX "/plan/(check|json|validate)$" EXCLUDE)
-  foreach(folder IN ITEMS dialects/Sched dialects/Tpo lib/Conversion lib/Transforms)
+  install(DIRECTORY dialects/ runtime/plan runtime/support DESTINATION ${ir_dir}
+    COMPONENT compiler FILES_MATCHING REGEX "\\.(h|td)$")
+  foreach(folder IN ITEMS dialects/Sched dialects/Tpo lib/Scheduling lib/Transforms)
     string(REGEX REPLACE "^dialects/" "" included_as ${folder})
     install(DIRECTORY ${PROJECT_BINARY_DIR}/${folder}/ DESTINATION ${ir_dir}/${included_as}
       COMPONENT compiler FILES_MATCHING PATTERN *.h.inc PATTERN CMakeFiles EXCLUDE)

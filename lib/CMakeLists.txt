@@ -13,9 +13,13 @@ function(tpo_embed_yaml folder output)
   file(CONFIGURE OUTPUT ${output} CONTENT "@entries@" @ONLY)
 endfunction()
 
+# A private header of another folder is named from here, as "Conversion/Kernels.h".
+include_directories(.)
+
 add_subdirectory(Import)
 add_subdirectory(Transforms)
 add_subdirectory(Conversion)
+add_subdirectory(Scheduling)
 add_subdirectory(Export)
 add_subdirectory(Simulator)
 add_subdirectory(Network)

@@ -23,7 +23,7 @@ include(Sanitizers.cmake)
 
 add_subdirectory(runtime/plan)
 add_subdirectory(runtime/cpu)
-add_subdirectory(runtime/core)
+add_subdirectory(runtime/executor)
 add_subdirectory(runtime/training)
 add_subdirectory(runtime/harness)
 add_subdirectory(runtime/transport)

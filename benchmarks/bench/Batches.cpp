@@ -1,6 +1,6 @@
 #include "bench/PacedLink.h"
-#include "harness/Lengths.h"
-#include "plan/Files.h"
+#include "harness/files/Lengths.h"
+#include "support/Files.h"
 
 #include <numeric>
 
@@ -12,8 +12,8 @@ namespace {
 constexpr int64_t maxClasses = 12;
 
 std::vector<int64_t> batchSizes(const std::string &path, int64_t capacity) {
-  const harness::LengthsFile file = harness::parseLengths(
-      plan::readTextFile(path, harness::maxLengthsFileBytes, "lengths file"), path);
+  const harness::LengthsFile file =
+      harness::parseLengths(readTextFile(path, harness::maxLengthsFileBytes, "lengths file"), path);
   std::vector<int64_t> sizes;
   for (const harness::Batch &batch :
        harness::packLengths(file, capacity, harness::maxCount, /*truncate=*/true))

@@ -1,8 +1,8 @@
 // A decode step of one rank as a CUDA graph, beside the time that reading its weights takes.
 #include "bench/MirroredRank.h"
 #include "bench/ReadAll.h"
-#include "cuda/CudaDevice.h"
-#include "plan/PlanJson.h"
+#include "device/cuda/CudaDevice.h"
+#include "plan/json/PlanJson.h"
 
 namespace tpo::bench {
 namespace {

@@ -1,7 +1,7 @@
 #include "bench/Benchmarks.h"
 #include "bench/PlainRegion.h"
-#include "cuda/Gemm.h"
-#include "cuda/fused/FusedGemm.h"
+#include "device/cuda/Gemm.h"
+#include "device/cuda/fused/FusedGemm.h"
 #include "harness/Compare.h"
 
 namespace tpo::bench {

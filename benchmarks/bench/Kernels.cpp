@@ -1,7 +1,7 @@
 #include "bench/Benchmarks.h"
 #include "bench/PlainRegion.h"
 #include "bench/Region.h"
-#include "cuda/CudaDevice.h"
+#include "device/cuda/CudaDevice.h"
 #include "tpo/Simulator/StepCost.h"
 
 #include <deque>

@@ -1,6 +1,6 @@
 // What one layer costs the GPU with no transfers, and what it costs the host.
 #include "bench/PacedLink.h"
-#include "cuda/CudaDevice.h"
+#include "device/cuda/CudaDevice.h"
 
 namespace tpo::bench {
 namespace {

@@ -1,10 +1,10 @@
 #include "bench/MirroredRank.h"
 
 #include "bench/Region.h"
-#include "cuda/CudaDevice.h"
+#include "device/cuda/CudaDevice.h"
 #include "plan/Window.h"
 #include "tpo/Simulator/Simulator.h"
-#include "transport/MirrorTransport.h"
+#include "transport/mirror/MirrorTransport.h"
 
 #include <cmath>
 

@@ -2,7 +2,7 @@
 
 #include "bench/Benchmarks.h"
 #include "bench/Timing.h"
-#include "core/Executable.h"
+#include "executor/Executable.h"
 #include "harness/RankTensors.h"
 
 namespace tpo::bench {

@@ -1,7 +1,7 @@
 #include "bench/PacedLink.h"
 
-#include "cuda/CudaDevice.h"
-#include "cuda/RowKernels.h"
+#include "device/cuda/CudaDevice.h"
+#include "device/cuda/RowKernels.h"
 #include "tpo/Simulator/StepCost.h"
 
 namespace tpo::bench {

@@ -2,7 +2,7 @@
 
 #include "bench/MirroredRank.h"
 #include "bench/Region.h"
-#include "transport/MirrorTransport.h"
+#include "transport/mirror/MirrorTransport.h"
 
 namespace tpo::bench {
 

@@ -1,11 +1,11 @@
+#include "api/Handles.h"
+#include "api/Status.h"
 #include "bench/MirroredRank.h"
 #include "bench/PlainRegion.h"
 #include "bench/Region.h"
-#include "core/Handles.h"
-#include "core/Status.h"
-#include "cuda/CudaDevice.h"
+#include "device/cuda/CudaDevice.h"
 #include "harness/Session.h"
-#include "transport/MirrorTransport.h"
+#include "transport/mirror/MirrorTransport.h"
 
 #include <cstring>
 

@@ -1,11 +1,11 @@
 #include "bench/PlainRegion.h"
 
 #include "bench/Region.h"
-#include "cuda/fused/ChainGemm.h"
-#include "cuda/fused/FusedGemm.h"
-#include "plan/CudaMemory.h"
-#include "plan/Fusion.h"
+#include "device/cuda/fused/FusedGemm.h"
+#include "device/cuda/fused/MultiGemm.h"
 #include "plan/Rotary.h"
+#include "plan/fusion/Fusion.h"
+#include "plan/memory/CudaMemory.h"
 
 #include <cmath>
 #include <numeric>

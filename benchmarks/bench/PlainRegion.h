@@ -2,9 +2,9 @@
 
 #include "bench/PlainGemm.h"
 #include "bench/Timing.h"
-#include "core/ChainCall.h"
-#include "cuda/RowKernels.h"
-#include "harness/Backend.h"
+#include "device/MultiGemmCall.h"
+#include "device/cuda/RowKernels.h"
+#include "harness/backend/Backend.h"
 
 namespace tpo::bench {
 

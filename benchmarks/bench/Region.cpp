@@ -1,8 +1,8 @@
 #include "bench/Region.h"
 
-#include "plan/Error.h"
 #include "plan/Names.h"
-#include "plan/PlanJson.h"
+#include "plan/json/PlanJson.h"
+#include "support/Error.h"
 
 #include <map>
 #include <span>

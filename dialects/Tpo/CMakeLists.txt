@@ -1,10 +1,10 @@
-tpo_tablegen(TpoInterfacesIncGen TpoInterfaces.td
+tpo_tablegen(TpoInterfacesIncGen Interfaces/TpoInterfaces.td
   TpoInterfaces.h.inc -gen-op-interface-decls
   TpoInterfaces.cpp.inc -gen-op-interface-defs)
 
-tpo_tablegen(TpoWorkInterfaceIncGen WorkInterface.td
+tpo_tablegen(TpoWorkInterfaceIncGen Interfaces/WorkInterface.td
   WorkInterface.h.inc -gen-op-interface-decls
-  WorkInterface.cpp.inc -gen-op-interface-defs)
+  Interfaces/WorkInterface.cpp.inc -gen-op-interface-defs)
 
 tpo_tablegen(TpoDialectIncGen TpoOps.td
   TpoDialect.h.inc "-gen-dialect-decls -dialect=tpo"
@@ -19,8 +19,9 @@ tpo_tablegen(TpoDialectIncGen TpoOps.td
   TpoOps.cpp.inc -gen-op-defs)
 
 tpo_add_compiler_library(TpoDialect
-  SOURCES Adjoints.cpp KnownAttributes.cpp Layout.cpp RotaryScalingAttr.cpp Shapes.cpp
-    ShardingRule.cpp Stack.cpp TpoAttrs.cpp TpoDerivatives.cpp TpoDialect.cpp
-    TpoGradientOps.cpp TpoOpRules.cpp TpoModelOps.cpp TpoOpSyntax.cpp TpoOps.cpp WorkInterface.cpp
+  SOURCES KnownAttributes.cpp Layout.cpp RotaryScalingAttr.cpp Stack.cpp TpoAttrs.cpp TpoDialect.cpp
+    TpoOps.cpp Interfaces/Adjoints.cpp Interfaces/ShardingRule.cpp Interfaces/WorkInterface.cpp
+    Ops/Shapes.cpp Ops/TpoDerivatives.cpp Ops/TpoGradientOps.cpp Ops/TpoModelOps.cpp
+    Ops/TpoOpRules.cpp Ops/TpoOpSyntax.cpp
   LIBRARIES MLIRFunctionInterfaces MLIRIR MLIRSideEffectInterfaces TpoPlan
   DEPENDS TpoDialectIncGen TpoInterfacesIncGen TpoWorkInterfaceIncGen)

@@ -3,7 +3,7 @@
 #define TPO_BASE_TD
 
 include "Tpo/TpoAttrs.td"
-include "Tpo/TpoInterfaces.td"
+include "Tpo/Interfaces/TpoInterfaces.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
 class Tpo_Tensor<string predicate, string summary>

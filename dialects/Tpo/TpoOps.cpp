@@ -1,7 +1,7 @@
 // The verifiers and folders of a model's ops.
 #include "Tpo/TpoOps.h"
 
-#include "Tpo/Shapes.h"
+#include "Tpo/Ops/Shapes.h"
 
 using namespace mlir;
 

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "Tpo/AdviceOnly.h"
+#include "Tpo/Interfaces/AdviceOnly.h"
+#include "Tpo/Interfaces/ShardingRule.h"
 #include "Tpo/KnownAttributes.h"
 #include "Tpo/Layout.h"
-#include "Tpo/ShardingRule.h"
 #include "Tpo/TpoDialect.h"
 
 #include "mlir/Bytecode/BytecodeOpInterface.h"

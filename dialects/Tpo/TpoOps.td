@@ -3,10 +3,10 @@
 #define TPO_OPS_TD
 
 include "Tpo/TpoBase.td"
-include "Tpo/TpoGradientOps.td"
-include "Tpo/TpoModelOps.td"
-include "Tpo/TpoMovementOps.td"
-include "Tpo/TpoVocabularyOps.td"
+include "Tpo/Ops/TpoGradientOps.td"
+include "Tpo/Ops/TpoModelOps.td"
+include "Tpo/Ops/TpoMovementOps.td"
+include "Tpo/Ops/TpoVocabularyOps.td"
 
 def Tpo_ParameterOp : Tpo_Op<"parameter"> {
   let summary = "A weight or vector of the model";

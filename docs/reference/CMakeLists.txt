@@ -28,4 +28,4 @@ tpo_add_reference_page(sched-dialect "The sched dialect"
 tpo_add_reference_page(tpo-passes "Passes that shard a graph"
   include/tpo/Transforms/Passes.td -gen-pass-doc)
 tpo_add_reference_page(sched-passes "Passes that schedule a graph"
-  include/tpo/Conversion/Passes.td -gen-pass-doc)
+  include/tpo/Scheduling/Passes.td -gen-pass-doc)

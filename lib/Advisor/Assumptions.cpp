@@ -1,8 +1,8 @@
 // What an answer rests on besides its input, and what could overturn it.
 #include "tpo/Advisor/Job.h"
 
-#include "Rates.h"
-#include "plan/Error.h"
+#include "Advisor/Costs/Rates.h"
+#include "support/Error.h"
 
 #include "llvm/ADT/STLExtras.h"
 

@@ -1,6 +1,6 @@
 #include "DataParallel.h"
 
-#include "Pipeline.h"
+#include "Advisor/Costs/Pipeline.h"
 #include "tpo/Simulator/StepCost.h"
 
 #include <cmath>

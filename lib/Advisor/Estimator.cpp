@@ -1,7 +1,7 @@
 // Composes a step from its layers, its pipeline and its data-parallel update.
+#include "Advisor/Costs/Pipeline.h"
 #include "DataParallel.h"
 #include "Memory.h"
-#include "Pipeline.h"
 
 #include "llvm/ADT/STLExtras.h"
 

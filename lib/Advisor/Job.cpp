@@ -1,8 +1,8 @@
 #include "tpo/Advisor/Job.h"
 
-#include "Rates.h"
-#include "plan/Error.h"
+#include "Advisor/Costs/Rates.h"
 #include "plan/Extent.h"
+#include "support/Error.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"

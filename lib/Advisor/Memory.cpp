@@ -1,6 +1,6 @@
 #include "Memory.h"
 
-#include "Pipeline.h"
+#include "Advisor/Costs/Pipeline.h"
 #include "Stages.h"
 
 #include "llvm/ADT/STLExtras.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "LayerCosts.h"
+#include "Advisor/Costs/LayerCosts.h"
 
 namespace tpo::advisor {
 

@@ -1,9 +1,9 @@
 #include "tpo/Advisor/Operator.h"
 
-#include "CallTimes.h"
-#include "Compiler.h"
-#include "Rates.h"
-#include "plan/Error.h"
+#include "Advisor/Costs/CallTimes.h"
+#include "Advisor/Costs/Compiler.h"
+#include "Advisor/Costs/Rates.h"
+#include "support/Error.h"
 
 #include "mlir/Parser/Parser.h"
 #include "llvm/Support/FormatVariadic.h"

@@ -1,7 +1,7 @@
 // Spells a recipe as the flags of `tpo advise`.
 #include "tpo/Advisor/Job.h"
 
-#include "plan/Error.h"
+#include "support/Error.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"

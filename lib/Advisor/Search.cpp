@@ -1,6 +1,6 @@
 #include "tpo/Advisor/Search.h"
 
-#include "plan/Error.h"
+#include "support/Error.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/FormatVariadic.h"

@@ -1,6 +1,6 @@
 #include "tpo/Advisor/Stack.h"
 
-#include "plan/Files.h"
+#include "support/Files.h"
 #include "tpo/Simulator/YamlFields.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -131,7 +131,7 @@ Stack loadStack(llvm::StringRef nameOrPath) {
                 "'; give the path of a YAML file, or ", listChoices(name, builtinStackNames()));
 
   const std::string text =
-      builtin ? builtin->text.str() : plan::readTextFile(name, maxProfileBytes, "stack");
+      builtin ? builtin->text.str() : readTextFile(name, maxProfileBytes, "stack");
   try {
     Stack stack = readStack(text);
     stack.name = name;

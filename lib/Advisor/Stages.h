@@ -1,7 +1,7 @@
 // Which layers and weights lie on each pipeline stage.
 #pragma once
 
-#include "LayerCosts.h"
+#include "Advisor/Costs/LayerCosts.h"
 
 #include "llvm/ADT/SmallVector.h"
 

@@ -2,7 +2,7 @@
 // takes, and in the routes by which they travel.
 #pragma once
 
-#include "Homes.h"
+#include "BufferAssignment.h"
 
 namespace tpo {
 

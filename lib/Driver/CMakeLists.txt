@@ -3,5 +3,5 @@ target_compile_definitions(TpoProgram PRIVATE TPO_VERSION_TEXT="${PROJECT_VERSIO
 
 tpo_add_compiler_library(TpoDriver
   SOURCES OptMain.cpp
-  LIBRARIES MLIRFuncInlinerExtension MLIROptLib MLIRTransforms TpoConversion TpoImport TpoPlan
+  LIBRARIES MLIRFuncInlinerExtension MLIROptLib MLIRTransforms TpoScheduling TpoImport TpoPlan
     TpoProgram TpoTransforms)

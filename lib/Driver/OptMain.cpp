@@ -1,13 +1,13 @@
 #include "tpo/Driver/OptMain.h"
 
 #include "Tpo/TpoDialect.h"
-#include "plan/Error.h"
-#include "plan/Files.h"
-#include "tpo/Conversion/Passes.h"
-#include "tpo/Conversion/Pipeline.h"
+#include "support/Error.h"
+#include "support/Files.h"
 #include "tpo/Driver/Program.h"
 #include "tpo/Import/GraphFile.h"
 #include "tpo/Import/Overwrite.h"
+#include "tpo/Scheduling/Passes.h"
+#include "tpo/Scheduling/Pipeline.h"
 #include "tpo/Transforms/Passes.h"
 
 #include "mlir/Dialect/Func/Extensions/InlinerExtension.h"
@@ -68,7 +68,7 @@ LogicalResult run(const std::string &inputPath, const std::string &outputPath,
   llvm::raw_string_ostream output(text);
   if (failed(MlirOptMain(output, std::move(input), registry, config)))
     return failure();
-  tpo::plan::writeFileAtomically(outputPath, text);
+  tpo::writeFileAtomically(outputPath, text);
   return success();
 }
 
@@ -80,7 +80,7 @@ int tpo::runOptTool(int argc, char **argv, DialectRegistry &registry) {
   tpo::registerDialects(registry);
   registerStandardPasses(registry);
   tpo::registerTpoPasses();
-  tpo::registerConversionPasses();
+  tpo::registerSchedulingPasses();
 
   const std::string overview = registerCLIOptions("Runs tpo's passes\n", registry);
   removePluginOptions();

@@ -1,6 +1,6 @@
-#include "plan/Checker.h"
-#include "plan/PlanJson.h"
-#include "plan/Validate.h"
+#include "plan/check/Checker.h"
+#include "plan/json/PlanJson.h"
+#include "plan/validate/Validate.h"
 #include "tpo/Export/ExportPlan.h"
 #include "tpo/Export/ExportSched.h"
 

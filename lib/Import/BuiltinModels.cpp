@@ -1,6 +1,6 @@
 #include "BuiltinModels.h"
 
-#include "plan/Error.h"
+#include "support/Error.h"
 #include "tpo/Import/Spelling.h"
 
 #include <array>

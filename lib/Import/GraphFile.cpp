@@ -1,8 +1,8 @@
 #include "tpo/Import/GraphFile.h"
 
 #include "Tpo/TpoDialect.h"
-#include "plan/Error.h"
-#include "plan/Files.h"
+#include "support/Error.h"
+#include "support/Files.h"
 
 #include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/Parser/Parser.h"
@@ -39,8 +39,7 @@ void checkNesting(llvm::StringRef text, const std::string &path) {
 std::unique_ptr<llvm::MemoryBuffer> readGraphFile(const std::string &path) {
   const bool isStdin = path == "-";
   const std::string name = isStdin ? "<stdin>" : path;
-  const std::string text =
-      plan::readTextFile(isStdin ? "/dev/stdin" : path, maxGraphBytes, "graph");
+  const std::string text = readTextFile(isStdin ? "/dev/stdin" : path, maxGraphBytes, "graph");
   if (llvm::StringRef(text).trim().empty())
     throw Error(ErrorKind::InvalidArgument, name,
                 ": the input is empty; check the command that wrote it");

@@ -1,6 +1,6 @@
 #include "tpo/Import/HfConfig.h"
 
-#include "ConfigObject.h"
+#include "Import/Config/ConfigObject.h"
 #include "ModelGraph.h"
 #include "Tpo/TpoDialect.h"
 

@@ -1,7 +1,7 @@
 #include "BuiltinModels.h"
-#include "ConfigObject.h"
-#include "QuantizationKeys.h"
-#include "plan/Files.h"
+#include "Import/Config/ConfigObject.h"
+#include "Import/Config/QuantizationKeys.h"
+#include "support/Files.h"
 #include "tpo/Import/Spelling.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -35,7 +35,7 @@ ModelSpec loadFile(StringRef fileOrFolder) {
   llvm::SmallString<128> file(fileOrFolder);
   if (fs::is_directory(file))
     path::append(file, "config.json");
-  const std::string text = plan::readTextFile(std::string(file), maxConfigBytes, "config");
+  const std::string text = readTextFile(std::string(file), maxConfigBytes, "config");
   try {
     ModelSpec spec = parseModelSpec(text);
     spec.name = nameAfterFile(file);
@@ -45,8 +45,7 @@ ModelSpec loadFile(StringRef fileOrFolder) {
     path::append(file, "hf_quant_config.json");
     if (fs::exists(file))
       readQuantization(
-          ConfigObject::parse(plan::readTextFile(std::string(file), maxConfigBytes, "config")),
-          spec);
+          ConfigObject::parse(readTextFile(std::string(file), maxConfigBytes, "config")), spec);
     return spec;
   } catch (const Error &error) {
     throw badConfig(file.c_str(), ": ", error.what());

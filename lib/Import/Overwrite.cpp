@@ -1,6 +1,6 @@
 #include "tpo/Import/Overwrite.h"
 
-#include "plan/Error.h"
+#include "support/Error.h"
 
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"

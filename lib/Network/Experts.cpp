@@ -1,6 +1,6 @@
 #include "tpo/Network/Experts.h"
 
-#include "plan/Error.h"
+#include "support/Error.h"
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "LogLine.h"
 
-#include "plan/Error.h"
+#include "support/Error.h"
 #include "tpo/Network/Units.h"
 
 #include <algorithm>

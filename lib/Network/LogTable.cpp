@@ -1,6 +1,6 @@
 #include "LogTable.h"
 
-#include "plan/Error.h"
+#include "support/Error.h"
 #include "tpo/Network/Model.h"
 
 #include <algorithm>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "LogLine.h"
-#include "plan/Error.h"
+#include "support/Error.h"
 #include "tpo/Network/NcclLog.h"
 
 namespace tpo::network {

@@ -1,7 +1,7 @@
 #include "tpo/Network/NcclLog.h"
 
 #include "LogTable.h"
-#include "plan/Error.h"
+#include "support/Error.h"
 #include "tpo/Network/Units.h"
 
 #include <algorithm>

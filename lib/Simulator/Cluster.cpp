@@ -1,9 +1,9 @@
 #include "tpo/Simulator/Cluster.h"
 
-#include "plan/Files.h"
-#include "plan/FusedTiles.h"
 #include "plan/Limits.h"
 #include "plan/Names.h"
+#include "plan/fusion/FusedTiles.h"
+#include "support/Files.h"
 #include "tpo/Import/Spelling.h"
 #include "tpo/Network/Units.h"
 #include "tpo/Simulator/YamlFields.h"
@@ -307,7 +307,7 @@ llvm::Expected<Cluster> loadCluster(llvm::StringRef nameOrPath) {
                                    "'; give the path of a YAML profile, or " +
                                    listChoices(nameOrPath, builtinClusterNames()));
   try {
-    return parseCluster(plan::readTextFile(nameOrPath.str(), maxProfileBytes, "cluster profile"),
+    return parseCluster(readTextFile(nameOrPath.str(), maxProfileBytes, "cluster profile"),
                         nameOrPath);
   } catch (const Error &error) {
     return llvm::createStringError(llvm::Twine(error.what()));

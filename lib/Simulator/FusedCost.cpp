@@ -1,6 +1,6 @@
 #include "tpo/Simulator/FusedCost.h"
 
-#include "plan/FusedTiles.h"
+#include "plan/fusion/FusedTiles.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/SmallVector.h"

@@ -1,4 +1,4 @@
-#include "plan/Files.h"
+#include "support/Files.h"
 #include "tpo/Simulator/Cluster.h"
 #include "tpo/Simulator/YamlTree.h"
 
@@ -29,7 +29,7 @@ void printAllButLinks(std::ostream &out, const std::string &base) {
     out << "version: 1\nbase: " << base << "\n";
     return;
   }
-  const YamlNode root = parseYaml(plan::readTextFile(base, maxProfileBytes, "cluster profile"));
+  const YamlNode root = parseYaml(readTextFile(base, maxProfileBytes, "cluster profile"));
   for (const YamlNode &entry : root.children) {
     if (llvm::is_contained<llvm::StringRef>({"gpus_per_node", "gpus_per_host", "peer_copy",
                                              "node_link", "network", "collectives", "link_scale"},

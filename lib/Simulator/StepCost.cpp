@@ -2,8 +2,8 @@
 
 #include "KernelCost.h"
 #include "LinkCost.h"
-#include "tpo/Simulator/ChainCost.h"
 #include "tpo/Simulator/FusedCost.h"
+#include "tpo/Simulator/MultiGemmCost.h"
 
 #include "llvm/ADT/STLExtras.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tpo/Simulator/ChainCost.h"
+#include "tpo/Simulator/MultiGemmCost.h"
 #include "tpo/Simulator/Simulator.h"
 
 #include "llvm/ADT/SmallVector.h"

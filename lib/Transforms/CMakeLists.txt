@@ -2,8 +2,10 @@ tpo_tablegen(TpoTransformsIncGen ${PROJECT_SOURCE_DIR}/include/tpo/Transforms/Pa
   Passes.h.inc "-gen-pass-decls -name Tpo")
 
 tpo_add_compiler_library(TpoTransforms
-  SOURCES BlockOrder.cpp DecomposeAllReduce.cpp Differentiate.cpp FeatureSplits.cpp FormRegions.cpp
-    Graph.cpp InlineCalls.cpp KeepReference.cpp Outliner.cpp Recompute.cpp SavedValues.cpp Shard.cpp
-    SplitGroups.cpp Stages.cpp TrainedParameters.cpp
+  SOURCES Graph.cpp InlineCalls.cpp KeepReference.cpp Stages.cpp Autodiff/Differentiate.cpp
+    Autodiff/Recompute.cpp Autodiff/SavedValues.cpp Autodiff/TrainedParameters.cpp
+    Regions/BlockOrder.cpp Regions/FormRegions.cpp Regions/Outliner.cpp
+    Sharding/DecomposeAllReduce.cpp Sharding/FeatureSplits.cpp Sharding/Shard.cpp
+    Sharding/SplitGroups.cpp
   LIBRARIES MLIRFuncDialect MLIRPass MLIRTransformUtils TpoDialect
   DEPENDS TpoTransformsIncGen)

@@ -1,7 +1,7 @@
 #include "harness/Batch.h"
 
 #include "harness/Model.h"
-#include "plan/Error.h"
+#include "support/Error.h"
 
 #include <numeric>
 

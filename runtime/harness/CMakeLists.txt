@@ -1,22 +1,23 @@
 # Apart, so that the advisor reads lengths without linking the runtime.
-add_library(TpoLengths STATIC Lengths.cpp LengthsFile.cpp Text.cpp)
+add_library(TpoLengths STATIC files/Lengths.cpp files/LengthsFile.cpp files/Text.cpp)
 target_include_directories(TpoLengths PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}/../include)
 target_link_libraries(TpoLengths PUBLIC TpoPlan)
 
 # Runs all ranks of a plan and checks them: for tpo-run, tests and benchmarks.
 find_package(nlohmann_json 3.11 REQUIRED)
 add_library(TpoHarness STATIC
-  Backend.cpp Batch.cpp Checkpoint.cpp Compare.cpp CpuBackend.cpp Dump.cpp Mapping.cpp Memory.cpp
-  Model.cpp RankTensors.cpp Reach.cpp ResultFiles.cpp Safetensors.cpp Seeds.cpp Session.cpp Slice.cpp
-  StepTrace.cpp Threads.cpp TokenIds.cpp Values.cpp Verdict.cpp reference/Attention.cpp
-  reference/Operators.cpp reference/Reference.cpp)
+  Batch.cpp Compare.cpp Memory.cpp Model.cpp RankTensors.cpp Reach.cpp Seeds.cpp Session.cpp
+  Slice.cpp StepTrace.cpp Values.cpp Verdict.cpp backend/Backend.cpp backend/CpuBackend.cpp
+  backend/Threads.cpp files/Checkpoint.cpp files/Dump.cpp files/Mapping.cpp files/ResultFiles.cpp
+  files/Safetensors.cpp files/TokenIds.cpp reference/Attention.cpp reference/Operators.cpp
+  reference/Reference.cpp)
 target_link_libraries(TpoHarness
   PUBLIC TpoLengths TpoRuntime TpoCpu Threads::Threads
   PRIVATE nlohmann_json::nlohmann_json)
 if(TPO_HAS_CUDA)
   # Apart, since nvcc cannot take the -isystem /usr/include that the JSON library brings.
-  add_library(TpoHarnessTasks STATIC CudaTasks.cu)
+  add_library(TpoHarnessTasks STATIC backend/CudaTasks.cu)
   target_link_libraries(TpoHarnessTasks PRIVATE TpoPlan)
-  target_sources(TpoHarness PRIVATE CudaBackend.cpp CudaClock.cpp)
+  target_sources(TpoHarness PRIVATE backend/CudaBackend.cpp backend/CudaClock.cpp)
   target_link_libraries(TpoHarness PRIVATE TpoHarnessTasks CUDA::cublas)
 endif()

@@ -2,8 +2,8 @@
 
 #include "harness/Model.h"
 #include "harness/reference/Reference.h"
-#include "plan/Error.h"
-#include "plan/Footprint.h"
+#include "plan/memory/Footprint.h"
+#include "support/Error.h"
 
 #include <iomanip>
 

@@ -1,5 +1,5 @@
 #include "harness/RankTensors.h"
-#include "plan/Arithmetic.h"
+#include "support/Arithmetic.h"
 
 #include "harness/Reach.h"
 

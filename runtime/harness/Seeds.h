@@ -1,6 +1,6 @@
 #pragma once
 
-#include "harness/Tasks.h"
+#include "harness/backend/Tasks.h"
 
 #include <set>
 

@@ -2,7 +2,7 @@
 
 #include "harness/RankTensors.h"
 #include "harness/Verdict.h"
-#include "plan/Error.h"
+#include "support/Error.h"
 
 namespace tpo::harness {
 

@@ -1,6 +1,6 @@
 #include "harness/Slice.h"
 
-#include "cpu/Elements.h"
+#include "device/cpu/Elements.h"
 
 namespace tpo::harness {
 

@@ -1,6 +1,6 @@
 #include "harness/StepTrace.h"
 
-#include "core/Handles.h"
+#include "api/Handles.h"
 #include "plan/Names.h"
 
 #include <chrono>

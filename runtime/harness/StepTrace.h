@@ -2,8 +2,8 @@
 #pragma once
 
 #include "harness/Session.h"
-#include "harness/StreamClock.h"
-#include "plan/ChromeTrace.h"
+#include "harness/backend/StreamClock.h"
+#include "plan/json/ChromeTrace.h"
 #include <map>
 
 namespace tpo::runtime {

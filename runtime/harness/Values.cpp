@@ -1,7 +1,7 @@
 #include "harness/Values.h"
 
-#include "cpu/Blocks.h"
-#include "harness/Checkpoint.h"
+#include "device/cpu/Blocks.h"
+#include "harness/files/Checkpoint.h"
 
 namespace tpo::harness {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "harness/Backend.h"
 #include "harness/Batch.h"
 #include "harness/Seeds.h"
+#include "harness/backend/Backend.h"
 
 namespace tpo::harness {
 

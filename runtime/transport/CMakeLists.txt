@@ -1,21 +1,6 @@
 add_library(TpoTransport STATIC
-  BeaconCopier.cpp
-  Board.cpp
-  Connect.cpp
-  Interrupts.cpp
-  Meeting.cpp
-  MirrorTransport.cpp
-  Nccl.cpp
-  NcclTransport.cpp
-  PeerSetup.cpp
-  PeerTransport.cpp
-  Proof.cpp
-  Recording.cpp
-  Relay.cpp
-  RollCall.cpp
-  SharedPages.cpp
-  Sockets.cpp
-  StartUp.cpp
-  Watchdog.cpp)
-target_include_directories(TpoTransport PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}/../include)
-target_link_libraries(TpoTransport PUBLIC TpoPlan Threads::Threads ${CMAKE_DL_LIBS})
+  Bootstrap.cpp Connect.cpp ControlBlock.cpp LinkTest.cpp ReadyFlagCopier.cpp StartUp.cpp
+  mirror/MirrorTransport.cpp mirror/Recording.cpp nccl/Nccl.cpp nccl/NcclTransport.cpp
+  nccl/Relay.cpp nccl/Sockets.cpp peer/PeerSetup.cpp peer/PeerTransport.cpp watchdog/Interrupts.cpp
+  watchdog/LaunchCheck.cpp watchdog/Watchdog.cpp)
+target_link_libraries(TpoTransport PUBLIC TpoDevice Threads::Threads ${CMAKE_DL_LIBS})

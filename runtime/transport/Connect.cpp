@@ -1,7 +1,7 @@
 #include "transport/Connect.h"
 
-#include "transport/NcclTransport.h"
-#include "transport/PeerTransport.h"
+#include "transport/nccl/NcclTransport.h"
+#include "transport/peer/PeerTransport.h"
 
 #include <cmath>
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "tpo/tpo.h"
-#include "transport/Proof.h"
+#include "transport/LinkTest.h"
 
 #include <chrono>
 #include <functional>

@@ -1,6 +1,6 @@
 #include "transport/StartUp.h"
 
-#include "transport/Interrupts.h"
+#include "transport/watchdog/Interrupts.h"
 
 #include <future>
 #include <thread>

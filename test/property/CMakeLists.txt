@@ -1,6 +1,6 @@
 find_package(rapidcheck REQUIRED)
 
-tpo_add_compiler_library(PropertyCompiler SOURCES Compile.cpp LIBRARIES MLIRParser TpoConversion)
+tpo_add_compiler_library(PropertyCompiler SOURCES Compile.cpp LIBRARIES MLIRParser TpoScheduling)
 target_include_directories(PropertyCompiler PRIVATE ${PROJECT_SOURCE_DIR}/test)
 
 tpo_add_gtest(PropertyTests

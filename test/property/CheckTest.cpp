@@ -1,7 +1,7 @@
 // What `tpo-run --check` makes of a model so deep that rounding passes the fixed tolerance.
 #include "harness/Session.h"
-#include "plan/Error.h"
 #include "property/Compile.h"
+#include "support/Error.h"
 
 #include <gtest/gtest.h>
 

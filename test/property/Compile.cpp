@@ -1,9 +1,9 @@
 #include "property/Compile.h"
 
 #include "Sched/SchedOps.h"
-#include "plan/Error.h"
-#include "tpo/Conversion/Pipeline.h"
+#include "support/Error.h"
 #include "tpo/Export/ExportPlan.h"
+#include "tpo/Scheduling/Pipeline.h"
 
 #include "mlir/AsmParser/AsmParser.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"

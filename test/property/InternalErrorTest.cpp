@@ -1,5 +1,5 @@
 // What happens when a bug in the compiler spoils a schedule.
-#include "plan/Checker.h"
+#include "plan/check/Checker.h"
 #include "property/Compile.h"
 
 #include <gmock/gmock.h>

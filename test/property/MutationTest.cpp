@@ -1,16 +1,16 @@
 // Breaks compiled plans in one place each, to show that passing the checks means something.
 #include "harness/Session.h"
-#include "plan/Checker.h"
-#include "plan/Error.h"
-#include "plan/Fusion.h"
 #include "plan/Operands.h"
-#include "plan/Validate.h"
+#include "plan/check/Checker.h"
 #include "plan/check/Samples.h"
 #include "plan/check/VariantChecker.h"
 #include "plan/check/Violation.h"
+#include "plan/fusion/Fusion.h"
+#include "plan/validate/Validate.h"
 #include "property/Draw.h"
 #include "property/RandomGraph.h"
 #include "property/RandomJob.h"
+#include "support/Error.h"
 
 #include <gtest/gtest.h>
 #include <rapidcheck/gtest.h>

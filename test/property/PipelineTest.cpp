@@ -1,8 +1,8 @@
 #include "harness/Session.h"
-#include "plan/Checker.h"
-#include "plan/Fusion.h"
-#include "plan/PlanJson.h"
+#include "plan/check/Checker.h"
 #include "plan/check/VariantChecker.h"
+#include "plan/fusion/Fusion.h"
+#include "plan/json/PlanJson.h"
 #include "property/RandomGraph.h"
 #include "property/RandomJob.h"
 

@@ -1,7 +1,7 @@
 #include "property/RandomGraph.h"
 
-#include "plan/Error.h"
 #include "property/Draw.h"
+#include "support/Error.h"
 
 #include <algorithm>
 #include <map>

@@ -1,9 +1,9 @@
 #include "property/RandomJob.h"
 
-#include "plan/Error.h"
 #include "plan/Window.h"
 #include "property/Draw.h"
 #include "property/RandomGraph.h"
+#include "support/Error.h"
 
 namespace tpo::property {
 namespace {

@@ -1,7 +1,7 @@
 // What the compiler promises to a strategy that it has never seen.
 #include "tpo/Conversion/Strategy.h"
 #include "harness/Session.h"
-#include "plan/PlanJson.h"
+#include "plan/json/PlanJson.h"
 #include "property/Draw.h"
 #include "property/RandomGraph.h"
 #include "property/RandomJob.h"

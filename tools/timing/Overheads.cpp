@@ -1,7 +1,7 @@
 #include "timing/Overheads.h"
 
-#include "cuda/CudaDevice.h"
-#include "cuda/RowKernels.h"
+#include "device/cuda/CudaDevice.h"
+#include "device/cuda/RowKernels.h"
 #include "timing/HostLink.h"
 
 namespace tpo::timing {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "harness/Backend.h"
+#include "harness/backend/Backend.h"
 
 namespace tpo::timing {
 

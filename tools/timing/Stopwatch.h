@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuda/CudaSupport.h"
+#include "device/cuda/CudaSupport.h"
 #include "timing/Median.h"
 
 #include <functional>

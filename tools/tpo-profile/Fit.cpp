@@ -1,8 +1,8 @@
 #include "Fit.h"
 
 #include "Algorithms.h"
-#include "tpo/Simulator/ChainCost.h"
 #include "tpo/Simulator/FusedCost.h"
+#include "tpo/Simulator/MultiGemmCost.h"
 
 #include <algorithm>
 #include <array>

@@ -3,9 +3,9 @@
 #include "Measure.h"
 #include "ProfileText.h"
 #include "Report.h"
-#include "plan/Error.h"
-#include "plan/Files.h"
-#include "plan/PlanJson.h"
+#include "plan/json/PlanJson.h"
+#include "support/Error.h"
+#include "support/Files.h"
 
 #include "llvm/ADT/StringExtras.h"
 
@@ -81,7 +81,7 @@ void profileGpu(const Options &options) {
   const std::string text = profileText(base, fitCluster(base, measured), measured);
   // Only a profile that the compiler takes is written, and the report judges it as it was rounded.
   const Cluster fitted = orThrow(parseCluster(text, options.output));
-  plan::writeFileAtomically(options.output, text);
+  writeFileAtomically(options.output, text);
   const Report report{measured, base, fitted};
   if (options.json)
     report.printJson(std::cout);

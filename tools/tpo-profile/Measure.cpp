@@ -1,7 +1,7 @@
 #include "Measure.h"
 
 #include "Progress.h"
-#include "cuda/CudaDevice.h"
+#include "device/cuda/CudaDevice.h"
 #include "timing/Overheads.h"
 
 namespace tpo::profile {

@@ -1,7 +1,7 @@
 #include "Report.h"
 
 #include "Fit.h"
-#include "plan/Error.h"
+#include "support/Error.h"
 
 #include <cmath>
 #include <iomanip>

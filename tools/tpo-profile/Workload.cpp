@@ -1,6 +1,6 @@
 #include "Workload.h"
 
-#include "cuda/RowKernels.h"
+#include "device/cuda/RowKernels.h"
 #include "plan/Rotary.h"
 #include "timing/RandomFill.h"
 

@@ -1,10 +1,10 @@
 #pragma once
 
 #include "Measurements.h"
-#include "cuda/Gemm.h"
-#include "cuda/fused/ChainGemm.h"
-#include "cuda/fused/FusedGemm.h"
-#include "harness/Backend.h"
+#include "device/cuda/Gemm.h"
+#include "device/cuda/fused/FusedGemm.h"
+#include "device/cuda/fused/MultiGemm.h"
+#include "harness/backend/Backend.h"
 
 namespace tpo::profile {
 

@@ -1,9 +1,9 @@
 #include "Batches.h"
 
 #include "harness/Model.h"
-#include "harness/TokenIds.h"
-#include "plan/Error.h"
-#include "plan/Files.h"
+#include "harness/files/TokenIds.h"
+#include "support/Error.h"
+#include "support/Files.h"
 
 #include <utility>
 
@@ -92,15 +92,15 @@ std::vector<Batch> pack(harness::LengthsFile file, const Options &options, const
 
 std::vector<Batch> packedLengths(const Options &options, const plan::Plan &plan) {
   const std::string &path = options.lengthsFile;
-  return pack(harness::parseLengths(
-                  plan::readTextFile(path, harness::maxLengthsFileBytes, "lengths file"), path),
-              options, plan);
+  return pack(
+      harness::parseLengths(readTextFile(path, harness::maxLengthsFileBytes, "lengths file"), path),
+      options, plan);
 }
 
 std::vector<Batch> packedIds(const Options &options, const plan::Plan &plan) {
   const std::string &path = options.tokenIdsFile;
   const harness::TokenIdsFile file = harness::parseTokenIdsFile(
-      plan::readTextFile(path, harness::maxTokenIdsFileBytes, "token ids file"), path,
+      readTextFile(path, harness::maxTokenIdsFileBytes, "token ids file"), path,
       vocabularyOf(plan));
   std::vector<Batch> batches = pack(file.lengths, options, plan);
   auto sequence = file.sequences.begin();

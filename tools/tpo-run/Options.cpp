@@ -1,7 +1,7 @@
 #include "Options.h"
 
-#include "harness/Lengths.h"
-#include "plan/Error.h"
+#include "harness/files/Lengths.h"
+#include "support/Error.h"
 
 #include <CLI/CLI.hpp>
 #include <charconv>

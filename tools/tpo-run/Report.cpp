@@ -1,8 +1,8 @@
 #include "Report.h"
 
 #include "harness/Memory.h"
-#include "plan/Error.h"
 #include "plan/Names.h"
+#include "support/Error.h"
 
 #include <cmath>
 #include <iomanip>

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "Options.h"
-#include "harness/ResultFiles.h"
 #include "harness/Session.h"
+#include "harness/files/ResultFiles.h"
 
 #include <iosfwd>
 

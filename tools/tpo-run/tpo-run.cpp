@@ -1,12 +1,12 @@
 // Runs every rank of a plan in one process, and can check the results.
 #include "Batches.h"
 #include "Report.h"
-#include "harness/Dump.h"
 #include "harness/Memory.h"
 #include "harness/StepTrace.h"
-#include "plan/Error.h"
-#include "plan/Files.h"
-#include "plan/PlanJson.h"
+#include "harness/files/Dump.h"
+#include "plan/json/PlanJson.h"
+#include "support/Error.h"
+#include "support/Files.h"
 
 #include <csignal>
 #include <iostream>
@@ -79,7 +79,7 @@ void runPlan(const Options &options) {
   if (files)
     files->finish(std::bind_front(&harness::Session::gradientOf, &session));
   if (trace)
-    plan::writeFileAtomically(options.tracePath, trace->record(session, batches.back()));
+    writeFileAtomically(options.tracePath, trace->record(session, batches.back()));
 
   if (options.json)
     report.printJson(std::cout);

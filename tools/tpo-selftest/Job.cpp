@@ -1,6 +1,6 @@
 #include "Job.h"
 
-#include "transport/Sockets.h"
+#include "transport/nccl/Sockets.h"
 
 #include <charconv>
 #include <cstring>

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "support/Posix.h"
 #include "tpo/tpo.h"
-#include "transport/Posix.h"
 
 #include <vector>
 

@@ -4,10 +4,10 @@
 #include "Plans.h"
 #include "Trials.h"
 #include "plan/Limits.h"
-#include "plan/PlanJson.h"
+#include "plan/json/PlanJson.h"
 
 #ifdef TPO_HAS_CUDA
-#include "cuda/CudaSupport.h"
+#include "device/cuda/CudaSupport.h"
 #endif
 
 namespace cl = llvm::cl;

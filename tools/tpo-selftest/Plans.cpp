@@ -1,7 +1,7 @@
 #include "Plans.h"
 
-#include "plan/Error.h"
-#include "plan/Files.h"
+#include "support/Error.h"
+#include "support/Files.h"
 
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/FileSystem.h"
@@ -51,7 +51,7 @@ std::vector<std::string> compilePlans(const PlanRequest &request,
 
   std::string model = request.model;
   if (model.empty())
-    plan::writeFileAtomically(model = inFolder("config.json"), smallModel(request.tp));
+    writeFileAtomically(model = inFolder("config.json"), smallModel(request.tp));
 
   std::vector<sys::ProcessInfo> compilers;
   for (const std::string &strategy : strategies) {

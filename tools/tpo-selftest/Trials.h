@@ -1,10 +1,10 @@
 #pragma once
 
 #include "Report.h"
-#include "core/Handles.h"
+#include "api/Handles.h"
 #include "harness/RankTensors.h"
 #include "tpo/Simulator/Cluster.h"
-#include "transport/Meeting.h"
+#include "transport/Bootstrap.h"
 
 namespace tpo::selftest {
 

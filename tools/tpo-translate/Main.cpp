@@ -1,6 +1,6 @@
 // The two ends of the compiler: a model's config to .mlir, and .mlir to a plan.
-#include "plan/Error.h"
-#include "plan/Files.h"
+#include "support/Error.h"
+#include "support/Files.h"
 #include "tpo/Driver/Program.h"
 #include "tpo/Export/ExportPlan.h"
 #include "tpo/Import/GraphFile.h"
@@ -107,7 +107,7 @@ LogicalResult run(const Options &options) {
   if (options.output == "-")
     llvm::outs() << text;
   else
-    tpo::plan::writeFileAtomically(options.output, text);
+    tpo::writeFileAtomically(options.output, text);
   return success();
 }
 

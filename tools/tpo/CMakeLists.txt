@@ -9,7 +9,7 @@ tpo_add_compiler_tool(tpo
     CompileReport.cpp JobFiles.cpp JobOptions.cpp JobSummary.cpp LinkOptions.cpp Main.cpp
     Network.cpp NetworkReport.cpp Operator.cpp Search.cpp Simulate.cpp Trace.cpp
     html/Charts.cpp html/Drawing.cpp html/Markup.cpp html/Report.cpp
-  LIBRARIES MLIRParser TpoAdvisor TpoCommand TpoConversion TpoExport TpoImport TpoLengths
+  LIBRARIES MLIRParser TpoAdvisor TpoCommand TpoScheduling TpoExport TpoImport TpoLengths
     TpoSimulator)
 # Commands have flags of the same names, and the advisor and the network model share some too.
 set_property(SOURCE Advise.cpp Calibrate.cpp Compile.cpp Network.cpp NetworkReport.cpp Operator.cpp

@@ -1,7 +1,7 @@
 #include "LinkOptions.h"
 #include "NetworkReport.h"
 #include "Output.h"
-#include "plan/Files.h"
+#include "support/Files.h"
 #include "tpo/Network/Calibration.h"
 
 #include "llvm/Support/FormatVariadic.h"
@@ -213,7 +213,7 @@ void writeProfile(const Cluster &base, const Topology &fitted) {
       profileWithTopology(base, fitted);
   if (llvm::Expected<Cluster> reread = parseCluster(yaml, "from these logs"); !reread)
     refuse("no real links give these times (", llvm::toString(reread.takeError()), ")");
-  plan::writeFileAtomically(outputPath, yaml);
+  writeFileAtomically(outputPath, yaml);
 }
 
 } // namespace

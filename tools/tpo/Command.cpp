@@ -1,6 +1,6 @@
 #include "Command.h"
 
-#include "plan/Count.h"
+#include "support/Count.h"
 #include "tpo/Driver/Program.h"
 #include "tpo/Import/Overwrite.h"
 #include "tpo/Import/Spelling.h"
@@ -19,7 +19,7 @@ std::string flagOf(const TextOption &option) {
 }
 
 int64_t parseItem(const TextOption &option, llvm::StringRef text, int64_t least, int64_t most) {
-  const std::optional<int64_t> value = plan::readCount(text.trim());
+  const std::optional<int64_t> value = readCount(text.trim());
   if (value && *value >= least && *value <= most)
     return *value;
   // `largestCount` is not the real limit, so it is quoted only to one who passed it.

@@ -1,14 +1,14 @@
 #include "Command.h"
 #include "CompileReport.h"
 #include "LinkOptions.h"
-#include "plan/Files.h"
 #include "plan/Limits.h"
-#include "plan/PlanJson.h"
-#include "plan/Validate.h"
-#include "tpo/Conversion/Pipeline.h"
+#include "plan/json/PlanJson.h"
+#include "plan/validate/Validate.h"
+#include "support/Files.h"
 #include "tpo/Export/ExportPlan.h"
 #include "tpo/Import/GraphFile.h"
 #include "tpo/Import/HfConfig.h"
+#include "tpo/Scheduling/Pipeline.h"
 
 namespace cl = llvm::cl;
 
@@ -198,7 +198,7 @@ void runCompile() {
       compare ? compileAlternatives(cluster, options) : std::vector<Alternative>();
   const CompileReport report(cluster, plan, options, choices, alternatives, output);
 
-  plan::writeFileAtomically(output, plan::toJson(plan));
+  writeFileAtomically(output, plan::toJson(plan));
   if (json)
     report.printJson(llvm::outs());
   else

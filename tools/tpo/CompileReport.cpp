@@ -2,9 +2,9 @@
 
 #include "Output.h"
 #include "Prediction.h"
-#include "plan/Error.h"
 #include "plan/Names.h"
 #include "plan/Window.h"
+#include "support/Error.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "plan/Footprint.h"
-#include "tpo/Conversion/Choices.h"
-#include "tpo/Conversion/Pipeline.h"
+#include "plan/memory/Footprint.h"
+#include "tpo/Scheduling/Choices.h"
+#include "tpo/Scheduling/Pipeline.h"
 #include "tpo/Simulator/Cluster.h"
 
 #include "llvm/ADT/ArrayRef.h"

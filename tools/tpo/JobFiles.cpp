@@ -1,6 +1,6 @@
 #include "JobFiles.h"
 
-#include "plan/Files.h"
+#include "support/Files.h"
 
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
@@ -27,7 +27,7 @@ void JobFiles::add(const TextOption &path, llvm::function_ref<std::string()> mak
 
 void JobFiles::write() const {
   for (const auto &[path, contents] : files)
-    plan::writeFileAtomically(path, contents);
+    writeFileAtomically(path, contents);
 }
 
 MegatronOutputs::MegatronOutputs(cl::SubCommand &command)

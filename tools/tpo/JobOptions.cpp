@@ -1,8 +1,8 @@
 #include "JobOptions.h"
 
 #include "Output.h"
-#include "harness/Lengths.h"
-#include "plan/Files.h"
+#include "harness/files/Lengths.h"
+#include "support/Files.h"
 
 #include "llvm/ADT/StringExtras.h"
 
@@ -307,9 +307,9 @@ void JobOptions::readLengths(JobRequest &request) const {
           "--packing changes nothing without --lengths-file: each document fills its sequence.");
     return;
   }
-  const harness::LengthsFile file = harness::parseLengths(
-      plan::readTextFile(lengthsFile, harness::maxLengthsFileBytes, "lengths file"), lengthsFile,
-      {lengthsColumn, "--lengths-column"});
+  const harness::LengthsFile file =
+      harness::parseLengths(readTextFile(lengthsFile, harness::maxLengthsFileBytes, "lengths file"),
+                            lengthsFile, {lengthsColumn, "--lengths-column"});
   for (const harness::LengthsFile::Entry &entry : file.entries)
     if (entry.length > 0)
       job.lengths.push_back(entry.length);

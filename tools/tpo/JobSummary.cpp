@@ -1,7 +1,7 @@
 #include "JobSummary.h"
 
 #include "Output.h"
-#include "plan/Error.h"
+#include "support/Error.h"
 
 #include "llvm/ADT/StringExtras.h"
 

@@ -1,7 +1,7 @@
 #include "NetworkReport.h"
 
 #include "Output.h"
-#include "plan/Error.h"
+#include "support/Error.h"
 #include "tpo/Network/Experts.h"
 
 #include "llvm/ADT/StringExtras.h"

@@ -2,10 +2,10 @@
 #include "Output.h"
 #include "Prediction.h"
 #include "Trace.h"
-#include "plan/Files.h"
 #include "plan/Names.h"
-#include "plan/PlanJson.h"
 #include "plan/Window.h"
+#include "plan/json/PlanJson.h"
+#include "support/Files.h"
 
 #include <numeric>
 
@@ -121,7 +121,7 @@ void runSimulate() {
       refuse("--trace shows one batch; give one token count");
     requireDistinct(tracePath, planPath);
     requireDistinct(tracePath, cluster.name);
-    plan::writeFileAtomically(tracePath, chromeTrace(cluster, plan, batches.front()));
+    writeFileAtomically(tracePath, chromeTrace(cluster, plan, batches.front()));
   }
 
   std::vector<Prediction> predictions;

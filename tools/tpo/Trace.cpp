@@ -1,8 +1,8 @@
 #include "Trace.h"
 
-#include "plan/ChromeTrace.h"
-#include "plan/Error.h"
 #include "plan/Names.h"
+#include "plan/json/ChromeTrace.h"
+#include "support/Error.h"
 
 namespace tpo {
 

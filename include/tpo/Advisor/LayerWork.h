@@ -1,7 +1,7 @@
 // One rank's share of any layer, whether or not the runtime can run it.
 #pragma once
 
-#include "Tpo/OpWork.h"
+#include "Tpo/Interfaces/OpWork.h"
 #include "tpo/Import/ModelSpec.h"
 
 namespace mlir {

@@ -1,7 +1,7 @@
 // What a group of GEMM steps costs when it runs as one persistent kernel.
 #pragma once
 
-#include "plan/Fusion.h"
+#include "plan/fusion/Fusion.h"
 #include "tpo/Simulator/StepCost.h"
 
 #include <optional>

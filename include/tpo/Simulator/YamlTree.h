@@ -1,6 +1,6 @@
 #pragma once
 
-#include "plan/Error.h"
+#include "support/Error.h"
 
 #include "llvm/ADT/StringRef.h"
 

@@ -1,7 +1,7 @@
 // A recipe from Megatron's flags, with Megatron's defaults.
 #include "Patterns.h"
 #include "ReadModel.h"
-#include "plan/Files.h"
+#include "support/Files.h"
 #include "tpo/Advisor/Megatron.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -398,7 +398,7 @@ MegatronJob loadMegatronArgs(const std::string &path, const ModelSpec *model,
                              const MegatronOverrides &overrides) {
   const bool isStdin = path == "-";
   const std::string text =
-      plan::readTextFile(isStdin ? "/dev/stdin" : path, maxTextBytes, "Megatron arguments");
+      readTextFile(isStdin ? "/dev/stdin" : path, maxTextBytes, "Megatron arguments");
   try {
     MegatronJob job = readMegatronArgs(text, model, overrides);
     if (job.model && job.model->family == "megatron" && !isStdin)

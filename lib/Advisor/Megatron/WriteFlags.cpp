@@ -1,4 +1,4 @@
-#include "plan/Error.h"
+#include "support/Error.h"
 #include "tpo/Advisor/Megatron.h"
 
 #include "llvm/ADT/StringExtras.h"

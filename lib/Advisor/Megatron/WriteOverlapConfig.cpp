@@ -1,5 +1,5 @@
 // The settings of Transformer Engine's userbuffers, as its `initialize_ub` reads them.
-#include "plan/Error.h"
+#include "support/Error.h"
 #include "tpo/Advisor/Megatron.h"
 #include "tpo/Simulator/StepCost.h"
 

@@ -2,7 +2,7 @@
 // part of the language that is followed; whatever else could set a value makes that value unknown.
 #pragma once
 
-#include "plan/Error.h"
+#include "support/Error.h"
 
 #include "llvm/ADT/StringRef.h"
 

@@ -1,4 +1,4 @@
-#include "cpu/Blocks.h"
+#include "device/cpu/Blocks.h"
 #include "harness/reference/Operators.h"
 
 namespace tpo::harness {

@@ -1,6 +1,6 @@
 #include "harness/reference/Operators.h"
 
-#include "cpu/Blocks.h"
+#include "device/cpu/Blocks.h"
 #include "plan/Rotary.h"
 
 #include <numbers>

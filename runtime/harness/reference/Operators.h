@@ -1,7 +1,7 @@
 #pragma once
 
-#include "harness/Backend.h"
 #include "harness/Batch.h"
+#include "harness/backend/Backend.h"
 
 namespace tpo::harness {
 

@@ -1,9 +1,9 @@
 #include "harness/reference/Reference.h"
-#include "plan/Arithmetic.h"
+#include "support/Arithmetic.h"
 
 #include "harness/Model.h"
 #include "harness/reference/Operators.h"
-#include "plan/Error.h"
+#include "support/Error.h"
 
 #include <map>
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cpu/Elements.h"
+#include "device/cpu/Elements.h"
 #include "harness/tasks/HostDevice.h"
 
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "plan/Checker.h"
+#include "plan/check/Checker.h"
 
 #include "plan/check/Samples.h"
 #include "plan/check/VariantChecker.h"

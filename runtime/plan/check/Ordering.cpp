@@ -1,9 +1,9 @@
 #include "plan/check/Ordering.h"
 
 #include "plan/Fault.h"
-#include "plan/Fusion.h"
 #include "plan/Semaphores.h"
 #include "plan/check/Violation.h"
+#include "plan/fusion/Fusion.h"
 
 #include <array>
 #include <map>

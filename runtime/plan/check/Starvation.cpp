@@ -1,7 +1,7 @@
 #include "plan/check/Starvation.h"
 
-#include "plan/Fusion.h"
 #include "plan/check/Violation.h"
+#include "plan/fusion/Fusion.h"
 
 #include <span>
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "plan/Error.h"
 #include "plan/Names.h"
+#include "support/Error.h"
 
 namespace tpo::plan::check {
 

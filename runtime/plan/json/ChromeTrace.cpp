@@ -1,6 +1,6 @@
-#include "plan/ChromeTrace.h"
+#include "plan/json/ChromeTrace.h"
 
-#include "plan/Error.h"
+#include "support/Error.h"
 
 #include <nlohmann/json.hpp>
 

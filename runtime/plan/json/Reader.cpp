@@ -1,13 +1,13 @@
-#include "plan/Checker.h"
-#include "plan/Error.h"
-#include "plan/Files.h"
 #include "plan/Limits.h"
 #include "plan/Names.h"
-#include "plan/PlanJson.h"
-#include "plan/Validate.h"
+#include "plan/check/Checker.h"
+#include "plan/json/PlanJson.h"
 #include "plan/json/Schema.h"
 #include "plan/json/Syntax.h"
 #include "plan/json/Version.h"
+#include "plan/validate/Validate.h"
+#include "support/Error.h"
+#include "support/Files.h"
 
 #include <limits>
 #include <nlohmann/json.hpp>

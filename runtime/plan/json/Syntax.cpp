@@ -1,7 +1,7 @@
 #include "plan/json/Syntax.h"
 
-#include "plan/Error.h"
 #include "plan/Limits.h"
+#include "support/Error.h"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>

@@ -1,6 +1,6 @@
 #include "plan/json/Version.h"
 
-#include "plan/Fusion.h"
+#include "plan/fusion/Fusion.h"
 
 namespace tpo::plan {
 namespace {

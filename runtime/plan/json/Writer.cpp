@@ -1,5 +1,5 @@
 #include "plan/Names.h"
-#include "plan/PlanJson.h"
+#include "plan/json/PlanJson.h"
 #include "plan/json/Schema.h"
 #include "plan/json/Version.h"
 

@@ -1,7 +1,7 @@
 // The rules that let one kernel stand for the members of a fused group.
-#include "plan/Fusion.h"
 #include "plan/Limits.h"
 #include "plan/Names.h"
+#include "plan/fusion/Fusion.h"
 #include "plan/validate/Rules.h"
 
 #include <set>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "plan/Fault.h"
-#include "plan/Fusion.h"
+#include "plan/fusion/Fusion.h"
 
 #include <string_view>
 

@@ -1,4 +1,4 @@
-#include "plan/Validate.h"
+#include "plan/validate/Validate.h"
 
 #include "plan/Limits.h"
 #include "plan/Names.h"

@@ -1,4 +1,4 @@
-#include "Advisor/Pipeline.h"
+#include "Advisor/Costs/Pipeline.h"
 
 #include <gtest/gtest.h>
 

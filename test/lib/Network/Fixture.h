@@ -1,6 +1,6 @@
 #pragma once
 
-#include "plan/Error.h"
+#include "support/Error.h"
 #include "tpo/Network/Topology.h"
 
 namespace tpo::network {

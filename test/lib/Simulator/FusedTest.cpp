@@ -1,6 +1,6 @@
 #include "Fixture.h"
-#include "tpo/Simulator/ChainCost.h"
 #include "tpo/Simulator/FusedCost.h"
+#include "tpo/Simulator/MultiGemmCost.h"
 
 #include <cmath>
 

@@ -1,4 +1,4 @@
-#include "cpu/Attention.h"
+#include "device/cpu/Attention.h"
 
 #include "runtime/cpu/Stored.h"
 

@@ -1,4 +1,4 @@
-#include "cpu/Gemm.h"
+#include "device/cpu/Gemm.h"
 
 #include "runtime/cpu/Stored.h"
 

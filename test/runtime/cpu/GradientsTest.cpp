@@ -1,7 +1,7 @@
 // Each backward kernel against finite differences of its forward kernel.
-#include "cpu/Attention.h"
-#include "cpu/AttentionGrad.h"
-#include "cpu/RowKernels.h"
+#include "device/cpu/Attention.h"
+#include "device/cpu/AttentionGrad.h"
+#include "device/cpu/RowKernels.h"
 #include "runtime/cpu/Stored.h"
 
 namespace tpo::runtime::cpu {

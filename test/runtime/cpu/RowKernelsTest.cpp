@@ -1,4 +1,4 @@
-#include "cpu/RowKernels.h"
+#include "device/cpu/RowKernels.h"
 
 #include "runtime/cpu/Stored.h"
 

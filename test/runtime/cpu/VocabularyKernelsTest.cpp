@@ -1,4 +1,4 @@
-#include "cpu/VocabularyKernels.h"
+#include "device/cpu/VocabularyKernels.h"
 
 #include "runtime/cpu/Stored.h"
 #include <numbers>

@@ -1,5 +1,5 @@
-#include "cuda/Attention.h"
-#include "plan/CudaMemory.h"
+#include "device/cuda/Attention.h"
+#include "plan/memory/CudaMemory.h"
 #include "runtime/cuda/Rig.h"
 
 #include <cmath>

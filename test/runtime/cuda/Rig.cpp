@@ -1,8 +1,8 @@
 #include "runtime/cuda/Rig.h"
 
-#include "cpu/CpuKernels.h"
-#include "cpu/Elements.h"
-#include "cuda/CudaKernels.h"
+#include "device/cpu/CpuKernels.h"
+#include "device/cpu/Elements.h"
+#include "device/cuda/CudaKernels.h"
 #include "runtime/SkipWithoutGpu.h"
 
 #include <cmath>

@@ -1,7 +1,7 @@
 // Runs the same calls on the CPU's kernels and on the GPU's, and compares all memory afterwards.
 #pragma once
 
-#include "cuda/CudaSupport.h"
+#include "device/cuda/CudaSupport.h"
 
 #include <array>
 #include <functional>

@@ -1,4 +1,4 @@
-#include "harness/Lengths.h"
+#include "harness/files/Lengths.h"
 
 #include "runtime/plan/Example.h"
 

@@ -1,8 +1,8 @@
 #include "harness/Session.h"
 
-#include "core/Handles.h"
+#include "api/Handles.h"
 #include "harness/Reach.h"
-#include "plan/Validate.h"
+#include "plan/validate/Validate.h"
 #include "runtime/plan/TrainingExample.h"
 
 namespace tpo::harness {

@@ -8,7 +8,7 @@ tpo_add_gtest(PlanTests
   SOURCES
     BindingTest.cpp
     Bounds.cpp
-    ChainRulesTest.cpp
+    MultiGemmRulesTest.cpp
     CheckerTest.cpp
     FilesTest.cpp
     FusedTilesTest.cpp FusionTest.cpp

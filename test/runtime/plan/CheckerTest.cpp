@@ -1,6 +1,6 @@
-#include "plan/Checker.h"
-#include "plan/Validate.h"
+#include "plan/check/Checker.h"
 #include "plan/check/Samples.h"
+#include "plan/validate/Validate.h"
 #include "runtime/plan/Example.h"
 
 #include <numeric>

@@ -1,8 +1,8 @@
 // A small plan written by hand, with every kind of step, for tests to break in one place each.
 #pragma once
 
-#include "plan/Error.h"
 #include "plan/Plan.h"
+#include "support/Error.h"
 
 #include <gmock/gmock.h>
 

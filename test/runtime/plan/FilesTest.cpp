@@ -1,5 +1,5 @@
-#include "plan/Files.h"
-#include "plan/PlanJson.h"
+#include "support/Files.h"
+#include "plan/json/PlanJson.h"
 #include "runtime/plan/Example.h"
 
 #include <array>

@@ -1,4 +1,4 @@
-#include "plan/FusedTiles.h"
+#include "plan/fusion/FusedTiles.h"
 
 #include <gmock/gmock.h>
 

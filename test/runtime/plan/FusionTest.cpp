@@ -1,8 +1,8 @@
-#include "plan/Fusion.h"
+#include "plan/fusion/Fusion.h"
 
-#include "plan/Checker.h"
-#include "plan/PlanJson.h"
-#include "plan/Validate.h"
+#include "plan/check/Checker.h"
+#include "plan/json/PlanJson.h"
+#include "plan/validate/Validate.h"
 #include "runtime/plan/Example.h"
 
 namespace tpo::plan::example {

@@ -1,5 +1,5 @@
 #include "plan/Limits.h"
-#include "plan/PlanJson.h"
+#include "plan/json/PlanJson.h"
 #include "runtime/plan/Example.h"
 
 namespace tpo::plan::example {

@@ -1,7 +1,7 @@
 // Any text is either refused, or gives a plan that stays in its buffers and survives being written.
-#include "plan/Error.h"
-#include "plan/PlanJson.h"
+#include "plan/json/PlanJson.h"
 #include "runtime/plan/Bounds.h"
+#include "support/Error.h"
 
 #include <cstdlib>
 #include <random>

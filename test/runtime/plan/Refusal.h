@@ -1,6 +1,6 @@
 #pragma once
 
-#include "plan/Validate.h"
+#include "plan/validate/Validate.h"
 #include "runtime/plan/Example.h"
 
 /// Applies the statement `edit` to the enclosing namespace's example, named `plan`, and expects

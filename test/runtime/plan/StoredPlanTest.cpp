@@ -1,11 +1,11 @@
 // The plans in Inputs stand for those that users already have. Never regenerate them.
-#include "plan/Error.h"
-#include "plan/Files.h"
-#include "plan/Fusion.h"
 #include "plan/Limits.h"
 #include "plan/Names.h"
-#include "plan/PlanJson.h"
+#include "plan/fusion/Fusion.h"
+#include "plan/json/PlanJson.h"
 #include "runtime/plan/Bounds.h"
+#include "support/Error.h"
+#include "support/Files.h"
 
 #include <gmock/gmock.h>
 #include <regex>

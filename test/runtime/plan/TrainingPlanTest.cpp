@@ -1,9 +1,9 @@
 // Binding, sizes, JSON and the checker, on a plan with a backward pass.
 #include "plan/Binding.h"
-#include "plan/Checker.h"
-#include "plan/PlanJson.h"
 #include "plan/SummedParts.h"
-#include "plan/Validate.h"
+#include "plan/check/Checker.h"
+#include "plan/json/PlanJson.h"
+#include "plan/validate/Validate.h"
 #include "runtime/plan/TrainingExample.h"
 
 namespace tpo::plan::training {

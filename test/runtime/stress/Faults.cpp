@@ -1,8 +1,8 @@
 #include "runtime/stress/Faults.h"
 
-#include "core/Beacons.h"
-#include "core/Handles.h"
-#include "core/Status.h"
+#include "api/Handles.h"
+#include "api/Status.h"
+#include "transport/ReadyFlags.h"
 
 #include <random>
 #include <thread>

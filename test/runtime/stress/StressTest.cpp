@@ -1,6 +1,6 @@
 // All ranks run for real, with calls in flight together, over a transport that misbehaves.
-#include "core/Device.h"
-#include "plan/Fusion.h"
+#include "device/Device.h"
+#include "plan/fusion/Fusion.h"
 #include "runtime/SkipWithoutGpu.h"
 #include "runtime/stress/Faults.h"
 #include "runtime/stress/Workload.h"

@@ -1,8 +1,8 @@
 #include "runtime/stress/Workload.h"
 
-#include "plan/Error.h"
 #include "plan/Names.h"
 #include "property/Compile.h"
+#include "support/Error.h"
 #include "tpo/Conversion/Strategy.h"
 
 #include <algorithm>

@@ -1,7 +1,7 @@
 #include "runtime/training/Ranks.h"
 
-#include "harness/Threads.h"
-#include "plan/PlanJson.h"
+#include "harness/backend/Threads.h"
+#include "plan/json/PlanJson.h"
 
 #include <cmath>
 #include <gtest/gtest.h>

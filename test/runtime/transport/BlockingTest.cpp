@@ -1,5 +1,5 @@
 // CUDA holds up the thread that launches, while a kernel waits for what that thread enqueues next.
-#include "core/Handles.h"
+#include "api/Handles.h"
 #include "runtime/transport/Gpu.h"
 #include "runtime/transport/LinkTest.h"
 

@@ -36,8 +36,8 @@ tpo_add_gtest(TransportTests
 function(tpo_sanitize_runtime name sanitizers)
   list(JOIN ARGN : skipped)
   tpo_add_sanitized_tests(${name} SANITIZERS ${sanitizers}
-    INSTRUMENT TpoCore TpoCpu TpoTransport
-    TESTS CoreTests TrainingTests TransportTests
+    INSTRUMENT TpoApi TpoCpu TpoDevice TpoExecutor TpoTransport
+    TESTS ExecutorTests TrainingTests TransportTests
     LIBRARIES PlanExamples TpoHarness
     FILTER -*cuda*:*Endurance*:*Cycles*:*Subgroups*:*_between_*:*_in_attention_*:*cpu_stop_*:${skipped}
     DEPENDS TransportPlans)

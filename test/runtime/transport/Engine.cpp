@@ -1,10 +1,10 @@
 #include "runtime/transport/Engine.h"
 
-#include "core/Handles.h"
+#include "api/Handles.h"
 #include "harness/Compare.h"
 #include "harness/reference/Reference.h"
-#include "plan/PlanJson.h"
-#include "transport/Watchdog.h"
+#include "plan/json/PlanJson.h"
+#include "transport/watchdog/Watchdog.h"
 
 namespace tpo::test {
 

@@ -1,7 +1,7 @@
 // tpo among an engine's own CUDA graphs, collectives and memory.
-#include "plan/Error.h"
 #include "runtime/transport/Gpu.h"
 #include "runtime/transport/LinkTest.h"
+#include "support/Error.h"
 
 #include <list>
 

@@ -1,6 +1,6 @@
 // One of four processes goes wrong. The others must say which, spoil their outputs, and be able to
 // go on in a new group.
-#include "core/Handles.h"
+#include "api/Handles.h"
 #include "runtime/transport/Gpu.h"
 #include "runtime/transport/LinkTest.h"
 

@@ -1,11 +1,11 @@
 #include "runtime/transport/Gpu.h"
 
-#include "plan/Error.h"
+#include "support/Error.h"
 
 #include <dlfcn.h>
 
 #ifdef TPO_HAS_CUDA
-#include "cuda/CudaSupport.h"
+#include "device/cuda/CudaSupport.h"
 
 #include <cudaTypedefs.h>
 #endif

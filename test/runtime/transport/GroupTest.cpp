@@ -1,9 +1,9 @@
 // Groups of processes that work.
-#include "plan/Error.h"
-#include "plan/Fusion.h"
-#include "runtime/core/GatherPlan.h"
+#include "plan/fusion/Fusion.h"
+#include "runtime/executor/GatherPlan.h"
 #include "runtime/transport/Gpu.h"
 #include "runtime/transport/LinkTest.h"
+#include "support/Error.h"
 
 #include <cstring>
 #include <filesystem>

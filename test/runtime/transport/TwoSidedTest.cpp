@@ -1,14 +1,14 @@
 // All of the NCCL transport but NCCL: on the CPU, with threads and a communicator in memory.
-#include "core/CpuDevice.h"
-#include "core/Handles.h"
-#include "core/Status.h"
+#include "api/Handles.h"
+#include "api/Status.h"
+#include "device/cpu/CpuDevice.h"
 #include "harness/Session.h"
-#include "harness/Threads.h"
+#include "harness/backend/Threads.h"
 #include "runtime/transport/Engine.h"
-#include "transport/NcclTransport.h"
-#include "transport/Relay.h"
-#include "transport/Sockets.h"
-#include "transport/Watchdog.h"
+#include "transport/nccl/NcclTransport.h"
+#include "transport/nccl/Relay.h"
+#include "transport/nccl/Sockets.h"
+#include "transport/watchdog/Watchdog.h"
 
 #include <deque>
 

@@ -3,7 +3,7 @@
 #include "../AdviceReport.h"
 #include "../Output.h"
 #include "Drawing.h"
-#include "plan/Error.h"
+#include "support/Error.h"
 
 #include <cmath>
 

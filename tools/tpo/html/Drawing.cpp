@@ -1,6 +1,6 @@
 #include "Drawing.h"
 
-#include "plan/Error.h"
+#include "support/Error.h"
 
 #include "llvm/Support/FormatVariadic.h"
 

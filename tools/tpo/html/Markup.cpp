@@ -1,6 +1,6 @@
 #include "Markup.h"
 
-#include "plan/Error.h"
+#include "support/Error.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"

@@ -4,7 +4,7 @@
 #include "../Output.h"
 #include "../Trace.h"
 #include "Charts.h"
-#include "plan/Error.h"
+#include "support/Error.h"
 
 #include "llvm/ADT/StringExtras.h"
 

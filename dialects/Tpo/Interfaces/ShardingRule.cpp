@@ -1,0 +1,135 @@
+#include "Tpo/Interfaces/ShardingRule.h"
+
+#include "mlir/IR/TypeUtilities.h"
+#include "llvm/ADT/SmallVectorExtras.h"
+#include "llvm/ADT/StringExtras.h"
+
+using namespace mlir;
+
+#include "Tpo/TpoInterfaces.cpp.inc"
+
+namespace tpo {
+namespace {
+
+bool isPartial(Type type) { return getPlacement(type) == Placement::Partial; }
+
+std::string listPlacements(ArrayRef<Placement> placements) {
+  return "(" + llvm::join(llvm::map_range(placements, stringifyPlacement), ", ") + ")";
+}
+
+std::string describe(const Signature &signature) {
+  return listPlacements(signature.operands) + " -> " + stringifyPlacement(signature.result).str();
+}
+
+LogicalResult verifyOneElementType(Operation *op, ArrayRef<Type> tensors) {
+  const Type element = getElementTypeOrSelf(tensors.front());
+  for (const Type type : tensors)
+    if (getElementTypeOrSelf(type) != element)
+      return op->emitOpError("mixes ")
+             << element << " and " << getElementTypeOrSelf(type) << "; use one element type";
+  return success();
+}
+
+LogicalResult verifyPartialUses(Operation *op, const ShardingRule &rule) {
+  const bool acceptsPartial = llvm::any_of(rule.signatures, [](const Signature &signature) {
+    return llvm::is_contained(signature.operands, Placement::Partial);
+  });
+  if (!acceptsPartial && llvm::any_of(op->getOperandTypes(), isPartial))
+    return op->emitOpError("uses a partial sum; reduce it first with tpo.all_reduce or "
+                           "tpo.reduce_scatter");
+  if (!isPartial(op->getResult(0).getType()))
+    return success();
+  // Ops of other dialects, such as a return, have no rule of their own to object with.
+  for (Operation *user : op->getUsers())
+    if (!isa<ShardingOpInterface>(user))
+      return user->emitOpError("uses a partial sum; reduce it first with tpo.all_reduce or "
+                               "tpo.reduce_scatter");
+  return success();
+}
+
+LogicalResult verifySignature(Operation *op, const ShardingRule &rule, const Signature &actual) {
+  if (llvm::any_of(rule.signatures, [&](const Signature &signature) {
+        return signature.operands == actual.operands && signature.result == actual.result;
+      }))
+    return success();
+  return op->emitOpError("cannot compute ")
+         << describe(actual) << "; use "
+         << llvm::join(llvm::map_range(rule.signatures, describe), " or ");
+}
+
+LogicalResult verifyUnits(Operation *op, int64_t run, ArrayRef<Type> tensors) {
+  std::optional<int64_t> unit;
+  for (const Type type : tensors) {
+    const std::optional<FeatureSplit> split = getFeatureSplit(type);
+    if (!split)
+      continue;
+    if (unit && *unit != split->unit)
+      return op->emitOpError("splits features in units of both ")
+             << *unit << " and " << split->unit << "; use one unit";
+    if (split->unit % run != 0)
+      return op->emitOpError("works on runs of ")
+             << run << " columns, which units of " << split->unit
+             << " would cut; use unit = " << run;
+    unit = split->unit;
+  }
+  return success();
+}
+
+} // namespace
+
+LogicalResult verifyLayouts(ShardingOpInterface op) {
+  SmallVector<Type> tensors =
+      llvm::filter_to_vector(op->getOperandTypes(), llvm::IsaPred<RankedTensorType>);
+  const bool yieldsTensor = isa<RankedTensorType>(op->getResult(0).getType());
+  if (yieldsTensor)
+    tensors.push_back(op->getResult(0).getType());
+
+  const ShardingRule rule = op.getShardingRule();
+  if (failed(verifyOneElementType(op, tensors)) || failed(verifyPartialUses(op, rule)) ||
+      failed(verifyUnits(op, rule.unit, tensors)))
+    return failure();
+
+  Signature actual;
+  for (const Type type : tensors) {
+    const std::optional<Placement> placement = getPlacement(type);
+    if (!placement)
+      return success();
+    actual.operands.push_back(*placement);
+  }
+  if (yieldsTensor)
+    actual.result = actual.operands.pop_back_val();
+  return verifySignature(op, rule, actual);
+}
+
+LogicalResult verifyPlacements(Operation *op, ArrayRef<Type> tensors,
+                               ArrayRef<SmallVector<Placement, 3>> allowed, int64_t unit) {
+  SmallVector<Placement, 3> actual;
+  for (const Type type : tensors) {
+    const std::optional<Placement> placement = getPlacement(type);
+    if (!placement)
+      return op->emitOpError("has a tensor with no layout; let --tpo-differentiate write this op");
+    actual.push_back(*placement);
+  }
+  if (!llvm::is_contained(allowed, actual))
+    return op->emitOpError("cannot take ")
+           << listPlacements(actual) << "; use "
+           << llvm::join(llvm::map_range(allowed, listPlacements), " or ");
+  return success(succeeded(verifyOneElementType(op, tensors)) &&
+                 succeeded(verifyUnits(op, unit, tensors)));
+}
+
+LogicalResult verifyRelayout(ShardingOpInterface op) {
+  const Type input = op->getOperand(0).getType();
+  const Type result = op->getResult(0).getType();
+  if (getWidth(input) != getWidth(result))
+    return op->emitOpError("has an input ") << getWidth(input) << " wide and a result "
+                                            << getWidth(result) << " wide; make them equal";
+  const Signature signature = op.getShardingRule().signatures.front();
+  if (getPlacement(input) != signature.operands.front() || getPlacement(result) != signature.result)
+    return op->emitOpError("turns ")
+           << stringifyPlacement(signature.operands.front()) << " into "
+           << stringifyPlacement(signature.result) << "; write those layouts in its types";
+  return verifyLayouts(op);
+}
+
+} // namespace tpo

@@ -1,0 +1,128 @@
+// Each op's derivative. An op without effects is written whether or not it is needed, since what
+// stays unused is removed later.
+#include "Tpo/Interfaces/Adjoints.h"
+#include "Tpo/Stack.h"
+#include "Tpo/TpoOps.h"
+
+using namespace mlir;
+
+namespace tpo {
+namespace {
+
+void differentiateNorm(Adjoints &adjoints, Value result, Value input, Value weight, Value bias,
+                       const APFloat &epsilon, bool isCentered) {
+  const Value outputGrad = adjoints.sum(result);
+  adjoints.add(input, adjoints.create<NormGradOp>(outputGrad.getType(), outputGrad,
+                                                  adjoints.ownRows(input), weight, bias, epsilon,
+                                                  isCentered));
+}
+
+} // namespace
+
+/// The first linear of a stack is the last to have its turn, and stands for them all.
+void LinearOp::differentiate(Adjoints &adjoints) {
+  const Stack stack = tpo::getStack(*this);
+  if (stack.linears.front() != *this)
+    return;
+  const bool isColumnParallel = getPlacement(getType()) == Placement::Split1;
+  const bool isRowParallel = getPlacement(getType()) == Placement::Partial;
+
+  const auto parts = llvm::map_to_vector(stack.linears, [&](LinearOp linear) {
+    return isRowParallel ? adjoints.replicatedSum(linear) : adjoints.sum(linear);
+  });
+  const Value outputGrad =
+      parts.size() == 1 ? parts.front() : adjoints.create<PackOp>(ValueRange(parts)).getResult();
+  const Value input = isColumnParallel ? getInput() : adjoints.ownRows(getInput());
+  const Type inputGradType =
+      isColumnParallel ? withPlacement(input.getType(), Placement::Partial) : input.getType();
+
+  adjoints.add(getInput(), adjoints.create<InputGradOp>(inputGradType, outputGrad, stack.weights));
+  if (adjoints.isNeeded(getWeight()))
+    adjoints.create<WeightGradOp>(outputGrad, input, stack.weights);
+  if (!stack.biases.empty() && adjoints.isNeeded(stack.biases.front()))
+    adjoints.create<BiasGradOp>(outputGrad, stack.biases);
+}
+
+void BiasOp::differentiate(Adjoints &adjoints) {
+  const Value outputGrad = adjoints.sum(getResult());
+  adjoints.add(getInput(), outputGrad);
+  if (adjoints.isNeeded(getBias()) && !findStack(getResult()))
+    adjoints.create<BiasGradOp>(outputGrad, ValueRange(getBias()));
+}
+
+void AddOp::differentiate(Adjoints &adjoints) {
+  const Value outputGrad = adjoints.sum(getResult());
+  adjoints.add(getLhs(), outputGrad);
+  adjoints.add(getRhs(), outputGrad);
+}
+
+void RmsNormOp::differentiate(Adjoints &adjoints) {
+  differentiateNorm(adjoints, getResult(), getInput(), getWeight(), /*bias=*/Value(), getEpsilon(),
+                    /*isCentered=*/false);
+}
+
+void LayerNormOp::differentiate(Adjoints &adjoints) {
+  differentiateNorm(adjoints, getResult(), getInput(), getWeight(), getBias(), getEpsilon(),
+                    /*isCentered=*/true);
+}
+
+void ActivateOp::differentiate(Adjoints &adjoints) {
+  const Value outputGrad = adjoints.sum(getResult());
+  const Type type = outputGrad.getType();
+  const Value input = adjoints.ownRows(getInput());
+  const Value multiplier = getMultiplier() ? adjoints.ownRows(getMultiplier()) : Value();
+  auto gradients = adjoints.create<ActivateGradOp>(type, multiplier ? type : Type(), outputGrad,
+                                                   input, multiplier, getFunction());
+  for (auto [operand, gradient] : llvm::zip_equal(getOperands(), gradients.getResults()))
+    adjoints.add(operand, gradient);
+}
+
+void RotaryOp::differentiate(Adjoints &adjoints) {
+  const Value outputGrad = getPlacement(getType()) == Placement::Replicated
+                               ? adjoints.replicatedSum(getResult())
+                               : adjoints.sum(getResult());
+  adjoints.add(getInput(),
+               adjoints.create<RotaryGradOp>(getType(), outputGrad, getSequences(),
+                                             getHeadDimAttr(), getBaseAttr(), getScalingAttr()));
+}
+
+void AttentionOp::differentiate(Adjoints &adjoints) {
+  const Value outputGrad = adjoints.sum(getResult());
+  const Type queryType = getQuery().getType();
+  const Type keyType = getKey().getType();
+
+  OpBuilder forward(*this);
+  const Type statsType =
+      forward.getType<StatsType>(getWidth(queryType) / getHeadDimAttr().getInt());
+  auto withStats =
+      AttentionOp::create(forward, getLoc(), queryType, statsType, getQuery(), getKey(), getValue(),
+                          getSequences(), getHeadDim(), getWindow());
+  auto gradients = adjoints.create<AttentionGradOp>(
+      queryType, keyType, keyType, outputGrad, getQuery(), getKey(), getValue(),
+      withStats.getResult(), withStats.getStats(), getSequences(), getHeadDim(), getWindow());
+  for (auto [operand, gradient] : llvm::zip(getOperands(), gradients.getResults()))
+    adjoints.add(operand, gradient);
+
+  getResult().replaceAllUsesWith(withStats.getResult());
+  erase();
+}
+
+void EmbeddingOp::differentiate(Adjoints &adjoints) {
+  adjoints.create<EmbeddingGradOp>(adjoints.replicatedSum(getResult()), getTable(), getIds(),
+                                   getPaddingAttr());
+}
+
+void PositionsOp::differentiate(Adjoints &adjoints) {
+  adjoints.create<PositionsGradOp>(adjoints.sum(getResult()), getTable(), getSequences());
+}
+
+void CrossEntropyOp::differentiate(Adjoints &adjoints) {
+  adjoints.add(getLogits(),
+               adjoints.create<CrossEntropyGradOp>(getLogits().getType(), getLogits(), getLabels(),
+                                                   getResult(), adjoints.sum(getResult())));
+}
+
+/// Every token's loss has the same gradient, so that of the totals stands for them all.
+void LossSumOp::differentiate(Adjoints &adjoints) { adjoints.pass(getResult(), getLosses()); }
+
+} // namespace tpo

@@ -1,0 +1,46 @@
+// The generated op classes, and the directives that leave out a type that repeats an earlier one.
+#include "Tpo/Interfaces/Adjoints.h"
+#include "Tpo/TpoOps.h"
+
+using namespace mlir;
+
+namespace tpo {
+namespace {
+
+ParseResult parseOperandType(OpAsmParser &parser, Type usual, Type &type) {
+  type = usual;
+  return succeeded(parser.parseOptionalComma()) ? parser.parseType(type) : ParseResult::success();
+}
+
+void printOperandType(OpAsmPrinter &printer, Operation * /*op*/, Type usual, Type type) {
+  if (type != usual)
+    printer << ", " << type;
+}
+
+ParseResult parseOptionalOperandType(OpAsmParser &parser, Type usual,
+                                     const std::optional<OpAsmParser::UnresolvedOperand> &operand,
+                                     Type &type) {
+  return operand ? parseOperandType(parser, usual, type) : ParseResult::success();
+}
+
+void printOptionalOperandType(OpAsmPrinter &printer, Operation *op, Type usual, Value operand,
+                              Type type) {
+  if (operand)
+    printOperandType(printer, op, usual, type);
+}
+
+ParseResult parseResultType(OpAsmParser &parser, Type usual, Type &type) {
+  type = usual;
+  return succeeded(parser.parseOptionalArrow()) ? parser.parseType(type) : ParseResult::success();
+}
+
+void printResultType(OpAsmPrinter &printer, Operation * /*op*/, Type usual, Type type) {
+  if (type != usual)
+    printer << " -> " << type;
+}
+
+} // namespace
+} // namespace tpo
+
+#define GET_OP_CLASSES
+#include "Tpo/TpoOps.cpp.inc"

@@ -1,0 +1,174 @@
+#include "BufferAssignment.h"
+
+using namespace mlir;
+
+namespace tpo {
+
+using plan::RowSpace;
+
+Homes::Homes(func::FuncOp source, ExpandedFunction &function, StepBuilder &steps)
+    : function(function), steps(steps), returned(source.getBody().front().getTerminator()),
+      outputs(function.op.getBuffers().drop_front(function.op.getInputCount())) {
+  const auto *input = function.op.getBuffers().begin();
+  for (const Value argument : source.getArguments())
+    if (isData(argument.getType()))
+      homes[argument] = *input++;
+}
+
+SmallVector<plan::Rows> Homes::rowsOf(Value value) const {
+  return steps.eachBlock(isShard(value) ? 0 : plan::Rows::allShards);
+}
+
+RowSpace Homes::blockOrder() const {
+  return steps.blocks() == 1 ? RowSpace::Tokens : RowSpace::Blocks;
+}
+
+RowSpace Homes::naturalSpace(Value value) const {
+  return isShard(value) ? RowSpace::Shard : blockOrder();
+}
+
+bool Homes::liesIn(Value view, RowSpace space) const {
+  const auto canonical = [&](RowSpace any) { return any == RowSpace::Blocks ? blockOrder() : any; };
+  return canonical(getRowSpace(view)) == canonical(space);
+}
+
+Value Homes::readIn(Value value, RowSpace space) {
+  if (!value || liesIn(at(value), space))
+    return at(value);
+  Value &moved = copies[{value, space}];
+  if (!moved) {
+    moved = newBuffer(sched::Arena::Scratch, space, value, ".reordered");
+    copy(value, moved);
+  }
+  return moved;
+}
+
+Value Homes::readContiguous(Value value) {
+  return value && isShard(value) ? at(value) : readIn(value, blockOrder());
+}
+
+Value Homes::findOutput(Value value, bool canScatter) const {
+  for (auto [result, output] : llvm::zip_equal(returned->getOperands(), outputs))
+    if (result == value && (canScatter || liesIn(output, naturalSpace(value))))
+      return output;
+  return {};
+}
+
+Value Homes::place(Value value, bool canScatter) {
+  if (!value)
+    return {};
+  const auto openPart = llvm::find_if(value.getUses(), [&](OpOperand &use) {
+    return isa<PackOp>(use.getOwner()) && !filledParts.contains(&use);
+  });
+  Value view;
+  if (isUsedBy<AllGatherOp>(value))
+    view = gatherBuffers[value] = placeGather(value);
+  else if (const Value output = findOutput(value, canScatter))
+    view = output;
+  else if (openPart != value.use_end())
+    view = placeInPack(*openPart);
+  else
+    view = newBuffer(sched::Arena::Scratch, naturalSpace(value), value,
+                     getPlacement(value.getType()) == Placement::Partial ? ".partial" : "");
+  return homes[value] = view;
+}
+
+Value Homes::placeInPack(OpOperand &part) {
+  filledParts.insert(&part);
+  const Value pack = part.getOwner()->getResult(0);
+  return steps.part(homes.contains(pack) ? at(pack) : place(pack), part.getOperandNumber());
+}
+
+Value Homes::placeStack(ArrayRef<Value> values) {
+  if (values.size() == 1)
+    return place(values.front());
+  for (Operation *user : values.front().getUsers())
+    if (auto pack = dyn_cast<PackOp>(user); pack && llvm::equal(pack->getOperands(), values)) {
+      for (OpOperand &part : pack->getOpOperands())
+        set(part.get(), placeInPack(part));
+      return at(pack);
+    }
+  const Value whole = newBuffer(sched::Arena::Scratch, naturalSpace(values.front()), values);
+  for (auto [index, value] : llvm::enumerate(values))
+    set(value, steps.part(whole, index));
+  return whole;
+}
+
+Value Homes::newBuffer(sched::Arena arena, RowSpace space, ValueRange values, StringRef suffix) {
+  return steps.buffer(arena, getShape(values.getTypes(), space),
+                      function.names ? function.names->of(values, suffix) : "");
+}
+
+Value Homes::newGatherBuffer(Value value, RowSpace space) {
+  return newBuffer(steps.tp() > 1 ? sched::Arena::Shared : sched::Arena::Scratch, space, value,
+                   ".gathered");
+}
+
+bool Homes::staysInTokenOrder(Value value) const {
+  const auto isInTokenOrder = [](Value view) {
+    return view && getRowSpace(view) == RowSpace::Tokens;
+  };
+  const auto needsNoBlocks = [&](Operation *user) {
+    if (auto gradient = dyn_cast<WeightGradOp>(user))
+      return gradient.getOutputGrad() == value && isa<BlockArgument>(gradient.getInput()) &&
+             isInTokenOrder(at(gradient.getInput()));
+    auto gradient = dyn_cast<InputGradOp>(user);
+    return gradient && gradient->hasOneUse() &&
+           isInTokenOrder(findOutput(gradient, /*canScatter=*/true));
+  };
+  return steps.blocks() > 1 && value.getDefiningOp<AllGatherOp>() &&
+         isUsedBy<WeightGradOp>(value) && llvm::all_of(value.getUsers(), needsNoBlocks);
+}
+
+Value Homes::placeGather(Value shard) {
+  const Value gathered = llvm::find_if(shard.getUsers(), llvm::IsaPred<AllGatherOp>)->getResult(0);
+  // With no peer to write to it, the buffer need not be shared, and can be the output itself.
+  if (const Value output = findOutput(gathered); output && steps.tp() == 1)
+    return output;
+  return newGatherBuffer(shard, staysInTokenOrder(gathered) ? RowSpace::Tokens : blockOrder());
+}
+
+Value Homes::takeGatherBuffer(Value shard) {
+  if (const Value written = std::exchange(gatherBuffers[shard], {}))
+    return written;
+  const Value buffer = placeGather(shard);
+  copy(shard, buffer);
+  return buffer;
+}
+
+void Homes::copy(Value value, Value output) {
+  for (const plan::Rows rows : rowsOf(value))
+    steps.add<sched::CopyOp>(rows, at(value), output);
+}
+
+void Homes::fill(PackOp pack) {
+  for (OpOperand &part : pack->getOpOperands())
+    if (!filledParts.contains(&part))
+      copy(part.get(), placeInPack(part));
+}
+
+void Homes::fillOutputs() {
+  for (auto [value, output] : llvm::zip_equal(returned->getOperands(), outputs))
+    if (at(value) != output) {
+      steps.setLoc(value.getLoc());
+      copy(value, output);
+    }
+}
+
+Value Homes::stack(ValueRange weights) {
+  if (weights.empty() || !weights.front())
+    return {};
+  const auto numbers = llvm::map_to_vector<3>(
+      weights, [](Value weight) { return cast<BlockArgument>(weight).getArgNumber(); });
+  if (const auto *known = llvm::find(function.weights, numbers); known != function.weights.end())
+    return function.op.getWeights()[known - function.weights.begin()];
+  function.weights.push_back(numbers);
+  const Type first = weights.front().getType();
+  const auto parts =
+      llvm::map_to_vector(weights.getTypes(), [](Type type) { return getExtent(type, 0); });
+  const plan::Extent columns = isVector(first) ? plan::Extent{1, 0} : getExtent(first, 1);
+  return function.op.getBody()->addArgument(
+      sched::WeightType::get(first.getContext(), parts, columns), steps.getLoc());
+}
+
+} // namespace tpo

@@ -1,0 +1,259 @@
+#include "MultiGemm.h"
+
+#include "Scheduling/Lanes/OrderSearch.h"
+#include "plan/Operands.h"
+#include "plan/fusion/FusedTiles.h"
+#include "tpo/Simulator/MultiGemmCost.h"
+
+#include "llvm/ADT/STLExtras.h"
+
+#include <map>
+
+namespace tpo {
+namespace {
+
+using plan::Step;
+
+/// Holds the waits that only links need. The kernel polls those itself, so the lane costs nothing.
+constexpr int gateLane = 3;
+/// A lane waits this long for a step of an earlier block, which would otherwise wait far longer.
+constexpr double patienceMicros = 10;
+
+template <typename... Operations>
+bool holds(const Step &step) {
+  return plan::isAnyOf<Operations...>(step.operation);
+}
+
+std::vector<std::vector<int>> successorsOf(const plan::Variant &variant) {
+  std::vector<std::vector<int>> successors(variant.steps.size());
+  for (auto [index, step] : llvm::enumerate(variant.steps))
+    for (const int earlier : step.after)
+      successors[earlier].push_back(static_cast<int>(index));
+  return successors;
+}
+
+/// Any other activation runs beside the chain.
+bool fitsEpilogue(const CostModel &model, const plan::Variant &variant,
+                  llvm::ArrayRef<std::vector<int>> successors, int index) {
+  const Step &step = variant.steps[index];
+  if (!holds<plan::Activate>(step))
+    return false;
+  const auto &activate = std::get<plan::Activate>(step.operation);
+  const auto isGemm = [&](int other) { return holds<plan::Gemm>(variant.steps[other]); };
+  if (step.after.size() != 1 || !isGemm(step.after[0]) || successors[step.after[0]].size() != 1 ||
+      successors[index].empty() || !llvm::all_of(successors[index], isGemm))
+    return false;
+  const plan::Window noRows;
+  const plan::Binding binding(model.plan, model.function, variant, noRows, 0);
+  const auto &gemm = std::get<plan::Gemm>(variant.steps[step.after[0]].operation);
+  const int result = gemm.output.buffer;
+  const auto liesIn = [&](plan::View view, plan::Arena arena) {
+    return !binding.isArgument(view.buffer) && binding.localBuffer(view.buffer).arena == arena;
+  };
+  return activate.function == plan::Activation::Silu && !gemm.bias &&
+         activate.input == plan::View{result, 0} && activate.multiplier == plan::View{result, 1} &&
+         binding.shapeOf(result).parts.size() == 2 && !liesIn(gemm.output, plan::Arena::Shared) &&
+         !liesIn(activate.output, plan::Arena::Shared) &&
+         !liesIn(gemm.input, plan::Arena::Scratch) &&
+         binding.columnsOf(activate.output).count % plan::fusedColumnGrain == 0;
+}
+
+/// Orders the steps greedily, on one rank whose peers keep pace with it. Each lane gives its next
+/// turn to the earliest block, so that blocks reach the link evenly spaced, and keeps what feeds no
+/// send for last, to cover the final transfers.
+class ChainScheduler {
+public:
+  /// Sets the variant's lanes.
+  ChainScheduler(const CostModel &model, plan::Variant &variant)
+      : cluster(model.cluster), steps(variant.steps), tasks(steps.size()),
+        pairs(pairsOfChain(cluster, cluster.fused.spareSms)),
+        pool(pairs, cluster.fused.launchMicros) {
+    connect(variant, model.plan.tp);
+    const plan::Window window = model.evenWindow(variant.maxTokens);
+    const plan::Binding binding(model.plan, model.function, variant, window, 0);
+    const std::vector<bool> beacons = plan::findSignalsOfRows(variant);
+    const std::vector<std::vector<int>> successors = successorsOf(variant);
+    for (int index = static_cast<int>(steps.size()); index-- > 0;) {
+      Task &task = tasks[index];
+      Step &step = steps[index];
+      task.isEpilogue = fitsEpilogue(model, variant, successors, index);
+      task.feedsSend = holds<plan::Send>(step) || llvm::any_of(task.successors, [&](int next) {
+                         return tasks[next].feedsSend;
+                       });
+      step.lane = laneOf(index);
+      if (holds<plan::Gemm>(step))
+        task.cost = linkCost(cluster, binding, step, pairs);
+      else if (!task.isEpilogue)
+        task.cost = costBesideChain(cluster, binding, step, beacons[index]);
+    }
+  }
+
+  std::vector<int> order() && {
+    for (int index = 0; index < std::ssize(steps); ++index)
+      if (tasks[index].missing == 0)
+        ready.push_back(index);
+    while (!ready.empty()) {
+      const int next = pick();
+      llvm::erase(ready, next);
+      start(next);
+    }
+    return std::move(listed);
+  }
+
+private:
+  struct Task {
+    StepCost cost;
+    bool feedsSend = false;
+    bool isEpilogue = false;
+    std::vector<int> successors;
+    /// Predecessors that have yet to be timed.
+    size_t missing = 0;
+    double readyAt = 0;
+    bool isListed = false;
+  };
+
+  void connect(const plan::Variant &variant, int tp) {
+    std::vector<std::vector<int>> successors = successorsOf(variant);
+    std::map<std::pair<int, int>, int> signals;
+    for (auto [index, step] : llvm::enumerate(steps)) {
+      if (const auto *signal = std::get_if<plan::Signal>(&step.operation))
+        for (const int peer : signal->peers)
+          signals[{signal->flag, tp - peer}] = static_cast<int>(index);
+      if (const auto *wait = std::get_if<plan::Wait>(&step.operation))
+        for (const int peer : wait->peers)
+          if (std::vector<int> &after = successors[signals.at({wait->flag, peer})];
+              !llvm::is_contained(after, index))
+            after.push_back(static_cast<int>(index));
+    }
+    for (auto [task, next] : llvm::zip_equal(tasks, successors)) {
+      task.successors = std::move(next);
+      for (const int later : task.successors)
+        ++tasks[later].missing;
+    }
+  }
+
+  [[nodiscard]] int laneOf(int index) const {
+    const Step &step = steps[index];
+    if (holds<plan::Gemm>(step) || tasks[index].isEpilogue)
+      return plan::computeLane;
+    if (holds<plan::Send, plan::Signal>(step))
+      return transferLane;
+    if (!holds<plan::Wait>(step))
+      return rowLane;
+    const auto feeds = [&](int lane) {
+      return llvm::any_of(tasks[index].successors,
+                          [&](int next) { return steps[next].lane == lane; });
+    };
+    if (feeds(transferLane))
+      return transferLane;
+    return feeds(rowLane) ? rowLane : gateLane;
+  }
+
+  [[nodiscard]] double startOf(int index) const {
+    const int lane = steps[index].lane;
+    return std::max(tasks[index].readyAt,
+                    lane == plan::computeLane ? pool.nextFreeAt() : freeAt[lane]);
+  }
+
+  [[nodiscard]] int pick() const {
+    // These take no turn: they follow at once what they belong to.
+    for (const int index : ready)
+      if (holds<plan::Signal, plan::Wait>(steps[index]) || tasks[index].isEpilogue)
+        return index;
+    const auto rankOf = [&](int index) {
+      return std::tuple(!tasks[index].feedsSend, steps[index].rows.block, index);
+    };
+    int best = *llvm::min_element(ready, [&](int lhs, int rhs) {
+      return std::pair(startOf(lhs), rankOf(lhs)) < std::pair(startOf(rhs), rankOf(rhs));
+    });
+    const double deadline = startOf(best) + patienceMicros;
+    for (const int index : ready)
+      if (steps[index].lane == steps[best].lane && startOf(index) <= deadline &&
+          rankOf(index) < rankOf(best))
+        best = index;
+    return best;
+  }
+
+  /// A wait would hold up its lane, so it is listed just before the first step that needs it.
+  void list(int index) {
+    if (std::exchange(tasks[index].isListed, true))
+      return;
+    for (const int earlier : steps[index].after)
+      list(earlier);
+    listed.push_back(index);
+  }
+
+  void start(int index) {
+    const Step &step = steps[index];
+    const Task &task = tasks[index];
+    double endAt = task.readyAt;
+    if (task.cost.link)
+      endAt = pool.run(*task.cost.link, task.readyAt);
+    else if (!holds<plan::Wait>(step) && !task.isEpilogue)
+      endAt = freeAt[step.lane] = startOf(index) + task.cost.deviceMicros;
+    if (!holds<plan::Wait>(step) || task.successors.empty())
+      list(index);
+    // A link is announced once all earlier ones have ended too.
+    if (task.cost.link)
+      announcedAt = std::max(announcedAt, endAt + cluster.fused.edgeMicros);
+
+    for (const int next : task.successors) {
+      double readyAt = endAt;
+      if (steps[next].lane != step.lane)
+        readyAt = task.cost.link ? announcedAt : endAt + cluster.sync.eventMicros;
+      tasks[next].readyAt = std::max(tasks[next].readyAt, readyAt);
+      if (--tasks[next].missing == 0)
+        ready.push_back(next);
+    }
+  }
+
+  const Cluster &cluster;
+  std::vector<Step> &steps;
+  std::vector<Task> tasks;
+  int64_t pairs;
+
+  TilePool pool;
+  std::array<double, plan::maxLanes> freeAt{};
+  double announcedAt = 0;
+  std::vector<int> ready;
+  std::vector<int> listed;
+};
+
+} // namespace
+
+bool canChain(const plan::Variant &variant) {
+  if (variant.blocks.size() == 1)
+    return false;
+  llvm::SmallVector<const plan::Gemm *, plan::maxChainProducts> products;
+  int links = 0;
+  for (const Step &step : variant.steps) {
+    if (const auto *gemm = std::get_if<plan::Gemm>(&step.operation)) {
+      if (step.rows.shard != plan::Rows::allShards || step.rows.block == plan::Rows::allBlocks ||
+          gemm->transposesWeight)
+        return false;
+      ++links;
+      if (llvm::none_of(products,
+                        [&](const plan::Gemm *known) { return isSameProduct(*known, *gemm); }))
+        products.push_back(gemm);
+    } else if (!holds<plan::Send, plan::Signal, plan::Wait, plan::Combine, plan::Copy, plan::Heads,
+                      plan::Activate>(step)) {
+      return false;
+    }
+  }
+  return products.size() > 1 && products.size() <= plan::maxChainProducts &&
+         links <= plan::maxChainLinks;
+}
+
+LaneAssignment formChain(const CostModel &model, plan::Variant variant) {
+  const std::vector<int> order = ChainScheduler(model, variant).order();
+  bool isFirst = true;
+  for (const int index : order)
+    if (auto *gemm = std::get_if<plan::Gemm>(&variant.steps[index].operation)) {
+      gemm->joinsPrevious = !isFirst;
+      gemm->spareSms = isFirst ? static_cast<int>(model.cluster.fused.spareSms) : 0;
+      isFirst = false;
+    }
+  return followOrder(model, variant, order);
+}
+
+} // namespace tpo

@@ -1,0 +1,26 @@
+// Finds the fastest schedule of a team of regions for each range of token counts.
+#pragma once
+
+#include "RegionGroup.h"
+#include "tpo/Scheduling/Choices.h"
+
+namespace tpo {
+
+struct RangeDecision {
+  int64_t fromTokens = 0;
+  /// Its pick's `maxTokens` ends the range.
+  Lineup chosen;
+  /// With no overlap, at the end of the range.
+  Lineup serial;
+  /// Why the strategy that was asked for had to give way to the best of the others, if it did.
+  std::string obstacle;
+  /// At the end of the range, fastest first.
+  std::vector<Rival> rivals;
+};
+
+/// Covers the counts from `fromTokens` to the plan's capacity, in rising order. With no `forced`
+/// strategy, all compete.
+std::vector<RangeDecision> searchSchedules(const Team &team, int64_t fromTokens,
+                                           const std::optional<std::string> &forced);
+
+} // namespace tpo

@@ -1,0 +1,212 @@
+#include "Recompute.h"
+#include "SavedValues.h"
+#include "Tpo/Interfaces/Adjoints.h"
+#include "Tpo/Stack.h"
+#include "TrainedParameters.h"
+#include "Transforms/Graph.h"
+#include "tpo/Export/TensorNames.h"
+#include "tpo/Transforms/Passes.h"
+
+#include "llvm/ADT/StringSet.h"
+
+using namespace mlir;
+
+namespace tpo {
+
+#define GEN_PASS_DEF_DIFFERENTIATEPASS
+#include "lib/Transforms/Passes.h.inc"
+
+namespace {
+
+constexpr StringLiteral backwardName = "backward";
+constexpr StringLiteral gradientPrefix = "grad.";
+
+/// The entry points know each other's tensors by name, so the default names are written out.
+LogicalResult nameTensors(func::FuncOp forward) {
+  Builder builder(forward);
+  SmallVector<std::string> names;
+  for (const auto &[input, name] : getNamedInputs(forward))
+    forward.setArgAttr(cast<BlockArgument>(input).getArgNumber(), TpoDialect::nameAttrName,
+                       builder.getStringAttr(names.emplace_back(name)));
+  for (unsigned index = 0; index < forward.getNumResults(); ++index)
+    forward.setResultAttr(index, TpoDialect::nameAttrName,
+                          builder.getStringAttr(names.emplace_back(getOutputName(forward, index))));
+
+  llvm::StringSet<> seen;
+  for (const StringRef name : names) {
+    if (name.starts_with(gradientPrefix) || name.starts_with("saved."))
+      return emitError(forward.getLoc(), "the name '")
+             << name << "' is reserved for training; start it with neither 'grad.' nor 'saved.'";
+    if (!seen.insert(name).second)
+      return emitError(forward.getLoc(), "two tensors are named '")
+             << name << "'; give each its own tpo.name";
+  }
+  return success();
+}
+
+DictionaryAttr nameGradient(Attribute name) {
+  Builder builder(name.getContext());
+  return builder.getDictionaryAttr(
+      {{TpoDialect::nameAttrName,
+        builder.getStringAttr(gradientPrefix + cast<StringAttr>(name).getValue())}});
+}
+
+/// The values whose gradient leads to an input activation or a trained parameter.
+DenseSet<Value> findNeededValues(func::FuncOp forward) {
+  DenseSet<Value> needed;
+  for (const Value argument : forward.getArguments())
+    if (isActivation(argument.getType()))
+      needed.insert(argument);
+  for (Operation &op : forward.front().without_terminator()) {
+    auto parameter = dyn_cast<ParameterOp>(op);
+    if (parameter ? parameter.getFrozen()
+                  : llvm::none_of(op.getOperands(), [&](Value in) { return needed.contains(in); }))
+      continue;
+    needed.insert(op.getResult(0));
+    // A stack's linears write the gradient of its biases.
+    if (auto bias = dyn_cast<BiasOp>(op); bias && findStack(bias))
+      needed.insert(bias.getInput());
+  }
+  return needed;
+}
+
+/// Writes a backward pass that reads the forward's values directly.
+class BackwardWriter {
+public:
+  BackwardWriter(func::FuncOp forward, func::FuncOp backward)
+      : forward(forward), backward(backward),
+        builder(ImplicitLocOpBuilder::atBlockEnd(forward.getLoc(), backward.addEntryBlock())),
+        adjoints(builder, findNeededValues(forward)) {}
+
+  LogicalResult run() {
+    const SmallVector<DictionaryAttr> argumentNames = takeOutputGradients();
+    if (argumentNames.empty())
+      return emitError(forward.getLoc(), "there is nothing to train, since no result depends on an "
+                                         "input activation or on a parameter that is not frozen; "
+                                         "freeze fewer parameters");
+    differentiateOps();
+    const SmallVector<DictionaryAttr> resultNames = returnInputGradients();
+    pruneGraph(backward);
+    updateFunctionType(backward);
+    backward.setAllArgAttrs(argumentNames);
+    backward.setAllResultAttrs(resultNames);
+    return success();
+  }
+
+private:
+  SmallVector<DictionaryAttr> takeOutputGradients() {
+    SmallVector<DictionaryAttr> names;
+    for (auto [index, result] : llvm::enumerate(forward.front().getTerminator()->getOperands())) {
+      if (!adjoints.isNeeded(result) ||
+          llvm::any_of(result.getUsers(), llvm::IsaPred<CrossEntropyOp>))
+        continue;
+      adjoints.add(result, backward.front().addArgument(result.getType(), result.getLoc()));
+      names.push_back(nameGradient(forward.getResultAttr(index, TpoDialect::nameAttrName)));
+    }
+    return names;
+  }
+
+  void differentiateOps() {
+    for (Operation *op : llvm::to_vector(
+             llvm::make_pointer_range(llvm::reverse(forward.front().without_terminator())))) {
+      if (!adjoints.hasTerms(op->getResult(0)))
+        continue;
+      builder.setLoc(op->getLoc());
+      cast<DerivativeOpInterface>(op).differentiate(adjoints);
+    }
+  }
+
+  SmallVector<DictionaryAttr> returnInputGradients() {
+    builder.setLoc(forward.getLoc());
+    SmallVector<Value> gradients;
+    SmallVector<DictionaryAttr> names;
+    for (const BlockArgument input : forward.getArguments()) {
+      if (!adjoints.hasTerms(input))
+        continue;
+      Value gradient = getPlacement(input.getType()) == Placement::Replicated
+                           ? adjoints.replicatedSum(input)
+                           : adjoints.sum(input);
+      if (isa<BlockArgument>(gradient) || llvm::is_contained(gradients, gradient))
+        gradient = CopyOp::create(builder, gradient.getType(), gradient);
+      gradients.push_back(gradient);
+      names.push_back(
+          nameGradient(forward.getArgAttr(input.getArgNumber(), TpoDialect::nameAttrName)));
+    }
+    func::ReturnOp::create(builder, gradients);
+    return names;
+  }
+
+  func::FuncOp forward;
+  func::FuncOp backward;
+  ImplicitLocOpBuilder builder;
+  Adjoints adjoints;
+};
+
+/// Where attention is recomputed, the first one need not write statistics.
+void dropUnusedStats(func::FuncOp forward) {
+  for (AttentionOp op : llvm::make_early_inc_range(forward.getOps<AttentionOp>())) {
+    if (!op.getStats() || !op.getStats().use_empty())
+      continue;
+    OpBuilder builder(op);
+    op.getResult().replaceAllUsesWith(
+        AttentionOp::create(builder, op.getLoc(), op.getResult().getType(), op.getQuery(),
+                            op.getKey(), op.getValue(), op.getSequences(), op.getHeadDim(),
+                            op.getWindow())
+            .getResult());
+    op.erase();
+  }
+}
+
+struct DifferentiatePass : impl::DifferentiatePassBase<DifferentiatePass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    if (failed(findBackward(getOperation()) ? checkNothingIsAsked()
+                                            : differentiate(getOperation())))
+      signalPassFailure();
+  }
+
+  LogicalResult checkNothingIsAsked() {
+    if (freeze.empty() && recompute == Recompute::None && !regather)
+      return success();
+    return emitError(getOperation().getLoc(),
+                     "the module is already differentiated, so it is too late to freeze, recompute "
+                     "or regather; start from the forward graph alone");
+  }
+
+  LogicalResult differentiate(ModuleOp module) {
+    FailureOr<func::FuncOp> forward = findEntry(module);
+    if (failed(forward))
+      return failure();
+    const auto tp = module->getAttrOfType<IntegerAttr>(TpoDialect::tpAttrName);
+    if (!tp)
+      return emitError(module.getLoc(), "the module is not sharded; run --tpo-shard first");
+    if (hasRegions(module))
+      return emitError(module.getLoc(), "the module already has regions; run --tpo-differentiate "
+                                        "before --tpo-form-regions");
+    if (Operation *taken = module.lookupSymbol(backwardName))
+      return emitError(taken->getLoc(), "the name @backward is reserved; choose another");
+    if (failed(refuseAdviceOnlyOps(*forward)) || failed(checkAndPruneGraph(*forward)) ||
+        failed(checkIsSharded(*forward)) || failed(nameTensors(*forward)) ||
+        failed(freezeParameters(*forward, freeze)) || failed(markGradients(*forward, tp.getInt())))
+      return failure();
+    numberStacks(*forward);
+
+    OpBuilder builder(&getContext());
+    builder.setInsertionPointAfter(*forward);
+    auto backward = func::FuncOp::create(builder, forward->getLoc(), backwardName,
+                                         builder.getFunctionType({}, {}));
+    backward->setAttr(TpoDialect::backwardAttrName, builder.getUnitAttr());
+    if (failed(BackwardWriter(*forward, backward).run())) {
+      backward.erase();
+      return failure();
+    }
+    recomputeValues(*forward, backward, recompute, regather);
+    saveValues(*forward, backward);
+    dropUnusedStats(*forward);
+    return success();
+  }
+};
+
+} // namespace
+} // namespace tpo

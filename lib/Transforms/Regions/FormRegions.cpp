@@ -1,0 +1,166 @@
+#include "BlockOrder.h"
+#include "Outliner.h"
+#include "Tpo/TpoOps.h"
+#include "Transforms/Graph.h"
+#include "Transforms/Stages.h"
+#include "plan/Limits.h"
+#include "tpo/Transforms/Passes.h"
+
+using namespace mlir;
+
+namespace tpo {
+
+#define GEN_PASS_DEF_FORMREGIONSPASS
+#include "lib/Transforms/Passes.h.inc"
+
+namespace {
+
+/// A decoder layer has about 25. The schedule search grows faster than a region does, and an op
+/// needs up to a buffer and a weight, of which a plan's function holds a limited number.
+constexpr int64_t maxRegionOps = 512;
+static_assert(maxRegionOps <= plan::limits::buffers && maxRegionOps <= plan::limits::arguments);
+
+/// Each result is a buffer of the caller's that some step has to write.
+LogicalResult checkResultsAreComputed(func::FuncOp entry) {
+  Operation *terminator = entry.front().getTerminator();
+  DenseMap<Value, size_t> indices;
+  for (auto [index, value] : llvm::enumerate(terminator->getOperands())) {
+    if (isa<BlockArgument>(value))
+      return emitError(terminator->getLoc(), "result ")
+             << index << " is an unchanged argument; remove it, and use the argument itself";
+    if (auto [first, isNew] = indices.try_emplace(value, index); !isNew)
+      return emitError(terminator->getLoc(), "results ")
+             << first->second << " and " << index << " are the same value; return it once";
+  }
+  return success();
+}
+
+/// Puts each parameter just before the first call that takes it, so the entry reads layer by layer.
+void moveParametersToTheirCalls(Block &entry) {
+  DenseSet<Operation *> moved;
+  for (func::CallOp call : llvm::to_vector(entry.getOps<func::CallOp>()))
+    for (const Value operand : call.getOperands())
+      if (auto parameter = operand.getDefiningOp<ParameterOp>())
+        if (moved.insert(parameter).second)
+          parameter->moveBefore(call);
+}
+
+bool holdsAttention(const Stage &stage) {
+  return llvm::any_of(stage.wholeBatchOps, llvm::IsaPred<AttentionOp, AttentionGradOp>);
+}
+
+/// Names a region by its place in the model, whichever way the pass runs.
+std::string getRegionLabel(ArrayRef<Stage> stages, size_t index, bool isBackward) {
+  bool followsAttention = llvm::any_of(stages.take_front(index), holdsAttention);
+  bool precedesAttention = llvm::any_of(stages.drop_front(index), holdsAttention);
+  const std::string prefix = isBackward ? "backward, " : "";
+  if (isBackward) {
+    if (index > 0 && isa<AttentionOp>(stages[index - 1].wholeBatchOps.front()))
+      return prefix + "after a recomputed attention";
+    std::swap(followsAttention, precedesAttention);
+  }
+  if (followsAttention)
+    return prefix + (precedesAttention ? "between attentions" : "after the last attention");
+  return prefix + (precedesAttention ? "before the first attention" : "the whole graph");
+}
+
+void outlineStages(Outliner &outliner, ArrayRef<Stage> stages, bool isBackward,
+                   Attribute schedules) {
+  // Outlining erases the ops that the labels depend on.
+  const auto labels = llvm::map_to_vector(llvm::seq(stages.size()), [&](size_t index) {
+    return getRegionLabel(stages, index, isBackward);
+  });
+  for (auto [stage, regionLabel] : llvm::zip_equal(stages, labels)) {
+    if (!stage.region.empty())
+      outliner.outline(stage.region, {isBackward ? "backward_region" : "region",
+                                      TpoDialect::regionAttrName, regionLabel, schedules});
+    for (Operation *op : stage.wholeBatchOps) {
+      const StringRef name = op->getName().stripDialect();
+      std::string label = name.str();
+      llvm::replace(label, '_', ' ');
+      outliner.outline(op, {name,
+                            isa<AttentionOp, AttentionGradOp>(op) ? TpoDialect::attentionAttrName
+                                                                  : TpoDialect::wholeBatchAttrName,
+                            label});
+    }
+  }
+}
+
+/// Takes the linear that gives the logits out of its stage, if nothing else reads them. In a
+/// function of its own, it can run on just the rows that a launch asks for.
+Operation *takeHead(func::FuncOp entry, MutableArrayRef<Stage> stages) {
+  for (auto [index, result] : llvm::enumerate(entry.front().getTerminator()->getOperands())) {
+    const auto name = entry.getResultAttrOfType<StringAttr>(index, TpoDialect::nameAttrName);
+    auto head = result.getDefiningOp<LinearOp>();
+    if (!name || name.getValue() != "logits" || !head || !result.hasOneUse() ||
+        getPlacement(result.getType()) == Placement::Split0)
+      continue;
+    for (Stage &stage : stages)
+      llvm::erase(stage.region, head);
+    return head;
+  }
+  return nullptr;
+}
+
+/// `backward` may be null.
+void formRegions(ModuleOp module, func::FuncOp forward, func::FuncOp backward) {
+  const Attribute schedules = forward->removeAttr(TpoDialect::schedulesAttrName);
+  SmallVector<Stage> forwardStages = cutIntoStages(forward.front(), StageOrder::Earliest);
+  Operation *head = backward ? nullptr : takeHead(forward, forwardStages);
+  SmallVector<Stage> backwardStages;
+  if (backward)
+    backwardStages = cutIntoStages(backward.front(), StageOrder::AsWritten);
+
+  Outliner outliner(module,
+                    backward ? findValuesInBlockOrder(forward, backward) : DenseSet<Value>());
+  outlineStages(outliner, forwardStages, /*isBackward=*/false, schedules);
+  if (head != nullptr)
+    outliner.outline(head, {"head", TpoDialect::regionAttrName, "the logits"});
+  moveParametersToTheirCalls(forward.front());
+  if (!backward)
+    return;
+  const Attribute ownSchedules = backward->removeAttr(TpoDialect::schedulesAttrName);
+  outlineStages(outliner, backwardStages, /*isBackward=*/true,
+                ownSchedules ? ownSchedules : schedules);
+  moveParametersToTheirCalls(backward.front());
+}
+
+LogicalResult checkEntry(func::FuncOp entry) {
+  return success(succeeded(refuseAdviceOnlyOps(entry)) && succeeded(checkAndPruneGraph(entry)) &&
+                 succeeded(checkIsSharded(entry)) && succeeded(checkResultsAreComputed(entry)));
+}
+
+/// Refuses now what the plan's limits would refuse only after the schedule search.
+LogicalResult checkSize(ModuleOp module) {
+  int64_t functions = 0;
+  for (func::FuncOp function : module.getOps<func::FuncOp>()) {
+    if (function.isPublic() || function.isExternal())
+      continue;
+    if (++functions > plan::limits::functions)
+      return emitError(function.getLoc(), "the graph has more than ")
+             << plan::limits::functions << " different regions and attentions; compile it in parts";
+    const int64_t ops = std::ssize(function.front().getOperations()) - 1;
+    if (ops > maxRegionOps)
+      return emitError(function.getLoc(), "the region that starts here has ")
+             << ops << " ops, collectives included, over the limit of " << maxRegionOps
+             << "; compile the graph in parts, and launch their plans in turn";
+  }
+  return success();
+}
+
+struct FormRegionsPass : impl::FormRegionsPassBase<FormRegionsPass> {
+  void runOnOperation() override {
+    if (!hasRegions(getOperation())) {
+      const FailureOr<func::FuncOp> entry = findEntry(getOperation());
+      const func::FuncOp backward = findBackward(getOperation());
+      if (failed(entry) || failed(checkEntry(*entry)) || (backward && failed(checkEntry(backward))))
+        return signalPassFailure();
+      formRegions(getOperation(), *entry, backward);
+    }
+    if (failed(checkSize(getOperation())))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace tpo

@@ -1,0 +1,22 @@
+// What the C API's opaque handles hold. Code that links the static runtime can make one directly,
+// from a plan in memory or a group with a transport of its own.
+#pragma once
+
+#include "executor/Executable.h"
+#include "transport/Connect.h"
+
+// NOLINTBEGIN(readability-identifier-naming): the C API names these.
+struct tpo_plan_t {
+  /// Must be valid; see plan/Validate.h.
+  std::shared_ptr<const tpo::plan::Plan> plan;
+};
+
+struct tpo_group_t {
+  std::shared_ptr<tpo::runtime::Group> group;
+  tpo::runtime::LinkReport report = {};
+};
+
+struct tpo_executable_t {
+  tpo::runtime::Executable executable;
+};
+// NOLINTEND(readability-identifier-naming)

@@ -1,0 +1,109 @@
+// The C API's group and executable functions.
+#include "api/Devices.h"
+#include "api/Handles.h"
+#include "api/Status.h"
+#include "transport/StartUp.h"
+#include "transport/watchdog/Interrupts.h"
+
+using namespace tpo;
+using namespace tpo::runtime;
+
+namespace {
+
+/// What must hold before this rank can even tell the others of a mistake.
+void checkOptions(const tpo_group_options_t &options) {
+  if (options.size < 1 || options.size > plan::maxRanks)
+    throw Error(ErrorKind::InvalidArgument, "a group has 1 to ", plan::maxRanks, " ranks, not ",
+                options.size);
+  if (options.rank < 0 || options.rank >= options.size)
+    throw Error(ErrorKind::InvalidArgument, "there is no rank ", options.rank, " in a group of ",
+                options.size);
+  if (options.size > 1 && !options.all_gather)
+    throw Error(ErrorKind::InvalidArgument, "a group of ", options.size,
+                " ranks needs an all_gather callback");
+}
+
+} // namespace
+
+tpo_status_t tpo_device_probe(tpo_device_t device) {
+  return guarded([&] { createDevice(device, TPO_CURRENT_GPU); });
+}
+
+tpo_status_t tpo_group_create(const tpo_group_options_t *options, tpo_group_t **group) {
+  return guarded([&] {
+    tpo_group_t *&result = required(group, "group");
+    checkOptions(sized(options, "options"));
+    auto [device, transport, report] =
+        startGroup(*options, [&] { return createDevice(options->device, options->cuda_ordinal); });
+    result = new tpo_group_t{std::make_shared<Group>(options->rank, options->size, device,
+                                                     std::move(transport), options->reserved_sms),
+                             std::move(report)};
+  });
+}
+
+tpo_status_t tpo_group_get_info(const tpo_group_t *group, tpo_group_info_t *info) {
+  return guarded([&] {
+    const LinkReport &report = required(group, "group").report;
+    sized(info, "info") = {.struct_size = sizeof(*info),
+                           .transport = report.transport,
+                           .ranks_on_device = report.ranksOnDevice,
+                           .proof_bytes = report.proof.bytes,
+                           .proof_microseconds = report.proof.micros,
+                           .report = report.text.c_str()};
+  });
+}
+
+tpo_status_t tpo_group_get_status(const tpo_group_t *group) {
+  return guarded([&] {
+    if (std::optional<Error> failure = required(group, "group").group->failure())
+      throw std::move(*failure);
+  });
+}
+
+tpo_status_t tpo_group_barrier(tpo_group_t *group) {
+  return guarded([&] { required(group, "group").group->barrier(); });
+}
+
+tpo_status_t tpo_group_set_tag(tpo_group_t *group, uint64_t caller, uint64_t content) {
+  return guarded([&] { required(group, "group").group->setTag(caller, content); });
+}
+
+tpo_status_t tpo_group_share_launch_checks(tpo_group_t *group, tpo_group_t *leader) {
+  return guarded([&] { required(group, "group").group->follow(required(leader, "leader").group); });
+}
+
+tpo_status_t tpo_group_synchronize(tpo_group_t *group) {
+  return guarded([&] { required(group, "group").group->synchronize(); });
+}
+
+tpo_status_t tpo_end_waits_on_sigint(int32_t signals) {
+  return guarded([&] { endWaitsOnInterrupt(signals); });
+}
+
+void tpo_group_destroy(tpo_group_t *group) { delete group; }
+
+tpo_status_t tpo_executable_create(const tpo_plan_t *plan, tpo_group_t *group,
+                                   tpo_executable_t **executable) {
+  return guarded([&] {
+    tpo_executable_t *&result = required(executable, "executable");
+    result = new tpo_executable_t{{required(plan, "plan").plan, required(group, "group").group}};
+  });
+}
+
+tpo_status_t tpo_executable_launch(tpo_executable_t *executable, const tpo_batch_t *batch,
+                                   const tpo_tensors_t *tensors, tpo_stream_t stream) {
+  return guarded([&] {
+    required(executable, "executable")
+        .executable.launch(sized(batch, "batch"), sized(tensors, "tensors"), stream);
+  });
+}
+
+tpo_status_t tpo_executable_prepare_replay(tpo_executable_t *executable, int64_t tokens,
+                                           const tpo_batch_t *batch, tpo_stream_t stream) {
+  return guarded([&] {
+    required(executable, "executable")
+        .executable.prepareReplay(tokens, sized(batch, "batch"), stream);
+  });
+}
+
+void tpo_executable_destroy(tpo_executable_t *executable) { delete executable; }

@@ -1,0 +1,210 @@
+// The C API's plan functions.
+#include "api/Handles.h"
+#include "api/Status.h"
+#include "plan/Binding.h"
+#include "plan/json/PlanJson.h"
+
+using namespace tpo;
+using namespace tpo::plan;
+using runtime::guarded;
+using runtime::required;
+using runtime::sized;
+
+namespace {
+
+void checkIndex(const char *what, int32_t index, size_t count) {
+  if (index < 0 || static_cast<size_t>(index) >= count)
+    throw Error(ErrorKind::InvalidArgument, "there is no ", what, " ", index, "; the plan has ",
+                count);
+}
+
+const Plan &planFor(const tpo_plan_t *handle, int32_t rank) {
+  const Plan &plan = *required(handle, "plan").plan;
+  checkIndex("rank", rank, plan.tp);
+  return plan;
+}
+
+const Weight &weightAt(const Plan &plan, int32_t index) {
+  checkIndex("weight", index, plan.weights.size());
+  return plan.weights[index];
+}
+
+int32_t countOf(const Plan &plan, Tensor::Role role) {
+  return static_cast<int32_t>(std::ranges::count(plan.tensors, role, &Tensor::role));
+}
+
+const Tensor &activationAt(const Plan &plan, tpo_tensor_kind_t kind, int32_t index) {
+  const auto among = [&](Tensor::Role role, const char *what) -> const Tensor & {
+    const std::vector<int> tensors = plan.tensorsWith(role);
+    checkIndex(what, index, tensors.size());
+    return plan.tensors[tensors[index]];
+  };
+  switch (kind) {
+  case TPO_INPUT:
+    return among(Tensor::Role::Input, "input");
+  case TPO_OUTPUT:
+    return among(Tensor::Role::Output, "output");
+  case TPO_OUTPUT_GRADIENT:
+    return among(Tensor::Role::OutputGradient, "output gradient");
+  case TPO_INPUT_GRADIENT:
+    return among(Tensor::Role::InputGradient, "input gradient");
+  default:
+    throw Error(ErrorKind::InvalidArgument, "there is no tensor kind ", static_cast<int>(kind));
+  }
+}
+
+int64_t rowsOf(const Plan &plan, const Tensor &tensor) {
+  const Shape &shape = tensor.shape;
+  if (const std::optional<Head> head = findHead(plan);
+      head && &plan.tensors[head->logits] == &tensor)
+    return TPO_ROWS_LOGITS;
+  if (shape.space == RowSpace::Single)
+    return TPO_ROWS_SINGLE;
+  return shape.space == RowSpace::Shard ? TPO_ROWS_SHARD : TPO_ROWS_BATCH;
+}
+
+tpo_dtype_t dtypeOf(const Plan &plan, Element element = Element::Plan) {
+  if (element == Element::I32)
+    return TPO_I32;
+  if (element == Element::F32 || plan.dtype == DType::F32)
+    return TPO_F32;
+  return plan.dtype == DType::F16 ? TPO_F16 : TPO_BF16;
+}
+
+tpo_part_info_t describePart(const Weight &weight, int32_t part, int rank, int tp) {
+  checkIndex("part", part, weight.names.size());
+  const Range rows = weight.shape.parts[part].on(rank, tp);
+  const Range columns = weight.shape.columns.on(rank, tp);
+  const WeightSource *stored = weight.sources.empty() ? nullptr : &weight.sources[part];
+  return {.struct_size = sizeof(tpo_part_info_t),
+          .name = weight.names[part].c_str(),
+          .first_row = rows.begin,
+          .rows = rows.count,
+          .first_column = columns.begin,
+          .columns = columns.count,
+          .source_name = (stored ? stored->tensor : weight.names[part]).c_str(),
+          .source_first_row = stored ? stored->firstRow : 0,
+          .source_rows = stored ? stored->storedRows : weight.shape.parts[part].size,
+          .source_is_transposed = stored && stored->isTransposed};
+}
+
+std::vector<tpo_attention_info_t> attentionsOf(const Plan &plan, int rank) {
+  const Window noRows;
+  std::vector<tpo_attention_info_t> attentions;
+  for (const Call &call : plan.calls) {
+    const Function &function = plan.functions[call.function];
+    const Binding binding(plan, function, function.variants.front(), noRows, rank);
+    for (const Step &step : binding.variant.steps)
+      if (const auto *attention = std::get_if<Attention>(&step.operation)) {
+        const auto headsOf = [&](View view) {
+          return static_cast<int32_t>(binding.columnsOf(view).count / attention->headDim);
+        };
+        attentions.push_back({sizeof(tpo_attention_info_t), headsOf(attention->query),
+                              headsOf(attention->key), static_cast<int32_t>(attention->headDim),
+                              attention->window});
+      }
+  }
+  return attentions;
+}
+
+} // namespace
+
+tpo_status_t tpo_plan_load(const char *path, tpo_plan_t **plan) {
+  return guarded([&] {
+    tpo_plan_t *&result = required(plan, "plan");
+    result = new tpo_plan_t{std::make_shared<const Plan>(loadPlan(&required(path, "path")))};
+  });
+}
+
+tpo_status_t tpo_plan_parse(const char *json, size_t bytes, tpo_plan_t **plan) {
+  return guarded([&] {
+    tpo_plan_t *&result = required(plan, "plan");
+    result =
+        new tpo_plan_t{std::make_shared<const Plan>(parsePlan({&required(json, "json"), bytes}))};
+  });
+}
+
+void tpo_plan_destroy(tpo_plan_t *plan) { delete plan; }
+
+tpo_status_t tpo_plan_get_info(const tpo_plan_t *plan, tpo_plan_info_t *info) {
+  return guarded([&] {
+    const Plan &source = *required(plan, "plan").plan;
+    sized(info, "info") = {.struct_size = sizeof(*info),
+                           .tp = source.tp,
+                           .dtype = dtypeOf(source),
+                           .max_tokens = source.maxTokens,
+                           .shared_bytes = source.sharedBytes,
+                           .scratch_bytes = source.scratchBytes,
+                           .input_count = countOf(source, Tensor::Role::Input),
+                           .output_count = countOf(source, Tensor::Role::Output),
+                           .weight_count = static_cast<int32_t>(source.weights.size()),
+                           .output_gradient_count = countOf(source, Tensor::Role::OutputGradient),
+                           .input_gradient_count = countOf(source, Tensor::Role::InputGradient),
+                           .is_training = source.isTraining(),
+                           .attention_count = static_cast<int32_t>(attentionsOf(source, 0).size()),
+                           .max_positions = runtime::positionsOf(source)};
+  });
+}
+
+tpo_status_t tpo_plan_get_tensor(const tpo_plan_t *plan, int32_t rank, tpo_tensor_kind_t kind,
+                                 int32_t index, tpo_tensor_info_t *info) {
+  return guarded([&] {
+    const Plan &source = planFor(plan, rank);
+    if (kind == TPO_WEIGHT) {
+      const Weight &weight = weightAt(source, index);
+      sized(info, "info") = {.struct_size = sizeof(*info),
+                             .rows = weight.shape.rowsOn(rank, source.tp),
+                             .columns = weight.shape.columns.on(rank, source.tp).count,
+                             .part_count = static_cast<int32_t>(weight.shape.parts.size()),
+                             .dtype = dtypeOf(source),
+                             .has_gradient = weight.gradient != Gradient::None,
+                             .group_count = static_cast<int32_t>(weight.shape.groups)};
+      return;
+    }
+    const Tensor &tensor = activationAt(source, kind, index);
+    const Shape &shape = tensor.shape;
+    const bool isRead = std::ranges::any_of(source.backwardCalls, [&](const Call &call) {
+      return std::ranges::count(call.arguments, &tensor - source.tensors.data()) > 0;
+    });
+    sized(info, "info") = {.struct_size = sizeof(*info),
+                           .rows = rowsOf(source, tensor),
+                           .columns = shape.columnsOn(rank, source.tp),
+                           .part_count = static_cast<int32_t>(shape.parts.size()),
+                           .dtype = dtypeOf(source, shape.element),
+                           .is_read_by_backward = isRead};
+  });
+}
+
+tpo_status_t tpo_plan_get_part(const tpo_plan_t *plan, int32_t rank, tpo_tensor_kind_t kind,
+                               int32_t index, int32_t part, tpo_part_info_t *info) {
+  return guarded([&] {
+    const Plan &source = planFor(plan, rank);
+    if (kind == TPO_WEIGHT) {
+      sized(info, "info") = describePart(weightAt(source, index), part, rank, source.tp);
+      return;
+    }
+    const Tensor &tensor = activationAt(source, kind, index);
+    checkIndex("part", part, tensor.shape.parts.size());
+    const Range columns = tensor.shape.parts[part].on(rank, source.tp);
+    sized(info, "info") = {sizeof(*info), tensor.name.c_str(), 0, 0, columns.begin, columns.count};
+  });
+}
+
+tpo_status_t tpo_plan_get_attention(const tpo_plan_t *plan, int32_t rank, int32_t layer,
+                                    tpo_attention_info_t *info) {
+  return guarded([&] {
+    const auto attentions = attentionsOf(planFor(plan, rank), rank);
+    checkIndex("attention", layer, attentions.size());
+    sized(info, "info") = attentions[layer];
+  });
+}
+
+tpo_status_t tpo_plan_get_saved_bytes(const tpo_plan_t *plan, int32_t rank,
+                                      const tpo_batch_t *batch, int64_t *bytes) {
+  return guarded([&] {
+    const Plan &source = planFor(plan, rank);
+    runtime::Batch checked(source);
+    checked.assign(sized(batch, "batch"));
+    required(bytes, "bytes") = savedBytes(source, checked.tokens(), checked.shardRows[rank]);
+  });
+}

@@ -1,0 +1,38 @@
+// The C API's functions for whole models: the two passes of training, and the engine's attention.
+#include "api/Handles.h"
+#include "api/Status.h"
+
+using namespace tpo::runtime;
+
+tpo_status_t tpo_executable_get_info(const tpo_executable_t *executable,
+                                     tpo_executable_info_t *info) {
+  return guarded([&] {
+    sized(info, "info").device_bytes = required(executable, "executable").executable.deviceBytes();
+  });
+}
+
+tpo_status_t tpo_executable_forward(tpo_executable_t *executable, const tpo_batch_t *batch,
+                                    const tpo_tensors_t *tensors, void *saved, int64_t bytes,
+                                    tpo_stream_t stream) {
+  return guarded([&] {
+    required(executable, "executable")
+        .executable.run({sized(batch, "batch"), sized(tensors, "tensors"), stream, saved, bytes});
+  });
+}
+
+tpo_status_t tpo_executable_backward(tpo_executable_t *executable, const tpo_batch_t *batch,
+                                     const tpo_tensors_t *tensors, const tpo_gradients_t *gradients,
+                                     const void *saved, int64_t bytes, tpo_stream_t stream) {
+  return guarded([&] {
+    // A valid plan's backward writes no saved tensor.
+    required(executable, "executable")
+        .executable.run({sized(batch, "batch"), sized(tensors, "tensors"), stream,
+                         const_cast<void *>(saved), bytes, &sized(gradients, "gradients")});
+  });
+}
+
+tpo_status_t tpo_executable_set_attention(tpo_executable_t *executable, tpo_attention_fn attention,
+                                          void *context) {
+  return guarded(
+      [&] { required(executable, "executable").executable.setAttention(attention, context); });
+}

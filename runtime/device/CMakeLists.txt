@@ -1,0 +1,8 @@
+add_library(TpoDevice STATIC SharedPages.cpp)
+target_include_directories(TpoDevice PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}/../include)
+target_link_libraries(TpoDevice PUBLIC TpoPlan)
+
+add_subdirectory(cpu)
+if(TPO_HAS_CUDA)
+  add_subdirectory(cuda)
+endif()

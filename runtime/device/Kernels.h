@@ -1,0 +1,92 @@
+// What the executor asks of a device.
+#pragma once
+
+#include "device/BackwardCalls.h"
+#include "device/MultiGemmCall.h"
+#include "support/Error.h"
+
+namespace tpo::runtime {
+
+/// One rank's kernels for one plan. They are never called with no rows,
+/// and allocate nothing: whatever they need is made when they are created.
+class Kernels {
+public:
+  virtual ~Kernels() = default;
+
+  /// The device memory that these kernels allocated for themselves.
+  [[nodiscard]] virtual int64_t allocatedBytes() const { return 0; }
+
+  /// Starts a pass. `starts` holds the first token of each non-empty sequence, then the token
+  /// count. `firstPositions` holds the position of each of those first tokens, or is empty if all
+  /// are 0; it moves rotations and position embeddings, and not attention's mask. Both stay valid
+  /// for the pass.
+  virtual void setSequences(std::span<const int32_t> starts,
+                            std::span<const int32_t> firstPositions) = 0;
+
+  /// Whether its attention can be captured once for all sequences within bounds.
+  [[nodiscard]] virtual bool canReplayAttention() const { return true; }
+  /// Starts a pass that is being captured in a graph, in place of `setSequences`. Its kernels must
+  /// serve any sequences within these bounds.
+  virtual void boundSequences(int64_t /*maxSequences*/, int64_t /*maxLength*/) {}
+
+  /// For a plan with a `plan::Head`. The rows rise, and stay valid for the pass.
+  virtual void setChosenRows(std::span<const int32_t> /*rows*/) { lack("row choice"); }
+  /// Fills the first `rows` rows of `matrix` with its chosen rows, and then with zeros.
+  virtual void keepChosenRows(const Matrix & /*matrix*/, int64_t /*rows*/) { lack("row choice"); }
+
+  /// Later kernels run on `lane`, perhaps while a fused group runs on the compute lane. A device
+  /// with one in-order queue has nothing to do.
+  virtual void useLane(int /*lane*/, bool /*isBesideGroup*/) {}
+
+  virtual void gemm(const GemmCall &call) = 0;
+  /// Whether it has `gemmGroup` and `gemmChain`; see `plan::findOddWidth` for what they take.
+  [[nodiscard]] virtual bool canFuse() const { return false; }
+  /// Whether other ranks of the group use the same processor.
+  [[nodiscard]] virtual bool isShared() const { return false; }
+  /// One kernel for parts that together make up the call's rows, which may be none. Returns how
+  /// far it will count each `done` up.
+  virtual uint32_t gemmGroup(const GemmCall & /*call*/, std::span<const GemmPart> /*parts*/,
+                             int /*spareSms*/) {
+    lack("fused GEMM");
+  }
+  virtual void gemmChain(const ChainCall & /*call*/) { lack("fused GEMM"); }
+  /// Kernels stop waiting at gates once this word of pinned host memory is not 0. Setting it needs
+  /// no call to the device, which may be blocked behind those very kernels.
+  virtual void setAbortFlag(const uint32_t * /*flag*/) {}
+  /// Holds the lane until at most `plan::maxRanks` gates are open.
+  virtual void awaitGates(const Gates & /*gates*/) { lack("polling"); }
+  virtual void combine(const CombineCall &call) = 0;
+  virtual void activate(const ActivateCall &call) = 0;
+  virtual void heads(const HeadsCall &call) = 0;
+  virtual void copy(const CopyCall &call) = 0;
+  virtual void attention(const AttentionCall &call) = 0;
+  virtual void embed(const EmbedCall & /*call*/) { lack("embed"); }
+  virtual void logitStats(const LogitStatsCall & /*call*/) { lack("logit_stats"); }
+  virtual void loss(const LossCall & /*call*/) { lack("loss"); }
+  virtual void lossSum(const LossSumCall & /*call*/) { lack("loss_sum"); }
+
+  virtual void lossGrad(const LossGradCall & /*call*/) { lack("loss_grad"); }
+  virtual void weightGrad(const WeightGradCall & /*call*/) { lack("weight_grad"); }
+  virtual void biasGrad(const BiasGradCall & /*call*/) { lack("bias_grad"); }
+  virtual void normGrad(const NormGradCall & /*call*/) { lack("norm_grad"); }
+  virtual void activateGrad(const ActivateGradCall & /*call*/) { lack("activate_grad"); }
+  virtual void headsGrad(const HeadsGradCall & /*call*/) { lack("heads_grad"); }
+  virtual void attentionGrad(const AttentionGradCall & /*call*/) { lack("attention_grad"); }
+  virtual void embedGrad(const EmbedGradCall & /*call*/) { lack("embed_grad"); }
+
+  /// output[i] = the sum of addend[i] over at most `plan::maxRanks` addends, in their order.
+  /// `output` may be one of them. All are 256-byte aligned.
+  virtual void sumFloats(std::span<const float *const> /*addends*/, float * /*output*/,
+                         int64_t /*count*/) {
+    lack("gradient sum");
+  }
+  /// `data` is 4-byte aligned.
+  virtual void zero(void * /*data*/, int64_t /*bytes*/) { lack("zeroing"); }
+
+private:
+  [[noreturn]] static void lack(const char *kernel) {
+    throw Error(ErrorKind::Unsupported, "this device has no ", kernel, " kernel");
+  }
+};
+
+} // namespace tpo::runtime

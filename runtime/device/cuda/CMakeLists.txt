@@ -1,0 +1,31 @@
+# wgmma and setmaxnreg exist only in this one architecture.
+add_library(TpoFusedKernels OBJECT fused/Bf16.cu fused/F16.cu thin/Kernel.cu)
+set_target_properties(TpoFusedKernels PROPERTIES CUDA_ARCHITECTURES OFF)
+target_compile_options(TpoFusedKernels PRIVATE
+  -gencode=arch=compute_90a,code=sm_90a --expt-relaxed-constexpr)
+target_compile_definitions(TpoFusedKernels PRIVATE NDEBUG)
+target_include_directories(TpoFusedKernels PRIVATE ../..)
+target_include_directories(TpoFusedKernels SYSTEM PRIVATE ${CUTLASS_INCLUDE_DIR})
+
+add_library(TpoCuda STATIC
+  Activate.cu WaitKernel.cu ColumnSums.cu Combine.cu Copy.cu Embed.cu Heads.cu HeadsGrad.cu Loss.cu NormGrad.cu
+  ChosenRows.cu Sequences.cu
+  Attention.cpp AttentionGraph.cpp CudaDevice.cpp CudaKernels.cpp Gemm.cpp KernelResources.cpp
+  Bypass.cpp Guards.cu Sharing.cpp
+  fused/MultiGemm.cpp fused/FusedGemm.cpp fused/Launcher.cpp thin/ThinGemm.cpp
+  $<TARGET_OBJECTS:TpoFusedKernels>)
+# NVTX needs dlopen.
+target_link_libraries(TpoCuda
+  PUBLIC TpoDevice CUDA::cudart_static CUDA::cublasLt ${CUDNN_LIBRARY} PRIVATE ${CMAKE_DL_LIBS})
+target_include_directories(TpoCuda SYSTEM
+  PUBLIC ${CUDNN_INCLUDE_DIR} PRIVATE ${CUDNN_FRONTEND_INCLUDE_DIR})
+
+# The frontend's headers are large, and its time goes to cuDNN itself.
+set_source_files_properties(AttentionGraph.cpp PROPERTIES
+  COMPILE_DEFINITIONS CUDNN_FRONTEND_SKIP_JSON_LIB
+  COMPILE_OPTIONS "-O1;-ffunction-sections")
+
+add_library(tpo-cuda MODULE Module.cpp)
+target_link_libraries(tpo-cuda PRIVATE TpoCuda)
+target_link_options(tpo-cuda PRIVATE
+  LINKER:--no-undefined LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

@@ -1,0 +1,7 @@
+#include "device/cuda/Module.h"
+
+#include "device/cuda/CudaDevice.h"
+#include "tpo/tpo.h"
+
+extern "C" const tpo::runtime::CudaModule tpoCudaModule{TPO_VERSION,
+                                                        tpo::runtime::createCudaDevice};

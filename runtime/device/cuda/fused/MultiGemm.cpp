@@ -1,0 +1,106 @@
+#include "device/cuda/fused/MultiGemm.h"
+
+#include "device/cuda/fused/MultiGemmParameters.h"
+
+namespace tpo::runtime::cuda {
+namespace {
+
+/// The bytes from the first of some rows to the end of the last.
+struct Footprint {
+  Footprint() = default;
+  Footprint(const Matrix &matrix, plan::Range rows)
+      : begin(reinterpret_cast<uintptr_t>(matrix.data) + (2 * rows.begin * matrix.pitch)),
+        end(rows.count == 0 ? begin
+                            : begin + (2 * (((rows.count - 1) * matrix.pitch) + matrix.columns))) {}
+
+  [[nodiscard]] bool meets(const Footprint &other) const {
+    return std::max(begin, other.begin) < std::min(end, other.end);
+  }
+
+  uintptr_t begin = 0;
+  uintptr_t end = 0;
+};
+
+struct Accesses {
+  [[nodiscard]] bool conflictsWith(const Accesses &other) const {
+    return reads.meets(other.writes) || writes.meets(other.reads) || writes.meets(other.writes);
+  }
+
+  Footprint reads;
+  Footprint writes;
+};
+
+int64_t weightRowsOf(const ChainProduct &product) {
+  return product.gemm.output.columns * (product.activates ? 2 : 1);
+}
+
+/// Keeps the order of links that touch the same memory, whichever buffers of the plan that is.
+void orderConflicts(const ChainCall &call, fused::ChainParameters &parameters) {
+  std::array<Accesses, plan::maxChainLinks> accesses;
+  for (size_t index = 0; index < call.links.size(); ++index) {
+    const ChainLink &link = call.links[index];
+    const GemmCall &gemm = call.products[link.product].gemm;
+    accesses[index] = {{gemm.input, link.rows}, {gemm.output, link.rows}};
+    for (size_t earlier = 0; earlier < index; ++earlier)
+      if (accesses[index].conflictsWith(accesses[earlier]))
+        parameters.links[index].after |= 1U << earlier;
+  }
+}
+
+} // namespace
+
+ChainGemm::ChainGemm(plan::DType dtype)
+    : launcher(dtype),
+      kernel(fused::Launcher::load(dtype == plan::DType::F16 ? fused::f16ChainKernel()
+                                                             : fused::bf16ChainKernel())) {}
+
+void ChainGemm::launch(const ChainCall &call, int sms, cudaStream_t stream,
+                       const uint32_t *abortFlag) const {
+  fused::ChainParameters parameters{.linkCount = static_cast<int>(call.links.size()),
+                                    .tickets = call.tickets->address,
+                                    .firstTicket = call.tickets->value,
+                                    .abortFlag = abortFlag};
+  for (size_t index = 0; index < call.products.size(); ++index) {
+    const ChainProduct &product = call.products[index];
+    const GemmCall &gemm = product.gemm;
+    fused::Product &described = parameters.products[index] = {
+        .input = launcher.describeInput(gemm),
+        .weight = launcher.describeWeight(gemm, weightRowsOf(product), fused::chainBoxRows),
+        .stored = {gemm.output, product.halves[0], product.halves[1]},
+        .bias = gemm.bias,
+        .outputColumns = static_cast<int>(gemm.output.columns),
+        .depthSteps = static_cast<int>(ceilDiv(gemm.input.columns, fused::stepDepth)),
+        .activates = product.activates};
+    for (int which = 0; which < fused::StoredCount; ++which)
+      if (const Matrix &matrix = described.stored[which]; matrix.data)
+        described.storedMaps[which] =
+            launcher.describeOutput({.rows = gemm.rows, .output = matrix});
+  }
+
+  int tiles = 0;
+  for (size_t index = 0; index < call.links.size(); ++index) {
+    const ChainLink &link = call.links[index];
+    const plan::LinkTiles cut =
+        plan::tilesOfLink(link.rows.count, weightRowsOf(call.products[link.product]), sms / 2);
+    tiles += static_cast<int>(cut.count());
+    link.done->value += static_cast<uint32_t>(cut.count() * 2 * fused::mathWarps);
+    parameters.links[index] = {.endTile = tiles,
+                               .firstRow = static_cast<int>(link.rows.begin),
+                               .endRow = static_cast<int>(link.rows.end()),
+                               .rowTiles = static_cast<int>(cut.down),
+                               .product = static_cast<uint8_t>(link.product),
+                               .gateCount = static_cast<uint8_t>(link.gateCount),
+                               .width = static_cast<int16_t>(cut.width),
+                               .done = link.done->address,
+                               .doneValue = link.done->value};
+  }
+  orderConflicts(call, parameters);
+  std::ranges::copy(call.gates, parameters.gates);
+
+  // Every pair draws once more, to learn that nothing is left.
+  const int pairs = std::min(sms / 2, tiles);
+  call.tickets->value += tiles + pairs;
+  fused::Launcher::launch(kernel, pairs, &parameters, stream);
+}
+
+} // namespace tpo::runtime::cuda

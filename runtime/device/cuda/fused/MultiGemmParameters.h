@@ -1,0 +1,64 @@
+// What the host and the chain kernel agree on.
+#pragma once
+
+#include "device/MultiGemmCall.h"
+#include "device/cuda/fused/Parameters.h"
+
+namespace tpo::runtime::cuda::fused {
+
+/// Weights are loaded in boxes of this many rows, whatever a tile's width.
+constexpr int chainBoxRows = plan::narrowChainTile / 2;
+
+/// What a product stores. The operands of its activation are optional.
+enum Stored : uint8_t { Output, Gate, Multiplier, StoredCount };
+
+// NOLINTBEGIN(modernize-avoid-c-arrays): std::array's accessors are host functions.
+/// One GEMM of the chain, over all of its rows.
+struct Product {
+  CUtensorMap input;
+  CUtensorMap weight;
+  CUtensorMap storedMaps[StoredCount]{};
+  Matrix stored[StoredCount]{};
+  const void *bias = nullptr;
+  int outputColumns = 0;
+  int depthSteps = 0;
+  /// The weight has twice the output's columns: the gate's, then the multiplier's.
+  bool activates = false;
+};
+
+/// Some rows of one product. Its tiles start at its first row.
+struct Link {
+  /// Tiles are numbered through the whole chain. This is the number after its last.
+  int endTile = 0;
+  int firstRow = 0;
+  int endRow = 0;
+  int rowTiles = 0;
+  uint8_t product = 0;
+  /// See `ChainLink`.
+  uint8_t gateCount = 0;
+  int16_t width = 0;
+  /// A bit for each earlier link that must be complete before this one loads.
+  uint32_t after = 0;
+  /// Gains one for each math warp and tile, and so ends at `doneValue`.
+  uint32_t *done = nullptr;
+  uint32_t doneValue = 0;
+};
+
+struct ChainParameters {
+  Product products[plan::maxChainProducts];
+  Link links[plan::maxChainLinks];
+  int linkCount = 0;
+  CounterValue gates[ChainCall::mostGates];
+  /// Deals out the tiles. It holds `firstTicket` when the kernel starts.
+  uint32_t *tickets = nullptr;
+  uint32_t firstTicket = 0;
+  /// See `Kernels::setAbortFlag`.
+  const uint32_t *abortFlag = nullptr;
+};
+// NOLINTEND(modernize-avoid-c-arrays)
+
+/// They run on sm_90 only.
+Kernel bf16ChainKernel();
+Kernel f16ChainKernel();
+
+} // namespace tpo::runtime::cuda::fused

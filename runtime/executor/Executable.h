@@ -1,0 +1,66 @@
+#pragma once
+
+#include "executor/Buckets.h"
+#include "executor/EngineAttention.h"
+#include "executor/GradientSum.h"
+#include "executor/StepRunner.h"
+
+namespace tpo::runtime {
+
+/// A plan made ready to run on one rank of a group. Its functions throw `Error`.
+class Executable {
+public:
+  Executable(std::shared_ptr<const plan::Plan> plan, std::shared_ptr<Group> group);
+  Executable(const Executable &) = delete;
+  Executable &operator=(const Executable &) = delete;
+
+  /// See tpo_executable_launch.
+  void launch(const tpo_batch_t &request, const tpo_tensors_t &tensors, void *stream);
+  /// See tpo_executable_forward and tpo_executable_backward.
+  void run(const Pass &pass);
+  /// See tpo_executable_prepare_replay.
+  void prepareReplay(int64_t bucketTokens, const tpo_batch_t &request, void *stream);
+  /// See tpo_executable_set_attention.
+  void setAttention(tpo_attention_fn callback, void *context);
+
+  [[nodiscard]] int64_t deviceBytes() const { return kernels->allocatedBytes(); }
+
+private:
+  /// By function, then variant.
+  using PreparedFunctions = std::vector<std::vector<PreparedVariant>>;
+
+  [[nodiscard]] PreparedFunctions prepare(Ordering ordering) const;
+  // These refuse a bad argument before anything is enqueued.
+  void accept(const tpo_batch_t &request);
+  void accept(const Pass &pass);
+
+  void capturePass(const Pass &pass);
+  void enqueuePass(const Pass &pass, const PreparedFunctions &functions);
+  /// Tells the kernels what they need to know of the batch.
+  void describeBatch();
+  /// Leaves only the chosen rows in the head's input.
+  void keepChosenRows(const plan::Head &head);
+  void enqueueCall(const plan::Call &call, std::span<const int64_t> shardRows, const Pass &pass,
+                   const PreparedFunctions &functions);
+  /// If `enqueue` stops half way, this breaks the group and leaves nothing that could pass for
+  /// `results`.
+  void orBreakGroup(std::span<const std::span<std::byte>> results, const auto &enqueue);
+
+  std::shared_ptr<const plan::Plan> plan;
+  std::shared_ptr<Group> group;
+  std::unique_ptr<Kernels> kernels;
+  StepRunner runner;
+  GradientSum gradientSum;
+  std::optional<EngineAttention> engineAttention;
+  uint64_t planDigest;
+  PreparedFunctions prepared;
+  /// Empty until the first capture.
+  PreparedFunctions capturable;
+  Buckets buckets;
+
+  Batch batch;
+  TensorTable table;
+  Frame frame;
+};
+
+} // namespace tpo::runtime

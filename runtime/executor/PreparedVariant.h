@@ -1,0 +1,37 @@
+#pragma once
+
+#include "executor/FusedSteps.h"
+#include "plan/Semaphores.h"
+
+namespace tpo::runtime {
+
+enum class Ordering {
+  /// As the plan has it.
+  Planned,
+  /// The same, on a transport that has beacons.
+  Polled,
+  /// Every dependency on this rank is an event: no kernel spins, and a wait follows this rank's own
+  /// copy of the signal that it waits for. A two-sided transport needs that to know that rows have
+  /// arrived. A graph needs it since CUDA may put its branches in one queue, in any order that its
+  /// edges allow.
+  Explicit,
+};
+
+/// What is worked out once for a variant.
+struct PreparedVariant {
+  /// Reads no rows of `binding`.
+  PreparedVariant(const plan::Binding &binding, const Kernels &kernels, Ordering ordering);
+
+  plan::SemaphoreTable semaphores;
+  FusedSteps fused;
+  /// For each step, the signals of other lanes that it follows beyond its `after`.
+  std::vector<std::vector<int>> ownSignals;
+  /// For a wait: the rows that its peers send before they signal.
+  std::vector<std::optional<plan::Rows>> awaitedRows;
+  /// Whether another lane waits for an event after each step.
+  std::vector<bool> isAwaited;
+  /// The lanes in use, other than the compute lane.
+  std::vector<int> sideLanes;
+};
+
+} // namespace tpo::runtime

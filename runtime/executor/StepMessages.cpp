@@ -1,0 +1,110 @@
+// The part of `StepRunner` that hands sends, signals, waits and collectives to the transport.
+#include "executor/StepRunner.h"
+#include "transport/ReadyFlags.h"
+
+namespace tpo::runtime {
+
+using namespace plan;
+
+void StepRunner::addMessage(int source, int destination, int distance) {
+  // A gather sends the same rows to the same place on every peer.
+  if (!messages.empty() && step().rows.shard != Rows::receiverShard &&
+      !isInbox(bound->shapeOf(destination).space) && !group.transport->isTwoSided()) {
+    messages.push_back(messages.back());
+    messages.back().receiver = bound->peerRank(distance);
+    return;
+  }
+  const auto offsetOf = [&](const Transfer &transfer) {
+    return bound->localBuffer(destination).offsetBytes +
+           (transfer.destinationRow * bound->rowBytes(destination));
+  };
+  const Transfer transfer = bound->transfer(step().rows, source, destination, distance);
+  Message message{transfer.receiver, nullptr, offsetOf(transfer),
+                  transfer.rows * bound->rowBytes(source)};
+  if (message.bytes > 0)
+    message.source =
+        static_cast<const std::byte *>(operands.matrixAt({source}, transfer.sourceRow).data);
+  if (group.transport->isTwoSided()) {
+    const Binding sender(bound->plan, bound->function, bound->variant, bound->window,
+                         bound->peerRank(group.size - distance));
+    const Transfer arrival = sender.transfer(step().rows, source, destination, distance);
+    message.arrivalOffsetBytes = offsetOf(arrival);
+    message.arrivalBytes = arrival.rows * bound->rowBytes(source);
+  }
+  messages.push_back(message);
+}
+
+void StepRunner::enqueue(const Send &send) {
+  messages.clear();
+  for (const int distance : send.peers)
+    addMessage(send.source, send.destination, distance);
+  group.transport->send(step().lane, messages);
+}
+
+void StepRunner::enqueue(const Collective &collective) {
+  messages.clear();
+  for (int distance = 1; distance < group.size; ++distance)
+    addMessage(collective.source, collective.destination, distance);
+  const int64_t rows = bound->rowCount({step().rows.block, Rows::allShards});
+  group.transport->collective(collective.kind, rows * bound->rowBytes(collective.source), messages);
+}
+
+void StepRunner::countSignals(size_t index) {
+  const bool isWait = std::holds_alternative<Wait>(bound->variant.steps[index].operation);
+  counts.clear();
+  for (const auto &[distance, lane, ordinal] : tables->semaphores.entriesOf(index)) {
+    const int sentTo = isWait ? group.size - distance : distance;
+    const uint32_t before = tables->fused.roles[index].isBeacon ? group.beaconsSent(lane, sentTo)
+                                                                : group.signalsSent(lane, sentTo);
+    counts.push_back({bound->peerRank(distance), lane, before + ordinal});
+  }
+}
+
+void StepRunner::addBeaconGates(size_t wait) {
+  countSignals(wait);
+  for (const SignalCount &count : counts)
+    gates.push_back(beacons->gateOf(count));
+}
+
+void StepRunner::enqueue(const Signal & /*signal*/) {
+  countSignals(stepIndex);
+  if (tables->fused.roles[stepIndex].isBeacon)
+    beacons->raise(step().lane, counts);
+  else
+    group.transport->signal(step().lane, counts);
+}
+
+void StepRunner::enqueue(const Wait & /*wait*/) {
+  const FusedSteps::Role &role = tables->fused.roles[stepIndex];
+  countSignals(stepIndex);
+  if (!role.isBeacon) {
+    group.transport->wait(step().lane, counts);
+    return;
+  }
+  awaitedTokens.clear();
+  for (const SignalCount &count : counts)
+    awaitedTokens.push_back(tokensAwaitedFrom(count.peer));
+  beacons->expect(counts, awaitedTokens);
+  if (role.isAbsorbed)
+    return;
+  gates.clear();
+  addBeaconGates(stepIndex);
+  // A kernel sees the beacon sooner than a stream does, but only a chain leaves it room.
+  if (tables->fused.hasChain)
+    kernels.awaitGates(gates);
+  else
+    group.device->awaitCounters(step().lane, gates);
+}
+
+void StepRunner::enqueue(const Combine & /*combine*/) {
+  gates.clear();
+  if (const int wait = tables->fused.roles[stepIndex].polledWait; wait != FusedSteps::none)
+    addBeaconGates(wait);
+  // With no rows it has no kernel, but later steps count on its wait.
+  if (!gates.empty() && bound->rowCount(step().rows) == 0)
+    kernels.awaitGates(gates);
+  else
+    operands.launch(step(), gates);
+}
+
+} // namespace tpo::runtime

@@ -1,0 +1,124 @@
+// The part of `StepRunner` that orders steps: lanes, events and failures.
+#include "executor/StepRunner.h"
+
+#include "plan/Limits.h"
+#include "transport/ReadyFlags.h"
+#include "transport/watchdog/Watchdog.h"
+
+namespace tpo::runtime {
+
+using namespace plan;
+
+StepRunner::StepRunner(Group &group, Kernels &kernels)
+    : group(group), kernels(kernels), beacons(group.transport->beacons()),
+      operands(kernels, group.size), announcedCounts(limits::steps) {
+  messages.reserve(group.size);
+  counts.reserve(group.size);
+  awaitedTokens.reserve(group.size);
+  gates.reserve(std::max<size_t>(group.size, ChainCall::mostGates));
+  announcements.reserve(maxChainLinks);
+}
+
+void StepRunner::run(const Binding &binding, const PreparedVariant &prepared, const Frame &frame) {
+  bound = &binding;
+  tables = &prepared;
+  operands.bind(binding, frame);
+  Device &device = *group.device;
+
+  try {
+    for (const int lane : prepared.sideLanes)
+      device.order(computeLane, lane);
+    group.noteStep(0);
+    if (prepared.fused.usesBeacons)
+      beacons->enter(prepared.sideLanes.empty() ? computeLane : prepared.sideLanes.front());
+    for (stepIndex = 0; stepIndex < binding.variant.steps.size(); ++stepIndex)
+      enqueueStep();
+  } catch (const PeerError &error) {
+    unwind();
+    throw Error(error.kind(), binding.function.name, ", step ", stepIndex, ", ",
+                describeRows(tokensAwaitedFrom(error.peer)), ": ", error.what());
+  } catch (...) {
+    unwind();
+    throw;
+  }
+  for (const int lane : prepared.sideLanes) {
+    device.order(lane, computeLane);
+    group.fusionCounters.finishCall(lane, prepared.fused.gatesPerLane[lane]);
+  }
+
+  for (int distance = 1; distance < group.size; ++distance)
+    for (int lane = 0; lane < maxLanes; ++lane) {
+      const uint32_t signals = prepared.semaphores.signalsTo(lane, distance);
+      group.signalsSent(lane, distance) += signals;
+      group.beaconsSent(lane, distance) += prepared.fused.usesBeacons ? signals : 0;
+    }
+}
+
+void StepRunner::observe(size_t index, bool isEnd) const {
+  if (group.stepObserver)
+    group.stepObserver(*bound, bound->variant.steps[index], isEnd);
+}
+
+void StepRunner::enqueueStep() {
+  Device &device = *group.device;
+  const FusedSteps &fused = tables->fused;
+  const FusedSteps::Role &role = fused.roles[stepIndex];
+  const int lane = step().lane;
+
+  group.noteStep(stepIndex);
+  // The edge into a later member of a group is a gate.
+  if (role.member == 0)
+    for (const int earlier : step().after)
+      if (!fused.isAnnounced(earlier))
+        device.await(lane, earlier);
+  for (const int signal : tables->ownSignals[stepIndex])
+    device.await(lane, signal);
+  if (role.launches != FusedSteps::none) {
+    const FusedGroup &members = fused.groups[role.launches];
+    kernels.useLane(computeLane, false);
+    observe(members.steps.front(), /*isEnd=*/false);
+    members.isChain ? launchChain(members) : launchGroup(members);
+  }
+  // Anything enqueued behind the kernel any sooner could block a queue that its gates need.
+  if (role.group != FusedSteps::none &&
+      role.member + 1 == std::ssize(fused.groups[role.group].steps))
+    observe(fused.groups[role.group].steps.front(), /*isEnd=*/true);
+  awaitAnnouncements();
+
+  kernels.useLane(lane, lane != computeLane && !fused.groups.empty());
+  if (role.group == FusedSteps::none && (!role.isAbsorbed || role.isBeacon)) {
+    observe(stepIndex, /*isEnd=*/false);
+    std::visit([this](const auto &operation) { enqueue(operation); }, step().operation);
+    observe(stepIndex, /*isEnd=*/true);
+  }
+
+  if (role.gateOrdinal > 0) {
+    const CounterValue gate = localGateOf(static_cast<int>(stepIndex));
+    device.writeCounters(lane, {&gate, 1});
+  }
+  if (tables->isAwaited[stepIndex])
+    device.record(lane, stepIndex);
+  if (fused.usesBeacons && stepIndex + 1 == fused.roles.size())
+    beacons->leave();
+}
+
+void StepRunner::unwind() noexcept {
+  try {
+    for (const int lane : tables->sideLanes) {
+      const CounterValue last = group.fusionCounters.gate(lane, tables->fused.gatesPerLane[lane]);
+      group.device->writeCounters(lane, {&last, 1});
+    }
+    for (const int lane : tables->sideLanes)
+      group.device->order(lane, computeLane);
+  } catch (...) { // NOLINT(bugprone-empty-catch): the device is lost, and the first error says why.
+  }
+}
+
+Range StepRunner::tokensAwaitedFrom(int peer) const {
+  const std::optional<Rows> &rows = tables->awaitedRows[stepIndex];
+  if (!rows || rows->block == Rows::allBlocks)
+    return bound->window.tokens;
+  return bound->piece(rows->block, rows->shard == Rows::receiverShard ? group.rank : peer).tokens;
+}
+
+} // namespace tpo::runtime

@@ -1,0 +1,63 @@
+#pragma once
+
+#include "executor/Group.h"
+#include "executor/PreparedVariant.h"
+#include "executor/StepOperands.h"
+
+namespace tpo::runtime {
+
+/// Hands a variant's steps to the kernels and the transport.
+class StepRunner {
+public:
+  StepRunner(Group &group, Kernels &kernels);
+
+  /// Whether it returns or throws, all that it has enqueued ends before the compute lane goes on.
+  void run(const plan::Binding &binding, const PreparedVariant &prepared, const Frame &frame);
+
+private:
+  void enqueueStep();
+  /// Lets kernels run out whose gates this call will never open, and joins the lanes.
+  void unwind() noexcept;
+  [[nodiscard]] plan::Range tokensAwaitedFrom(int peer) const;
+  void observe(size_t index, bool isEnd) const;
+
+  void enqueue(const auto & /*kernel*/) { operands.launch(step()); }
+  void enqueue(const plan::Combine &combine);
+  void enqueue(const plan::Send &send);
+  void enqueue(const plan::Signal &signal);
+  void enqueue(const plan::Wait &wait);
+  void enqueue(const plan::Collective &collective);
+
+  [[nodiscard]] const plan::Step &step() const { return bound->variant.steps[stepIndex]; }
+  void addMessage(int source, int destination, int distance);
+  /// Sets `counts` to what the wait or signal `index` needs or raises.
+  void countSignals(size_t index);
+  void addBeaconGates(size_t wait);
+
+  void launchGroup(const plan::FusedGroup &members);
+  void launchChain(const plan::FusedGroup &chain);
+  void awaitAnnouncements();
+  [[nodiscard]] ChainProduct productOf(const plan::FusedGroup &chain, size_t link) const;
+  [[nodiscard]] CounterValue localGateOf(int step) const;
+
+  Group &group;
+  Kernels &kernels;
+  Beacons *const beacons;
+  StepOperands operands;
+
+  // The step being enqueued.
+  const plan::Binding *bound = nullptr;
+  const PreparedVariant *tables = nullptr;
+  size_t stepIndex = 0;
+
+  // Sized once, for one entry a rank.
+  std::vector<Message> messages;
+  std::vector<SignalCount> counts;
+  std::vector<plan::Range> awaitedTokens;
+  std::vector<CounterValue> gates;
+  std::vector<CounterValue> announcements;
+  /// For an announced step, the count that its latest launch will reach.
+  std::vector<uint32_t> announcedCounts;
+};
+
+} // namespace tpo::runtime

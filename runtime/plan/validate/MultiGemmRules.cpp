@@ -1,0 +1,98 @@
+// The rules that let one kernel stand for the links of a chain, and for their activations.
+#include "plan/Operands.h"
+#include "plan/fusion/FusedTiles.h"
+#include "plan/validate/Rules.h"
+
+namespace tpo::plan::rules {
+namespace {
+
+/// Null for an argument.
+const Buffer *localBufferOf(const Function &function, const Variant &variant, int buffer) {
+  const ptrdiff_t index = buffer - std::ssize(function.arguments);
+  return index < 0 ? nullptr : &variant.buffers[index];
+}
+
+/// No step sees the GEMM's result or its end, and the activation's output is written while the GEMM
+/// still reads.
+void checkActivation(const Place &place, const Function &function, const Variant &variant,
+                     const FusedGroup &chain, size_t link) {
+  const int product = chain.steps[link];
+  const int index = chain.activations[link];
+  const Step &step = variant.steps[index];
+  const auto &gemm = std::get<Gemm>(variant.steps[product].operation);
+  const auto &activate = std::get<Activate>(step.operation);
+  const int result = gemm.output.buffer;
+  const Buffer *input = localBufferOf(function, variant, gemm.input.buffer);
+  const Buffer *output = localBufferOf(function, variant, activate.output.buffer);
+
+  const Place here = placeOf(place, variant, index);
+  here.require(activate.function == Activation::Silu && !gemm.bias &&
+                   step.rows == variant.steps[product].rows && gemm.output == View{result} &&
+                   activate.input == View{result, 0} && activate.multiplier == View{result, 1} &&
+                   shapeOf(function, variant, result).parts.size() == 2,
+               "in a chain, it must be silu of one half of step ", product,
+               "'s result times the other, with no bias");
+  here.require(activate.output.buffer != gemm.input.buffer &&
+                   (input == nullptr || output == nullptr || input->arena != output->arena),
+               "in a chain, it must write to another arena than step ", product, " reads");
+  here.require(step.after.empty(), "in a chain, it comes after no step of another lane");
+
+  for (int other = 0; other < std::ssize(variant.steps); ++other) {
+    const Step &each = variant.steps[other];
+    here.require(std::ranges::count(each.after, product) + std::ranges::count(each.after, index) ==
+                     0,
+                 "in a chain, step ", other, " cannot come after it or its GEMM");
+    const auto *send = std::get_if<Send>(&each.operation);
+    const auto *collective = std::get_if<Collective>(&each.operation);
+    const Operands operands = operandsOf(each.operation);
+    const bool reads = (send != nullptr && send->source == result) ||
+                       (collective != nullptr && collective->source == result) ||
+                       std::ranges::count(operands.reads, result, &View::buffer) > 0;
+    here.require(!reads || std::ranges::count(chain.activations, other) > 0,
+                 "in a chain, its input is hidden from other steps, so step ", other,
+                 " cannot read it");
+    const auto *writer = std::get_if<Gemm>(&each.operation);
+    here.require(std::ranges::count(operands.writes, result, &View::buffer) == 0 ||
+                     (writer != nullptr && isSameProduct(*writer, gemm)),
+                 "in a chain, its input is hidden from other steps, so step ", other,
+                 " cannot write it");
+  }
+}
+
+} // namespace
+
+void checkChain(const Place &place, const Function &function, const Variant &variant,
+                const FusedGroup &chain) {
+  const Place head = placeOf(place, variant, chain.steps.front());
+  head.requireCount("links in its chain", chain.steps.size(), 2, maxChainLinks);
+
+  const auto gemmOf = [&](size_t link) -> const Gemm & {
+    return std::get<Gemm>(variant.steps[chain.steps[link]].operation);
+  };
+  const auto activationOf = [&](size_t link) -> std::optional<Operation> {
+    if (chain.activations[link] == FusedGroup::noActivation)
+      return std::nullopt;
+    return variant.steps[chain.activations[link]].operation;
+  };
+  std::vector<size_t> products;
+  for (size_t link = 0; link < chain.steps.size(); ++link) {
+    const Place here = placeOf(place, variant, chain.steps[link]);
+    const Rows rows = variant.steps[chain.steps[link]].rows;
+    const Gemm &gemm = gemmOf(link);
+    here.require(rows.shard == Rows::allShards && rows.block != Rows::allBlocks &&
+                     !gemm.transposesWeight,
+                 "a link of a chain takes one block of all shards, and no transposed weight");
+    const auto first = std::ranges::find_if(
+        products, [&](size_t earlier) { return isSameProduct(gemmOf(earlier), gemm); });
+    if (first == products.end())
+      products.push_back(link);
+    else
+      here.require(activationOf(*first) == activationOf(link),
+                   "its activation differs from that of step ", chain.steps[*first]);
+    if (chain.activations[link] != FusedGroup::noActivation)
+      checkActivation(place, function, variant, chain, link);
+  }
+  head.requireCount("GEMMs in its chain", products.size(), 2, maxChainProducts);
+}
+
+} // namespace tpo::plan::rules

@@ -1,0 +1,64 @@
+#include "transport/Bootstrap.h"
+
+#include "support/Digest.h"
+#include "support/Posix.h"
+#include "transport/ControlBlock.h"
+
+#include <climits>
+#include <fstream>
+
+namespace tpo::runtime {
+namespace {
+
+/// As NCCL tells hosts apart, so that its override holds for both.
+std::string hostName() {
+  if (const char *given = std::getenv("NCCL_HOSTID"))
+    return given;
+  std::array<char, HOST_NAME_MAX + 1> name{};
+  gethostname(name.data(), HOST_NAME_MAX);
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  return name.data() + boot;
+}
+
+std::optional<Error> errorOf(const std::function<void()> &action) {
+  try {
+    action();
+    return std::nullopt;
+  } catch (const Error &error) {
+    return error;
+  } catch (const std::bad_alloc &) {
+    return Error(ErrorKind::OutOfMemory, "the host is out of memory");
+  } catch (const std::exception &error) {
+    return Error(ErrorKind::Device, error.what());
+  }
+}
+
+} // namespace
+
+Place Place::ofThisProcess(const DeviceId &device) {
+  // Containers can give two processes one id, and a fork gives them one token.
+  static const uint64_t token = randomToken();
+  return {Digest().add(hostName()).value(), token + static_cast<uint64_t>(getpid()), device};
+}
+
+void Meeting::allGather(const void *mine, void *everyone, size_t bytes) const {
+  if (size > 1 && options.all_gather(options.all_gather_context, mine, everyone, bytes) != 0)
+    throw MeetingError(ErrorKind::InvalidArgument, "the all_gather callback failed on rank ", rank);
+}
+
+void Meeting::together(const std::function<void()> &action) const {
+  struct Outcome {
+    bool hasFailed = false;
+    Cause cause;
+  };
+  std::optional<Error> error = errorOf(action);
+  const auto outcomes = allGather(error ? Outcome{true, Cause::of(*error, rank)} : Outcome{});
+  if (error)
+    throw std::move(*error);
+  for (const auto &[hasFailed, cause] : outcomes)
+    if (hasFailed)
+      throw Error(cause.kind, "on rank ", cause.origin, ", ", cause.message());
+}
+
+} // namespace tpo::runtime

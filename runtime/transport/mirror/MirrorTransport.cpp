@@ -1,0 +1,110 @@
+#include "transport/mirror/MirrorTransport.h"
+
+#include "support/Error.h"
+
+namespace tpo::runtime {
+
+MirrorTransport::MirrorTransport(std::shared_ptr<Device> owner, int ranks, int64_t arenaBytes)
+    : device(std::move(owner)), ranks(ranks), arenaBytes(arenaBytes),
+      arena(device->allocate(BeaconCopier::bytesWithBeacons(arenaBytes))),
+      board(pinBoard(*device, std::make_shared<Board>())),
+      // On both links, rows arrive from host memory.
+      copier(*device, arena.get(), arenaBytes, BeaconCopier::Source::Host) {
+  copies.reserve(ranks);
+  counters.reserve(ranks);
+}
+
+void MirrorTransport::signal(int lane, std::span<const SignalCount> counts) {
+  counters.clear();
+  for (const SignalCount &count : counts)
+    counters.push_back(
+        {addressOf(board->counters[count.channel][ranks - count.peer].value), count.value});
+  device->writeMarkedCounters(lane, counters, 0);
+}
+
+void MirrorTransport::wait(int lane, std::span<const SignalCount> counts) {
+  counters.clear();
+  for (const SignalCount &count : counts)
+    counters.push_back({addressOf(board->counters[count.channel][count.peer].value), count.value});
+  device->awaitCounters(lane, counters);
+}
+
+void MirrorTransport::enter(int lane) {
+  const CounterValue mark{addressOf(board->mark), 1};
+  device->writeCounters(lane, {&mark, 1});
+}
+
+void MirrorTransport::raise(int lane, std::span<const SignalCount> counts) {
+  counters.clear();
+  for (const SignalCount &count : counts)
+    counters.push_back(
+        copier.beaconAt(arena.get(), ranks - count.peer, count.channel, count.value));
+  copier.raise(lane, counters);
+}
+
+CounterValue MirrorTransport::gateOf(const SignalCount &count) const {
+  return copier.beaconAt(arena.get(), count.peer, count.channel, count.value);
+}
+
+void PacedTransport::addTick(double micros) {
+  constexpr int64_t grain = plan::bufferAlignmentBytes;
+  const int64_t bytes =
+      std::max<int64_t>(static_cast<int64_t>(micros * pace.hostBytesPerMicro) / grain, 1) * grain;
+  // The gap keeps the driver from merging neighbours, which it could not do for different peers.
+  int64_t offset = 0;
+  for (const ByteCopy &copy : copies)
+    offset += copy.bytes + grain;
+  if (offset + bytes > pace.clockBytes)
+    throw Error(ErrorKind::InvalidArgument, "a paced transfer needs more than the clock's ",
+                pace.clockBytes, " bytes");
+  copies.push_back({pace.clockSink.get() + offset, pace.clockSource.get() + offset, bytes});
+}
+
+void PacedTransport::send(int lane, std::span<const Message> messages) {
+  copies.clear();
+  for (const Message &message : messages)
+    if (message.bytes > 0)
+      addTick(static_cast<double>(message.bytes) / pace.linkBytesPerMicro);
+  device->copy(lane, copies);
+}
+
+void PacedTransport::collective(plan::CollectiveKind kind, int64_t wholeBytes,
+                                std::span<const Message> /*messages*/) {
+  copies.clear();
+  addTick(pace.collectiveMicros(kind, wholeBytes) - pace.copyOverheadMicros);
+  device->copy(plan::computeLane, copies);
+}
+
+ReplayTransport::ReplayTransport(std::shared_ptr<Device> owner, int ranks, int64_t arenaBytes,
+                                 const Recording &recording, std::byte *outbox)
+    : MirrorTransport(std::move(owner), ranks, arenaBytes), recording(recording), outbox(outbox) {}
+
+void ReplayTransport::send(int lane, std::span<const Message> messages) {
+  // The link is full duplex, and one stream would use the two directions in turn.
+  constexpr int outgoingLane = plan::maxLanes - 1;
+  const Recording::Exchange &exchange = recording.exchanges.at(nextExchange);
+  nextExchange = (nextExchange + 1) % recording.exchanges.size();
+
+  copies.clear();
+  for (size_t index = 0; index < messages.size(); ++index)
+    if (messages[index].bytes > 0)
+      copies.push_back({outbox + exchange.outgoing.at(index).storedAt, messages[index].source,
+                        messages[index].bytes});
+  device->order(lane, outgoingLane);
+  device->copy(outgoingLane, copies);
+
+  copies.clear();
+  for (const Recording::Entry &entry : exchange.incoming)
+    if (entry.bytes > 0)
+      copies.push_back({sharedArena().data() + entry.offsetBytes,
+                        recording.incoming.data.get() + entry.storedAt, entry.bytes});
+  device->copy(lane, copies);
+  device->order(outgoingLane, lane);
+}
+
+void ReplayTransport::collective(plan::CollectiveKind /*kind*/, int64_t /*wholeBytes*/,
+                                 std::span<const Message> messages) {
+  send(plan::computeLane, messages);
+}
+
+} // namespace tpo::runtime

@@ -1,0 +1,93 @@
+// Transports for timing one rank on a GPU of its own. When that rank signals the peer k away, the
+// same signal arrives from the peer -k away. The executor and the plan are the production ones.
+#pragma once
+
+#include "transport/ControlBlock.h"
+#include "transport/ReadyFlagCopier.h"
+#include "transport/ReadyFlags.h"
+#include "transport/mirror/Recording.h"
+
+#include <functional>
+
+namespace tpo::runtime {
+
+/// The signals of rank 0, whose peers mirror it. Subclasses stand in for the link.
+class MirrorTransport : public Transport, private Beacons {
+public:
+  MirrorTransport(std::shared_ptr<Device> owner, int ranks, int64_t arenaBytes);
+
+  [[nodiscard]] std::span<std::byte> sharedArena() const override {
+    return {arena.get(), static_cast<size_t>(arenaBytes)};
+  }
+  [[nodiscard]] Beacons *beacons() override { return device->isAsynchronous() ? this : nullptr; }
+  void signal(int lane, std::span<const SignalCount> counts) override;
+  void wait(int lane, std::span<const SignalCount> counts) override;
+
+protected:
+  const std::shared_ptr<Device> device;
+  std::vector<ByteCopy> copies;
+
+private:
+  void enter(int lane) override;
+  void raise(int lane, std::span<const SignalCount> counts) override;
+  [[nodiscard]] CounterValue gateOf(const SignalCount &count) const override;
+
+  int ranks;
+  int64_t arenaBytes;
+  Memory arena;
+  std::shared_ptr<Board> board;
+  BeaconCopier copier;
+  std::vector<CounterValue> counters;
+};
+
+/// How long transfers on a paced link last.
+struct Pace {
+  /// The clock's two ends, on the host and on the device. No transfer may need more of them.
+  Memory clockSource;
+  Memory clockSink;
+  int64_t clockBytes = 0;
+  /// What host-to-device copies achieve.
+  double hostBytesPerMicro = 0;
+  /// What a stream loses by putting any copy between two kernels.
+  double copyOverheadMicros = 0;
+  double linkBytesPerMicro = 0;
+  std::function<double(plan::CollectiveKind, int64_t wholeBytes)> collectiveMicros;
+};
+
+/// Emulates the timing of a fast link. No rows move: each copy of a send becomes a host-to-device
+/// copy, which uses no SM, scaled to last as long. Results are meaningless.
+class PacedTransport final : public MirrorTransport {
+public:
+  /// `pace` may change between launches.
+  PacedTransport(std::shared_ptr<Device> owner, int ranks, int64_t arenaBytes, const Pace &pace)
+      : MirrorTransport(std::move(owner), ranks, arenaBytes), pace(pace) {}
+
+  void send(int lane, std::span<const Message> messages) override;
+  void collective(plan::CollectiveKind kind, int64_t wholeBytes,
+                  std::span<const Message> messages) override;
+
+private:
+  void addTick(double micros);
+
+  const Pace &pace;
+};
+
+/// Moves every message over the host link, at its true size: the peers' from a recording, and this
+/// rank's into host memory. Results are those of the recorded run.
+class ReplayTransport final : public MirrorTransport {
+public:
+  /// Outgoing messages land in `outbox`, where `recording.outgoing` has them.
+  ReplayTransport(std::shared_ptr<Device> owner, int ranks, int64_t arenaBytes,
+                  const Recording &recording, std::byte *outbox);
+
+  void send(int lane, std::span<const Message> messages) override;
+  void collective(plan::CollectiveKind kind, int64_t wholeBytes,
+                  std::span<const Message> messages) override;
+
+private:
+  const Recording &recording;
+  std::byte *outbox;
+  size_t nextExchange = 0;
+};
+
+} // namespace tpo::runtime

@@ -1,0 +1,111 @@
+// The half of `PeerTransport` that maps every rank's arena and board into every other rank.
+#include "device/SharedPages.h"
+#include "transport/peer/PeerTransport.h"
+
+namespace tpo::runtime {
+namespace {
+
+/// One rank's memory. Its peers share ownership, so it can leave while they still signal.
+struct Member {
+  Memory arena;
+  std::shared_ptr<Board> board;
+  /// The board's, for a rank of another process.
+  std::shared_ptr<SharedPages> foreignPages;
+};
+
+struct Offer {
+  /// For ranks of the same process.
+  const Member *member = nullptr;
+  MemoryHandle arena{};
+  MemoryHandle board{};
+};
+
+class MappedRoster final : public Roster {
+public:
+  MappedRoster(int rank, std::vector<std::shared_ptr<Board>> boards,
+               std::vector<std::shared_ptr<SharedPages>> foreignPages)
+      : Roster(rank, std::move(boards)), foreignPages(std::move(foreignPages)) {}
+
+  void publish() noexcept override {
+    const bool hasFailed = own().notice.state == Notice::State::Failed;
+    for (int peer = 0; peer < size(); ++peer) {
+      if (hasFailed)
+        boardOf(peer).isBroken = 1;
+      boardOf(peer).bell.ring();
+    }
+  }
+
+  [[nodiscard]] bool hasVanished(int peer) const override {
+    return foreignPages[peer] && foreignPages[peer]->isOrphaned();
+  }
+
+private:
+  std::vector<std::shared_ptr<SharedPages>> foreignPages;
+};
+
+Member createForThreads(Device &device, int64_t arenaBytes) {
+  return {device.allocate(arenaBytes), pinBoard(device, std::make_shared<Board>())};
+}
+
+Member createForProcesses(Device &device, int64_t arenaBytes, Offer &offer) {
+  const SharedMemory arena = device.allocateShared(arenaBytes);
+  const auto pages = SharedPages::create(sizeof(Board));
+  offer.arena = arena.handle;
+  offer.board = pages->handle();
+  return {arena.memory, pinBoard(device, {pages, new (pages->data()) Board})};
+}
+
+Member mapForeign(Device &device, const Offer &offer) {
+  const auto pages = SharedPages::open(offer.board);
+  return {device.mapShared(offer.arena),
+          pinBoard(device, {pages, reinterpret_cast<Board *>(pages->data())}), pages};
+}
+
+} // namespace
+
+std::unique_ptr<Transport> PeerTransport::connect(const Meeting &meeting,
+                                                  std::span<const Place> places,
+                                                  const std::shared_ptr<Device> &device,
+                                                  int64_t arenaBytes) {
+  const auto ranksInProcessOf = [&](const Place &place) {
+    return std::ranges::count(places, place.process, &Place::process);
+  };
+  for (int peer = 0; peer < meeting.size; ++peer)
+    if (places[peer].host != places.front().host)
+      throw Error(ErrorKind::Unsupported, "rank ", peer, " is on another host than rank 0");
+  const Place &here = places[meeting.rank];
+
+  Member self;
+  Offer offer{&self};
+  meeting.together([&] {
+    const int64_t bytes = BeaconCopier::bytesWithBeacons(arenaBytes);
+    self = ranksInProcessOf(here) == meeting.size ? createForThreads(*device, bytes)
+                                                  : createForProcesses(*device, bytes, offer);
+  });
+  const std::vector<Offer> offers = meeting.allGather(offer);
+
+  // This also keeps `self` in place until every peer has taken its share of it.
+  std::unique_ptr<Transport> transport;
+  meeting.together([&] {
+    std::vector<Memory> arenas;
+    std::vector<std::shared_ptr<Board>> boards;
+    std::vector<std::shared_ptr<SharedPages>> foreignPages;
+    for (int peer = 0; peer < meeting.size; ++peer) {
+      const bool isLocal = places[peer].process == here.process;
+      if (isLocal)
+        device->connect(places[peer].device);
+      const Member member = isLocal ? *offers[peer].member : mapForeign(*device, offers[peer]);
+      arenas.push_back(member.arena);
+      boards.push_back(member.board);
+      foreignPages.push_back(member.foreignPages);
+    }
+    transport = std::make_unique<PeerTransport>(
+        device,
+        std::make_shared<MappedRoster>(meeting.rank, std::move(boards), std::move(foreignPages)),
+        std::move(arenas), arenaBytes,
+        std::ranges::any_of(places, [&](const Place &each) { return ranksInProcessOf(each) > 1; }));
+  });
+  return transport;
+}
+
+} // namespace tpo::runtime

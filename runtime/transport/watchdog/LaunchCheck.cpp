@@ -1,0 +1,74 @@
+// Ranks that launch different work would wait for each other's signals for ever, or, worse, find
+// them. So they compare their claims on the host before any of them enqueues a step.
+#include "transport/watchdog/Watchdog.h"
+
+namespace tpo::runtime {
+namespace {
+
+const char *describe(Claim::Kind kind) {
+  constexpr std::array names = {"a forward", "a backward", "a graph capture", "a graph replay",
+                                "a barrier"};
+  return names.at(static_cast<size_t>(kind));
+}
+
+std::string describeDifference(const Claim &odd, const Claim &usual, int usualRank) {
+  if (odd.kind != usual.kind)
+    return concat("began ", describe(odd.kind), ", but rank ", usualRank, " ", describe(usual.kind),
+                  "; every rank must make the same calls in the same order");
+  if (odd.planDigest != usual.planDigest)
+    return concat("launched another plan than rank ", usualRank,
+                  "; every rank must launch the same plans in the same order");
+  if (odd.batchDigest != usual.batchDigest || odd.tokens != usual.tokens)
+    return concat("passed another batch (", odd.tokens, " tokens) than rank ", usualRank, " (",
+                  usual.tokens, " tokens); every rank must pass the same lengths and shards");
+  if (odd.caller != usual.caller)
+    return concat("called another module than rank ", usualRank,
+                  "; every rank must call the same modules in the same order");
+  return concat("passed other tokens, labels or loss normalizer than rank ", usualRank,
+                ", or skipped a call; every rank must pass the same batches in the same order");
+}
+
+/// Blames a rank that departs from the commonest claim, so that all ranks name the same one.
+std::string describeMismatch(const Roster &roster, uint64_t launch) {
+  std::vector<Claim> claims;
+  claims.reserve(roster.size());
+  for (int member = 0; member < roster.size(); ++member)
+    claims.push_back(roster.boardOf(member).notice.claimOf(launch));
+  const auto usual = std::ranges::max_element(
+      claims, {}, [&](const Claim &claim) { return std::ranges::count(claims, claim); });
+  const auto odd =
+      std::ranges::find_if(claims, [&](const Claim &claim) { return claim != *usual; });
+  return concat("rank ", odd - claims.begin(), " ",
+                describeDifference(*odd, *usual, static_cast<int>(usual - claims.begin())));
+}
+
+} // namespace
+
+void callRoll(Watchdog &watchdog, const Claim &claim) {
+  Roster &roster = watchdog.roster();
+  Notice &own = roster.own().notice;
+  const uint64_t launch = own.launches + 1;
+  own.claimOf(launch) = claim;
+  own.launches = launch;
+  roster.publish();
+
+  const bool isBarrier = claim.kind == Claim::Kind::Barrier;
+  const auto place = [&] {
+    return isBarrier ? "at a barrier: " : concat("launch ", launch, ", before step 0: ");
+  };
+  bool isAgreed = true;
+  try {
+    for (int peer = 0; peer < roster.size(); ++peer) {
+      Notice &notice = roster.boardOf(peer).notice;
+      watchdog.await(peer, isBarrier ? "the same barrier" : "the same launch",
+                     [&] { return notice.launches >= launch; });
+      isAgreed = isAgreed && notice.claimOf(launch) == claim;
+    }
+  } catch (const PeerError &error) {
+    throw Error(error.kind(), place(), error.what());
+  }
+  if (!isAgreed)
+    throw Error(ErrorKind::Mismatch, place(), describeMismatch(roster, launch));
+}
+
+} // namespace tpo::runtime

@@ -1,1 +1,0 @@
-tpo_add_gtest(CoreTests SOURCES ApiTest.cpp FusedStepsTest.cpp MirrorTest.cpp LIBRARIES TpoHarness)

@@ -1,0 +1,120 @@
+#include "executor/FusedSteps.h"
+
+#include <gmock/gmock.h>
+
+namespace tpo::runtime {
+namespace {
+
+using namespace plan;
+using testing::ElementsAre;
+
+struct FusingKernels final : Kernels {
+  [[nodiscard]] bool canFuse() const override { return true; }
+  [[nodiscard]] bool isShared() const override { return hasCompany; }
+  void setSequences(std::span<const int32_t> /*starts*/,
+                    std::span<const int32_t> /*firstPositions*/) override {}
+  void gemm(const GemmCall & /*call*/) override {}
+  void combine(const CombineCall & /*call*/) override {}
+  void activate(const ActivateCall & /*call*/) override {}
+  void heads(const HeadsCall & /*call*/) override {}
+  void copy(const CopyCall & /*call*/) override {}
+  void attention(const AttentionCall & /*call*/) override {}
+
+  bool hasCompany = false;
+};
+
+class FusedStepsTest : public testing::Test {
+protected:
+  /// A gated group in steps 0 and 2, then one that announces in steps 3 and 5.
+  [[nodiscard]] FusedSteps prepare(int64_t width) const {
+    const Gemm first{.input = {0}, .output = {1}};
+    const Gemm later{.input = {0}, .output = {1}, .joinsPrevious = true};
+    const Buffer buffer{{RowSpace::Blocks, {{width}}}};
+    const Variant variant{.blocks = {1, 1},
+                          .buffers = {buffer, buffer},
+                          .steps = {{first, {0}},
+                                    {Wait{0, {1}}, {}, 2},
+                                    {later, {1}, 0, {1}},
+                                    {first, {0}},
+                                    {Signal{1, {1}}, {}, 1, {3}},
+                                    {later, {1}}}};
+    return {Binding(Plan{.tp = 2}, {}, variant, {}, 0), kernels, true};
+  }
+
+  /// A chain of two GEMMs in two blocks. Block 1 arrives from a peer, and block 0's result leaves
+  /// for one and is then reduced.
+  [[nodiscard]] FusedSteps prepareChain(bool hasBeacons = true) const {
+    const Buffer buffer{{RowSpace::Blocks, {{16}}}};
+    const Gemm second{.input = {1}, .weight = 1, .output = {2}, .joinsPrevious = true};
+    const Variant variant{
+        .blocks = {1, 1},
+        .buffers = {buffer, buffer, buffer},
+        .steps = {{Send{0, 0, {1}}, {1}, 1},
+                  {Signal{0, {1}}, {}, 1},
+                  {Gemm{.input = {0}, .output = {1}}, {0}},
+                  {second, {0}},
+                  {Wait{0, {1}}, {}, 3},
+                  {Gemm{.input = {0}, .output = {1}, .joinsPrevious = true}, {1}, 0, {4}},
+                  {Send{2, 2, {1}}, {0}, 1, {3}},
+                  {Signal{1, {1}}, {}, 1},
+                  {Wait{1, {1}}, {}, 2, {3}},
+                  {Combine{}, {0}, 2},
+                  {second, {1}}}};
+    return {Binding(Plan{.tp = 2}, {}, variant, {}, 0), kernels, hasBeacons};
+  }
+
+  static std::vector<int> launchers(const FusedSteps &fused) {
+    std::vector<int> steps;
+    for (int step = 0; step < std::ssize(fused.roles); ++step)
+      if (fused.roles[step].launches != FusedSteps::none)
+        steps.push_back(step);
+    return steps;
+  }
+
+  FusingKernels kernels;
+};
+
+TEST_F(FusedStepsTest, EdgesBecomeGatesAndAnnouncements) {
+  const FusedSteps fused = prepare(16);
+  EXPECT_THAT(launchers(fused), ElementsAre(0, 3));
+  EXPECT_EQ(fused.roles[1].gateOrdinal, 1U);
+  EXPECT_THAT(fused.gatesPerLane, ElementsAre(0, 0, 1, 0));
+  EXPECT_TRUE(fused.isAnnounced(3));
+  EXPECT_FALSE(fused.isAnnounced(5));
+}
+
+TEST_F(FusedStepsTest, OnASharedGpuAKernelIsLaunchedAfterItsGates) {
+  kernels.hasCompany = true;
+  EXPECT_THAT(launchers(prepare(16)), ElementsAre(2, 3));
+}
+
+TEST_F(FusedStepsTest, AChainAndItsReducesPollBeaconsThemselves) {
+  const FusedSteps fused = prepareChain();
+  EXPECT_THAT(launchers(fused), ElementsAre(2));
+  EXPECT_THAT(fused.roles[5].gates, ElementsAre(4));
+  EXPECT_TRUE(fused.roles[4].isAbsorbed);
+  EXPECT_EQ(fused.roles[9].polledWait, 8);
+  EXPECT_THAT(fused.gatesPerLane, testing::Each(0));
+  // Links end out of turn, so a send hears from every link up to its own.
+  EXPECT_THAT(fused.roles[6].announcers, ElementsAre(2, 3));
+}
+
+TEST_F(FusedStepsTest, OnASharedGpuNoReduceSpins) {
+  kernels.hasCompany = true;
+  EXPECT_EQ(prepareChain().roles[9].polledWait, FusedSteps::none);
+}
+
+TEST_F(FusedStepsTest, WithoutBeaconsALaneOpensAChainsGates) {
+  const FusedSteps fused = prepareChain(/*hasBeacons=*/false);
+  EXPECT_FALSE(fused.roles[4].isAbsorbed);
+  EXPECT_EQ(fused.roles[4].gateOrdinal, 1U);
+}
+
+TEST_F(FusedStepsTest, AShapeThatTheKernelCannotTakeRunsMemberByMember) {
+  const FusedSteps fused = prepare(12);
+  EXPECT_TRUE(fused.groups.empty());
+  EXPECT_THAT(fused.gatesPerLane, testing::Each(0));
+}
+
+} // namespace
+} // namespace tpo::runtime

@@ -1,0 +1,98 @@
+#include "plan/fusion/Fusion.h"
+#include "plan/json/PlanJson.h"
+#include "runtime/plan/Refusal.h"
+
+namespace tpo::plan {
+namespace {
+
+using testing::ElementsAre;
+
+/// A gated MLP in two blocks, as one chain.
+///
+///   arguments 0 x, 1 y; buffers 2 ordered (shared), 3 gate and up, 4 active, 5 result
+///   steps 0-1 copy, 2-3 and 4-5 (gemm, activate), 6-7 gemm, 8-9 copy
+Plan makePlan() {
+  constexpr int64_t capacity = 16;
+  constexpr int64_t room = 1024;
+  const Extent width{8};
+  const Shape tokens{RowSpace::Tokens, {width}};
+  const Shape blocks{RowSpace::Blocks, {width}};
+  const WeightShape up{{width, width}, width};
+  const WeightShape down{{width}, width};
+  const Gemm first{.input = {2}, .weight = 0, .output = {3}};
+  const Gemm second{.input = {2}, .weight = 0, .output = {3}, .joinsPrevious = true};
+  const Gemm last{.input = {4}, .weight = 1, .output = {5}, .joinsPrevious = true};
+  const Activate gate{Activation::Silu, {3, 0}, View{3, 1}, {4}};
+  const Variant variant{.maxTokens = capacity,
+                        .blocks = {1, 1},
+                        .buffers = {{blocks, Arena::Shared},
+                                    {{RowSpace::Blocks, {width, width}}},
+                                    {blocks, Arena::Scratch, room},
+                                    {blocks, Arena::Scratch, 2 * room}},
+                        .steps = {{Copy{{0}, {2}}, {0}},
+                                  {Copy{{0}, {2}}, {1}},
+                                  {first, {0}},
+                                  {gate, {0}},
+                                  {second, {1}},
+                                  {gate, {1}},
+                                  {last, {0}},
+                                  {last, {1}},
+                                  {Copy{{5}, {1}}, {0}},
+                                  {Copy{{5}, {1}}, {1}}}};
+  return {.tp = 2,
+          .maxTokens = capacity,
+          .maxShardRows = capacity,
+          .scratchBytes = 4 * room,
+          .sharedBytes = room,
+          .tensors = {{"x", Tensor::Role::Input, tokens}, {"y", Tensor::Role::Output, tokens}},
+          .weights = {{{"gate", "up"}, up}, {{"down"}, down}},
+          .functions = {{"mlp", {{tokens}, {tokens, true}}, {up, down}, {variant}}},
+          .calls = {{0, {0, 1}, {0, 1}}}};
+}
+
+class ChainRules : public testing::Test {
+protected:
+  Variant &variant() { return plan.functions[0].variants[0]; }
+  Step &step(int index) { return variant().steps[index]; }
+  Activate &activate(int index) { return std::get<Activate>(step(index).operation); }
+
+  Plan plan = makePlan();
+};
+
+TEST_F(ChainRules, AChainTakesInItsActivationsAndNeedsVersion3) {
+  const std::string json = toJson(plan);
+  EXPECT_THAT(json, testing::HasSubstr(R"("version": 3)"));
+  EXPECT_TRUE(parsePlan(json) == plan);
+  const std::vector<FusedGroup> groups = fusedGroupsOf(variant());
+  ASSERT_EQ(groups.size(), 1U);
+  EXPECT_TRUE(groups[0].isChain);
+  EXPECT_THAT(groups[0].steps, ElementsAre(2, 4, 6, 7));
+  EXPECT_THAT(groups[0].activations,
+              ElementsAre(3, 5, FusedGroup::noActivation, FusedGroup::noActivation));
+}
+
+TEST_F(ChainRules, Links) {
+  EXPECT_REFUSED(step(7).rows.shard = 0,
+                 "step 7 (gemm): a link of a chain takes one block of all shards");
+  EXPECT_REFUSED(std::get<Gemm>(step(7).operation).transposesWeight = true,
+                 "and no transposed weight");
+  EXPECT_REFUSED(activate(5).output = View{5}, "its activation differs from that of step 2");
+}
+
+TEST_F(ChainRules, Activations) {
+  EXPECT_REFUSED(activate(3).function = Activation::Relu,
+                 "it must be silu of one half of step 2's result times the other");
+  EXPECT_REFUSED(step(3).rows.block = 1, "it must be silu of one half");
+  EXPECT_REFUSED(variant().buffers[0].arena = Arena::Scratch,
+                 "write to another arena than step 2 reads");
+  EXPECT_REFUSED((step(1).lane = 1, step(3).after = {1}), "it comes after no step of another lane");
+  EXPECT_REFUSED((step(8).lane = 1, step(8).after = {2}),
+                 "step 8 cannot come after it or its GEMM");
+  EXPECT_REFUSED(std::get<Copy>(step(8).operation).input = View(3, 0),
+                 "its input is hidden from other steps, so step 8 cannot read it");
+  EXPECT_REFUSED(std::get<Copy>(step(8).operation).output = View(3, 0), "step 8 cannot write it");
+  EXPECT_REFUSED(activate(3).output = activate(5).output = View(3, 0), "step 3 cannot write it");
+}
+
+} // namespace
+} // namespace tpo::plan
