@@ -6,8 +6,8 @@ from typing import Any
 
 Results = dict[str, Any]
 Row = dict[str, Any]
-RIVALS = ("serial", "chunked", "pipelined", "fused")
-STRATEGIES = (*RIVALS, "auto")
+ALTERNATIVES = ("serial", "chunked", "pipelined", "fused")
+STRATEGIES = (*ALTERNATIVES, "auto")
 
 
 def mode_of(row: Row) -> str:
@@ -15,10 +15,10 @@ def mode_of(row: Row) -> str:
 
 
 def hidden_share(row: Row, strategy: str = "auto") -> float:
-    """A chain has the gate in its epilogue, so the baseline gets what that would save it."""
+    """A multi-GEMM kernel fuses the activation, so the baseline gets what that would save it."""
     times = row["measured_us"]
-    is_chain = re.match(r"fused \d", row.get("schedule", {}).get(strategy, ""))
-    saved = times["serial"] - times[strategy] - (row.get("epilogue_us", 0) if is_chain else 0)
+    is_multi_gemm = re.match(r"fused \d", row.get("schedule", {}).get(strategy, ""))
+    saved = times["serial"] - times[strategy] - (row.get("epilogue_us", 0) if is_multi_gemm else 0)
     return float(saved / (times["serial"] - row["compute_us"]))
 
 
@@ -33,7 +33,7 @@ def has_honest_baseline(row: Row) -> bool:
 
 def auto_over_best(row: Row) -> float:
     times = row["measured_us"]
-    return float(times["auto"] / min(times[rival] for rival in RIVALS if times[rival]))
+    return float(times["auto"] / min(times[each] for each in ALTERNATIVES if times[each]))
 
 
 def prediction_error(rows: list[Row]) -> float:

@@ -1,4 +1,4 @@
-"""Times PyTorch's flag-gated GEMM, with every flag already up, beside torch.mm.
+"""Times PyTorch's async-input GEMM, with every ready flag already set, beside torch.mm.
 
 Takes shapes as MxNxK, and prints a JSON list with the times of each, or the reason for none.
 """
@@ -47,12 +47,12 @@ class Stopwatch:
 def time_shape(m: int, n: int, k: int) -> dict[str, object]:
     flags = torch.ones(RANKS, dtype=torch.int32, device="cuda").view(torch.uint32)
 
-    def gated(a: Any, b: Any) -> Any:
+    def async_input_mm(a: Any, b: Any) -> Any:
         return torch.ops.symm_mem._async_input_mm(a, b, flags, 0)
 
     stopwatch = Stopwatch(m, n, k)
     try:
-        product = gated(*stopwatch.operands)
+        product = async_input_mm(*stopwatch.operands)
     except (AttributeError, RuntimeError) as error:
         return {"refusal": str(error).splitlines()[0]}
     expected = torch.mm(*stopwatch.operands)
@@ -60,12 +60,12 @@ def time_shape(m: int, n: int, k: int) -> dict[str, object]:
         return {"refusal": "its result differs from torch.mm's"}
 
     repeats = min(math.ceil(SAMPLE_MICROS / stopwatch.sample(torch.mm, 1)), MAX_REPEATS)
-    rivals: list[tuple[str, Multiply]] = [("gated_us", gated), ("mm_us", torch.mm)]
-    samples: dict[str, list[float]] = {name: [] for name, _ in rivals}
+    alternatives: list[tuple[str, Multiply]] = [("gated_us", async_input_mm), ("mm_us", torch.mm)]
+    samples: dict[str, list[float]] = {name: [] for name, _ in alternatives}
     for _ in range(ROUNDS):
         # Each inherits the heat of the one before it.
-        rivals.reverse()
-        for name, multiply in rivals:
+        alternatives.reverse()
+        for name, multiply in alternatives:
             samples[name].append(stopwatch.sample(multiply, repeats))
     return {name: median(times) for name, times in samples.items()}
 

@@ -182,11 +182,11 @@ class Layer:
         return step
 
 
-def time_rivals(rivals: dict[str, Callable[[], None]]) -> dict[str, float]:
+def time_alternatives(alternatives: dict[str, Callable[[], None]]) -> dict[str, float]:
     ballast = torch.empty(256 << 20, dtype=torch.uint8, pin_memory=True)
-    samples: dict[str, list[float]] = {name: [] for name in rivals}
+    samples: dict[str, list[float]] = {name: [] for name in alternatives}
     for _ in range(ROUNDS + 1):
-        for name, run in rivals.items():
+        for name, run in alternatives.items():
             begin, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
             # The copy in front lets Python get ahead, so that only the GPU's time counts.
             ballast.to(DEVICE, non_blocking=True)
@@ -208,11 +208,11 @@ def time_layer(sizes: Sizes, tokens: int, length: int) -> dict[str, object]:
         with attention.sdpa_kernel(backend):
             torch.autograd.grad(attend(*operands), operands, operands[0])
 
-    attentions = time_rivals(
+    attentions = time_alternatives(
         {name: partial(differentiate_attention, backend) for name, backend in BACKENDS.items()}
     )
     with attention.sdpa_kernel(BACKENDS[min(attentions, key=attentions.__getitem__)]):
-        steps = time_rivals(
+        steps = time_alternatives(
             {"added": layer.compile_step(False), "in_gemm": layer.compile_step(True)}
         )
     return {

@@ -148,7 +148,7 @@ def print_report(results: Results) -> None:
     )
     print_table(
         "GEMMs with their data ready, measured, in us (PyTorch's is scaled by cuBLASLt / torch.mm)",
-        "m,n,k,cuBLASLt,fused,PyTorch gated,fused/cuBLASLt,PyTorch/fused",
+        "m,n,k,cuBLASLt,fused,PyTorch async-input,fused/cuBLASLt,PyTorch/fused",
         map(gemm_cells, results["gemms"]),
     )
     keys = ("model", "kernel", "tokens", "us", "gb_per_s", "copy_gb_per_s")

@@ -221,7 +221,7 @@ class Suite:
         rows = self.results["gemms"] = [{**r, "pytorch_us": None} for r in bench("fused")["gemms"]]
         shapes = [f"{row['m']}x{row['n']}x{row['k']}" for row in rows]
         notes = self.results["notes"]
-        if not (peers := self.ask_pytorch("gated GEMM", "pytorch_gemm.py", shapes)):
+        if not (peers := self.ask_pytorch("async-input GEMM", "pytorch_gemm.py", shapes)):
             return
         for row, peer in zip(rows, peers, strict=True):
             row["pytorch"] = peer

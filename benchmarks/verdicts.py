@@ -102,7 +102,7 @@ def gemm_targets(gemms: list[Row]) -> Iterator[Verdict]:
         yield at_most("worst fused GEMM / cuBLASLt, from 4096 tokens", max(ratios), 1.10)
     if ratios := [row["pytorch_us"] / row["fused_us"] for row in fused if row["pytorch_us"]]:
         ratio = geometric_mean(ratios)
-        what = f"PyTorch's gated GEMM / fused GEMM, geometric mean of {len(ratios)}"
+        what = f"PyTorch's async-input GEMM / fused GEMM, geometric mean of {len(ratios)}"
         yield Verdict(what, f"{ratio:.3f}", ">= 1.2", ratio >= 1.2)
 
 

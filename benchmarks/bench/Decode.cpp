@@ -46,7 +46,7 @@ public:
                   std::span<const Message> /*messages*/) override {
     interlude.enqueue(arena.get(), 2);
   }
-  [[nodiscard]] const char *obstacleToCapture() const override { return nullptr; }
+  [[nodiscard]] const char *whyNotCapturable() const override { return nullptr; }
 
 private:
   Memory arena;
@@ -102,8 +102,10 @@ Json timeDecodeSteps(const Request &request) {
     // Under it the host gets ahead, as it does under an engine's previous step.
     stopwatch.leadWith(read);
     stopwatch.add("read", read, layers);
-    stopwatch.add("unbroken", [&] { replay(unbroken); }, layers);
-    stopwatch.add("interrupted", [&] { replay(interrupted); }, layers);
+    stopwatch.add(
+        "unbroken", [&] { replay(unbroken); }, layers);
+    stopwatch.add(
+        "interrupted", [&] { replay(interrupted); }, layers);
     const auto times = stopwatch.run(request.rounds);
     replay(unbroken);
     rank.requireFiniteOutputs();

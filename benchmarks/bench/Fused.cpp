@@ -17,8 +17,9 @@ constexpr int spareSms = 2;
 struct Layer {
   int64_t columns;
   int64_t depth;
-  /// After an all-gather a GEMM waits at gates. Before a reduce-scatter it announces.
-  bool isGated;
+  /// After an all-gather a GEMM waits in the kernel for its rows. Before a reduce-scatter it
+  /// announces them.
+  bool hasInKernelWaits;
 };
 
 /// One rank of TP8: Qwen3-32B's QKV, projection, fc1 and fc2, and Llama-3-70B's fc1 and fc2.
@@ -55,18 +56,18 @@ Json timeShape(harness::Backend &backend, const cuda::FusedGemm &fused, Layer la
                       nullptr,
                       {output.get(), layer.columns, layer.columns}};
 
-  // The gates are open from the start, and nothing listens to the announcements.
+  // The waits are satisfied from the start, and nothing listens to the announcements.
   const auto counters = backend.allocate(partCount * 128);
   backend.fillWithNaN(counters.get(), partCount * 128);
   std::vector<GemmPart> parts;
   for (int part = 0; part < partCount; ++part) {
     auto *const counter = static_cast<uint32_t *>(counters.get()) + (part * 32);
     parts.push_back({plan::evenShare(rows, partCount, part),
-                     {layer.isGated && part > 0 ? counter : nullptr, ~0U},
-                     !layer.isGated && part + 1 < partCount ? counter : nullptr});
+                     {layer.hasInKernelWaits && part > 0 ? counter : nullptr, ~0U},
+                     !layer.hasInKernelWaits && part + 1 < partCount ? counter : nullptr});
   }
-  const int sms =
-      cuda::currentDeviceAttribute(cudaDevAttrMultiProcessorCount) - (layer.isGated ? spareSms : 0);
+  const int sms = cuda::currentDeviceAttribute(cudaDevAttrMultiProcessorCount) -
+                  (layer.hasInKernelWaits ? spareSms : 0);
   const size_t chosen = cuda::FusedGemm::chooseWidth(call, parts, sms);
 
   cuda::Gemms library(dtype, rows);

@@ -16,8 +16,8 @@ namespace {
 
 std::shared_ptr<Group> createGroup(const plan::Plan &region,
                                    const MirroredRank::MakeTransport &makeTransport) {
-  // How streams fall onto hardware queues moves a schedule's time by several percent, so rivals
-  // all use the same ones.
+  // How streams fall onto hardware queues moves a schedule's time by several percent, so the
+  // schedules being compared all use the same ones.
   static std::weak_ptr<Device> shared;
   std::shared_ptr<Device> device = shared.lock();
   if (!device)

@@ -82,8 +82,8 @@ double PlainRegion::timeEpilogueSaving(int rounds) const {
   backend.fillWithNaN(counters.get(), 2 * counterBytes);
   CounterValue done{static_cast<uint32_t *>(counters.get()), ~0U};
   CounterValue tickets{done.address + (counterBytes / sizeof(uint32_t)), ~0U};
-  const ChainLink link{.rows = {0, tokens}, .done = &done};
-  const cuda::ChainGemm chain(dtype);
+  const MultiGemmStage stage{.rows = {0, tokens}, .done = &done};
+  const cuda::MultiGemm multiGemm(dtype);
   const int sms = cuda::currentDeviceAttribute(cudaDevAttrMultiProcessorCount) / 2 * 2;
 
   Stopwatch stopwatch(stream);
@@ -91,8 +91,8 @@ double PlainRegion::timeEpilogueSaving(int rounds) const {
   stopwatch.add("fused", [&] {
     for (const Kernel &kernel : kernels)
       if (kernel.name == "fc1")
-        chain.launch({.products = {&*gatedGemm, 1}, .links = {&link, 1}, .tickets = &tickets}, sms,
-                     stream);
+        multiGemm.launch({.products = {&*gatedGemm, 1}, .stages = {&stage, 1}, .tickets = &tickets},
+                         sms, stream);
       else if (kernel.name != "gate")
         kernel.enqueue();
   });

@@ -33,8 +33,8 @@ public:
   Kernel gather;
 
   void enqueue() const;
-  /// What the region would save if a chain's kernel ran fc1 with the gate in its epilogue. It is 0
-  /// where that is slower, and where no schedule can do it.
+  /// What the region would save if the multi-GEMM kernel ran fc1 with the gated activation in its
+  /// epilogue. It is 0 where that is slower, and where no schedule can do it.
   [[nodiscard]] double timeEpilogueSaving(int rounds) const;
 
 private:
@@ -61,7 +61,7 @@ private:
   int64_t tokens;
   std::vector<harness::Buffer> buffers;
   PlainGemms gemms;
-  std::optional<runtime::ChainProduct> gatedGemm;
+  std::optional<runtime::MultiGemmProduct> gatedGemm;
   /// For column sums.
   float *partials;
   /// Each takes the gradient of an output, adds kernels, and returns the gradient of the input.

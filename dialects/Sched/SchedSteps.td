@@ -51,9 +51,9 @@ def Sched_GemmOp : Sched_RowStepOp<"gemm",
     A GEMM that `joins` the previous GEMM of its lane runs in the same kernel. Up to 16 members that
     differ only in their rows make a group, which waits inside for the one token that a later member
     may take, or tells other lanes when each member is complete, but never both. Up to 32 blocks of
-    several GEMMs make a chain, which does both, and takes a gated `silu` between two of them into
-    its epilogue. `spare_sms`, on the first member, is how many SMs the kernel leaves to the steps
-    that it waits for.
+    several GEMMs make a persistent multi-GEMM kernel, which does both, and takes a gated `silu`
+    between two of them into its epilogue. `spare_sms`, on the first member, is how many SMs the
+    kernel leaves to the steps that it waits for.
 
     ```mlir
     %0 = sched.gemm <block 0 of all> spare_sms 2 input(...) weight(...) output(...) after(%first)

@@ -27,7 +27,7 @@ Recipe with(Recipe recipe, Overlap method) {
 }
 
 double layerGain(Estimator &estimator, const Recipe &recipe, Overlap method, int64_t tokens) {
-  if (!findOverlapObstacle(estimator.job, recipe, method).empty())
+  if (!whyNoOverlap(estimator.job, recipe, method).empty())
     return 0;
   return (estimator.layerTime(with(recipe, Overlap::Off), tokens).totalMicros() /
           estimator.layerTime(with(recipe, method), tokens).totalMicros()) -
@@ -58,8 +58,8 @@ OverlapOutcome tryOverlap(Estimator &estimator, Overlap method, double offMicros
   const Recipe &recipe = estimator.job.recipe;
   OverlapOutcome outcome{.method = method,
                          .stepMicros = offMicros,
-                         .obstacle = findOverlapObstacle(estimator.job, recipe, method)};
-  if (!outcome.obstacle.empty())
+                         .whyUnavailable = whyNoOverlap(estimator.job, recipe, method)};
+  if (!outcome.whyUnavailable.empty())
     return outcome;
   outcome.stepMicros = estimator.estimate(with(recipe, method)).stepMicros();
   outcome.gain = (offMicros / outcome.stepMicros) - 1;

@@ -26,9 +26,9 @@ Recipe deliverable(const Job &job, Recipe recipe) {
 /// What the framework has against the job itself does not count, as the user may run another
 /// release.
 bool isRuledOut(const Job &job, const Recipe &recipe) {
-  const std::optional<Obstacle> obstacle = findObstacleToProposal(job, recipe);
-  const std::optional<Obstacle> own = findObstacleToProposal(job, job.recipe);
-  return obstacle && (!own || own->message != obstacle->message);
+  const std::optional<Unsupported> unsupported = whyNotProposable(job, recipe);
+  const std::optional<Unsupported> own = whyNotProposable(job, job.recipe);
+  return unsupported && (!own || own->message != unsupported->message);
 }
 
 class Neighbours {

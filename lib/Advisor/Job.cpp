@@ -22,7 +22,7 @@ void deal(int64_t layers, const std::vector<int64_t *> &chunks) {
 
 } // namespace
 
-std::string findOverlapObstacle(const Job &job, const Recipe &recipe, Overlap method) {
+std::string whyNoOverlap(const Job &job, const Recipe &recipe, Overlap method) {
   if (method == Overlap::Off)
     return "";
   if (recipe.tp == 1)
@@ -35,7 +35,7 @@ std::string findOverlapObstacle(const Job &job, const Recipe &recipe, Overlap me
   // In inference tpo splits an all-reduce in two by itself.
   if (!recipe.isSequenceParallel && (method != Overlap::Tpo || job.mode == Mode::Train))
     return "it needs sequence parallelism";
-  return findLinkObstacle(job.cluster.topology, recipe.tp, methodOf(method));
+  return whyUnsupportedOnLinks(job.cluster.topology, recipe.tp, methodOf(method));
 }
 
 QuantizationSpec quantizationOf(const Job &job, const Recipe &recipe) {
@@ -91,7 +91,7 @@ std::string findTpoCaveat(const Job &job, const Recipe &recipe) {
 }
 
 bool canDeliver(const Job &job, const Recipe &recipe, Overlap method) {
-  return findOverlapObstacle(job, recipe, method).empty() &&
+  return whyNoOverlap(job, recipe, method).empty() &&
          (method != Overlap::Tpo || findTpoCaveat(job, recipe).empty());
 }
 

@@ -40,7 +40,7 @@ Cluster withFusedKernel(Cluster cluster) {
   if (!cluster.fused.isAvailable && !cluster.fused.tiles.empty()) {
     cluster.fused.isAvailable = true;
     cluster.fused.teraflops = cluster.gemm.teraflops;
-    cluster.fused.chainTeraflops = 0;
+    cluster.fused.multiGemmTeraflops = 0;
   }
   return cluster;
 }
@@ -74,7 +74,7 @@ OperatorTimes timeOperator(const Cluster &cluster, const Stack &stack, const Ope
   OperatorTimes times{serial.gemmMicros, serial.gemmMicros + serial.commMicros};
   for (auto [index, micros] : llvm::enumerate(times.overlappedMicros)) {
     const auto method = static_cast<Method>(index);
-    if (!findLinkObstacle(cluster.topology, op.tp, method).empty())
+    if (!whyUnsupportedOnLinks(cluster.topology, op.tp, method).empty())
       continue;
     const std::optional<std::string> strategy = strategyOf(method, gathers);
     const bool isFused = strategy == plan::strategies::fused;

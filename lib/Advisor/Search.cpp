@@ -37,8 +37,8 @@ public:
     std::vector<Bounded> fitting;
     for (const Recipe &recipe : listCandidates()) {
       ++result.candidates;
-      if (const std::optional<Obstacle> obstacle = findObstacleToProposal(job, recipe))
-        drop(obstacle->kind, [&] { return obstacle->message; });
+      if (const std::optional<Unsupported> unsupported = whyNotProposable(job, recipe))
+        drop(unsupported->kind, [&] { return unsupported->message; });
       else if (const MemoryBreakdown memory = estimator.memory(recipe); !estimator.fits(memory))
         dropForMemory(recipe, memory);
       else
@@ -126,7 +126,7 @@ private:
   std::optional<RankedLayout> findFastest(const Recipe &plain) {
     std::optional<RankedLayout> best;
     const auto attempt = [&](const Recipe &recipe) {
-      if (findObstacleToProposal(job, recipe) || !estimator.fits(estimator.memory(recipe)))
+      if (whyNotProposable(job, recipe) || !estimator.fits(estimator.memory(recipe)))
         return;
       const RankedLayout layout{recipe, estimator.estimate(recipe)};
       if (!best || isFaster(layout, *best))

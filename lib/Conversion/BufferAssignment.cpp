@@ -6,33 +6,34 @@ namespace tpo {
 
 using plan::RowSpace;
 
-Homes::Homes(func::FuncOp source, ExpandedFunction &function, StepBuilder &steps)
+BufferAssignment::BufferAssignment(func::FuncOp source, ExpandedFunction &function,
+                                   StepBuilder &steps)
     : function(function), steps(steps), returned(source.getBody().front().getTerminator()),
       outputs(function.op.getBuffers().drop_front(function.op.getInputCount())) {
   const auto *input = function.op.getBuffers().begin();
   for (const Value argument : source.getArguments())
     if (isData(argument.getType()))
-      homes[argument] = *input++;
+      views[argument] = *input++;
 }
 
-SmallVector<plan::Rows> Homes::rowsOf(Value value) const {
+SmallVector<plan::Rows> BufferAssignment::rowsOf(Value value) const {
   return steps.eachBlock(isShard(value) ? 0 : plan::Rows::allShards);
 }
 
-RowSpace Homes::blockOrder() const {
+RowSpace BufferAssignment::blockOrder() const {
   return steps.blocks() == 1 ? RowSpace::Tokens : RowSpace::Blocks;
 }
 
-RowSpace Homes::naturalSpace(Value value) const {
+RowSpace BufferAssignment::naturalSpace(Value value) const {
   return isShard(value) ? RowSpace::Shard : blockOrder();
 }
 
-bool Homes::liesIn(Value view, RowSpace space) const {
+bool BufferAssignment::liesIn(Value view, RowSpace space) const {
   const auto canonical = [&](RowSpace any) { return any == RowSpace::Blocks ? blockOrder() : any; };
   return canonical(getRowSpace(view)) == canonical(space);
 }
 
-Value Homes::readIn(Value value, RowSpace space) {
+Value BufferAssignment::readIn(Value value, RowSpace space) {
   if (!value || liesIn(at(value), space))
     return at(value);
   Value &moved = copies[{value, space}];
@@ -43,18 +44,18 @@ Value Homes::readIn(Value value, RowSpace space) {
   return moved;
 }
 
-Value Homes::readContiguous(Value value) {
+Value BufferAssignment::readContiguous(Value value) {
   return value && isShard(value) ? at(value) : readIn(value, blockOrder());
 }
 
-Value Homes::findOutput(Value value, bool canScatter) const {
+Value BufferAssignment::findOutput(Value value, bool canScatter) const {
   for (auto [result, output] : llvm::zip_equal(returned->getOperands(), outputs))
     if (result == value && (canScatter || liesIn(output, naturalSpace(value))))
       return output;
   return {};
 }
 
-Value Homes::place(Value value, bool canScatter) {
+Value BufferAssignment::place(Value value, bool canScatter) {
   if (!value)
     return {};
   const auto openPart = llvm::find_if(value.getUses(), [&](OpOperand &use) {
@@ -70,16 +71,16 @@ Value Homes::place(Value value, bool canScatter) {
   else
     view = newBuffer(sched::Arena::Scratch, naturalSpace(value), value,
                      getPlacement(value.getType()) == Placement::Partial ? ".partial" : "");
-  return homes[value] = view;
+  return views[value] = view;
 }
 
-Value Homes::placeInPack(OpOperand &part) {
+Value BufferAssignment::placeInPack(OpOperand &part) {
   filledParts.insert(&part);
   const Value pack = part.getOwner()->getResult(0);
-  return steps.part(homes.contains(pack) ? at(pack) : place(pack), part.getOperandNumber());
+  return steps.part(views.contains(pack) ? at(pack) : place(pack), part.getOperandNumber());
 }
 
-Value Homes::placeStack(ArrayRef<Value> values) {
+Value BufferAssignment::placeStack(ArrayRef<Value> values) {
   if (values.size() == 1)
     return place(values.front());
   for (Operation *user : values.front().getUsers())
@@ -94,17 +95,18 @@ Value Homes::placeStack(ArrayRef<Value> values) {
   return whole;
 }
 
-Value Homes::newBuffer(sched::Arena arena, RowSpace space, ValueRange values, StringRef suffix) {
+Value BufferAssignment::newBuffer(sched::Arena arena, RowSpace space, ValueRange values,
+                                  StringRef suffix) {
   return steps.buffer(arena, getShape(values.getTypes(), space),
                       function.names ? function.names->of(values, suffix) : "");
 }
 
-Value Homes::newGatherBuffer(Value value, RowSpace space) {
+Value BufferAssignment::newGatherBuffer(Value value, RowSpace space) {
   return newBuffer(steps.tp() > 1 ? sched::Arena::Shared : sched::Arena::Scratch, space, value,
                    ".gathered");
 }
 
-bool Homes::staysInTokenOrder(Value value) const {
+bool BufferAssignment::staysInTokenOrder(Value value) const {
   const auto isInTokenOrder = [](Value view) {
     return view && getRowSpace(view) == RowSpace::Tokens;
   };
@@ -120,7 +122,7 @@ bool Homes::staysInTokenOrder(Value value) const {
          isUsedBy<WeightGradOp>(value) && llvm::all_of(value.getUsers(), needsNoBlocks);
 }
 
-Value Homes::placeGather(Value shard) {
+Value BufferAssignment::placeGather(Value shard) {
   const Value gathered = llvm::find_if(shard.getUsers(), llvm::IsaPred<AllGatherOp>)->getResult(0);
   // With no peer to write to it, the buffer need not be shared, and can be the output itself.
   if (const Value output = findOutput(gathered); output && steps.tp() == 1)
@@ -128,7 +130,7 @@ Value Homes::placeGather(Value shard) {
   return newGatherBuffer(shard, staysInTokenOrder(gathered) ? RowSpace::Tokens : blockOrder());
 }
 
-Value Homes::takeGatherBuffer(Value shard) {
+Value BufferAssignment::takeGatherBuffer(Value shard) {
   if (const Value written = std::exchange(gatherBuffers[shard], {}))
     return written;
   const Value buffer = placeGather(shard);
@@ -136,18 +138,18 @@ Value Homes::takeGatherBuffer(Value shard) {
   return buffer;
 }
 
-void Homes::copy(Value value, Value output) {
+void BufferAssignment::copy(Value value, Value output) {
   for (const plan::Rows rows : rowsOf(value))
     steps.add<sched::CopyOp>(rows, at(value), output);
 }
 
-void Homes::fill(PackOp pack) {
+void BufferAssignment::fill(PackOp pack) {
   for (OpOperand &part : pack->getOpOperands())
     if (!filledParts.contains(&part))
       copy(part.get(), placeInPack(part));
 }
 
-void Homes::fillOutputs() {
+void BufferAssignment::fillOutputs() {
   for (auto [value, output] : llvm::zip_equal(returned->getOperands(), outputs))
     if (at(value) != output) {
       steps.setLoc(value.getLoc());
@@ -155,7 +157,7 @@ void Homes::fillOutputs() {
     }
 }
 
-Value Homes::stack(ValueRange weights) {
+Value BufferAssignment::stack(ValueRange weights) {
   if (weights.empty() || !weights.front())
     return {};
   const auto numbers = llvm::map_to_vector<3>(

@@ -7,17 +7,17 @@ namespace tpo {
 
 /// Knows the view of a buffer that holds each value of the source, in one variant, and adds the
 /// buffers and copies that kernels need. A null value gives a null view.
-class Homes {
+class BufferAssignment {
 public:
-  Homes(mlir::func::FuncOp source, ExpandedFunction &function, StepBuilder &steps);
+  BufferAssignment(mlir::func::FuncOp source, ExpandedFunction &function, StepBuilder &steps);
 
   /// Each block of the rows that a rank holds of `value`.
   [[nodiscard]] llvm::SmallVector<plan::Rows> rowsOf(mlir::Value value) const;
   /// The row space in which a block of all shards lies back to back.
   [[nodiscard]] plan::RowSpace blockOrder() const;
 
-  [[nodiscard]] mlir::Value at(mlir::Value value) const { return value ? homes.at(value) : value; }
-  void set(mlir::Value value, mlir::Value view) { homes[value] = view; }
+  [[nodiscard]] mlir::Value at(mlir::Value value) const { return value ? views.at(value) : value; }
+  void set(mlir::Value value, mlir::Value view) { views[value] = view; }
 
   /// A view of `value` in this row space, which takes a copy if it lies in another.
   mlir::Value readIn(mlir::Value value, plan::RowSpace space);
@@ -61,7 +61,7 @@ private:
   StepBuilder &steps;
   mlir::Operation *returned;
   llvm::SmallVector<mlir::Value> outputs;
-  llvm::DenseMap<mlir::Value, mlir::Value> homes;
+  llvm::DenseMap<mlir::Value, mlir::Value> views;
   llvm::DenseMap<std::pair<mlir::Value, plan::RowSpace>, mlir::Value> copies;
   /// Shards that were written straight into the buffer that will gather them.
   llvm::DenseMap<mlir::Value, mlir::Value> gatherBuffers;

@@ -7,7 +7,7 @@ using namespace mlir;
 namespace tpo {
 namespace {
 
-constexpr uint32_t readyFlag = 0;
+constexpr uint32_t clearToSendFlag = 0;
 
 bool addsToGradients(Operation *step) {
   return isa<sched::WeightGradOp, sched::BiasGradOp, sched::NormGradOp, sched::HeadsGradOp,
@@ -28,8 +28,9 @@ StepBuilder::StepBuilder(sched::VariantOp variant, const Strategy &strategy)
       blockCount(static_cast<int>(variant.getBlocks().size())), strategy(strategy) {}
 
 SmallVector<plan::Rows> StepBuilder::eachBlock(int shard) const {
-  return llvm::map_to_vector(llvm::seq(blockCount),
-                             [&](int block) { return plan::Rows{block, shard}; });
+  return llvm::map_to_vector(llvm::seq(blockCount), [&](int block) {
+    return plan::Rows{block, shard};
+  });
 }
 
 OpBuilder StepBuilder::declarations() {
@@ -80,8 +81,8 @@ Value StepBuilder::peersAreReady() {
   // safe whatever ran before it.
   if (!ready) {
     const SmallVector<int> peers = sched::getAllPeers(ranks);
-    create<sched::SignalOp>(readyFlag, ArrayRef(peers));
-    ready = create<sched::WaitOp>(readyFlag, ArrayRef(peers));
+    create<sched::SignalOp>(clearToSendFlag, ArrayRef(peers));
+    ready = create<sched::WaitOp>(clearToSendFlag, ArrayRef(peers));
   }
   return ready;
 }

@@ -11,7 +11,7 @@ public:
   /// `variant` is an empty one of `function`, which `strategy` can route.
   VariantExpander(mlir::func::FuncOp source, ExpandedFunction &function, sched::VariantOp variant,
                   const Strategy &strategy, bool isOneShot)
-      : steps(variant, strategy), homes(source, function, steps), isOneShot(isOneShot) {}
+      : steps(variant, strategy), buffers(source, function, steps), isOneShot(isOneShot) {}
 
   /// Adds the steps that run `kernels`, and to the function any weight that it lacks.
   void run(llvm::ArrayRef<Kernel> kernels);
@@ -24,10 +24,10 @@ private:
   void expand(ActivateOp op);
   void expand(AttentionOp op);
   void expand(AllGatherOp op);
-  void expand(LocalRowsOp op) { homes.set(op, homes.at(op.getInput())); }
-  void expand(PackOp op) { homes.fill(op); }
+  void expand(LocalRowsOp op) { buffers.set(op, buffers.at(op.getInput())); }
+  void expand(PackOp op) { buffers.fill(op); }
   void expand(UnpackOp op);
-  void expand(CopyOp op) { homes.copy(op.getInput(), homes.place(op, /*canScatter=*/true)); }
+  void expand(CopyOp op) { buffers.copy(op.getInput(), buffers.place(op, /*canScatter=*/true)); }
 
   // In ExpandVocabulary.cpp.
   void expand(EmbeddingOp op) { embed(op.getIds(), op.getTable(), op); }
@@ -67,11 +67,11 @@ private:
   /// Sends each block of `partial` to a new inbox of this kind on every peer, and returns that
   /// inbox. One rank needs none.
   mlir::Value scatter(mlir::Value partial, plan::RowSpace inbox);
-  /// Completes `buffer` with the peers' rows, and makes it the home of `value`.
+  /// Completes `buffer` with the peers' rows, and assigns it to `value`.
   void gather(mlir::Value value, mlir::Value buffer);
 
   StepBuilder steps;
-  Homes homes;
+  BufferAssignment buffers;
   /// Whether an all-reduce sends every row to every peer, instead of scattering and gathering.
   bool isOneShot;
   llvm::DenseSet<mlir::Value> gathered;

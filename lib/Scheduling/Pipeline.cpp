@@ -27,7 +27,7 @@ struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
   Option<std::string> strategy{*this, "strategy",
                                llvm::cl::desc("auto, or the name of a registered strategy"),
                                llvm::cl::init(defaults.strategy)};
-  Option<bool> showRivals{
+  Option<bool> showAlternatives{
       *this, "show-rivals",
       llvm::cl::desc("Add an analysis remark with the best time of each strategy")};
   Option<bool> sequenceParallel{
@@ -63,7 +63,7 @@ LogicalResult addPipeline(OpPassManager &passes, StringRef text,
                                .cluster = given.cluster,
                                .maxTokens = *maxTokens,
                                .strategy = given.strategy,
-                               .showsRivals = given.showRivals,
+                               .showsAlternatives = given.showAlternatives,
                                .isSequenceParallel = given.sequenceParallel,
                                .isTraining = given.mode == "train",
                                .freeze = given.freeze,
@@ -120,7 +120,7 @@ void buildPipeline(OpPassManager &passes, const CompileOptions &options,
   addGraphPasses(passes, options);
   passes.addPass(
       createSchedulePass({options.cluster, std::to_string(options.maxTokens), options.strategy,
-                          options.showsRivals, options.isDeterministic, options.mustFit},
+                          options.showsAlternatives, options.isDeterministic, options.mustFit},
                          choices));
 }
 

@@ -75,8 +75,8 @@ private:
   LogicalResult lower(ModuleOp module, const DroppedCandidates &dropped,
                       std::vector<Choice> &choices) {
     OpPassManager passes(ModuleOp::getOperationName());
-    passes.addPass(
-        createChooseSchedulePass({cluster, maxTokens, strategy, showRivals}, &choices, dropped));
+    passes.addPass(createChooseSchedulePass({cluster, maxTokens, strategy, showAlternatives},
+                                            &choices, dropped));
     passes.addPass(createExpandSchedulePass({deterministic}));
     passes.addPass(createAssignLanesPass());
     passes.addPass(createChooseAlgorithmsPass());

@@ -28,7 +28,7 @@ tileRowsOf(const plan::Binding &binding, const plan::FusedGroup &group, int inpu
     range.begin -= firstRow;
   llvm::SmallVector<int64_t, plan::Gemm::maxGroupSize> counts;
   for (size_t member = 0; member < ranges.size(); ++member)
-    counts.push_back(plan::rowTilesOf(ranges, member, group.hasGates).count);
+    counts.push_back(plan::rowTilesOf(ranges, member, group.hasInKernelWaits).count);
   return counts;
 }
 
@@ -39,7 +39,7 @@ struct Tiling {
 };
 
 Tiling chooseTiling(const Cluster &cluster, int64_t pairs, llvm::ArrayRef<int64_t> tileRows,
-                    int64_t columns, int64_t depth, bool isGated) {
+                    int64_t columns, int64_t depth, bool hasInKernelWaits) {
   const double pairFlopsPerMicro = 2 * cluster.fused.teraflops * 1e6 / cluster.multiprocessors;
   const int64_t allTileRows = std::accumulate(tileRows.begin(), tileRows.end(), int64_t{0});
   llvm::SmallVector<double, 8> micros;
@@ -51,14 +51,14 @@ Tiling chooseTiling(const Cluster &cluster, int64_t pairs, llvm::ArrayRef<int64_
         ceilDiv(allTileRows * across.back(), pairs) *
         (cluster.fused.waveMicros + (tileFlops / (pairFlopsPerMicro * tile.efficiency))));
   }
-  const size_t chosen = plan::chooseTileWidth(micros, across, tileRows, pairs, isGated);
+  const size_t chosen = plan::chooseTileWidth(micros, across, tileRows, pairs, hasInKernelWaits);
   return {across[chosen], ceilDiv(allTileRows * across[chosen], pairs), micros[chosen]};
 }
 
 } // namespace
 
-std::optional<std::string> findFusionObstacle(const Cluster &cluster, const plan::Binding &binding,
-                                              const plan::Gemm &gemm) {
+std::optional<std::string> whyNotFusable(const Cluster &cluster, const plan::Binding &binding,
+                                         const plan::Gemm &gemm) {
   if (!cluster.fused.isAvailable)
     return "the fused kernel needs a Hopper GPU";
   if (binding.plan.tp > cluster.topology.gpusPerNode)
@@ -91,17 +91,19 @@ void priceGroup(const Cluster &cluster, const plan::Binding &binding, const plan
   for (const int member : group.steps)
     rows += binding.rowCount(binding.variant.steps[member].rows);
   const int64_t pairs = std::max<int64_t>(1, (cluster.multiprocessors - gemm.spareSms) / 2);
-  const Tiling tiling = chooseTiling(cluster, pairs, tileRows, columns, depth, group.hasGates);
+  const Tiling tiling =
+      chooseTiling(cluster, pairs, tileRows, columns, depth, group.hasInKernelWaits);
   const double waveMicros =
       std::max(tiling.micros, gemmMemoryMicros(cluster, binding.plan.dtype, rows, columns, depth)) /
       tiling.waves;
 
-  // A member is announced once the wave with its last tile ends. After a gate, the kernel still has
-  // all the waves that the tiles from there on fill, so those are counted from the end.
+  // A member is announced once the wave with its last tile ends. After an in-kernel wait, the
+  // kernel still has all the waves that the tiles from there on fill, so those are counted from the
+  // end.
   int64_t tiles = 0;
   int64_t waves = 0;
   for (size_t turn = 0; turn < tileRows.size(); ++turn) {
-    const size_t member = group.hasGates ? tileRows.size() - 1 - turn : turn;
+    const size_t member = group.hasInKernelWaits ? tileRows.size() - 1 - turn : turn;
     tiles += tileRows[member] * tiling.tilesAcross;
     const int64_t wavesBefore = std::exchange(waves, llvm::divideCeilSigned(tiles, pairs));
     const bool isFirst = member == 0;

@@ -18,116 +18,117 @@ double efficiencyOf(const Cluster &cluster, int64_t width) {
       ->efficiency;
 }
 
-/// The link whose result, or whose activation's result, link `reader` takes.
-int producerOf(const plan::Variant &variant, const plan::FusedGroup &chain, size_t reader) {
-  const plan::Step &step = variant.steps[chain.steps[reader]];
+/// The stage whose result, or whose activation's result, stage `reader` takes.
+int producerOf(const plan::Variant &variant, const plan::FusedGroup &group, size_t reader) {
+  const plan::Step &step = variant.steps[group.steps[reader]];
   const int input = std::get<plan::Gemm>(step.operation).input.buffer;
-  for (size_t link = 0; link < reader; ++link) {
-    const plan::Step &earlier = variant.steps[chain.steps[link]];
-    const int activation = chain.activations[link];
+  for (size_t stage = 0; stage < reader; ++stage) {
+    const plan::Step &earlier = variant.steps[group.steps[stage]];
+    const int activation = group.activations[stage];
     const plan::View output =
         activation == plan::FusedGroup::noActivation
             ? std::get<plan::Gemm>(earlier.operation).output
             : std::get<plan::Activate>(variant.steps[activation].operation).output;
     if (output.buffer == input && earlier.rows == step.rows)
-      return chain.steps[link];
+      return group.steps[stage];
   }
-  return StepCost::Link::noProducer;
+  return StepCost::Stage::noProducer;
 }
 
 } // namespace
 
-double TilePool::run(const StepCost::Link &link, double readyAt) {
-  gateAt = std::max(gateAt, readyAt);
-  double endAt = gateAt;
-  for (int64_t tile = 0; tile < link.tiles; ++tile) {
+double TilePool::run(const StepCost::Stage &stage, double readyAt) {
+  blockedUntil = std::max(blockedUntil, readyAt);
+  double endAt = blockedUntil;
+  for (int64_t tile = 0; tile < stage.tiles; ++tile) {
     std::ranges::pop_heap(freeAt, std::greater());
-    endAt = freeAt.back() = std::max(freeAt.back(), gateAt) + link.tileMicros;
+    endAt = freeAt.back() = std::max(freeAt.back(), blockedUntil) + stage.tileMicros;
     std::ranges::push_heap(freeAt, std::greater());
   }
   return endAt;
 }
 
-int64_t pairsOfChain(const Cluster &cluster, int64_t spareSms) {
+int64_t pairsOfMultiGemm(const Cluster &cluster, int64_t spareSms) {
   return std::max<int64_t>(1, (cluster.multiprocessors - spareSms) / 2);
 }
 
-StepCost::Link linkOf(const Cluster &cluster, plan::DType dtype, int64_t rows, int64_t columns,
-                      int64_t depth, int64_t pairs) {
+StepCost::Stage stageOf(const Cluster &cluster, plan::DType dtype, int64_t rows, int64_t columns,
+                        int64_t depth, int64_t pairs) {
   const FusedCosts &fused = cluster.fused;
-  const plan::LinkTiles tiles = plan::tilesOfLink(rows, columns, pairs);
+  const plan::StageTiles tiles = plan::tilesOfStage(rows, columns, pairs);
 
-  const double teraflops = fused.chainTeraflops > 0 ? fused.chainTeraflops : fused.teraflops;
+  const double teraflops =
+      fused.multiGemmTeraflops > 0 ? fused.multiGemmTeraflops : fused.teraflops;
   const double pairFlopsPerMicro = 2 * teraflops * 1e6 / cluster.multiprocessors;
   const double mathMicros = 2.0 * plan::fusedTileRows * tiles.width * depth /
                             (pairFlopsPerMicro * efficiencyOf(cluster, tiles.width));
-  // Each link reads its weights anew.
+  // Each stage reads its weights anew.
   const double waves = std::max(1.0, static_cast<double>(tiles.count()) / pairs);
   const double memoryMicros = gemmMemoryMicros(cluster, dtype, rows, columns, depth) / waves;
-  // Where the two times are near, the ring of stages is too short to hide one under the other.
+  // Where the two times are near, the shared-memory ring is too short to hide one under the other.
   const double busyMicros = std::cbrt(std::pow(mathMicros, 3) + std::pow(memoryMicros, 3));
   return {.tiles = tiles.count(), .tileMicros = fused.waveMicros + busyMicros, .pairs = pairs};
 }
 
-StepCost linkCost(const Cluster &cluster, const plan::Binding &binding, const plan::Step &step,
-                  int64_t pairs) {
+StepCost stageCost(const Cluster &cluster, const plan::Binding &binding, const plan::Step &step,
+                   int64_t pairs) {
   const auto &gemm = std::get<plan::Gemm>(step.operation);
-  const StepCost::Link link =
-      linkOf(cluster, binding.plan.dtype, binding.rowCount(step.rows),
-             binding.columnsOf(gemm.output).count, binding.columnsOf(gemm.input).count, pairs);
-  const double micros = link.tiles * link.tileMicros / pairs;
-  return {.deviceMicros = micros, .smMicros = micros, .isFused = true, .link = link};
+  const StepCost::Stage stage =
+      stageOf(cluster, binding.plan.dtype, binding.rowCount(step.rows),
+              binding.columnsOf(gemm.output).count, binding.columnsOf(gemm.input).count, pairs);
+  const double micros = stage.tiles * stage.tileMicros / pairs;
+  return {.deviceMicros = micros, .smMicros = micros, .isFused = true, .stage = stage};
 }
 
-StepCost costBesideChain(const Cluster &cluster, const plan::Binding &binding,
-                         const plan::Step &step, bool isBeacon) {
-  if (isBeacon) {
+StepCost costBesideMultiGemm(const Cluster &cluster, const plan::Binding &binding,
+                             const plan::Step &step, bool isReadyFlag) {
+  if (isReadyFlag) {
     const auto *signal = std::get_if<plan::Signal>(&step.operation);
     if (!signal)
       return {};
-    return {.deviceMicros = cluster.fused.beaconMicros,
+    return {.deviceMicros = cluster.fused.readyFlagMicros,
             .hostMicros =
                 cluster.host.sendMicros + (signal->peers.size() * cluster.host.perCopyMicros)};
   }
   StepCost cost = stepCost(cluster, binding, step);
-  // It runs in the registers that the chain leaves, and so takes no turn on the SMs.
+  // It runs in the registers that the multi-GEMM kernel leaves, and so takes no turn on the SMs.
   if (std::exchange(cost.smMicros, 0) > 0)
     cost.deviceMicros /= cluster.fused.rowKernelSpeed;
   return cost;
 }
 
-void priceChain(const Cluster &cluster, const plan::Binding &binding, const plan::FusedGroup &chain,
-                std::span<StepCost> costs) {
+void priceMultiGemm(const Cluster &cluster, const plan::Binding &binding,
+                    const plan::FusedGroup &group, std::span<StepCost> costs) {
   const std::vector<plan::Step> &steps = binding.variant.steps;
-  const int first = chain.steps.front();
-  const int last = chain.steps.back();
+  const int first = group.steps.front();
+  const int last = group.steps.back();
   const int64_t pairs =
-      pairsOfChain(cluster, std::get<plan::Gemm>(steps[first].operation).spareSms);
-  for (auto [link, member] : llvm::enumerate(chain.steps)) {
-    StepCost &cost = costs[member] = linkCost(cluster, binding, steps[member], pairs);
-    cost.link->producer = producerOf(binding.variant, chain, link);
+      pairsOfMultiGemm(cluster, std::get<plan::Gemm>(steps[first].operation).spareSms);
+  for (auto [stage, member] : llvm::enumerate(group.steps)) {
+    StepCost &cost = costs[member] = stageCost(cluster, binding, steps[member], pairs);
+    cost.stage->producer = producerOf(binding.variant, group, stage);
     cost.followsMember = member != first;
     cost.precedesMember = member != last;
-    if (const int activation = chain.activations[link];
+    if (const int activation = group.activations[stage];
         activation != plan::FusedGroup::noActivation)
-      costs[activation] = {.isFused = true, .followsMember = true, .link = StepCost::Link{}};
+      costs[activation] = {.isFused = true, .followsMember = true, .stage = StepCost::Stage{}};
   }
   costs[first].hostMicros = 2 * cluster.fused.hostMicros;
 
-  const std::vector<bool> beacons = plan::findSignalsOfRows(binding.variant);
+  const std::vector<bool> isReadyFlag = plan::findSignalsOfRows(binding.variant);
   double lostMicros = 0;
   for (int index = first; index < std::ssize(steps); ++index)
     if (steps[index].lane != plan::computeLane && !llvm::is_contained(steps[index].after, last)) {
       lostMicros +=
           costs[index].smMicros * cluster.fused.rowKernelLoss / cluster.fused.rowKernelSpeed;
-      costs[index] = costBesideChain(cluster, binding, steps[index], beacons[index]);
+      costs[index] = costBesideMultiGemm(cluster, binding, steps[index], isReadyFlag[index]);
     }
 
-  double chainMicros = 0;
-  for (const int member : chain.steps)
-    chainMicros += costs[member].deviceMicros;
-  for (const int member : chain.steps)
-    costs[member].link->tileMicros *= 1 + (lostMicros / chainMicros);
+  double kernelMicros = 0;
+  for (const int member : group.steps)
+    kernelMicros += costs[member].deviceMicros;
+  for (const int member : group.steps)
+    costs[member].stage->tileMicros *= 1 + (lostMicros / kernelMicros);
 }
 
 } // namespace tpo

@@ -10,9 +10,9 @@
 namespace tpo {
 namespace {
 
-/// Host time for the `after` edges of one window, and for the fork and join of side lanes. A gate
-/// is a stream write and an announcement a stream wait, a link polls for peers itself, and the rest
-/// are events.
+/// Host time for the `after` edges of one window, and for the fork and join of side lanes. An
+/// in-kernel wait costs a stream write, and an announcement a stream wait. A multi-GEMM kernel
+/// polls for its peers itself. The other edges are events.
 double edgeHostMicros(const HostCosts &host, std::span<const plan::Step> steps,
                       std::span<const StepCost> costs) {
   llvm::SmallBitVector recorded(steps.size());
@@ -22,7 +22,7 @@ double edgeHostMicros(const HostCosts &host, std::span<const plan::Step> steps,
     if (step.lane != plan::computeLane)
       sideLanes.set(step.lane);
     for (const int earlier : step.after) {
-      if (costs[index].link && std::holds_alternative<plan::Wait>(steps[earlier].operation))
+      if (costs[index].stage && std::holds_alternative<plan::Wait>(steps[earlier].operation))
         continue;
       if (costs[index].followsMember) {
         micros += host.signalMicros;

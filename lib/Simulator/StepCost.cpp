@@ -34,8 +34,7 @@ std::vector<StepCost> stepCosts(const Cluster &cluster, const plan::Binding &bin
   std::vector<StepCost> costs(steps.size());
   std::vector<plan::FusedGroup> groups = plan::fusedGroupsOf(binding.variant);
   std::erase_if(groups, [&](const plan::FusedGroup &group) {
-    return findFusionObstacle(cluster, binding,
-                              std::get<plan::Gemm>(steps[group.steps[0]].operation)) ||
+    return whyNotFusable(cluster, binding, std::get<plan::Gemm>(steps[group.steps[0]].operation)) ||
            plan::findOddWidth(binding, group);
   });
   // Pricing a lone GEMM takes long, so members go without.
@@ -45,7 +44,7 @@ std::vector<StepCost> stepCosts(const Cluster &cluster, const plan::Binding &bin
   for (auto [step, cost] : llvm::zip_equal(steps, costs))
     cost = cost.isFused ? StepCost{} : stepCost(cluster, binding, step);
   for (const plan::FusedGroup &group : groups)
-    (group.isChain ? priceChain : priceGroup)(cluster, binding, group, costs);
+    (group.isMultiGemm ? priceMultiGemm : priceGroup)(cluster, binding, group, costs);
   return costs;
 }
 

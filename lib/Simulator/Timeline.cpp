@@ -107,8 +107,8 @@ bool Timeline::runLane(int rank, int lane, std::optional<Request> &earliest) {
     const size_t step = laneSteps[lane][state.lanes[lane].next];
     const StepCost &cost = state.costs[step];
     const double edgesAt = edgesReadyAt(state, step);
-    if (cost.link && edgesAt != never) {
-      runLink(state, step, edgesAt);
+    if (cost.stage && edgesAt != never) {
+      runStage(state, step, edgesAt);
       advanced = true;
       continue;
     }
@@ -137,8 +137,8 @@ double Timeline::edgesReadyAt(const Rank &rank, size_t step) const {
   const StepCost &cost = rank.costs[step];
   double readyAt = 0;
   for (const int earlier : steps[step].after) {
-    // A chain's counters are as quick as events.
-    const bool isPolled = cost.link || rank.costs[earlier].link;
+    // A multi-GEMM kernel's counters are as quick as events.
+    const bool isPolled = cost.stage || rank.costs[earlier].stage;
     const bool isCounted = !isPolled && (cost.followsMember || rank.costs[earlier].precedesMember);
     readyAt = std::max(readyAt, rank.steps[earlier].endAt +
                                     (isCounted ? fused.edgeMicros : sync.eventMicros));
@@ -146,17 +146,17 @@ double Timeline::edgesReadyAt(const Rank &rank, size_t step) const {
   return readyAt;
 }
 
-void Timeline::runLink(Rank &rank, size_t step, double readyAt) {
+void Timeline::runStage(Rank &rank, size_t step, double readyAt) {
   const StepCost &cost = rank.costs[step];
   const double earlierEndAt = rank.lanes[plan::computeLane].freeAt;
   if (!cost.followsMember)
-    rank.pool = {cost.link->pairs, std::max(readyAt, earlierEndAt) + fused.launchMicros};
-  if (cost.link->producer != StepCost::Link::noProducer)
-    readyAt = std::max(readyAt, rank.steps[cost.link->producer].tilesEndAt + sync.eventMicros);
+    rank.pool = {cost.stage->pairs, std::max(readyAt, earlierEndAt) + fused.launchMicros};
+  if (cost.stage->producer != StepCost::Stage::noProducer)
+    readyAt = std::max(readyAt, rank.steps[cost.stage->producer].tilesEndAt + sync.eventMicros);
   StepTimes &times = rank.steps[step];
   // A trace shows one step of a lane at a time.
   times.readyAt = std::max(readyAt, earlierEndAt);
-  times.tilesEndAt = rank.pool.run(*cost.link, readyAt);
+  times.tilesEndAt = rank.pool.run(*cost.stage, readyAt);
   finishStep(rank, plan::computeLane, std::max(earlierEndAt, times.tilesEndAt));
 }
 
@@ -190,7 +190,7 @@ void Timeline::advanceMember(Rank &rank, const StepCost &cost, double at) {
 
 double Timeline::runUnderGroup(Rank &rank, const StepCost &cost, double at) const {
   const double micros = cost.smMicros / fused.rowKernelSpeed;
-  // A kernel that stands at a gate has nothing to lose.
+  // A kernel that is spinning in a wait loses no time.
   if (rank.memberEndsAt)
     *rank.memberEndsAt += fused.rowKernelLoss * micros;
   return rank.smsFreeAt = std::max(rank.smsFreeAt, at) + micros;

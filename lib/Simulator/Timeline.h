@@ -38,7 +38,7 @@ private:
     /// When its own rank lets it start.
     double readyAt;
     double endAt;
-    /// For a link of a chain, whose `endAt` waits for earlier links too.
+    /// For a stage of a multi-GEMM kernel, whose `endAt` waits for earlier stages too.
     double tilesEndAt = 0;
   };
 
@@ -76,7 +76,7 @@ private:
   bool runLane(int rank, int lane, std::optional<Request> &earliest);
   /// When the steps of other lanes that `step` comes after let it start.
   [[nodiscard]] double edgesReadyAt(const Rank &rank, size_t step) const;
-  void runLink(Rank &rank, size_t step, double readyAt);
+  void runStage(Rank &rank, size_t step, double readyAt);
   void grant(const Request &request);
   /// Starts the member, or ends it if it is running.
   void advanceMember(Rank &rank, const StepCost &cost, double at);

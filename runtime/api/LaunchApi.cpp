@@ -47,8 +47,8 @@ tpo_status_t tpo_group_get_info(const tpo_group_t *group, tpo_group_info_t *info
     sized(info, "info") = {.struct_size = sizeof(*info),
                            .transport = report.transport,
                            .ranks_on_device = report.ranksOnDevice,
-                           .proof_bytes = report.proof.bytes,
-                           .proof_microseconds = report.proof.micros,
+                           .proof_bytes = report.linkTest.bytes,
+                           .proof_microseconds = report.linkTest.micros,
                            .report = report.text.c_str()};
   });
 }

@@ -43,8 +43,8 @@ struct GemmCall {
 struct GemmPart {
   /// Among the call's rows.
   plan::Range rows;
-  /// If there is one, this part and later ones wait until it is reached.
-  CounterValue gate;
+  /// If its address is not null, this part and later ones wait until the counter reaches its value.
+  CounterValue wait;
   /// If not null, it counts up once this part and all earlier ones are complete.
   uint32_t *done = nullptr;
 };
@@ -61,8 +61,8 @@ struct CombineCall {
   Matrix normed;
   bool isCentered = false;
   const void *normBias = nullptr;
-  /// It reads nothing before these are open. Only a device that can fuse is given any.
-  Gates gates;
+  /// It reads nothing before these are satisfied. Only a device that can fuse is given any.
+  InKernelWaits waits;
 };
 
 struct ActivateCall {

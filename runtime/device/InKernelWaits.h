@@ -12,9 +12,9 @@ struct CounterValue {
   uint32_t value = 0;
 };
 
-/// Each is open once its counter has reached its value.
-using Gates = std::span<const CounterValue>;
+/// A kernel spins on each counter until it has reached its value.
+using InKernelWaits = std::span<const CounterValue>;
 
-constexpr size_t mostGatesOfReduce = 8;
+constexpr size_t mostWaitsOfReduce = 8;
 
 } // namespace tpo::runtime

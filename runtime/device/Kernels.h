@@ -39,7 +39,7 @@ public:
   virtual void useLane(int /*lane*/, bool /*isBesideGroup*/) {}
 
   virtual void gemm(const GemmCall &call) = 0;
-  /// Whether it has `gemmGroup` and `gemmChain`; see `plan::findOddWidth` for what they take.
+  /// Whether it has `gemmGroup` and `multiGemm`; see `plan::findOddWidth` for what they take.
   [[nodiscard]] virtual bool canFuse() const { return false; }
   /// Whether other ranks of the group use the same processor.
   [[nodiscard]] virtual bool isShared() const { return false; }
@@ -49,12 +49,12 @@ public:
                              int /*spareSms*/) {
     lack("fused GEMM");
   }
-  virtual void gemmChain(const ChainCall & /*call*/) { lack("fused GEMM"); }
-  /// Kernels stop waiting at gates once this word of pinned host memory is not 0. Setting it needs
-  /// no call to the device, which may be blocked behind those very kernels.
+  virtual void multiGemm(const MultiGemmCall & /*call*/) { lack("fused GEMM"); }
+  /// In-kernel waits give up once this word of pinned host memory is not 0. Setting it needs no
+  /// call to the device, which may be blocked behind those very kernels.
   virtual void setAbortFlag(const uint32_t * /*flag*/) {}
-  /// Holds the lane until at most `plan::maxRanks` gates are open.
-  virtual void awaitGates(const Gates & /*gates*/) { lack("polling"); }
+  /// Holds the lane with a kernel that spins on these. There are at most `plan::maxRanks`.
+  virtual void waitInKernel(const InKernelWaits & /*waits*/) { lack("polling"); }
   virtual void combine(const CombineCall &call) = 0;
   virtual void activate(const ActivateCall &call) = 0;
   virtual void heads(const HeadsCall &call) = 0;

@@ -12,14 +12,13 @@ Buckets::Buckets(const plan::Plan &plan, Group &group)
 }
 
 int64_t Buckets::sequencesToCapture(const tpo_batch_t &request, const Batch &bucket) const {
-  const char *obstacle = group.transport->obstacleToCapture();
+  const char *reason = group.transport->whyNotCapturable();
   if (plan.isTraining() || std::ranges::any_of(plan.tensors, [](const plan::Tensor &tensor) {
         return tensor.shape.space == RowSpace::Single;
       }))
-    obstacle = "padding would count towards its loss and gradients; launch it outside the graph";
-  if (obstacle)
-    throw Error(ErrorKind::Unsupported,
-                "this launch cannot be captured in a CUDA graph: ", obstacle);
+    reason = "padding would count towards its loss and gradients; launch it outside the graph";
+  if (reason)
+    throw Error(ErrorKind::Unsupported, "this launch cannot be captured in a CUDA graph: ", reason);
   return std::min(request.sequence_count + 1, bucket.tokens());
 }
 

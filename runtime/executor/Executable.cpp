@@ -21,7 +21,7 @@ std::unique_ptr<Kernels> createKernelsFor(const plan::Plan &plan, const Group &g
 Ordering orderingFor(Transport &transport) {
   if (transport.isTwoSided())
     return Ordering::Explicit;
-  return transport.beacons() ? Ordering::Polled : Ordering::Planned;
+  return transport.readyFlags() ? Ordering::Polled : Ordering::Planned;
 }
 
 } // namespace
@@ -101,8 +101,8 @@ void Executable::run(const Pass &pass) {
     return capturePass(pass);
 
   orBreakGroup(table.results(), [&] {
-    group->callRoll({pass.isBackward() ? Claim::Kind::Backward : Claim::Kind::Forward, planDigest,
-                     batch.digest(), batch.tokens()});
+    group->checkLaunch({pass.isBackward() ? Claim::Kind::Backward : Claim::Kind::Forward,
+                        planDigest, batch.digest(), batch.tokens()});
     describeBatch();
     enqueuePass(pass, prepared);
     group->seal(table.results());
@@ -118,7 +118,7 @@ void Executable::capturePass(const Pass &pass) {
     capturable = prepare(Ordering::Explicit);
 
   orBreakGroup(table.results(), [&] {
-    group->callRoll({Claim::Kind::Capture, planDigest, batch.digest(), batch.tokens()});
+    group->checkLaunch({Claim::Kind::Capture, planDigest, batch.digest(), batch.tokens()});
     buckets.add(pass.batch, batch);
     buckets.clearPadding(plan::Tensor::Role::Input, table, batch);
     group->beginCapture();
@@ -140,7 +140,7 @@ void Executable::prepareReplay(int64_t bucketTokens, const tpo_batch_t &request,
   orBreakGroup({}, [&] {
     const int64_t tokens = batch.tokens();
     batch.padTo(bucketTokens);
-    group->callRoll({Claim::Kind::Replay, planDigest, batch.digest(), tokens});
+    group->checkLaunch({Claim::Kind::Replay, planDigest, batch.digest(), tokens});
     describeBatch();
     buckets.setTokens(tokens);
   });

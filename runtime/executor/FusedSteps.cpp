@@ -20,38 +20,38 @@ std::vector<std::vector<int>> followersOf(const Variant &variant) {
 
 } // namespace
 
-FusedSteps::FusedSteps(const Binding &binding, const Kernels &kernels, bool hasBeacons)
+FusedSteps::FusedSteps(const Binding &binding, const Kernels &kernels, bool hasReadyFlags)
     : groups(fusedGroupsOf(binding.variant)), roles(binding.variant.steps.size()),
-      usesBeacons(hasBeacons) {
+      usesReadyFlags(hasReadyFlags) {
   const Variant &variant = binding.variant;
-  if (usesBeacons) {
-    const std::vector<bool> beacons = findSignalsOfRows(variant);
+  if (usesReadyFlags) {
+    const std::vector<bool> isReadyFlag = findSignalsOfRows(variant);
     for (size_t step = 0; step < roles.size(); ++step)
-      roles[step].isBeacon = beacons[step];
-    usesBeacons = std::ranges::count(beacons, true) > 0;
+      roles[step].isReadyFlag = isReadyFlag[step];
+    usesReadyFlags = std::ranges::count(isReadyFlag, true) > 0;
   }
   std::erase_if(groups, [&](const FusedGroup &group) {
     return !kernels.canFuse() || findOddWidth(binding, group);
   });
-  hasChain = std::ranges::any_of(groups, &FusedGroup::isChain);
+  hasMultiGemm = std::ranges::any_of(groups, &FusedGroup::isMultiGemm);
 
   for (int group = 0; group < std::ssize(groups); ++group) {
     assignMembers(variant, group, kernels.isShared());
-    if (groups[group].isChain)
-      absorbWaitsOfLinks(variant, group);
-    findGates(variant, group);
+    if (groups[group].isMultiGemm)
+      absorbWaitsOfStages(variant, group);
+    findInKernelWaits(variant, group);
   }
   // On a shared GPU, reduces that spin could take the SMs of the peers that they wait for.
-  if (hasChain && groups.size() == 1 && !kernels.isShared())
+  if (hasMultiGemm && groups.size() == 1 && !kernels.isShared())
     absorbWaitsOfReduces(variant);
 
-  std::vector<bool> opensGate(roles.size());
+  std::vector<bool> releasesWait(roles.size());
   for (const Role &role : roles)
-    for (const int gate : role.gates)
-      opensGate[gate] = !roles[gate].isAbsorbed;
+    for (const int awaited : role.inKernelWaits)
+      releasesWait[awaited] = !roles[awaited].isAbsorbed;
   for (size_t step = 0; step < roles.size(); ++step)
-    if (opensGate[step])
-      roles[step].gateOrdinal = ++gatesPerLane[variant.steps[step].lane];
+    if (releasesWait[step])
+      roles[step].releaseOrdinal = ++releasesPerLane[variant.steps[step].lane];
 }
 
 void FusedSteps::assignMembers(const Variant &variant, int index, bool isShared) {
@@ -63,8 +63,8 @@ void FusedSteps::assignMembers(const Variant &variant, int index, bool isShared)
       roles[activation].isAbsorbed = true;
   }
 
-  int launch = group.hasGates && isShared ? group.steps.back() : group.steps.front();
-  // An edge from a member stands for all earlier members too, and each link has its own counter.
+  int launch = group.hasInKernelWaits && isShared ? group.steps.back() : group.steps.front();
+  // An edge from a member stands for all earlier members too, and each stage has its own counter.
   std::array<int, maxLanes> heard{};
   for (int step = group.steps.front(); step < std::ssize(roles); ++step)
     for (const int earlier : variant.steps[step].after) {
@@ -73,44 +73,47 @@ void FusedSteps::assignMembers(const Variant &variant, int index, bool isShared)
       launch = std::min(launch, step);
       const int member = roles[earlier].member;
       int &next = heard[variant.steps[step].lane];
-      for (next = group.isChain ? next : std::max(next, member); next <= member; ++next)
+      for (next = group.isMultiGemm ? next : std::max(next, member); next <= member; ++next)
         roles[step].announcers.push_back(group.steps[next]);
     }
   roles[launch].launches = index;
 }
 
-// A lane that holds nothing but beacons for links need not run at all.
-void FusedSteps::absorbWaitsOfLinks(const Variant &variant, int group) {
+// A lane that holds nothing but waits for the ready flags of stages need not run at all.
+void FusedSteps::absorbWaitsOfStages(const Variant &variant, int group) {
   const std::vector<std::vector<int>> followers = followersOf(variant);
-  const auto isLaterLink = [&](int step) {
+  const auto isLaterStage = [&](int step) {
     return roles[step].group == group && roles[step].member > 0;
   };
-  size_t gates = 0;
+  size_t waitCount = 0;
   for (const int member : groups[group].steps)
-    gates += variant.steps[member].after.size();
+    waitCount += variant.steps[member].after.size();
 
   for (int lane = computeLane + 1; lane < maxLanes; ++lane) {
     std::vector<int> waits;
     for (int step = 0; step < std::ssize(roles); ++step)
       if (variant.steps[step].lane == lane)
         waits.push_back(step);
-    const auto isForLinks = [&](int step) {
-      return roles[step].isBeacon && std::holds_alternative<Wait>(variant.steps[step].operation) &&
-             variant.steps[step].after.empty() && std::ranges::all_of(followers[step], isLaterLink);
+    const auto isForStages = [&](int step) {
+      return roles[step].isReadyFlag &&
+             std::holds_alternative<Wait>(variant.steps[step].operation) &&
+             variant.steps[step].after.empty() &&
+             std::ranges::all_of(followers[step], isLaterStage);
     };
-    if (waits.empty() || followers[waits.back()].empty() || !std::ranges::all_of(waits, isForLinks))
+    if (waits.empty() || followers[waits.back()].empty() ||
+        !std::ranges::all_of(waits, isForStages))
       continue;
     for (const int wait : waits)
-      gates += peersOf(variant.steps[wait]);
-    if (gates > ChainCall::mostGates)
+      waitCount += peersOf(variant.steps[wait]);
+    if (waitCount > MultiGemmCall::mostWaits)
       return;
     for (const int wait : waits)
       roles[wait].isAbsorbed = true;
   }
 }
 
-// A reduce that spins must not keep the chain off the SMs, so its lane must have heard from the
-// chain first.
+// A reduce that spins must not keep the multi-GEMM kernel off the SMs, so its lane must first have
+// waited for one of that kernel's announcements.
 void FusedSteps::absorbWaitsOfReduces(const Variant &variant) {
   const std::vector<std::vector<int>> followers = followersOf(variant);
   std::array<bool, maxLanes> hasHeard{};
@@ -121,15 +124,15 @@ void FusedSteps::absorbWaitsOfReduces(const Variant &variant) {
     const int wait = std::exchange(previous[step.lane], index);
     hasHeard[step.lane] |= !roles[index].announcers.empty();
     if (hasHeard[step.lane] && std::holds_alternative<Combine>(step.operation) && wait != none &&
-        roles[wait].isBeacon && std::holds_alternative<Wait>(variant.steps[wait].operation) &&
-        followers[wait].empty() && peersOf(variant.steps[wait]) <= mostGatesOfReduce) {
+        roles[wait].isReadyFlag && std::holds_alternative<Wait>(variant.steps[wait].operation) &&
+        followers[wait].empty() && peersOf(variant.steps[wait]) <= mostWaitsOfReduce) {
       roles[wait].isAbsorbed = true;
       roles[index].polledWait = wait;
     }
   }
 }
 
-void FusedSteps::findGates(const Variant &variant, int group) {
+void FusedSteps::findInKernelWaits(const Variant &variant, int group) {
   std::array<int, maxLanes> passed;
   passed.fill(none);
   for (const int member : std::span(groups[group].steps).subspan(1)) {
@@ -137,11 +140,11 @@ void FusedSteps::findGates(const Variant &variant, int group) {
     for (const int earlier : variant.steps[member].after)
       needed[variant.steps[earlier].lane] = std::max(needed[variant.steps[earlier].lane], earlier);
     for (int lane = computeLane + 1; lane < maxLanes; ++lane)
-      // A lane that does not run keeps no order, so its earlier waits become gates too.
+      // A lane that does not run keeps no order, so its earlier waits move into the kernel too.
       for (int step = passed[lane] + 1; step <= needed[lane]; ++step)
         if (step == needed[lane] ||
             (roles[needed[lane]].isAbsorbed && variant.steps[step].lane == lane))
-          roles[member].gates.push_back(step);
+          roles[member].inKernelWaits.push_back(step);
     passed = needed;
   }
 }

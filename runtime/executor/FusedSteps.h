@@ -22,22 +22,23 @@ struct FusedSteps {
     /// shared GPU it is as late as can be: a kernel that already spun could block a call of the
     /// very rank that it waits for, if that call loads code.
     int launches = none;
-    /// For a step that a gate waits for: counts from 1 within its lane and the call.
-    uint32_t gateOrdinal = 0;
+    /// For a step whose end releases an in-kernel wait: its number among such steps of its lane,
+    /// from 1 in each call.
+    uint32_t releaseOrdinal = 0;
     /// For a later member: the steps that it must wait for, and earlier members need not.
-    std::vector<int> gates;
+    std::vector<int> inKernelWaits;
     /// The members whose announcements it waits for.
     std::vector<int> announcers;
 
     /// For a signal or a wait; see `plan::findSignalsOfRows`.
-    bool isBeacon = false;
-    /// An activation in an epilogue, or a wait that a chain or a reduce polls for itself.
+    bool isReadyFlag = false;
+    /// An activation in an epilogue, or a wait that a multi-GEMM kernel or a reduce polls itself.
     bool isAbsorbed = false;
     /// For such a reduce: the wait.
     int polledWait = none;
   };
 
-  FusedSteps(const plan::Binding &binding, const Kernels &kernels, bool hasBeacons);
+  FusedSteps(const plan::Binding &binding, const Kernels &kernels, bool hasReadyFlags);
   /// With no groups.
   explicit FusedSteps(size_t steps) : roles(steps) {}
 
@@ -50,16 +51,16 @@ struct FusedSteps {
   std::vector<plan::FusedGroup> groups;
   /// For each step.
   std::vector<Role> roles;
-  std::array<uint32_t, plan::maxLanes> gatesPerLane{};
+  std::array<uint32_t, plan::maxLanes> releasesPerLane{};
   /// It follows from the plan alone, since all ranks must agree on it.
-  bool usesBeacons = false;
-  bool hasChain = false;
+  bool usesReadyFlags = false;
+  bool hasMultiGemm = false;
 
 private:
   void assignMembers(const plan::Variant &variant, int index, bool isShared);
-  void absorbWaitsOfLinks(const plan::Variant &variant, int group);
+  void absorbWaitsOfStages(const plan::Variant &variant, int group);
   void absorbWaitsOfReduces(const plan::Variant &variant);
-  void findGates(const plan::Variant &variant, int group);
+  void findInKernelWaits(const plan::Variant &variant, int group);
 };
 
 /// A rank's own counters for them. Like those between ranks, they only count up.
@@ -67,20 +68,20 @@ class FusionCounters {
 public:
   explicit FusionCounters(Device &device);
 
-  /// The gate that `ordinal` of `lane` opens in this call.
-  [[nodiscard]] CounterValue gate(int lane, uint32_t ordinal) const {
+  /// The lane's counter, and its value once the step with this `releaseOrdinal` has ended.
+  [[nodiscard]] CounterValue laneCounter(int lane, uint32_t ordinal) const {
     return {counters[lane].address, counters[lane].value + ordinal};
   }
-  void finishCall(int lane, uint32_t gates) { counters[lane].value += gates; }
+  void finishCall(int lane, uint32_t releases) { counters[lane].value += releases; }
 
   /// Each holds the value that it will reach once the kernels launched so far have ended.
   CounterValue &announcement(int member) { return counters[plan::maxLanes + member]; }
   CounterValue &tickets() { return counters.back(); }
 
 private:
-  static_assert(plan::maxChainLinks >= plan::Gemm::maxGroupSize);
+  static_assert(plan::maxMultiGemmStages >= plan::Gemm::maxGroupSize);
 
-  std::array<CounterValue, plan::maxLanes + plan::maxChainLinks + 1> counters;
+  std::array<CounterValue, plan::maxLanes + plan::maxMultiGemmStages + 1> counters;
   Memory memory;
 };
 

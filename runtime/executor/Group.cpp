@@ -12,7 +12,7 @@ Group::Group(int rank, int size, std::shared_ptr<Device> owner, std::unique_ptr<
       sent(static_cast<size_t>(size) * plan::maxLanes, initialCount), setAside(sent), raised(sent) {
 }
 
-void Group::callRoll(Claim claim) {
+void Group::checkLaunch(Claim claim) {
   Group *caller = this;
   for (;; caller = caller->leader.get()) {
     if (std::optional<Error> error = caller->failure())
@@ -25,7 +25,7 @@ void Group::callRoll(Claim claim) {
   }
   std::tie(claim.caller, claim.content) = caller->tag;
   if (caller->watchdog)
-    runtime::callRoll(*caller->watchdog, claim);
+    runtime::checkLaunch(*caller->watchdog, claim);
 }
 
 void Group::follow(std::shared_ptr<Group> next) {
@@ -40,7 +40,7 @@ void Group::follow(std::shared_ptr<Group> next) {
 
 void Group::barrier() {
   try {
-    callRoll({Claim::Kind::Barrier});
+    checkLaunch({Claim::Kind::Barrier});
   } catch (const Error &error) {
     fail(error);
     throw failure().value_or(error);

@@ -18,18 +18,18 @@ public:
   /// The count that `lane` had reached with the peer `distance` away when this call began. Ranks
   /// run the same steps, so the peer `size - distance` away has counted as far with this rank.
   uint32_t &signalsSent(int lane, int distance) { return sent[(distance * plan::maxLanes) + lane]; }
-  /// The same for calls that use beacons, which no graph does.
-  uint32_t &beaconsSent(int lane, int distance) {
+  /// The same for calls that use ready flags, which no graph does.
+  uint32_t &readyFlagsSent(int lane, int distance) {
     return raised[(distance * plan::maxLanes) + lane];
   }
 
   /// Returns once all ranks are about to launch the same. Throws `Error` if the group is broken.
-  void callRoll(Claim claim);
+  void checkLaunch(Claim claim);
   /// See tpo_group_set_tag.
   void setTag(uint64_t caller, uint64_t content) { tag = {caller, content}; }
   /// See tpo_group_share_launch_checks.
   void follow(std::shared_ptr<Group> next);
-  /// A roll call with no launch after it. A failure breaks the group.
+  /// A launch check with no launch after it. A failure breaks the group.
   void barrier();
   /// See tpo_group_synchronize.
   void synchronize();

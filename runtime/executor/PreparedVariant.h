@@ -8,7 +8,7 @@ namespace tpo::runtime {
 enum class Ordering {
   /// As the plan has it.
   Planned,
-  /// The same, on a transport that has beacons.
+  /// The same, on a transport that has ready flags.
   Polled,
   /// Every dependency on this rank is an event: no kernel spins, and a wait follows this rank's own
   /// copy of the signal that it waits for. A two-sided transport needs that to know that rows have

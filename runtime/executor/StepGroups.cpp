@@ -1,4 +1,4 @@
-// The part of `StepRunner` that launches fused groups and chains.
+// The part of `StepRunner` that launches fused groups and multi-GEMM kernels.
 #include "executor/StepRunner.h"
 
 #include <limits>
@@ -7,9 +7,9 @@ namespace tpo::runtime {
 
 using namespace plan;
 
-CounterValue StepRunner::localGateOf(int step) const {
-  return group.fusionCounters.gate(bound->variant.steps[step].lane,
-                                   tables->fused.roles[step].gateOrdinal);
+CounterValue StepRunner::localWaitFor(int step) const {
+  return group.fusionCounters.laneCounter(bound->variant.steps[step].lane,
+                                          tables->fused.roles[step].releaseOrdinal);
 }
 
 void StepRunner::launchGroup(const FusedGroup &members) {
@@ -27,9 +27,9 @@ void StepRunner::launchGroup(const FusedGroup &members) {
     rows += part.rows.count;
     inputRow = std::min(inputRow, part.rows.begin);
     outputRow = std::min(outputRow, bound->firstRow(gemm.output.buffer, each.rows));
-    if (const std::vector<int> &own = tables->fused.roles[members.steps[member]].gates;
+    if (const std::vector<int> &own = tables->fused.roles[members.steps[member]].inKernelWaits;
         !own.empty())
-      part.gate = localGateOf(own.front());
+      part.wait = localWaitFor(own.front());
     if (members.announces && member + 1 < std::ssize(parts))
       part.done = group.fusionCounters.announcement(member).address;
   }
@@ -38,20 +38,20 @@ void StepRunner::launchGroup(const FusedGroup &members) {
 
   const uint32_t amount =
       kernels.gemmGroup(operands.gemmCall(gemm, rows, inputRow, outputRow), parts,
-                        gemm.spareSms + (members.hasGates ? group.reservedSms : 0));
+                        gemm.spareSms + (members.hasInKernelWaits ? group.reservedSms : 0));
   for (int member = 0; member < std::ssize(parts); ++member)
     if (parts[member].done)
       announcedCounts[members.steps[member]] = group.fusionCounters.announcement(member).value +=
           amount;
 }
 
-ChainProduct StepRunner::productOf(const FusedGroup &chain, size_t link) const {
+MultiGemmProduct StepRunner::productOf(const FusedGroup &members, size_t stage) const {
   const std::vector<Step> &steps = bound->variant.steps;
-  const auto &gemm = std::get<Gemm>(steps[chain.steps[link]].operation);
+  const auto &gemm = std::get<Gemm>(steps[members.steps[stage]].operation);
   const auto firstRowOf = [&](View view) { return bound->firstRow(view.buffer, Rows{}); };
-  ChainProduct product{operands.gemmCall(gemm, bound->window.tokens.count, firstRowOf(gemm.input),
-                                         firstRowOf(gemm.output))};
-  if (const int activation = chain.activations[link]; activation != FusedGroup::noActivation) {
+  MultiGemmProduct product{operands.gemmCall(gemm, bound->window.tokens.count,
+                                             firstRowOf(gemm.input), firstRowOf(gemm.output))};
+  if (const int activation = members.activations[stage]; activation != FusedGroup::noActivation) {
     const auto &activate = std::get<Activate>(steps[activation].operation);
     const auto matrixOf = [&](View view) { return operands.matrixAt(view, firstRowOf(view)); };
     product.gemm.output = matrixOf(activate.output);
@@ -62,45 +62,45 @@ ChainProduct StepRunner::productOf(const FusedGroup &chain, size_t link) const {
   return product;
 }
 
-void StepRunner::launchChain(const FusedGroup &chain) {
+void StepRunner::launchMultiGemm(const FusedGroup &members) {
   const std::vector<Step> &steps = bound->variant.steps;
-  std::array<const Gemm *, maxChainProducts> gemms{};
-  std::array<ChainProduct, maxChainProducts> products;
-  std::array<ChainLink, maxChainLinks> links;
+  std::array<const Gemm *, maxMultiGemmProducts> gemms{};
+  std::array<MultiGemmProduct, maxMultiGemmProducts> products;
+  std::array<MultiGemmStage, maxMultiGemmStages> stages;
   size_t productCount = 0;
 
-  gates.clear();
-  for (size_t link = 0; link < chain.steps.size(); ++link) {
-    const Step &each = steps[chain.steps[link]];
+  inKernelWaits.clear();
+  for (size_t stage = 0; stage < members.steps.size(); ++stage) {
+    const Step &each = steps[members.steps[stage]];
     const auto &gemm = std::get<Gemm>(each.operation);
     size_t product = 0;
     while (product < productCount && !isSameProduct(*gemms[product], gemm))
       ++product;
     if (product == productCount) {
       gemms[productCount] = &gemm;
-      products[productCount++] = productOf(chain, link);
+      products[productCount++] = productOf(members, stage);
     }
-    for (const int gate : tables->fused.roles[chain.steps[link]].gates) {
-      if (tables->fused.roles[gate].isAbsorbed)
-        addBeaconGates(gate);
+    for (const int awaited : tables->fused.roles[members.steps[stage]].inKernelWaits) {
+      if (tables->fused.roles[awaited].isAbsorbed)
+        addReadyFlagWaits(awaited);
       else
-        gates.push_back(localGateOf(gate));
+        inKernelWaits.push_back(localWaitFor(awaited));
     }
     const int input = gemm.input.buffer;
-    links[link] = {.product = static_cast<int>(product),
-                   .rows = {bound->firstRow(input, each.rows) - bound->firstRow(input, Rows{}),
-                            bound->rowCount(each.rows)},
-                   .gateCount = static_cast<int>(gates.size()),
-                   .done = &group.fusionCounters.announcement(static_cast<int>(link))};
+    stages[stage] = {.product = static_cast<int>(product),
+                     .rows = {bound->firstRow(input, each.rows) - bound->firstRow(input, Rows{}),
+                              bound->rowCount(each.rows)},
+                     .waitCount = static_cast<int>(inKernelWaits.size()),
+                     .done = &group.fusionCounters.announcement(static_cast<int>(stage))};
   }
 
-  kernels.gemmChain({.products = std::span(products).first(productCount),
-                     .links = std::span(links).first(chain.steps.size()),
-                     .gates = gates,
+  kernels.multiGemm({.products = std::span(products).first(productCount),
+                     .stages = std::span(stages).first(members.steps.size()),
+                     .waits = inKernelWaits,
                      .tickets = &group.fusionCounters.tickets(),
                      .spareSms = gemms.front()->spareSms + group.reservedSms});
-  for (size_t link = 0; link < chain.steps.size(); ++link)
-    announcedCounts[chain.steps[link]] = links[link].done->value;
+  for (size_t stage = 0; stage < members.steps.size(); ++stage)
+    announcedCounts[members.steps[stage]] = stages[stage].done->value;
 }
 
 void StepRunner::awaitAnnouncements() {
@@ -109,7 +109,7 @@ void StepRunner::awaitAnnouncements() {
   for (const int member : fused.roles[stepIndex].announcers) {
     announcements.push_back({group.fusionCounters.announcement(fused.roles[member].member).address,
                              announcedCounts[member]});
-    if (announcements.size() == maxChainLinks) {
+    if (announcements.size() == maxMultiGemmStages) {
       group.device->awaitCounters(step().lane, announcements);
       announcements.clear();
     }

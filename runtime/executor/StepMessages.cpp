@@ -54,22 +54,23 @@ void StepRunner::countSignals(size_t index) {
   counts.clear();
   for (const auto &[distance, lane, ordinal] : tables->semaphores.entriesOf(index)) {
     const int sentTo = isWait ? group.size - distance : distance;
-    const uint32_t before = tables->fused.roles[index].isBeacon ? group.beaconsSent(lane, sentTo)
-                                                                : group.signalsSent(lane, sentTo);
+    const uint32_t before = tables->fused.roles[index].isReadyFlag
+                                ? group.readyFlagsSent(lane, sentTo)
+                                : group.signalsSent(lane, sentTo);
     counts.push_back({bound->peerRank(distance), lane, before + ordinal});
   }
 }
 
-void StepRunner::addBeaconGates(size_t wait) {
+void StepRunner::addReadyFlagWaits(size_t wait) {
   countSignals(wait);
   for (const SignalCount &count : counts)
-    gates.push_back(beacons->gateOf(count));
+    inKernelWaits.push_back(readyFlags->inKernelWaitFor(count));
 }
 
 void StepRunner::enqueue(const Signal & /*signal*/) {
   countSignals(stepIndex);
-  if (tables->fused.roles[stepIndex].isBeacon)
-    beacons->raise(step().lane, counts);
+  if (tables->fused.roles[stepIndex].isReadyFlag)
+    readyFlags->raise(step().lane, counts);
   else
     group.transport->signal(step().lane, counts);
 }
@@ -77,34 +78,35 @@ void StepRunner::enqueue(const Signal & /*signal*/) {
 void StepRunner::enqueue(const Wait & /*wait*/) {
   const FusedSteps::Role &role = tables->fused.roles[stepIndex];
   countSignals(stepIndex);
-  if (!role.isBeacon) {
+  if (!role.isReadyFlag) {
     group.transport->wait(step().lane, counts);
     return;
   }
   awaitedTokens.clear();
   for (const SignalCount &count : counts)
     awaitedTokens.push_back(tokensAwaitedFrom(count.peer));
-  beacons->expect(counts, awaitedTokens);
+  readyFlags->expect(counts, awaitedTokens);
   if (role.isAbsorbed)
     return;
-  gates.clear();
-  addBeaconGates(stepIndex);
-  // A kernel sees the beacon sooner than a stream does, but only a chain leaves it room.
-  if (tables->fused.hasChain)
-    kernels.awaitGates(gates);
+  inKernelWaits.clear();
+  addReadyFlagWaits(stepIndex);
+  // A kernel sees the flag sooner than a stream does, but only a multi-GEMM kernel leaves it room
+  // to run.
+  if (tables->fused.hasMultiGemm)
+    kernels.waitInKernel(inKernelWaits);
   else
-    group.device->awaitCounters(step().lane, gates);
+    group.device->awaitCounters(step().lane, inKernelWaits);
 }
 
 void StepRunner::enqueue(const Combine & /*combine*/) {
-  gates.clear();
+  inKernelWaits.clear();
   if (const int wait = tables->fused.roles[stepIndex].polledWait; wait != FusedSteps::none)
-    addBeaconGates(wait);
+    addReadyFlagWaits(wait);
   // With no rows it has no kernel, but later steps count on its wait.
-  if (!gates.empty() && bound->rowCount(step().rows) == 0)
-    kernels.awaitGates(gates);
+  if (!inKernelWaits.empty() && bound->rowCount(step().rows) == 0)
+    kernels.waitInKernel(inKernelWaits);
   else
-    operands.launch(step(), gates);
+    operands.launch(step(), inKernelWaits);
 }
 
 } // namespace tpo::runtime

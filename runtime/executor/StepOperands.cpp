@@ -15,8 +15,8 @@ void StepOperands::bind(const Binding &binding, const Frame &frame) {
   memory = &frame;
 }
 
-void StepOperands::launch(const Step &step, const Gates &gates) {
-  stepGates = gates;
+void StepOperands::launch(const Step &step, const InKernelWaits &waits) {
+  stepWaits = waits;
   rows = step.rows;
   rowCount = bound->rowCount(rows);
   if (rowCount == 0)
@@ -143,7 +143,7 @@ void StepOperands::enqueue(const Combine &combine) {
                    .normed = matrix(combine.normed),
                    .isCentered = norm && norm->isCentered,
                    .normBias = norm ? weight(norm->bias) : nullptr,
-                   .gates = stepGates});
+                   .waits = stepWaits});
 }
 
 void StepOperands::enqueue(const Activate &activate) {

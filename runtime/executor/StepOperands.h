@@ -27,8 +27,8 @@ public:
 
   /// Both must outlive the steps that follow.
   void bind(const plan::Binding &binding, const Frame &frame);
-  /// Does nothing for a step with no rows. Only a `Combine` takes gates.
-  void launch(const plan::Step &step, const Gates &gates = {});
+  /// Does nothing for a step with no rows. Only a `Combine` takes in-kernel waits.
+  void launch(const plan::Step &step, const InKernelWaits &waits = {});
 
   [[nodiscard]] Matrix matrixAt(plan::View view, int64_t row) const;
   [[nodiscard]] GemmCall gemmCall(const plan::Gemm &gemm, int64_t count, int64_t inputRow,
@@ -94,7 +94,7 @@ private:
   // The step being launched.
   plan::Rows rows;
   int64_t rowCount = 0;
-  Gates stepGates;
+  InKernelWaits stepWaits;
 
   // Sized once, for one entry a rank.
   std::vector<Matrix> addends;

@@ -10,13 +10,13 @@ namespace tpo::runtime {
 using namespace plan;
 
 StepRunner::StepRunner(Group &group, Kernels &kernels)
-    : group(group), kernels(kernels), beacons(group.transport->beacons()),
+    : group(group), kernels(kernels), readyFlags(group.transport->readyFlags()),
       operands(kernels, group.size), announcedCounts(limits::steps) {
   messages.reserve(group.size);
   counts.reserve(group.size);
   awaitedTokens.reserve(group.size);
-  gates.reserve(std::max<size_t>(group.size, ChainCall::mostGates));
-  announcements.reserve(maxChainLinks);
+  inKernelWaits.reserve(std::max<size_t>(group.size, MultiGemmCall::mostWaits));
+  announcements.reserve(maxMultiGemmStages);
 }
 
 void StepRunner::run(const Binding &binding, const PreparedVariant &prepared, const Frame &frame) {
@@ -29,8 +29,8 @@ void StepRunner::run(const Binding &binding, const PreparedVariant &prepared, co
     for (const int lane : prepared.sideLanes)
       device.order(computeLane, lane);
     group.noteStep(0);
-    if (prepared.fused.usesBeacons)
-      beacons->enter(prepared.sideLanes.empty() ? computeLane : prepared.sideLanes.front());
+    if (prepared.fused.usesReadyFlags)
+      readyFlags->enter(prepared.sideLanes.empty() ? computeLane : prepared.sideLanes.front());
     for (stepIndex = 0; stepIndex < binding.variant.steps.size(); ++stepIndex)
       enqueueStep();
   } catch (const PeerError &error) {
@@ -43,14 +43,14 @@ void StepRunner::run(const Binding &binding, const PreparedVariant &prepared, co
   }
   for (const int lane : prepared.sideLanes) {
     device.order(lane, computeLane);
-    group.fusionCounters.finishCall(lane, prepared.fused.gatesPerLane[lane]);
+    group.fusionCounters.finishCall(lane, prepared.fused.releasesPerLane[lane]);
   }
 
   for (int distance = 1; distance < group.size; ++distance)
     for (int lane = 0; lane < maxLanes; ++lane) {
       const uint32_t signals = prepared.semaphores.signalsTo(lane, distance);
       group.signalsSent(lane, distance) += signals;
-      group.beaconsSent(lane, distance) += prepared.fused.usesBeacons ? signals : 0;
+      group.readyFlagsSent(lane, distance) += prepared.fused.usesReadyFlags ? signals : 0;
     }
 }
 
@@ -66,7 +66,7 @@ void StepRunner::enqueueStep() {
   const int lane = step().lane;
 
   group.noteStep(stepIndex);
-  // The edge into a later member of a group is a gate.
+  // The edge into a later member of a group is an in-kernel wait.
   if (role.member == 0)
     for (const int earlier : step().after)
       if (!fused.isAnnounced(earlier))
@@ -77,35 +77,37 @@ void StepRunner::enqueueStep() {
     const FusedGroup &members = fused.groups[role.launches];
     kernels.useLane(computeLane, false);
     observe(members.steps.front(), /*isEnd=*/false);
-    members.isChain ? launchChain(members) : launchGroup(members);
+    members.isMultiGemm ? launchMultiGemm(members) : launchGroup(members);
   }
-  // Anything enqueued behind the kernel any sooner could block a queue that its gates need.
+  // Anything enqueued behind the kernel any sooner could block a queue that its in-kernel waits
+  // depend on.
   if (role.group != FusedSteps::none &&
       role.member + 1 == std::ssize(fused.groups[role.group].steps))
     observe(fused.groups[role.group].steps.front(), /*isEnd=*/true);
   awaitAnnouncements();
 
   kernels.useLane(lane, lane != computeLane && !fused.groups.empty());
-  if (role.group == FusedSteps::none && (!role.isAbsorbed || role.isBeacon)) {
+  if (role.group == FusedSteps::none && (!role.isAbsorbed || role.isReadyFlag)) {
     observe(stepIndex, /*isEnd=*/false);
     std::visit([this](const auto &operation) { enqueue(operation); }, step().operation);
     observe(stepIndex, /*isEnd=*/true);
   }
 
-  if (role.gateOrdinal > 0) {
-    const CounterValue gate = localGateOf(static_cast<int>(stepIndex));
-    device.writeCounters(lane, {&gate, 1});
+  if (role.releaseOrdinal > 0) {
+    const CounterValue release = localWaitFor(static_cast<int>(stepIndex));
+    device.writeCounters(lane, {&release, 1});
   }
   if (tables->isAwaited[stepIndex])
     device.record(lane, stepIndex);
-  if (fused.usesBeacons && stepIndex + 1 == fused.roles.size())
-    beacons->leave();
+  if (fused.usesReadyFlags && stepIndex + 1 == fused.roles.size())
+    readyFlags->leave();
 }
 
 void StepRunner::unwind() noexcept {
   try {
     for (const int lane : tables->sideLanes) {
-      const CounterValue last = group.fusionCounters.gate(lane, tables->fused.gatesPerLane[lane]);
+      const CounterValue last =
+          group.fusionCounters.laneCounter(lane, tables->fused.releasesPerLane[lane]);
       group.device->writeCounters(lane, {&last, 1});
     }
     for (const int lane : tables->sideLanes)

@@ -16,7 +16,7 @@ public:
 
 private:
   void enqueueStep();
-  /// Lets kernels run out whose gates this call will never open, and joins the lanes.
+  /// Releases the in-kernel waits that this call will never satisfy, and joins the lanes.
   void unwind() noexcept;
   [[nodiscard]] plan::Range tokensAwaitedFrom(int peer) const;
   void observe(size_t index, bool isEnd) const;
@@ -32,17 +32,17 @@ private:
   void addMessage(int source, int destination, int distance);
   /// Sets `counts` to what the wait or signal `index` needs or raises.
   void countSignals(size_t index);
-  void addBeaconGates(size_t wait);
+  void addReadyFlagWaits(size_t wait);
 
   void launchGroup(const plan::FusedGroup &members);
-  void launchChain(const plan::FusedGroup &chain);
+  void launchMultiGemm(const plan::FusedGroup &members);
   void awaitAnnouncements();
-  [[nodiscard]] ChainProduct productOf(const plan::FusedGroup &chain, size_t link) const;
-  [[nodiscard]] CounterValue localGateOf(int step) const;
+  [[nodiscard]] MultiGemmProduct productOf(const plan::FusedGroup &members, size_t stage) const;
+  [[nodiscard]] CounterValue localWaitFor(int step) const;
 
   Group &group;
   Kernels &kernels;
-  Beacons *const beacons;
+  ReadyFlags *const readyFlags;
   StepOperands operands;
 
   // The step being enqueued.
@@ -54,7 +54,7 @@ private:
   std::vector<Message> messages;
   std::vector<SignalCount> counts;
   std::vector<plan::Range> awaitedTokens;
-  std::vector<CounterValue> gates;
+  std::vector<CounterValue> inKernelWaits;
   std::vector<CounterValue> announcements;
   /// For an announced step, the count that its latest launch will reach.
   std::vector<uint32_t> announcedCounts;

@@ -22,13 +22,15 @@ constexpr int32_t ignoredLabel = -100;
 /// output = input * weight^T + bias
 ///
 /// A GEMM and those that join it form a fused group: one persistent kernel. A later member's
-/// `after` edge becomes a gate that the kernel waits at, and an edge from a member but the last
-/// becomes an announcement that the kernel makes. A member starts after the gates of all earlier
-/// members, and counts as ended when all earlier ones have; but it may start before they end.
+/// `after` edge becomes an in-kernel wait, which spins on a counter, and an edge from a member but
+/// the last becomes an announcement that the kernel makes. A member starts after the waits of all
+/// earlier members, and counts as ended when all earlier ones have; but it may start before they
+/// end.
 ///
-/// A group whose members differ in more than their rows is a chain, and they are its links. Links
-/// that touch the same memory keep their order. A gated activation between two links runs in the
-/// epilogue of the first. Running the steps of any group one by one is also correct.
+/// A group whose members differ in more than their rows is a persistent multi-GEMM kernel, and they
+/// are its stages. Stages that touch the same memory keep their order. A gated activation between
+/// two stages runs in the epilogue of the first. Running the steps of any group one by one is also
+/// correct.
 struct Gemm {
   static constexpr int maxGroupSize = 16;
 

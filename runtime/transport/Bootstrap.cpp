@@ -42,12 +42,13 @@ Place Place::ofThisProcess(const DeviceId &device) {
   return {Digest().add(hostName()).value(), token + static_cast<uint64_t>(getpid()), device};
 }
 
-void Meeting::allGather(const void *mine, void *everyone, size_t bytes) const {
+void Bootstrap::allGather(const void *mine, void *everyone, size_t bytes) const {
   if (size > 1 && options.all_gather(options.all_gather_context, mine, everyone, bytes) != 0)
-    throw MeetingError(ErrorKind::InvalidArgument, "the all_gather callback failed on rank ", rank);
+    throw BootstrapError(ErrorKind::InvalidArgument, "the all_gather callback failed on rank ",
+                         rank);
 }
 
-void Meeting::together(const std::function<void()> &action) const {
+void Bootstrap::together(const std::function<void()> &action) const {
   struct Outcome {
     bool hasFailed = false;
     Cause cause;

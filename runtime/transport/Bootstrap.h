@@ -8,7 +8,7 @@
 namespace tpo::runtime {
 
 /// The engine's all-gather has failed, so the ranks can agree on nothing more.
-struct MeetingError : Error {
+struct BootstrapError : Error {
   using Error::Error;
 };
 
@@ -22,9 +22,9 @@ struct Place {
 };
 
 /// A group's start-up, over the engine's all-gather. All ranks make the same calls on it.
-class Meeting {
+class Bootstrap {
 public:
-  explicit Meeting(const tpo_group_options_t &options)
+  explicit Bootstrap(const tpo_group_options_t &options)
       : rank(options.rank), size(options.size), options(options) {}
 
   template <typename Item>
@@ -35,7 +35,7 @@ public:
     return everyone;
   }
 
-  /// Runs `action`, which must not use the meeting, and waits for all ranks. If it throws on one of
+  /// Runs `action`, which must not use this object, and waits for all ranks. If it throws on one of
   /// them, this throws `Error` on all, so that none is left waiting.
   void together(const std::function<void()> &action) const;
 

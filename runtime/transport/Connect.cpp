@@ -40,7 +40,7 @@ void checkOptions(const tpo_group_options_t &options) {
     throw Error(ErrorKind::Unsupported, "NCCL joins GPUs only; on the CPU, use peer memory");
 }
 
-std::vector<Place> greet(const Meeting &meeting, const tpo_group_options_t &options,
+std::vector<Place> greet(const Bootstrap &bootstrap, const tpo_group_options_t &options,
                          const Device &device) {
   const Terms terms{.size = options.size,
                     .device = options.device,
@@ -48,7 +48,7 @@ std::vector<Place> greet(const Meeting &meeting, const tpo_group_options_t &opti
                     .transport = options.transport,
                     .borrowsCommunicator = options.nccl_communicator != nullptr};
   const auto greetings =
-      meeting.allGather(Greeting{options.rank, terms, Place::ofThisProcess(device.id())});
+      bootstrap.allGather(Greeting{options.rank, terms, Place::ofThisProcess(device.id())});
   std::vector<Place> places;
   for (const Greeting &greeting : greetings) {
     if (greeting.rank != std::ssize(places) || greeting.terms != greetings.front().terms)
@@ -65,49 +65,49 @@ std::vector<Place> greet(const Meeting &meeting, const tpo_group_options_t &opti
 /// One rank's attempts to reach the others.
 class Connector {
 public:
-  Connector(const Meeting &meeting, const tpo_group_options_t &options,
+  Connector(const Bootstrap &bootstrap, const tpo_group_options_t &options,
             std::shared_ptr<Device> device)
-      : meeting(meeting), options(options), device(std::move(device)),
-        places(greet(meeting, options, *this->device)),
-        arenaBytes(std::max(options.shared_bytes, options.size * proofBytesPerRank)) {}
+      : bootstrap(bootstrap), options(options), device(std::move(device)),
+        places(greet(bootstrap, options, *this->device)),
+        arenaBytes(std::max(options.shared_bytes, options.size * linkTestBytesPerRank)) {}
 
   Connection byPeerMemory() {
     const char *means = options.device == TPO_DEVICE_CUDA ? "CUDA IPC" : "shared memory";
-    return finish(PeerTransport::connect(meeting, places, device, arenaBytes), TPO_TRANSPORT_PEER,
+    return finish(PeerTransport::connect(bootstrap, places, device, arenaBytes), TPO_TRANSPORT_PEER,
                   concat("peer memory (", allShare(&Place::process) ? "one process" : means, ")"));
   }
 
   Connection byNccl() {
-    auto communicator = connectNccl(meeting, *device, options);
+    auto communicator = connectNccl(bootstrap, *device, options);
     const std::string name = communicator->describe() + ", with fused GEMMs run piece by piece";
-    return finish(createNcclTransport(meeting, allShare(&Place::host), device,
+    return finish(createNcclTransport(bootstrap, allShare(&Place::host), device,
                                       std::move(communicator), arenaBytes),
                   TPO_TRANSPORT_NCCL, name);
   }
 
 private:
   [[nodiscard]] bool allShare(uint64_t Place::*field) const {
-    return std::ranges::count(places, places.front().*field, field) == meeting.size;
+    return std::ranges::count(places, places.front().*field, field) == bootstrap.size;
   }
 
   Connection finish(std::unique_ptr<Transport> transport, tpo_transport_t kind,
                     const std::string &name) {
     LinkReport report{kind};
-    meeting.together([&] { report.proof = prove(*transport, *device); });
+    bootstrap.together([&] { report.linkTest = testLink(*transport, *device); });
     transport->watchdog()->setDeadline(deadlineOf(options));
 
     if (options.device == TPO_DEVICE_CUDA)
       report.ranksOnDevice =
           static_cast<int>(std::ranges::count(places, device->id(), &Place::device));
     device->setRanksOnDevice(report.ranksOnDevice);
-    report.text = concat(name, "; sent ", report.proof.bytes, " bytes in ",
-                         std::lround(report.proof.micros), " us as proof");
+    report.text = concat(name, "; sent ", report.linkTest.bytes, " bytes in ",
+                         std::lround(report.linkTest.micros), " us as a link test");
     if (report.ranksOnDevice > 1)
       report.text += concat("; ", report.ranksOnDevice, " ranks share this GPU");
     return {device, std::move(transport), std::move(report)};
   }
 
-  const Meeting &meeting;
+  const Bootstrap &bootstrap;
   const tpo_group_options_t &options;
   const std::shared_ptr<Device> device;
   const std::vector<Place> places;
@@ -116,20 +116,20 @@ private:
 
 /// Every rank throws at the same point of an attempt, so all of them fall back together.
 Connection connectByEither(Connector &connector) {
-  std::string obstacle;
+  std::string reason;
   try {
     return connector.byPeerMemory();
-  } catch (const MeetingError &) {
+  } catch (const BootstrapError &) {
     throw;
   } catch (const Error &error) {
-    obstacle = concat("peer memory is not used: ", error.what());
+    reason = concat("peer memory is not used: ", error.what());
   }
   try {
     Connection connection = connector.byNccl();
-    connection.report.text += "; " + obstacle;
+    connection.report.text += "; " + reason;
     return connection;
   } catch (const Error &error) {
-    throw Error(error.kind(), error.what(), " (", obstacle, ")");
+    throw Error(error.kind(), error.what(), " (", reason, ")");
   }
 }
 
@@ -144,14 +144,14 @@ milliseconds deadlineOf(const tpo_group_options_t &options) {
 
 Connection connectGroup(const tpo_group_options_t &options,
                         const std::function<std::shared_ptr<Device>()> &createDevice) {
-  const Meeting meeting(options);
+  const Bootstrap bootstrap(options);
   std::shared_ptr<Device> device;
-  meeting.together([&] {
+  bootstrap.together([&] {
     checkOptions(options);
     device = createDevice();
   });
 
-  Connector connector(meeting, options, device);
+  Connector connector(bootstrap, options, device);
   if (options.transport == TPO_TRANSPORT_NCCL)
     return connector.byNccl();
   if (options.transport == TPO_TRANSPORT_PEER || options.device == TPO_DEVICE_CPU)

@@ -12,7 +12,7 @@ namespace tpo::runtime {
 struct LinkReport {
   tpo_transport_t transport = TPO_TRANSPORT_PEER;
   int ranksOnDevice = 1;
-  Proof proof;
+  LinkTest linkTest;
   std::string text;
 };
 
@@ -25,7 +25,7 @@ struct Connection {
 /// How long a rank waits for a peer.
 std::chrono::milliseconds deadlineOf(const tpo_group_options_t &options);
 
-/// Joins a group by the first transport that the options allow and that proves to work.
+/// Joins a group by the first transport that the options allow and that passes the link test.
 ///
 /// Every rank calls this together. If anything fails on one rank, `createDevice` included, it
 /// throws on all of them.

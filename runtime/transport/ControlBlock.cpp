@@ -29,18 +29,20 @@ void Bell::sleep(uint32_t heard, std::chrono::nanoseconds timeout) {
   syscall(SYS_futex, addressOf(rings), FUTEX_WAIT, heard, &limit, nullptr, 0);
 }
 
-Board::Board() {
-  for (auto *table : {&enqueued, &enqueuedBeacons})
+ControlBlock::ControlBlock() {
+  for (auto *table : {&enqueued, &enqueuedReadyFlags})
     for (auto &channel : *table)
       for (std::atomic<uint32_t> &count : channel)
         count.store(initialCount, std::memory_order_relaxed);
 }
 
-Seal Board::seal() { return {addressOf(isBroken), addressOf(callsEnded), addressOf(mark)}; }
+Seal ControlBlock::seal() { return {addressOf(isBroken), addressOf(callsEnded), addressOf(mark)}; }
 
-std::shared_ptr<Board> pinBoard(Device &device, const std::shared_ptr<Board> &board) {
-  return {device.pin({board, reinterpret_cast<std::byte *>(board.get())}, sizeof(Board)),
-          board.get()};
+std::shared_ptr<ControlBlock> pinControlBlock(Device &device,
+                                              const std::shared_ptr<ControlBlock> &controlBlock) {
+  return {device.pin({controlBlock, reinterpret_cast<std::byte *>(controlBlock.get())},
+                     sizeof(ControlBlock)),
+          controlBlock.get()};
 }
 
 } // namespace tpo::runtime

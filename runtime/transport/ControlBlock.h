@@ -1,4 +1,4 @@
-// The host memory in which a rank's peers, its device and its watchdog meet.
+// The host memory that a rank shares with its peers, its device and its watchdog.
 #pragma once
 
 #include "transport/Transport.h"
@@ -66,7 +66,7 @@ struct Notice {
   std::atomic<uint64_t> stalledAt;
 };
 
-/// Wakes the one thread that waits for something on a board.
+/// Wakes the one thread that waits for something in a control block.
 class Bell {
 public:
   /// After the change.
@@ -99,12 +99,12 @@ struct alignas(8) Counter {
 template <typename Each>
 using ByChannelAndSender = std::array<std::array<Each, plan::maxRanks>, channelCount>;
 
-using BeaconWords = std::array<uint32_t, size_t{plan::maxLanes} * plan::maxRanks>;
+using ReadyFlagWords = std::array<uint32_t, size_t{plan::maxLanes} * plan::maxRanks>;
 
 /// Counters lie in host memory so that the watchdog can read them, and end a wait on them, with no
 /// help from a device whose queues are all blocked.
-struct alignas(4096) Board {
-  Board();
+struct alignas(4096) ControlBlock {
+  ControlBlock();
 
   [[nodiscard]] Seal seal();
 
@@ -112,7 +112,7 @@ struct alignas(4096) Board {
   Bell bell;
   /// Set by any rank, once its notice has the cause.
   std::atomic<uint32_t> isBroken;
-  /// Set by this rank, once every board is broken. See `Kernels::setAbortFlag`.
+  /// Set by this rank, once every control block is broken. See `Kernels::setAbortFlag`.
   std::atomic<uint32_t> isReleased;
   /// Written by this rank's device.
   std::atomic<uint32_t> callsEnded;
@@ -121,15 +121,15 @@ struct alignas(4096) Board {
   ByChannelAndSender<Counter> counters;
   /// For each of `counters`, the latest value whose write has been enqueued.
   ByChannelAndSender<std::atomic<uint32_t>> enqueued;
-  /// The same for beacons.
-  ByChannelAndSender<std::atomic<uint32_t>> enqueuedBeacons;
+  /// The same for ready flags.
+  ByChannelAndSender<std::atomic<uint32_t>> enqueuedReadyFlags;
   /// What graphs use in place of `counters`. Each replay leaves these as it found them.
   ByChannelAndSender<Counter> replayed;
   /// By sender: that it has reset its `replayed`.
   std::array<Counter, plan::maxRanks> hasReset;
-  /// For the watchdog: the beacons as it has read them, and as it writes them to end every wait.
-  BeaconWords beaconsSeen;
-  BeaconWords beaconsReleased;
+  /// For the watchdog: the ready flags as it has read them, and as it writes them to end all waits.
+  ReadyFlagWords readyFlagsSeen;
+  ReadyFlagWords readyFlagsReleased;
 };
 
 /// For a device to read or write.
@@ -138,31 +138,32 @@ inline uint32_t *addressOf(std::atomic<uint32_t> &word) {
   return reinterpret_cast<uint32_t *>(&word);
 }
 
-/// Lets `device` use `board` while the result lives.
-std::shared_ptr<Board> pinBoard(Device &device, const std::shared_ptr<Board> &board);
+/// Lets `device` use `controlBlock` while the result lives.
+std::shared_ptr<ControlBlock> pinControlBlock(Device &device,
+                                              const std::shared_ptr<ControlBlock> &controlBlock);
 
-/// The boards of a whole group, as one rank sees them.
+/// The control blocks of a whole group, as one rank sees them.
 class Roster {
 public:
-  Roster(int rank, std::vector<std::shared_ptr<Board>> boards)
-      : rank(rank), boards(std::move(boards)) {}
+  Roster(int rank, std::vector<std::shared_ptr<ControlBlock>> controlBlocks)
+      : rank(rank), controlBlocks(std::move(controlBlocks)) {}
   virtual ~Roster() = default;
 
-  [[nodiscard]] int size() const { return static_cast<int>(boards.size()); }
-  [[nodiscard]] Board &boardOf(int member) const { return *boards[member]; }
-  [[nodiscard]] Board &own() const { return boardOf(rank); }
+  [[nodiscard]] int size() const { return static_cast<int>(controlBlocks.size()); }
+  [[nodiscard]] ControlBlock &controlBlockOf(int member) const { return *controlBlocks[member]; }
+  [[nodiscard]] ControlBlock &own() const { return controlBlockOf(rank); }
 
-  /// Makes this rank's notice known. A failure then breaks every board.
+  /// Makes this rank's notice known. A failure then breaks every control block.
   virtual void publish() noexcept = 0;
   /// Also true of a peer that has left.
   [[nodiscard]] virtual bool hasVanished(int peer) const = 0;
-  /// Returns once the peers' boards are broken too, or it is no use waiting for that.
+  /// Returns once the peers' control blocks are broken too, or it is no use waiting for that.
   virtual void awaitAcknowledgements() const {}
 
   const int rank;
 
 private:
-  std::vector<std::shared_ptr<Board>> boards;
+  std::vector<std::shared_ptr<ControlBlock>> controlBlocks;
 };
 
 } // namespace tpo::runtime

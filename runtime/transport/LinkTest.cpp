@@ -25,13 +25,13 @@ void run(Device &device, const std::function<void()> &enqueue) {
   device.synchronize();
 }
 
-Proof timeAndCheck(Transport &transport, Device &device) {
+LinkTest timeAndCheck(Transport &transport, Device &device) {
   const Roster &roster = transport.watchdog()->roster();
   const int rank = roster.rank;
   const int size = roster.size();
   std::byte *arena = transport.sharedArena().data();
   const int64_t slotBytes = std::min<int64_t>(std::ssize(transport.sharedArena()), mostBytes) /
-                            size / proofBytesPerRank * proofBytesPerRank;
+                            size / linkTestBytesPerRank * linkTestBytesPerRank;
   const std::vector<uint32_t> expected = expectedWords(size * slotBytes);
   const auto slotOf = [&](const std::vector<uint32_t> &words, int owner) {
     return std::as_bytes(std::span(words)).data() + (owner * slotBytes);
@@ -81,7 +81,7 @@ double timeAllGather(Transport &transport, Device &device, int64_t slotBytes, in
   return time.count() / repeats;
 }
 
-Proof prove(Transport &transport, Device &device) {
+LinkTest testLink(Transport &transport, Device &device) {
   try {
     return timeAndCheck(transport, device);
   } catch (const Error &error) {

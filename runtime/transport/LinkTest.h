@@ -4,14 +4,14 @@
 
 namespace tpo::runtime {
 
-struct Proof {
+struct LinkTest {
   /// What this rank sent, to all its peers together.
   int64_t bytes = 0;
   double micros = 0;
 };
 
-/// The least arena that a proof needs, for each rank of the group.
-constexpr int64_t proofBytesPerRank = plan::bufferAlignmentBytes;
+/// The least arena that the link test needs, for each rank of the group.
+constexpr int64_t linkTestBytesPerRank = plan::bufferAlignmentBytes;
 
 /// The host's time for one of `repeats` all-gathers, of a slot for each rank at the start of the
 /// arena. All ranks call this together. Throws `Error`.
@@ -20,6 +20,6 @@ double timeAllGather(Transport &transport, Device &device, int64_t slotBytes, in
 /// Times an all-gather, and checks every byte that it delivers: peer access can be granted and
 /// still lose writes, as it does behind some IOMMUs. All ranks call this together. Throws `Error`,
 /// and then the transport is broken.
-Proof prove(Transport &transport, Device &device);
+LinkTest testLink(Transport &transport, Device &device);
 
 } // namespace tpo::runtime

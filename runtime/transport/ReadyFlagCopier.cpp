@@ -7,30 +7,31 @@
 namespace tpo::runtime {
 namespace {
 
-/// A beacon keeps its count in its upper bits, so that it wraps where the table ends, and a cyclic
-/// comparison still holds. No peer is more than a call ahead.
+/// A ready flag keeps its count in its upper bits, so that it wraps where the table ends, and a
+/// cyclic comparison still holds. No peer is more than a call ahead.
 constexpr uint32_t countBits = 16;
 constexpr uint32_t countShift = 32 - countBits;
 constexpr int64_t tableWords = int64_t{1} << countBits;
 static_assert(plan::limits::steps < tableWords / 2);
 
 constexpr int64_t wordBytes = sizeof(uint32_t);
-constexpr size_t beaconCount = std::tuple_size_v<BeaconWords>;
+constexpr size_t flagCount = std::tuple_size_v<ReadyFlagWords>;
 
 size_t indexOf(int sender, int lane) { return (size_t{plan::maxRanks} * lane) + sender; }
 
 } // namespace
 
-int64_t BeaconCopier::bytesWithBeacons(int64_t arenaBytes) {
-  return plan::alignBuffer(arenaBytes) + (wordBytes * int64_t{beaconCount});
+int64_t ReadyFlagCopier::bytesWithFlags(int64_t arenaBytes) {
+  return plan::alignBuffer(arenaBytes) + (wordBytes * int64_t{flagCount});
 }
 
-BeaconCopier::BeaconCopier(Device &device, std::byte *ownArena, int64_t arenaBytes, Source source)
+ReadyFlagCopier::ReadyFlagCopier(Device &device, std::byte *ownArena, int64_t arenaBytes,
+                                 Source source)
     : device(device), offsetBytes(plan::alignBuffer(arenaBytes)),
       own(reinterpret_cast<uint32_t *>(ownArena + offsetBytes)),
       table(device.allocateHost(tableWords * wordBytes)) {
   copies.reserve(plan::maxRanks);
-  device.initializeCounters({own, beaconCount}, initialCount << countShift);
+  device.initializeCounters({own, flagCount}, initialCount << countShift);
   for (uint32_t count = 0; count < tableWords; ++count)
     reinterpret_cast<uint32_t *>(table.get())[count] = count << countShift;
   if (source == Source::Host)
@@ -45,29 +46,29 @@ BeaconCopier::BeaconCopier(Device &device, std::byte *ownArena, int64_t arenaByt
   device.synchronize();
 }
 
-CounterValue BeaconCopier::beaconAt(std::byte *arena, int sender, int lane, uint32_t count) const {
-  auto *const beacons = reinterpret_cast<uint32_t *>(arena + offsetBytes);
-  return {beacons + indexOf(sender, lane), count << countShift};
+CounterValue ReadyFlagCopier::flagAt(std::byte *arena, int sender, int lane, uint32_t count) const {
+  auto *const flags = reinterpret_cast<uint32_t *>(arena + offsetBytes);
+  return {flags + indexOf(sender, lane), count << countShift};
 }
 
-bool BeaconCopier::isPending(const BeaconWords &words, const SignalCount &count) {
+bool ReadyFlagCopier::isPending(const ReadyFlagWords &words, const SignalCount &count) {
   const uint32_t word = words[indexOf(count.peer, count.channel)];
   return static_cast<int32_t>(word - (count.value << countShift)) < 0;
 }
 
-void BeaconCopier::read(BeaconWords &words) const {
-  device.copyPastLanes(words.data(), own, beaconCount);
+void ReadyFlagCopier::read(ReadyFlagWords &words) const {
+  device.copyPastLanes(words.data(), own, flagCount);
 }
 
-void BeaconCopier::write(const BeaconWords &words) const {
-  device.copyPastLanes(own, words.data(), beaconCount);
+void ReadyFlagCopier::write(const ReadyFlagWords &words) const {
+  device.copyPastLanes(own, words.data(), flagCount);
 }
 
-void BeaconCopier::raise(int lane, std::span<const CounterValue> beacons) {
+void ReadyFlagCopier::raise(int lane, std::span<const CounterValue> flags) {
   copies.clear();
-  for (const CounterValue &beacon : beacons)
+  for (const CounterValue &flag : flags)
     copies.push_back(
-        {beacon.address, table.get() + ((beacon.value >> countShift) * wordBytes), wordBytes});
+        {flag.address, table.get() + ((flag.value >> countShift) * wordBytes), wordBytes});
   device.copy(lane, copies);
 }
 

@@ -7,13 +7,13 @@ namespace tpo::runtime {
 /// Signals that announce rows; see `plan::findSignalsOfRows`. They lie in device memory, where they
 /// are quick to wait for and kernels can poll them. They are counted apart from the other signals,
 /// and their channel is the signalling lane.
-class Beacons {
+class ReadyFlags {
 public:
   /// Tells the host, once `lane` gets there, that the device is in a function that waits for them.
   virtual void enter(int lane) = 0;
   /// Follows, on `lane`, the copies whose rows it announces.
   virtual void raise(int lane, std::span<const SignalCount> counts) = 0;
-  [[nodiscard]] virtual CounterValue gateOf(const SignalCount &count) const = 0;
+  [[nodiscard]] virtual CounterValue inKernelWaitFor(const SignalCount &count) const = 0;
   /// The host's share of a wait, at the place where the wait is listed. `tokens` has the rows that
   /// each count stands for.
   virtual void expect(std::span<const SignalCount> /*counts*/,
@@ -24,7 +24,7 @@ public:
   virtual void leave() {}
 
 protected:
-  ~Beacons() = default;
+  ~ReadyFlags() = default;
 };
 
 } // namespace tpo::runtime

@@ -4,7 +4,7 @@
 
 namespace tpo::runtime {
 
-class Beacons;
+class ReadyFlags;
 class Watchdog;
 
 struct Message {
@@ -63,12 +63,12 @@ public:
   /// nothing: the caller orders a wait after this rank's own signal. No kernel may spin beside it.
   [[nodiscard]] virtual bool isTwoSided() const { return false; }
   /// Null if kernels cannot poll its signals. All ranks agree on that.
-  [[nodiscard]] virtual Beacons *beacons() { return nullptr; }
+  [[nodiscard]] virtual ReadyFlags *readyFlags() { return nullptr; }
   /// Null for a transport that has no real peers.
   [[nodiscard]] virtual Watchdog *watchdog() { return nullptr; }
 
   /// Why a launch cannot be captured in a graph. Null if it can.
-  [[nodiscard]] virtual const char *obstacleToCapture() const {
+  [[nodiscard]] virtual const char *whyNotCapturable() const {
     return "this transport does not support it";
   }
   /// Between these two, signals count from `initialCount`, and the work can be replayed.

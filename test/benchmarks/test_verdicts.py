@@ -42,7 +42,7 @@ def outcomes(verdicts: Any) -> dict[str, tuple[str, bool]]:
     return {verdict.what: (verdict.figure, verdict.is_met) for verdict in verdicts}
 
 
-def test_a_chain_gets_no_credit_for_its_epilogue() -> None:
+def test_a_multi_gemm_kernel_gets_no_credit_for_its_epilogue() -> None:
     row = region(130) | {"epilogue_us": 10.0}
     assert hidden_share(row | {"schedule": {"auto": "fused 1:2:1"}}) == pytest.approx(0.6)
     assert hidden_share(row | {"schedule": {"auto": "pipelined 1:2:1"}}) == pytest.approx(0.7)
@@ -111,7 +111,7 @@ def test_gemm_ratios_are_geometric_means_of_the_shapes_that_ran() -> None:
     assert outcomes(targets(results(gemms=gemms))) == {
         "fused GEMM / cuBLASLt, geometric mean of 3": ("1.000", True),
         "worst fused GEMM / cuBLASLt, from 4096 tokens": ("1.000", True),
-        "PyTorch's gated GEMM / fused GEMM, geometric mean of 2": ("1.000", False),
+        "PyTorch's async-input GEMM / fused GEMM, geometric mean of 2": ("1.000", False),
     }
 
 

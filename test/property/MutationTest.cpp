@@ -212,7 +212,7 @@ RC_GTEST_PROP(Mutant, WithoutSpareSmsIsRefused, ()) {
   Plan plan = compile(drawOverlappedJob("fused"));
   const Site site = drawSite(plan, [](const Site &site) {
     return std::ranges::any_of(fusedGroupsOf(*site.variant), [&](const FusedGroup &group) {
-      return group.hasGates && group.steps.front() == site.index;
+      return group.hasInKernelWaits && group.steps.front() == site.index;
     });
   });
   std::get<Gemm>(site.step().operation).spareSms = static_cast<int>(draw(0, leastSpareSms - 1));

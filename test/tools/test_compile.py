@@ -108,10 +108,10 @@ def test_fused_plan_is_priced_by_the_fused_kernel() -> None:
 
 def test_fused_gives_way_to_the_next_best_strategy() -> None:
     model = "llama-3-8b --tp 4 --layers 2 --cluster b200"
-    obstacle = "the fused kernel needs a Hopper GPU; "
+    why = "the fused kernel needs a Hopper GPU; "
     auto = choices(report(model))
     asked = choices(report(f"{model} --strategy fused"))
-    assert asked == [{**choice, "reason": obstacle + choice["reason"]} for choice in auto]
+    assert asked == [{**choice, "reason": why + choice["reason"]} for choice in auto]
 
 
 def test_communication_workspace_is_small() -> None:

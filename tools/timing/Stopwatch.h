@@ -14,7 +14,7 @@ struct Measurement {
   double hostMicros = 0;
 };
 
-/// Times rivals in turn, round after round, so that all see the same clocks and the same link.
+/// Times alternatives in turn, round after round, so that all see the same clocks and link.
 class Stopwatch {
 public:
   /// Short work is repeated to last `sampleMicros`. The default is long enough for the events'

@@ -112,13 +112,13 @@ void fitFused(Cluster &cluster, const Measurements &measured) {
     return;
   fused.teraflops = cluster.gemm.teraflops;
   fitRate(cluster, fused.teraflops, measured.fusedGemms, predictFusedGemm);
-  fused.chainTeraflops = fused.teraflops;
-  fitRate(cluster, fused.chainTeraflops, measured.chains, predictChain);
+  fused.multiGemmTeraflops = fused.teraflops;
+  fitRate(cluster, fused.multiGemmTeraflops, measured.multiGemms, predictMultiGemm);
   fused.hostMicros = medianHostMicros(measured.fusedGemms);
 }
 
 /// A GEMM that is timed over and over draws more power, and so runs slower, than one between row
-/// kernels. A chain gets no such rest.
+/// kernels. A multi-GEMM kernel gets no such rest.
 void fitClock(Cluster &cluster, const std::vector<GemmSample> &mlps) {
   const double alone = cluster.gemm.teraflops;
   fitRate(cluster, cluster.gemm.teraflops, mlps, predictMlp);
@@ -204,15 +204,15 @@ double predictMlp(const Cluster &cluster, const GemmSample &sample) {
          predictGemm(cluster, {sample.rows, sample.depth, inner});
 }
 
-double predictChain(const Cluster &cluster, const GemmSample &sample) {
-  const int64_t pairs = pairsOfChain(cluster, 0);
+double predictMultiGemm(const Cluster &cluster, const GemmSample &sample) {
+  const int64_t pairs = pairsOfMultiGemm(cluster, 0);
   TilePool pool(pairs, cluster.fused.launchMicros);
-  std::array<double, chainBlocks> endAt{};
+  std::array<double, multiGemmBlocks> endAt{};
   for (const auto &[columns, depth] :
        {std::pair(sample.columns, sample.depth), std::pair(sample.depth, sample.columns / 2)})
     for (double &block : endAt)
       block = pool.run(
-          linkOf(cluster, plan::DType::BF16, sample.rows / chainBlocks, columns, depth, pairs),
+          stageOf(cluster, plan::DType::BF16, sample.rows / multiGemmBlocks, columns, depth, pairs),
           block);
   return std::ranges::max(endAt);
 }

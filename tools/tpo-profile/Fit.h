@@ -12,7 +12,7 @@ Cluster fitCluster(const Cluster &base, const Measurements &measured);
 double predictGemm(const Cluster &cluster, const GemmSample &sample);
 double predictFusedGemm(const Cluster &cluster, const GemmSample &sample);
 double predictMlp(const Cluster &cluster, const GemmSample &sample);
-double predictChain(const Cluster &cluster, const GemmSample &sample);
+double predictMultiGemm(const Cluster &cluster, const GemmSample &sample);
 double predictRowKernel(const Cluster &cluster, const SizedSample &sample);
 double predictPeerCopy(const Cluster &cluster, const SizedSample &sample);
 

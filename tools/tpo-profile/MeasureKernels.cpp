@@ -18,7 +18,7 @@ constexpr WeightShape weightShapes[] = {{1280, 5120}, {5120, 1024}, {6400, 5120}
                                         {1280, 8192}, {7168, 8192}, {8192, 3584}};
 constexpr int64_t gemmRows[] = {64, 256, 640, 1024, 2048, 3333, 5120, 8192};
 constexpr int64_t fusedRows[] = {2048, 5120};
-constexpr GemmSample chains[] = {{4096, 6400, 5120}, {8192, 6400, 5120}, {4096, 7168, 8192}};
+constexpr GemmSample multiGemms[] = {{4096, 6400, 5120}, {8192, 6400, 5120}, {4096, 7168, 8192}};
 constexpr GemmSample mlps[] = {{1024, 6400, 5120},
                                {2048, 7168, 8192},
                                {3333, 6400, 5120},
@@ -65,9 +65,9 @@ void measureKernels(Measurements &measured) {
         add("fused ", measured.fusedGemms, {rows, columns, depth}, &Workload::fusedGemm);
     progress.advance();
   }
-  for (const GemmSample &sample : chains)
+  for (const GemmSample &sample : multiGemms)
     if (workload.canFuse())
-      add("chain ", measured.chains, sample, &Workload::chain);
+      add("multi-gemm ", measured.multiGemms, sample, &Workload::multiGemm);
   for (const auto kernel : rowKernels)
     for (const int64_t tokens : rowKernelTokens) {
       const auto enqueue = [&workload, kernel, tokens] { return (workload.*kernel)(tokens); };
@@ -92,7 +92,7 @@ void measureKernels(Measurements &measured) {
   };
   fillIn("gemm ", measured.gemms);
   fillIn("fused ", measured.fusedGemms);
-  fillIn("chain ", measured.chains);
+  fillIn("multi-gemm ", measured.multiGemms);
   fillIn("mlp ", measured.mlps);
   fillIn("row kernel ", measured.rowKernels);
 }

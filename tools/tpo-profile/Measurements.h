@@ -8,7 +8,7 @@
 
 namespace tpo::profile {
 
-constexpr int chainBlocks = 4;
+constexpr int multiGemmBlocks = 4;
 
 /// In bf16.
 struct GemmSample {
@@ -45,10 +45,10 @@ struct Gpu {
 struct Measurements {
   Gpu gpu;
   std::vector<GemmSample> gemms;
-  /// Both are empty without a Hopper GPU. A chain is a gated MLP, in `chainBlocks` blocks of rows:
-  /// the sample's GEMM, and one that leads back from half its columns.
+  /// Both are empty without a Hopper GPU. A multi-GEMM sample is a gated MLP, in `multiGemmBlocks`
+  /// blocks of rows: the sample's GEMM, and one that leads back from half its columns.
   std::vector<GemmSample> fusedGemms;
-  std::vector<GemmSample> chains;
+  std::vector<GemmSample> multiGemms;
   /// Such MLPs as library calls and a row kernel, at the clock that a model's mix of the two holds.
   std::vector<GemmSample> mlps;
   std::vector<AlgorithmSamples> algorithms;

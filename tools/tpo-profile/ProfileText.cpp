@@ -54,7 +54,7 @@ std::string profileText(const Cluster &base, const Cluster &fitted, const Measur
   if (fitted.fused.isAvailable)
     writeSection(out, "fused", "Fitted, under sustained load",
                  {{"tflops", fitted.fused.teraflops},
-                  {"chain_tflops", fitted.fused.chainTeraflops},
+                  {"chain_tflops", fitted.fused.multiGemmTeraflops},
                   {"host_us", fitted.fused.hostMicros}});
   else if (base.fused.isAvailable)
     out << "\n# Unlike the base's, this GPU is not a Hopper.\nfused: {available: false}\n";

@@ -71,7 +71,7 @@ void Report::printText(std::ostream &out) const {
     printRow(out, concat("GEMMs of ", rows, " rows"), gemms);
   printRow(out, "MLPs", compare(*this, measured.mlps, predictMlp));
   printRow(out, "fused GEMMs", compare(*this, measured.fusedGemms, predictFusedGemm));
-  printRow(out, "chains", compare(*this, measured.chains, predictChain));
+  printRow(out, "multi-GEMM kernels", compare(*this, measured.multiGemms, predictMultiGemm));
   printRow(out, "row kernels", compare(*this, measured.rowKernels, predictRowKernel));
   printRow(out, "peer copies", compare(*this, measured.peerCopies, predictPeerCopy));
 
@@ -99,7 +99,7 @@ void Report::printJson(std::ostream &out) const {
               {"gemms", compare(*this, measured.gemms, predictGemm)},
               {"mlps", compare(*this, measured.mlps, predictMlp)},
               {"fused_gemms", compare(*this, measured.fusedGemms, predictFusedGemm)},
-              {"chains", compare(*this, measured.chains, predictChain)},
+              {"chains", compare(*this, measured.multiGemms, predictMultiGemm)},
               {"row_kernels", compare(*this, measured.rowKernels, predictRowKernel)},
               {"peer_copies", compare(*this, measured.peerCopies, predictPeerCopy)}}
              .dump(-1, ' ', false, Json::error_handler_t::replace)

@@ -67,7 +67,7 @@ Workload::Workload(harness::Backend &backend)
   prepareGemm(2 * innerColumns, hiddenColumns);
   prepareGemm(hiddenColumns, innerColumns);
   if (fused)
-    chained.emplace(dtype);
+    multiGemmKernel.emplace(dtype);
   for (size_t index = 0; index < counters.size(); ++index)
     counters[index] = {static_cast<uint32_t *>(counterMemory.get()) + (index * counterStride)};
 }
@@ -141,18 +141,19 @@ void Workload::fusedGemm(const GemmSample &sample) {
   fused->launch(call, {&part, 1}, sms, cuda::FusedGemm::chooseWidth(call, {&part, 1}, sms), stream);
 }
 
-void Workload::chain(const GemmSample &sample) {
+void Workload::multiGemm(const GemmSample &sample) {
   GemmCall up = callOf(sample.rows, sample.columns, sample.depth);
   up.output.columns = up.output.pitch = sample.columns / 2;
   GemmCall down = callOf(sample.rows, sample.depth, up.output.columns);
   down.input = up.output;
-  const std::array products{ChainProduct{up, true}, ChainProduct{down}};
-  std::array<ChainLink, size_t{2} * chainBlocks> links;
-  for (int link = 0; link < std::ssize(links); ++link)
-    links[link] = {.product = link / chainBlocks,
-                   .rows = plan::evenShare(sample.rows, chainBlocks, link % chainBlocks),
-                   .done = &counters[link]};
-  chained->launch({.products = products, .links = links, .tickets = &counters.back()}, sms, stream);
+  const std::array products{MultiGemmProduct{up, true}, MultiGemmProduct{down}};
+  std::array<MultiGemmStage, size_t{2} * multiGemmBlocks> stages;
+  for (int stage = 0; stage < std::ssize(stages); ++stage)
+    stages[stage] = {.product = stage / multiGemmBlocks,
+                     .rows = plan::evenShare(sample.rows, multiGemmBlocks, stage % multiGemmBlocks),
+                     .done = &counters[stage]};
+  multiGemmKernel->launch({.products = products, .stages = stages, .tickets = &counters.back()},
+                          sms, stream);
 }
 
 int64_t Workload::reduce(int64_t tokens) {

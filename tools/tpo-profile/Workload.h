@@ -29,8 +29,8 @@ public:
 
   [[nodiscard]] bool canFuse() const { return fused != nullptr; }
   void fusedGemm(const GemmSample &sample);
-  /// See `Measurements::chains`.
-  void chain(const GemmSample &sample);
+  /// See `Measurements::multiGemms`.
+  void multiGemm(const GemmSample &sample);
 
   /// The row kernels of one rank of a 32B model at TP8. They return the bytes read and written.
   int64_t reduce(int64_t tokens);
@@ -62,9 +62,9 @@ private:
   harness::Buffer frequencies;
   int sms = runtime::cuda::currentDeviceAttribute(cudaDevAttrMultiProcessorCount) / 2 * 2;
   std::unique_ptr<runtime::cuda::FusedGemm> fused;
-  std::optional<runtime::cuda::ChainGemm> chained;
-  /// One for each link of a chain, and then its tickets.
-  std::array<runtime::CounterValue, (2 * chainBlocks) + 1> counters;
+  std::optional<runtime::cuda::MultiGemm> multiGemmKernel;
+  /// One for each stage of the multi-GEMM kernel, and then its tickets.
+  std::array<runtime::CounterValue, (2 * multiGemmBlocks) + 1> counters;
   harness::Buffer counterMemory;
 };
 

@@ -67,11 +67,11 @@ Report testJob(Job &job) {
   const std::vector<int64_t> counts = parseCounts(tokens, job.size, plan::limits::tokens);
   const auto roundCount = static_cast<int>(parseCount(rounds, 1, 1000));
 
-  const runtime::Meeting meeting(options);
+  const runtime::Bootstrap bootstrap(options);
   const std::vector<std::string> strategies = {"serial", "chunked", "pipelined", "fused", "auto"};
   std::string gpu;
   std::vector<std::string> texts(strategies.size());
-  meeting.together([&] {
+  bootstrap.together([&] {
     gpu = isGpu ? chooseGpu(job.localRank) : "";
     if (job.rank == 0)
       texts =
@@ -90,7 +90,7 @@ Report testJob(Job &job) {
   Trials trials(options, cluster, roundCount);
   Report report{.ranks = job.size,
                 .hasOwnGpus = isGpu && std::ranges::max(
-                                           meeting.allGather(trials.info().ranks_on_device)) == 1,
+                                           bootstrap.allGather(trials.info().ranks_on_device)) == 1,
                 .device = isGpu ? gpu : "CPU",
                 .model = model.empty() ? "a small model" : model.getValue(),
                 .cluster = cluster.name,

@@ -48,8 +48,9 @@ Batch raggedBatch(int64_t tokens, int ranks) {
 struct Trials::Loaded {
   Loaded(const std::shared_ptr<const plan::Plan> &plan, harness::Backend &backend,
          const tpo_group_t &group)
-      : plan(*plan), seeds(*plan, 0), tensors(backend, *plan, {seeds}, group.group->rank),
-        handle{{plan, group.group}}, stream(backend.stream()) {}
+      : plan(*plan), seeds(*plan, 0),
+        tensors(backend, *plan, {seeds}, group.group->rank), handle{{plan, group.group}},
+        stream(backend.stream()) {}
 
   void launch(const Batch &batch) {
     const tpo_batch_t request = batch.view();
@@ -65,7 +66,7 @@ struct Trials::Loaded {
 };
 
 Trials::Trials(const tpo_group_options_t &options, Cluster cluster, int rounds)
-    : meeting(options), cluster(std::move(cluster)), rounds(rounds),
+    : bootstrap(options), cluster(std::move(cluster)), rounds(rounds),
       backend(harness::createBackend(options.device)) {
   tpo_group_t *joined = nullptr;
   require(tpo_group_create(&options, &joined));
@@ -78,7 +79,7 @@ tpo_group_info_t Trials::info() const {
   return link;
 }
 
-double Trials::worst(double own) const { return std::ranges::max(meeting.allGather(own)); }
+double Trials::worst(double own) const { return std::ranges::max(bootstrap.allGather(own)); }
 
 void Trials::finish() {
   backend->synchronize();
@@ -87,7 +88,7 @@ void Trials::finish() {
 
 harness::Comparison Trials::check(Loaded &loaded, const Batch &batch) {
   std::vector<harness::HostMatrix> &expected = references[batch.number];
-  meeting.together([&] {
+  bootstrap.together([&] {
     if (expected.empty())
       expected = runReference(*backend, loaded.plan, {loaded.seeds}, batch);
     loaded.tensors.prepare(batch);
@@ -124,18 +125,18 @@ std::vector<PlanRow> Trials::run(const std::shared_ptr<const plan::Plan> &plan,
                                  const std::string &strategy,
                                  std::span<const int64_t> tokenCounts) {
   std::optional<Loaded> loaded;
-  meeting.together([&] { loaded.emplace(plan, *backend, *group); });
+  bootstrap.together([&] { loaded.emplace(plan, *backend, *group); });
 
   std::vector<PlanRow> rows;
   for (const int64_t tokens : tokenCounts) {
     const Batch even = evenBatch(tokens, static_cast<int64_t>(cluster.attention.sequenceTokens));
-    harness::Comparison comparison = check(*loaded, raggedBatch(tokens, meeting.size));
+    harness::Comparison comparison = check(*loaded, raggedBatch(tokens, bootstrap.size));
     comparison.merge(check(*loaded, even));
     PlanRow &row = rows.emplace_back(PlanRow{strategy, tokens});
     row.relativeError = comparison.relativeError;
     row.isRight = comparison.passes(plan->dtype);
     row.predictedMicros =
-        predict(cluster, *plan, plan::evenShards(tokens, meeting.size)).totalMicros / layers;
+        predict(cluster, *plan, plan::evenShards(tokens, bootstrap.size)).totalMicros / layers;
     time(*loaded, even, row);
   }
   return rows;

@@ -30,7 +30,7 @@ private:
   void time(Loaded &loaded, const harness::Batch &batch, PlanRow &row);
   void finish();
 
-  const runtime::Meeting meeting;
+  const runtime::Bootstrap bootstrap;
   const Cluster cluster;
   const int rounds;
   const std::unique_ptr<harness::Backend> backend;

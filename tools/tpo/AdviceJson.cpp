@@ -121,18 +121,18 @@ Object AdviceReport::toJson() const {
 
   Object gains;
   Object breakEven;
-  Object obstacles;
+  Object unavailable;
   for (const OverlapOutcome &outcome : advice.outcomes) {
     gains[toString(outcome.method)] = outcome.gain;
     breakEven[toString(outcome.method)] = outcome.breakEvenTokens;
-    if (!outcome.obstacle.empty())
-      obstacles[toString(outcome.method)] = outcome.obstacle;
+    if (!outcome.whyUnavailable.empty())
+      unavailable[toString(outcome.method)] = outcome.whyUnavailable;
     if (!outcome.lossReason.empty())
       object["tpo_loss_reason"] = jsonText(outcome.lossReason);
   }
   object["overlap_gain"] = std::move(gains);
   object["break_even_tokens"] = std::move(breakEven);
-  object["overlap_unavailable"] = std::move(obstacles);
+  object["overlap_unavailable"] = std::move(unavailable);
 
   Array changes;
   for (const Change &change : advice.changes) {

@@ -56,7 +56,7 @@ public:
   }
 
 private:
-  void printMisfit(const std::string &capacity) const {
+  void printMemoryCheck(const std::string &capacity) const {
     const bool isPeakWithin = estimate.memory.totalBytes() + estimate.memory.outsideBytes <=
                               static_cast<double>(job.cluster.memoryBytes);
     if (!doubts.ofFitting.empty())
@@ -73,7 +73,7 @@ private:
     const std::string capacity = formatGibibytes(static_cast<double>(job.cluster.memoryBytes));
     const bool surelyFits = estimate.fits && doubts.ofFitting.empty();
     if (!surelyFits)
-      printMisfit(capacity);
+      printMemoryCheck(capacity);
     const bool isSure = surelyFits && doubts.ofTime.empty() && !countsPromise();
     if (!doubts.ofTime.empty())
       out << "Cannot tell how long a step takes: " << describeDoubt(doubts.ofTime)
@@ -155,7 +155,7 @@ private:
     const OverlapOutcome *best = nullptr;
     std::optional<int64_t> paysFrom;
     for (const OverlapOutcome &outcome : advice.outcomes) {
-      if (!outcome.obstacle.empty() || isOnlyPromised(outcome))
+      if (!outcome.whyUnavailable.empty() || isOnlyPromised(outcome))
         continue;
       if (best == nullptr || outcome.gain > best->gain)
         best = &outcome;
@@ -227,8 +227,9 @@ private:
     Table table({{"overlap", left}, {"step"}, {"gain"}, {"pays from"}, {"", left}});
     table.addRow({"off", formatLongTime(advice.off.totalMicros()), "", "", ""});
     for (const OverlapOutcome &outcome : advice.outcomes) {
-      if (!outcome.obstacle.empty()) {
-        table.addRow({toString(outcome.method), "", "", "", "not available: " + outcome.obstacle});
+      if (!outcome.whyUnavailable.empty()) {
+        table.addRow(
+            {toString(outcome.method), "", "", "", "not available: " + outcome.whyUnavailable});
         continue;
       }
       table.addRow(
@@ -292,8 +293,7 @@ private:
                                      formatShare(point.commShare), formatGain(point.gainLimit)};
       recipe.tp = point.tp;
       for (const auto &[method, gain] : llvm::zip_equal(overlapMethods, point.gains))
-        cells.push_back(findOverlapObstacle(job, recipe, method).empty() ? formatGain(gain)
-                                                                         : "n/a");
+        cells.push_back(whyNoOverlap(job, recipe, method).empty() ? formatGain(gain) : "n/a");
       table.addRow(std::move(cells));
     }
     out << "\nGain on one layer, by TP size and tokens in a micro-batch:\n";

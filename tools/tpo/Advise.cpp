@@ -32,13 +32,13 @@ cl::opt<bool> json("json", inCommand, cl::desc("Print one JSON object"));
 
 void requireRunnable(JobRequest &request) {
   Recipe &recipe = request.job.recipe;
-  if (const std::optional<Obstacle> obstacle = findObstacle(request.job, recipe))
-    refuse(obstacle->message);
+  if (const std::optional<Unsupported> unsupported = whyUnsupported(request.job, recipe))
+    refuse(unsupported->message);
   // Frameworks go on without it, and say nothing.
-  if (const std::string obstacle = findOverlapObstacle(request.job, recipe, recipe.overlap);
-      !obstacle.empty()) {
+  if (const std::string reason = whyNoOverlap(request.job, recipe, recipe.overlap);
+      !reason.empty()) {
     request.notes.push_back(
-        concat("Overlap by ", toString(recipe.overlap), " stays off: ", obstacle, "."));
+        concat("Overlap by ", toString(recipe.overlap), " stays off: ", reason, "."));
     recipe.overlap = Overlap::Off;
   }
 }

@@ -171,9 +171,10 @@ plan::Plan compile(const CompileOptions &options, std::vector<Choice> &choices) 
 }
 
 /// A full recompute saves no gathered input, so there is nothing to regather.
-std::vector<Alternative> compileAlternatives(const Cluster &cluster, CompileOptions options) {
+std::vector<RecomputeAlternative> compileAlternatives(const Cluster &cluster,
+                                                      CompileOptions options) {
   options.mustFit = false;
-  std::vector<Alternative> alternatives;
+  std::vector<RecomputeAlternative> alternatives;
   for (const Recompute amount : {Recompute::None, Recompute::Selective, Recompute::Full})
     for (const bool regathers : {false, true}) {
       if (amount == Recompute::Full && regathers)
@@ -194,8 +195,8 @@ void runCompile() {
   const Cluster cluster = requireCluster(options.cluster);
   std::vector<Choice> choices;
   const plan::Plan plan = compile(options, choices);
-  const std::vector<Alternative> alternatives =
-      compare ? compileAlternatives(cluster, options) : std::vector<Alternative>();
+  const std::vector<RecomputeAlternative> alternatives =
+      compare ? compileAlternatives(cluster, options) : std::vector<RecomputeAlternative>();
   const CompileReport report(cluster, plan, options, choices, alternatives, output);
 
   writeFileAtomically(output, plan::toJson(plan));

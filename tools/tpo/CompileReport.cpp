@@ -142,7 +142,8 @@ PassTime PlanCost::total() const {
 
 CompileReport::CompileReport(const Cluster &cluster, const plan::Plan &plan,
                              const CompileOptions &options, llvm::ArrayRef<Choice> choices,
-                             llvm::ArrayRef<Alternative> alternatives, llvm::StringRef planPath)
+                             llvm::ArrayRef<RecomputeAlternative> alternatives,
+                             llvm::StringRef planPath)
     : cluster(cluster), plan(plan), options(options), alternatives(alternatives),
       planPath(planPath), cost(cluster, plan, choices) {
   while (!choices.empty()) {
@@ -249,7 +250,7 @@ void CompileReport::printJson(llvm::raw_ostream &out) const {
   }
   if (!alternatives.empty())
     report["alternatives"] =
-        llvm::json::Array(llvm::map_range(alternatives, [&](const Alternative &each) {
+        llvm::json::Array(llvm::map_range(alternatives, [&](const RecomputeAlternative &each) {
           llvm::json::Object object = costJson(each.cost, cluster, /*isTraining=*/true);
           object["recompute"] = nameOf(each.recompute);
           object["regather"] = each.regathers;

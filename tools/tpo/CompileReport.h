@@ -30,7 +30,7 @@ struct PlanCost {
 };
 
 /// One way of trading time for saved activations.
-struct Alternative {
+struct RecomputeAlternative {
   Recompute recompute = Recompute::None;
   bool regathers = false;
   PlanCost cost;
@@ -40,7 +40,7 @@ struct Alternative {
 class CompileReport {
 public:
   CompileReport(const Cluster &cluster, const plan::Plan &plan, const CompileOptions &options,
-                llvm::ArrayRef<Choice> choices, llvm::ArrayRef<Alternative> alternatives,
+                llvm::ArrayRef<Choice> choices, llvm::ArrayRef<RecomputeAlternative> alternatives,
                 llvm::StringRef planPath);
 
   void print(llvm::raw_ostream &out, bool showsRegions) const;
@@ -58,7 +58,7 @@ private:
   const Cluster &cluster;
   const plan::Plan &plan;
   const CompileOptions &options;
-  llvm::ArrayRef<Alternative> alternatives;
+  llvm::ArrayRef<RecomputeAlternative> alternatives;
   llvm::StringRef planPath;
   /// Each region's choices, by rising token count.
   std::vector<llvm::ArrayRef<Choice>> regions;

@@ -23,7 +23,7 @@ class JobOptions {
 public:
   explicit JobOptions(llvm::cl::SubCommand &in);
 
-  /// A search may leave out the micro-batch. The recipe may still have an obstacle.
+  /// A search may leave out the micro-batch. The recipe may still be unsupported.
   [[nodiscard]] JobRequest read(bool isSearch) const;
   /// A search keeps the settings that were given.
   [[nodiscard]] advisor::SearchSpace searchSpace() const;

@@ -35,7 +35,7 @@ std::vector<advisor::LayerTimeline> compareTimelines(advisor::Estimator &estimat
   timelines.push_back(estimator.timeline(recipe));
   for (const advisor::Overlap method : advisor::overlapMethods) {
     recipe.overlap = method;
-    if (findOverlapObstacle(estimator.job, recipe, method).empty())
+    if (whyNoOverlap(estimator.job, recipe, method).empty())
       timelines.push_back(estimator.timeline(recipe));
   }
   return timelines;

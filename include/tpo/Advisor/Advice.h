@@ -16,7 +16,7 @@ struct OverlapOutcome {
   /// From this many tokens in a micro-batch up, a layer is faster with it. Empty if it never is.
   std::optional<int64_t> breakEvenTokens;
   /// Why the method cannot be used here, as a clause; its gain is then 0.
-  std::string obstacle;
+  std::string whyUnavailable;
   /// Why tpo is slower than overlap off, as a clause; empty unless it is.
   std::string lossReason;
 };

@@ -129,7 +129,7 @@ class LayerCosts;
 /// Estimates recipes for one job. It keeps the layers that it compiles, so a recipe that differs
 /// from an earlier one only in its pipeline or its batch takes microseconds.
 ///
-/// No recipe may have an obstacle. The job must outlive the estimator.
+/// Every recipe must be supported; see `whyUnsupported`. The job must outlive the estimator.
 class Estimator {
 public:
   explicit Estimator(const Job &job);

@@ -255,23 +255,23 @@ double modelFlopsPerToken(const Job &job);
 bool splitsHeads(const ModelSpec &model, int64_t tp);
 
 /// Why a recipe cannot run at all.
-struct Obstacle {
+struct Unsupported {
   /// A few words that every recipe with this cause shares, such as "tp does not divide the heads".
   std::string kind;
   /// With the figures, and the nearest values that would do.
   std::string message;
 };
 
-std::optional<Obstacle> findObstacle(const Job &job, const Recipe &recipe);
+std::optional<Unsupported> whyUnsupported(const Job &job, const Recipe &recipe);
 
 /// That, or why the job's framework would reject a recipe that tpo is about to propose.
-std::optional<Obstacle> findObstacleToProposal(const Job &job, const Recipe &recipe);
+std::optional<Unsupported> whyNotProposable(const Job &job, const Recipe &recipe);
 
 /// The flags that turn `from` into `to`, such as "--tp 4 --mbs 2".
 std::string flagsBetween(const Recipe &from, const Recipe &to);
 
 /// Why the recipe cannot use `method`, as a clause; empty if it can.
-std::string findOverlapObstacle(const Job &job, const Recipe &recipe, Overlap method);
+std::string whyNoOverlap(const Job &job, const Recipe &recipe, Overlap method);
 
 /// What today's runtime lacks to run the recipe; empty if it can.
 std::string findTpoCaveat(const Job &job, const Recipe &recipe);
@@ -280,7 +280,7 @@ std::string findTpoCaveat(const Job &job, const Recipe &recipe);
 bool canDeliver(const Job &job, const Recipe &recipe, Overlap method);
 
 /// How many layers each chunk has, in the order that a micro-batch passes them. Chunk `i` lies on
-/// stage `i % pp`. The recipe must have no obstacle.
+/// stage `i % pp`. The recipe must be supported.
 std::vector<int64_t> layersByChunk(int64_t depth, const Recipe &recipe);
 inline std::vector<int64_t> layersByChunk(const Job &job, const Recipe &recipe) {
   return layersByChunk(std::ssize(job.model.layers), recipe);

@@ -58,9 +58,9 @@ std::string writeMegatronFlags(const Job &job, const Recipe &recipe,
 std::vector<std::string> listMegatronDifferences(const Job &job, const Recipe &recipe,
                                                  std::string_view overlapConfigPath = "");
 
-/// Why Megatron would refuse a recipe that has no other obstacle, with a way out; empty if it would
-/// not.
-std::string findMegatronObstacle(const Job &job, const Recipe &recipe);
+/// Why Megatron would refuse a recipe that is otherwise supported, with a way out; empty if it
+/// would not.
+std::string whyMegatronRejects(const Job &job, const Recipe &recipe);
 
 /// Throws `Error` if Megatron's training script cannot run the job.
 void requireMegatronJob(const Job &job, const Recipe &recipe);

@@ -71,7 +71,7 @@ public:
   /// The cuts that the search times. A schedule that is set by hand may have any other.
   [[nodiscard]] virtual std::vector<Cut> getCuts() const = 0;
   [[nodiscard]] virtual Route getRoute(const Transfer &transfer) const = 0;
-  /// How much slower than its rivals it measures where the simulator has them tie, in a range
+  /// How much slower than other strategies it measures where the simulator has them tie, in a range
   /// that ends at `tokens`.
   [[nodiscard]] virtual double getHandicap(const Cut & /*cut*/, int64_t /*tokens*/) const {
     return 1;

@@ -9,7 +9,7 @@
 namespace tpo {
 
 /// The best that one strategy did in a search.
-struct Rival {
+struct Alternative {
   std::string strategy;
   std::vector<int64_t> blocks;
   /// Its simulated time over the serial one, with the margin for a slow host.
@@ -45,7 +45,7 @@ struct Choice {
   bool hasWeightGradients = false;
   /// Each strategy that was tried at `upToTokens`, fastest first. Regions that share cuts are timed
   /// together.
-  std::vector<Rival> rivals;
+  std::vector<Alternative> alternatives;
   /// The region's collectives in order, such as "all-gather".
   std::vector<std::string> collectives;
   /// Of the candidate that the search picked; beside a `fused` one, a backward region's own

@@ -10,7 +10,7 @@ defvar chooseOptions = [
          "The most tokens in a batch, such as 16k">,
   Option<"strategy", "strategy", "std::string", "\"auto\"",
          "auto, serial, chunked, pipelined, fused, or another that is registered">,
-  Option<"showRivals", "show-rivals", "bool", "false",
+  Option<"showAlternatives", "show-rivals", "bool", "false",
          "Add an analysis remark with the best time of each strategy that was tried">,
 ];
 defvar deterministicOption =
@@ -79,7 +79,7 @@ def AssignLanesPass : Pass<"sched-assign-lanes", "::mlir::ModuleOp"> {
     steps of a GEMM or an activation become one step over the window wherever that simulates faster.
 
     In a `fused` variant it also joins the pieces of each GEMM into groups, trying a few ways to cut
-    the blocks into runs. The waits that a group needs go to lane 2, and become its gates.
+    the blocks into runs. The waits that a group needs go to lane 2, and become in-kernel waits.
   }];
 }
 

@@ -16,7 +16,7 @@ struct CompileOptions {
   /// auto, or the name of a registered strategy.
   std::string strategy = "auto";
   /// Add an analysis remark with the best time of each strategy that was tried.
-  bool showsRivals = false;
+  bool showsAlternatives = false;
   /// Otherwise every rank holds all rows of the residual stream, and sums are all-reduces.
   bool isSequenceParallel = true;
   /// Refuse a plan that the cluster's GPU cannot hold.

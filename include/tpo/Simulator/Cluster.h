@@ -48,18 +48,18 @@ struct FusedCosts {
   double launchMicros = 0;
   double waveMicros = 0;
   std::vector<GemmTile> tiles;
-  /// What a gated kernel leaves to the steps that it waits for.
+  /// What a kernel with in-kernel waits leaves to the steps that it waits for.
   int64_t spareSms = 0;
   /// The share of its usual speed that a row kernel keeps while it runs under the fused kernel...
   double rowKernelSpeed = 0;
   /// ...and the share of that time that the fused kernel loses.
   double rowKernelLoss = 0;
-  /// What a gate or an announcement takes in the place of an event.
+  /// What an in-kernel wait or an announcement takes in the place of an event.
   double edgeMicros = 0;
-  /// What a signal takes in a chain, where it follows its rows through the copy engine.
-  double beaconMicros = 3;
-  /// A chain never pauses, so it runs at a lower clock. 0 means `teraflops`.
-  double chainTeraflops = 0;
+  /// The time that the copy engine takes to raise a ready flag for a multi-GEMM kernel.
+  double readyFlagMicros = 3;
+  /// A multi-GEMM kernel never pauses, so it runs at a lower clock. 0 means `teraflops`.
+  double multiGemmTeraflops = 0;
   /// Host time for one group's launch.
   double hostMicros = 0;
 };

@@ -11,8 +11,8 @@
 namespace tpo {
 
 /// Why the fused kernel cannot run `gemm` on the binding's rank, as a clause for a message.
-std::optional<std::string> findFusionObstacle(const Cluster &cluster, const plan::Binding &binding,
-                                              const plan::Gemm &gemm);
+std::optional<std::string> whyNotFusable(const Cluster &cluster, const plan::Binding &binding,
+                                         const plan::Gemm &gemm);
 
 /// The fused kernel with all its rows ready, on all SMs.
 double fusedGemmMicros(const Cluster &cluster, int64_t rows, int64_t columns, int64_t depth);

@@ -10,15 +10,15 @@ namespace tpo {
 double stepMicros(const Cluster &cluster, const plan::Binding &binding, const plan::Step &step);
 
 struct StepCost {
-  /// A step that a chain's kernel stands for. Its time depends on the tiles around it.
-  struct Link {
+  /// A stage of a persistent multi-GEMM kernel. Its time depends on the tiles around it.
+  struct Stage {
     static constexpr int noProducer = -1;
 
     int64_t tiles = 0;
     double tileMicros = 0;
     /// Of SMs, in the whole kernel.
     int64_t pairs = 0;
-    /// The link whose result it reads.
+    /// The stage whose result it reads.
     int producer = noProducer;
   };
 
@@ -33,7 +33,7 @@ struct StepCost {
   bool isFused = false;
   bool followsMember = false;
   bool precedesMember = false;
-  std::optional<Link> link;
+  std::optional<Stage> stage;
 };
 
 /// Takes a member of a fused group as a GEMM of its own.

@@ -63,7 +63,7 @@ double tpTrafficShare(const Stack &stack, const Kernels &kernels) {
 Cluster withGemmRate(Cluster cluster, double share) {
   cluster.gemm.teraflops *= share;
   cluster.fused.teraflops *= share;
-  cluster.fused.chainTeraflops *= share;
+  cluster.fused.multiGemmTeraflops *= share;
   cluster.attention.efficiency /= share;
   return cluster;
 }
@@ -139,7 +139,7 @@ double microsUnder(const MethodCosts &method, const KernelTimes &serial,
   return overlapped.deviceMicros() - rowExcess + (method.backgroundCost * hiddenMicros);
 }
 
-std::string findLinkObstacle(const network::Topology &topology, int64_t tp, Method method) {
+std::string whyUnsupportedOnLinks(const network::Topology &topology, int64_t tp, Method method) {
   using Link = network::NodeLink::Kind;
   if (method == Method::Tpo)
     return "";

@@ -69,6 +69,6 @@ double microsUnder(const MethodCosts &method, const KernelTimes &serial,
                    const KernelTimes &overlapped);
 
 /// Why `tp` ranks on these links cannot use the method, as a clause; empty if they can.
-std::string findLinkObstacle(const network::Topology &topology, int64_t tp, Method method);
+std::string whyUnsupportedOnLinks(const network::Topology &topology, int64_t tp, Method method);
 
 } // namespace tpo::advisor

@@ -181,7 +181,7 @@ std::string describeLaunch(const Job &job, const Recipe &recipe) {
   return text;
 }
 
-std::string findSequenceObstacle(const Job &job, const Recipe &recipe) {
+std::string whySequenceIsRejected(const Job &job, const Recipe &recipe) {
   if (!recipe.isSequenceParallel || job.sequenceTokens / recipe.cp % recipe.tp == 0)
     return "";
   const int64_t ranks = recipe.tp * recipe.cp;
@@ -195,7 +195,7 @@ std::string findSequenceObstacle(const Job &job, const Recipe &recipe) {
 
 } // namespace
 
-std::string findMegatronObstacle(const Job &job, const Recipe &recipe) {
+std::string whyMegatronRejects(const Job &job, const Recipe &recipe) {
   const bool isFp8 = recipe.precision == Precision::Fp8;
   const RecomputedModules modules = modulesOf(job, recipe);
   const DropoutSpec &dropout = job.model.dropout;
@@ -244,7 +244,7 @@ std::string findMegatronObstacle(const Job &job, const Recipe &recipe) {
   for (const auto &[applies, message] : rules)
     if (applies)
       return message;
-  return findSequenceObstacle(job, recipe);
+  return whySequenceIsRejected(job, recipe);
 }
 
 void requireMegatronJob(const Job &job, const Recipe &recipe) {
@@ -252,8 +252,8 @@ void requireMegatronJob(const Job &job, const Recipe &recipe) {
     throw Error(ErrorKind::InvalidArgument, "Megatron's settings are for training, and this is ",
                 toString(job.mode),
                 "; leave out --emit-megatron and --overlap-cfg, or use --mode train");
-  if (const std::string obstacle = findMegatronObstacle(job, recipe); !obstacle.empty())
-    throw Error(ErrorKind::InvalidArgument, obstacle);
+  if (const std::string reason = whyMegatronRejects(job, recipe); !reason.empty())
+    throw Error(ErrorKind::InvalidArgument, reason);
 }
 
 std::vector<std::string> listMegatronDifferences(const Job &job, const Recipe &recipe,
@@ -293,8 +293,7 @@ std::string writeMegatronFlags(const Job &job, const Recipe &recipe,
   addRecompute(job, recipe, flags);
   addActivationOffload(recipe, flags);
   addGraphs(job, recipe, flags);
-  if (recipe.overlap == Overlap::Userbuffers &&
-      findOverlapObstacle(job, recipe, recipe.overlap).empty()) {
+  if (recipe.overlap == Overlap::Userbuffers && whyNoOverlap(job, recipe, recipe.overlap).empty()) {
     flags.emplace_back("--tp-comm-overlap");
     if (!overlapConfigPath.empty())
       flags.push_back("--tp-comm-overlap-cfg " + quoteForShell(overlapConfigPath));

@@ -59,10 +59,9 @@ private:
 
 std::string writeOverlapConfig(const Job &job, const Recipe &recipe) {
   requireMegatronJob(job, recipe);
-  if (const std::string obstacle = findOverlapObstacle(job, recipe, Overlap::Userbuffers);
-      !obstacle.empty())
+  if (const std::string reason = whyNoOverlap(job, recipe, Overlap::Userbuffers); !reason.empty())
     throw Error(ErrorKind::InvalidArgument,
-                "this layout has no use for a tp_comm_overlap_cfg, since ", obstacle,
+                "this layout has no use for a tp_comm_overlap_cfg, since ", reason,
                 "; change the layout, or leave the file out");
 
   const ModelSpec &model = job.model;

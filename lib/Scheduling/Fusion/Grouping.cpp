@@ -105,12 +105,12 @@ private:
   void join(Run group) {
     if (group.size() == 1)
       return;
-    const bool hasGates = follows<plan::Wait>(group);
-    if (hasGates)
+    const bool hasInKernelWaits = follows<plan::Wait>(group);
+    if (hasInKernelWaits)
       gemmAt(group.first).spareSms = spareSms;
     else
       hoistEdges(group);
-    if (hasGates || !feeds<plan::Send>(group))
+    if (hasInKernelWaits || !feeds<plan::Send>(group))
       sinkEdges(group);
     for (const int member : llvm::drop_begin(group.steps()))
       gemmAt(member).joinsPrevious = true;

@@ -11,8 +11,8 @@ namespace tpo {
 
 /// A GEMM's place between two transfers.
 enum class GemmRole : uint8_t {
-  /// It feeds another GEMM, or is fed by one, as in the MLP. Its first rows can leave only when the
-  /// whole chain has run on them.
+  /// It feeds another GEMM, or is fed by one, as in the MLP. Its first rows can leave only when all
+  /// of these GEMMs have run on them.
   Chained,
   /// Its rows are sent, as the output projection's are.
   Leading,
@@ -35,8 +35,8 @@ struct Grouping {
 llvm::SmallVector<Cuts> proposeCuts(const plan::Variant &variant, GemmRole role);
 
 /// Takes a variant whose `after` edges are its complete dependence graph, and keeps them so. Only a
-/// group that multiplies arriving rows has gates, and only another, whose rows are sent, announces;
-/// all other edges move to a group's first member, or come from its last.
+/// group that multiplies arriving rows has in-kernel waits, and only another, whose rows are sent,
+/// announces; all other edges move to a group's first member, or come from its last.
 plan::Variant formGroups(const plan::Function &function, plan::Variant variant,
                          const Grouping &grouping, int tp, int spareSms);
 

@@ -14,8 +14,9 @@ namespace {
 
 using plan::Step;
 
-/// Holds the waits that only links need. The kernel polls those itself, so the lane costs nothing.
-constexpr int gateLane = 3;
+/// Holds the waits that only the kernel's stages need. The kernel polls those itself, so the lane
+/// costs nothing.
+constexpr int inKernelWaitLane = 3;
 /// A lane waits this long for a step of an earlier block, which would otherwise wait far longer.
 constexpr double patienceMicros = 10;
 
@@ -32,7 +33,7 @@ std::vector<std::vector<int>> successorsOf(const plan::Variant &variant) {
   return successors;
 }
 
-/// Any other activation runs beside the chain.
+/// Any other activation runs beside the multi-GEMM kernel.
 bool fitsEpilogue(const CostModel &model, const plan::Variant &variant,
                   llvm::ArrayRef<std::vector<int>> successors, int index) {
   const Step &step = variant.steps[index];
@@ -61,17 +62,17 @@ bool fitsEpilogue(const CostModel &model, const plan::Variant &variant,
 /// Orders the steps greedily, on one rank whose peers keep pace with it. Each lane gives its next
 /// turn to the earliest block, so that blocks reach the link evenly spaced, and keeps what feeds no
 /// send for last, to cover the final transfers.
-class ChainScheduler {
+class MultiGemmScheduler {
 public:
   /// Sets the variant's lanes.
-  ChainScheduler(const CostModel &model, plan::Variant &variant)
+  MultiGemmScheduler(const CostModel &model, plan::Variant &variant)
       : cluster(model.cluster), steps(variant.steps), tasks(steps.size()),
-        pairs(pairsOfChain(cluster, cluster.fused.spareSms)),
+        pairs(pairsOfMultiGemm(cluster, cluster.fused.spareSms)),
         pool(pairs, cluster.fused.launchMicros) {
     connect(variant, model.plan.tp);
     const plan::Window window = model.evenWindow(variant.maxTokens);
     const plan::Binding binding(model.plan, model.function, variant, window, 0);
-    const std::vector<bool> beacons = plan::findSignalsOfRows(variant);
+    const std::vector<bool> isReadyFlag = plan::findSignalsOfRows(variant);
     const std::vector<std::vector<int>> successors = successorsOf(variant);
     for (int index = static_cast<int>(steps.size()); index-- > 0;) {
       Task &task = tasks[index];
@@ -82,9 +83,9 @@ public:
                        });
       step.lane = laneOf(index);
       if (holds<plan::Gemm>(step))
-        task.cost = linkCost(cluster, binding, step, pairs);
+        task.cost = stageCost(cluster, binding, step, pairs);
       else if (!task.isEpilogue)
-        task.cost = costBesideChain(cluster, binding, step, beacons[index]);
+        task.cost = costBesideMultiGemm(cluster, binding, step, isReadyFlag[index]);
     }
   }
 
@@ -146,7 +147,7 @@ private:
     };
     if (feeds(transferLane))
       return transferLane;
-    return feeds(rowLane) ? rowLane : gateLane;
+    return feeds(rowLane) ? rowLane : inKernelWaitLane;
   }
 
   [[nodiscard]] double startOf(int index) const {
@@ -187,20 +188,20 @@ private:
     const Step &step = steps[index];
     const Task &task = tasks[index];
     double endAt = task.readyAt;
-    if (task.cost.link)
-      endAt = pool.run(*task.cost.link, task.readyAt);
+    if (task.cost.stage)
+      endAt = pool.run(*task.cost.stage, task.readyAt);
     else if (!holds<plan::Wait>(step) && !task.isEpilogue)
       endAt = freeAt[step.lane] = startOf(index) + task.cost.deviceMicros;
     if (!holds<plan::Wait>(step) || task.successors.empty())
       list(index);
-    // A link is announced once all earlier ones have ended too.
-    if (task.cost.link)
+    // A stage is announced once all earlier ones have ended too.
+    if (task.cost.stage)
       announcedAt = std::max(announcedAt, endAt + cluster.fused.edgeMicros);
 
     for (const int next : task.successors) {
       double readyAt = endAt;
       if (steps[next].lane != step.lane)
-        readyAt = task.cost.link ? announcedAt : endAt + cluster.sync.eventMicros;
+        readyAt = task.cost.stage ? announcedAt : endAt + cluster.sync.eventMicros;
       tasks[next].readyAt = std::max(tasks[next].readyAt, readyAt);
       if (--tasks[next].missing == 0)
         ready.push_back(next);
@@ -221,17 +222,17 @@ private:
 
 } // namespace
 
-bool canChain(const plan::Variant &variant) {
+bool canFormMultiGemm(const plan::Variant &variant) {
   if (variant.blocks.size() == 1)
     return false;
-  llvm::SmallVector<const plan::Gemm *, plan::maxChainProducts> products;
-  int links = 0;
+  llvm::SmallVector<const plan::Gemm *, plan::maxMultiGemmProducts> products;
+  int stages = 0;
   for (const Step &step : variant.steps) {
     if (const auto *gemm = std::get_if<plan::Gemm>(&step.operation)) {
       if (step.rows.shard != plan::Rows::allShards || step.rows.block == plan::Rows::allBlocks ||
           gemm->transposesWeight)
         return false;
-      ++links;
+      ++stages;
       if (llvm::none_of(products,
                         [&](const plan::Gemm *known) { return isSameProduct(*known, *gemm); }))
         products.push_back(gemm);
@@ -240,12 +241,12 @@ bool canChain(const plan::Variant &variant) {
       return false;
     }
   }
-  return products.size() > 1 && products.size() <= plan::maxChainProducts &&
-         links <= plan::maxChainLinks;
+  return products.size() > 1 && products.size() <= plan::maxMultiGemmProducts &&
+         stages <= plan::maxMultiGemmStages;
 }
 
-LaneAssignment formChain(const CostModel &model, plan::Variant variant) {
-  const std::vector<int> order = ChainScheduler(model, variant).order();
+LaneAssignment formMultiGemm(const CostModel &model, plan::Variant variant) {
+  const std::vector<int> order = MultiGemmScheduler(model, variant).order();
   bool isFirst = true;
   for (const int index : order)
     if (auto *gemm = std::get_if<plan::Gemm>(&variant.steps[index].operation)) {

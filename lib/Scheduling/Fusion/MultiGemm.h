@@ -1,4 +1,4 @@
-// Runs all of a variant's GEMMs as one chain; see `plan::Gemm`.
+// Runs all of a variant's GEMMs as one persistent multi-GEMM kernel; see `plan::Gemm`.
 #pragma once
 
 #include "Scheduling/Lanes/Lanes.h"
@@ -7,9 +7,9 @@ namespace tpo {
 
 /// Whether a variant, as `assignLanes` takes it, has only GEMMs that one kernel can stand for, and
 /// row kernels that fit beside it. Their widths are not looked at.
-bool canChain(const plan::Variant &variant);
+bool canFormMultiGemm(const plan::Variant &variant);
 
 /// `assignLanes` for such a variant.
-LaneAssignment formChain(const CostModel &model, plan::Variant variant);
+LaneAssignment formMultiGemm(const CostModel &model, plan::Variant variant);
 
 } // namespace tpo

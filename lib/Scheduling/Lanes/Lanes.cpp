@@ -103,9 +103,9 @@ LaneAssignment assignLanes(const CostModel &model, const plan::Variant &variant,
     return followOrder(model, variant, unchanged);
   }
 
-  if (variant.strategy == plan::strategies::fused && !findFusionObstacle(model, variant))
-    return canChain(variant) ? formChain(model, variant)
-                             : GroupingSearch(model, variant).run(effort);
+  if (variant.strategy == plan::strategies::fused && !whyNotFusable(model, variant))
+    return canFormMultiGemm(variant) ? formMultiGemm(model, variant)
+                                     : GroupingSearch(model, variant).run(effort);
   if (canMergeBlocks(variant))
     return mergeBlocks(model, withoutGroups(variant), effort);
   OrderSearch orders(model);
@@ -119,8 +119,8 @@ double leastMicros(const CostModel &model, const plan::Variant &variant) {
         model.time(canMergeBlocks(variant) ? withAllMerged(variant) : variant, variant.maxTokens);
     return std::max(timing.computeMicros, timing.transferMicros);
   }
-  // A chain has one order, which costs no more to find than a bound would.
-  if (canChain(variant))
+  // A multi-GEMM kernel has one order, which costs no more to find than a bound would.
+  if (canFormMultiGemm(variant))
     return 0;
   // The rest allows for row kernels that run under the groups.
   constexpr double serialShare = 0.95;
@@ -128,19 +128,18 @@ double leastMicros(const CostModel &model, const plan::Variant &variant) {
   return std::max(serialShare * timing.computeMicros, timing.transferMicros);
 }
 
-std::optional<std::string> findFusionObstacle(const CostModel &model,
-                                              const plan::Variant &variant) {
+std::optional<std::string> whyNotFusable(const CostModel &model, const plan::Variant &variant) {
   for (const plan::Step &step : variant.steps)
     if (const auto *gemm = std::get_if<plan::Gemm>(&step.operation); gemm && gemm->transposesWeight)
-      return inputGradientObstacle;
+      return inputGradientsNotFusable;
   const plan::Window window = model.evenWindow(variant.maxTokens);
   // Ranks differ only in whether they take a remainder, as the first do.
   for (const int rank : {0, model.plan.tp - 1})
     for (const plan::Step &step : variant.steps)
       if (const auto *gemm = std::get_if<plan::Gemm>(&step.operation))
-        if (auto obstacle = findFusionObstacle(
-                model.cluster, {model.plan, model.function, variant, window, rank}, *gemm))
-          return obstacle;
+        if (auto reason = whyNotFusable(model.cluster,
+                                        {model.plan, model.function, variant, window, rank}, *gemm))
+          return reason;
   if (variant.blocks.size() == 1 && model.plan.tp > plan::Gemm::maxGroupSize)
     return "the fused kernel takes one block from at most " +
            std::to_string(plan::Gemm::maxGroupSize) + " ranks";

@@ -33,8 +33,8 @@ struct LaneAssignment {
 /// Takes a variant whose steps are all on one lane, with the complete dependence graph in their
 /// `after` edges. Gives each step its lane, finds an order that is fast at the
 /// variant's largest token count, and drops each edge, wait and signal that others imply. The GEMMs
-/// of a fused variant are joined into groups, unless there is an obstacle. Beside weight gradients,
-/// a kernel's steps may be merged into one.
+/// of a fused variant are joined into groups, unless `whyNotFusable` gives a reason. Beside weight
+/// gradients, a kernel's steps may be merged into one.
 LaneAssignment assignLanes(const CostModel &model, const plan::Variant &variant,
                            Effort effort = Effort::Full);
 
@@ -42,9 +42,10 @@ LaneAssignment assignLanes(const CostModel &model, const plan::Variant &variant,
 /// than finding one.
 double leastMicros(const CostModel &model, const plan::Variant &variant);
 
-constexpr const char *inputGradientObstacle = "the fused kernel does not compute input gradients";
+constexpr const char *inputGradientsNotFusable =
+    "the fused kernel does not compute input gradients";
 
 /// Why the variant's GEMMs cannot be fused, as a clause for a message.
-std::optional<std::string> findFusionObstacle(const CostModel &model, const plan::Variant &variant);
+std::optional<std::string> whyNotFusable(const CostModel &model, const plan::Variant &variant);
 
 } // namespace tpo

@@ -80,8 +80,8 @@ void ListScheduler::keepTogether(const plan::FusedGroup &group) {
       if (tasks[earlier].kind == Kind::Wait)
         tasks[earlier].lane = rowLane;
 
-  // The kernel holds its lane from the first member on, so whatever a gate needs from that lane,
-  // however indirectly, must come before.
+  // The kernel holds its lane from the first member on, so whatever an in-kernel wait needs from
+  // that lane, however indirectly, must come before.
   const int first = group.steps.front();
   std::vector<bool> seen(tasks.size());
   llvm::SmallVector<int> pending(llvm::drop_begin(group.steps));

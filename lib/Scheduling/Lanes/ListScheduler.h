@@ -10,7 +10,7 @@ namespace tpo {
 constexpr int transferLane = 1;
 /// With several blocks, waits and the kernels next to transfers run here. They still take turns
 /// with the GEMMs for the SMs, but their waits no longer hold the GEMMs up. So do the waits that
-/// are a fused group's gates.
+/// become a fused group's in-kernel waits.
 constexpr int rowLane = 2;
 
 /// Which of several ready steps goes first. No one rule suits every region and size.

@@ -17,7 +17,7 @@ namespace {
 template <typename Op>
 int64_t placeFirstFit(SmallVector<Op> ops, int64_t base, function_ref<int64_t(Op)> bytesOf,
                       function_ref<Sharing(Op, Op)> sharing) {
-  struct Obstacle {
+  struct Occupied {
     plan::Range bytes;
     Sharing sharing;
   };
@@ -27,19 +27,19 @@ int64_t placeFirstFit(SmallVector<Op> ops, int64_t base, function_ref<int64_t(Op
   SmallVector<plan::Range> placed;
   int64_t top = base;
   for (Op op : ops) {
-    SmallVector<Obstacle> obstacles;
+    SmallVector<Occupied> occupied;
     SmallVector<int64_t> offsets{base};
     for (auto [bytes, other] : llvm::zip_first(placed, ops))
       if (const Sharing allowed = sharing(op, other); allowed != Sharing::Any) {
-        obstacles.push_back({bytes, allowed});
+        occupied.push_back({bytes, allowed});
         offsets.append({bytes.begin, bytes.end()});
       }
     llvm::sort(offsets);
     const int64_t size = bytesOf(op);
     const int64_t offset = *llvm::find_if(offsets, [&](int64_t begin) {
-      return llvm::all_of(obstacles, [&](const Obstacle &obstacle) {
-        return begin >= obstacle.bytes.end() || begin + size <= obstacle.bytes.begin ||
-               (obstacle.sharing == Sharing::InPlace && begin == obstacle.bytes.begin);
+      return llvm::all_of(occupied, [&](const Occupied &other) {
+        return begin >= other.bytes.end() || begin + size <= other.bytes.begin ||
+               (other.sharing == Sharing::InPlace && begin == other.bytes.begin);
       });
     });
     op.setOffsetBytes(offset);
@@ -101,8 +101,8 @@ LogicalResult layOut(sched::PlanOp op, bool mustFit) {
       placeBuffers(variantOp, variant, temporaryBytes, plan);
   op.setScratchBytes(plan.scratchBytes);
   op.setSharedBytes(plan.sharedBytes);
-  if (const std::optional<std::string> misfit = findMisfit(plan, *cluster); misfit && mustFit)
-    return emitError(op.getLoc(), *misfit);
+  if (const std::optional<std::string> error = checkMemory(plan, *cluster); error && mustFit)
+    return emitError(op.getLoc(), *error);
   return success();
 }
 

@@ -15,7 +15,7 @@ std::string inGiB(int64_t bytes) {
 
 } // namespace
 
-std::optional<std::string> findMisfit(const plan::Plan &plan, const Cluster &cluster) {
+std::optional<std::string> checkMemory(const plan::Plan &plan, const Cluster &cluster) {
   const plan::Footprint use = plan::footprintOf(plan);
   if (use.totalBytes() <= cluster.usableBytes())
     return std::nullopt;

@@ -5,7 +5,7 @@
 
 namespace tpo {
 
-/// If a GPU of the cluster cannot hold the plan: a message that says so, and what would fit.
-std::optional<std::string> findMisfit(const plan::Plan &plan, const Cluster &cluster);
+/// Returns an error message, with what would fit, if a GPU of the cluster cannot hold the plan.
+std::optional<std::string> checkMemory(const plan::Plan &plan, const Cluster &cluster);
 
 } // namespace tpo

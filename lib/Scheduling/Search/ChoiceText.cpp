@@ -60,10 +60,10 @@ std::string describe(const Choice &choice) {
                        times);
 }
 
-std::string describe(const Rival &rival) {
+std::string describe(const Alternative &alternative) {
   return llvm::formatv("{0}: {1}{2:P1} of the serial time",
-                       describeCut(rival.strategy, rival.blocks), rival.isBound ? "at least " : "",
-                       rival.shareOfSerial);
+                       describeCut(alternative.strategy, alternative.blocks),
+                       alternative.isBound ? "at least " : "", alternative.shareOfSerial);
 }
 
 } // namespace tpo

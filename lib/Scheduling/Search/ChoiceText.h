@@ -20,6 +20,6 @@ std::string describeFreeChoice(const Choice &choice);
 std::string describe(const Choice &choice);
 
 /// The analysis remark on a strategy that was tried.
-std::string describe(const Rival &rival);
+std::string describe(const Alternative &alternative);
 
 } // namespace tpo

@@ -19,7 +19,7 @@ namespace tpo {
 
 namespace {
 
-void emitRemarks(func::FuncOp region, const Choice &choice, bool showsRivals) {
+void emitRemarks(func::FuncOp region, const Choice &choice, bool showsAlternatives) {
   // --remark-policy=final keeps one remark for each name, and reads the name only at the end.
   const auto named = [&](const std::string &name) {
     return remark::RemarkOpts::name(StringAttr::get(region.getContext(), name))
@@ -29,10 +29,10 @@ void emitRemarks(func::FuncOp region, const Choice &choice, bool showsRivals) {
   const std::string range = concat(choice.function, ":", choice.fromTokens, "-", choice.upToTokens);
   const auto emit = choice.strategy == plan::strategies::serial ? remark::missed : remark::passed;
   emit(region.getLoc(), named(range)) << StringRef(describe(choice));
-  if (showsRivals)
-    for (const Rival &rival : choice.rivals)
-      remark::analysis(region.getLoc(), named(range + ":" + rival.strategy))
-          << StringRef(describe(rival));
+  if (showsAlternatives)
+    for (const Alternative &alternative : choice.alternatives)
+      remark::analysis(region.getLoc(), named(range + ":" + alternative.strategy))
+          << StringRef(describe(alternative));
 }
 
 class ChooseSchedulePass : public impl::ChooseSchedulePassBase<ChooseSchedulePass> {
@@ -77,7 +77,7 @@ private:
     OpBuilder builder(&getContext());
     const OwningOpRef<sched::PlanOp> scratch = createPlan(builder, module, capacity, cluster);
     llvm::StringMap<std::vector<Choice>> byRegion;
-    for (const RegionGroup &group : findRegionGroups(module)) {
+    for (const CalledRegions &group : findRegionGroups(module)) {
       const auto choices =
           chooseSchedules(group, *profile, *scratch, forced, /*leastTokens=*/1, dropped);
       if (failed(choices))
@@ -87,7 +87,7 @@ private:
     }
     for (func::FuncOp region : module.getOps<func::FuncOp>())
       for (const Choice &choice : byRegion[region.getSymName()]) {
-        emitRemarks(region, choice, showRivals);
+        emitRemarks(region, choice, showAlternatives);
         if (report)
           report->push_back(choice);
       }

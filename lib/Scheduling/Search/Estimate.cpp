@@ -10,7 +10,7 @@ using namespace mlir;
 namespace tpo {
 namespace {
 
-bool isAnySearched(const RegionGroup &group, func::FuncOp forward,
+bool isAnySearched(const CalledRegions &group, func::FuncOp forward,
                    function_ref<bool(size_t)> isSearched) {
   for (auto [index, call] : llvm::enumerate(forward.getOps<func::CallOp>()))
     for (CalledRegion member : group)
@@ -38,7 +38,7 @@ FailureOr<plan::Plan> scheduleFor(ModuleOp prepared, const Cluster &cluster, int
     return failure();
   OpBuilder builder(prepared.getContext());
   const OwningOpRef<sched::PlanOp> scratch = createPlan(builder, *module, tokens, cluster.name);
-  for (const RegionGroup &group : findRegionGroups(*module)) {
+  for (const CalledRegions &group : findRegionGroups(*module)) {
     const bool searches = !isSearched || isAnySearched(group, entries->forward, isSearched);
     if (failed(chooseSchedules(group, cluster, *scratch,
                                searches ? forced : plan::strategies::serial, tokens)))

@@ -34,7 +34,7 @@ private:
 
 } // namespace
 
-std::vector<RegionGroup> findRegionGroups(ModuleOp module) {
+std::vector<CalledRegions> findRegionGroups(ModuleOp module) {
   const auto entries = llvm::filter_to_vector(module.getOps<func::FuncOp>(),
                                               [](func::FuncOp op) { return op.isPublic(); });
   const SymbolTable symbols(module);
@@ -51,7 +51,7 @@ std::vector<RegionGroup> findRegionGroups(ModuleOp module) {
           linked.unionSets(callee, symbols.lookup(producer.getCallee()));
     }
 
-  llvm::MapVector<Operation *, RegionGroup> groups;
+  llvm::MapVector<Operation *, CalledRegions> groups;
   for (const func::FuncOp function : module.getOps<func::FuncOp>())
     if (isRegion(function))
       groups[linked.getOrInsertLeaderValue(function)].push_back({function, calls.lookup(function)});

@@ -11,10 +11,10 @@ struct CalledRegion {
 };
 
 /// Regions that pass each other tensors in block order, and so must cut their rows alike.
-using RegionGroup = llvm::SmallVector<CalledRegion, 2>;
+using CalledRegions = llvm::SmallVector<CalledRegion, 2>;
 
 /// Puts every region of the module in one group. Groups and their members are in the module's
 /// order.
-std::vector<RegionGroup> findRegionGroups(mlir::ModuleOp module);
+std::vector<CalledRegions> findRegionGroups(mlir::ModuleOp module);
 
 } // namespace tpo

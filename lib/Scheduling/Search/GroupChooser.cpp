@@ -24,7 +24,7 @@ bool cutAlike(ScheduleAttr lhs, ScheduleAttr rhs) {
 /// Collects one region's schedules, and explains each.
 class RegionChooser {
 public:
-  RegionChooser(CalledRegion called, const RegionGroup &group, const Cluster &cluster,
+  RegionChooser(CalledRegion called, const CalledRegions &regions, const Cluster &cluster,
                 sched::PlanOp scratch)
       : region(called.function), cluster(cluster), scratch(scratch), header(exportHeader(scratch)) {
     const auto label = region->getAttrOfType<StringAttr>(TpoDialect::labelAttrName);
@@ -38,7 +38,7 @@ public:
           std::string &name = blank.collectives.emplace_back(op.getName().stripDialect());
           llvm::replace(name, '_', '-');
         }
-    for (CalledRegion other : group)
+    for (CalledRegion other : regions)
       if (other.function != region)
         blank.sharesCutsWith.push_back(other.function.getSymName().str());
   }
@@ -79,10 +79,11 @@ public:
     plan::Variant &variant = function->variants[1];
     variant.rowAlignment = schedule.getAlign();
     if (candidate.strategy == plan::strategies::fused)
-      if (const auto obstacle = findFusionObstacle(model, variant)) {
+      if (const auto fallbackReason = whyNotFusable(model, variant)) {
         candidate.strategy = candidate.cut.blocks.size() == 1 ? plan::strategies::chunked
                                                               : plan::strategies::pipelined;
-        return keep(getSchedule(candidate, schedule.getUpTo(), schedule.getAlign()), *obstacle);
+        return keep(getSchedule(candidate, schedule.getUpTo(), schedule.getAlign()),
+                    *fallbackReason);
       }
     if (failed(record(schedule, assignLanes(model, variant),
                       assignLanes(model, function->variants[0]).timing)))
@@ -94,26 +95,26 @@ public:
   /// Takes this region's part of what the search decided.
   LogicalResult accept(const LaneAssignment &chosen, const Timing &serial,
                        const Candidate &candidate, const std::optional<std::string> &forced,
-                       const std::string &obstacle, ArrayRef<Rival> rivals) {
+                       const std::string &fallbackReason, ArrayRef<Alternative> alternatives) {
     const plan::Variant &variant = chosen.variant;
     if (failed(record(
             getSchedule({variant.strategy, candidate.cut}, variant.maxTokens, variant.rowAlignment),
             chosen, serial)))
       return failure();
     Choice &choice = choices.back();
-    choice.rivals = rivals;
+    choice.alternatives = alternatives;
     choice.searchedStrategy = candidate.strategy;
     if (!communicates())
       choice.reason = header.tp == 1 ? "one rank has no communication to hide"
                                      : "the region has no communication to hide";
     else if (forced == variant.strategy)
       choice.reason = "as asked; " + describeEffect(choice);
-    else if (forced && obstacle.empty() && variant.strategy == plan::strategies::serial)
+    else if (forced && fallbackReason.empty() && variant.strategy == plan::strategies::serial)
       choice.reason = *forced + " has no cut for this region and range; " + describeEffect(choice);
     else
       choice.reason = describeFreeChoice(choice);
-    if (!obstacle.empty())
-      choice.reason = obstacle + "; " + choice.reason;
+    if (!fallbackReason.empty())
+      choice.reason = fallbackReason + "; " + choice.reason;
     return success();
   }
 
@@ -162,13 +163,13 @@ private:
 };
 
 /// A region with no schedules of its own takes those of another in its group.
-LogicalResult keepGiven(const RegionGroup &group, MutableArrayRef<RegionChooser> choosers,
+LogicalResult keepGiven(const CalledRegions &regions, MutableArrayRef<RegionChooser> choosers,
                         int64_t maxTokens) {
   SmallVector<ScheduleAttr> common;
-  for (const CalledRegion &member : group)
+  for (const CalledRegion &member : regions)
     if (common.empty())
       common = getGivenSchedules(member.function);
-  for (auto [member, chooser] : llvm::zip_equal(group, choosers)) {
+  for (auto [member, chooser] : llvm::zip_equal(regions, choosers)) {
     SmallVector<ScheduleAttr> own = getGivenSchedules(member.function);
     if (own.empty())
       own = common;
@@ -183,41 +184,41 @@ LogicalResult keepGiven(const RegionGroup &group, MutableArrayRef<RegionChooser>
   return success();
 }
 
-LogicalResult search(Team team, const RegionGroup &group, MutableArrayRef<RegionChooser> choosers,
-                     int64_t fromTokens, const std::optional<std::string> &forced,
-                     const DroppedCandidates &dropped) {
+LogicalResult search(RegionGroup group, const CalledRegions &regions,
+                     MutableArrayRef<RegionChooser> choosers, int64_t fromTokens,
+                     const std::optional<std::string> &forced, const DroppedCandidates &dropped) {
   const std::optional<std::string> allowed =
       llvm::any_of(choosers, std::mem_fn(&RegionChooser::communicates)) ? forced
                                                                         : plan::strategies::serial;
-  team.candidates =
+  group.candidates =
       getCandidates(allowed, llvm::any_of(choosers, std::mem_fn(&RegionChooser::hasAllReduce)));
-  for (CalledRegion member : group)
-    llvm::erase_if(team.candidates, [&](const Candidate &candidate) {
+  for (CalledRegion member : regions)
+    llvm::erase_if(group.candidates, [&](const Candidate &candidate) {
       return dropped.contains(member.function.getSymName().str(), candidate);
     });
   // A backward region follows the cuts of a fused forward one, without being fused itself.
-  std::vector<Candidate> unfused = team.candidates;
+  std::vector<Candidate> unfused = group.candidates;
   if (llvm::any_of(choosers, std::mem_fn(&RegionChooser::canFuse)))
     for (Candidate &candidate : unfused)
       if (candidate.strategy == plan::strategies::fused)
         candidate.strategy = plan::strategies::pipelined;
-  for (auto [member, chooser] : llvm::zip_equal(group, choosers)) {
+  for (auto [member, chooser] : llvm::zip_equal(regions, choosers)) {
     FailureOr<plan::Function> function =
-        chooser.expand(chooser.canFuse() ? team.candidates : unfused);
+        chooser.expand(chooser.canFuse() ? group.candidates : unfused);
     if (failed(function))
       return failure();
     const auto weight = static_cast<double>(std::max<int64_t>(member.calls, 1)) /
-                        static_cast<double>(std::max<int64_t>(group.front().calls, 1));
-    team.members.push_back({std::move(*function), weight});
+                        static_cast<double>(std::max<int64_t>(regions.front().calls, 1));
+    group.members.push_back({std::move(*function), weight});
   }
 
-  for (const RangeDecision &decision : searchSchedules(team, fromTokens, allowed))
+  for (const RangeDecision &decision : searchSchedules(group, fromTokens, allowed))
     for (auto [chooser, chosen, serial] :
          llvm::zip_equal(choosers, decision.chosen.members, decision.serial.members)) {
       const bool gaveWay = allowed == plan::strategies::fused && !chooser.canFuse();
       if (failed(chooser.accept(
-              chosen, serial.timing, team.candidates[decision.chosen.pick.candidate], forced,
-              gaveWay ? inputGradientObstacle : decision.obstacle, decision.rivals)))
+              chosen, serial.timing, group.candidates[decision.chosen.pick.candidate], forced,
+              gaveWay ? inputGradientsNotFusable : decision.fallbackReason, decision.alternatives)))
         return failure();
     }
   return success();
@@ -225,20 +226,20 @@ LogicalResult search(Team team, const RegionGroup &group, MutableArrayRef<Region
 
 } // namespace
 
-FailureOr<std::vector<Choice>> chooseSchedules(const RegionGroup &group, const Cluster &cluster,
+FailureOr<std::vector<Choice>> chooseSchedules(const CalledRegions &regions, const Cluster &cluster,
                                                sched::PlanOp scratch,
                                                const std::optional<std::string> &forced,
                                                int64_t leastTokens,
                                                const DroppedCandidates &dropped) {
   const plan::Plan header = exportHeader(scratch);
   std::vector<RegionChooser> choosers;
-  for (const CalledRegion &member : group)
-    choosers.emplace_back(member, group, cluster, scratch);
-  if (!forced && failed(keepGiven(group, choosers, header.maxTokens)))
+  for (const CalledRegion &member : regions)
+    choosers.emplace_back(member, regions, cluster, scratch);
+  if (!forced && failed(keepGiven(regions, choosers, header.maxTokens)))
     return failure();
   const int64_t fromTokens = std::max(leastTokens, choosers.front().nextCount());
   if (fromTokens <= header.maxTokens &&
-      failed(search({cluster, header}, group, choosers, fromTokens, forced, dropped)))
+      failed(search({cluster, header}, regions, choosers, fromTokens, forced, dropped)))
     return failure();
 
   std::vector<Choice> choices;

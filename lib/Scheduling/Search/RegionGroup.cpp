@@ -7,11 +7,11 @@
 namespace tpo {
 namespace {
 
-CostModel modelOf(const Team &team, const Team::Member &member) {
-  return {team.cluster, team.plan, member.function};
+CostModel modelOf(const RegionGroup &group, const RegionGroup::Member &member) {
+  return {group.cluster, group.plan, member.function};
 }
 
-plan::Variant variantOf(const Team::Member &member, Pick pick) {
+plan::Variant variantOf(const RegionGroup::Member &member, Pick pick) {
   plan::Variant variant = member.function.variants[pick.candidate];
   variant.maxTokens = pick.maxTokens;
   variant.rowAlignment = pick.rowAlignment;
@@ -27,42 +27,43 @@ void accumulate(Timing &total, double weight, const Timing &timing) {
 
 } // namespace
 
-Lineup Team::lineUp(Pick pick, Effort effort) const {
-  Lineup lineup{pick};
+ScheduledCandidate RegionGroup::schedule(Pick pick, Effort effort) const {
+  ScheduledCandidate scheduled{pick};
   for (const Member &member : members) {
-    lineup.members.push_back(assignLanes(modelOf(*this, member), variantOf(member, pick), effort));
-    accumulate(lineup.timing, member.weight, lineup.members.back().timing);
+    scheduled.members.push_back(
+        assignLanes(modelOf(*this, member), variantOf(member, pick), effort));
+    accumulate(scheduled.timing, member.weight, scheduled.members.back().timing);
   }
-  return lineup;
+  return scheduled;
 }
 
-Timing Team::time(const Lineup &lineup, int64_t tokens) const {
+Timing RegionGroup::time(const ScheduledCandidate &scheduled, int64_t tokens) const {
   Timing total;
-  for (auto [member, assignment] : llvm::zip_equal(members, lineup.members))
+  for (auto [member, assignment] : llvm::zip_equal(members, scheduled.members))
     accumulate(total, member.weight, modelOf(*this, member).time(assignment.variant, tokens));
   return total;
 }
 
-double Team::leastMicros(Pick pick) const {
+double RegionGroup::leastMicros(Pick pick) const {
   double micros = 0;
   for (const Member &member : members)
     micros += member.weight * tpo::leastMicros(modelOf(*this, member), variantOf(member, pick));
   return micros;
 }
 
-bool Team::isWorthFusing(size_t candidate) const {
+bool RegionGroup::isWorthFusing(size_t candidate) const {
   const plan::Variant &variant = members.front().function.variants[candidate];
   // No GPU runs f32. Such a plan is fused only on request, to check the schedule exactly.
   return plan.dtype != plan::DType::F32 &&
-         (variant.blocks.size() == 1 ? members.size() == 1 : canChain(variant));
+         (variant.blocks.size() == 1 ? members.size() == 1 : canFormMultiGemm(variant));
 }
 
-std::optional<std::string> Team::findFusionObstacle(size_t candidate) const {
+std::optional<std::string> RegionGroup::whyNotFusable(size_t candidate) const {
   for (const Member &member : members)
     if (const plan::Variant &variant = member.function.variants[candidate];
         variant.strategy == plan::strategies::fused)
-      if (auto obstacle = tpo::findFusionObstacle(modelOf(*this, member), variant))
-        return obstacle;
+      if (auto reason = tpo::whyNotFusable(modelOf(*this, member), variant))
+        return reason;
   return std::nullopt;
 }
 

@@ -10,21 +10,21 @@ namespace tpo {
 
 /// A candidate at one size.
 struct Pick {
-  /// An index into the team's candidates.
+  /// An index into the group's candidates.
   size_t candidate = 0;
   int64_t maxTokens = 0;
   int64_t rowAlignment = 1;
 };
 
 /// Every member's variant of a pick, with its lanes assigned.
-struct Lineup {
+struct ScheduledCandidate {
   Pick pick;
   llvm::SmallVector<LaneAssignment, 2> members;
   /// Of all members together, at the pick's `maxTokens`.
   Timing timing;
 };
 
-struct Team {
+struct RegionGroup {
   struct Member {
     /// It has one variant for each candidate, fresh from expansion.
     plan::Function function;
@@ -38,15 +38,15 @@ struct Team {
   std::vector<Candidate> candidates;
   std::vector<Member> members;
 
-  [[nodiscard]] Lineup lineUp(Pick pick, Effort effort = Effort::Full) const;
-  [[nodiscard]] Timing time(const Lineup &lineup, int64_t tokens) const;
-  /// No lineup of `pick` is faster.
+  [[nodiscard]] ScheduledCandidate schedule(Pick pick, Effort effort = Effort::Full) const;
+  [[nodiscard]] Timing time(const ScheduledCandidate &scheduled, int64_t tokens) const;
+  /// A lower bound on the time of any schedule of `pick`.
   [[nodiscard]] double leastMicros(Pick pick) const;
-  /// Whether a fused candidate is a chain, or cuts one function by rank. Other fused schedules gain
-  /// too little for the time that their search takes.
+  /// Whether a fused candidate runs as a multi-GEMM kernel, or cuts one function by rank. Other
+  /// fused schedules gain too little for the time that their search takes.
   [[nodiscard]] bool isWorthFusing(size_t candidate) const;
   /// Why some member that is meant to fuse its GEMMs in this candidate cannot.
-  [[nodiscard]] std::optional<std::string> findFusionObstacle(size_t candidate) const;
+  [[nodiscard]] std::optional<std::string> whyNotFusable(size_t candidate) const;
 };
 
 } // namespace tpo

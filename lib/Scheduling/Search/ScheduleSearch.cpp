@@ -66,8 +66,8 @@ llvm::SmallVector<int64_t, 2> alignmentsFor(const Candidate &candidate, int64_t 
   return alignments;
 }
 
-double handicapOf(const Team &team, Pick pick) {
-  const Candidate &candidate = team.candidates[pick.candidate];
+double handicapOf(const RegionGroup &group, Pick pick) {
+  const Candidate &candidate = group.candidates[pick.candidate];
   return findStrategy(candidate.strategy)->getHandicap(candidate.cut, pick.maxTokens);
 }
 
@@ -79,12 +79,12 @@ double cautiousMicros(const Timing &timing) {
   return std::midpoint(timing.micros, microsOnSlowHost(timing)) + (hostShare * timing.hostMicros);
 }
 
-double rankedMicros(const Team &team, Pick pick, const Timing &timing) {
-  return cautiousMicros(timing) * handicapOf(team, pick);
+double rankedMicros(const RegionGroup &group, Pick pick, const Timing &timing) {
+  return cautiousMicros(timing) * handicapOf(group, pick);
 }
 
-double rankedMicros(const Team &team, const Lineup &lineup) {
-  return rankedMicros(team, lineup.pick, lineup.timing);
+double rankedMicros(const RegionGroup &group, const ScheduledCandidate &scheduled) {
+  return rankedMicros(group, scheduled.pick, scheduled.timing);
 }
 
 /// Compares schedules with the serial one at the ends of a range, and at an odd count between.
@@ -98,17 +98,17 @@ public:
     double atTop = 0;
   };
 
-  RangeJudge(const Team &team, const Lineup &serial, int64_t from, int64_t upTo)
-      : team(team), counts{from, std::min(std::midpoint(from, upTo) | 1, upTo), upTo} {
+  RangeJudge(const RegionGroup &group, const ScheduledCandidate &serial, int64_t from, int64_t upTo)
+      : group(group), counts{from, std::min(std::midpoint(from, upTo) | 1, upTo), upTo} {
     for (auto [tokens, timing] : llvm::zip_equal(counts, serialTimings))
-      timing = team.time(serial, tokens);
+      timing = group.time(serial, tokens);
   }
 
-  [[nodiscard]] Score score(const Lineup &lineup) const {
+  [[nodiscard]] Score score(const ScheduledCandidate &scheduled) const {
     Score score;
     for (auto [tokens, serial, weight] : llvm::zip_equal(counts, serialTimings, weights)) {
-      const Timing timing = team.time(lineup, tokens);
-      score.atTop = rankedMicros(team, lineup.pick, timing) / serial.micros;
+      const Timing timing = group.time(scheduled, tokens);
+      score.atTop = rankedMicros(group, scheduled.pick, timing) / serial.micros;
       score.mean += weight * score.atTop;
       score.worst = std::max(score.worst, timing.micros / serial.micros);
       score.worstOnSlowHost =
@@ -121,50 +121,51 @@ private:
   /// The first count is one row past a whole tile, which few batches are. Many fill a round size.
   static constexpr std::array weights{0.1, 0.4, 0.5};
 
-  const Team &team;
+  const RegionGroup &group;
   std::array<int64_t, 3> counts;
   std::array<Timing, 3> serialTimings{};
 };
 
 class Search {
 public:
-  Search(const Team &team, std::optional<std::string> asked)
-      : team(team), asked(std::move(asked)) {}
+  Search(const RegionGroup &group, std::optional<std::string> asked)
+      : group(group), asked(std::move(asked)) {}
 
   /// Decides the range just below those decided so far.
   void decide(int64_t from, int64_t upTo) {
-    std::string obstacle = asked == plan::strategies::fused ? findObstacleAt(upTo) : "";
-    forced = obstacle.empty() ? asked : std::nullopt;
+    std::string fallbackReason = asked == plan::strategies::fused ? whyNotFusableAt(upTo) : "";
+    forced = fallbackReason.empty() ? asked : std::nullopt;
 
-    Lineup serial = team.lineUp({.maxTokens = upTo});
+    ScheduledCandidate serial = group.schedule({.maxTokens = upTo});
     // Fewer rows than ranks take no less time than a row each, and far longer to simulate.
-    const RangeJudge judge(team, serial, std::clamp<int64_t>(team.plan.tp, from, upTo), upTo);
-    Lineup best = serial;
-    rivals.clear();
+    const RangeJudge judge(group, serial, std::clamp<int64_t>(group.plan.tp, from, upTo), upTo);
+    ScheduledCandidate best = serial;
+    alternatives.clear();
     serialMicros = serial.timing.micros;
     std::optional<double> bestMean;
-    for (Lineup &finalist : fastestAt(upTo))
+    for (ScheduledCandidate &finalist : fastestAt(upTo))
       if (const auto score = judge.score(finalist);
           isAllowed(score) && (!bestMean || score.mean < *bestMean)) {
         bestMean = score.mean;
         best = std::move(finalist);
       }
 
-    if (!decisions.empty() && decisions.back().obstacle == obstacle) {
-      const Lineup &above = decisions.back().chosen;
+    if (!decisions.empty() && decisions.back().fallbackReason == fallbackReason) {
+      const ScheduledCandidate &above = decisions.back().chosen;
       const bool isSerial = above.pick.candidate == serial.pick.candidate;
       const auto keepsUp = [&](RangeJudge::Score score) {
         return isAllowed(score) &&
                score.mean <= bestMean.value_or(judge.score(serial).mean) * worthSwitching &&
-               score.atTop <= rankedMicros(team, best) / serialMicros * worthSwitching;
+               score.atTop <= rankedMicros(group, best) / serialMicros * worthSwitching;
       };
       if (isSerial ? !bestMean : keepsUp(judge.score(above))) {
         decisions.back().fromTokens = from;
         return;
       }
     }
-    std::ranges::sort(rivals, {}, &Rival::shareOfSerial);
-    decisions.push_back({from, std::move(best), std::move(serial), std::move(obstacle), rivals});
+    std::ranges::sort(alternatives, {}, &Alternative::shareOfSerial);
+    decisions.push_back(
+        {from, std::move(best), std::move(serial), std::move(fallbackReason), alternatives});
   }
 
   /// By falling token count.
@@ -172,15 +173,15 @@ public:
 
 private:
   /// Empty if some fused candidate suits this many tokens.
-  [[nodiscard]] std::string findObstacleAt(int64_t tokens) const {
+  [[nodiscard]] std::string whyNotFusableAt(int64_t tokens) const {
     std::string found;
-    for (auto [index, candidate] : llvm::enumerate(team.candidates)) {
+    for (auto [index, candidate] : llvm::enumerate(group.candidates)) {
       if (candidate.strategy != plan::strategies::fused || !hasRoomForBlocks(candidate, tokens))
         continue;
-      std::optional<std::string> obstacle = team.findFusionObstacle(index);
-      if (!obstacle)
+      std::optional<std::string> reason = group.whyNotFusable(index);
+      if (!reason)
         return "";
-      found = std::move(*obstacle);
+      found = std::move(*reason);
     }
     return found;
   }
@@ -192,7 +193,7 @@ private:
   }
 
   [[nodiscard]] bool isWorthTrying(size_t index, int64_t tokens) const {
-    const Candidate &candidate = team.candidates[index];
+    const Candidate &candidate = group.candidates[index];
     // Whoever asks for pipelining wants overlap, which takes two blocks.
     if (forced == plan::strategies::pipelined && candidate.cut.blocks.size() == 1 &&
         tokens >= 2 * leastBlockRows)
@@ -201,87 +202,90 @@ private:
         !hasRoomForBlocks(candidate, tokens))
       return false;
     return candidate.strategy != plan::strategies::fused ||
-           ((forced || (team.cluster.fused.isInAuto && team.isWorthFusing(index))) &&
-            !team.findFusionObstacle(index));
+           ((forced || (group.cluster.fused.isInAuto && group.isWorthFusing(index))) &&
+            !group.whyNotFusable(index));
   }
 
-  void keepFastest(std::vector<Lineup> &lineups, size_t count) const {
-    std::ranges::sort(lineups, {}, [&](const Lineup &lineup) {
-      return std::tuple(rankedMicros(team, lineup), lineup.pick.candidate,
-                        lineup.pick.rowAlignment);
+  void keepFastest(std::vector<ScheduledCandidate> &tried, size_t count) const {
+    std::ranges::sort(tried, {}, [&](const ScheduledCandidate &scheduled) {
+      return std::tuple(rankedMicros(group, scheduled), scheduled.pick.candidate,
+                        scheduled.pick.rowAlignment);
     });
-    lineups.resize(std::min(lineups.size(), count));
+    tried.resize(std::min(tried.size(), count));
   }
 
   /// Keeps each strategy's best, where any time that was simulated beats a bound.
-  void noteRival(Pick pick, double micros, bool isBound) {
-    const Candidate &candidate = team.candidates[pick.candidate];
-    Rival rival{candidate.strategy, candidate.cut.blocks, micros / serialMicros, isBound};
-    const auto known = std::ranges::find(rivals, rival.strategy, &Rival::strategy);
-    if (known == rivals.end())
-      rivals.push_back(std::move(rival));
-    else if (std::pair(isBound, rival.shareOfSerial) <
+  void noteAlternative(Pick pick, double micros, bool isBound) {
+    const Candidate &candidate = group.candidates[pick.candidate];
+    Alternative alternative{candidate.strategy, candidate.cut.blocks, micros / serialMicros,
+                            isBound};
+    const auto known =
+        std::ranges::find(alternatives, alternative.strategy, &Alternative::strategy);
+    if (known == alternatives.end())
+      alternatives.push_back(std::move(alternative));
+    else if (std::pair(isBound, alternative.shareOfSerial) <
              std::pair(known->isBound, known->shareOfSerial))
-      *known = std::move(rival);
+      *known = std::move(alternative);
   }
 
-  Lineup tryOut(Pick pick, Effort effort) {
-    Lineup lineup = team.lineUp(pick, effort);
-    noteRival(pick, cautiousMicros(lineup.timing), /*isBound=*/false);
-    return lineup;
+  ScheduledCandidate tryOut(Pick pick, Effort effort) {
+    ScheduledCandidate scheduled = group.schedule(pick, effort);
+    noteAlternative(pick, cautiousMicros(scheduled.timing), /*isBound=*/false);
+    return scheduled;
   }
 
-  [[nodiscard]] std::vector<Lineup> fastestAt(int64_t tokens) {
+  [[nodiscard]] std::vector<ScheduledCandidate> fastestAt(int64_t tokens) {
     double fastestMicros = std::numeric_limits<double>::infinity();
-    std::vector<Lineup> fastest = tryAll(tokens, /*areFused=*/false, fastestMicros);
+    std::vector<ScheduledCandidate> fastest = tryAll(tokens, /*areFused=*/false, fastestMicros);
     // A fused candidate has many groupings, so only the most promising get a full search.
-    std::vector<Lineup> fused = tryAll(tokens, /*areFused=*/true, fastestMicros);
+    std::vector<ScheduledCandidate> fused = tryAll(tokens, /*areFused=*/true, fastestMicros);
     keepFastest(fused, fusedFinalists);
-    for (const Lineup &lineup : fused)
-      fastest.push_back(tryOut(lineup.pick, Effort::Full));
+    for (const ScheduledCandidate &scheduled : fused)
+      fastest.push_back(tryOut(scheduled.pick, Effort::Full));
     keepFastest(fastest, finalists);
     return fastest;
   }
 
   /// Skips those that cannot beat `fastestMicros`, and keeps that up to date.
-  [[nodiscard]] std::vector<Lineup> tryAll(int64_t tokens, bool areFused, double &fastestMicros) {
-    std::vector<Lineup> lineups;
-    for (size_t index = 1; index < team.candidates.size(); ++index) {
-      const Candidate &candidate = team.candidates[index];
+  [[nodiscard]] std::vector<ScheduledCandidate> tryAll(int64_t tokens, bool areFused,
+                                                       double &fastestMicros) {
+    std::vector<ScheduledCandidate> tried;
+    for (size_t index = 1; index < group.candidates.size(); ++index) {
+      const Candidate &candidate = group.candidates[index];
       if ((candidate.strategy == plan::strategies::fused) != areFused ||
           !isWorthTrying(index, tokens))
         continue;
-      for (const int64_t alignment : alignmentsFor(candidate, tokens, team.plan.tp)) {
+      for (const int64_t alignment : alignmentsFor(candidate, tokens, group.plan.tp)) {
         const Pick pick{index, tokens, alignment};
-        if (const double least = team.leastMicros(pick);
-            least * handicapOf(team, pick) > fastestMicros) {
-          noteRival(pick, least, /*isBound=*/true);
+        if (const double least = group.leastMicros(pick);
+            least * handicapOf(group, pick) > fastestMicros) {
+          noteAlternative(pick, least, /*isBound=*/true);
           continue;
         }
-        lineups.push_back(tryOut(pick, areFused ? Effort::Quick : Effort::Full));
-        fastestMicros = std::min(fastestMicros, rankedMicros(team, lineups.back()));
+        tried.push_back(tryOut(pick, areFused ? Effort::Quick : Effort::Full));
+        fastestMicros = std::min(fastestMicros, rankedMicros(group, tried.back()));
       }
     }
-    return lineups;
+    return tried;
   }
 
-  const Team &team;
+  const RegionGroup &group;
   std::optional<std::string> asked;
   /// In the range being decided.
   std::optional<std::string> forced;
-  std::vector<Rival> rivals;
+  std::vector<Alternative> alternatives;
   double serialMicros = 0;
 };
 
 } // namespace
 
-std::vector<RangeDecision> searchSchedules(const Team &team, int64_t fromTokens,
+std::vector<RangeDecision> searchSchedules(const RegionGroup &group, int64_t fromTokens,
                                            const std::optional<std::string> &forced) {
   // A variant's steps are ordered for the end of its range. Going downwards, a range that joins the
   // one above is therefore judged on the very steps that it will run.
-  Search search(team, forced);
-  for (int64_t upTo = team.plan.maxTokens; upTo >= fromTokens;) {
-    const int64_t below = boundaryBelow(upTo, team.plan.tp);
+  Search search(group, forced);
+  for (int64_t upTo = group.plan.maxTokens; upTo >= fromTokens;) {
+    const int64_t below = boundaryBelow(upTo, group.plan.tp);
     search.decide(std::max(fromTokens, below + 1), upTo);
     upTo = below;
   }

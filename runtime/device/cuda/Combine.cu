@@ -29,9 +29,9 @@ struct Parameters {
   float epsilon;
   Matrix normed;
   bool isCached;
-  int gateCount;
+  int waitCount;
   const uint32_t *abortFlag;
-  CounterValue gates[mostGatesOfReduce];
+  CounterValue waits[mostWaitsOfReduce];
 };
 
 template <typename P, int Capacity>
@@ -52,9 +52,9 @@ __global__ void __launch_bounds__(maxThreads, IsLean ? 2 : 1)
     combineKernel(const __grid_constant__ Parameters<Capacity> call) {
   prefetchWeight(call.normWeight, call.normed.columns);
   awaitPreviousKernel();
-  if (call.gateCount > 0) {
-    if (static_cast<int>(threadIdx.x) < call.gateCount)
-      awaitGate(call.gates[threadIdx.x], call.abortFlag);
+  if (call.waitCount > 0) {
+    if (static_cast<int>(threadIdx.x) < call.waitCount)
+      spinUntil(call.waits[threadIdx.x], call.abortFlag);
     __syncthreads();
   }
   extern __shared__ uint4 rowCache[];
@@ -128,12 +128,12 @@ void launchWith(const CombineCall &call, Queue queue) {
                                   .epsilon = static_cast<float>(call.epsilon),
                                   .normed = call.normed,
                                   .isCached = fitsInCache(call, queue),
-                                  .gateCount = static_cast<int>(call.gates.size()),
+                                  .waitCount = static_cast<int>(call.waits.size()),
                                   .abortFlag = queue.abortFlag};
-  std::copy(call.gates.begin(), call.gates.end(), parameters.gates);
+  std::copy(call.waits.begin(), call.waits.end(), parameters.waits);
   const int64_t packets = call.addends.front().columns / P::lanes;
   // Started early, a large launch's long blocks would crowd onto the SMs that come free first.
-  const bool startsEarly = call.rows <= mostBlocksOfSmallLaunch && call.gates.empty();
+  const bool startsEarly = call.rows <= mostBlocksOfSmallLaunch && call.waits.empty();
   launchKernel<combineKernel<P, Capacity, IsLean>>(
       call.rows, threadsFor(call.rows, queue, packets),
       call.normWeight && parameters.isCached ? packets * sizeof(P) : 0, queue, parameters,

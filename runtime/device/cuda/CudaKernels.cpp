@@ -59,21 +59,21 @@ public:
   [[nodiscard]] bool isShared() const override { return ranksOnDevice > 1; }
 
   uint32_t gemmGroup(const GemmCall &call, std::span<const GemmPart> parts, int spareSms) override {
-    const bool isGated =
-        std::ranges::any_of(parts, [](const GemmPart &part) { return part.gate.address; });
-    const int budget = std::max(smsFor(isGated, spareSms), 2);
+    const bool hasInKernelWaits =
+        std::ranges::any_of(parts, [](const GemmPart &part) { return part.wait.address; });
+    const int budget = std::max(smsFor(hasInKernelWaits, spareSms), 2);
     return resources.fused->launch(call, parts, budget, FusedGemm::chooseWidth(call, parts, budget),
                                    queue.stream, abortFlag);
   }
 
-  void gemmChain(const ChainCall &call) override {
-    resources.chain->launch(call, std::max(smsFor(true, call.spareSms), 2), queue.stream,
-                            abortFlag);
+  void multiGemm(const MultiGemmCall &call) override {
+    resources.multiGemm->launch(call, std::max(smsFor(true, call.spareSms), 2), queue.stream,
+                                abortFlag);
   }
 
   void setAbortFlag(const uint32_t *flag) override { abortFlag = flag; }
 
-  void awaitGates(const Gates &gates) override { launchAwaitGates(gates, queue); }
+  void waitInKernel(const InKernelWaits &waits) override { launchWaitKernel(waits, queue); }
 
   void gemm(const GemmCall &call) override {
     if (resources.thin && resources.thin->takes(call))
@@ -117,10 +117,10 @@ public:
   }
 
 private:
-  /// Ranks that share a GPU may all wait at gates at once, and what they wait for includes each
-  /// other's GEMMs. Together they then take half of it.
-  [[nodiscard]] int smsFor(bool isGated, int spareSms) const {
-    const int share = isGated && ranksOnDevice > 1 ? sms / (2 * ranksOnDevice) : sms;
+  /// Ranks that share a GPU may all have kernels spinning at once, and what they wait for includes
+  /// each other's GEMMs. Together they then take half of it.
+  [[nodiscard]] int smsFor(bool hasInKernelWaits, int spareSms) const {
+    const int share = hasInKernelWaits && ranksOnDevice > 1 ? sms / (2 * ranksOnDevice) : sms;
     return std::min(share, sms - spareSms) / 2 * 2;
   }
 

@@ -4,14 +4,14 @@
 
 namespace tpo::runtime::cuda {
 
-/// Returns once this thread can read what was written, by any device, before the gate opened, or
-/// once `abortFlag` is set; see `Kernels::setAbortFlag`.
-__device__ inline void awaitGate(const CounterValue &gate, const uint32_t *abortFlag = nullptr) {
+/// Spins until the counter reaches its value. This thread can then read whatever any device wrote
+/// before that. Also returns once `abortFlag` is set; see `Kernels::setAbortFlag`.
+__device__ inline void spinUntil(const CounterValue &wait, const uint32_t *abortFlag = nullptr) {
   // The flag lies across the host link, so only a wait of milliseconds reads it.
   constexpr uint32_t pollsPerFlagRead = 4096;
   for (uint32_t count = 0, polls = 1;; ++polls, __nanosleep(100)) {
-    asm volatile("ld.acquire.sys.u32 %0, [%1];" : "=r"(count) : "l"(gate.address) : "memory");
-    if (static_cast<int32_t>(count - gate.value) >= 0)
+    asm volatile("ld.acquire.sys.u32 %0, [%1];" : "=r"(count) : "l"(wait.address) : "memory");
+    if (static_cast<int32_t>(count - wait.value) >= 0)
       return;
     if (polls % pollsPerFlagRead == 0 && abortFlag &&
         *static_cast<const volatile uint32_t *>(abortFlag) != 0)

@@ -11,10 +11,10 @@ namespace {
 struct StepPreparer {
   void operator()(const plan::Gemm &gemm) {
     if (gemm.joinsPrevious && !resources.fused) {
-      loadAwaitGatesKernel();
+      loadWaitKernel();
       resources.fused = FusedGemm::create(dtype);
       if (resources.fused)
-        resources.chain.emplace(dtype);
+        resources.multiGemm.emplace(dtype);
     }
     if (!resources.thin && isHopper())
       resources.thin.emplace(dtype);

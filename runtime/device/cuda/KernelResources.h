@@ -23,7 +23,7 @@ struct KernelResources {
   // These three are also absent if the GPU cannot run them.
   std::optional<ThinGemm> thin;
   std::unique_ptr<FusedGemm> fused;
-  std::optional<ChainGemm> chain;
+  std::optional<MultiGemm> multiGemm;
   Attentions attentions;
   std::optional<Sequences> sequences;
   std::optional<ChosenRows> chosenRows;

@@ -38,7 +38,7 @@ struct RotaryTables {
   std::array<const float *, plan::Heads::maxSections> frequencies{};
 };
 
-void launchAwaitGates(const Gates &gates, Queue queue);
+void launchWaitKernel(const InKernelWaits &waits, Queue queue);
 void launchCombine(plan::DType dtype, const CombineCall &call, Queue queue);
 void launchActivate(plan::DType dtype, const ActivateCall &call, Queue queue);
 void launchHeads(plan::DType dtype, const HeadsCall &call, const RotaryTables &tables, Queue queue);
@@ -69,7 +69,7 @@ void launchSumFloats(std::span<const float *const> addends, float *output, int64
 // CUDA loads a kernel on first use, and may block to do so. These do it beforehand. Those that are
 // told a width refuse one that is too large for the kernel.
 
-void loadAwaitGatesKernel();
+void loadWaitKernel();
 void loadCombineKernels(plan::DType dtype);
 void loadActivateKernels(plan::DType dtype);
 void loadHeadsKernels(plan::DType dtype);

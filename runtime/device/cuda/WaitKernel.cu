@@ -1,4 +1,4 @@
-// A wait for beacons that no other kernel polls for itself.
+// A wait for ready flags that no other kernel polls for itself.
 #include "device/cuda/InKernelWait.cuh"
 #include "device/cuda/Packet.cuh"
 #include "device/cuda/RowKernels.h"
@@ -7,24 +7,24 @@ namespace tpo::runtime::cuda {
 namespace {
 
 struct Parameters {
-  CounterValue gates[plan::maxRanks];
+  CounterValue waits[plan::maxRanks];
   int count;
   const uint32_t *abortFlag;
 };
 
-__global__ void awaitGatesKernel(const __grid_constant__ Parameters call) {
+__global__ void waitKernel(const __grid_constant__ Parameters call) {
   for (int index = threadIdx.x; index < call.count; index += warpLanes)
-    awaitGate(call.gates[index], call.abortFlag);
+    spinUntil(call.waits[index], call.abortFlag);
 }
 
 } // namespace
 
-void launchAwaitGates(const Gates &gates, Queue queue) {
-  Parameters parameters{.count = static_cast<int>(gates.size()), .abortFlag = queue.abortFlag};
-  std::copy(gates.begin(), gates.end(), parameters.gates);
-  launchKernel<awaitGatesKernel>(1, warpLanes, 0, queue, parameters, Start::InTurn);
+void launchWaitKernel(const InKernelWaits &waits, Queue queue) {
+  Parameters parameters{.count = static_cast<int>(waits.size()), .abortFlag = queue.abortFlag};
+  std::copy(waits.begin(), waits.end(), parameters.waits);
+  launchKernel<waitKernel>(1, warpLanes, 0, queue, parameters, Start::InTurn);
 }
 
-void loadAwaitGatesKernel() { loadKernel(awaitGatesKernel); }
+void loadWaitKernel() { loadKernel(waitKernel); }
 
 } // namespace tpo::runtime::cuda

@@ -229,7 +229,7 @@ typedef struct tpo_group_info_t {
   tpo_transport_t transport;
   /** The group's ranks that use this rank's GPU, itself included. 1 on the CPU. */
   int32_t ranks_on_device;
-  /** What this rank sent to all its peers together in the proof at start-up, and how long that
+  /** What this rank sent to all its peers together in the link test at start-up, and how long that
    * took. */
   int64_t proof_bytes;
   double proof_microseconds;
@@ -240,7 +240,7 @@ typedef struct tpo_group_info_t {
 /** TPO_OK if this build and this machine can run on `device`. It tries TPO_CURRENT_GPU. */
 tpo_status_t tpo_device_probe(tpo_device_t device);
 
-/** Every rank calls this together, from a process or a thread of its own. It proves the transport
+/** Every rank calls this together, from a process or a thread of its own. It tests the transport
  * with a transfer between all ranks. If it fails on one rank, it fails on all. */
 tpo_status_t tpo_group_create(const tpo_group_options_t *options, tpo_group_t **group);
 tpo_status_t tpo_group_get_info(const tpo_group_t *group, tpo_group_info_t *info);

@@ -49,7 +49,7 @@ Releases findReleases(const Variant &variant, int tp) {
 /// queue. Since ranks are alike, a step that one of them gets to run, all of them do.
 ///
 /// A fused group advances as its members would one by one. Its launch holds up no queue, and
-/// an announcement needs no gate of a later member.
+/// an announcement does not depend on a later member's in-kernel wait.
 void requireProgress(const Variant &variant, const Releases &releases, int (*queueOf)(int lane),
                      const char *verdict) {
   const int count = static_cast<int>(variant.steps.size());
@@ -84,7 +84,8 @@ void requireProgress(const Variant &variant, const Releases &releases, int (*que
 Ordering::Ordering(const Variant &variant, int tp)
     : variant(variant), tp(tp), atCallEnd(slot(tp, 0), nothingKnown) {
   const Releases releases = findReleases(variant, tp);
-  requireProgress(variant, releases, [](int lane) { return lane; }, "deadlock");
+  requireProgress(
+      variant, releases, [](int lane) { return lane; }, "deadlock");
   requireProgress(
       variant, releases, [](int /*lane*/) { return 0; },
       "deadlock when lanes share a hardware queue");
@@ -94,11 +95,11 @@ Ordering::Ordering(const Variant &variant, int tp)
   std::vector<Clock> lanes(maxLanes, begun);
   std::vector<Clock> atFinish;
   int beforeKernel = callBegun;
-  // The links of a chain keep their order wherever it shows.
+  // The stages of a multi-GEMM kernel keep their order wherever it shows.
   std::vector<bool> mayOverlap(variant.steps.size());
   for (const FusedGroup &group : fusedGroupsOf(variant))
     for (const int member : std::span(group.steps).subspan(1))
-      mayOverlap[member] = !group.isChain;
+      mayOverlap[member] = !group.isMultiGemm;
   for (const Step &step : variant.steps) {
     const int index = static_cast<int>(atStart.size());
     Clock &clock = lanes[step.lane];
@@ -116,7 +117,7 @@ Ordering::Ordering(const Variant &variant, int tp)
     barrierIfCollective();
     atStart.push_back(clock);
     if (std::holds_alternative<Gemm>(step.operation)) {
-      // A member of a fused group has passed the gates of earlier members, but may overlap them.
+      // A member of a fused group starts after the waits of earlier members, but may overlap them.
       int &lastFinished = atStart.back()[slot(0, computeLane)];
       if (mayOverlap[index])
         lastFinished = beforeKernel;

@@ -14,11 +14,11 @@ bool needsSms(const Step &step) {
          !std::holds_alternative<Wait>(step.operation);
 }
 
-int lastGateOf(const Variant &variant, const FusedGroup &group) {
+int lastAwaitedBy(const Variant &variant, const FusedGroup &group) {
   int last = 0;
   for (const int member : std::span(group.steps).subspan(1))
-    for (const int gate : variant.steps[member].after)
-      last = std::max(last, gate);
+    for (const int awaited : variant.steps[member].after)
+      last = std::max(last, awaited);
   return last;
 }
 
@@ -28,11 +28,11 @@ void requireSpareSms(const Variant &variant, const Ordering &ordering) {
   for (const FusedGroup &group : fusedGroupsOf(variant)) {
     const int head = group.steps.front();
     const int spareSms = std::get<Gemm>(variant.steps[head].operation).spareSms;
-    if (!group.hasGates || spareSms >= leastSpareSms)
+    if (!group.hasInKernelWaits || spareSms >= leastSpareSms)
       continue;
-    // A gate depends only on steps listed before it, here or on a peer that runs the same kernel.
-    // On a shared hardware queue it can be held up by any of them.
-    for (int step = lastGateOf(variant, group); step >= 0; --step)
+    // An in-kernel wait depends only on steps listed before it, here or on a peer that runs the
+    // same kernel. On a shared hardware queue it can be held up by any of them.
+    for (int step = lastAwaitedBy(variant, group); step >= 0; --step)
       if (variant.steps[step].lane != computeLane && needsSms(variant.steps[step]) &&
           !ordering.precedes({step, 0}, {head, 0}))
         throw Violation::between(

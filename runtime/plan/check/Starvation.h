@@ -4,8 +4,8 @@
 
 namespace tpo::plan::check {
 
-/// Throws `Violation` if a fused kernel can spin at a gate while it holds the SMs that the work
-/// behind that gate needs.
+/// Throws `Violation` if a fused kernel can spin in a wait while it holds the SMs that the awaited
+/// work needs.
 void requireSpareSms(const Variant &variant, const Ordering &ordering);
 
 } // namespace tpo::plan::check

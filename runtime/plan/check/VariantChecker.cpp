@@ -115,9 +115,9 @@ private:
     isBackToBack &= space != RowSpace::Tokens || rows != Rows{Rows::allBlocks, Rows::allShards};
     std::optional<int64_t> nextRow;
     table.forEachPiece(rows, event.rank, [&](const Piece &piece) {
-      const int64_t home = table.rowOf(view.buffer, piece);
-      const int64_t row = isBackToBack && nextRow ? *nextRow : home;
-      isAnyMisplaced |= row != home;
+      const int64_t assignedRow = table.rowOf(view.buffer, piece);
+      const int64_t row = isBackToBack && nextRow ? *nextRow : assignedRow;
+      isAnyMisplaced |= row != assignedRow;
       if (piece.tokens.count > 0)
         visit({event, view, piece, row});
       nextRow = row + piece.tokens.count;

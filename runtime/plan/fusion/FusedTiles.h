@@ -13,33 +13,34 @@ constexpr int fusedTileRows = 256;
 
 /// The rows of tiles that member `index` of a group of one GEMM computes.
 ///
-/// A tile that straddles members needs the rows of all, so under gates it goes to the last of them.
-/// Otherwise it goes to the first, which cannot be announced without it.
-Range rowTilesOf(std::span<const Range> members, size_t index, bool isGated,
+/// A tile that straddles members needs the rows of all, so with in-kernel waits it goes to the last
+/// of them. Otherwise it goes to the first, which cannot be announced without it.
+Range rowTilesOf(std::span<const Range> members, size_t index, bool hasInKernelWaits,
                  int64_t tileRows = fusedTileRows);
 
 /// The index of the tile width for such a group. For each width, `costs` has the time of all waves
 /// and `tilesAcross` the tiles in a row. Of widths that nearly tie, the one wins whose waves end
-/// nearest to where members do: a wave waits for its last tile's gate, and announces nothing early.
+/// nearest to where members do: a wave waits for its last tile's rows, and announces nothing early.
 size_t chooseTileWidth(std::span<const double> costs, std::span<const int64_t> tilesAcross,
-                       std::span<const int64_t> rowTilesByMember, int64_t pairs, bool isGated);
+                       std::span<const int64_t> rowTilesByMember, int64_t pairs,
+                       bool hasInKernelWaits);
 
-constexpr int maxChainLinks = 32;
-/// The GEMMs that a chain's links may be pieces of.
-constexpr int maxChainProducts = 5;
-constexpr int wideChainTile = 256;
-constexpr int narrowChainTile = 128;
+constexpr int maxMultiGemmStages = 32;
+/// The GEMMs that the stages of a persistent multi-GEMM kernel may be pieces of.
+constexpr int maxMultiGemmProducts = 5;
+constexpr int wideStageTile = 256;
+constexpr int narrowStageTile = 128;
 
-struct LinkTiles {
+struct StageTiles {
   int64_t down = 1;
   int64_t across = 1;
-  int width = narrowChainTile;
+  int width = narrowStageTile;
 
   [[nodiscard]] int64_t count() const { return down * across; }
 };
 
-/// Wide tiles are the more efficient. A link that would leave half the pairs idle takes narrow
-/// ones, and so ends sooner. One with no rows still has a tile, which passes its gates.
-LinkTiles tilesOfLink(int64_t rows, int64_t weightRows, int64_t pairs);
+/// Wide tiles are the more efficient. A stage that would leave half the pairs idle takes narrow
+/// ones, and so ends sooner. One with no rows still has a tile, which does its in-kernel waits.
+StageTiles tilesOfStage(int64_t rows, int64_t weightRows, int64_t pairs);
 
 } // namespace tpo::plan

@@ -61,8 +61,8 @@ std::vector<FusedGroup> fusedGroupsOf(const Variant &variant) {
       group.activations.back() = activation;
       group.steps.push_back(index);
       group.activations.push_back(FusedGroup::noActivation);
-      group.isChain |= before != nullptr && !isSameProduct(*before, *gemm);
-      group.hasGates |= !step.after.empty();
+      group.isMultiGemm |= before != nullptr && !isSameProduct(*before, *gemm);
+      group.hasInKernelWaits |= !step.after.empty();
       group.announces |= isAwaited[*previous];
     }
     previous = index;
@@ -71,8 +71,8 @@ std::vector<FusedGroup> fusedGroupsOf(const Variant &variant) {
   return groups;
 }
 
-bool hasChain(const Variant &variant) {
-  return std::ranges::any_of(fusedGroupsOf(variant), &FusedGroup::isChain);
+bool hasMultiGemm(const Variant &variant) {
+  return std::ranges::any_of(fusedGroupsOf(variant), &FusedGroup::isMultiGemm);
 }
 
 std::optional<int64_t> findOddWidth(const Binding &binding, const Gemm &gemm) {

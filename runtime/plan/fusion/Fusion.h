@@ -4,7 +4,7 @@
 
 namespace tpo::plan {
 
-/// What a kernel that spins at a gate must leave to other steps. It takes SMs in pairs.
+/// What a kernel with in-kernel waits must leave to other steps. It takes SMs in pairs.
 constexpr int leastSpareSms = 2;
 /// The fused kernels load and store this many 16-bit elements at a time.
 constexpr int64_t fusedColumnGrain = 8;
@@ -18,9 +18,9 @@ struct FusedGroup {
   /// For each member, the activation between it and the next, which runs in its epilogue.
   std::vector<int> activations;
   /// The members are pieces of more than one GEMM.
-  bool isChain = false;
+  bool isMultiGemm = false;
   /// A member after the first comes after a step of another lane.
-  bool hasGates = false;
+  bool hasInKernelWaits = false;
   /// A step of another lane comes after a member before the last.
   bool announces = false;
 };
@@ -28,7 +28,7 @@ struct FusedGroup {
 /// In the order of their first members.
 std::vector<FusedGroup> fusedGroupsOf(const Variant &variant);
 
-bool hasChain(const Variant &variant);
+bool hasMultiGemm(const Variant &variant);
 
 /// Whether the two differ at most in their place in a group.
 bool isSameProduct(const Gemm &lhs, const Gemm &rhs);
@@ -40,8 +40,8 @@ std::optional<int64_t> findOddWidth(const Binding &binding, const Gemm &gemm);
 std::optional<int64_t> findOddWidth(const Binding &binding, const FusedGroup &group);
 
 /// For each step, whether it is a signal or a wait whose flag is only ever raised behind a send.
-/// On a GPU, such a flag is a beacon: it follows its rows through the copy engine into device
-/// memory, where a chain polls it for itself.
+/// On a GPU, such a flag is a ready flag: the copy engine writes it to device memory after the
+/// rows, and a multi-GEMM kernel can poll it there.
 std::vector<bool> findSignalsOfRows(const Variant &variant);
 
 } // namespace tpo::plan

@@ -55,7 +55,7 @@ int strategyVersionOf(const std::string &name) {
 
 int versionOf(const Variant &variant) {
   return std::max(
-      {strategyVersionOf(variant.strategy), since(3, hasChain(variant)),
+      {strategyVersionOf(variant.strategy), since(3, hasMultiGemm(variant)),
        newestOf(variant.buffers, [](const Buffer &buffer) { return versionOf(buffer.shape); }),
        newestOf(variant.steps, [](const Step &step) { return versionOf(step); })});
 }

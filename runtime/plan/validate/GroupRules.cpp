@@ -13,11 +13,11 @@ namespace {
 void checkMembers(const Place &place, const Variant &variant, const FusedGroup &group) {
   for (size_t member = 1; member < group.steps.size(); ++member) {
     const Place here = placeOf(place, variant, group.steps[member]);
-    const size_t gates = variant.steps[group.steps[member]].after.size();
+    const size_t waits = variant.steps[group.steps[member]].after.size();
     here.require(group.activations[member - 1] == FusedGroup::noActivation, "it joins step ",
                  group.activations[member - 1], ", which is not a GEMM");
-    here.require(gates <= 1, "it comes after ", gates,
-                 " steps, but a member of a fused group has at most one gate");
+    here.require(waits <= 1, "it comes after ", waits,
+                 " steps, but a member of a fused group has at most one in-kernel wait");
   }
 }
 
@@ -88,8 +88,8 @@ void checkGroups(const Place &place, const Plan &plan, const Function &function,
     placeOf(place, variant, group.steps[1])
         .require(std::holds_alternative<Gemm>(variant.steps[group.steps[0]].operation),
                  "it joins step ", group.steps[0], ", which is not a GEMM");
-    if (group.isChain) {
-      checkChain(place, function, variant, group);
+    if (group.isMultiGemm) {
+      checkMultiGemm(place, function, variant, group);
       continue;
     }
     checkMembers(place, variant, group);
@@ -97,8 +97,8 @@ void checkGroups(const Place &place, const Plan &plan, const Function &function,
                       group.steps.size(), " members, over the limit of ", Gemm::maxGroupSize);
     checkRows(headPlace, plan, function, variant, group);
     // A tile that straddles two members would have to wait for one and be done with the other.
-    headPlace.require(!group.hasGates || !group.announces,
-                      "its fused group has both gates and announcements");
+    headPlace.require(!group.hasInKernelWaits || !group.announces,
+                      "its fused group has both in-kernel waits and announcements");
   }
   checkKeys(place, variant, groups);
 }

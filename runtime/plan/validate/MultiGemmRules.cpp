@@ -1,4 +1,4 @@
-// The rules that let one kernel stand for the links of a chain, and for their activations.
+// The rules that let one persistent multi-GEMM kernel stand for its stages and their activations.
 #include "plan/Operands.h"
 #include "plan/fusion/FusedTiles.h"
 #include "plan/validate/Rules.h"
@@ -15,9 +15,9 @@ const Buffer *localBufferOf(const Function &function, const Variant &variant, in
 /// No step sees the GEMM's result or its end, and the activation's output is written while the GEMM
 /// still reads.
 void checkActivation(const Place &place, const Function &function, const Variant &variant,
-                     const FusedGroup &chain, size_t link) {
-  const int product = chain.steps[link];
-  const int index = chain.activations[link];
+                     const FusedGroup &group, size_t stage) {
+  const int product = group.steps[stage];
+  const int index = group.activations[stage];
   const Step &step = variant.steps[index];
   const auto &gemm = std::get<Gemm>(variant.steps[product].operation);
   const auto &activate = std::get<Activate>(step.operation);
@@ -30,69 +30,71 @@ void checkActivation(const Place &place, const Function &function, const Variant
                    step.rows == variant.steps[product].rows && gemm.output == View{result} &&
                    activate.input == View{result, 0} && activate.multiplier == View{result, 1} &&
                    shapeOf(function, variant, result).parts.size() == 2,
-               "in a chain, it must be silu of one half of step ", product,
+               "in a multi-GEMM kernel, it must be silu of one half of step ", product,
                "'s result times the other, with no bias");
   here.require(activate.output.buffer != gemm.input.buffer &&
                    (input == nullptr || output == nullptr || input->arena != output->arena),
-               "in a chain, it must write to another arena than step ", product, " reads");
-  here.require(step.after.empty(), "in a chain, it comes after no step of another lane");
+               "in a multi-GEMM kernel, it must write to another arena than step ", product,
+               " reads");
+  here.require(step.after.empty(),
+               "in a multi-GEMM kernel, it comes after no step of another lane");
 
   for (int other = 0; other < std::ssize(variant.steps); ++other) {
     const Step &each = variant.steps[other];
     here.require(std::ranges::count(each.after, product) + std::ranges::count(each.after, index) ==
                      0,
-                 "in a chain, step ", other, " cannot come after it or its GEMM");
+                 "in a multi-GEMM kernel, step ", other, " cannot come after it or its GEMM");
     const auto *send = std::get_if<Send>(&each.operation);
     const auto *collective = std::get_if<Collective>(&each.operation);
     const Operands operands = operandsOf(each.operation);
     const bool reads = (send != nullptr && send->source == result) ||
                        (collective != nullptr && collective->source == result) ||
                        std::ranges::count(operands.reads, result, &View::buffer) > 0;
-    here.require(!reads || std::ranges::count(chain.activations, other) > 0,
-                 "in a chain, its input is hidden from other steps, so step ", other,
+    here.require(!reads || std::ranges::count(group.activations, other) > 0,
+                 "in a multi-GEMM kernel, its input is hidden from other steps, so step ", other,
                  " cannot read it");
     const auto *writer = std::get_if<Gemm>(&each.operation);
     here.require(std::ranges::count(operands.writes, result, &View::buffer) == 0 ||
                      (writer != nullptr && isSameProduct(*writer, gemm)),
-                 "in a chain, its input is hidden from other steps, so step ", other,
+                 "in a multi-GEMM kernel, its input is hidden from other steps, so step ", other,
                  " cannot write it");
   }
 }
 
 } // namespace
 
-void checkChain(const Place &place, const Function &function, const Variant &variant,
-                const FusedGroup &chain) {
-  const Place head = placeOf(place, variant, chain.steps.front());
-  head.requireCount("links in its chain", chain.steps.size(), 2, maxChainLinks);
+void checkMultiGemm(const Place &place, const Function &function, const Variant &variant,
+                    const FusedGroup &group) {
+  const Place head = placeOf(place, variant, group.steps.front());
+  head.requireCount("stages in its multi-GEMM kernel", group.steps.size(), 2, maxMultiGemmStages);
 
-  const auto gemmOf = [&](size_t link) -> const Gemm & {
-    return std::get<Gemm>(variant.steps[chain.steps[link]].operation);
+  const auto gemmOf = [&](size_t stage) -> const Gemm & {
+    return std::get<Gemm>(variant.steps[group.steps[stage]].operation);
   };
-  const auto activationOf = [&](size_t link) -> std::optional<Operation> {
-    if (chain.activations[link] == FusedGroup::noActivation)
+  const auto activationOf = [&](size_t stage) -> std::optional<Operation> {
+    if (group.activations[stage] == FusedGroup::noActivation)
       return std::nullopt;
-    return variant.steps[chain.activations[link]].operation;
+    return variant.steps[group.activations[stage]].operation;
   };
   std::vector<size_t> products;
-  for (size_t link = 0; link < chain.steps.size(); ++link) {
-    const Place here = placeOf(place, variant, chain.steps[link]);
-    const Rows rows = variant.steps[chain.steps[link]].rows;
-    const Gemm &gemm = gemmOf(link);
-    here.require(rows.shard == Rows::allShards && rows.block != Rows::allBlocks &&
-                     !gemm.transposesWeight,
-                 "a link of a chain takes one block of all shards, and no transposed weight");
+  for (size_t stage = 0; stage < group.steps.size(); ++stage) {
+    const Place here = placeOf(place, variant, group.steps[stage]);
+    const Rows rows = variant.steps[group.steps[stage]].rows;
+    const Gemm &gemm = gemmOf(stage);
+    here.require(
+        rows.shard == Rows::allShards && rows.block != Rows::allBlocks && !gemm.transposesWeight,
+        "a stage of a multi-GEMM kernel takes one block of all shards, and no transposed weight");
     const auto first = std::ranges::find_if(
         products, [&](size_t earlier) { return isSameProduct(gemmOf(earlier), gemm); });
     if (first == products.end())
-      products.push_back(link);
+      products.push_back(stage);
     else
-      here.require(activationOf(*first) == activationOf(link),
-                   "its activation differs from that of step ", chain.steps[*first]);
-    if (chain.activations[link] != FusedGroup::noActivation)
-      checkActivation(place, function, variant, chain, link);
+      here.require(activationOf(*first) == activationOf(stage),
+                   "its activation differs from that of step ", group.steps[*first]);
+    if (group.activations[stage] != FusedGroup::noActivation)
+      checkActivation(place, function, variant, group, stage);
   }
-  head.requireCount("GEMMs in its chain", products.size(), 2, maxChainProducts);
+  head.requireCount("GEMMs in its multi-GEMM kernel", products.size(), 2, maxMultiGemmProducts);
 }
 
 } // namespace tpo::plan::rules

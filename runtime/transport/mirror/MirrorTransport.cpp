@@ -6,10 +6,10 @@ namespace tpo::runtime {
 
 MirrorTransport::MirrorTransport(std::shared_ptr<Device> owner, int ranks, int64_t arenaBytes)
     : device(std::move(owner)), ranks(ranks), arenaBytes(arenaBytes),
-      arena(device->allocate(BeaconCopier::bytesWithBeacons(arenaBytes))),
-      board(pinBoard(*device, std::make_shared<Board>())),
+      arena(device->allocate(ReadyFlagCopier::bytesWithFlags(arenaBytes))),
+      controlBlock(pinControlBlock(*device, std::make_shared<ControlBlock>())),
       // On both links, rows arrive from host memory.
-      copier(*device, arena.get(), arenaBytes, BeaconCopier::Source::Host) {
+      copier(*device, arena.get(), arenaBytes, ReadyFlagCopier::Source::Host) {
   copies.reserve(ranks);
   counters.reserve(ranks);
 }
@@ -18,32 +18,32 @@ void MirrorTransport::signal(int lane, std::span<const SignalCount> counts) {
   counters.clear();
   for (const SignalCount &count : counts)
     counters.push_back(
-        {addressOf(board->counters[count.channel][ranks - count.peer].value), count.value});
+        {addressOf(controlBlock->counters[count.channel][ranks - count.peer].value), count.value});
   device->writeMarkedCounters(lane, counters, 0);
 }
 
 void MirrorTransport::wait(int lane, std::span<const SignalCount> counts) {
   counters.clear();
   for (const SignalCount &count : counts)
-    counters.push_back({addressOf(board->counters[count.channel][count.peer].value), count.value});
+    counters.push_back(
+        {addressOf(controlBlock->counters[count.channel][count.peer].value), count.value});
   device->awaitCounters(lane, counters);
 }
 
 void MirrorTransport::enter(int lane) {
-  const CounterValue mark{addressOf(board->mark), 1};
+  const CounterValue mark{addressOf(controlBlock->mark), 1};
   device->writeCounters(lane, {&mark, 1});
 }
 
 void MirrorTransport::raise(int lane, std::span<const SignalCount> counts) {
   counters.clear();
   for (const SignalCount &count : counts)
-    counters.push_back(
-        copier.beaconAt(arena.get(), ranks - count.peer, count.channel, count.value));
+    counters.push_back(copier.flagAt(arena.get(), ranks - count.peer, count.channel, count.value));
   copier.raise(lane, counters);
 }
 
-CounterValue MirrorTransport::gateOf(const SignalCount &count) const {
-  return copier.beaconAt(arena.get(), count.peer, count.channel, count.value);
+CounterValue MirrorTransport::inKernelWaitFor(const SignalCount &count) const {
+  return copier.flagAt(arena.get(), count.peer, count.channel, count.value);
 }
 
 void PacedTransport::addTick(double micros) {

@@ -12,14 +12,16 @@
 namespace tpo::runtime {
 
 /// The signals of rank 0, whose peers mirror it. Subclasses stand in for the link.
-class MirrorTransport : public Transport, private Beacons {
+class MirrorTransport : public Transport, private ReadyFlags {
 public:
   MirrorTransport(std::shared_ptr<Device> owner, int ranks, int64_t arenaBytes);
 
   [[nodiscard]] std::span<std::byte> sharedArena() const override {
     return {arena.get(), static_cast<size_t>(arenaBytes)};
   }
-  [[nodiscard]] Beacons *beacons() override { return device->isAsynchronous() ? this : nullptr; }
+  [[nodiscard]] ReadyFlags *readyFlags() override {
+    return device->isAsynchronous() ? this : nullptr;
+  }
   void signal(int lane, std::span<const SignalCount> counts) override;
   void wait(int lane, std::span<const SignalCount> counts) override;
 
@@ -30,13 +32,13 @@ protected:
 private:
   void enter(int lane) override;
   void raise(int lane, std::span<const SignalCount> counts) override;
-  [[nodiscard]] CounterValue gateOf(const SignalCount &count) const override;
+  [[nodiscard]] CounterValue inKernelWaitFor(const SignalCount &count) const override;
 
   int ranks;
   int64_t arenaBytes;
   Memory arena;
-  std::shared_ptr<Board> board;
-  BeaconCopier copier;
+  std::shared_ptr<ControlBlock> controlBlock;
+  ReadyFlagCopier copier;
   std::vector<CounterValue> counters;
 };
 

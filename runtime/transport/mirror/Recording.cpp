@@ -28,7 +28,7 @@ public:
   }
   void wait(int lane, std::span<const SignalCount> counts) override { inner->wait(lane, counts); }
   [[nodiscard]] bool isTwoSided() const override { return inner->isTwoSided(); }
-  [[nodiscard]] Beacons *beacons() override { return inner->beacons(); }
+  [[nodiscard]] ReadyFlags *readyFlags() override { return inner->readyFlags(); }
   [[nodiscard]] Watchdog *watchdog() override { return inner->watchdog(); }
 
 private:

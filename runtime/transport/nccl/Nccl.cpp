@@ -177,30 +177,30 @@ std::unique_ptr<Communicator> borrow(const tpo_group_options_t &options) {
 
 } // namespace
 
-std::unique_ptr<Communicator> connectNccl(const Meeting &meeting, Device &device,
+std::unique_ptr<Communicator> connectNccl(const Bootstrap &bootstrap, Device &device,
                                           const tpo_group_options_t &options) {
   std::unique_ptr<Communicator> communicator;
   const char *origin = "its own communicator";
   if (options.nccl_communicator) {
-    meeting.together([&] { communicator = borrow(options); });
-    if (std::ranges::min(meeting.allGather(communicator ? 1 : 0)) == 1)
+    bootstrap.together([&] { communicator = borrow(options); });
+    if (std::ranges::min(bootstrap.allGather(communicator ? 1 : 0)) == 1)
       return communicator;
     origin = "its own communicator (this release cannot revoke the engine's after a failure; set "
              "abort_communicator to use that one)";
   }
 
   Library::UniqueId id{};
-  meeting.together([&] {
+  bootstrap.together([&] {
     const Library &nccl = Library::get();
-    if (meeting.rank == 0)
+    if (bootstrap.rank == 0)
       nccl.check(nccl.getUniqueId(&id), "start");
   });
-  id = meeting.allGather(id).front();
-  meeting.together([&] {
+  id = bootstrap.allGather(id).front();
+  bootstrap.together([&] {
     const Library &nccl = Library::get();
     const CallScope makesDeviceCurrent(device);
     Library::Handle handle = nullptr;
-    nccl.check(nccl.initRank(&handle, meeting.size, id, meeting.rank), "make a communicator");
+    nccl.check(nccl.initRank(&handle, bootstrap.size, id, bootstrap.rank), "make a communicator");
     communicator = std::make_unique<NcclCommunicator>(handle, origin);
   });
   return communicator;

@@ -27,7 +27,7 @@ public:
 
 /// All ranks call this together. It borrows the engine's communicator if the options have one that
 /// can be stopped after a failure, and otherwise makes one on `device`.
-std::unique_ptr<Communicator> connectNccl(const Meeting &meeting, Device &device,
+std::unique_ptr<Communicator> connectNccl(const Bootstrap &bootstrap, Device &device,
                                           const tpo_group_options_t &options);
 
 } // namespace tpo::runtime

@@ -55,7 +55,7 @@ public:
   void wait(int /*lane*/, std::span<const SignalCount> /*counts*/) override {}
   [[nodiscard]] bool isTwoSided() const override { return true; }
   [[nodiscard]] Watchdog *watchdog() override { return &guard; }
-  [[nodiscard]] const char *obstacleToCapture() const override { return nullptr; }
+  [[nodiscard]] const char *whyNotCapturable() const override { return nullptr; }
 
 private:
   /// The mark stays from a call's first exchange until its seal.
@@ -76,17 +76,18 @@ private:
 
 } // namespace
 
-std::unique_ptr<Transport> createNcclTransport(const Meeting &meeting, bool isOneHost,
+std::unique_ptr<Transport> createNcclTransport(const Bootstrap &bootstrap, bool isOneHost,
                                                const std::shared_ptr<Device> &device,
                                                std::unique_ptr<Communicator> communicator,
                                                int64_t arenaBytes) {
   // NCCL cannot say which rank it waits for, and cannot compare claims without waiting for the GPU.
-  std::vector<Descriptor> sockets = connectSockets(meeting, isOneHost);
+  std::vector<Descriptor> sockets = connectSockets(bootstrap, isOneHost);
   std::unique_ptr<Transport> transport;
-  meeting.together([&] {
+  bootstrap.together([&] {
     transport = std::make_unique<NcclTransport>(
         device, std::move(communicator),
-        createRelay(meeting.rank, pinBoard(*device, std::make_shared<Board>()), std::move(sockets)),
+        createRelay(bootstrap.rank, pinControlBlock(*device, std::make_shared<ControlBlock>()),
+                    std::move(sockets)),
         arenaBytes);
   });
   return transport;

@@ -21,20 +21,20 @@ struct Frame {
   Claim claim;
 };
 
-std::vector<std::shared_ptr<Board>> boardsAround(int rank, std::shared_ptr<Board> own,
-                                                 size_t size) {
-  std::vector<std::shared_ptr<Board>> boards(size);
-  boards[rank] = std::move(own);
-  for (std::shared_ptr<Board> &board : boards)
-    if (!board)
-      board = std::make_shared<Board>();
-  return boards;
+std::vector<std::shared_ptr<ControlBlock>>
+controlBlocksAround(int rank, std::shared_ptr<ControlBlock> own, size_t size) {
+  std::vector<std::shared_ptr<ControlBlock>> controlBlocks(size);
+  controlBlocks[rank] = std::move(own);
+  for (std::shared_ptr<ControlBlock> &controlBlock : controlBlocks)
+    if (!controlBlock)
+      controlBlock = std::make_shared<ControlBlock>();
+  return controlBlocks;
 }
 
 class Relay final : public Roster {
 public:
-  Relay(int rank, std::shared_ptr<Board> own, std::vector<Descriptor> connections)
-      : Roster(rank, boardsAround(rank, std::move(own), connections.size())),
+  Relay(int rank, std::shared_ptr<ControlBlock> own, std::vector<Descriptor> connections)
+      : Roster(rank, controlBlocksAround(rank, std::move(own), connections.size())),
         sockets(std::move(connections)), isClosed(sockets.size()), thread([this] { listen(); }) {}
 
   ~Relay() override {
@@ -63,7 +63,7 @@ public:
     // A peer that takes longer is not running, and reads the news before it does again.
     const auto end = std::chrono::steady_clock::now() + 1s;
     for (int peer = 0; peer < size(); ++peer)
-      while (boardOf(peer).notice.state == State::Present && !isClosed[peer] &&
+      while (controlBlockOf(peer).notice.state == State::Present && !isClosed[peer] &&
              std::chrono::steady_clock::now() < end)
         std::this_thread::sleep_for(1ms);
   }
@@ -78,7 +78,7 @@ private:
     if (state == State::Failed && !receiveAll(sockets[peer], &cause, sizeof(cause)))
       return false;
 
-    Notice &notice = boardOf(peer).notice;
+    Notice &notice = controlBlockOf(peer).notice;
     notice.progress = frame.progress;
     if (frame.launches != notice.launches) {
       notice.claimOf(frame.launches) = frame.claim;
@@ -119,7 +119,7 @@ private:
 
 } // namespace
 
-std::shared_ptr<Roster> createRelay(int rank, std::shared_ptr<Board> own,
+std::shared_ptr<Roster> createRelay(int rank, std::shared_ptr<ControlBlock> own,
                                     std::vector<Descriptor> sockets) {
   return std::make_shared<Relay>(rank, std::move(own), std::move(sockets));
 }

@@ -134,32 +134,32 @@ bool receiveAll(const Descriptor &socket, void *data, size_t bytes) {
   });
 }
 
-std::vector<Descriptor> connectSockets(const Meeting &meeting, bool isOneHost) {
+std::vector<Descriptor> connectSockets(const Bootstrap &bootstrap, bool isOneHost) {
   Listing own;
   Descriptor listener;
-  meeting.together([&] {
+  bootstrap.together([&] {
     own = chooseAddress(isOneHost);
     listener = openSocket(own);
     checkSystem(bind(listener.get(), own.generic(), own.addressBytes), "bind a socket");
     checkSystem(listen(listener.get(), plan::maxRanks), "listen on a socket");
     checkSystem(getsockname(listener.get(), own.generic(), &own.addressBytes), "query a socket");
   });
-  const std::vector<Listing> listings = meeting.allGather(own);
+  const std::vector<Listing> listings = bootstrap.allGather(own);
 
   // Connections wait in the backlog, so no rank accepts until all of them have been made.
-  std::vector<Descriptor> sockets(meeting.size);
-  meeting.together([&] {
-    for (int peer = 0; peer < meeting.rank; ++peer)
-      sockets[peer] = connectTo(listings[peer], peer, meeting.rank);
+  std::vector<Descriptor> sockets(bootstrap.size);
+  bootstrap.together([&] {
+    for (int peer = 0; peer < bootstrap.rank; ++peer)
+      sockets[peer] = connectTo(listings[peer], peer, bootstrap.rank);
   });
-  meeting.together([&] {
-    for (int missing = meeting.size - 1 - meeting.rank; missing > 0;) {
+  bootstrap.together([&] {
+    for (int missing = bootstrap.size - 1 - bootstrap.rank; missing > 0;) {
       Descriptor socket = configure(
           retryInterrupted([&] { return accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC); }),
           "accept a rank's connection");
       Introduction guest;
       if (receiveAll(socket, &guest, sizeof(guest)) && guest.token == own.token &&
-          guest.rank > meeting.rank && guest.rank < meeting.size && !sockets[guest.rank]) {
+          guest.rank > bootstrap.rank && guest.rank < bootstrap.size && !sockets[guest.rank]) {
         sockets[guest.rank] = std::move(socket);
         --missing;
       }

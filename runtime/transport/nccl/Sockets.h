@@ -10,9 +10,9 @@ namespace tpo::runtime {
 bool admitsInterface(std::string_view pattern, std::string_view name);
 
 /// A TCP connection to each other rank, by rank. Ranks listen only inside this call, and let in
-/// only those who know a token from the meeting. They use loopback if all are on one host, and
+/// only those who know a token from the bootstrap. They use loopback if all are on one host, and
 /// otherwise the interface that NCCL's own start-up uses.
-std::vector<Descriptor> connectSockets(const Meeting &meeting, bool isOneHost);
+std::vector<Descriptor> connectSockets(const Bootstrap &bootstrap, bool isOneHost);
 
 /// Both return false if the connection has ended, or has stood still for seconds.
 bool sendAll(const Descriptor &socket, const void *data, size_t bytes);

@@ -1,4 +1,4 @@
-// The half of `PeerTransport` that maps every rank's arena and board into every other rank.
+// The half of `PeerTransport` that maps every rank's arena and control block into every other rank.
 #include "device/SharedPages.h"
 #include "transport/peer/PeerTransport.h"
 
@@ -8,8 +8,8 @@ namespace {
 /// One rank's memory. Its peers share ownership, so it can leave while they still signal.
 struct Member {
   Memory arena;
-  std::shared_ptr<Board> board;
-  /// The board's, for a rank of another process.
+  std::shared_ptr<ControlBlock> controlBlock;
+  /// The control block's, for a rank of another process.
   std::shared_ptr<SharedPages> foreignPages;
 };
 
@@ -17,21 +17,21 @@ struct Offer {
   /// For ranks of the same process.
   const Member *member = nullptr;
   MemoryHandle arena{};
-  MemoryHandle board{};
+  MemoryHandle controlBlock{};
 };
 
 class MappedRoster final : public Roster {
 public:
-  MappedRoster(int rank, std::vector<std::shared_ptr<Board>> boards,
+  MappedRoster(int rank, std::vector<std::shared_ptr<ControlBlock>> controlBlocks,
                std::vector<std::shared_ptr<SharedPages>> foreignPages)
-      : Roster(rank, std::move(boards)), foreignPages(std::move(foreignPages)) {}
+      : Roster(rank, std::move(controlBlocks)), foreignPages(std::move(foreignPages)) {}
 
   void publish() noexcept override {
     const bool hasFailed = own().notice.state == Notice::State::Failed;
     for (int peer = 0; peer < size(); ++peer) {
       if (hasFailed)
-        boardOf(peer).isBroken = 1;
-      boardOf(peer).bell.ring();
+        controlBlockOf(peer).isBroken = 1;
+      controlBlockOf(peer).bell.ring();
     }
   }
 
@@ -44,64 +44,65 @@ private:
 };
 
 Member createForThreads(Device &device, int64_t arenaBytes) {
-  return {device.allocate(arenaBytes), pinBoard(device, std::make_shared<Board>())};
+  return {device.allocate(arenaBytes), pinControlBlock(device, std::make_shared<ControlBlock>())};
 }
 
 Member createForProcesses(Device &device, int64_t arenaBytes, Offer &offer) {
   const SharedMemory arena = device.allocateShared(arenaBytes);
-  const auto pages = SharedPages::create(sizeof(Board));
+  const auto pages = SharedPages::create(sizeof(ControlBlock));
   offer.arena = arena.handle;
-  offer.board = pages->handle();
-  return {arena.memory, pinBoard(device, {pages, new (pages->data()) Board})};
+  offer.controlBlock = pages->handle();
+  return {arena.memory, pinControlBlock(device, {pages, new (pages->data()) ControlBlock})};
 }
 
 Member mapForeign(Device &device, const Offer &offer) {
-  const auto pages = SharedPages::open(offer.board);
+  const auto pages = SharedPages::open(offer.controlBlock);
   return {device.mapShared(offer.arena),
-          pinBoard(device, {pages, reinterpret_cast<Board *>(pages->data())}), pages};
+          pinControlBlock(device, {pages, reinterpret_cast<ControlBlock *>(pages->data())}), pages};
 }
 
 } // namespace
 
-std::unique_ptr<Transport> PeerTransport::connect(const Meeting &meeting,
+std::unique_ptr<Transport> PeerTransport::connect(const Bootstrap &bootstrap,
                                                   std::span<const Place> places,
                                                   const std::shared_ptr<Device> &device,
                                                   int64_t arenaBytes) {
   const auto ranksInProcessOf = [&](const Place &place) {
     return std::ranges::count(places, place.process, &Place::process);
   };
-  for (int peer = 0; peer < meeting.size; ++peer)
+  for (int peer = 0; peer < bootstrap.size; ++peer)
     if (places[peer].host != places.front().host)
       throw Error(ErrorKind::Unsupported, "rank ", peer, " is on another host than rank 0");
-  const Place &here = places[meeting.rank];
+  const Place &here = places[bootstrap.rank];
 
   Member self;
   Offer offer{&self};
-  meeting.together([&] {
-    const int64_t bytes = BeaconCopier::bytesWithBeacons(arenaBytes);
-    self = ranksInProcessOf(here) == meeting.size ? createForThreads(*device, bytes)
-                                                  : createForProcesses(*device, bytes, offer);
+  bootstrap.together([&] {
+    const int64_t bytes = ReadyFlagCopier::bytesWithFlags(arenaBytes);
+    self = ranksInProcessOf(here) == bootstrap.size ? createForThreads(*device, bytes)
+                                                    : createForProcesses(*device, bytes, offer);
   });
-  const std::vector<Offer> offers = meeting.allGather(offer);
+  const std::vector<Offer> offers = bootstrap.allGather(offer);
 
   // This also keeps `self` in place until every peer has taken its share of it.
   std::unique_ptr<Transport> transport;
-  meeting.together([&] {
+  bootstrap.together([&] {
     std::vector<Memory> arenas;
-    std::vector<std::shared_ptr<Board>> boards;
+    std::vector<std::shared_ptr<ControlBlock>> controlBlocks;
     std::vector<std::shared_ptr<SharedPages>> foreignPages;
-    for (int peer = 0; peer < meeting.size; ++peer) {
+    for (int peer = 0; peer < bootstrap.size; ++peer) {
       const bool isLocal = places[peer].process == here.process;
       if (isLocal)
         device->connect(places[peer].device);
       const Member member = isLocal ? *offers[peer].member : mapForeign(*device, offers[peer]);
       arenas.push_back(member.arena);
-      boards.push_back(member.board);
+      controlBlocks.push_back(member.controlBlock);
       foreignPages.push_back(member.foreignPages);
     }
     transport = std::make_unique<PeerTransport>(
         device,
-        std::make_shared<MappedRoster>(meeting.rank, std::move(boards), std::move(foreignPages)),
+        std::make_shared<MappedRoster>(bootstrap.rank, std::move(controlBlocks),
+                                       std::move(foreignPages)),
         std::move(arenas), arenaBytes,
         std::ranges::any_of(places, [&](const Place &each) { return ranksInProcessOf(each) > 1; }));
   });

@@ -20,11 +20,11 @@ PeerTransport::PeerTransport(std::shared_ptr<Device> owner, std::shared_ptr<Rost
       arenas(std::move(arenas)), arenaBytes(arenaBytes),
       waitsOnHost(sharesProcess || !device->isAsynchronous()),
       copier(device->isAsynchronous()
-                 ? std::make_optional<BeaconCopier>(*device, this->arenas[rank].get(), arenaBytes,
-                                                    BeaconCopier::Source::Device)
+                 ? std::make_optional<ReadyFlagCopier>(*device, this->arenas[rank].get(),
+                                                       arenaBytes, ReadyFlagCopier::Source::Device)
                  : std::nullopt),
       guard(roster, {[this] { return observe(); }, [this] { release(); },
-                     [this] { return findAwaitedRows(); }, [this] { releaseBeacons(); }}) {
+                     [this] { return findAwaitedRows(); }, [this] { releaseReadyFlags(); }}) {
   copies.reserve(roster->size());
   counters.reserve(roster->size());
   awaited.reserve(roster->size());
@@ -41,8 +41,8 @@ std::span<std::byte> PeerTransport::sharedArena() const {
 }
 
 Counter &PeerTransport::counter(int receiver, int sender, int channel) const {
-  Board &board = roster->boardOf(receiver);
-  return (isCapturing ? board.replayed : board.counters)[channel][sender];
+  ControlBlock &controlBlock = roster->controlBlockOf(receiver);
+  return (isCapturing ? controlBlock.replayed : controlBlock.counters)[channel][sender];
 }
 
 void PeerTransport::send(int lane, std::span<const Message> messages) {
@@ -70,11 +70,11 @@ std::span<const CounterValue> PeerTransport::incoming(std::span<const SignalCoun
 
 void PeerTransport::signal(int lane, std::span<const SignalCount> counts) {
   device->writeMarkedCounters(lane, outgoing(counts), guard.step.encode());
-  noteEnqueued(&Board::enqueued, counts);
+  noteEnqueued(&ControlBlock::enqueued, counts);
 }
 
 void PeerTransport::wait(int lane, std::span<const SignalCount> counts) {
-  awaitEnqueued(&Board::enqueued, counts);
+  awaitEnqueued(&ControlBlock::enqueued, counts);
   device->awaitCounters(lane, incoming(counts));
 }
 
@@ -82,7 +82,7 @@ void PeerTransport::noteEnqueued(Enqueued table, std::span<const SignalCount> co
   if (!waitsOnHost)
     return;
   for (const SignalCount &count : counts) {
-    Board &peer = roster->boardOf(count.peer);
+    ControlBlock &peer = roster->controlBlockOf(count.peer);
     (peer.*table)[count.channel][rank] = count.value;
     peer.bell.ring();
   }
@@ -105,33 +105,32 @@ void PeerTransport::enter(int lane) {
 void PeerTransport::raise(int lane, std::span<const SignalCount> counts) {
   counters.clear();
   for (const SignalCount &count : counts)
-    counters.push_back(
-        copier->beaconAt(arenas[count.peer].get(), rank, count.channel, count.value));
+    counters.push_back(copier->flagAt(arenas[count.peer].get(), rank, count.channel, count.value));
   copier->raise(lane, counters);
-  noteEnqueued(&Board::enqueuedBeacons, counts);
+  noteEnqueued(&ControlBlock::enqueuedReadyFlags, counts);
 }
 
-CounterValue PeerTransport::gateOf(const SignalCount &count) const {
-  return copier->beaconAt(arenas[rank].get(), count.peer, count.channel, count.value);
+CounterValue PeerTransport::inKernelWaitFor(const SignalCount &count) const {
+  return copier->flagAt(arenas[rank].get(), count.peer, count.channel, count.value);
 }
 
 void PeerTransport::expect(std::span<const SignalCount> counts,
                            std::span<const plan::Range> tokens) {
-  beaconLog.add(guard.step.encode(), counts, tokens);
-  awaitEnqueued(&Board::enqueuedBeacons, counts);
+  readyFlagLog.add(guard.step.encode(), counts, tokens);
+  awaitEnqueued(&ControlBlock::enqueuedReadyFlags, counts);
 }
 
-// No beacon uses the collectives' channel.
+// No ready flag uses the collectives' channel.
 void PeerTransport::leave() {
   if (!waitsOnHost)
     return;
   ++functionsLeft;
   for (SignalCount &count : barrierCounts)
     count.value = functionsLeft;
-  noteEnqueued(&Board::enqueuedBeacons, barrierCounts);
+  noteEnqueued(&ControlBlock::enqueuedReadyFlags, barrierCounts);
   for (const SignalCount &count : barrierCounts)
     guard.awaitPatiently(count.peer, "the end of the function", [&] {
-      return hasReached(roster->own().enqueuedBeacons[count.channel][count.peer], count.value);
+      return hasReached(roster->own().enqueuedReadyFlags[count.channel][count.peer], count.value);
     });
 }
 
@@ -155,7 +154,7 @@ void PeerTransport::collective(plan::CollectiveKind /*kind*/, int64_t /*wholeByt
   barrier();
 }
 
-const char *PeerTransport::obstacleToCapture() const {
+const char *PeerTransport::whyNotCapturable() const {
   return waitsOnHost ? "ranks that are threads of one process could block each other's replays; "
                        "give each rank a process"
                      : nullptr;
@@ -172,14 +171,14 @@ void PeerTransport::beginCapture() {
 void PeerTransport::endCapture() {
   barrier();
   isCapturing = false;
-  Board &own = roster->own();
+  ControlBlock &own = roster->own();
   device->resetCounters(wordsOf(own.replayed), initialCount);
 
   counters.clear();
   awaited.clear();
   for (const SignalCount &count : barrierCounts) {
     counters.push_back(
-        {addressOf(roster->boardOf(count.peer).hasReset[rank].value), initialCount + 1});
+        {addressOf(roster->controlBlockOf(count.peer).hasReset[rank].value), initialCount + 1});
     awaited.push_back({addressOf(own.hasReset[count.peer].value), initialCount + 1});
   }
   device->exchangeCounters(plan::computeLane, counters, guard.step.encode(), awaited);
@@ -196,9 +195,9 @@ Watchdog::Observation PeerTransport::observe() const {
       observation.pendingMark = sent.mark;
   };
   const int size = roster->size();
-  const Board &own = roster->own();
+  const ControlBlock &own = roster->own();
   for (int distance = 1; distance < size; ++distance) {
-    const Board &ahead = roster->boardOf((rank + distance) % size);
+    const ControlBlock &ahead = roster->controlBlockOf((rank + distance) % size);
     const int behind = (rank + size - distance) % size;
     compare(ahead.hasReset[rank], own.hasReset[behind]);
     for (int channel = 0; channel < channelCount; ++channel) {
@@ -208,34 +207,34 @@ Watchdog::Observation PeerTransport::observe() const {
         observation.steps += ahead.enqueued[channel][rank];
     }
   }
-  observation.beaconMark = own.mark;
+  observation.readyFlagMark = own.mark;
   return observation;
 }
 
 std::optional<AwaitedRows> PeerTransport::findAwaitedRows() const {
-  BeaconWords &words = roster->own().beaconsSeen;
+  ReadyFlagWords &words = roster->own().readyFlagsSeen;
   copier->read(words);
-  return beaconLog.findOldest(
-      [&](const SignalCount &count) { return BeaconCopier::isPending(words, count); });
+  return readyFlagLog.findOldest(
+      [&](const SignalCount &count) { return ReadyFlagCopier::isPending(words, count); });
 }
 
-void PeerTransport::releaseBeacons() {
-  Board &own = roster->own();
+void PeerTransport::releaseReadyFlags() {
+  ControlBlock &own = roster->own();
   if (own.mark == 0)
     return;
-  if (!hasReleasedBeacons) {
-    copier->read(own.beaconsSeen);
-    std::ranges::transform(own.beaconsSeen, own.beaconsReleased.begin(),
+  if (!hasReleasedReadyFlags) {
+    copier->read(own.readyFlagsSeen);
+    std::ranges::transform(own.readyFlagsSeen, own.readyFlagsReleased.begin(),
                            [](uint32_t word) { return word + beyondEveryWait; });
-    hasReleasedBeacons = true;
+    hasReleasedReadyFlags = true;
   }
-  copier->write(own.beaconsReleased);
+  copier->write(own.readyFlagsReleased);
 }
 
 // Live peers and replays go on writing true values, so once is not enough.
 void PeerTransport::release() {
   if (releases.empty()) {
-    Board &own = roster->own();
+    ControlBlock &own = roster->own();
     const auto add = [&](Counter &each) {
       releases.emplace_back(&each, each.value + beyondEveryWait);
     };

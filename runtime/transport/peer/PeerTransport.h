@@ -7,12 +7,13 @@
 
 namespace tpo::runtime {
 
-/// Ranks of one host, which copy straight into each other's arenas and signal on each other's
-/// boards.
-class PeerTransport final : public Transport, private Beacons {
+/// Ranks of one host, which copy straight into each other's arenas and signal through each other's
+/// control blocks.
+class PeerTransport final : public Transport, private ReadyFlags {
 public:
   /// All ranks call this together. Throws `Error` on all of them if one cannot reach another.
-  static std::unique_ptr<Transport> connect(const Meeting &meeting, std::span<const Place> places,
+  static std::unique_ptr<Transport> connect(const Bootstrap &bootstrap,
+                                            std::span<const Place> places,
                                             const std::shared_ptr<Device> &device,
                                             int64_t arenaBytes);
 
@@ -28,20 +29,20 @@ public:
   void collective(plan::CollectiveKind kind, int64_t wholeBytes,
                   std::span<const Message> messages) override;
 
-  [[nodiscard]] Beacons *beacons() override { return copier ? this : nullptr; }
+  [[nodiscard]] ReadyFlags *readyFlags() override { return copier ? this : nullptr; }
   [[nodiscard]] Watchdog *watchdog() override { return &guard; }
-  [[nodiscard]] const char *obstacleToCapture() const override;
+  [[nodiscard]] const char *whyNotCapturable() const override;
   void beginCapture() override;
   void endCapture() override;
 
 private:
   void enter(int lane) override;
   void raise(int lane, std::span<const SignalCount> counts) override;
-  [[nodiscard]] CounterValue gateOf(const SignalCount &count) const override;
+  [[nodiscard]] CounterValue inKernelWaitFor(const SignalCount &count) const override;
   void expect(std::span<const SignalCount> counts, std::span<const plan::Range> tokens) override;
   void leave() override;
 
-  using Enqueued = ByChannelAndSender<std::atomic<uint32_t>> Board::*;
+  using Enqueued = ByChannelAndSender<std::atomic<uint32_t>> ControlBlock::*;
   /// The two halves of `waitsOnHost`.
   void noteEnqueued(Enqueued table, std::span<const SignalCount> counts);
   void awaitEnqueued(Enqueued table, std::span<const SignalCount> counts);
@@ -54,7 +55,7 @@ private:
   [[nodiscard]] Watchdog::Observation observe() const;
   [[nodiscard]] std::optional<AwaitedRows> findAwaitedRows() const;
   void release();
-  void releaseBeacons();
+  void releaseReadyFlags();
 
   const std::shared_ptr<Device> device;
   const std::shared_ptr<Roster> roster;
@@ -66,8 +67,8 @@ private:
   /// under one lock, and so need all their work enqueued in one dependency order.
   const bool waitsOnHost;
   /// Only for a device that runs ahead of the host.
-  std::optional<BeaconCopier> copier;
-  BeaconLog beaconLog;
+  std::optional<ReadyFlagCopier> copier;
+  ReadyFlagLog readyFlagLog;
 
   bool isCapturing = false;
   uint32_t barriers = initialCount;
@@ -79,7 +80,7 @@ private:
   std::vector<CounterValue> awaited;
   /// These belong to the watchdog's threads.
   std::vector<std::pair<Counter *, uint32_t>> releases;
-  bool hasReleasedBeacons = false;
+  bool hasReleasedReadyFlags = false;
   /// Last, since its thread uses the rest.
   Watchdog guard;
 };

@@ -33,7 +33,7 @@ std::string describeMismatch(const Roster &roster, uint64_t launch) {
   std::vector<Claim> claims;
   claims.reserve(roster.size());
   for (int member = 0; member < roster.size(); ++member)
-    claims.push_back(roster.boardOf(member).notice.claimOf(launch));
+    claims.push_back(roster.controlBlockOf(member).notice.claimOf(launch));
   const auto usual = std::ranges::max_element(
       claims, {}, [&](const Claim &claim) { return std::ranges::count(claims, claim); });
   const auto odd =
@@ -44,7 +44,7 @@ std::string describeMismatch(const Roster &roster, uint64_t launch) {
 
 } // namespace
 
-void callRoll(Watchdog &watchdog, const Claim &claim) {
+void checkLaunch(Watchdog &watchdog, const Claim &claim) {
   Roster &roster = watchdog.roster();
   Notice &own = roster.own().notice;
   const uint64_t launch = own.launches + 1;
@@ -59,7 +59,7 @@ void callRoll(Watchdog &watchdog, const Claim &claim) {
   bool isAgreed = true;
   try {
     for (int peer = 0; peer < roster.size(); ++peer) {
-      Notice &notice = roster.boardOf(peer).notice;
+      Notice &notice = roster.controlBlockOf(peer).notice;
       watchdog.await(peer, isBarrier ? "the same barrier" : "the same launch",
                      [&] { return notice.launches >= launch; });
       isAgreed = isAgreed && notice.claimOf(launch) == claim;

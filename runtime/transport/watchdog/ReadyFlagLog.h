@@ -17,9 +17,9 @@ struct AwaitedRows {
   uint64_t ordinal = 0;
 };
 
-/// The latest waits for beacons that a rank has enqueued, so that a stall can be put down to one.
-/// Any thread may use it.
-class BeaconLog {
+/// The latest waits for ready flags that a rank has enqueued, so that a stall can be put down to
+/// one. Any thread may use it.
+class ReadyFlagLog {
 public:
   void add(uint32_t mark, std::span<const SignalCount> counts,
            std::span<const plan::Range> tokens) {
@@ -38,7 +38,7 @@ public:
   }
 
 private:
-  /// More than CUDA's queues let the host get ahead, and too few for a beacon to wrap.
+  /// More than CUDA's queues let the host get ahead, and too few for a flag to wrap.
   static constexpr size_t capacity = 8192;
 
   mutable std::mutex mutex;

@@ -47,7 +47,7 @@ std::string describeRows(plan::Range tokens) {
 }
 
 Watchdog::Watchdog(std::shared_ptr<Roster> roster, Hooks hooks)
-    : members(std::move(roster)), board(members->own()), hooks(std::move(hooks)),
+    : members(std::move(roster)), controlBlock(members->own()), hooks(std::move(hooks)),
       thread([this] { watch(); }) {}
 
 Watchdog::~Watchdog() {
@@ -59,7 +59,7 @@ Watchdog::~Watchdog() {
   thread.join();
   observe();
   State present = State::Present;
-  board.notice.state.compare_exchange_strong(present, State::Left);
+  controlBlock.notice.state.compare_exchange_strong(present, State::Left);
   members->publish();
 }
 
@@ -70,12 +70,12 @@ void Watchdog::setDeadline(milliseconds limit) {
 
 void Watchdog::record(const Cause &cause) {
   const std::scoped_lock lock(mutex);
-  if (board.notice.state == State::Failed)
+  if (controlBlock.notice.state == State::Failed)
     return;
-  board.notice.cause = cause;
-  board.notice.state = State::Failed;
-  board.isBroken = 1;
-  board.bell.ring();
+  controlBlock.notice.cause = cause;
+  controlBlock.notice.state = State::Failed;
+  controlBlock.isBroken = 1;
+  controlBlock.bell.ring();
   members->publish();
   wake.notify_one();
 }
@@ -86,14 +86,15 @@ void Watchdog::fail(const Error &error) {
 }
 
 std::optional<Error> Watchdog::failure() {
-  if (!board.isBroken)
+  if (!controlBlock.isBroken)
     return std::nullopt;
   for (int member = 0; member < members->size(); ++member)
-    if (const Notice &notice = members->boardOf(member).notice; notice.state == State::Failed) {
+    if (const Notice &notice = members->controlBlockOf(member).notice;
+        notice.state == State::Failed) {
       record(notice.cause);
       break;
     }
-  const Cause &cause = board.notice.cause;
+  const Cause &cause = controlBlock.notice.cause;
   if (cause.origin == members->rank)
     return Error(cause.kind, cause.message());
   return Error(cause.kind, "rank ", members->rank, " stopped after an error on rank ", cause.origin,
@@ -103,13 +104,15 @@ std::optional<Error> Watchdog::failure() {
 const char *Watchdog::departureOf(int peer) const {
   // In this order, since a peer says that it leaves before it vanishes.
   const bool hasVanished = members->hasVanished(peer);
-  if (members->boardOf(peer).notice.state == State::Left)
+  if (members->controlBlockOf(peer).notice.state == State::Left)
     return "has left the group";
   return hasVanished ? "has died" : nullptr;
 }
 
 int Watchdog::laggard() const {
-  const auto progressOf = [&](int peer) { return members->boardOf(peer).notice.progress.load(); };
+  const auto progressOf = [&](int peer) {
+    return members->controlBlockOf(peer).notice.progress.load();
+  };
   int last = (members->rank + 1) % members->size();
   for (int peer = 0; peer < members->size(); ++peer)
     if (peer != members->rank && progressOf(peer).isBehind(progressOf(last)))
@@ -147,21 +150,21 @@ void Watchdog::awaitSlowly(int peer, const char *what, const std::function<bool(
                       " from rank ", peer);
     if (left <= 0s) {
       const int last = laggard();
-      const bool isHeldUp = members->boardOf(last).notice.progress.load().isBehind(
-          members->boardOf(peer).notice.progress);
+      const bool isHeldUp = members->controlBlockOf(last).notice.progress.load().isBehind(
+          members->controlBlockOf(peer).notice.progress);
       throw PeerError(peer, "rank ", members->rank, " waited ", limit.count(), " ms for ", what,
                       " from rank ", peer,
                       isHeldUp ? concat(", and rank ", last, " is furthest behind") : "",
                       "; every rank must launch the same batches in the same order");
     }
-    board.bell.sleepUnless([&] { return isReady() || board.isBroken; },
-                           std::min<Clock::duration>(left, pollPeriod()));
+    controlBlock.bell.sleepUnless([&] { return isReady() || controlBlock.isBroken; },
+                                  std::min<Clock::duration>(left, pollPeriod()));
   }
 }
 
 void Watchdog::explain(const Error &symptom) {
   for (const Clock::time_point end = Clock::now() + departureGrace;
-       !board.isBroken && Clock::now() < end; std::this_thread::sleep_for(1ms))
+       !controlBlock.isBroken && Clock::now() < end; std::this_thread::sleep_for(1ms))
     for (int peer = 0; peer < members->size(); ++peer)
       if (const char *departure = departureOf(peer))
         throw PeerError(peer, "rank ", members->rank, " needs rows from rank ", peer, ", which ",
@@ -180,25 +183,25 @@ bool Watchdog::nap(milliseconds length) {
 
 Watchdog::Observation Watchdog::observe() {
   const Observation observation = hooks.observe();
-  const Progress progress{board.callsEnded, observation.steps};
-  if (board.notice.progress.exchange(progress) != progress)
+  const Progress progress{controlBlock.callsEnded, observation.steps};
+  if (controlBlock.notice.progress.exchange(progress) != progress)
     members->publish();
   return observation;
 }
 
 // What a rank had enqueued when it died is lost, and its last notice may be a step ahead of that.
 bool Watchdog::isHeldUpBy(int departed) const {
-  const Notice &notice = members->boardOf(departed).notice;
+  const Notice &notice = members->controlBlockOf(departed).notice;
   Progress theirs = notice.progress;
-  const Progress own = board.notice.progress;
+  const Progress own = controlBlock.notice.progress;
   if (notice.state != State::Left)
     theirs.steps = own.steps;
   return !own.isBehind(theirs);
 }
 
-void Watchdog::lookAtBeacons(const Observation &stall, Clock::duration length) {
+void Watchdog::lookAtReadyFlags(const Observation &stall, Clock::duration length) {
   // Half way, so that at the deadline every rank knows where the others stand.
-  if (!look.valid() && length >= deadline.load() / (hasLookedAtBeacons ? 1 : 2)) {
+  if (!look.valid() && length >= deadline.load() / (hasLookedAtReadyFlags ? 1 : 2)) {
     look = std::async(std::launch::async, hooks.findAwaitedRows);
     isLookStale = false;
   }
@@ -207,20 +210,20 @@ void Watchdog::lookAtBeacons(const Observation &stall, Clock::duration length) {
   const std::optional<AwaitedRows> seen = look.get();
   if (isLookStale)
     return;
-  hasLookedAtBeacons = true;
+  hasLookedAtReadyFlags = true;
   awaited = seen;
   // The device has not come to the waits of a later function.
   const auto functionOf = [](uint32_t mark) { return (mark - 1) / markedSteps; };
-  const bool isThere = awaited && functionOf(awaited->mark) == functionOf(stall.beaconMark);
-  board.notice.stalledAt = isThere ? awaited->ordinal : 0;
+  const bool isThere = awaited && functionOf(awaited->mark) == functionOf(stall.readyFlagMark);
+  controlBlock.notice.stalledAt = isThere ? awaited->ordinal : 0;
 }
 
 // One rank that stalls soon has all the others wait for each other, and waits for them itself. But
 // a signal comes before its wait, so the earliest wait of the whole group is for that very rank.
 bool Watchdog::knowsBest(const Observation &stall) const {
-  const uint64_t own = board.notice.stalledAt;
+  const uint64_t own = controlBlock.notice.stalledAt;
   for (int peer = 0; peer < members->size(); ++peer)
-    if (const uint64_t theirs = members->boardOf(peer).notice.stalledAt;
+    if (const uint64_t theirs = members->controlBlockOf(peer).notice.stalledAt;
         theirs != 0 && (own == 0 || theirs < own))
       return false;
   return own != 0 || stall.pendingMark != 0;
@@ -235,14 +238,14 @@ void Watchdog::judgeStall(const Observation &stall, Clock::time_point start) {
     fail(Error(ErrorKind::Timeout, StepMark::decode(where).describe(), ": the GPU of rank ",
                members->rank, pieces...));
   };
-  const uint32_t mark = stall.pendingMark != 0 ? stall.pendingMark : stall.beaconMark;
+  const uint32_t mark = stall.pendingMark != 0 ? stall.pendingMark : stall.readyFlagMark;
   for (int peer = 0; peer < members->size(); ++peer)
     if (const char *departure = departureOf(peer); departure && isHeldUpBy(peer))
       return failAt(mark, " needs rows from rank ", peer, ", which ", departure);
   if (isInterrupted(start))
     return failAt(mark, " was interrupted while it waited");
   if (stall.pendingMark == 0)
-    lookAtBeacons(stall, length);
+    lookAtReadyFlags(stall, length);
   if (length < limit + (knowsBest(stall) ? 0ms : reportGrace))
     return;
   if (stall.pendingMark != 0)
@@ -253,7 +256,7 @@ void Watchdog::judgeStall(const Observation &stall, Clock::time_point start) {
            awaited->tokens.count > 0 ? describeRows(awaited->tokens) : "a signal of no rows",
            " from rank ", awaited->count.peer);
   else if (length >= limit + silenceGrace)
-    failAt(stall.beaconMark, " stood still for ", limit.count(),
+    failAt(stall.readyFlagMark, " stood still for ", limit.count(),
            " ms; CUDA blocks a launch under a debugger or a profiler, and while another thread "
            "loads code; compile with --strategy pipelined, or load that code beforehand");
 }
@@ -269,7 +272,7 @@ void Watchdog::orFail(const std::function<void()> &askDevice) {
 
 void Watchdog::release() {
   members->awaitAcknowledgements();
-  board.isReleased = 1;
+  controlBlock.isReleased = 1;
   const auto repeat = [this](const std::function<void()> &hook) {
     do
       orFail(hook);
@@ -290,14 +293,14 @@ void Watchdog::watch() {
   Clock::time_point lastChange = Clock::now();
   while (!failure() && nap(pollPeriod())) {
     const Observation observation = observe();
-    if (const std::pair now(observation, board.notice.progress.load()); now != last) {
+    if (const std::pair now(observation, controlBlock.notice.progress.load()); now != last) {
       last = now;
       lastChange = Clock::now();
-      hasLookedAtBeacons = false;
+      hasLookedAtReadyFlags = false;
       isLookStale = true;
       awaited.reset();
-      board.notice.stalledAt = 0;
-    } else if (observation.pendingMark != 0 || observation.beaconMark != 0) {
+      controlBlock.notice.stalledAt = 0;
+    } else if (observation.pendingMark != 0 || observation.readyFlagMark != 0) {
       orFail([&] { judgeStall(observation, lastChange); });
     }
   }

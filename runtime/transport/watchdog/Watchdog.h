@@ -37,7 +37,7 @@ public:
     /// The `StepMark` at which it needs a peer, or 0.
     uint32_t pendingMark = 0;
     /// The same for a function that it is in, and whose waits the host cannot see.
-    uint32_t beaconMark = 0;
+    uint32_t readyFlagMark = 0;
 
     bool operator==(const Observation &) const = default;
   };
@@ -101,7 +101,7 @@ private:
   void orFail(const std::function<void()> &askDevice);
   Observation observe();
   [[nodiscard]] bool isHeldUpBy(int departed) const;
-  void lookAtBeacons(const Observation &stall, Clock::duration length);
+  void lookAtReadyFlags(const Observation &stall, Clock::duration length);
   [[nodiscard]] bool knowsBest(const Observation &stall) const;
   void judgeStall(const Observation &stall, Clock::time_point start);
   [[nodiscard]] std::chrono::milliseconds pollPeriod() const;
@@ -109,14 +109,14 @@ private:
   bool nap(std::chrono::milliseconds length);
 
   const std::shared_ptr<Roster> members;
-  Board &board;
+  ControlBlock &controlBlock;
   const Hooks hooks;
   std::atomic<std::chrono::milliseconds> deadline{std::chrono::minutes(1)};
 
   // Of the present stall. They belong to the watchdog's thread.
-  bool hasLookedAtBeacons = false;
+  bool hasLookedAtReadyFlags = false;
   std::optional<AwaitedRows> awaited;
-  /// A look at the beacons that is under way. It may have begun in an earlier stall.
+  /// A look at the ready flags that is under way. It may have begun in an earlier stall.
   std::future<std::optional<AwaitedRows>> look;
   bool isLookStale = false;
 
@@ -130,6 +130,6 @@ private:
 std::string describeRows(plan::Range tokens);
 
 /// Returns once every rank has made the same claim for its next launch. Throws `Error`.
-void callRoll(Watchdog &watchdog, const Claim &claim);
+void checkLaunch(Watchdog &watchdog, const Claim &claim);
 
 } // namespace tpo::runtime

@@ -40,7 +40,7 @@ TEST(StagesTest, TheEmbeddingAndTheLossMayEachTakeALayersPlace) {
   Job job = jobOf("qwen3-235b-a22b", 32, {.pp = 32, .vpp = 3, .globalBatch = 32});
   std::vector<int64_t> expected(96, 1);
   expected.front() = expected.back() = 0;
-  EXPECT_FALSE(findObstacle(job, job.recipe));
+  EXPECT_FALSE(whyUnsupported(job, job.recipe));
   EXPECT_EQ(layersByChunk(job, job.recipe), expected);
   job.recipe.countsEmbeddingAsLayer = job.recipe.countsLossAsLayer = true;
   EXPECT_EQ(layersByChunk(job, job.recipe), expected);
@@ -48,7 +48,7 @@ TEST(StagesTest, TheEmbeddingAndTheLossMayEachTakeALayersPlace) {
               ElementsAre(2, 3, 3, 3));
   EXPECT_THAT(layersByChunk(13, {.pp = 4, .predictionLayers = 1}), ElementsAre(4, 4, 4, 1));
   job.recipe.vpp = 4;
-  EXPECT_TRUE(findObstacle(job, job.recipe));
+  EXPECT_TRUE(whyUnsupported(job, job.recipe));
 }
 
 TEST(MemoryTest, EachShardingDividesWhatItShould) {

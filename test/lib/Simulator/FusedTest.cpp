@@ -55,10 +55,9 @@ protected:
     return ends;
   }
 
-  std::string obstacle() {
+  std::string refusal() {
     const plan::Window window;
-    return findFusionObstacle(cluster, {plan, function, variant, window, 0}, firstGemm())
-        .value_or("");
+    return whyNotFusable(cluster, {plan, function, variant, window, 0}, firstGemm()).value_or("");
   }
 };
 
@@ -68,13 +67,13 @@ TEST_F(FusedTest, GroupIsLaunchedOnceAndTiledAsAWhole) {
   EXPECT_DOUBLE_EQ(run(768).hostMicros, 3);
 }
 
-TEST(TilePool, ALinkStartsOnThePairsThatTheOneBeforeLeaves) {
+TEST(TilePool, AStageStartsOnThePairsThatTheOneBeforeLeaves) {
   TilePool pool(/*pairs=*/4, /*startMicros=*/10);
   EXPECT_EQ(pool.run({.tiles = 5, .tileMicros = 100}, 0), 210);
   EXPECT_EQ(pool.run({.tiles = 3, .tileMicros = 100}, 0), 210);
 }
 
-TEST(TilePool, AGateHoldsUpLaterLinksToo) {
+TEST(TilePool, AnInKernelWaitHoldsUpLaterStagesToo) {
   TilePool pool(/*pairs=*/4, /*startMicros=*/0);
   EXPECT_EQ(pool.run({.tiles = 1, .tileMicros = 100}, 50), 150);
   EXPECT_EQ(pool.run({.tiles = 1, .tileMicros = 10}, 0), 60);
@@ -99,7 +98,7 @@ TEST_F(FusedTest, AnnouncementWaitsForTheTileThatStraddlesItsEnd) {
   EXPECT_EQ(endsAt(768), (std::vector<double>{210, 210 + 5 + 2, 310}));
 }
 
-TEST_F(FusedTest, GateHoldsTheTileThatStraddlesItsStart) {
+TEST_F(FusedTest, InKernelWaitHoldsTheTileThatStraddlesItsStart) {
   cluster.sync.signalMicros = 999;
   variant.steps = {member(0), signal(), after(1, member(1))};
   EXPECT_EQ(endsAt(768), (std::vector<double>{110, 1000, 1000 + 5 + 200}));
@@ -111,7 +110,7 @@ TEST_F(FusedTest, RowKernelRunsUnderTheGroupAndSlowsIt) {
   EXPECT_EQ(endsAt(512), (std::vector<double>{110 + 65, 210 + 65, 1 + 260}));
 }
 
-TEST_F(FusedTest, GroupThatStandsAtAGateLosesNothing) {
+TEST_F(FusedTest, GroupThatIsWaitingLosesNothing) {
   cluster.sync.signalMicros = 199;
   variant.steps = {member(0), signal(), after(1, onLane2(copyOwnRows())), after(2, member(1))};
   EXPECT_EQ(endsAt(512), (std::vector<double>{110, 200, 201 + 260, 461 + 5 + 100}));
@@ -126,16 +125,16 @@ TEST_F(FusedTest, GroupWithNoRowsIsFree) {
 TEST_F(FusedTest, OtherGpusRunTheMembersOneByOne) {
   variant.steps = {member(0), member(1)};
   cluster.fused.isAvailable = false;
-  EXPECT_EQ(obstacle(), "the fused kernel needs a Hopper GPU");
+  EXPECT_EQ(refusal(), "the fused kernel needs a Hopper GPU");
   EXPECT_DOUBLE_EQ(run(768).micros, 2 * gemmMicros(cluster, plan.dtype, 384, 16, 8));
 }
 
 TEST_F(FusedTest, KernelTakesOnlyAlignedRows) {
   variant.steps = {member(0), member(1)};
-  EXPECT_EQ(obstacle(), "");
+  EXPECT_EQ(refusal(), "");
   variant.buffers[Output].shape.parts = {{4}, {16}, {4}};
   firstGemm().output.part = 1;
-  EXPECT_EQ(obstacle(), "the fused kernel needs widths that 8 divides, not 4");
+  EXPECT_EQ(refusal(), "the fused kernel needs widths that 8 divides, not 4");
 }
 
 TEST(FusedProfile, OnlyHopperGpusHaveTheKernel) {

@@ -54,7 +54,7 @@ sched.plan "m" tp 2 dtype bf16 max_tokens 8 max_shard_rows 8 cluster "h200" {
 
 // -----
 
-// In a chain, the members are different products.
+// In a multi-GEMM kernel, the members are different products.
 // CHECK: sched.gemm <block 1 of all> joins input(
 !rows = !sched.buffer<blocks, [8]>
 !weight = !sched.weight<[8] x 8>

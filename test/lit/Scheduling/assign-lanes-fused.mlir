@@ -7,7 +7,7 @@
 
 // A launch costs more than these rows do, so each GEMM is one group.
 sched.plan "m" tp 2 dtype bf16 max_tokens 16 max_shard_rows 16 cluster "h100-sxm" {
-  // A group that announces has no gates: its first member waits for every member's input.
+  // A group that announces has no in-kernel waits: its first member waits for every member's input.
   // CHECK-LABEL: sched.function @announces
   // CHECK: %[[COPIED:.+]] = sched.copy <block 1
   // CHECK: %[[FIRST:.+]] = sched.gemm <block 0 of all> input({{.*}} after(%[[COPIED]]){{$}}
@@ -31,13 +31,13 @@ sched.plan "m" tp 2 dtype bf16 max_tokens 16 max_shard_rows 16 cluster "h100-sxm
     }
   }
 
-  // A group with gates announces nothing: what reads its first block waits for its end.
-  // CHECK-LABEL: sched.function @gated
+  // A group with in-kernel waits announces nothing: what reads its first block waits for its end.
+  // CHECK-LABEL: sched.function @waits
   // CHECK: sched.gemm <block 0 of all> spare_sms 2
   // CHECK: %[[ARRIVED:.+]] = sched.wait flag 2 from [1] lane 2
   // CHECK: %[[LAST:.+]] = sched.gemm <block 1 of all> joins {{.*}} after(%[[ARRIVED]]){{$}}
   // CHECK: sched.copy <block 0 {{.*}} lane 2 after(%[[LAST]])
-  sched.function @gated outputs(%out: !tokens) weights(%w: !weight) {
+  sched.function @waits outputs(%out: !tokens) weights(%w: !weight) {
     sched.variant fused up_to 16 blocks [1, 1] {
       %all = sched.buffer shared : !blocks
       %y = sched.buffer scratch : !blocks

@@ -25,7 +25,7 @@ struct FusingKernels final : Kernels {
 
 class FusedStepsTest : public testing::Test {
 protected:
-  /// A gated group in steps 0 and 2, then one that announces in steps 3 and 5.
+  /// A group with an in-kernel wait in steps 0 and 2, then one that announces in steps 3 and 5.
   [[nodiscard]] FusedSteps prepare(int64_t width) const {
     const Gemm first{.input = {0}, .output = {1}};
     const Gemm later{.input = {0}, .output = {1}, .joinsPrevious = true};
@@ -41,9 +41,9 @@ protected:
     return {Binding(Plan{.tp = 2}, {}, variant, {}, 0), kernels, true};
   }
 
-  /// A chain of two GEMMs in two blocks. Block 1 arrives from a peer, and block 0's result leaves
-  /// for one and is then reduced.
-  [[nodiscard]] FusedSteps prepareChain(bool hasBeacons = true) const {
+  /// A multi-GEMM kernel of two GEMMs in two blocks. Block 1 arrives from a peer, and block 0's
+  /// result leaves for one and is then reduced.
+  [[nodiscard]] FusedSteps prepareMultiGemm(bool hasReadyFlags = true) const {
     const Buffer buffer{{RowSpace::Blocks, {{16}}}};
     const Gemm second{.input = {1}, .weight = 1, .output = {2}, .joinsPrevious = true};
     const Variant variant{
@@ -60,7 +60,7 @@ protected:
                   {Wait{1, {1}}, {}, 2, {3}},
                   {Combine{}, {0}, 2},
                   {second, {1}}}};
-    return {Binding(Plan{.tp = 2}, {}, variant, {}, 0), kernels, hasBeacons};
+    return {Binding(Plan{.tp = 2}, {}, variant, {}, 0), kernels, hasReadyFlags};
   }
 
   static std::vector<int> launchers(const FusedSteps &fused) {
@@ -74,46 +74,46 @@ protected:
   FusingKernels kernels;
 };
 
-TEST_F(FusedStepsTest, EdgesBecomeGatesAndAnnouncements) {
+TEST_F(FusedStepsTest, EdgesBecomeInKernelWaitsAndAnnouncements) {
   const FusedSteps fused = prepare(16);
   EXPECT_THAT(launchers(fused), ElementsAre(0, 3));
-  EXPECT_EQ(fused.roles[1].gateOrdinal, 1U);
-  EXPECT_THAT(fused.gatesPerLane, ElementsAre(0, 0, 1, 0));
+  EXPECT_EQ(fused.roles[1].releaseOrdinal, 1U);
+  EXPECT_THAT(fused.releasesPerLane, ElementsAre(0, 0, 1, 0));
   EXPECT_TRUE(fused.isAnnounced(3));
   EXPECT_FALSE(fused.isAnnounced(5));
 }
 
-TEST_F(FusedStepsTest, OnASharedGpuAKernelIsLaunchedAfterItsGates) {
+TEST_F(FusedStepsTest, OnASharedGpuAKernelIsLaunchedAfterWhatItWaitsFor) {
   kernels.hasCompany = true;
   EXPECT_THAT(launchers(prepare(16)), ElementsAre(2, 3));
 }
 
-TEST_F(FusedStepsTest, AChainAndItsReducesPollBeaconsThemselves) {
-  const FusedSteps fused = prepareChain();
+TEST_F(FusedStepsTest, AMultiGemmKernelAndItsReducesPollReadyFlagsThemselves) {
+  const FusedSteps fused = prepareMultiGemm();
   EXPECT_THAT(launchers(fused), ElementsAre(2));
-  EXPECT_THAT(fused.roles[5].gates, ElementsAre(4));
+  EXPECT_THAT(fused.roles[5].inKernelWaits, ElementsAre(4));
   EXPECT_TRUE(fused.roles[4].isAbsorbed);
   EXPECT_EQ(fused.roles[9].polledWait, 8);
-  EXPECT_THAT(fused.gatesPerLane, testing::Each(0));
-  // Links end out of turn, so a send hears from every link up to its own.
+  EXPECT_THAT(fused.releasesPerLane, testing::Each(0));
+  // Stages end out of order, so a send waits for every stage up to its own.
   EXPECT_THAT(fused.roles[6].announcers, ElementsAre(2, 3));
 }
 
 TEST_F(FusedStepsTest, OnASharedGpuNoReduceSpins) {
   kernels.hasCompany = true;
-  EXPECT_EQ(prepareChain().roles[9].polledWait, FusedSteps::none);
+  EXPECT_EQ(prepareMultiGemm().roles[9].polledWait, FusedSteps::none);
 }
 
-TEST_F(FusedStepsTest, WithoutBeaconsALaneOpensAChainsGates) {
-  const FusedSteps fused = prepareChain(/*hasBeacons=*/false);
+TEST_F(FusedStepsTest, WithoutReadyFlagsASideLaneReleasesTheInKernelWaits) {
+  const FusedSteps fused = prepareMultiGemm(/*hasReadyFlags=*/false);
   EXPECT_FALSE(fused.roles[4].isAbsorbed);
-  EXPECT_EQ(fused.roles[4].gateOrdinal, 1U);
+  EXPECT_EQ(fused.roles[4].releaseOrdinal, 1U);
 }
 
 TEST_F(FusedStepsTest, AShapeThatTheKernelCannotTakeRunsMemberByMember) {
   const FusedSteps fused = prepare(12);
   EXPECT_TRUE(fused.groups.empty());
-  EXPECT_THAT(fused.gatesPerLane, testing::Each(0));
+  EXPECT_THAT(fused.releasesPerLane, testing::Each(0));
 }
 
 } // namespace

@@ -7,16 +7,16 @@ namespace {
 
 using testing::ElementsAre;
 
-std::vector<Range> tilesOf(const std::vector<Range> &rows, bool isGated) {
+std::vector<Range> tilesOf(const std::vector<Range> &rows, bool hasInKernelWaits) {
   std::vector<Range> tiles;
   for (size_t index = 0; index < rows.size(); ++index) {
-    const Range range = rowTilesOf(rows, index, isGated, 10);
+    const Range range = rowTilesOf(rows, index, hasInKernelWaits, 10);
     tiles.push_back(range.count == 0 ? Range{} : range);
   }
   return tiles;
 }
 
-TEST(FusedSegments, AStraddlingTileWaitsForItsLastGate) {
+TEST(FusedSegments, AStraddlingTileWaitsForItsLastMember) {
   EXPECT_THAT(tilesOf({{15, 20}, {0, 15}, {35, 7}}, true),
               ElementsAre(Range{2, 1}, Range{0, 2}, Range{3, 2}));
 }
@@ -35,16 +35,18 @@ TEST(FusedTiles, OfWidthsThatNearlyTieTheOneWhoseWavesFitTheMembersWins) {
   // Eight members of two rows of tiles: 48 tiles each on 64 pairs, or exactly a wave each.
   const std::vector<int64_t> across = {24, 32};
   const std::vector<int64_t> members(8, 2);
-  for (const bool isGated : {true, false}) {
-    EXPECT_EQ(chooseTileWidth(std::vector{100.0, 102.0}, across, members, 65, isGated), 1U);
-    EXPECT_EQ(chooseTileWidth(std::vector{100.0, 104.0}, across, members, 65, isGated), 0U);
+  for (const bool hasInKernelWaits : {true, false}) {
+    EXPECT_EQ(chooseTileWidth(std::vector{100.0, 102.0}, across, members, 65, hasInKernelWaits),
+              1U);
+    EXPECT_EQ(chooseTileWidth(std::vector{100.0, 104.0}, across, members, 65, hasInKernelWaits),
+              0U);
   }
 }
 
-TEST(FusedTiles, ASmallLinkTakesNarrowTilesAndAnEmptyOneStillHasOne) {
-  EXPECT_EQ(tilesOfLink(1024, 5120, 65).count(), 4 * 20);
-  EXPECT_EQ(tilesOfLink(257, 1280, 65).count(), 2 * 10);
-  EXPECT_EQ(tilesOfLink(0, 5120, 65).count(), 1);
+TEST(FusedTiles, ASmallStageTakesNarrowTilesAndAnEmptyOneStillHasOne) {
+  EXPECT_EQ(tilesOfStage(1024, 5120, 65).count(), 4 * 20);
+  EXPECT_EQ(tilesOfStage(257, 1280, 65).count(), 2 * 10);
+  EXPECT_EQ(tilesOfStage(0, 5120, 65).count(), 1);
 }
 
 } // namespace

@@ -89,8 +89,9 @@ protected:
   Plan plan;
 };
 
-auto isGroup(const testing::Matcher<std::vector<int>> &steps, bool hasGates, bool announces) {
-  return testing::FieldsAre(steps, testing::Each(FusedGroup::noActivation), false, hasGates,
+auto isGroup(const testing::Matcher<std::vector<int>> &steps, bool hasInKernelWaits,
+             bool announces) {
+  return testing::FieldsAre(steps, testing::Each(FusedGroup::noActivation), false, hasInKernelWaits,
                             announces);
 }
 
@@ -149,15 +150,18 @@ TEST_F(Fusion, AnotherStepBetweenMembers) {
             "function gather, variant 1, step 12 (gemm): it joins step 10, which is not a GEMM");
 }
 
-TEST_F(Fusion, MembersThatDifferMakeAChain) {
-  const std::function<void(Gemm &)> edits[] = {
-      [](Gemm &member) { member.input = {3}; }, [](Gemm &member) { member.weight = 2; },
-      [](Gemm &member) { member.bias = 1; }, [](Gemm &member) { member.output = {5, 0}; }};
+TEST_F(Fusion, MembersThatDifferMakeAMultiGemmKernel) {
+  const std::function<void(Gemm &)> edits[] = {[](Gemm &member) { member.input = {3}; },
+                                               [](Gemm &member) { member.weight = 2; },
+                                               [](Gemm &member) { member.bias = 1; },
+                                               [](Gemm &member) {
+                                                 member.output = {5, 0};
+                                               }};
   for (const auto &edit : edits) {
     reset();
     plan.functions[reduce].weights.push_back(plan.functions[reduce].weights.front());
     edit(gemm(reduce, 9));
-    EXPECT_TRUE(hasChain(variant(reduce)));
+    EXPECT_TRUE(hasMultiGemm(variant(reduce)));
   }
 }
 
@@ -214,9 +218,9 @@ TEST_F(Fusion, OnlyTheFirstMemberHasSeveralEdges) {
   EXPECT_THAT(refusal(), HasSubstr("step 11 (gemm): it comes after 2 steps"));
 }
 
-TEST_F(Fusion, GatesAndAnnouncements) {
+TEST_F(Fusion, InKernelWaitsAndAnnouncements) {
   steps(gather)[10].after = {9};
-  EXPECT_THAT(refusal(), HasSubstr("its fused group has both gates and announcements"));
+  EXPECT_THAT(refusal(), HasSubstr("its fused group has both in-kernel waits and announcements"));
 }
 
 TEST_F(Fusion, MisplacedSpareSms) {
@@ -232,12 +236,12 @@ TEST_F(Fusion, MisplacedSpareSms) {
   }
 }
 
-TEST_F(Fusion, MissingGate) {
+TEST_F(Fusion, MissingInKernelWait) {
   steps(gather)[11].after.clear();
   EXPECT_THAT(verdict(), HasSubstr("step 11 (gemm): race: rank 0 reads"));
 }
 
-TEST_F(Fusion, AGateHoldsAllLaterMembers) {
+TEST_F(Fusion, AnInKernelWaitHoldsAllLaterMembers) {
   gatherByShard();
   std::get<Wait>(steps(gather)[8].operation).peers = {2, 3};
   steps(gather)[11].after.clear();
@@ -272,7 +276,7 @@ TEST_F(Fusion, OutputOnAnEarlierMembersInput) {
   EXPECT_EQ(checkBatch(plan, shards).value_or(Fault{"ok"}).message, "ok");
 }
 
-TEST_F(Fusion, GateThatDependsOnTheKernelsEnd) {
+TEST_F(Fusion, InKernelWaitThatDependsOnTheKernelsEnd) {
   reorder(gather, {0, 1, 2, 3, 4, 5, 6, 8, 9, 10, 11, 7, 12, 13});
   steps(gather)[11].after = {10};
   EXPECT_THAT(verdict(), HasSubstr("step 9 (wait): deadlock: rank 0 waits for step 11 (signal)"));

@@ -7,7 +7,7 @@ namespace {
 
 using testing::ElementsAre;
 
-/// A gated MLP in two blocks, as one chain.
+/// A gated MLP in two blocks, as one persistent multi-GEMM kernel.
 ///
 ///   arguments 0 x, 1 y; buffers 2 ordered (shared), 3 gate and up, 4 active, 5 result
 ///   steps 0-1 copy, 2-3 and 4-5 (gemm, activate), 6-7 gemm, 8-9 copy
@@ -50,7 +50,7 @@ Plan makePlan() {
           .calls = {{0, {0, 1}, {0, 1}}}};
 }
 
-class ChainRules : public testing::Test {
+class MultiGemmRules : public testing::Test {
 protected:
   Variant &variant() { return plan.functions[0].variants[0]; }
   Step &step(int index) { return variant().steps[index]; }
@@ -59,27 +59,27 @@ protected:
   Plan plan = makePlan();
 };
 
-TEST_F(ChainRules, AChainTakesInItsActivationsAndNeedsVersion3) {
+TEST_F(MultiGemmRules, ActivationsJoinTheKernelAndThePlanNeedsVersion3) {
   const std::string json = toJson(plan);
   EXPECT_THAT(json, testing::HasSubstr(R"("version": 3)"));
   EXPECT_TRUE(parsePlan(json) == plan);
   const std::vector<FusedGroup> groups = fusedGroupsOf(variant());
   ASSERT_EQ(groups.size(), 1U);
-  EXPECT_TRUE(groups[0].isChain);
+  EXPECT_TRUE(groups[0].isMultiGemm);
   EXPECT_THAT(groups[0].steps, ElementsAre(2, 4, 6, 7));
   EXPECT_THAT(groups[0].activations,
               ElementsAre(3, 5, FusedGroup::noActivation, FusedGroup::noActivation));
 }
 
-TEST_F(ChainRules, Links) {
+TEST_F(MultiGemmRules, Stages) {
   EXPECT_REFUSED(step(7).rows.shard = 0,
-                 "step 7 (gemm): a link of a chain takes one block of all shards");
+                 "step 7 (gemm): a stage of a multi-GEMM kernel takes one block of all shards");
   EXPECT_REFUSED(std::get<Gemm>(step(7).operation).transposesWeight = true,
                  "and no transposed weight");
   EXPECT_REFUSED(activate(5).output = View{5}, "its activation differs from that of step 2");
 }
 
-TEST_F(ChainRules, Activations) {
+TEST_F(MultiGemmRules, Activations) {
   EXPECT_REFUSED(activate(3).function = Activation::Relu,
                  "it must be silu of one half of step 2's result times the other");
   EXPECT_REFUSED(step(3).rows.block = 1, "it must be silu of one half");

@@ -57,7 +57,7 @@ TEST(StoredPlan, Version2OpensWithItsGroups) {
   ASSERT_EQ(plan.functions.front().variants.size(), 2U);
   for (const Variant &variant : plan.functions.front().variants) {
     EXPECT_EQ(variant.strategy, strategies::fused);
-    EXPECT_TRUE(std::ranges::any_of(fusedGroupsOf(variant), &FusedGroup::hasGates));
+    EXPECT_TRUE(std::ranges::any_of(fusedGroupsOf(variant), &FusedGroup::hasInKernelWaits));
     EXPECT_TRUE(std::ranges::any_of(fusedGroupsOf(variant), &FusedGroup::announces));
   }
 }

@@ -12,7 +12,7 @@ namespace {
 
 using namespace runtime;
 
-class Forwarding : public Transport, protected Beacons {
+class Forwarding : public Transport, protected ReadyFlags {
 public:
   explicit Forwarding(std::shared_ptr<Group> real) : real(std::move(real)) {}
 
@@ -33,20 +33,22 @@ public:
     real->transport->collective(kind, wholeBytes, messages);
   }
   [[nodiscard]] Watchdog *watchdog() override { return real->transport->watchdog(); }
-  [[nodiscard]] Beacons *beacons() override { return real->transport->beacons() ? this : nullptr; }
+  [[nodiscard]] ReadyFlags *readyFlags() override {
+    return real->transport->readyFlags() ? this : nullptr;
+  }
 
 protected:
-  void enter(int lane) override { real->transport->beacons()->enter(lane); }
+  void enter(int lane) override { real->transport->readyFlags()->enter(lane); }
   void raise(int lane, std::span<const SignalCount> counts) override {
-    real->transport->beacons()->raise(lane, counts);
+    real->transport->readyFlags()->raise(lane, counts);
   }
-  [[nodiscard]] CounterValue gateOf(const SignalCount &count) const override {
-    return real->transport->beacons()->gateOf(count);
+  [[nodiscard]] CounterValue inKernelWaitFor(const SignalCount &count) const override {
+    return real->transport->readyFlags()->inKernelWaitFor(count);
   }
   void expect(std::span<const SignalCount> counts, std::span<const plan::Range> tokens) override {
-    real->transport->beacons()->expect(counts, tokens);
+    real->transport->readyFlags()->expect(counts, tokens);
   }
-  void leave() override { real->transport->beacons()->leave(); }
+  void leave() override { real->transport->readyFlags()->leave(); }
 
   const std::shared_ptr<Group> real;
 };
@@ -88,8 +90,9 @@ protected:
     dawdle(lane);
     Forwarding::raise(lane, counts);
   }
-  // A wait for beacons has no lane of its own, so this holds up any side lane. The compute lane may
-  // hold a kernel whose gates are not enqueued yet, and a copy behind that can block their queue.
+  // A wait for ready flags has no lane of its own, so this holds up any side lane. The compute lane
+  // may hold a kernel that waits for steps not yet enqueued, and a copy behind that can block their
+  // queue.
   void expect(std::span<const SignalCount> counts, std::span<const plan::Range> tokens) override {
     Forwarding::expect(counts, tokens);
     dawdle(static_cast<int>(drawUpTo(plan::maxLanes - 2)));

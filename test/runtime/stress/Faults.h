@@ -12,7 +12,7 @@ struct Delays {
   bool isOn = false;
   uint64_t seed = 0;
 
-  /// By rank, of functions that use beacons.
+  /// By rank, of functions that use ready flags.
   std::array<std::atomic<int64_t>, plan::maxRanks> functionsEnqueued{};
   /// Whether a rank went on while a peer's kernel could still lack what it waits for.
   std::atomic<bool> hasLeftEarly = false;

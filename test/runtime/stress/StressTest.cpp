@@ -41,9 +41,10 @@ protected:
     ASSERT_EQ(variant.strategy, schedule.strategy);
     if (schedule.strategy == plan::strategies::fused) {
       const std::vector<plan::FusedGroup> groups = fusedGroupsOf(variant);
-      ASSERT_TRUE(std::ranges::any_of(groups, &plan::FusedGroup::hasGates));
+      ASSERT_TRUE(std::ranges::any_of(groups, &plan::FusedGroup::hasInKernelWaits));
       ASSERT_TRUE(std::ranges::any_of(groups, &plan::FusedGroup::announces));
-      ASSERT_EQ(hasChain(variant), schedule.name.starts_with("chain") || schedule.takesEveryCut);
+      ASSERT_EQ(hasMultiGemm(variant),
+                schedule.name.starts_with("multi_gemm") || schedule.takesEveryCut);
     }
   }
 
@@ -95,7 +96,7 @@ TEST_P(Delayed, CallsGiveTheSameBits) {
             << (isAllNaN(outcome.outputs.front()) ? ": a later failure spoilt it" : "");
       }
   }
-  if (device == TPO_DEVICE_CUDA && schedule.name.starts_with("chain")) {
+  if (device == TPO_DEVICE_CUDA && schedule.name.starts_with("multi_gemm")) {
     EXPECT_GT(delays.functionsEnqueued[0], 0);
     EXPECT_FALSE(delays.hasLeftEarly);
   }
@@ -161,10 +162,10 @@ std::vector<Schedule> signallingSchedules() {
   return {{"chunked", plan::strategies::chunked},
           {"pipelined", plan::strategies::pipelined, "1, 3, 2"},
           {"fused_by_shard", plan::strategies::fused},
-          // More blocks than a chain takes.
+          // More blocks than a multi-GEMM kernel takes.
           {"fused_by_block", plan::strategies::fused, "1, 2, 2, 1, 1, 1, 1, 1, 1, 1, 1"},
-          {"chain", plan::strategies::fused, "1, 2, 2, 1"},
-          {"chain_gated", plan::strategies::fused, "1, 2, 2, 2, 1", /*isGated=*/true}};
+          {"multi_gemm", plan::strategies::fused, "1, 2, 2, 1"},
+          {"multi_gemm_gated", plan::strategies::fused, "1, 2, 2, 2, 1", /*isGated=*/true}};
 }
 
 /// A serial plan has only whole collectives, whose barriers are the transport's own.

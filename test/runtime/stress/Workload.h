@@ -14,7 +14,7 @@ struct Schedule {
   std::string strategy = plan::strategies::serial;
   /// As `#tpo.schedule` takes them.
   std::string blocks = "1";
-  /// A chain takes a gated activation into its epilogue, and runs any other beside it.
+  /// A multi-GEMM kernel takes a gated activation into its epilogue, and runs any other beside it.
   bool isGated = false;
   /// In place of the above: every cut that `auto` tries, each for a range of token counts.
   bool takesEveryCut = false;

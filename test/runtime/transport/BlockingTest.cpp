@@ -1,7 +1,7 @@
 // CUDA holds up the thread that launches, while a kernel waits for what that thread enqueues next.
 #include "api/Handles.h"
 #include "runtime/transport/Gpu.h"
-#include "runtime/transport/LinkTest.h"
+#include "runtime/transport/TransportTest.h"
 
 #include <csignal>
 #include <list>
@@ -13,7 +13,7 @@ namespace {
 using namespace std::chrono_literals;
 
 /// The ranks.
-using LaunchBlocking = LinkTest<int>;
+using LaunchBlocking = TransportTest<int>;
 
 TEST_P(LaunchBlocking, RunsEveryStrategy) {
   const Exchange exchange(std::get<1>(GetParam()));
@@ -45,7 +45,7 @@ void PrintTo(Blocker blocker, std::ostream *out) {
 }
 
 /// The last is how many of the four ranks are blocked.
-using BlockedLaunch = LinkTest<Blocker, int>;
+using BlockedLaunch = TransportTest<Blocker, int>;
 
 TEST_P(BlockedLaunch, EndsAtTheDeadline) {
   const Exchange exchange(4);
@@ -60,7 +60,7 @@ TEST_P(BlockedLaunch, EndsAtTheDeadline) {
     if (rank < std::get<int>(GetParam()))
       member.group->group->stepObserver = [&](const plan::Binding &binding, const plan::Step &,
                                               bool isEnd) {
-        if (isEnd && plan::hasChain(binding.variant) &&
+        if (isEnd && plan::hasMultiGemm(binding.variant) &&
             tpo_group_get_status(member.group) == TPO_OK)
           blocker == Blocker::Synchronize ? synchronizeGpu() : std::jthread(loadModule).join();
       };
@@ -85,7 +85,7 @@ INSTANTIATE_TEST_SUITE_P(Gpu, BlockedLaunch,
                          nameOfCase);
 
 /// An index of `strategies`.
-using LoadBehindADeadPeer = LinkTest<int>;
+using LoadBehindADeadPeer = TransportTest<int>;
 
 // As a training step's first kernels are loaded behind its launches.
 TEST_P(LoadBehindADeadPeer, Ends) {

@@ -1,6 +1,6 @@
 // tpo among an engine's own CUDA graphs, collectives and memory.
 #include "runtime/transport/Gpu.h"
-#include "runtime/transport/LinkTest.h"
+#include "runtime/transport/TransportTest.h"
 #include "support/Error.h"
 
 #include <list>
@@ -47,7 +47,7 @@ void expectToReplay(Model &model, const Graph &graph, const Batch &bucket, const
 }
 
 /// The ranks, and CUDA_DEVICE_MAX_CONNECTIONS.
-using Graphs = LinkTest<int, int>;
+using Graphs = TransportTest<int, int>;
 
 TEST_P(Graphs, ReplayAnyBatchOfTheirBucketBetweenEagerCalls) {
   const Exchange exchange(std::get<1>(GetParam()));
@@ -102,7 +102,7 @@ INSTANTIATE_TEST_SUITE_P(Gpu, Graphs,
                          nameOfCase);
 
 /// Whether the engine says how to abort it.
-using LentCommunicator = LinkTest<bool>;
+using LentCommunicator = TransportTest<bool>;
 
 TEST_P(LentCommunicator, ServesBothAndIsStoppedByAFailure) {
   const Exchange exchange(2);
@@ -144,7 +144,7 @@ INSTANTIATE_TEST_SUITE_P(Gpu, LentCommunicator,
                          testing::Combine(testing::Values(Link::Nccl), testing::Bool()),
                          nameOfCase);
 
-using BadArguments = LinkTest<>;
+using BadArguments = TransportTest<>;
 
 // Only rank 0 makes them, while rank 1 waits in the launch that follows.
 TEST_P(BadArguments, AreNamedAndLeaveTheGroupUsable) {

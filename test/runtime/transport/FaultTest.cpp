@@ -2,7 +2,7 @@
 // go on in a new group.
 #include "api/Handles.h"
 #include "runtime/transport/Gpu.h"
-#include "runtime/transport/LinkTest.h"
+#include "runtime/transport/TransportTest.h"
 
 #include <csignal>
 #include <thread>
@@ -65,7 +65,7 @@ void expectBroken(Model &model, const Batch &batch, tpo_status_t status,
 }
 
 /// The last is CUDA_DEVICE_MAX_CONNECTIONS.
-class Loss : public LinkTest<Blow, Moment, Strategy, int> {
+class Loss : public TransportTest<Blow, Moment, Strategy, int> {
 protected:
   void strike(const Member &member) const {
     if (blow == Blow::Stall)
@@ -199,7 +199,7 @@ std::vector<Loss::ParamType> losses() {
 
 INSTANTIATE_TEST_SUITE_P(Links, Loss, testing::ValuesIn(losses()), nameOfCase);
 
-using Discord = LinkTest<>;
+using Discord = TransportTest<>;
 
 TEST_P(Discord, IsNamedAndTheGroupCanBeMadeAgain) {
   const Batch usual{{20, 12}};
@@ -232,7 +232,7 @@ TEST_P(Discord, IsNamedAndTheGroupCanBeMadeAgain) {
 
 INSTANTIATE_TEST_SUITE_P(Links, Discord, testing::Combine(everyLink), nameOfCase);
 
-using Absence = LinkTest<>;
+using Absence = TransportTest<>;
 
 TEST_P(Absence, IsWaitedOutUnlessTheRankHasLeft) {
   const Exchange exchange(ranks);

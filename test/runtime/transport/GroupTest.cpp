@@ -2,7 +2,7 @@
 #include "plan/fusion/Fusion.h"
 #include "runtime/executor/GatherPlan.h"
 #include "runtime/transport/Gpu.h"
-#include "runtime/transport/LinkTest.h"
+#include "runtime/transport/TransportTest.h"
 #include "support/Error.h"
 
 #include <cstring>
@@ -22,7 +22,7 @@ namespace gather = plan::gather;
 using testing::HasSubstr;
 
 /// The ranks, and CUDA_DEVICE_MAX_CONNECTIONS.
-using Strategies = LinkTest<int, int>;
+using Strategies = TransportTest<int, int>;
 
 /// With an all-reduce of the engine's in flight on another stream, before and behind the launch.
 void expectToRunBeside(Model &model, EngineNccl &nccl) {
@@ -72,15 +72,15 @@ INSTANTIATE_TEST_SUITE_P(Gpu, Strategies,
                          nameOfCase);
 
 // Otherwise the cases above would quietly stop covering one of the two fused kernels.
-TEST(Group, TheFusedPlansHaveGroupsAndAChain) {
+TEST(Group, TheFusedPlansHaveGroupsAndAMultiGemmKernel) {
   for (const int tp : {2, 4}) {
     const plan::Variant variant = planFor("fused", tp).functions.back().variants.back();
     EXPECT_FALSE(plan::fusedGroupsOf(variant).empty());
-    EXPECT_EQ(plan::hasChain(variant), tp == 4);
+    EXPECT_EQ(plan::hasMultiGemm(variant), tp == 4);
   }
 }
 
-using Training = LinkTest<>;
+using Training = TransportTest<>;
 
 TEST_P(Training, GivesEveryRankCompleteGradients) {
   const Exchange exchange(4);
@@ -151,7 +151,7 @@ void gatherRandomly(Model &model, int calls, std::mt19937 &random) {
   }
 }
 
-using Endurance = LinkTest<>;
+using Endurance = TransportTest<>;
 
 // Counters start five short of wrapping.
 TEST_P(Endurance, ManyCallsOfRandomLengths) {
@@ -175,7 +175,7 @@ TEST_P(Endurance, ManyCallsOfRandomLengths) {
 
 INSTANTIATE_TEST_SUITE_P(Links, Endurance, testing::Combine(everyLink), nameOfCase);
 
-using Cycles = LinkTest<>;
+using Cycles = TransportTest<>;
 
 TEST_P(Cycles, LeaveNothingBehind) {
   const Exchange exchange(gather::ranks);
@@ -205,7 +205,7 @@ INSTANTIATE_TEST_SUITE_P(Links, Cycles,
                          testing::Combine(testing::Values(Link::SharedMemory, Link::CudaIpc)),
                          nameOfCase);
 
-using Subgroups = LinkTest<>;
+using Subgroups = TransportTest<>;
 
 // Two groups of four in a world of eight, and across them four groups of two.
 TEST_P(Subgroups, RunSideBySide) {
@@ -250,7 +250,7 @@ TEST(Group, SharesMemoryWithItsUserOnlyAndUnderNoName) {
                   fs::perms::owner_read | fs::perms::owner_write);
         EXPECT_EQ(fs::hard_link_count(descriptor), 0U);
       }
-    EXPECT_EQ(files, 2 * exchange.size) << "an arena and a board for each rank";
+    EXPECT_EQ(files, 2 * exchange.size) << "an arena and a control block for each rank";
   });
 }
 

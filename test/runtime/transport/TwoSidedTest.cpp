@@ -71,12 +71,12 @@ private:
 harness::SessionOptions over(Post &post) {
   return {.createGroup = [&post](const tpo_group_options_t *options, tpo_group_t **group) {
     return guarded([&] {
-      const Meeting meeting(*options);
+      const Bootstrap bootstrap(*options);
       const auto device = createCpuDevice();
-      auto transport = createNcclTransport(meeting, /*isOneHost=*/true, device,
+      auto transport = createNcclTransport(bootstrap, /*isOneHost=*/true, device,
                                            std::make_unique<PostCommunicator>(post, options->rank),
                                            options->shared_bytes);
-      meeting.together([&] { prove(*transport, *device); });
+      bootstrap.together([&] { testLink(*transport, *device); });
       *group = new tpo_group_t{
           std::make_shared<Group>(options->rank, options->size, device, std::move(transport))};
     });
@@ -96,7 +96,7 @@ TEST(TwoSided, EveryReceiveMatchesASend) {
   }
 }
 
-TEST(TwoSided, TheProofFindsOneWrongBit) {
+TEST(TwoSided, TheLinkTestFindsOneWrongBit) {
   Post post{.corrupts = true};
   const auto plan = std::make_shared<const plan::Plan>(test::planFor("serial", ranks));
   EXPECT_THAT([&] { harness::Session(plan, over(post)); },
@@ -108,7 +108,7 @@ TEST(TwoSided, TheProofFindsOneWrongBit) {
 class Relayed : public testing::Test {
 protected:
   struct Rank {
-    std::shared_ptr<Board> board = std::make_shared<Board>();
+    std::shared_ptr<ControlBlock> controlBlock = std::make_shared<ControlBlock>();
     std::atomic<uint32_t> mark;
     std::atomic<bool> isReleased;
     std::optional<Watchdog> watchdog;
@@ -122,10 +122,12 @@ protected:
                                         .all_gather = harness::Rendezvous::allGather,
                                         .all_gather_context = rendezvous.contextOf(index)};
       Rank &rank = members[index];
-      rank.watchdog.emplace(
-          createRelay(index, rank.board, connectSockets(Meeting(options), /*isOneHost=*/true)),
-          Watchdog::Hooks{[&rank] { return Watchdog::Observation{rank.mark, rank.mark}; },
-                          [&rank] { rank.isReleased = true; }});
+      rank.watchdog.emplace(createRelay(index, rank.controlBlock,
+                                        connectSockets(Bootstrap(options), /*isOneHost=*/true)),
+                            Watchdog::Hooks{[&rank] {
+                                              return Watchdog::Observation{rank.mark, rank.mark};
+                                            },
+                                            [&rank] { rank.isReleased = true; }});
     });
   }
 
@@ -176,21 +178,21 @@ TEST_F(Relayed, ClaimsAreCompared) {
   harness::runOnThreads(ranks, [&](int index) {
     Watchdog &watchdog = *members[index].watchdog;
     for (int64_t tokens = 0; tokens < 1000; ++tokens)
-      callRoll(watchdog, {.tokens = tokens});
+      checkLaunch(watchdog, {.tokens = tokens});
     EXPECT_THAT(
-        [&] { callRoll(watchdog, {index == 0 ? Claim::Kind::Backward : Claim::Kind::Forward}); },
+        [&] { checkLaunch(watchdog, {index == 0 ? Claim::Kind::Backward : Claim::Kind::Forward}); },
         testing::ThrowsMessage<Error>(HasSubstr(
             "launch 1001, before step 0: rank 0 began a backward, but rank 1 a forward")));
   });
 }
 
-/// Boards in one process's memory.
+/// Control blocks in one process's memory.
 class PlainRoster final : public Roster {
 public:
   using Roster::Roster;
   void publish() noexcept override {
     for (int peer = 0; peer < size() && own().notice.state == Notice::State::Failed; ++peer)
-      boardOf(peer).isBroken = 1;
+      controlBlockOf(peer).isBroken = 1;
   }
   [[nodiscard]] bool hasVanished(int /*peer*/) const override { return false; }
 };
@@ -198,8 +200,8 @@ public:
 // Rank 2's device stands still. Rank 0 waits for it, rank 3 for rank 0, and rank 2 has enqueued a
 // later wait for rank 3. Rank 1 is in the next function, and sees three ranks behind it.
 TEST(Watchdog, TheEarliestWaitNamesTheRankThatStalled) {
-  std::vector<std::shared_ptr<Board>> boards(ranks);
-  std::ranges::generate(boards, [] { return std::make_shared<Board>(); });
+  std::vector<std::shared_ptr<ControlBlock>> controlBlocks(ranks);
+  std::ranges::generate(controlBlocks, [] { return std::make_shared<ControlBlock>(); });
   const auto markAt = [](size_t call, size_t step) { return StepMark{false, call, step}.encode(); };
   const std::array<AwaitedRows, ranks> waits = {{{markAt(5, 7), {2}, {64, 32}, 40},
                                                  {},
@@ -211,7 +213,7 @@ TEST(Watchdog, TheEarliestWaitNamesTheRankThatStalled) {
     const Watchdog::Observation stall = rank == 1 ? Watchdog::Observation{2, markAt(6, 0)}
                                                   : Watchdog::Observation{1, 0, markAt(5, 0)};
     watchdogs[rank].emplace(
-        std::make_shared<PlainRoster>(rank, boards),
+        std::make_shared<PlainRoster>(rank, controlBlocks),
         Watchdog::Hooks{[stall] { return stall; }, [] {}, [wait = waits[rank]] { return wait; }});
     // The others' deadlines pass first.
     watchdogs[rank]->setDeadline(rank == 0 ? 1100ms : 1s);

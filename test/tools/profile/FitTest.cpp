@@ -30,7 +30,7 @@ Measurements simulate(const Cluster &truth) {
     }
   for (const GemmSample &shape : {GemmSample{2048, 6400, 5120, 0, 4}, {8192, 7168, 8192, 0, 4}}) {
     measured.fusedGemms.emplace_back(shape).micros = predictFusedGemm(truth, shape);
-    measured.chains.emplace_back(shape).micros = predictChain(truth, shape);
+    measured.multiGemms.emplace_back(shape).micros = predictMultiGemm(truth, shape);
   }
   for (const double bytes : {1e6, 1e7, 1e8})
     measured.rowKernels.push_back({bytes, predictRowKernel(truth, {bytes}), 5});
@@ -94,14 +94,14 @@ TEST(Fit, ExplainsTimesFromARealH100) {
 TEST(Fit, RecoversTheFusedKernelsRates) {
   Cluster truth = slowerGpu(560);
   truth.fused.teraflops = 500;
-  truth.fused.chainTeraflops = 430;
+  truth.fused.multiGemmTeraflops = 430;
   const Cluster fitted = profileOf(simulate(truth));
   EXPECT_NEAR(fitted.fused.teraflops, 500, 1);
-  EXPECT_NEAR(fitted.fused.chainTeraflops, 430, 1);
+  EXPECT_NEAR(fitted.fused.multiGemmTeraflops, 430, 1);
   EXPECT_EQ(fitted.fused.hostMicros, 4);
 }
 
-TEST(Fit, WholeMlpsSetTheRateOfAllButChains) {
+TEST(Fit, WholeMlpsSetTheRateOfAllButMultiGemmKernels) {
   const Cluster hot = slowerGpu(500);
   Measurements measured = simulate(hot);
   GemmSample &mlp = measured.mlps.emplace_back(GemmSample{4096, 6400, 5120});
@@ -109,13 +109,13 @@ TEST(Fit, WholeMlpsSetTheRateOfAllButChains) {
   const Cluster fitted = profileOf(measured);
   EXPECT_NEAR(fitted.gemm.teraflops, 550, 3);
   EXPECT_NEAR(fitted.fused.teraflops, 1.1 * hot.fused.teraflops, 6);
-  EXPECT_NEAR(fitted.fused.chainTeraflops, hot.fused.chainTeraflops, 2);
+  EXPECT_NEAR(fitted.fused.multiGemmTeraflops, hot.fused.multiGemmTeraflops, 2);
 }
 
 TEST(Fit, TakesTheFusedKernelAwayFromAGpuThatLacksIt) {
   Measurements measured = simulate(h100());
   measured.fusedGemms.clear();
-  measured.chains.clear();
+  measured.multiGemms.clear();
   EXPECT_FALSE(profileOf(measured).fused.isAvailable);
 }
 

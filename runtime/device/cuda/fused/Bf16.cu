@@ -7,6 +7,6 @@ Kernel bf16Kernel(size_t widthIndex) {
   return kernelAt<cutlass::bfloat16_t>(widthIndex, std::make_index_sequence<tileWidths.size()>());
 }
 
-Kernel bf16ChainKernel() { return describeChainKernel<cutlass::bfloat16_t>(); }
+Kernel bf16MultiGemmKernel() { return describeMultiGemmKernel<cutlass::bfloat16_t>(); }
 
 } // namespace tpo::runtime::cuda::fused

@@ -7,6 +7,6 @@ Kernel f16Kernel(size_t widthIndex) {
   return kernelAt<cutlass::half_t>(widthIndex, std::make_index_sequence<tileWidths.size()>());
 }
 
-Kernel f16ChainKernel() { return describeChainKernel<cutlass::half_t>(); }
+Kernel f16MultiGemmKernel() { return describeMultiGemmKernel<cutlass::half_t>(); }
 
 } // namespace tpo::runtime::cuda::fused

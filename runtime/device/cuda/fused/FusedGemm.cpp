@@ -12,8 +12,8 @@ constexpr double tileCost = 900;
 
 using RowTiles = std::array<plan::Range, plan::Gemm::maxGroupSize>;
 
-bool hasGates(std::span<const GemmPart> parts) {
-  return std::ranges::any_of(parts, [](const GemmPart &part) { return part.gate.address; });
+bool hasInKernelWaits(std::span<const GemmPart> parts) {
+  return std::ranges::any_of(parts, [](const GemmPart &part) { return part.wait.address; });
 }
 
 RowTiles rowTilesOf(std::span<const GemmPart> parts) {
@@ -21,7 +21,8 @@ RowTiles rowTilesOf(std::span<const GemmPart> parts) {
   std::ranges::transform(parts, rows.begin(), &GemmPart::rows);
   RowTiles tiles;
   for (size_t index = 0; index < parts.size(); ++index)
-    tiles[index] = plan::rowTilesOf(std::span(rows).first(parts.size()), index, hasGates(parts));
+    tiles[index] =
+        plan::rowTilesOf(std::span(rows).first(parts.size()), index, hasInKernelWaits(parts));
   return tiles;
 }
 
@@ -51,7 +52,7 @@ size_t FusedGemm::chooseWidth(const GemmCall &call, std::span<const GemmPart> pa
   std::array<int64_t, plan::Gemm::maxGroupSize> counts{};
   std::ranges::transform(rowTilesOf(parts), counts.begin(), &plan::Range::count);
   return plan::chooseTileWidth(costs, across, std::span(counts).first(parts.size()), sms / 2,
-                               hasGates(parts));
+                               hasInKernelWaits(parts));
 }
 
 uint32_t FusedGemm::launch(const GemmCall &call, std::span<const GemmPart> parts, int sms,
@@ -73,7 +74,7 @@ uint32_t FusedGemm::launch(const GemmCall &call, std::span<const GemmPart> parts
   for (size_t index = 0; index < parts.size(); ++index) {
     const plan::Range tiles = rowTiles[index];
     parameters.segments[index] = {static_cast<int>(tiles.begin), static_cast<int>(tiles.count),
-                                  parts[index].gate.address, parts[index].gate.value,
+                                  parts[index].wait.address, parts[index].wait.value,
                                   parts[index].done};
   }
 

@@ -29,8 +29,8 @@ __device__ void loadGroup(const Parameters &call, Shared<Width> &shared) {
   forEachTile(
       call,
       [&](int index) {
-        if (const Segment &segment = call.segments[index]; segment.gate) {
-          awaitGate({segment.gate, segment.gateValue}, call.abortFlag);
+        if (const Segment &segment = call.segments[index]; segment.waitCounter) {
+          spinUntil({segment.waitCounter, segment.waitValue}, call.abortFlag);
           fenceAsyncProxy();
         }
       },
@@ -88,7 +88,9 @@ __global__ void __cluster_dims__(2) __maxnreg__(128)
         if (cute::elect_one_sync())
           loadGroup(call, shared);
       },
-      [&](int warp) { multiplyGroup<Element, Width>(call, {shared, warp}); });
+      [&](int warp) {
+        multiplyGroup<Element, Width>(call, {shared, warp});
+      });
 }
 
 template <typename Element, size_t... Index>

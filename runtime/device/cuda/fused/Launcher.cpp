@@ -32,7 +32,7 @@ CUtensorMap Launcher::describeOutput(const GemmCall &call) const {
 
 CUtensorMap Launcher::describe(const Matrix &matrix, int64_t rows, int boxRows,
                                int boxColumns) const {
-  // A group with no rows still passes its gates and announces, and a map cannot be empty.
+  // A group with no rows still waits and announces, and a map cannot be empty.
   const std::array<cuuint64_t, 2> sizes = {static_cast<cuuint64_t>(matrix.columns),
                                            static_cast<cuuint64_t>(std::max<int64_t>(rows, 1))};
   const auto pitchBytes = static_cast<cuuint64_t>(matrix.pitch * 2);

@@ -30,42 +30,42 @@ struct Accesses {
   Footprint writes;
 };
 
-int64_t weightRowsOf(const ChainProduct &product) {
+int64_t weightRowsOf(const MultiGemmProduct &product) {
   return product.gemm.output.columns * (product.activates ? 2 : 1);
 }
 
-/// Keeps the order of links that touch the same memory, whichever buffers of the plan that is.
-void orderConflicts(const ChainCall &call, fused::ChainParameters &parameters) {
-  std::array<Accesses, plan::maxChainLinks> accesses;
-  for (size_t index = 0; index < call.links.size(); ++index) {
-    const ChainLink &link = call.links[index];
-    const GemmCall &gemm = call.products[link.product].gemm;
-    accesses[index] = {{gemm.input, link.rows}, {gemm.output, link.rows}};
+/// Keeps the order of stages that touch the same memory, whichever buffers of the plan that is.
+void orderConflicts(const MultiGemmCall &call, fused::MultiGemmParameters &parameters) {
+  std::array<Accesses, plan::maxMultiGemmStages> accesses;
+  for (size_t index = 0; index < call.stages.size(); ++index) {
+    const MultiGemmStage &stage = call.stages[index];
+    const GemmCall &gemm = call.products[stage.product].gemm;
+    accesses[index] = {{gemm.input, stage.rows}, {gemm.output, stage.rows}};
     for (size_t earlier = 0; earlier < index; ++earlier)
       if (accesses[index].conflictsWith(accesses[earlier]))
-        parameters.links[index].after |= 1U << earlier;
+        parameters.stages[index].after |= 1U << earlier;
   }
 }
 
 } // namespace
 
-ChainGemm::ChainGemm(plan::DType dtype)
+MultiGemm::MultiGemm(plan::DType dtype)
     : launcher(dtype),
-      kernel(fused::Launcher::load(dtype == plan::DType::F16 ? fused::f16ChainKernel()
-                                                             : fused::bf16ChainKernel())) {}
+      kernel(fused::Launcher::load(dtype == plan::DType::F16 ? fused::f16MultiGemmKernel()
+                                                             : fused::bf16MultiGemmKernel())) {}
 
-void ChainGemm::launch(const ChainCall &call, int sms, cudaStream_t stream,
+void MultiGemm::launch(const MultiGemmCall &call, int sms, cudaStream_t stream,
                        const uint32_t *abortFlag) const {
-  fused::ChainParameters parameters{.linkCount = static_cast<int>(call.links.size()),
-                                    .tickets = call.tickets->address,
-                                    .firstTicket = call.tickets->value,
-                                    .abortFlag = abortFlag};
+  fused::MultiGemmParameters parameters{.stageCount = static_cast<int>(call.stages.size()),
+                                        .tickets = call.tickets->address,
+                                        .firstTicket = call.tickets->value,
+                                        .abortFlag = abortFlag};
   for (size_t index = 0; index < call.products.size(); ++index) {
-    const ChainProduct &product = call.products[index];
+    const MultiGemmProduct &product = call.products[index];
     const GemmCall &gemm = product.gemm;
     fused::Product &described = parameters.products[index] = {
         .input = launcher.describeInput(gemm),
-        .weight = launcher.describeWeight(gemm, weightRowsOf(product), fused::chainBoxRows),
+        .weight = launcher.describeWeight(gemm, weightRowsOf(product), fused::weightBoxRows),
         .stored = {gemm.output, product.halves[0], product.halves[1]},
         .bias = gemm.bias,
         .outputColumns = static_cast<int>(gemm.output.columns),
@@ -78,24 +78,24 @@ void ChainGemm::launch(const ChainCall &call, int sms, cudaStream_t stream,
   }
 
   int tiles = 0;
-  for (size_t index = 0; index < call.links.size(); ++index) {
-    const ChainLink &link = call.links[index];
-    const plan::LinkTiles cut =
-        plan::tilesOfLink(link.rows.count, weightRowsOf(call.products[link.product]), sms / 2);
+  for (size_t index = 0; index < call.stages.size(); ++index) {
+    const MultiGemmStage &stage = call.stages[index];
+    const plan::StageTiles cut =
+        plan::tilesOfStage(stage.rows.count, weightRowsOf(call.products[stage.product]), sms / 2);
     tiles += static_cast<int>(cut.count());
-    link.done->value += static_cast<uint32_t>(cut.count() * 2 * fused::mathWarps);
-    parameters.links[index] = {.endTile = tiles,
-                               .firstRow = static_cast<int>(link.rows.begin),
-                               .endRow = static_cast<int>(link.rows.end()),
-                               .rowTiles = static_cast<int>(cut.down),
-                               .product = static_cast<uint8_t>(link.product),
-                               .gateCount = static_cast<uint8_t>(link.gateCount),
-                               .width = static_cast<int16_t>(cut.width),
-                               .done = link.done->address,
-                               .doneValue = link.done->value};
+    stage.done->value += static_cast<uint32_t>(cut.count() * 2 * fused::mathWarps);
+    parameters.stages[index] = {.endTile = tiles,
+                                .firstRow = static_cast<int>(stage.rows.begin),
+                                .endRow = static_cast<int>(stage.rows.end()),
+                                .rowTiles = static_cast<int>(cut.down),
+                                .product = static_cast<uint8_t>(stage.product),
+                                .waitCount = static_cast<uint8_t>(stage.waitCount),
+                                .width = static_cast<int16_t>(cut.width),
+                                .done = stage.done->address,
+                                .doneValue = stage.done->value};
   }
   orderConflicts(call, parameters);
-  std::ranges::copy(call.gates, parameters.gates);
+  std::ranges::copy(call.waits, parameters.waits);
 
   // Every pair draws once more, to learn that nothing is left.
   const int pairs = std::min(sms / 2, tiles);

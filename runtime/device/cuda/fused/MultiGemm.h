@@ -5,13 +5,13 @@
 
 namespace tpo::runtime::cuda {
 
-/// Launches a chain of GEMMs as one persistent kernel. Needs a Hopper GPU.
-class ChainGemm {
+/// Launches several GEMMs as one persistent kernel. Needs a Hopper GPU.
+class MultiGemm {
 public:
-  explicit ChainGemm(plan::DType dtype);
+  explicit MultiGemm(plan::DType dtype);
 
-  /// See `Kernels::gemmChain`. `sms` is even.
-  void launch(const ChainCall &call, int sms, cudaStream_t stream,
+  /// See `Kernels::multiGemm`. `sms` is even.
+  void launch(const MultiGemmCall &call, int sms, cudaStream_t stream,
               const uint32_t *abortFlag = nullptr) const;
 
 private:

@@ -1,6 +1,6 @@
-// Several GEMMs, each cut by rows into links, as one persistent kernel.
+// Several GEMMs, each cut by rows into stages, as one persistent kernel.
 //
-// Pairs of SMs draw tiles from one queue, link after link, so a link that does not fill the GPU
+// Pairs of SMs draw tiles from one queue, stage after stage, so a stage that does not fill the GPU
 // shares it with the next, and no wave is left part empty. A tile waits only for tiles drawn before
 // it, so the kernel makes progress with any number of its blocks resident.
 #pragma once
@@ -10,14 +10,15 @@
 
 namespace tpo::runtime::cuda::fused {
 
-using ChainRing = Shared<plan::wideChainTile>;
+using MultiGemmRing = Shared<plan::wideStageTile>;
 
-struct ChainShared {
-  /// The loader is at most a ring of stages ahead of the math warps, and so as many tiles. A slot
-  /// has therefore been read before its turn comes again.
-  static constexpr int ticketSlots = 2 * ChainRing::stages;
+struct MultiGemmShared {
+  /// The loader is at most one turn of the shared-memory ring ahead of the math warps, and so at
+  /// most `MultiGemmRing::stages` tiles. A slot has therefore been read before its turn comes
+  /// again.
+  static constexpr int ticketSlots = 2 * MultiGemmRing::stages;
 
-  ChainRing ring;
+  MultiGemmRing ring;
   cutlass::arch::ClusterTransactionBarrier drawn[ticketSlots];
   uint32_t ticket[ticketSlots];
 };
@@ -25,7 +26,7 @@ struct ChainShared {
 /// Follows the tiles that the pair draws.
 class TileQueue {
 public:
-  __device__ TileQueue(const ChainParameters &call, ChainShared &shared)
+  __device__ TileQueue(const MultiGemmParameters &call, MultiGemmShared &shared)
       : call(call), shared(shared) {}
 
   /// One thread of the pair calls this before each `next`.
@@ -43,63 +44,64 @@ public:
     shared.drawn[cursor.index].wait(cursor.phase);
     tile = static_cast<int>(*static_cast<volatile uint32_t *>(&shared.ticket[cursor.index]));
     cursor.advance();
-    while (linkIndex < call.linkCount && tile >= call.links[linkIndex].endTile)
-      ++linkIndex;
-    return linkIndex < call.linkCount;
+    while (stageIndex < call.stageCount && tile >= call.stages[stageIndex].endTile)
+      ++stageIndex;
+    return stageIndex < call.stageCount;
   }
 
-  [[nodiscard]] __device__ const Link &link() const { return call.links[linkIndex]; }
-  [[nodiscard]] __device__ const Product &product() const { return call.products[link().product]; }
+  [[nodiscard]] __device__ const GemmStage &stage() const { return call.stages[stageIndex]; }
+  [[nodiscard]] __device__ const Product &product() const { return call.products[stage().product]; }
 
   /// This block's first row, and the tile's first column of the output.
   [[nodiscard]] __device__ TileIndex corner() const {
-    const int firstTile = linkIndex == 0 ? 0 : call.links[linkIndex - 1].endTile;
-    const TileIndex at = locateTile(tile - firstTile, link().rowTiles,
-                                    (link().endTile - firstTile) / link().rowTiles);
-    return {link().firstRow + at.row * tileRows + blockInPair() * blockRows,
-            at.column * (product().activates ? link().width / 2 : link().width)};
+    const int firstTile = stageIndex == 0 ? 0 : call.stages[stageIndex - 1].endTile;
+    const TileIndex at = locateTile(tile - firstTile, stage().rowTiles,
+                                    (stage().endTile - firstTile) / stage().rowTiles);
+    return {stage().firstRow + at.row * tileRows + blockInPair() * blockRows,
+            at.column * (product().activates ? stage().width / 2 : stage().width)};
   }
 
-  int linkIndex = 0;
+  int stageIndex = 0;
 
 private:
-  const ChainParameters &call;
-  ChainShared &shared;
-  Cursor<ChainShared::ticketSlots> cursor;
+  const MultiGemmParameters &call;
+  MultiGemmShared &shared;
+  Cursor<MultiGemmShared::ticketSlots> cursor;
   int tile = 0;
 };
 
 /// The warp's threads share the polling, since each poll is a round trip to L2. The pair may have
-/// drawn no tile of some links, so it passes all gates from `firstGate` on.
-__device__ inline void awaitInputs(const ChainParameters &call, const Link &link, int firstGate) {
-  for (int gate = firstGate + lane(); gate < link.gateCount; gate += 32)
-    awaitGate(call.gates[gate], call.abortFlag);
-  static_assert(plan::maxChainLinks <= 32);
-  if (link.after >> lane() & 1U)
-    awaitGate({call.links[lane()].done, call.links[lane()].doneValue});
+/// drawn no tile of some stages, so it goes through all waits from `firstWait` on.
+__device__ inline void awaitInputs(const MultiGemmParameters &call, const GemmStage &stage,
+                                   int firstWait) {
+  for (int wait = firstWait + lane(); wait < stage.waitCount; wait += 32)
+    spinUntil(call.waits[wait], call.abortFlag);
+  static_assert(plan::maxMultiGemmStages <= 32);
+  if (stage.after >> lane() & 1U)
+    spinUntil({call.stages[lane()].done, call.stages[lane()].doneValue});
   __syncwarp();
   fenceAsyncProxy();
 }
 
-__device__ inline void loadChain(const ChainParameters &call, ChainShared &shared) {
-  Loader<ChainRing> loader{shared.ring};
+__device__ inline void loadStages(const MultiGemmParameters &call, MultiGemmShared &shared) {
+  Loader<MultiGemmRing> loader{shared.ring};
   TileQueue queue(call, shared);
-  for (int entered = -1;; entered = queue.linkIndex) {
+  for (int entered = -1;; entered = queue.stageIndex) {
     if (blockInPair() == 0 && cute::elect_one_sync())
       queue.draw();
     __syncwarp();
     if (!queue.next())
       return;
-    if (entered != queue.linkIndex)
-      awaitInputs(call, queue.link(), entered < 0 ? 0 : call.links[entered].gateCount);
+    if (entered != queue.stageIndex)
+      awaitInputs(call, queue.stage(), entered < 0 ? 0 : call.stages[entered].waitCount);
     if (cute::elect_one_sync()) {
       const Product &product = queue.product();
-      const int width = queue.link().width;
+      const int width = queue.stage().width;
       const TileIndex corner = queue.corner();
       // Under an activation, one block loads the gate's weights and the other the multiplier's.
       const int secondHalf = product.activates ? product.outputColumns : width / 2;
       loader.loadTile(product.input, corner.row, product.weight,
-                      corner.column + blockInPair() * secondHalf, width, chainBoxRows,
+                      corner.column + blockInPair() * secondHalf, width, weightBoxRows,
                       product.depthSteps);
     }
     __syncwarp();
@@ -107,21 +109,21 @@ __device__ inline void loadChain(const ChainParameters &call, ChainShared &share
 }
 
 template <typename Element>
-class ChainWarp {
+class MultiGemmWarp {
 public:
-  __device__ ChainWarp(const ChainParameters &call, ChainShared &shared, int index)
+  __device__ MultiGemmWarp(const MultiGemmParameters &call, MultiGemmShared &shared, int index)
       : call(call), warp{shared.ring, index}, queue(call, shared) {}
 
   __device__ void run() {
     while (queue.next()) {
-      // Until its first stage has arrived, this tile may be waiting for the ones not yet counted.
+      // Until its first operands arrive, this tile may be waiting for the ones not yet counted.
       if (!__all_sync(~0U, warp.shared.filled[warp.cursor.index].test_wait(warp.cursor.phase)))
         announce();
-      if (queue.link().width == plan::wideChainTile)
-        computeTile<plan::wideChainTile>();
+      if (queue.stage().width == plan::wideStageTile)
+        computeTile<plan::wideStageTile>();
       else
-        computeTile<plan::narrowChainTile>();
-      uncountedLink = queue.linkIndex;
+        computeTile<plan::narrowStageTile>();
+      uncountedStage = queue.stageIndex;
       ++uncountedTiles;
     }
     announce();
@@ -130,7 +132,7 @@ public:
 private:
   template <int Width>
   __device__ void computeTile() {
-    Tile<Element, Width, ChainRing> tile(warp);
+    Tile<Element, Width, MultiGemmRing> tile(warp);
     tile.multiply(queue.product().depthSteps, [&] { announce(); });
     const Product &product = queue.product();
     const TileIndex corner = queue.corner();
@@ -148,13 +150,13 @@ private:
     store<Width>(tile, Output, corner);
   }
 
-  /// Rows past the link's end are another link's, and TMA cannot leave them out.
+  /// Rows past the stage's end are another stage's, and TMA cannot leave them out.
   template <int Columns, int First = 0, typename AnyTile>
   __device__ void store(AnyTile &tile, Stored which, TileIndex corner) {
     const Product &product = queue.product();
     const Matrix &target = product.stored[which];
     const int row = corner.row + warp.index * warpRows;
-    const int rows = queue.link().endRow - row;
+    const int rows = queue.stage().endRow - row;
     if (rows >= warpRows)
       tile.template store<Columns, First>(product.storedMaps[which], row, corner.column);
     else if (rows > 0)
@@ -163,41 +165,42 @@ private:
           rows, product.outputColumns - corner.column);
   }
 
-  /// Counts this warp's tiles of a link, once it has left that link.
+  /// Counts this warp's tiles of a stage, once it has left that stage.
   __device__ void announce() {
-    if (uncountedTiles == 0 || uncountedLink == queue.linkIndex)
+    if (uncountedTiles == 0 || uncountedStage == queue.stageIndex)
       return;
     if (lane() == 0) {
       publishStores();
-      atomicAdd(call.links[uncountedLink].done, uncountedTiles);
+      atomicAdd(call.stages[uncountedStage].done, uncountedTiles);
     }
     uncountedTiles = 0;
     __syncwarp();
   }
 
-  const ChainParameters &call;
-  MathWarp<ChainRing> warp;
+  const MultiGemmParameters &call;
+  MathWarp<MultiGemmRing> warp;
   TileQueue queue;
-  int uncountedLink = 0;
+  int uncountedStage = 0;
   uint32_t uncountedTiles = 0;
 };
 
 template <typename Element>
 __global__ void __cluster_dims__(2) __maxnreg__(128)
-    chainKernel(const __grid_constant__ ChainParameters call) {
+    multiGemmKernel(const __grid_constant__ MultiGemmParameters call) {
   extern __shared__ __align__(1024) std::byte memory[];
-  auto &shared = *reinterpret_cast<ChainShared *>(memory);
+  auto &shared = *reinterpret_cast<MultiGemmShared *>(memory);
   if (threadIdx.x == 0)
     for (auto &drawn : shared.drawn)
       drawn.init(1);
   runPair(
-      shared.ring, [&] { loadChain(call, shared); },
-      [&](int warp) { ChainWarp<Element>(call, shared, warp).run(); });
+      shared.ring, [&] { loadStages(call, shared); },
+      [&](int warp) { MultiGemmWarp<Element>(call, shared, warp).run(); });
 }
 
 template <typename Element>
-Kernel describeChainKernel() {
-  return {reinterpret_cast<const void *>(chainKernel<Element>), blockThreads, sizeof(ChainShared)};
+Kernel describeMultiGemmKernel() {
+  return {reinterpret_cast<const void *>(multiGemmKernel<Element>), blockThreads,
+          sizeof(MultiGemmShared)};
 }
 
 } // namespace tpo::runtime::cuda::fused

@@ -1,4 +1,4 @@
-// What the host and the chain kernel agree on.
+// What the host and the persistent multi-GEMM kernel agree on.
 #pragma once
 
 #include "device/MultiGemmCall.h"
@@ -7,13 +7,13 @@
 namespace tpo::runtime::cuda::fused {
 
 /// Weights are loaded in boxes of this many rows, whatever a tile's width.
-constexpr int chainBoxRows = plan::narrowChainTile / 2;
+constexpr int weightBoxRows = plan::narrowStageTile / 2;
 
 /// What a product stores. The operands of its activation are optional.
 enum Stored : uint8_t { Output, Gate, Multiplier, StoredCount };
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array's accessors are host functions.
-/// One GEMM of the chain, over all of its rows.
+/// One of the kernel's GEMMs, over all of its rows.
 struct Product {
   CUtensorMap input;
   CUtensorMap weight;
@@ -27,28 +27,28 @@ struct Product {
 };
 
 /// Some rows of one product. Its tiles start at its first row.
-struct Link {
-  /// Tiles are numbered through the whole chain. This is the number after its last.
+struct GemmStage {
+  /// Tiles are numbered through the whole kernel. This is the number after its last.
   int endTile = 0;
   int firstRow = 0;
   int endRow = 0;
   int rowTiles = 0;
   uint8_t product = 0;
-  /// See `ChainLink`.
-  uint8_t gateCount = 0;
+  /// See `MultiGemmStage`.
+  uint8_t waitCount = 0;
   int16_t width = 0;
-  /// A bit for each earlier link that must be complete before this one loads.
+  /// A bit for each earlier stage that must be complete before this one loads.
   uint32_t after = 0;
   /// Gains one for each math warp and tile, and so ends at `doneValue`.
   uint32_t *done = nullptr;
   uint32_t doneValue = 0;
 };
 
-struct ChainParameters {
-  Product products[plan::maxChainProducts];
-  Link links[plan::maxChainLinks];
-  int linkCount = 0;
-  CounterValue gates[ChainCall::mostGates];
+struct MultiGemmParameters {
+  Product products[plan::maxMultiGemmProducts];
+  GemmStage stages[plan::maxMultiGemmStages];
+  int stageCount = 0;
+  CounterValue waits[MultiGemmCall::mostWaits];
   /// Deals out the tiles. It holds `firstTicket` when the kernel starts.
   uint32_t *tickets = nullptr;
   uint32_t firstTicket = 0;
@@ -58,7 +58,7 @@ struct ChainParameters {
 // NOLINTEND(modernize-avoid-c-arrays)
 
 /// They run on sm_90 only.
-Kernel bf16ChainKernel();
-Kernel f16ChainKernel();
+Kernel bf16MultiGemmKernel();
+Kernel f16MultiGemmKernel();
 
 } // namespace tpo::runtime::cuda::fused

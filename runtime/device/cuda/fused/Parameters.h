@@ -28,9 +28,9 @@ constexpr int mathWarps = blockRows / warpRows;
 struct Segment {
   int firstRowTile = 0;
   int rowTiles = 0;
-  /// If not null: no tile of this segment or a later one is loaded before it reaches `gateValue`.
-  uint32_t *gate = nullptr;
-  uint32_t gateValue = 0;
+  /// If not null: no tile of this segment or a later one is loaded before it reaches `waitValue`.
+  uint32_t *waitCounter = nullptr;
+  uint32_t waitValue = 0;
   /// If not null: each math warp adds one when its part of this segment, and of all earlier ones,
   /// is in global memory.
   uint32_t *done = nullptr;

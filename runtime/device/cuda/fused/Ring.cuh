@@ -138,7 +138,7 @@ __device__ void runPair(Ring &shared, Load load, Multiply multiply) {
     if (warp == mathWarps) {
       load();
       __syncwarp();
-      // Any sooner, and the next kernel could sit in the room that a gate's producer needs.
+      // Any sooner, and the next kernel could crowd out a kernel that this one waits for.
       cudaTriggerProgrammaticLaunchCompletion();
     }
   } else {

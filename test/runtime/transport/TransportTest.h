@@ -7,7 +7,7 @@ namespace tpo::test {
 
 /// A test whose parameter is a tuple that starts with a link.
 template <typename... More>
-class LinkTest : public testing::TestWithParam<std::tuple<Link, More...>> {
+class TransportTest : public testing::TestWithParam<std::tuple<Link, More...>> {
 protected:
   void SetUp() override {
     if (deviceOf(link) == TPO_DEVICE_CUDA && !hasGpu())
