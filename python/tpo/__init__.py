@@ -26,11 +26,13 @@ from tpo.plan import AttentionInfo, Part, Plan, Rows, Signature, TensorInfo
 __version__ = "0.1.0"
 
 _NEEDS_TORCH = {
-    "executable": ("Attention", "Executable", "Weights"),
+    "attention": ("Attention",),
+    "executable": ("Executable", "Weights"),
     "group": ("Group", "Link", "Ranks"),
     "function": ("Function",),
     "module": ("ShardedModule",),
-    "state": ("clip_grad_norm_", "full_state_dict", "load_checkpoint", "load_full_state_dict"),
+    "state": ("full_state_dict", "load_checkpoint", "load_full_state_dict"),
+    "clipping": ("clip_grad_norm_",),
     "trainer": ("Trainer", "TrainerMixin"),
     "causal_lm": ("ShardedCausalLM", "shard"),
     "reporting": ("Choice", "Report", "report"),
@@ -38,13 +40,15 @@ _NEEDS_TORCH = {
 
 if TYPE_CHECKING:
     from tpo import nn
+    from tpo.attention import Attention
     from tpo.causal_lm import ShardedCausalLM, shard
-    from tpo.executable import Attention, Executable, Weights
+    from tpo.clipping import clip_grad_norm_
+    from tpo.executable import Executable, Weights
     from tpo.function import Function
     from tpo.group import Group, Link, Ranks
     from tpo.module import ShardedModule
     from tpo.reporting import Choice, Report, report
-    from tpo.state import clip_grad_norm_, full_state_dict, load_checkpoint, load_full_state_dict
+    from tpo.state import full_state_dict, load_checkpoint, load_full_state_dict
     from tpo.trainer import Trainer, TrainerMixin
 else:
 

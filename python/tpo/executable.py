@@ -13,33 +13,17 @@ from typing import Any
 import torch
 
 from tpo import _capi
-from tpo._memory import DTYPES, address_of, allocate_block, view_memory
-from tpo._step_guard import set_recovering
+from tpo._runtime.devices import on_release
+from tpo._runtime.failures import set_recovering
+from tpo._runtime.memory import DTYPES, address_of, allocate_block
+from tpo.attention import Attention, _attend
 from tpo.batch import Batch
 from tpo.errors import ArgumentError, Error
-from tpo.group import Group, Tag, on_release
+from tpo.group import Group, Tag
 from tpo.plan import Plan, Rows, TensorInfo
 
 Tensors = Sequence[torch.Tensor]
 SomeTensors = Sequence[torch.Tensor | None]
-
-
-@dataclass(frozen=True)
-class Attention:
-    """One attention, for the engine to run on the current stream, into `output`.
-
-    The tensors are [tokens, this rank's heads, head_dim] views of the runtime's memory, valid for
-    work that the callback enqueues. Queries and keys are already rotated. A token sees `window`
-    tokens, itself included; 0 is no limit.
-    """
-
-    layer: int
-    query: torch.Tensor
-    key: torch.Tensor
-    value: torch.Tensor
-    output: torch.Tensor
-    window: int
-    batch: Batch
 
 
 @dataclass(frozen=True)
@@ -80,7 +64,8 @@ class Executable:
         """The group's shared one, which is made on first use, and again after `Group.reset`."""
         if plan not in group._shared or group._shared[plan].is_closed:
             group._shared[plan] = cls(plan, group)
-        return group._shared[plan]
+        shared: Executable = group._shared[plan]
+        return shared
 
     @classmethod
     def release(cls, plan: Plan, group: Group) -> None:
@@ -362,28 +347,3 @@ class Executable:
 def _destroy(handle: c_void_p) -> None:
     _capi.library().tpo_executable_destroy(handle)
     handle.value = None
-
-
-def _attend(
-    attention: Callable[[Attention], None], call: Any, dtype: torch.dtype, device: torch.device
-) -> None:
-    packed = call.batch.contents
-    count, positions = packed.sequence_count, packed.first_positions
-    lengths = packed.sequence_lengths[:count] if count else []
-    batch = Batch(lengths, None, positions[:count] if positions else None)
-
-    def view(name: str, heads: int) -> torch.Tensor:
-        address, pitch = getattr(call, name), getattr(call, f"{name}_pitch")
-        matrix = view_memory(address, batch.tokens, heads * call.head_dim, pitch, dtype, device)
-        return matrix.view(batch.tokens, heads, call.head_dim)
-
-    stream = None
-    if (
-        device.type == "cuda"
-        and (call.stream or 0) != torch.cuda.current_stream(device).cuda_stream
-    ):
-        stream = torch.cuda.ExternalStream(call.stream, device)
-    query, output = view("query", call.query_heads), view("output", call.query_heads)
-    key, value = view("key", call.key_heads), view("value", call.key_heads)
-    with torch.cuda.stream(stream):
-        attention(Attention(call.layer, query, key, value, output, call.window, batch))

@@ -2,39 +2,42 @@
 
 from __future__ import annotations
 
-import atexit
 import ctypes
 import functools
 import itertools
 import math
-import os
 import signal
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
 from ctypes import c_void_p
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal, Protocol
 
 import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 
-from tpo import _capi, _collectives
-from tpo._step_guard import StepGuard, note_failure, set_recovering
+from tpo import _capi
+from tpo._runtime import collectives
+from tpo._runtime.devices import (
+    DEVICES,
+    on_release,
+    probe_device,
+    resolve_device,
+    wait_for,
+)
+from tpo._runtime.failures import note_failure, set_recovering
+from tpo._runtime.step_guard import StepGuard
 from tpo.compiler import check_deadline
-from tpo.errors import ArgumentError, Error, PeerError, UnsupportedError
-
-if TYPE_CHECKING:
-    from tpo.executable import Executable
-    from tpo.plan import Plan
+from tpo.errors import ArgumentError, Error, PeerError
+from tpo.plan import Plan
 
 Transport = Literal["auto", "peer", "nccl"]
 #: Who calls, and with what: two signed 64-bit numbers that all ranks must give alike.
 Tag = tuple[int, int]
 
 _TRANSPORTS: tuple[Transport, ...] = ("auto", "peer", "nccl")
-_DEVICES = ("cpu", "cuda")
 _NAME_BYTES = 256
 
 _serials = itertools.count()
@@ -59,13 +62,22 @@ class Ranks:
 
 @dataclass(frozen=True)
 class Link:
-    """What start-up chose and proved. See tpo_group_info_t."""
+    """The transport that bootstrap chose, and its link test. See tpo_group_info_t."""
 
     transport: Transport
     ranks_on_device: int
     proof_bytes: int
     proof_microseconds: float
     report: str
+
+
+class _Resident(Protocol):
+    """An executable, as the group whose memory it uses sees it."""
+
+    plan: Plan
+
+    def close(self) -> None: ...
+    def _move_to(self, group_handle: Any) -> Any: ...
 
 
 class Group:
@@ -92,15 +104,15 @@ class Group:
             raise ArgumentError(f"transport is {transport!r}; use 'auto', 'peer' or 'nccl'")
         check_deadline(deadline_s)
         self.deadline_s = deadline_s
-        self.device = _resolve(device, ranks)
-        _probe(self.device)
+        self.device = resolve_device(device, ranks)
+        probe_device(self.device)
         self._join(ranks)
         #: Tells this process's groups apart.
         self.serial = next(_serials)
         self._options = _capi.GroupOptions(
             rank=self.rank,
             size=self.size,
-            device=_DEVICES.index(self.device.type),
+            device=DEVICES.index(self.device.type),
             cuda_ordinal=self.device.index or 0,
             shared_bytes=shared_bytes,
             deadline_ms=math.ceil(deadline_s * 1000),
@@ -110,10 +122,11 @@ class Group:
         )
         # The runtime's groups, by growing size. Only a captured executable keeps an earlier one.
         self._handles: list[c_void_p] = []
-        self._executables: weakref.WeakSet[Executable] = weakref.WeakSet()
-        self._shared: dict[Plan, Executable] = {}
+        self._executables: weakref.WeakSet[_Resident] = weakref.WeakSet()
+        #: Those of `Executable.of`.
+        self._shared: dict[Plan, Any] = {}
         self._kept: list[object] = []
-        self._guard = StepGuard(self)
+        self._guard: StepGuard = StepGuard(self)
         self.is_closed = False
         self._restart()
         on_release(self, self.device, _destroy, self._handles)
@@ -124,10 +137,10 @@ class Group:
         if isinstance(group, Group):
             return group
         meshes = (group, group._get_root_mesh()) if isinstance(group, DeviceMesh) else ()
-        key = _process_group_of(group), _resolve(None, group), *meshes
+        key = _process_group_of(group), resolve_device(None, group), *meshes
         if key not in _defaults or _defaults[key].is_closed:
             for each, known in list(_defaults.items()):
-                if known.is_closed or _collectives.is_destroyed(each[0]):
+                if known.is_closed or collectives.is_destroyed(each[0]):
                     del _defaults[each]
             _defaults[key] = cls(group)
         return _defaults[key]
@@ -169,7 +182,7 @@ class Group:
             torch.cuda.current_stream(self.device).synchronize()
         self.check()
 
-    def meet(self, tag: Tag = (0, 0)) -> None:
+    def barrier(self, tag: Tag = (0, 0)) -> None:
         """Waits on the host for every rank, within the deadline, and compares their `tag`.
 
         Before a collective of the caller's own, it names a rank that has died or is out of step.
@@ -185,19 +198,19 @@ class Group:
         If a call fails on any of them, the optimizer's next step is refused on all. Each must name
         the same process groups in the same order, but none waits for another here.
         """
-        members = _collectives.require_membership(process_group)
+        members = collectives.require_membership(process_group)
         if members.size() > 1 and members not in self._guard.replicas:
             self._guard.replicas.append(members)
 
     def all_gather(self, mine: bytes) -> Sequence[bytes]:
         """Each rank's bytes, in rank order. All pass equally many."""
         if self._handles or self.size == 1:
-            self.meet()  # The host's own all-gather names no rank.
+            self.barrier()  # The host's own all-gather names no rank.
             return self._exchange(mine)
         self.check()
         try:
             exchange = functools.partial(self._exchange, mine)
-            return _collectives.within_deadline(self.deadline_s, self.device, exchange)
+            return collectives.within_deadline(self.deadline_s, self.device, exchange)
         except (PeerError, KeyboardInterrupt) as error:
             self._lose_step(error)
             raise
@@ -212,10 +225,10 @@ class Group:
             everyone = [torch.frombuffer(bytearray(each), dtype=torch.uint8) for each in pieces]
         else:
             if self._handles:
-                self.meet()
+                self.barrier()
             else:  # Only to keep the deadline.
                 self.all_gather(b"\0")
-            everyone = _collectives.gather_tensors(self.process_group, self.device, padded)
+            everyone = collectives.gather_tensors(self.process_group, self.device, padded)
         return [
             each[:size].view(mine.dtype).view(tuple(shape)).to(mine.device)
             for each, size, shape in zip(everyone, sizes, shapes, strict=True)
@@ -238,7 +251,7 @@ class Group:
         for executable in list(self._executables):
             executable.close()
         self._shared.clear()
-        _wait_for(self.device)
+        wait_for(self.device)
         with self._guard.lock:
             if _destroy(self._handles) or self._lost_step:
                 set_recovering(True)
@@ -272,7 +285,7 @@ class Group:
         if not isinstance(ranks, Ranks):
             process_group = _process_group_of(ranks)
             exchange = functools.partial(
-                _collectives.gather_bytes, process_group, self.device, self.deadline_s
+                collectives.gather_bytes, process_group, self.device, self.deadline_s
             )
             ranks = Ranks(process_group.rank(), process_group.size(), exchange)
         if hasattr(self, "rank") and (ranks.rank, ranks.size) != (self.rank, self.size):
@@ -318,12 +331,12 @@ class Group:
 
     def _await_launches(self) -> None:
         if self._has_replayed:  # The runtime does not know where a replay ends.
-            _wait_for(self.device)
+            wait_for(self.device)
             self._has_replayed = False
         for handle in self._handles:
             _capi.library().tpo_group_synchronize(handle)
 
-    def _admit(self, executable: Executable) -> c_void_p:
+    def _admit(self, executable: _Resident) -> c_void_p:
         if self.is_closed:
             raise ArgumentError("the group is closed; make another")
         needed = executable.plan.shared_bytes
@@ -335,10 +348,10 @@ class Group:
 
     def _grow(self, shared_bytes: int) -> None:
         """Executables move to a new group of the runtime's, which also checks those that cannot."""
-        # Start-up ends only once every rank is past this, and so done with the earlier memory.
-        _wait_for(self.device)
+        # Bootstrap ends only once every rank is past this, and so done with the earlier memory.
+        wait_for(self.device)
         self.check()
-        self.meet()
+        self.barrier()
         latest = self._create(shared_bytes)
         for earlier in self._handles:
             _capi.library().tpo_group_share_launch_checks(earlier, latest)
@@ -408,35 +421,6 @@ def _take_interrupts() -> None:
     _capi.library().tpo_end_waits_on_sigint(1 if is_default else 2)
 
 
-def on_release(
-    owner: object, device: torch.device, destroy: Callable[[Any], object], handle: object
-) -> Callable[[], object]:
-    """Calls `destroy` once the GPU is idle, when the result is called or `owner` is collected."""
-    process = os.getpid()
-
-    def release() -> None:
-        if os.getpid() == process:  # A forked data loader must not end its parent's group.
-            _wait_for(device)
-            destroy(handle)
-
-    finalizer = weakref.finalize(owner, release)
-    # At exit, CUDA graphs may still hold the handle. Peers only need this rank's work finished.
-    finalizer.atexit = False
-    _finish_at_exit(device)
-    return finalizer
-
-
-@functools.cache
-def _finish_at_exit(device: torch.device) -> None:
-    process = os.getpid()
-    atexit.register(lambda: _wait_for(device) if os.getpid() == process else None)
-
-
-def _wait_for(device: torch.device) -> None:
-    if device.type == "cuda":
-        torch.cuda.synchronize(device)
-
-
 def _destroy(handles: list[c_void_p]) -> bool:
     """Returns whether any was broken."""
     was_broken = False
@@ -450,35 +434,9 @@ def _destroy(handles: list[c_void_p]) -> bool:
     return was_broken
 
 
-def _resolve(name: torch.device | str | None, ranks: object) -> torch.device:
-    if name is None and isinstance(ranks, DeviceMesh):
-        name = ranks.device_type
-    elif name is None:
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    device = torch.device(name)
-    if device.type not in _DEVICES:
-        raise ArgumentError(f"tpo cannot run on {device}; use 'cuda' or 'cpu'")
-    if device.type == "cpu":
-        return torch.device("cpu")
-    if not torch.cuda.is_available():
-        raise ArgumentError(f"PyTorch sees no GPU, so tpo cannot run on {device}; use 'cpu'")
-    return torch.device("cuda", torch.cuda.current_device()) if device.index is None else device
-
-
-def _probe(device: torch.device) -> None:
-    library = _capi.library()
-    if device.type == "cuda":
-        try:
-            with torch.cuda.device(device):
-                library.tpo_device_probe(_DEVICES.index("cuda"))
-        except UnsupportedError as error:
-            build = f"PyTorch {torch.__version__} is built for CUDA {torch.version.cuda}"
-            raise UnsupportedError(f"{error} ({build}, and tpo uses its libraries)") from None
-
-
 def _process_group_of(ranks: dist.ProcessGroup | DeviceMesh | None) -> dist.ProcessGroup:
     if not isinstance(ranks, DeviceMesh):
-        return _collectives.require_membership(ranks)
+        return collectives.require_membership(ranks)
     if ranks.ndim != 1:
         raise ArgumentError(
             f'the mesh has {ranks.ndim} dimensions; pass the tensor-parallel one, as mesh["tp"]'

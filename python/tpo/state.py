@@ -1,4 +1,4 @@
-"""What needs all ranks' slices: whole states, checkpoint folders, and the gradient's norm."""
+"""The unsharded model's state: gathered from the slices, or loaded into them."""
 
 from __future__ import annotations
 
@@ -6,18 +6,19 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
-from torch.distributed.tensor import DTensor, Partial, Replicate
+from torch.distributed.tensor import DTensor
 
-from tpo._agreement import all_or_none
-from tpo._dtensor import is_spread, whole_of
-from tpo._layout import Layout, fill, local_of, locals_of, require_loadable, slice_of
-from tpo._mesh import groups_of
+from tpo._sharding.agreement import all_or_none
+from tpo._sharding.layout import Layout
+from tpo._sharding.mesh import groups_of
+from tpo._sharding.slices import fill, local_of, require_loadable, slice_of
+from tpo._sharding.whole import whole_of
 from tpo.errors import ArgumentError
 
 State = Mapping[str, torch.Tensor]
@@ -122,13 +123,13 @@ def _open(folder: Path, files: contextlib.ExitStack) -> dict[str, Any]:
         )
     path = index
     try:
-        homes = {} if single.is_file() else dict(json.loads(index.read_bytes())["weight_map"])
+        file_of = {} if single.is_file() else dict(json.loads(index.read_bytes())["weight_map"])
         stored: dict[str, Any] = {}
-        for name in [single.name] if single.is_file() else sorted(set(homes.values())):
+        for name in [single.name] if single.is_file() else sorted(set(file_of.values())):
             path = folder / name
             file = files.enter_context(safe_open(path, framework="pt"))
             for key in file.keys():  # noqa: SIM118
-                if homes.get(key, name) == name:  # Another file may still hold an older copy.
+                if file_of.get(key, name) == name:  # Another file may still hold an older copy.
                     stored[key] = file.get_slice(key)
     except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
         raise ArgumentError(f"cannot read {path}: {error}") from None
@@ -169,40 +170,3 @@ def _require_tied_alike(own: Mapping[str, Any], given: Mapping[str, Any]) -> Non
                     f"the model ties {name} to {other}, but their stored values differ; make the "
                     "model with tie_word_embeddings=False"
                 )
-
-
-def clip_grad_norm_(model: nn.Module, max_norm: float) -> torch.Tensor:
-    """As PyTorch's, by the 2-norm of the whole model's gradient. All ranks call this together.
-
-    Unlike PyTorch's, it takes plain parameters beside tpo's, which count as the same on every rank.
-    """
-    return clip(list(model.parameters()), max_norm)
-
-
-def clip(parameters: Sequence[torch.Tensor], max_norm: float) -> torch.Tensor:
-    groups = groups_of(parameters)
-    if not groups:
-        raise ArgumentError("the model holds none of tpo's modules")
-    device = groups[0].device
-    gradients = [each.grad for each in parameters if each.grad is not None]
-    kinds: dict[Any, list[torch.Tensor]] = {}
-    for each in gradients:
-        kind = (each.device_mesh, each.placements) if isinstance(each, DTensor) else None
-        kinds.setdefault(kind, []).append(each)
-    for group in groups:
-        group.meet((0, 0))
-    squares = [_sum_squares(each).to(device) for each in kinds.values()]
-    total = torch.stack([torch.zeros((), device=device), *squares]).sum().sqrt()
-    scale = (max_norm / (total + 1e-6)).clamp(max=1.0)
-    for alike in kinds.values():
-        torch._foreach_mul_(locals_of(alike), scale.to(alike[0].device))
-    return total
-
-
-def _sum_squares(gradients: list[torch.Tensor]) -> torch.Tensor:
-    norms = torch._foreach_norm(locals_of(gradients), 2, torch.float32)
-    total, first = torch.stack(norms).square().sum(), gradients[0]
-    if isinstance(first, DTensor) and is_spread(first):
-        sums = [Replicate() if each.is_replicate() else Partial() for each in first.placements]
-        return DTensor.from_local(total, first.device_mesh, sums).full_tensor()
-    return total

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from tpo._memory import BLOCK_ALIGNMENT_BYTES, allocate_block, dense
+from tpo._runtime.memory import BLOCK_ALIGNMENT_BYTES, allocate_block, dense
 from tpo.batch import Batch
 from tpo.errors import ArgumentError
 from tpo.executable import Executable

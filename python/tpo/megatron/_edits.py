@@ -13,7 +13,7 @@ from megatron.core.distributed import DistributedDataParallel
 from megatron.core.transformer import attention, mlp
 from megatron.core.transformer.transformer_layer import TransformerLayer
 
-from tpo._inner import GLOBAL_HOOKS, HOOKS, hooks_of
+from tpo._sharding.hooks import GLOBAL_HOOKS, HOOKS, hooks_of
 from tpo.megatron._modules import Owner
 from tpo.megatron._settings import SettingError
 

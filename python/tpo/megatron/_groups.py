@@ -12,10 +12,10 @@ from collections.abc import Mapping
 import torch
 import torch.distributed as dist
 
-from tpo._collectives import is_destroyed
+from tpo._operators.compiling import compile_for
+from tpo._runtime.collectives import is_destroyed
 from tpo.compiler import Graph, Option
 from tpo.executable import Executable
-from tpo.function import compile_for
 from tpo.group import Group, GroupLike
 from tpo.megatron._settings import SettingError
 

@@ -14,7 +14,8 @@ import torch.distributed as dist
 from megatron.core.optimizer.optimizer import FP32Optimizer, MixedPrecisionOptimizer
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from tpo import _step_guard
+from tpo._runtime import step_guard
+from tpo._runtime.failures import gradients_of
 from tpo.errors import Error, PeerError
 
 #: PyTorch's optimizers inside Megatron's.
@@ -53,7 +54,7 @@ def _guarded(prepare_grads: Callable[[Any], bool]) -> Callable[[Any], bool]:
 def _vote(inner: Any, ranks: dist.ProcessGroup | None) -> None:
     failed = torch.tensor(-1, device=torch.cuda.current_device())
     try:
-        _step_guard._check(inner)
+        step_guard.check_step(inner)
     except Error:
         # This rank need not wait, and the rank that it blames may never answer.
         dist.all_reduce(failed.fill_(dist.get_rank()), dist.ReduceOp.MAX, ranks, async_op=True)
@@ -69,7 +70,7 @@ def _vote(inner: Any, ranks: dist.ProcessGroup | None) -> None:
 @functools.cache
 def guard_other_optimizers() -> None:
     """Nothing says that all stages step these together. But a failure reaches a stage as NaN."""
-    _step_guard._install()  # That check waits for other ranks, so it must come first.
+    step_guard.install()  # That check waits for other ranks, so it must come first.
     register_optimizer_step_pre_hook(_refuse_nan)
 
 
@@ -79,7 +80,7 @@ def _refuse_nan(optimizer: torch.optim.Optimizer, *_: object) -> None:
     # With `found_inf`, a GradScaler has it skip such a step by itself.
     if optimizer in _wrapped or hasattr(optimizer, "found_inf") or is_capturing:
         return
-    if torch.nn.utils.get_total_norm(list(_step_guard._gradients_of(optimizer))).isnan():
+    if torch.nn.utils.get_total_norm(list(gradients_of(optimizer))).isnan():
         raise PeerError(
             "the optimizer's step is refused: its gradients are NaN, as after a failed call on "
             "another pipeline stage; zero them, and run the step again"

@@ -10,9 +10,9 @@ from megatron.core.transformer.transformer_block import (
     get_num_layers_to_build,
 )
 
+from tpo._operators.compiling import check_options
 from tpo.compiler import Option
 from tpo.errors import ArgumentError
-from tpo.function import check_options
 from tpo.group import GroupLike
 from tpo.megatron._layer import Layer
 from tpo.megatron._loop import is_recompute_edge

@@ -1,0 +1,1 @@
+"""Plans as differentiable PyTorch operators: what `Function` is built from."""

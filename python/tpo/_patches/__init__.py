@@ -1,0 +1,1 @@
+"""Makes PyTorch's tools work on sharded parameters. Other tensors pass through unchanged."""

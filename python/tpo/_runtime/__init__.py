@@ -1,0 +1,1 @@
+"""What `Group` and `Executable` are built from: devices, memory, bootstrap and failures."""

@@ -1,0 +1,55 @@
+"""The engine's own attention, which a launch calls in place of the built-in one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from tpo._runtime.memory import view_memory
+from tpo.batch import Batch
+
+
+@dataclass(frozen=True)
+class Attention:
+    """One attention, for the engine to run on the current stream, into `output`.
+
+    The tensors are [tokens, this rank's heads, head_dim] views of the runtime's memory, valid for
+    work that the callback enqueues. Queries and keys are already rotated. A token sees `window`
+    tokens, itself included; 0 is no limit.
+    """
+
+    layer: int
+    query: torch.Tensor
+    key: torch.Tensor
+    value: torch.Tensor
+    output: torch.Tensor
+    window: int
+    batch: Batch
+
+
+def _attend(
+    attention: Callable[[Attention], None], call: Any, dtype: torch.dtype, device: torch.device
+) -> None:
+    packed = call.batch.contents
+    count, positions = packed.sequence_count, packed.first_positions
+    lengths = packed.sequence_lengths[:count] if count else []
+    batch = Batch(lengths, None, positions[:count] if positions else None)
+
+    def view(name: str, heads: int) -> torch.Tensor:
+        address, pitch = getattr(call, name), getattr(call, f"{name}_pitch")
+        matrix = view_memory(address, batch.tokens, heads * call.head_dim, pitch, dtype, device)
+        return matrix.view(batch.tokens, heads, call.head_dim)
+
+    stream = None
+    if (
+        device.type == "cuda"
+        and (call.stream or 0) != torch.cuda.current_stream(device).cuda_stream
+    ):
+        stream = torch.cuda.ExternalStream(call.stream, device)
+    query, output = view("query", call.query_heads), view("output", call.query_heads)
+    key, value = view("key", call.key_heads), view("value", call.key_heads)
+    with torch.cuda.stream(stream):
+        attention(Attention(call.layer, query, key, value, output, call.window, batch))
