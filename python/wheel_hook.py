@@ -11,7 +11,7 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-REQUIRED = ["bin/tpo", "bin/tpo-run", "lib/libtpo-runtime.so.0"]
+REQUIRED = ["bin/tpo", "bin/tpo-run", "include/tpo.h", "lib/libtpo-runtime.so.0"]
 OPTIONAL = ["bin/tpo-profile", "bin/tpo-selftest", "lib/libtpo-cuda.so"]
 
 

@@ -1,14 +1,11 @@
 """Tensor parallelism that hides its communication, for any number of tokens.
 
-What needs PyTorch imports it on first use, so the compiler works without it.
+A name is imported on first use, so the compiler works without PyTorch, and the programs start fast.
 """
 
 import importlib
 from typing import TYPE_CHECKING
 
-from tpo._cache import cache_folder
-from tpo.batch import Batch, even_shards
-from tpo.compiler import Graph, compile
 from tpo.errors import (
     ArgumentError,
     CompileError,
@@ -21,11 +18,14 @@ from tpo.errors import (
     PlanError,
     UnsupportedError,
 )
-from tpo.plan import AttentionInfo, Part, Plan, Rows, Signature, TensorInfo
 
 __version__ = "0.1.0"
 
-_NEEDS_TORCH = {
+_NAMES_BY_MODULE = {
+    "_cache": ("cache_folder",),
+    "batch": ("Batch", "even_shards"),
+    "plan": ("AttentionInfo", "Part", "Plan", "Rows", "Signature", "TensorInfo"),
+    "compiler": ("Graph", "compile"),
     "attention": ("Attention",),
     "executable": ("Executable", "Weights"),
     "group": ("Group", "Link", "Ranks"),
@@ -33,6 +33,7 @@ _NEEDS_TORCH = {
     "module": ("ShardedModule",),
     "state": ("full_state_dict", "load_checkpoint", "load_full_state_dict"),
     "clipping": ("clip_grad_norm_",),
+    "nn": (),
     "trainer": ("Trainer", "TrainerMixin"),
     "causal_lm": ("ShardedCausalLM", "shard"),
     "reporting": ("Choice", "Report", "report"),
@@ -40,24 +41,29 @@ _NEEDS_TORCH = {
 
 if TYPE_CHECKING:
     from tpo import nn
+    from tpo._cache import cache_folder
     from tpo.attention import Attention
+    from tpo.batch import Batch, even_shards
     from tpo.causal_lm import ShardedCausalLM, shard
     from tpo.clipping import clip_grad_norm_
+    from tpo.compiler import Graph, compile
     from tpo.executable import Executable, Weights
     from tpo.function import Function
     from tpo.group import Group, Link, Ranks
     from tpo.module import ShardedModule
+    from tpo.plan import AttentionInfo, Part, Plan, Rows, Signature, TensorInfo
     from tpo.reporting import Choice, Report, report
     from tpo.state import full_state_dict, load_checkpoint, load_full_state_dict
     from tpo.trainer import Trainer, TrainerMixin
 else:
 
     def __getattr__(name: str) -> object:
-        if name == "nn":
-            return importlib.import_module("tpo.nn")
-        for module, names in _NEEDS_TORCH.items():
+        if name in _NAMES_BY_MODULE:
+            return importlib.import_module(f"tpo.{name}")
+        for module, names in _NAMES_BY_MODULE.items():
             if name in names:
-                return getattr(importlib.import_module(f"tpo.{module}"), name)
+                globals()[name] = getattr(importlib.import_module(f"tpo.{module}"), name)
+                return globals()[name]
         raise AttributeError(f"module 'tpo' has no attribute {name!r}")
 
 

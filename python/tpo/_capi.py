@@ -1,213 +1,109 @@
-"""The structs and functions of tpo/tpo.h, for ctypes. A failed call raises."""
+"""The C API, as cffi reads it from tpo/tpo.h. A failed call raises.
 
-import ctypes
+Each `void *` is an integer here, since PyTorch gives addresses and streams as integers. A struct
+does not keep alive the arrays that it points to, so its maker must hold them.
+"""
+
 import functools
-from ctypes import c_char_p, c_double, c_int, c_int32, c_int64, c_size_t, c_void_p
-from typing import Any, ClassVar
+import re
+from collections.abc import Callable
+from typing import Any
+
+import cffi
 
 from tpo import _files, errors
 
-AllGather = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p, c_size_t)
-Counts = ctypes.POINTER(c_int64)
-Pointers = ctypes.POINTER(c_void_p)
-
-
-class Struct(ctypes.Structure):
-    _fields_: ClassVar[Any] = (("struct_size", c_size_t),)
-
-    def __init__(self, *fields: object, **named: object) -> None:
-        super().__init__(ctypes.sizeof(self), *fields, **named)
-
-
-class PlanInfo(Struct):
-    _fields_ = (
-        ("tp", c_int32),
-        ("dtype", c_int),
-        ("max_tokens", c_int64),
-        ("shared_bytes", c_int64),
-        ("scratch_bytes", c_int64),
-        ("counts", c_int32 * 5),  # In the order of tpo_tensor_kind_t.
-        ("is_training", c_int32),
-        ("attention_count", c_int32),
-        ("max_positions", c_int64),
-    )
-
-
-class TensorInfo(Struct):
-    _fields_ = (
-        ("rows", c_int64),
-        ("columns", c_int64),
-        ("part_count", c_int32),
-        ("dtype", c_int),
-        ("has_gradient", c_int32),
-        ("group_count", c_int32),
-        ("is_read_by_backward", c_int32),
-    )
-
-
-class PartInfo(Struct):
-    _fields_ = (
-        ("name", c_char_p),
-        ("first_row", c_int64),
-        ("rows", c_int64),
-        ("first_column", c_int64),
-        ("columns", c_int64),
-        ("source_name", c_char_p),
-        ("source_first_row", c_int64),
-        ("source_rows", c_int64),
-        ("source_is_transposed", c_int32),
-    )
-
-
-class AttentionInfo(Struct):
-    _fields_ = (
-        ("query_heads", c_int32),
-        ("key_heads", c_int32),
-        ("head_dim", c_int32),
-        ("window", c_int64),
-    )
-
-
-class Batch(Struct):
-    _fields_ = (
-        ("sequence_lengths", Counts),
-        ("sequence_count", c_int64),
-        ("shard_rows", Counts),
-        ("first_positions", Counts),
-        ("chooses_logits", c_int32),
-        ("logit_rows", Counts),
-        ("logit_row_count", c_int64),
-    )
-
-
-class GroupOptions(Struct):
-    _fields_ = (
-        ("rank", c_int32),
-        ("size", c_int32),
-        ("device", c_int),
-        ("cuda_ordinal", c_int32),
-        ("shared_bytes", c_int64),
-        ("deadline_ms", c_int64),
-        ("all_gather", AllGather),
-        ("all_gather_context", c_void_p),
-        ("transport", c_int),
-        ("reserved_sms", c_int32),
-        ("nccl_communicator", c_void_p),
-        ("abort_communicator", c_void_p),
-        ("abort_context", c_void_p),
-    )
-
-
-class GroupInfo(Struct):
-    _fields_ = (
-        ("transport", c_int),
-        ("ranks_on_device", c_int32),
-        ("proof_bytes", c_int64),
-        ("proof_microseconds", c_double),
-        ("report", c_char_p),
-    )
-
-
-class Tensors(Struct):
-    _fields_ = (
-        ("inputs", Pointers),
-        ("outputs", Pointers),
-        ("weights", Pointers),
-        ("scratch", c_void_p),
-        ("scratch_bytes", c_int64),
-    )
-
-
-class Gradients(Struct):
-    _fields_ = (("outputs", Pointers), ("inputs", Pointers), ("weights", Pointers))
-
-
-class ExecutableInfo(Struct):
-    _fields_ = (("device_bytes", c_int64),)
-
-
-class AttentionCall(Struct):
-    _fields_ = (
-        ("layer", c_int32),
-        ("query_heads", c_int32),
-        ("key_heads", c_int32),
-        ("head_dim", c_int32),
-        ("window", c_int64),
-        ("query", c_void_p),
-        ("key", c_void_p),
-        ("value", c_void_p),
-        ("output", c_void_p),
-        ("query_pitch", c_int64),
-        ("key_pitch", c_int64),
-        ("value_pitch", c_int64),
-        ("output_pitch", c_int64),
-        ("batch", ctypes.POINTER(Batch)),
-        ("stream", c_void_p),
-    )
-
-
-Attention = ctypes.CFUNCTYPE(c_int, c_void_p, ctypes.POINTER(AttentionCall))
-
-_ERRORS: dict[int, type[errors.Error]] = {
-    1: errors.ArgumentError,
-    2: errors.PlanError,
-    3: errors.UnsupportedError,
-    4: errors.OutOfMemoryError,
-    5: errors.PeerError,
-    6: errors.DeviceError,
-    8: errors.MismatchError,
+_ERRORS: dict[str, type[errors.Error]] = {
+    "invalid_argument": errors.ArgumentError,
+    "invalid_plan": errors.PlanError,
+    "unsupported": errors.UnsupportedError,
+    "out_of_memory": errors.OutOfMemoryError,
+    "timeout": errors.PeerError,
+    "device_error": errors.DeviceError,
+    "mismatch": errors.MismatchError,
 }
 
-_to = ctypes.POINTER
-_handle = _stream = c_void_p
-_ARGUMENTS: dict[str, list[Any]] = {
-    "plan_parse": [c_char_p, c_size_t, Pointers],
-    "plan_get_info": [_handle, _to(PlanInfo)],
-    "plan_get_tensor": [_handle, c_int32, c_int, c_int32, _to(TensorInfo)],
-    "plan_get_part": [_handle, c_int32, c_int, c_int32, c_int32, _to(PartInfo)],
-    "plan_get_attention": [_handle, c_int32, c_int32, _to(AttentionInfo)],
-    "plan_get_saved_bytes": [_handle, c_int32, _to(Batch), Counts],
-    "device_probe": [c_int],
-    "group_create": [_to(GroupOptions), Pointers],
-    "group_get_info": [_handle, _to(GroupInfo)],
-    "group_get_status": [_handle],
-    "group_barrier": [_handle],
-    "group_set_tag": [_handle, c_int64, c_int64],
-    "group_share_launch_checks": [_handle, _handle],
-    "group_synchronize": [_handle],
-    "end_waits_on_sigint": [c_int32],
-    "executable_create": [_handle, _handle, Pointers],
-    "executable_get_info": [_handle, _to(ExecutableInfo)],
-    "executable_launch": [_handle, _to(Batch), _to(Tensors), _stream],
-    "executable_forward": [_handle, _to(Batch), _to(Tensors), c_void_p, c_int64, _stream],
-    "executable_backward": [
-        *(_handle, _to(Batch), _to(Tensors), _to(Gradients)),
-        *(c_void_p, c_int64, _stream),
-    ],
-    "executable_prepare_replay": [_handle, c_int64, _to(Batch), _stream],
-    "executable_set_attention": [_handle, Attention, c_void_p],
-}
+
+def _declarations() -> str:
+    """cffi has no preprocessor."""
+    header = _files.header().read_text(encoding="utf-8")
+    plain = re.sub(r"(?ms)^#ifdef __cplusplus.*?^#endif|^#.*?$", "", header)
+    return re.sub(r"(const )?void \*", "uintptr_t ", plain)
+
+
+ffi: Any = cffi.FFI()
+ffi.cdef(_declarations())
+
+
+class _Library:
+    def __getattr__(self, name: str) -> Any:
+        function = getattr(_load(), name)
+        if ffi.typeof(function).result is ffi.typeof("tpo_status_t"):
+            function = functools.partial(_call, function)
+        setattr(self, name, function)
+        return function
+
+
+#: The runtime's functions, by their names in C.
+library = _Library()
 
 
 @functools.cache
-def library() -> ctypes.CDLL:
-    """The runtime. It loads CUDA's libraries only with the first CUDA group, so after PyTorch's."""
+def _load() -> Any:
+    """It loads CUDA's libraries only with the first CUDA group, so after PyTorch's."""
     path = _files.runtime_library()
     try:
-        loaded = ctypes.CDLL(str(path))
+        return ffi.dlopen(str(path))
     except OSError as error:
-        raise errors.UnsupportedError(f"cannot load {path}: {error}") from None
-    loaded.tpo_last_error.restype = c_char_p
+        raise errors.UnsupportedError(str(error)) from None
 
-    def raise_on_failure(status: Any, _function: Any, _arguments: Any) -> Any:
-        if status:
-            message = loaded.tpo_last_error().decode(errors="replace")
-            raise _ERRORS.get(status, errors.Error)(message)
 
-    for name, arguments in _ARGUMENTS.items():
-        function = getattr(loaded, f"tpo_{name}")
-        function.argtypes, function.errcheck = arguments, raise_on_failure
-    for name in ("plan", "group", "executable"):
-        function = getattr(loaded, f"tpo_{name}_destroy")
-        function.argtypes, function.restype = [_handle], None
-    return loaded
+def _call(function: Callable[..., int], *arguments: object) -> None:
+    if status := function(*arguments):
+        message = string_at(library.tpo_last_error())
+        raise _ERRORS.get(name_of("tpo_status_t", status), errors.Error)(message)
+
+
+def struct(name: str, /, **fields: object) -> Any:
+    """A pointer that owns a new one. Its `struct_size` is set, and fields not given are zero."""
+    pointer, fields["struct_size"] = _describe(name)
+    return ffi.new(pointer, fields)
+
+
+@functools.cache
+def _describe(name: str) -> tuple[Any, int]:
+    return ffi.typeof(f"{name} *"), ffi.sizeof(name)
+
+
+def callback(
+    name: str, function: Callable[..., None], fail: Callable[[BaseException], None]
+) -> Any:
+    """A C function of type `name`, valid while it is held, which returns 0 or else 1.
+
+    An exception cannot pass through the runtime, so it goes to `fail`.
+    """
+
+    def run(*arguments: object) -> int:
+        try:
+            function(*arguments)
+        except BaseException as failure:
+            fail(failure)
+            return 1
+        return 0
+
+    return ffi.callback(name, run, error=1)
+
+
+def name_of(enum: str, value: int) -> str:
+    """Such as "bf16" for TPO_BF16."""
+    return str(ffi.string(ffi.cast(enum, value))).removeprefix("TPO_").lower()
+
+
+def string_at(pointer: Any) -> str:
+    """Empty for NULL."""
+    return str(ffi.string(pointer), errors="replace") if pointer else ""
+
+
+def host_bytes(address: int, count: int) -> Any:
+    """A writable buffer over the memory."""
+    return ffi.buffer(ffi.cast("char *", address), count)

@@ -14,6 +14,13 @@ def runtime_library() -> Path:
     return _find("lib", "libtpo-runtime.so.0")
 
 
+def header() -> Path:
+    """The C API. A checkout has its own, and a wheel has a copy."""
+    package = Path(__file__).parent
+    source = package.parents[1] / "runtime" / "include" / "tpo" / "tpo.h"
+    return source if source.is_file() else package / "_native" / "include" / "tpo.h"
+
+
 def _find(folder: str, name: str) -> Path:
     chosen = os.environ.get("TPO_BIN_DIR")
     if chosen:

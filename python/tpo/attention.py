@@ -30,13 +30,17 @@ class Attention:
     batch: Batch
 
 
-def _attend(
-    attention: Callable[[Attention], None], call: Any, dtype: torch.dtype, device: torch.device
+def attend(
+    attention: Callable[[Attention], None],
+    dtype: torch.dtype,
+    device: torch.device,
+    _context: int,
+    call: Any,
 ) -> None:
-    packed = call.batch.contents
-    count, positions = packed.sequence_count, packed.first_positions
-    lengths = packed.sequence_lengths[:count] if count else []
-    batch = Batch(lengths, None, positions[:count] if positions else None)
+    """Gives `attention` the tensors of `call`, a tpo_attention_call_t."""
+    count, positions = call.batch.sequence_count, call.batch.first_positions
+    lengths = call.batch.sequence_lengths[0:count] if count else []
+    batch = Batch(lengths, None, positions[0:count] if positions else None)
 
     def view(name: str, heads: int) -> torch.Tensor:
         address, pitch = getattr(call, name), getattr(call, f"{name}_pitch")
@@ -44,10 +48,7 @@ def _attend(
         return matrix.view(batch.tokens, heads, call.head_dim)
 
     stream = None
-    if (
-        device.type == "cuda"
-        and (call.stream or 0) != torch.cuda.current_stream(device).cuda_stream
-    ):
+    if device.type == "cuda" and call.stream != torch.cuda.current_stream(device).cuda_stream:
         stream = torch.cuda.ExternalStream(call.stream, device)
     query, output = view("query", call.query_heads), view("output", call.query_heads)
     key, value = view("key", call.key_heads), view("value", call.key_heads)

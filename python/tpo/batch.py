@@ -3,13 +3,13 @@
 import itertools
 import operator
 from collections.abc import Iterable
-from ctypes import c_int64, pointer
-from typing import Any, SupportsIndex
+from typing import SupportsIndex
 
-from tpo import _capi
+from tpo._capi import ffi, struct
 from tpo.errors import ArgumentError
 
 _LARGEST_COUNT = 2**62
+_COUNTS = ffi.typeof("int64_t[]")
 
 
 def even_shards(count: int, ranks: int) -> list[int]:
@@ -48,16 +48,18 @@ class Batch:
                 f"there are {len(self.first_positions)} first positions for "
                 f"{len(self.lengths)} sequences; give one for each"
             )
-        struct = _capi.Batch(
-            _array(self.lengths),
-            len(self.lengths),
-            _array(self.shards),
-            _array(self.first_positions),
-            self.logit_rows is not None,
-            _array(self.logit_rows),
-            len(self.logit_rows or ()),
+        lists = self.lengths, self.shards, self.first_positions, self.logit_rows
+        self._arrays = [ffi.NULL if each is None else ffi.new(_COUNTS, each) for each in lists]
+        self._struct = struct(
+            "tpo_batch_t",
+            sequence_lengths=self._arrays[0],
+            sequence_count=len(self.lengths),
+            shard_rows=self._arrays[1],
+            first_positions=self._arrays[2],
+            chooses_logits=self.logit_rows is not None,
+            logit_rows=self._arrays[3],
+            logit_row_count=len(self.logit_rows or ()),
         )
-        self._as_parameter_ = pointer(struct)
 
     def rows_of(self, rank: int, ranks: int) -> slice:
         """The rows that `rank` owns in a group of `ranks`."""
@@ -83,7 +85,3 @@ def as_counts(name: str, values: Iterable[SupportsIndex]) -> tuple[int, ...]:
         wrong = next(count for count in counts if not 0 <= count <= _LARGEST_COUNT)
         raise ArgumentError(f"{name} holds {wrong}, which is not a count")
     return counts
-
-
-def _array(counts: tuple[int, ...] | None) -> Any:
-    return None if counts is None else (c_int64 * len(counts))(*counts)

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
+import functools
 import threading
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from ctypes import c_void_p, cast, string_at
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from tpo import _capi
+from tpo._capi import callback, ffi, host_bytes, library, struct
 from tpo._runtime.devices import on_release
 from tpo._runtime.failures import set_recovering
 from tpo._runtime.memory import DTYPES, address_of, allocate_block
-from tpo.attention import Attention, _attend
+from tpo.attention import Attention, attend
 from tpo.batch import Batch
 from tpo.errors import ArgumentError, Error
 from tpo.group import Group, Tag
@@ -24,6 +25,8 @@ from tpo.plan import Plan, Rows, TensorInfo
 
 Tensors = Sequence[torch.Tensor]
 SomeTensors = Sequence[torch.Tensor | None]
+
+_ADDRESSES = ffi.typeof("uintptr_t[]")
 
 
 @dataclass(frozen=True)
@@ -49,14 +52,15 @@ class Executable:
         if plan.tp != group.size:
             raise ArgumentError(f"the plan is for {plan.tp} ranks, but the group has {group.size}")
         self.plan, self.group, self.signature = plan, group, plan.signature(group.rank)
-        self._library, self._handle = _capi.library(), c_void_p()
-        #: The callback and its context.
-        self._attention: tuple[Any, int | None] | None = None
+        self._handle = ffi.new("tpo_executable_t **")
+        #: The callback, its context, and what keeps the two alive.
+        self._attention: tuple[Any, ...] | None = None
         self._is_captured = False
-        self._attention_failures: list[BaseException] = []
+        #: What callbacks have raised in the current call.
+        self._failures: list[BaseException] = []
         self._group_handle = group._admit(self)
         self._destroy = on_release(self, group.device, _destroy, self._handle)
-        self._library.tpo_executable_create(plan, self._group_handle, self._handle)
+        library.tpo_executable_create(plan._handle, self._group_handle, self._handle)
         self._serial = next(group._executable_serials)
 
     @classmethod
@@ -76,13 +80,13 @@ class Executable:
 
     @property
     def is_closed(self) -> bool:
-        return not self._handle
+        return not self._handle[0]
 
     @property
     def device_bytes(self) -> int:
         """What the executable itself has allocated."""
-        info = _capi.ExecutableInfo()
-        self._library.tpo_executable_get_info(self._open(), info)
+        info = struct("tpo_executable_info_t")
+        library.tpo_executable_get_info(self._open(), info)
         return int(info.device_bytes)
 
     def allocate(
@@ -130,11 +134,11 @@ class Executable:
         with self._counting_refusals(tag):
             if outputs is None:
                 outputs = self.allocate(self.signature.outputs, batch)
-            tensors, _scratch = self._tensors(self._rows(batch), inputs, outputs, weights)
+            tensors, _held = self._tensors(self._rows(batch), inputs, outputs, weights)
             if self.group.device.type == "cuda" and torch.cuda.is_current_stream_capturing():
                 self._is_captured = True
-            function = self._library.tpo_executable_launch
-            self._call(function, tag or self._own_tag(inputs), batch, tensors)
+            function = library.tpo_executable_launch
+            self._call(function, tag or self._own_tag(inputs), batch._struct, tensors)
         return list(outputs)
 
     def forward(
@@ -154,9 +158,11 @@ class Executable:
             if saved is None:
                 count = self.plan.saved_bytes(self.group.rank, batch)
                 saved = allocate_block(count, self.group.device)
-            tensors, _scratch = self._tensors(self._rows(batch), inputs, outputs, weights)
-            function = self._library.tpo_executable_forward
-            self._call(function, tag or self._own_tag(inputs), batch, tensors, *self._block(saved))
+            tensors, _held = self._tensors(self._rows(batch), inputs, outputs, weights)
+            function = library.tpo_executable_forward
+            self._call(
+                function, tag or self._own_tag(inputs), batch._struct, tensors, *self._block(saved)
+            )
         return list(outputs), saved
 
     def backward(
@@ -180,14 +186,17 @@ class Executable:
         with self._counting_refusals(tag):
             signature, rows = self.signature, self._rows(batch)
             input_gradients = self.allocate(signature.input_gradients, batch)
-            gradients = _capi.Gradients(
-                self._addresses("gradient", output_gradients, signature.output_gradients, rows),
-                self._addresses("gradient", input_gradients, signature.input_gradients, rows),
-                self._addresses("the gradient of", weight_gradients, signature.weights, rows, True),
+            given = self._addresses("gradient", output_gradients, signature.output_gradients, rows)
+            made = self._addresses("gradient", input_gradients, signature.input_gradients, rows)
+            sums = self._addresses(
+                "the gradient of", weight_gradients, signature.weights, rows, True
             )
-            tensors, _scratch = self._tensors(rows, inputs, outputs, weights)
-            arguments = batch, tensors, gradients, *self._block(saved)
-            self._call(self._library.tpo_executable_backward, tag or self._own_tag(), *arguments)
+            gradients = struct(
+                "tpo_gradients_t", outputs=given, inputs=made, weights=ffi.cast("float **", sums)
+            )
+            tensors, _held = self._tensors(rows, inputs, outputs, weights)
+            arguments = batch._struct, tensors, gradients, *self._block(saved)
+            self._call(library.tpo_executable_backward, tag or self._own_tag(), *arguments)
         self.group._guard.has_run_backward = True
         return input_gradients
 
@@ -195,8 +204,8 @@ class Executable:
         """Gives `batch` to the next replay of a launch that was captured with `bucket_tokens`."""
         with self._counting_refusals(tag):
             self.plan.check_batch(batch)
-            function = self._library.tpo_executable_prepare_replay
-            self._call(function, tag or self._own_tag(), bucket_tokens, batch)
+            function = library.tpo_executable_prepare_replay
+            self._call(function, tag or self._own_tag(), bucket_tokens, batch._struct)
         self.group._has_replayed = True
 
     def set_attention(self, attention: Callable[[Attention], None] | None) -> None:
@@ -204,46 +213,43 @@ class Executable:
 
         An exception in it breaks the group, and is raised by the launch.
         """
-        dtype, device = DTYPES[self.plan.dtype], self.group.device
-        failures = self._attention_failures
-
-        def adapt(_context: int, call: Any) -> int:
-            try:
-                assert attention is not None
-                _attend(attention, call.contents, dtype, device)
-            except BaseException as failure:  # It cannot pass through the library.
-                failures.append(failure)
-            return len(failures)
-
-        self.set_native_attention(None if attention is None else _capi.Attention(adapt))
+        if attention is None:
+            return self.set_native_attention(None)
+        run = functools.partial(attend, attention, DTYPES[self.plan.dtype], self.group.device)
+        return self._set_attention(callback("tpo_attention_fn", run, self._failures.append), 0)
 
     def set_native_attention(self, function: Any, context: int | None = None) -> None:
         """As `set_attention`, with a tpo_attention_fn and its context, as addresses or ctypes'."""
-        callback = cast(function, _capi.Attention)
-        self._library.tpo_executable_set_attention(self._open(), callback, context)
-        self._attention = callback, context
+        entry, address = (
+            ctypes.cast(each, ctypes.c_void_p).value or 0 for each in (function, context)
+        )
+        self._set_attention(ffi.cast("tpo_attention_fn", entry), address, function, context)
 
     def close(self) -> None:
         """Waits for the GPU and frees the executable. Delete graphs that captured it first."""
         self._destroy()
 
-    def _move_to(self, group_handle: c_void_p) -> c_void_p | None:
+    def _set_attention(self, function: Any, context: int, *owners: object) -> None:
+        library.tpo_executable_set_attention(self._open(), function, context)
+        self._attention = function, context, *owners
+
+    def _move_to(self, group_handle: Any) -> Any:
         """Returns the runtime's group that it is then on. A graph has fixed addresses in one."""
         if self.is_closed:
             return None
         if not self._is_captured:
-            moved = c_void_p()
-            self._library.tpo_executable_create(self.plan, group_handle, moved)
+            moved = ffi.new("tpo_executable_t **")
+            library.tpo_executable_create(self.plan._handle, group_handle, moved)
             _destroy(self._handle)
-            self._handle.value, self._group_handle = moved.value, group_handle
+            self._handle[0], self._group_handle = moved[0], group_handle
             if self._attention:
-                self.set_native_attention(*self._attention)
+                self._set_attention(*self._attention)
         return self._group_handle
 
-    def _open(self) -> c_void_p:
-        if self.is_closed:
+    def _open(self) -> Any:
+        if not (handle := self._handle[0]):
             raise ArgumentError("the executable or its group is closed; make another")
-        return self._handle
+        return handle
 
     @contextlib.contextmanager
     def _counting_refusals(self, tag: Tag | None) -> Iterator[None]:
@@ -260,20 +266,20 @@ class Executable:
             for tensor, info in zip(inputs, self.signature.inputs, strict=False):
                 is_ids = info.rows == Rows.BATCH and info.dtype == "i32"
                 if tensor is not None and (is_ids or info.rows == Rows.SINGLE):
-                    content = zlib.crc32(string_at(tensor.data_ptr(), tensor.nbytes), content)
+                    content = zlib.crc32(host_bytes(tensor.data_ptr(), tensor.nbytes), content)
         return self._serial, self.group._refusals << 32 | content
 
     def _call(self, function: Callable[..., None], tag: Tag, *arguments: object) -> None:
         group, handle = self.group, self._open()
         device = group.device
-        stream = torch.cuda.current_stream(device).cuda_stream if device.type == "cuda" else None
+        stream = torch.cuda.current_stream(device).cuda_stream if device.type == "cuda" else 0
         group._guard.threads.add(threading.get_ident())
         group._begin(tag)
         try:
             function(handle, *arguments, stream)
         except Error:
-            if self._attention_failures:
-                raise self._attention_failures.pop() from None
+            if self._failures:
+                raise self._failures.pop() from None
             raise
         group.launches += 1
         group._refusals = 0
@@ -301,7 +307,7 @@ class Executable:
         if isinstance(tensors, torch.Tensor) or len(tensors) != len(infos):
             names = ", ".join(info.name for info in infos[:4]) + ", ..." * (len(infos) > 4)
             raise ArgumentError(f"the plan takes a list of {len(infos)} tensors for: {names}")
-        addresses, device = (c_void_p * len(infos))(), self.group.device
+        addresses, device = ffi.new(_ADDRESSES, len(infos)), self.group.device
         for index, info in enumerate(infos):
             tensor: Any = tensors[index]
             if (are_sums and not info.has_gradient) or (tensor is None and not are_sums):
@@ -320,21 +326,24 @@ class Executable:
         inputs: SomeTensors,
         outputs: SomeTensors,
         weights: Tensors | Weights,
-    ) -> tuple[_capi.Tensors, torch.Tensor]:
-        """The caller holds the scratch until it has launched. The allocator orders its reuse."""
+    ) -> tuple[Any, object]:
+        """And what to hold until the launch. The allocator orders the reuse of the scratch."""
         if not isinstance(weights, Weights):
             weights = self.bind(weights)
         elif weights.infos is not self.signature.weights:
             weights = self.bind(weights.tensors)
         scratch = allocate_block(self.plan.scratch_bytes, self.group.device)
-        tensors = _capi.Tensors(
-            self._addresses("input", inputs, self.signature.inputs, rows),
-            self._addresses("output", outputs, self.signature.outputs, rows),
-            weights.addresses,
-            scratch.data_ptr(),
-            self.plan.scratch_bytes,
+        read = self._addresses("input", inputs, self.signature.inputs, rows)
+        written = self._addresses("output", outputs, self.signature.outputs, rows)
+        tensors = struct(
+            "tpo_tensors_t",
+            inputs=read,
+            outputs=written,
+            weights=weights.addresses,
+            scratch=scratch.data_ptr(),
+            scratch_bytes=self.plan.scratch_bytes,
         )
-        return tensors, scratch
+        return tensors, (read, written, weights, scratch)
 
     def _block(self, saved: torch.Tensor) -> tuple[int, int]:
         count = saved.numel() if isinstance(saved, torch.Tensor) else 0
@@ -344,6 +353,6 @@ class Executable:
             raise ArgumentError(f"saved {error}") from None
 
 
-def _destroy(handle: c_void_p) -> None:
-    _capi.library().tpo_executable_destroy(handle)
-    handle.value = None
+def _destroy(handle: Any) -> None:
+    library.tpo_executable_destroy(handle[0])
+    handle[0] = ffi.NULL

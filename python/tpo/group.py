@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import itertools
 import math
@@ -10,7 +9,6 @@ import signal
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
-from ctypes import c_void_p
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
@@ -18,8 +16,9 @@ import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 
-from tpo import _capi
+from tpo._capi import ffi, library, string_at, struct
 from tpo._runtime import collectives
+from tpo._runtime.bootstrap import create_group
 from tpo._runtime.devices import (
     DEVICES,
     on_release,
@@ -43,9 +42,6 @@ _NAME_BYTES = 256
 _serials = itertools.count()
 #: By process group, device and, for a mesh, that mesh and its root.
 _defaults: dict[tuple[Any, ...], Group] = {}
-#: The all-gathers of the start-ups under way, by their context in the runtime.
-_start_ups: dict[int, Callable[[int, int, int], int]] = {}
-_contexts = itertools.count(1)
 
 
 @dataclass(frozen=True)
@@ -109,7 +105,8 @@ class Group:
         self._join(ranks)
         #: Tells this process's groups apart.
         self.serial = next(_serials)
-        self._options = _capi.GroupOptions(
+        self._options = struct(
+            "tpo_group_options_t",
             rank=self.rank,
             size=self.size,
             device=DEVICES.index(self.device.type),
@@ -118,10 +115,10 @@ class Group:
             deadline_ms=math.ceil(deadline_s * 1000),
             transport=_TRANSPORTS.index(transport),
             reserved_sms=reserved_sms,
-            nccl_communicator=nccl_communicator,
+            nccl_communicator=nccl_communicator or 0,
         )
         # The runtime's groups, by growing size. Only a captured executable keeps an earlier one.
-        self._handles: list[c_void_p] = []
+        self._handles: list[Any] = []
         self._executables: weakref.WeakSet[_Resident] = weakref.WeakSet()
         #: Those of `Executable.of`.
         self._shared: dict[Plan, Any] = {}
@@ -158,14 +155,14 @@ class Group:
         """The transport in use. None before the first executable."""
         if not self._handles:
             return None
-        info = _capi.GroupInfo()
-        _capi.library().tpo_group_get_info(self._handles[-1], info)
+        info = struct("tpo_group_info_t")
+        library.tpo_group_get_info(self._handles[-1], info)
         return Link(
             _TRANSPORTS[info.transport],
             info.ranks_on_device,
             info.proof_bytes,
             info.proof_microseconds,
-            info.report.decode(errors="replace"),
+            string_at(info.report),
         )
 
     def check(self) -> None:
@@ -173,7 +170,7 @@ class Group:
         if self._lost_step:
             raise PeerError(self._lost_step)
         for handle in self._handles:
-            _capi.library().tpo_group_get_status(handle)
+            library.tpo_group_get_status(handle)
 
     def synchronize(self) -> None:
         """Waits for the current stream, and raises if a call on it has failed."""
@@ -190,7 +187,7 @@ class Group:
         """
         if self._handles:
             self._begin(tag)
-            _capi.library().tpo_group_barrier(self._handles[-1])
+            library.tpo_group_barrier(self._handles[-1])
 
     def add_replicas(self, process_group: dist.ProcessGroup) -> None:
         """Names ranks whose gradients are averaged with this one's, as by data parallelism.
@@ -326,7 +323,7 @@ class Group:
             return
         _take_interrupts()
         if tag != self._tag:
-            _capi.library().tpo_group_set_tag(self._handles[-1], *tag)
+            library.tpo_group_set_tag(self._handles[-1], tag[0] % 2**64, tag[1] % 2**64)
             self._tag = tag
 
     def _await_launches(self) -> None:
@@ -334,9 +331,9 @@ class Group:
             wait_for(self.device)
             self._has_replayed = False
         for handle in self._handles:
-            _capi.library().tpo_group_synchronize(handle)
+            library.tpo_group_synchronize(handle)
 
-    def _admit(self, executable: _Resident) -> c_void_p:
+    def _admit(self, executable: _Resident) -> Any:
         if self.is_closed:
             raise ArgumentError("the group is closed; make another")
         needed = executable.plan.shared_bytes
@@ -354,7 +351,7 @@ class Group:
         self.barrier()
         latest = self._create(shared_bytes)
         for earlier in self._handles:
-            _capi.library().tpo_group_share_launch_checks(earlier, latest)
+            library.tpo_group_share_launch_checks(earlier, latest)
         self._handles.append(latest)
         self._tag = None
         used = [latest, *(each._move_to(latest) for each in list(self._executables))]
@@ -371,66 +368,43 @@ class Group:
                 stacklevel=1,
             )
 
-    def _create(self, shared_bytes: int) -> c_void_p:
-        failures: list[BaseException] = []
-
-        def all_gather(mine: int, everyone: int, count: int) -> int:
-            try:
-                pieces = self._exchange(ctypes.string_at(mine, count))
-                if [len(piece) for piece in pieces] != [count] * self.size:
-                    raise ArgumentError(f"all_gather must return {self.size} x {count} bytes")
-                ctypes.memmove(everyone, b"".join(pieces), count * self.size)
-            except BaseException as failure:  # It cannot pass through the library.
-                failures.append(failure)
-            return len(failures)
-
-        options, handle = _capi.GroupOptions.from_buffer_copy(self._options), c_void_p()
-        options.shared_bytes, options.all_gather = shared_bytes, _START_UP_CALLBACK
-        options.all_gather_context = context = next(_contexts)
-        _start_ups[context] = all_gather
+    def _create(self, shared_bytes: int) -> Any:
+        options, handle = (
+            ffi.new("tpo_group_options_t *", self._options[0]),
+            ffi.new("tpo_group_t **"),
+        )
+        options.shared_bytes = shared_bytes
         try:
             _take_interrupts()
-            _capi.library().tpo_group_create(options, handle)
+            create_group(options, self._exchange, handle)
         except BaseException as error:
-            cause = failures[0] if failures and isinstance(error, Exception) else error
-            if isinstance(cause, PeerError | KeyboardInterrupt):
-                self._lose_step(cause)
-            _destroy([handle] if handle else [])
-            raise cause from cause.__cause__
-        finally:
-            del _start_ups[context]
+            if isinstance(error, PeerError | KeyboardInterrupt):
+                self._lose_step(error)
+            _destroy([handle[0]] if handle[0] else [])
+            raise
         self._options.shared_bytes = shared_bytes
-        return handle
+        return handle[0]
 
 
 GroupLike = Group | dist.ProcessGroup | DeviceMesh | None
 
 
-def _gather_for_start_up(context: int, mine: int, everyone: int, count: int) -> int:
-    all_gather = _start_ups.get(context)
-    return all_gather(mine, everyone, count) if all_gather else 1
-
-
-#: It lives for ever, since a call that misses the deadline outlives its start-up.
-_START_UP_CALLBACK = _capi.AllGather(_gather_for_start_up)
-
-
 def _take_interrupts() -> None:
     """A handler of the program's own may only want to stop after this step, so it takes two."""
     is_default = signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    _capi.library().tpo_end_waits_on_sigint(1 if is_default else 2)
+    library.tpo_end_waits_on_sigint(1 if is_default else 2)
 
 
-def _destroy(handles: list[c_void_p]) -> bool:
+def _destroy(handles: list[Any]) -> bool:
     """Returns whether any was broken."""
     was_broken = False
     while handles:
         try:
-            _capi.library().tpo_group_get_status(handles[-1])
+            library.tpo_group_get_status(handles[-1])
         except Error as error:
             note_failure(error)
             was_broken = True
-        _capi.library().tpo_group_destroy(handles.pop())
+        library.tpo_group_destroy(handles.pop())
     return was_broken
 
 

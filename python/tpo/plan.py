@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import enum
 import os
-import weakref
 from collections.abc import Mapping
-from ctypes import c_int64, c_void_p
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tpo import _capi
+from tpo._capi import ffi, library, name_of, string_at, struct
 from tpo.batch import Batch
 from tpo.errors import ArgumentError, PlanError
 
 if TYPE_CHECKING:
     import torch
 
-_DTYPES = ("bf16", "f16", "f32", "i32")
+#: In the order of tpo_tensor_kind_t.
+_KINDS = ("input", "output", "weight", "output_gradient", "input_gradient")
 
 
 class Rows(enum.IntEnum):
@@ -97,21 +96,20 @@ class Plan:
     """What `tpo.compile` returns. `summary` is the JSON report of `tpo compile`, if it is known."""
 
     def __init__(self, text: bytes, summary: Mapping[str, Any] | None = None) -> None:
-        library, info = _capi.library(), _capi.PlanInfo()
-        self._as_parameter_ = c_void_p()
-        library.tpo_plan_parse(text, len(text), self._as_parameter_)
-        weakref.finalize(self, library.tpo_plan_destroy, self._as_parameter_)
-        library.tpo_plan_get_info(self, info)
+        handle, info = ffi.new("tpo_plan_t **"), struct("tpo_plan_info_t")
+        library.tpo_plan_parse(text, len(text), handle)
+        self._handle = ffi.gc(handle[0], library.tpo_plan_destroy)
+        library.tpo_plan_get_info(self._handle, info)
         self.text, self.summary = text, summary
         self.tp: int = info.tp
-        self.dtype: str = _DTYPES[info.dtype]
+        self.dtype = name_of("tpo_dtype_t", info.dtype)
         self.max_tokens: int = info.max_tokens
         self.shared_bytes: int = info.shared_bytes
         self.scratch_bytes: int = info.scratch_bytes
         self.is_training = bool(info.is_training)
         self.max_positions: int = info.max_positions
         self._attention_count: int = info.attention_count
-        self._counts: list[int] = list(info.counts)
+        self._counts: list[int] = [getattr(info, f"{kind}_count") for kind in _KINDS]
         self._signatures: dict[int, Signature] = {}
 
     @classmethod
@@ -142,9 +140,9 @@ class Plan:
 
     def attentions(self, rank: int) -> list[AttentionInfo]:
         """By layer: what an engine needs to lay out its KV cache."""
-        infos, info = [], _capi.AttentionInfo()
+        infos, info = [], struct("tpo_attention_info_t")
         for layer in range(self._attention_count):
-            _capi.library().tpo_plan_get_attention(self, rank, layer, info)
+            library.tpo_plan_get_attention(self._handle, rank, layer, info)
             infos.append(
                 AttentionInfo(info.query_heads, info.key_heads, info.head_dim, info.window)
             )
@@ -164,24 +162,24 @@ class Plan:
     def saved_bytes(self, rank: int, batch: Batch) -> int:
         """What a forward pass of `batch` keeps for its backward pass."""
         self.check_batch(batch)
-        count = c_int64()
-        _capi.library().tpo_plan_get_saved_bytes(self, rank, batch, count)
-        return count.value
+        count = ffi.new("int64_t *")
+        library.tpo_plan_get_saved_bytes(self._handle, rank, batch._struct, count)
+        return int(count[0])
 
     def _describe(self, rank: int, kind: int, index: int) -> TensorInfo:
-        library, tensor, part = _capi.library(), _capi.TensorInfo(), _capi.PartInfo()
-        library.tpo_plan_get_tensor(self, rank, kind, index, tensor)
+        tensor, part = struct("tpo_tensor_info_t"), struct("tpo_part_info_t")
+        library.tpo_plan_get_tensor(self._handle, rank, kind, index, tensor)
         parts = []
         for number in range(tensor.part_count):
-            library.tpo_plan_get_part(self, rank, kind, index, number, part)
+            library.tpo_plan_get_part(self._handle, rank, kind, index, number, part)
             parts.append(
                 Part(
-                    part.name.decode(),
+                    string_at(part.name),
                     part.first_row,
                     part.rows,
                     part.first_column,
                     part.columns,
-                    (part.source_name or b"").decode(),
+                    string_at(part.source_name),
                     part.source_first_row,
                     part.source_rows,
                     bool(part.source_is_transposed),
@@ -191,7 +189,7 @@ class Plan:
         return TensorInfo(
             rows,
             tensor.columns,
-            _DTYPES[tensor.dtype],
+            name_of("tpo_dtype_t", tensor.dtype),
             bool(tensor.has_gradient),
             tuple(parts),
             max(tensor.group_count, 1),

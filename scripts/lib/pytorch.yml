@@ -3,6 +3,7 @@
 channels: [conda-forge, nodefaults]
 dependencies:
   - python=3.12
+  - cffi
   - pip
   - psutil
   - pytest

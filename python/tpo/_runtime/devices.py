@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.distributed.device_mesh import DeviceMesh
 
-from tpo import _capi
+from tpo._capi import library
 from tpo.errors import ArgumentError, UnsupportedError
 
 DEVICES = ("cpu", "cuda")
@@ -63,7 +63,6 @@ def resolve_device(name: torch.device | str | None, ranks: object) -> torch.devi
 
 
 def probe_device(device: torch.device) -> None:
-    library = _capi.library()
     if device.type == "cuda":
         try:
             with torch.cuda.device(device):

@@ -1,11 +1,11 @@
 """PyTorch's tensors as the runtime's memory, and the other way round."""
 
-import ctypes
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
+from tpo._capi import host_bytes
 from tpo.errors import ArgumentError
 
 DTYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32, "i32": torch.int32}
@@ -88,7 +88,7 @@ def address_of(
 
 
 def view_memory(
-    address: int | None,
+    address: int,
     rows: int,
     columns: int,
     pitch: int,
@@ -102,7 +102,7 @@ def view_memory(
     if device.type == "cuda":
         memory = torch.as_tensor(_CudaBytes(address, count), device=device)
     else:
-        memory = torch.frombuffer((ctypes.c_char * count).from_address(address), dtype=torch.uint8)
+        memory = torch.frombuffer(host_bytes(address, count), dtype=torch.uint8)
     return memory.view(dtype).as_strided((rows, columns), (pitch, 1))
 
 

@@ -38,8 +38,15 @@ def site(tmp_path_factory):
     author = "-c", "user.name=test", "-c", "user.email=test@localhost"
     for arguments in (["init"], ["add", "."], [*author, "commit", "-m", "All"]):
         run("git", *arguments, folder=source)
-    pip = TOOLS_PYTHON, "-m", "pip", "install", "--no-index", "--no-build-isolation", "--target"
-    run(*pip, target, f"git+file://{source}", folder=target, TPO_WHEEL_FROM=BIN_DIR.parent)
+    pip = TOOLS_PYTHON, "-m", "pip", "install", "--no-index", "--no-deps", "--no-build-isolation"
+    run(
+        *pip,
+        "--target",
+        target,
+        f"git+file://{source}",
+        folder=target,
+        TPO_WHEEL_FROM=BIN_DIR.parent,
+    )
     shutil.rmtree(source)
     return target
 
