@@ -220,10 +220,9 @@ class Executable:
 
     def set_native_attention(self, function: Any, context: int | None = None) -> None:
         """As `set_attention`, with a tpo_attention_fn and its context, as addresses or ctypes'."""
-        entry, address = (
-            ctypes.cast(each, ctypes.c_void_p).value or 0 for each in (function, context)
-        )
-        self._set_attention(ffi.cast("tpo_attention_fn", entry), address, function, context)
+        given: tuple[Any, Any] = function, context
+        entry, address = (ctypes.cast(each, ctypes.c_void_p).value or 0 for each in given)
+        self._set_attention(ffi.cast("tpo_attention_fn", entry), address, *given)
 
     def close(self) -> None:
         """Waits for the GPU and frees the executable. Delete graphs that captured it first."""

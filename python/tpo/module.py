@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.distributed.tensor import DTensor
 
-from tpo._patches import ddp, dtensor, fsdp, optimizers, updates, views
+from tpo._patches import ddp, dtensor, fsdp, mixed_groups, optimizers, updates, views
 from tpo._runtime.memory import without_offset
 from tpo._sharding.agreement import Identity, all_or_none
 from tpo._sharding.slices import as_slice, is_fully_sharded, local_of
@@ -28,7 +28,7 @@ class ShardedModule(nn.Module):
 
     def _join(self, group: Group) -> None:
         """In place of a constructor, since a sharded model is not constructed but copied."""
-        for tool in (ddp, dtensor, fsdp, optimizers, updates, views):
+        for tool in (ddp, dtensor, fsdp, mixed_groups, optimizers, updates, views):
             tool.install()
         self.group, self._identity = group, Identity.agree(group)
         self._stacks: list[list[str]] = []

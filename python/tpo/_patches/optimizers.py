@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import inspect
 import weakref
@@ -12,7 +11,6 @@ from typing import Any, NamedTuple
 import torch
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, distribute_tensor
-from torch.distributed.tensor.experimental import implicit_replication
 from torch.optim.optimizer import (
     Optimizer,
     register_optimizer_step_post_hook,
@@ -24,6 +22,7 @@ from tpo._sharding.mesh import groups_of, groups_on
 from tpo._sharding.originals import refuse_originals
 from tpo._sharding.slices import as_slice, local_of
 from tpo.errors import ArgumentError, GroupError
+from tpo.group import Group
 
 #: Their kernels or their broadcasts take a tensor's address, and a DTensor has none.
 _NEED_ADDRESSES = (
@@ -38,15 +37,13 @@ class _Checked(NamedTuple):
     #: `load_state_dict` replaces it.
     state: object
     group_count: int
-    #: Whether plain parameters share a group with tpo's.
-    is_mixed: bool = False
     meshes: frozenset[DeviceMesh] = frozenset()
     #: Tells it from the job's other optimizers.
     number: int = 0
 
 
 _checked: weakref.WeakKeyDictionary[Optimizer, _Checked] = weakref.WeakKeyDictionary()
-_during_step = contextlib.ExitStack()
+_steps: weakref.WeakKeyDictionary[Group, int] = weakref.WeakKeyDictionary()
 
 
 @functools.cache
@@ -67,13 +64,18 @@ def _before_step(optimizer: Optimizer, arguments: Any, keywords: Any) -> None:
     # The step guard has one barrier for each backward pass, which misses a second optimizer.
     for group in groups_on(known.meshes):
         group.barrier((_UPDATE, known.number))
-    if known.is_mixed:  # The foreach and fused forms would refuse the mixture.
-        _during_step.enter_context(implicit_replication())
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
-def _after_step(*_: object) -> None:
-    _during_step.close()
+def _after_step(optimizer: Optimizer, *_: object) -> None:
+    known = _checked.get(optimizer)
+    for group in groups_on(known.meshes) if known else ():
+        _steps[group] = _steps.get(group, 0) + 1
+
+
+def count_steps(tensor: torch.Tensor) -> int:
+    """Of all optimizers on its groups. One that writes through `data` changes no version."""
+    return sum(_steps.get(group, 0) for group in groups_of([tensor]))
 
 
 def _check(optimizer: Optimizer) -> _Checked:
@@ -85,11 +87,10 @@ def _check(optimizer: Optimizer) -> _Checked:
                     optimizer.state[parameter] = slice_state(optimizer.state[parameter], parameter)
         for options in optimizer.param_groups:
             _require_support(optimizer, options)
-    kinds = [{isinstance(p, DTensor) for p in each["params"]} for each in optimizer.param_groups]
     ours = [each for each in parameters if isinstance(each, DTensor) and groups_of([each])]
     meshes = frozenset(each.device_mesh for each in ours)
     number = digest(repr([each.shape for each in ours]).encode())
-    return _pass(optimizer, bool(groups) and {False, True} in kinds, meshes, number)
+    return _pass(optimizer, meshes, number)
 
 
 def _pass(optimizer: Optimizer, *findings: Any) -> _Checked:

@@ -1,13 +1,15 @@
-"""Makes a write to a view of one of tpo's DTensors reach that tensor.
+"""Keeps a view of one of tpo's DTensors and that tensor alike.
 
 Across a split dimension, DTensor's view is a gathered copy. Autograd still knows its base, and how
 to take it again. A write is caught in the methods that work in place, and where the view came from
-a method, in every function too.
+a method, in every function too. Such a view is also gathered again when it is read after its base
+has changed.
 """
 
 from __future__ import annotations
 
 import functools
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -16,7 +18,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from tpo._patches import dtensor
 from tpo._patches.dtensor import replace
-from tpo._sharding.slices import fill, local_of
+from tpo._patches.optimizers import count_steps
+from tpo._sharding.slices import fill, local_of, slice_of
 from tpo._sharding.whole import is_ours, whole_of
 
 _VIEWS = (
@@ -30,6 +33,8 @@ _ASSIGNMENTS = (
 )
 #: These end in an underscore too, but change no value.
 _NO_WRITES = ("detach_", "rename_", "requires_grad_", "share_memory_")
+#: These read no value. The first is any property, and what it returns checks for itself.
+_NO_READS = ("__get__", "__hash__", "__len__", "dim", "numel", "size", "stride")
 
 
 @functools.cache
@@ -59,8 +64,8 @@ def _shares_memory(first: torch.Tensor, second: torch.Tensor) -> bool:
 
 @torch.no_grad()
 def _refresh(view: Any) -> None:
-    """Its base may have changed since it was gathered."""
-    fill(view, view._view_func_unsafe(whole_of(view._base)))
+    """Its base may have changed since it was gathered. The two share a version, which must stay."""
+    local_of(view).copy_(slice_of(view._view_func_unsafe(whole_of(view._base)), view))
 
 
 @torch.no_grad()
@@ -68,6 +73,11 @@ def _write_back(view: Any) -> None:
     whole = whole_of(view._base)
     view._view_func_unsafe(whole).copy_(whole_of(view))
     fill(view._base, whole)
+
+
+def _revision_of(path: tuple[DTensor, ...]) -> list[int]:
+    """It changes on all ranks alike, so that they gather together."""
+    return [count_steps(path[0]), *(view._version for view in path)]
 
 
 def _write(stock: Any, view: DTensor, *arguments: Any, **keywords: Any) -> Any:
@@ -88,27 +98,30 @@ class _Copy(DTensor):
     wrapped: DTensor
     #: The gathered views that a write passes through. The last has the memory of `wrapped`.
     path: tuple[DTensor, ...]
+    #: `_revision_of(path)` when its values were last right.
+    revision: list[int]
 
     @classmethod
-    def of(cls, inner: Any, path: tuple[DTensor, ...]) -> _Copy:
+    def of(cls, inner: Any, path: tuple[DTensor, ...], revision: list[int] | None = None) -> _Copy:
         copy: Any = DTensor.__new__(
             cls, inner._local_tensor.detach(), inner._spec, requires_grad=False
         )
-        copy.wrapped, copy.path = inner, path
+        copy.wrapped, copy.path, copy.revision = inner, path, revision or _revision_of(path)
         return copy  # type: ignore[no-any-return]
 
     def to_local(self, **options: Any) -> torch.Tensor:
-        return self.wrapped.to_local(**options)
+        return self._read().to_local(**options)
 
     def redistribute(self, *arguments: Any, **options: Any) -> DTensor:
-        return self.wrapped.redistribute(*arguments, **options)
+        return self._read().redistribute(*arguments, **options)
 
     @classmethod
     def __torch_function__(
         cls, function: Any, _types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs, name = kwargs or {}, getattr(function, "__name__", "")
-        inner, keywords = tree_map_only(cls, lambda each: each.wrapped, (args, kwargs))
+        unwrap = attrgetter("wrapped") if name in _NO_READS else cls._read
+        inner, keywords = tree_map_only(cls, unwrap, (args, kwargs))
         if function is getattr(torch.Tensor, name, None) and name in dtensor.METHODS:
             function = getattr(DTensor, name)
         first = next(iter(args or kwargs.values()), None)
@@ -123,9 +136,16 @@ class _Copy(DTensor):
             return changed
         return tree_map_only(DTensor, first._derive, result) if isinstance(first, cls) else result
 
+    def _read(self) -> DTensor:
+        if (revision := _revision_of(self.path)) != self.revision:
+            for view in self.path:
+                _refresh(view)
+            self.revision = revision
+        return self.wrapped
+
     def _derive(self, result: DTensor) -> DTensor:
         if _shares_memory(result, self.wrapped):
-            return self.of(result, self.path)
+            return self.of(result, self.path, self.revision)
         if not _is_gathered(result):
             return result
         base: Any = result._base

@@ -1,11 +1,12 @@
 """Everyday code that touches parameters does to the slices what it does to the whole."""
 
 import copy
+import functools
 
 import pytest
 import torch
 import torch.distributed as dist
-from comparing import expect_all_close, expect_close
+from comparing import expect_all_close, expect_close, gradients_of, group_on
 from oracle import random_model
 from ranks import Pool
 from sharding import AWKWARD, batch_of, fsdp, mesh_of, shard_on
@@ -125,6 +126,81 @@ def test_habits_under_fsdp(four_ranks):
         four_ranks.run(check_habit, habit, fsdp)
     with pytest.raises(AssertionError, match="FSDP would not follow an assignment to data"):
         four_ranks.run(check_habit, swap_data_back, fsdp)
+
+
+def check_penalty():
+    original = random_model(AWKWARD)
+    model, losses = shard_on(mesh_of(2), original), []
+    for each in (model, original):
+        loss = alias = each(**batch_of(0)).loss
+        loss += 0.1 * head(each).square().sum()
+        loss -= each.model.norm.weight.abs().mean()
+        assert loss is alias
+        loss.backward()
+        losses.append(loss)
+    expect_close(*losses, torch.float32)
+    gradients = tpo.full_state_dict(model, gradients=True)
+    expect_all_close(gradients, gradients_of(original), torch.float32)
+
+
+def test_a_penalty_is_added_to_the_loss_in_place(two_ranks):
+    two_ranks.run(check_penalty)
+
+
+class DescentByData(torch.optim.Optimizer):
+    """It changes no parameter's version."""
+
+    def __init__(self, params):
+        super().__init__(params, {})
+
+    def step(self, closure=None):
+        for each in self.param_groups[0]["params"]:
+            each.data.sub_(each.grad)
+
+
+def check_kept_views(make):
+    original = random_model(AWKWARD)
+    model, readings = shard_on(mesh_of(2), original), []
+    for each in (model, original):
+        weight, optimizer = head(each), make(each.parameters())
+        row, rows, data = weight[3], weight.detach()[40:60], weight.data[45:55]
+        each(**batch_of(0)).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        loss = each(**batch_of(1)).loss
+        read = [row.tolist(), rows.T[2].tolist(), data.sum(0).tolist()]
+        (loss + row.square().sum()).backward()
+        with torch.no_grad():
+            weight.mul_(2)
+        read.append((rows.full_tensor() if each is model else rows).tolist())
+        readings.append([torch.tensor(values) for values in read])
+    for ours, theirs in zip(*readings, strict=True):
+        expect_close(ours, theirs, torch.float32)
+    expect_close(head(model).grad.full_tensor(), head(original).grad, torch.float32)
+
+
+@pytest.mark.parametrize(
+    "make", [functools.partial(torch.optim.SGD, lr=1, foreach=True), DescentByData]
+)
+def test_a_kept_view_follows_its_parameter(two_ranks, make):
+    two_ranks.run(check_kept_views, make)
+
+
+def check_failed_step():
+    layer = tpo.nn.ParallelMLP(16, 32, group=group_on("cpu"), max_tokens=64)
+    plain = nn.Parameter(torch.ones(()))
+    optimizer = torch.optim.SGD([*layer.parameters(), plain], lr=1, foreach=True)
+    with pytest.raises(ZeroDivisionError):
+        optimizer.step(lambda: 1 / 0)
+    with pytest.raises(RuntimeError, match=r"mixed torch\.Tensor and DTensor"):
+        layer.up_proj.weight * torch.ones(32, 16)
+    (layer(torch.ones(4, 16)).sum() + 3 * plain).backward()
+    optimizer.step()
+    assert plain == -2
+
+
+def test_a_failed_step_on_mixed_parameters_leaves_dtensors_checks_on(two_ranks):
+    two_ranks.run(check_failed_step)
 
 
 def check_one_rank_alone():
