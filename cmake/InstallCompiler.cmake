@@ -28,8 +28,10 @@ block()
     DESTINATION ${package_dir} COMPONENT compiler)
 
   install(DIRECTORY include/ TYPE INCLUDE COMPONENT compiler PATTERN Advisor EXCLUDE)
-  install(DIRECTORY dialects/ runtime/plan runtime/support DESTINATION ${ir_dir}
-    COMPONENT compiler FILES_MATCHING REGEX "\\.(h|td)$")
+  install(DIRECTORY dialects/ runtime/kernels runtime/plan runtime/support DESTINATION ${ir_dir}
+    COMPONENT compiler FILES_MATCHING REGEX "\\.(h|td)$" PATTERN cuda EXCLUDE)
+  install(FILES runtime/device/Arguments.h runtime/device/InKernelWaits.h runtime/device/Matrix.h
+    DESTINATION ${ir_dir}/device COMPONENT compiler)
   foreach(folder IN ITEMS dialects/Sched dialects/Tpo lib/Scheduling lib/Transforms)
     string(REGEX REPLACE "^dialects/" "" included_as ${folder})
     install(DIRECTORY ${PROJECT_BINARY_DIR}/${folder}/ DESTINATION ${ir_dir}/${included_as}

@@ -9,7 +9,9 @@ endif()
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 find_package(Threads REQUIRED)
 
-# Each folder includes only those before it.
+# A folder includes only those before it here, and kernels/ comes after device/. Its files go into
+# the plan's library and the devices'.
+include(kernels/Sources.cmake)
 add_subdirectory(support)
 add_subdirectory(plan)
 add_subdirectory(device)

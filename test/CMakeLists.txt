@@ -19,10 +19,13 @@ function(tpo_add_gtest name)
   gtest_discover_tests(${name} NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 endfunction()
 include(GoogleTest)
+# What release 0.1.0 wrote. Never regenerate it.
+set(released_definition TPO_RELEASED_DIR="${CMAKE_CURRENT_SOURCE_DIR}/released")
 include(Sanitizers.cmake)
 
 add_subdirectory(runtime/plan)
 add_subdirectory(runtime/cpu)
+add_subdirectory(runtime/kernels)
 add_subdirectory(runtime/executor)
 add_subdirectory(runtime/training)
 add_subdirectory(runtime/harness)

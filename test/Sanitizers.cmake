@@ -66,6 +66,7 @@ function(tpo_add_fuzzer name)
     -fno-sanitize-coverage=stack-depth,trace-cmp
     -fsanitize-coverage-ignorelist=${CMAKE_CURRENT_FUNCTION_LIST_DIR}/sanitizer-ignorelist.txt)
   target_sources(${name} PRIVATE ${ARG_SOURCES})
+  target_link_libraries(${name} PRIVATE TpoSupport)
 
   # It writes what it finds to the first folder, and an input that fails beside that.
   set(corpus ${CMAKE_CURRENT_BINARY_DIR}/${name}-corpus)

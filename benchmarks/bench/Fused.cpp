@@ -1,8 +1,8 @@
 #include "bench/Benchmarks.h"
 #include "bench/PlainRegion.h"
-#include "device/cuda/Gemm.h"
 #include "device/cuda/fused/FusedGemm.h"
 #include "harness/Compare.h"
+#include "kernels/gemm/cuda/Gemms.h"
 
 namespace tpo::bench {
 

@@ -1,6 +1,7 @@
 // What one layer costs the GPU with no transfers, and what it costs the host.
 #include "bench/PacedLink.h"
 #include "device/cuda/CudaDevice.h"
+#include "kernels/Kernels.h"
 
 namespace tpo::bench {
 namespace {
@@ -12,20 +13,20 @@ constexpr int layersPerSample = 3;
 /// One rank's, as pytorch_layer.py takes them.
 Json sizesOf(const plan::Plan &layer) {
   const plan::Function &region = layer.functions[0];
-  const auto gemms = operationsOf<plan::Gemm>(region);
-  const auto heads = operationsOf<plan::Heads>(region);
+  const auto gemms = launchesOf(kernels::gemm, region);
+  const auto heads = launchesOf(kernels::qkNormRope, region);
   if (gemms.size() != 4 || heads.size() != 1)
     throw Error(ErrorKind::InvalidArgument, "the serial plan's region is not a decoder layer's");
-  const plan::WeightShape &down = region.weights[gemms[2].weight];
-  const plan::WeightShape &qkv = region.weights[gemms[3].weight];
-  const int64_t headDim = heads[0].headDim;
+  const plan::WeightShape &down = region.weights[gemms[2][kernels::gemm.weight]];
+  const plan::WeightShape &qkv = region.weights[gemms[3][kernels::gemm.weight]];
+  const int64_t headDim = heads[0][kernels::qkNormRope.headDim];
   return {{"tp", layer.tp},
           {"hidden", qkv.columns.size},
           {"inner", down.columns.on(0, layer.tp).count},
           {"heads", qkv.parts.at(0).on(0, layer.tp).count / headDim},
           {"key_heads", qkv.parts.at(1).on(0, layer.tp).count / headDim},
           {"head_dim", headDim},
-          {"norms_heads", heads[0].sections[0].norm.has_value()}};
+          {"norms_heads", heads[0].has(kernels::qkNormRope.sections[0].function.norm)}};
 }
 
 } // namespace

@@ -1,7 +1,7 @@
 #include "bench/PacedLink.h"
 
 #include "device/cuda/CudaDevice.h"
-#include "device/cuda/RowKernels.h"
+#include "kernels/copy/cuda/Moves.h"
 #include "tpo/Simulator/StepCost.h"
 
 namespace tpo::bench {
@@ -71,10 +71,8 @@ double PacedLink::betweenKernels(int64_t bytes, int repeats) {
   auto *const elements = static_cast<uint16_t *>(row.get());
   const auto enqueue = [&] {
     const RowRun one{.rows = 1};
-    cuda::launchCopy({{&one, 1},
-                      {elements, rowColumns, rowColumns},
-                      {elements + rowColumns, rowColumns, rowColumns}},
-                     stream);
+    cuda::launchCopy({&one, 1}, {elements, rowColumns, rowColumns},
+                     {elements + rowColumns, rowColumns, rowColumns}, stream);
     if (bytes > 0)
       clock.upload(bytes);
   };

@@ -3,12 +3,10 @@
 #include "bench/Region.h"
 #include "device/cuda/fused/FusedGemm.h"
 #include "device/cuda/fused/MultiGemm.h"
-#include "plan/Rotary.h"
+#include "kernels/Kernels.h"
 #include "plan/fusion/Fusion.h"
-#include "plan/memory/CudaMemory.h"
 
 #include <cmath>
-#include <numeric>
 
 namespace tpo::bench {
 
@@ -26,16 +24,19 @@ Matrix columnsOf(const Matrix &matrix, int64_t first, int64_t count) {
 
 PlainRegion::PlainRegion(harness::Backend &backend, const plan::Plan &region, int64_t tokens)
     : backend(backend), stream(static_cast<cudaStream_t>(backend.stream())), dtype(region.dtype),
-      tp(region.tp), tokens(tokens), gemms(dtype, stream), partials(gradient(plan::partialFloats)) {
+      tp(region.tp), tokens(tokens), gemms(dtype, stream), gpu(dtype, tokens, stream) {
   const plan::Function &function = region.functions[0];
-  const auto steps = operationsOf<plan::Gemm>(function);
-  const bool isDecoder = steps.size() == 4 && operationsOf<plan::Heads>(function).size() == 1;
+  const auto steps = launchesOf(kernels::gemm, function);
+  const bool isDecoder = steps.size() == 4 && launchesOf(kernels::qkNormRope, function).size() == 1;
   if (!isDecoder && steps.size() != 1)
     throw Error(ErrorKind::InvalidArgument,
                 "the serial plan's region is neither a decoder layer's nor one GEMM");
-  const auto widthOf = [&](int gemm) { return function.weights[steps[gemm].weight].rowsOn(0, tp); };
+  const auto weightOf = [&](int gemm) {
+    return function.weights[steps[gemm][kernels::gemm.weight]];
+  };
+  const auto widthOf = [&](int gemm) { return weightOf(gemm).rowsOn(0, tp); };
 
-  const Matrix attended = matrix(tokens, function.weights[steps[0].weight].columns.on(0, tp).count);
+  const Matrix attended = matrix(tokens, weightOf(0).columns.on(0, tp).count);
   if (!isDecoder) {
     addGemm("gemm", attended, widthOf(0));
     backend.synchronize();
@@ -59,13 +60,9 @@ PlainRegion::PlainRegion(harness::Backend &backend, const plan::Plan &region, in
       grad = tape.back()(grad);
   }
 
-  gather = {.name = "gather",
-            .enqueue =
-                [this, attended, gathered = matrix(tokens, attended.columns)] {
-                  const RowRun run{.rows = this->tokens};
-                  cuda::launchCopy({{&run, 1}, attended, gathered}, stream);
-                },
-            .bytes = 2 * 2 * tokens * attended.columns};
+  KernelCall copy(kernels::copy, tokens, {attended, matrix(tokens, attended.columns)});
+  gather = {
+      .name = "gather", .enqueue = gpu.prepare(copy), .bytes = 2 * 2 * tokens * attended.columns};
   backend.synchronize();
 }
 
@@ -117,6 +114,10 @@ void PlainRegion::addProduct(std::string name, const PlainGemms::Operand &left,
                      product.rows, product.columns, left.isTransposed ? left.rows : left.columns});
 }
 
+void PlainRegion::addRowKernel(std::string name, KernelCall call, int64_t bytes) {
+  kernels.push_back({.name = std::move(name), .enqueue = gpu.prepare(call), .bytes = bytes});
+}
+
 std::vector<Matrix> PlainRegion::partialSums(const Matrix &own) {
   std::vector<Matrix> addends = {own};
   for (int peer = 1; peer < tp; ++peer)
@@ -145,119 +146,109 @@ Matrix PlainRegion::addReduce(const std::string &name, const Matrix &partial) {
   const int64_t rows = plan::evenShare(tokens, tp, 0).count;
   const int64_t columns = partial.columns;
   const int64_t bytes = 2 * (tp + 3) * rows * columns;
-  const CombineCall reduce{.rows = rows,
-                           .residual = matrix(rows, columns),
-                           .sum = matrix(rows, columns),
-                           .normWeight = matrix(1, columns).data,
-                           .epsilon = epsilon,
-                           .normed = matrix(tokens, columns)};
-  const auto enqueue = [this, call = reduce, addends = partialSums(partial)]() mutable {
-    call.addends = addends;
-    cuda::launchCombine(dtype, call, stream);
-  };
-  kernels.push_back({.name = name, .enqueue = enqueue, .bytes = bytes});
+  const Matrix sum = matrix(rows, columns);
+  const Matrix weight = matrix(1, columns);
+  const Matrix normed = matrix(tokens, columns);
+  const auto &reduce = kernels::reduceAddNorm;
+  addRowKernel(name,
+               KernelCall(reduce, rows, {partial})
+                   .setPartials(partialSums(partial))
+                   .set(reduce.residual, matrix(rows, columns))
+                   .set(reduce.sum, sum)
+                   .set(reduce.norm, weight)
+                   .set(reduce.epsilon, epsilon)
+                   .set(reduce.normed, normed),
+               bytes);
 
   tape.emplace_back([=, this](const Matrix &normedGrad) {
-    cuda::loadNormGradKernels(dtype, columns, false);
-    const NormGradCall grad{.rows = rows,
-                            .input = reduce.sum,
-                            .normWeight = reduce.normWeight,
-                            .epsilon = epsilon,
-                            .residual = matrix(rows, columns),
-                            .inputGrad = matrix(tokens, columns),
-                            .weightGrad = gradient(columns)};
-    const auto enqueueGrad = [this, call = grad, addends = partialSums(normedGrad)]() mutable {
-      call.addends = addends;
-      cuda::launchNormGrad(dtype, call, partials, stream);
-    };
-    kernels.push_back({.name = name + "_grad", .enqueue = enqueueGrad, .bytes = bytes});
-    return grad.inputGrad;
+    const Matrix inputGrad = matrix(tokens, columns);
+    const auto &grad = kernels::normGrad;
+    addRowKernel(name + "_grad",
+                 KernelCall(grad, rows, {normedGrad, sum, weight, inputGrad})
+                     .setPartials(partialSums(normedGrad))
+                     .set(grad.residual, matrix(rows, columns))
+                     .set(grad.epsilon, epsilon)
+                     .setGradient(grad.norm, gradient(columns)),
+                 bytes);
+    return inputGrad;
   });
-  return reduce.normed;
+  return normed;
 }
 
 Matrix PlainRegion::addGate(const Matrix &gateAndUp) {
   const int64_t inner = gateAndUp.columns / 2;
-  const ActivateCall gate{tokens, plan::Activation::Silu, columnsOf(gateAndUp, 0, inner),
-                          columnsOf(gateAndUp, inner, inner), matrix(tokens, inner)};
-  kernels.push_back({.name = "gate",
-                     .enqueue = [this, gate] { cuda::launchActivate(dtype, gate, stream); },
-                     .bytes = 2 * 3 * tokens * inner});
+  const Matrix gate = columnsOf(gateAndUp, 0, inner);
+  const Matrix up = columnsOf(gateAndUp, inner, inner);
+  const Matrix output = matrix(tokens, inner);
+  const auto &activate = kernels::activate;
+  addRowKernel("gate",
+               KernelCall(activate, tokens, {gate, output})
+                   .set(activate.multiplier, up)
+                   .set(activate.function, plan::Activation::Silu),
+               2 * 3 * tokens * inner);
   tape.emplace_back([=, this](const Matrix &outputGrad) {
     const Matrix both = matrix(tokens, 2 * inner);
-    const ActivateGradCall grad{tokens,
-                                gate.function,
-                                outputGrad,
-                                gate.input,
-                                gate.multiplier,
-                                columnsOf(both, 0, inner),
-                                columnsOf(both, inner, inner)};
-    kernels.push_back({.name = "gate_grad",
-                       .enqueue = [this, grad] { cuda::launchActivateGrad(dtype, grad, stream); },
-                       .bytes = 2 * 5 * tokens * inner});
+    const auto &grad = kernels::activateGrad;
+    addRowKernel("gate_grad",
+                 KernelCall(grad, tokens, {outputGrad, gate, columnsOf(both, 0, inner)})
+                     .set(grad.multiplier, up)
+                     .set(grad.multiplierGrad, columnsOf(both, inner, inner))
+                     .set(grad.function, plan::Activation::Silu),
+                 2 * 5 * tokens * inner);
     return both;
   });
-  return gate.output;
+  return output;
 }
 
 void PlainRegion::addHeads(const Matrix &qkv, const plan::Function &function) {
-  const plan::Heads heads = operationsOf<plan::Heads>(function).front();
-  const auto upload = [&](const auto &values) {
-    const auto bytes = static_cast<int64_t>(values.size() * sizeof(values[0]));
-    void *data = buffers.emplace_back(backend.allocate(bytes)).get();
-    backend.copy(data, values.data(), bytes);
-    return static_cast<decltype(values.data())>(data);
-  };
-  std::vector<int32_t> positions(tokens);
-  std::iota(positions.begin(), positions.end(), 0);
-  cuda::RotaryTables tables{upload(positions), {}};
-
-  std::vector<HeadsCall::Section> sections;
+  const auto &kernel = kernels::qkNormRope;
+  const plan::Launch launch = launchesOf(kernel, function).front();
+  const int64_t headDim = launch[kernel.headDim];
+  KernelCall call(kernel, tokens, {});
+  call.set(kernel.headDim, headDim);
+  std::vector<Matrix> inputs;
   int64_t first = 0;
-  for (const plan::Heads::Section &section : heads.sections) {
-    const int64_t columns = function.arguments.at(section.output.buffer).shape.columnsOn(0, tp);
-    if (section.rotaryBase)
-      tables.frequencies[sections.size()] =
-          upload(plan::rotaryFrequencies(*section.rotaryBase, heads.headDim));
-    sections.push_back({columnsOf(qkv, first, columns),
-                        section.norm ? matrix(1, heads.headDim).data : nullptr, epsilon,
-                        section.rotaryBase.value_or(0), matrix(tokens, columns)});
+  for (const auto &[input, head, output] : kernel.sections) {
+    if (!launch.has(input))
+      break;
+    const int64_t columns = function.arguments.at(launch[output].buffer).shape.columnsOn(0, tp);
+    call.set(input, inputs.emplace_back(columnsOf(qkv, first, columns)))
+        .set(head.rotaryBase, launch[head.rotaryBase])
+        .set(output, matrix(tokens, columns));
+    if (launch.has(head.norm))
+      call.set(head.norm, matrix(1, headDim)).set(head.epsilon, epsilon);
     first += columns;
   }
-  const auto enqueue = [this, sections, tables, headDim = heads.headDim] {
-    const RowRun run{.rows = tokens};
-    cuda::launchHeads(dtype, {{&run, 1}, headDim, sections}, tables, stream);
-  };
-  kernels.push_back({.name = "heads", .enqueue = enqueue, .bytes = 2 * 2 * tokens * qkv.columns});
-  tape.emplace_back([=, this](const Matrix & /*fromAttention*/) {
-    return addHeadsGrad(sections, heads.headDim, tables);
-  });
+  addRowKernel("heads", call, 2 * 2 * tokens * qkv.columns);
+  tape.emplace_back(
+      [=, this](const Matrix & /*fromAttention*/) { return addHeadsGrad(launch, inputs); });
 }
 
-Matrix PlainRegion::addHeadsGrad(std::span<const HeadsCall::Section> forward, int64_t headDim,
-                                 const cuda::RotaryTables &tables) {
-  const Matrix qkvGrad = matrix(tokens, forward[0].input.pitch);
-  std::vector<HeadsGradCall::Section> sections;
+Matrix PlainRegion::addHeadsGrad(const plan::Launch &forward, std::span<const Matrix> inputs) {
+  const auto &kernel = kernels::qkNormRopeGrad;
+  const int64_t headDim = forward[kernels::qkNormRope.headDim];
+  const Matrix qkvGrad = matrix(tokens, inputs[0].pitch);
+  KernelCall call(kernel, tokens, {});
+  call.set(kernel.headDim, headDim);
   int64_t first = 0;
   int64_t bytes = 0;
-  for (const HeadsCall::Section &section : forward) {
-    const int64_t columns = section.input.columns;
-    const bool isNormed = section.normWeight != nullptr;
-    sections.push_back({.outputGrad = matrix(tokens, columns),
-                        .input = isNormed ? section.input : Matrix{},
-                        .normWeight = section.normWeight,
-                        .epsilon = epsilon,
-                        .rotaryBase = section.rotaryBase,
-                        .inputGrad = columnsOf(qkvGrad, first, columns),
-                        .weightGrad = isNormed ? gradient(headDim) : nullptr});
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    const auto &[outputGrad, head, input, inputGrad] = kernel.sections[index];
+    const kernels::HeadFunction &forwardHead = kernels::qkNormRope.sections[index].function;
+    const int64_t columns = inputs[index].columns;
+    const bool isNormed = forward.has(forwardHead.norm);
+    call.set(outputGrad, matrix(tokens, columns))
+        .set(head.rotaryBase, forward[forwardHead.rotaryBase])
+        .set(inputGrad, columnsOf(qkvGrad, first, columns));
+    if (isNormed)
+      call.set(input, inputs[index])
+          .set(head.norm, matrix(1, headDim))
+          .set(head.epsilon, epsilon)
+          .setGradient(head.norm, gradient(headDim));
     first += columns;
     bytes += 2 * (isNormed ? 3 : 2) * tokens * columns;
   }
-  const auto enqueue = [=, this] {
-    const RowRun run{.rows = tokens};
-    cuda::launchHeadsGrad(dtype, {{&run, 1}, headDim, sections}, tables, partials, stream);
-  };
-  kernels.push_back({.name = "heads_grad", .enqueue = enqueue, .bytes = bytes});
+  addRowKernel("heads_grad", call, bytes);
   return qkvGrad;
 }
 

@@ -2,9 +2,9 @@
 
 #include "bench/PlainGemm.h"
 #include "bench/Timing.h"
-#include "device/MultiGemmCall.h"
-#include "device/cuda/RowKernels.h"
+#include "device/GemmCalls.h"
 #include "harness/backend/Backend.h"
+#include "timing/GpuKernels.h"
 
 namespace tpo::bench {
 
@@ -43,6 +43,7 @@ private:
   void addProduct(std::string name, const PlainGemms::Operand &left,
                   const PlainGemms::Operand &right, const PlainGemms::Operand &product,
                   bool accumulates = false);
+  void addRowKernel(std::string name, runtime::KernelCall call, int64_t bytes);
   std::vector<runtime::Matrix> partialSums(const runtime::Matrix &own);
 
   // Each of these also leaves its gradient on the tape.
@@ -51,8 +52,8 @@ private:
   runtime::Matrix addGate(const runtime::Matrix &gateAndUp);
   void addHeads(const runtime::Matrix &qkv, const plan::Function &function);
 
-  runtime::Matrix addHeadsGrad(std::span<const runtime::HeadsCall::Section> forward,
-                               int64_t headDim, const runtime::cuda::RotaryTables &tables);
+  runtime::Matrix addHeadsGrad(const plan::Launch &forward,
+                               std::span<const runtime::Matrix> inputs);
 
   harness::Backend &backend;
   cudaStream_t stream;
@@ -62,8 +63,7 @@ private:
   std::vector<harness::Buffer> buffers;
   PlainGemms gemms;
   std::optional<runtime::MultiGemmProduct> gatedGemm;
-  /// For column sums.
-  float *partials;
+  timing::GpuKernels gpu;
   /// Each takes the gradient of an output, adds kernels, and returns the gradient of the input.
   std::vector<std::function<runtime::Matrix(const runtime::Matrix &)>> tape;
 };

@@ -1,6 +1,6 @@
 #include "bench/Region.h"
 
-#include "plan/Names.h"
+#include "plan/Plan.h"
 #include "plan/json/PlanJson.h"
 #include "support/Error.h"
 
@@ -104,6 +104,14 @@ std::string describeSchedule(const Plan &region, int64_t tokens) {
     for (size_t block = 0; block < variant.blocks.size(); ++block)
       text += concat(block == 0 ? " " : ":", variant.blocks[block]);
   return text;
+}
+
+std::vector<plan::Launch> launchesOf(const plan::Kernel &kernel, const plan::Function &function) {
+  std::vector<plan::Launch> found;
+  for (const plan::Step &step : function.variants.back().steps)
+    if (const plan::Launch *launch = plan::launchOf(kernel, step.operation))
+      found.push_back(*launch);
+  return found;
 }
 
 } // namespace tpo::bench

@@ -20,13 +20,6 @@ plan::Plan loadRegion(const std::string &path, int repeats, Span span = Span::Re
 std::string describeSchedule(const plan::Plan &region, int64_t tokens);
 
 /// In a function's variant for the most tokens.
-template <typename Operation>
-std::vector<Operation> operationsOf(const plan::Function &function) {
-  std::vector<Operation> found;
-  for (const plan::Step &step : function.variants.back().steps)
-    if (const auto *operation = std::get_if<Operation>(&step.operation))
-      found.push_back(*operation);
-  return found;
-}
+std::vector<plan::Launch> launchesOf(const plan::Kernel &kernel, const plan::Function &function);
 
 } // namespace tpo::bench

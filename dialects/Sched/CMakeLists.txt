@@ -5,8 +5,6 @@ tpo_tablegen(SchedDialectIncGen SchedOps.td
   SchedTypes.cpp.inc "-gen-typedef-defs -typedefs-dialect=sched"
   SchedAttrs.h.inc "-gen-attrdef-decls -attrdefs-dialect=sched"
   SchedAttrs.cpp.inc "-gen-attrdef-defs -attrdefs-dialect=sched"
-  SchedEnums.h.inc -gen-enum-decls
-  SchedEnums.cpp.inc -gen-enum-defs
   SchedOps.h.inc -gen-op-decls
   SchedOps.cpp.inc -gen-op-defs)
 tpo_tablegen(SchedInterfacesIncGen SchedInterfaces.td
@@ -14,7 +12,6 @@ tpo_tablegen(SchedInterfacesIncGen SchedInterfaces.td
   SchedInterfaces.cpp.inc -gen-op-interface-defs)
 
 tpo_add_compiler_library(SchedDialect
-  SOURCES SchedDialect.cpp SchedGradientSteps.cpp SchedOps.cpp SchedSteps.cpp SchedTypes.cpp
-    SchedVocabularySteps.cpp StepRules.cpp
+  SOURCES LaunchOp.cpp SchedDialect.cpp SchedOps.cpp SchedSteps.cpp SchedTypes.cpp
   LIBRARIES MLIRIR TpoDialect TpoPlan
   DEPENDS SchedDialectIncGen SchedInterfacesIncGen)

@@ -1,8 +1,7 @@
 #ifndef SCHED_BASE_TD
 #define SCHED_BASE_TD
 
-include "mlir/IR/AttrTypeBase.td"
-include "mlir/IR/EnumAttr.td"
+include "Tpo/TpoAttrs.td"
 include "mlir/IR/OpBase.td"
 
 def Sched_Dialect : Dialect {
@@ -52,7 +51,7 @@ def Sched_BufferType : TypeDef<Sched_Dialect, "Buffer"> {
     | `wide_inbox` | One slot of all tokens, block by block, for each peer |
     | `single` | One row, the same on all ranks |
 
-    Elements have the plan's type, unless the buffer says `f32` or `i32`.
+    Elements have the plan's type, unless the buffer names its own.
 
     ```mlir
     !sched.buffer<blocks, [8192 by 128, 1024 by 128, 1024 by 128]>
@@ -61,9 +60,9 @@ def Sched_BufferType : TypeDef<Sched_Dialect, "Buffer"> {
   }];
   let parameters = (ins "::tpo::plan::RowSpace":$space,
                         ArrayRefParameter<"::tpo::plan::Extent">:$parts,
-                        "::tpo::plan::Element":$element);
+                        "std::optional<::tpo::plan::DType>":$element);
   let assemblyFormat = [{
-    `<` custom<RowSpace>($space) `,` custom<Parts>($parts) `` custom<Element>($element) `>`
+    `<` custom<Enum>($space) `,` custom<Parts>($parts) `` custom<Element>($element) `>`
   }];
   let builders = [TypeBuilder<(ins "const ::tpo::plan::Shape &":$shape), [{
     return $_get($_ctxt, shape.space, shape.parts, shape.element);
@@ -82,17 +81,24 @@ def Sched_WeightType : TypeDef<Sched_Dialect, "Weight"> {
   let summary = "a packed weight";
   let description = [{
     A dense row-major matrix whose rows are one or more parts stacked. A vector has one column.
+    Elements have the plan's type, unless the weight names its own.
 
     ```mlir
     !sched.weight<[25600 by 1, 25600 by 1] x 5120>
+    !sched.weight<[5120] x 1 x f32>
     ```
   }];
   let parameters = (ins ArrayRefParameter<"::tpo::plan::Extent">:$parts,
-                        "::tpo::plan::Extent":$columns);
-  let assemblyFormat = "`<` custom<Parts>($parts) `x` custom<Extent>($columns) `>`";
+                        "::tpo::plan::Extent":$columns,
+                        "std::optional<::tpo::plan::DType>":$element);
+  let assemblyFormat = [{
+    `<` custom<Parts>($parts) `x` custom<Extent>($columns) `` custom<Element>($element) `>`
+  }];
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{
-    ::tpo::plan::WeightShape getShape() const { return {getParts().vec(), getColumns()}; }
+    ::tpo::plan::WeightShape getShape() const {
+      return {.parts = getParts().vec(), .columns = getColumns(), .element = getElement()};
+    }
   }];
 }
 
@@ -127,56 +133,8 @@ def Sched_RowsAttr : AttrDef<Sched_Dialect, "Rows"> {
   }];
 }
 
-def Sched_SectionAttr : AttrDef<Sched_Dialect, "Section"> {
-  let mnemonic = "section";
-  let summary = "what `sched.heads` does to one tensor";
-  let description = [{
-    With an `epsilon` each head is normalised, and with a `rotary_base` it is then rotated, at
-    frequencies that a `scaling` may change.
-
-    ```mlir
-    #sched.section<epsilon = 1.0e-6, rotary_base = 1.0e6>
-    ```
-  }];
-  let parameters = (ins OptionalParameter<"::mlir::FloatAttr">:$epsilon,
-                        OptionalParameter<"::mlir::FloatAttr">:$rotary_base,
-                        OptionalParameter<"::tpo::RotaryScalingAttr">:$scaling);
-  let assemblyFormat = "`<` struct(params) `>`";
-}
-
-// Cases are numbered as in the plan's enumeration of the same name.
-class Sched_Enum<string name, string summary, list<I32EnumAttrCase> cases>
-    : I32EnumAttr<name, summary, cases> {
-  let cppNamespace = "::tpo::sched";
-}
-
-def Sched_Activation : Sched_Enum<"Activation", "an activation function", [
-  I32EnumAttrCase<"Silu", 0, "silu">,
-  I32EnumAttrCase<"Gelu", 1, "gelu">,
-  I32EnumAttrCase<"GeluTanh", 2, "gelu_tanh">,
-  I32EnumAttrCase<"Relu", 3, "relu">]>;
-
-def Sched_Arena : Sched_Enum<"Arena", "whose memory a buffer lies in", [
-  I32EnumAttrCase<"Scratch", 0, "scratch">,
-  I32EnumAttrCase<"Shared", 1, "shared">]>;
-
-def Sched_Role : Sched_Enum<"Role", "what a tensor is to the caller", [
-  I32EnumAttrCase<"Input", 0, "input">,
-  I32EnumAttrCase<"Output", 1, "output">,
-  I32EnumAttrCase<"Temporary", 2, "temporary">,
-  I32EnumAttrCase<"Saved", 3, "saved">,
-  I32EnumAttrCase<"OutputGradient", 4, "output_gradient">,
-  I32EnumAttrCase<"InputGradient", 5, "input_gradient">]>;
-
-def Sched_Gradient : Sched_Enum<"Gradient", "how a weight's gradient is formed", [
-  I32EnumAttrCase<"None", 0, "none">,
-  I32EnumAttrCase<"Local", 1, "local">,
-  I32EnumAttrCase<"Summed", 2, "summed">]>;
-
-def Sched_GemmKind : Sched_Enum<"GemmKind", "which product of a linear layer a GEMM is", [
-  I32EnumAttrCase<"Forward", 0, "forward">,
-  I32EnumAttrCase<"InputGrad", 1, "input_grad">,
-  I32EnumAttrCase<"WeightGrad", 2, "weight_grad">]>;
+def Sched_Arena : Tpo_PlanEnum<"Arena", "whose memory a buffer lies in">;
+def Sched_Role : Tpo_PlanEnum<"Tensor::Role", "what a tensor is to the caller">;
 
 def Sched_AlgorithmAttr : AttrDef<Sched_Dialect, "Algorithm"> {
   let mnemonic = "algorithm";
@@ -188,13 +146,13 @@ def Sched_AlgorithmAttr : AttrDef<Sched_Dialect, "Algorithm"> {
     #sched.algorithm<forward 1024 to 5120, rows 2049 to 4096, "66.23.35.1.0.1.3">
     ```
   }];
-  let parameters = (ins EnumParameter<Sched_GemmKind>:$kind,
+  let parameters = (ins "::tpo::plan::GemmKind":$kind,
                         "int64_t":$input_columns, "int64_t":$output_columns,
                         "int64_t":$least_rows, "int64_t":$most_rows,
                         StringRefParameter<>:$algorithm);
   let assemblyFormat = [{
-    `<` $kind $input_columns `to` $output_columns `,` `rows` $least_rows `to` $most_rows `,`
-    $algorithm `>`
+    `<` custom<Enum>($kind) $input_columns `to` $output_columns `,`
+    `rows` $least_rows `to` $most_rows `,` $algorithm `>`
   }];
 }
 

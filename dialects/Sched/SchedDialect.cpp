@@ -3,13 +3,11 @@
 #include "Sched/SchedOps.h"
 #include "Tpo/KnownProperties.h"
 
-#include "plan/Names.h"
-
 using namespace mlir;
 using namespace tpo::sched;
+using namespace tpo::sched::detail;
 
 #include "Sched/SchedDialect.cpp.inc"
-#include "Sched/SchedEnums.cpp.inc"
 #include "Sched/SchedInterfaces.cpp.inc"
 
 static ParseResult parseKeyword(OpAsmParser &parser, StringAttr &keyword) {
@@ -23,6 +21,11 @@ static ParseResult parseKeyword(OpAsmParser &parser, StringAttr &keyword) {
 static void printKeyword(OpAsmPrinter &printer, Operation * /*op*/, StringAttr keyword) {
   printer << keyword.getValue();
 }
+
+constexpr auto parseArena = tpo::EnumDirective<tpo::plan::Arena>::parse;
+constexpr auto printArena = tpo::EnumDirective<tpo::plan::Arena>::print;
+constexpr auto parseRole = tpo::EnumDirective<tpo::plan::Tensor::Role>::parse;
+constexpr auto printRole = tpo::EnumDirective<tpo::plan::Tensor::Role>::print;
 
 #define GET_OP_CLASSES
 #include "Sched/SchedOps.cpp.inc"

@@ -36,6 +36,12 @@ static void setModelName(OpAsmSetValueNameFn setName, Value value, StringRef fal
   setName(value, name.empty() ? fallback : name);
 }
 
+plan::DType sched::getDType(Type type) {
+  if (type.isF32())
+    return plan::DType::F32;
+  return type.isF16() ? plan::DType::F16 : plan::DType::BF16;
+}
+
 SmallVector<int> sched::getAllPeers(int tp) { return llvm::to_vector(llvm::seq(1, tp)); }
 
 //===----------------------------------------------------------------------===//
@@ -151,7 +157,7 @@ SmallVector<StepOpInterface> VariantOp::getSteps() {
 //===----------------------------------------------------------------------===//
 
 void BufferOp::getAsmResultNames(OpAsmSetValueNameFn setName) {
-  setModelName(setName, getResult(), stringifyArena(getArena()));
+  setModelName(setName, getResult(), plan::toString(getArena()));
 }
 
 void PartOp::getAsmResultNames(OpAsmSetValueNameFn setName) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "Tpo/Interfaces/KernelUse.h"
 #include "Tpo/KnownAttributes.h"
 #include "Tpo/TpoDialect.h"
 #include "plan/Plan.h"
@@ -50,14 +51,25 @@ llvm::StringRef getModelName(mlir::Value value);
 /// The distances 1 to tp - 1.
 llvm::SmallVector<int> getAllPeers(int tp);
 
+plan::DType getDType(mlir::Type type);
+
 namespace detail {
+
 mlir::LogicalResult verifyStep(mlir::Operation *op);
+
+/// The custom directive for a launch's `name(%value : type)` operands.
+mlir::ParseResult
+parseArguments(mlir::OpAsmParser &parser, mlir::StringAttr kernel, mlir::ArrayAttr &names,
+               llvm::SmallVectorImpl<mlir::OpAsmParser::UnresolvedOperand> &values,
+               llvm::SmallVectorImpl<mlir::Type> &types);
+void printArguments(mlir::OpAsmPrinter &printer, mlir::Operation *op, mlir::StringAttr kernel,
+                    mlir::ArrayAttr names, mlir::ValueRange values, mlir::TypeRange types);
+
 } // namespace detail
 
 } // namespace tpo::sched
 
 #include "Sched/SchedDialect.h.inc"
-#include "Sched/SchedEnums.h.inc"
 #include "Sched/SchedInterfaces.h.inc"
 
 #define GET_TYPEDEF_CLASSES

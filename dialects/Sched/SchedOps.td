@@ -117,7 +117,7 @@ def Sched_BufferOp : Sched_Op<"buffer", [
                        OptionalAttr<StrAttr>:$name);
   let results = (outs Sched_BufferType:$result);
   let assemblyFormat = [{
-    $arena ($name^)? (`at` $offset_bytes^)? attr-dict `:` qualified(type($result))
+    custom<Arena>($arena) ($name^)? (`at` $offset_bytes^)? attr-dict `:` qualified(type($result))
   }];
 }
 
@@ -152,7 +152,9 @@ def Sched_TensorOp : Sched_Op<"tensor", [
   }];
   let arguments = (ins Sched_Role:$role, StrAttr:$name, OptionalAttr<I64Attr>:$offset_bytes);
   let results = (outs Sched_BufferType:$result);
-  let assemblyFormat = "$role $name (`at` $offset_bytes^)? attr-dict `:` qualified(type($result))";
+  let assemblyFormat = [{
+    custom<Role>($role) $name (`at` $offset_bytes^)? attr-dict `:` qualified(type($result))
+  }];
 }
 
 def Sched_Sources : TypedArrayAttrBase<
@@ -171,11 +173,12 @@ def Sched_WeightOp : Sched_Op<"weight", [
     ```
   }];
   let arguments = (ins StrArrayAttr:$names,
-                       DefaultValuedAttr<Sched_Gradient, "::tpo::sched::Gradient::None">:$gradient,
+                       DefaultValuedAttr<Tpo_Gradient, "::tpo::plan::Gradient::None">:$gradient,
                        OptionalAttr<Sched_Sources>:$sources);
   let results = (outs Sched_WeightType:$result);
   let assemblyFormat = [{
-    $names (`gradient` $gradient^)? (`from` $sources^)? attr-dict `:` qualified(type($result))
+    $names (`gradient` custom<Gradient>($gradient)^)? (`from` $sources^)? attr-dict
+    `:` qualified(type($result))
   }];
   let hasVerifier = 1;
 }
@@ -199,7 +202,5 @@ def Sched_CallOp : Sched_Op<"call", [HasParent<"PlanOp">,
 }
 
 include "Sched/SchedSteps.td"
-include "Sched/SchedVocabularySteps.td"
-include "Sched/SchedGradientSteps.td"
 
 #endif // SCHED_OPS_TD

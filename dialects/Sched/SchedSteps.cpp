@@ -1,12 +1,13 @@
-// What each step touches, and what it demands of its operands.
-#include "Sched/StepRules.h"
+// What all steps demand, and what the steps that communicate touch.
+#include "Sched/SchedOps.h"
 
 using namespace mlir;
 using namespace tpo;
 using namespace tpo::sched;
-using namespace tpo::sched::detail;
 
 namespace {
+
+int tpOf(Operation *step) { return static_cast<int>(step->getParentOfType<PlanOp>().getTp()); }
 
 template <typename TransferOp>
 SmallVector<Access> transferAccesses(TransferOp op, ArrayRef<int> peers) {
@@ -22,42 +23,6 @@ SmallVector<Access> transferAccesses(TransferOp op, ArrayRef<int> peers) {
   return accesses;
 }
 
-/// The rules for a group's rows and tokens need all of it, and are left to --sched-check.
-LogicalResult verifyJoin(GemmOp op) {
-  if (op.getSpareSms() != 0)
-    return op.emitOpError("joins a group, so spare_sms belongs on the group's first member");
-  if (op.getTransposes())
-    return op.emitOpError("transposes its weight, which the fused kernel cannot do");
-  bool mayActivate = true;
-  for (Operation *earlier = op->getPrevNode(); earlier; earlier = earlier->getPrevNode()) {
-    auto step = dyn_cast<StepOpInterface>(earlier);
-    if (!step || step.getLane() != op.getLane())
-      continue;
-    if (isa<GemmOp>(earlier))
-      return success();
-    if (!isa<ActivateOp>(earlier) || !std::exchange(mayActivate, false))
-      break;
-  }
-  return op.emitOpError("can only join a GEMM that is the previous step of its lane, or that only "
-                        "its activation follows");
-}
-
-template <typename CombiningOp>
-LogicalResult verifyCombine(CombiningOp op) {
-  const bool normalises = static_cast<bool>(op.getNormed());
-  if (static_cast<bool>(op.getNorm()) != normalises || op.getEpsilon().has_value() != normalises)
-    return op.emitOpError("takes norm, epsilon and normed together or not at all");
-  if (!normalises && (op.getNormBias() || op.getCentered()))
-    return op.emitOpError("takes norm_bias and centered only with a norm");
-  if (!op.getSum() && !normalises)
-    return op.emitOpError("writes nothing; give it sum, normed or both");
-  return failure(failed(verifySameColumns(op, op.getInput(),
-                                          {op.getResidual(), op.getSum(), op.getNormed()})) ||
-                 failed(verifyVector(op, op.getBias(), partsOf(op.getInput()))) ||
-                 failed(verifyVector(op, op.getNorm(), partsOf(op.getInput()))) ||
-                 failed(verifyVector(op, op.getNormBias(), partsOf(op.getInput()))));
-}
-
 LogicalResult verifyPeers(Operation *op, ArrayRef<int> peers) {
   const int tp = tpOf(op);
   llvm::SmallDenseSet<int, 16> seen;
@@ -70,14 +35,17 @@ LogicalResult verifyPeers(Operation *op, ArrayRef<int> peers) {
 template <typename TransferOp>
 LogicalResult verifyTransfer(TransferOp op) {
   auto destination = op.getDestination().template getDefiningOp<BufferOp>();
-  if (!destination || destination.getArena() != Arena::Shared)
+  if (!destination || destination.getArena() != plan::Arena::Shared)
     return op.emitOpError("can only write to a shared buffer");
   if (op.getSource().template getDefiningOp<PartOp>())
     return op.emitOpError("moves whole rows, so its source cannot be a part");
   if (op.getRows().getShard() != getShardSentTo(destination.getType().getSpace()))
     return op.emitOpError("must move the receiver's rows to an inbox, all rows to a wide inbox, "
                           "and its own elsewhere");
-  return verifySameColumns(op, op.getSource(), op.getDestination());
+  if (op.getSource().getType().getParts() != destination.getType().getParts())
+    return op.emitOpError("needs the same columns in ")
+           << op.getSource().getType() << " and " << destination.getType();
+  return success();
 }
 
 } // namespace
@@ -97,78 +65,6 @@ LogicalResult sched::detail::verifyStep(Operation *op) {
     return op->emitOpError("has no receiver whose rows it could name");
   return success();
 }
-
-//===----------------------------------------------------------------------===//
-// Kernels
-//===----------------------------------------------------------------------===//
-
-SmallVector<Access> GemmOp::getAccesses() {
-  return kernelAccesses(getRows(), getInput(), getOutput());
-}
-
-LogicalResult GemmOp::verify() {
-  const WeightType weight = getWeight().getType();
-  if (getTransposes() && getBias())
-    return emitOpError("transposes its weight, so it takes no bias");
-  if (getTransposes() ? !isProductOf(getInput(), getOutput(), weight)
-                      : !isProductOf(getOutput(), getInput(), weight))
-    return emitOpError("cannot take ")
-           << getInput().getType() << " to " << getOutput().getType() << " with " << weight;
-  return failure(failed(verifyVector(*this, getBias(), weight.getParts())) ||
-                 (getJoins() && failed(verifyJoin(*this))));
-}
-
-SmallVector<Access> CombineOp::getAccesses() {
-  return kernelAccesses(getRows(), {getInput(), getResidual()}, {getSum(), getNormed()});
-}
-
-LogicalResult CombineOp::verify() { return verifyCombine(*this); }
-
-SmallVector<Access> ReduceOp::getAccesses() {
-  auto accesses = kernelAccesses(getRows(), {getInput(), getResidual()}, {getSum(), getNormed()});
-  return withInbox(std::move(accesses), getRows(), getInbox());
-}
-
-LogicalResult ReduceOp::verify() {
-  return failure(failed(verifyInbox(*this, getRows(), getInput(), getInbox())) ||
-                 failed(verifyCombine(*this)));
-}
-
-SmallVector<Access> ActivateOp::getAccesses() {
-  return kernelAccesses(getRows(), {getInput(), getMultiplier()}, getOutput());
-}
-
-LogicalResult ActivateOp::verify() {
-  return verifySameColumns(*this, getInput(), {getMultiplier(), getOutput()});
-}
-
-SmallVector<Access> HeadsOp::getAccesses() {
-  return kernelAccesses(getRows(), getInputs(), getOutputs());
-}
-
-LogicalResult HeadsOp::verify() {
-  return verifySections(*this, getSections(), getInputs(), getNorms(), getOutputs());
-}
-
-SmallVector<Access> CopyOp::getAccesses() {
-  return kernelAccesses(getRows(), getInput(), getOutput());
-}
-
-LogicalResult CopyOp::verify() { return verifySameColumns(*this, getInput(), getOutput()); }
-
-SmallVector<Access> AttentionOp::getAccesses() {
-  return kernelAccesses(getRows(), {getQuery(), getKey(), getValue()}, {getOutput(), getStats()});
-}
-
-LogicalResult AttentionOp::verify() {
-  return failure(failed(verifySameColumns(*this, getQuery(), getOutput())) ||
-                 failed(verifySameColumns(*this, getKey(), getValue())) ||
-                 failed(verifyAttentionStats(*this, getStats(), getQuery(), getHeadDim())));
-}
-
-//===----------------------------------------------------------------------===//
-// Communication
-//===----------------------------------------------------------------------===//
 
 SmallVector<Access> SendOp::getAccesses() { return transferAccesses(*this, getPeers()); }
 

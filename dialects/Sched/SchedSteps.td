@@ -4,12 +4,9 @@
 include "Sched/SchedBase.td"
 include "Sched/SchedInterfaces.td"
 
-// Pieces of assembly format: `name(%value : type)`, and the same where it may be absent.
+// A piece of assembly format: `name(%value : type)`.
 class Named<string name> {
   string format = " `" # name # "` `(` $" # name # " `:` qualified(type($" # name # ")) `)` ";
-}
-class MaybeNamed<string name> {
-  string format = " (`" # name # "` `(` $" # name # "^ `:` qualified(type($" # name # ")) `)`)? ";
 }
 
 class Sched_StepOp<string mnemonic, dag own, string format, list<Trait> traits>
@@ -21,31 +18,34 @@ class Sched_StepOp<string mnemonic, dag own, string format, list<Trait> traits>
   let hasVerifier = 1;
 }
 
-// A step that touches rows.
-class Sched_RowStepOp<string mnemonic, dag own, string format, list<Trait> traits = []>
-    : Sched_StepOp<mnemonic, !con((ins Sched_RowsAttr:$rows), own), "$rows " # format,
-                   !listconcat([DeclareOpInterfaceMethods<Sched_StepOpInterface, ["getAccesses"]>],
-                               traits)>;
+defvar touchesRows = DeclareOpInterfaceMethods<Sched_StepOpInterface, ["getAccesses"]>;
 
-//===----------------------------------------------------------------------===//
-// Kernels
-//===----------------------------------------------------------------------===//
+class Sched_TransferOp<string mnemonic, dag own = (ins), string format = "">
+    : Sched_StepOp<mnemonic,
+                   !con((ins Sched_RowsAttr:$rows, Sched_BufferType:$source,
+                             Sched_BufferType:$destination), own),
+                   "$rows" # Named<"source">.format # Named<"destination">.format # format,
+                   [touchesRows]>;
 
-def Sched_GemmOp : Sched_RowStepOp<"gemm",
-    (ins Sched_BufferType:$input, Sched_WeightType:$weight, Optional<Sched_WeightType>:$bias,
-         Sched_BufferType:$output, UnitAttr:$transposes, UnitAttr:$joins,
-         DefaultValuedAttr<ConfinedAttr<I32Attr, [IntNonNegative]>, "0">:$spare_sms),
-    "(`transposes` $transposes^)? (`joins` $joins^)? (`spare_sms` $spare_sms^)?" #
-        Named<"input">.format # Named<"weight">.format # MaybeNamed<"bias">.format #
-        Named<"output">.format,
-    [AttrSizedOperandSegments]> {
-  let summary = "output = input * weight^T + bias";
+def Sched_LaunchOp : Sched_StepOp<"launch",
+    (ins StrAttr:$kernel, Sched_RowsAttr:$rows, UnitAttr:$joins,
+         DefaultValuedAttr<ConfinedAttr<I32Attr, [IntNonNegative]>, "0">:$spare_sms,
+         StrArrayAttr:$names, Variadic<AnyTypeOf<[Sched_BufferType, Sched_WeightType]>>:$arguments,
+         OptionalAttr<DictionaryAttr>:$settings),
+    [{
+      custom<Keyword>($kernel) $rows (`joins` $joins^)? (`spare_sms` $spare_sms^)? ``
+      custom<Arguments>(ref($kernel), $names, $arguments, type($arguments)) (`with` $settings^)?
+    }],
+    [touchesRows, AttrSizedOperandSegments]> {
+  let summary = "Runs a kernel over some rows";
   let description = [{
-    The input has the weight's columns; the output and the bias have its parts. One that
-    `transposes` computes `input * weight`, the gradient of a linear's input, and has no bias.
+    The kernel's descriptor names its operands and attributes, says which operands it reads and
+    writes, and gives the rule for their shapes. [Kernels](../kernels.md) lists them.
 
     ```mlir
-    %done = sched.gemm <block 0 of all> input(%x : !in) weight(%w : !weight) output(%y : !out)
+    %0 = sched.launch gemm <block 0 of all> input(%x : !in) weight(%w : !weight) output(%y : !out)
+    %1 = sched.launch reduce_add_norm <block 0 of own> input(%y : !out) inbox(%peers : !inbox)
+             norm(%n : !vector) normed(%z : !shard) with {epsilon = 1.0e-6} after(%arrived)
     ```
 
     A GEMM that `joins` the previous GEMM of its lane runs in the same kernel. Up to 16 members that
@@ -56,118 +56,18 @@ def Sched_GemmOp : Sched_RowStepOp<"gemm",
     kernel leaves to the steps that it waits for.
 
     ```mlir
-    %0 = sched.gemm <block 0 of all> spare_sms 2 input(...) weight(...) output(...) after(%first)
-    %1 = sched.gemm <block 1 of all> joins input(...) weight(...) output(...) after(%second)
+    %0 = sched.launch gemm <block 0 of all> spare_sms 2 input(...) ... after(%first)
+    %1 = sched.launch gemm <block 1 of all> joins input(...) ... after(%second)
     ```
   }];
-}
-
-defvar combineOperands = (ins Optional<Sched_WeightType>:$bias,
-                              Optional<Sched_BufferType>:$residual,
-                              Optional<Sched_BufferType>:$sum,
-                              Optional<Sched_WeightType>:$norm,
-                              Optional<Sched_WeightType>:$norm_bias,
-                              OptionalAttr<F64Attr>:$epsilon,
-                              UnitAttr:$centered,
-                              Optional<Sched_BufferType>:$normed);
-defvar combineFormat = MaybeNamed<"bias">.format # MaybeNamed<"residual">.format #
-    MaybeNamed<"sum">.format # MaybeNamed<"norm">.format # MaybeNamed<"norm_bias">.format #
-    " (`epsilon` $epsilon^)? (`centered` $centered^)? " # MaybeNamed<"normed">.format;
-
-def Sched_CombineOp : Sched_RowStepOp<"combine",
-    !con((ins Sched_BufferType:$input), combineOperands),
-    !strconcat(Named<"input">.format, combineFormat), [AttrSizedOperandSegments]> {
-  let summary = "sum = input + bias + residual, and its norm, in one pass";
-  let description = [{
-    Writes `sum`, `normed` or both. `norm`, `epsilon` and `normed` come together. The norm is an
-    RMS norm, or if `centered` a layer norm, and may add a `norm_bias`.
-
-    ```mlir
-    %done = sched.combine <block 0 of own> input(%x : !shard) residual(%r : !shard)
-                          norm(%w : !vector) epsilon 1.0e-6 normed(%y : !shard)
-    ```
-  }];
-}
-
-def Sched_ReduceOp : Sched_RowStepOp<"reduce",
-    !con((ins Sched_BufferType:$input, Sched_BufferType:$inbox), combineOperands),
-    !strconcat(Named<"input">.format, Named<"inbox">.format, combineFormat),
-    [AttrSizedOperandSegments]> {
-  let summary = "Adds up all ranks' partial sums, then goes on as `sched.combine`";
-  let description = [{
-    `input` is this rank's partial sum and `inbox` holds the peers'. They are added in rank order,
-    in f32, so that reruns give the same bits. It works on this rank's own rows, or with a wide
-    inbox on those of all shards.
-
-    ```mlir
-    %done = sched.reduce <block 0 of own> input(%partial : !blocks) inbox(%peers : !inbox)
-                         sum(%y : !shard) after(%arrived)
-    ```
-  }];
-}
-
-def Sched_ActivateOp : Sched_RowStepOp<"activate",
-    (ins Sched_Activation:$function, Sched_BufferType:$input,
-         Optional<Sched_BufferType>:$multiplier, Sched_BufferType:$output),
-    "$function" # Named<"input">.format # MaybeNamed<"multiplier">.format # Named<"output">.format,
-    [AttrSizedOperandSegments]> {
-  let summary = "output = function(input) * multiplier";
-  let description = [{
-    ```mlir
-    %done = sched.activate <block 0 of all> silu input(%gate : !wide) multiplier(%up : !wide)
-                           output(%y : !wide)
-    ```
-  }];
-}
-
-def Sched_HeadsOp : Sched_RowStepOp<"heads",
-    (ins ConfinedAttr<I64Attr, [IntPositive]>:$head_dim,
-         TypedArrayAttrBase<Sched_SectionAttr, "an array of sections">:$sections,
-         Variadic<Sched_BufferType>:$inputs, Variadic<Sched_WeightType>:$norms,
-         Variadic<Sched_BufferType>:$outputs),
-    "`head_dim` $head_dim $sections" # Named<"inputs">.format # MaybeNamed<"norms">.format #
-        Named<"outputs">.format,
-    [AttrSizedOperandSegments]> {
-  let summary = "Moves up to three tensors head by head, normalising and rotating on the way";
-  let description = [{
-    Has an input and an output for each section, and a norm weight for each section with an
-    epsilon. The outputs may be in another row space, which is how rows return to token order.
-
-    ```mlir
-    %done = sched.heads <block 0 of all> head_dim 128
-        [#sched.section<rotary_base = 1.0e4>, #sched.section<>]
-        inputs(%k, %v : !blocks, !blocks) outputs(%key, %value : !tokens, !tokens)
-    ```
-  }];
-}
-
-def Sched_CopyOp : Sched_RowStepOp<"copy",
-    (ins Sched_BufferType:$input, Sched_BufferType:$output),
-    Named<"input">.format # Named<"output">.format> {
-  let summary = "Moves rows between buffers of any two row spaces";
-  let description = [{
-    ```mlir
-    %done = sched.copy <block 2 of all> input(%x : !tokens) output(%y : !blocks)
-    ```
-  }];
-}
-
-def Sched_AttentionOp : Sched_RowStepOp<"attention",
-    (ins ConfinedAttr<I64Attr, [IntPositive]>:$head_dim, DefaultValuedAttr<I64Attr, "0">:$window,
-         Sched_BufferType:$query, Sched_BufferType:$key, Sched_BufferType:$value,
-         Sched_BufferType:$output, Optional<Sched_BufferType>:$stats),
-    "`head_dim` $head_dim (`window` $window^)?" # Named<"query">.format # Named<"key">.format #
-        Named<"value">.format # Named<"output">.format # MaybeNamed<"stats">.format,
-    [AttrSizedOperandSegments]> {
-  let summary = "Causal grouped-query attention over packed sequences";
-  let description = [{
-    A token sees the last `window` tokens of its sequence, or all of them by default. `stats` takes
-    each head's logsumexp of the scores, which `sched.attention_grad` needs.
-
-    ```mlir
-    %done = sched.attention <block 0 of all> head_dim 128 query(%q : !wide) key(%k : !narrow)
-                            value(%v : !narrow) output(%y : !wide)
-    ```
+  let builders = [OpBuilder<(ins "::tpo::plan::Rows":$rows, "const ::tpo::KernelUse &":$use)>];
+  let extraClassDeclaration = [{
+    /// Of a verified op.
+    const ::tpo::plan::Kernel &getDescriptor();
+    /// `indexOf` numbers a whole buffer, or a weight, as the plan does.
+    ::tpo::plan::Launch getLaunch(::llvm::function_ref<int(::mlir::Value)> indexOf);
+    /// The weights to whose gradients it may add.
+    ::llvm::SmallVector<::mlir::Value> getAccumulators();
   }];
 }
 
@@ -175,9 +75,7 @@ def Sched_AttentionOp : Sched_RowStepOp<"attention",
 // Communication
 //===----------------------------------------------------------------------===//
 
-def Sched_SendOp : Sched_RowStepOp<"send",
-    (ins Sched_BufferType:$source, Sched_BufferType:$destination, DenseI32ArrayAttr:$peers),
-    Named<"source">.format # Named<"destination">.format # "`to` $peers"> {
+def Sched_SendOp : Sched_TransferOp<"send", (ins DenseI32ArrayAttr:$peers), "`to` $peers"> {
   let summary = "One batch of copies into the peers' memory";
   let description = [{
     The destination is a shared buffer. To an inbox go the `receiver`'s rows, to a wide inbox
@@ -191,14 +89,12 @@ def Sched_SendOp : Sched_RowStepOp<"send",
   }];
 }
 
-def Sched_CollectiveOp : Sched_RowStepOp<"collective",
-    (ins Sched_BufferType:$source, Sched_BufferType:$destination),
-    Named<"source">.format # Named<"destination">.format> {
+def Sched_CollectiveOp : Sched_TransferOp<"collective"> {
   let summary = "A barrier, a send to every peer, and a second barrier";
   let description = [{
     It only moves rows. Into an inbox it is the first half of a reduce-scatter, which a
-    `sched.reduce` completes. Into a wide inbox it moves the rows of all shards, for an all-reduce in
-    one shot. Otherwise it is an all-gather, and works in place.
+    `reduce_add_norm` completes. Into a wide inbox it moves the rows of all shards, for an all-reduce
+    in one shot. Otherwise it is an all-gather, and works in place.
 
     ```mlir
     %done = sched.collective <block 0 of own> source(%x : !tokens) destination(%x : !tokens)

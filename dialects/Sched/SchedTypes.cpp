@@ -1,10 +1,8 @@
 #include "Sched/SchedOps.h"
 
 #include "plan/Limits.h"
-#include "plan/Names.h"
 
 #include "mlir/IR/DialectImplementation.h"
-#include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -20,34 +18,14 @@ static llvm::hash_code hash_value(const Extent &extent) {
 
 namespace {
 
-ParseResult parseRowSpace(AsmParser &parser, plan::RowSpace &space) {
-  const auto names = plan::namesOf(space);
-  for (auto [index, name] : llvm::enumerate(names))
-    if (succeeded(parser.parseOptionalKeyword(name))) {
-      space = static_cast<plan::RowSpace>(index);
-      return success();
-    }
-  return parser.emitError(parser.getCurrentLocation(), "expected one of ")
-         << llvm::join(names, ", ");
+ParseResult parseElement(AsmParser &parser, std::optional<plan::DType> &element) {
+  return succeeded(parser.parseOptionalKeyword("x")) ? parseEnum(parser, element.emplace())
+                                                     : ParseResult::success();
 }
 
-void printRowSpace(AsmPrinter &printer, plan::RowSpace space) { printer << plan::toString(space); }
-
-ParseResult parseElement(AsmParser &parser, plan::Element &element) {
-  element = plan::Element::Plan;
-  if (failed(parser.parseOptionalKeyword("x")))
-    return success();
-  for (const plan::Element named : {plan::Element::F32, plan::Element::I32})
-    if (succeeded(parser.parseOptionalKeyword(plan::toString(named)))) {
-      element = named;
-      return success();
-    }
-  return parser.emitError(parser.getCurrentLocation(), "expected f32 or i32");
-}
-
-void printElement(AsmPrinter &printer, plan::Element element) {
-  if (element != plan::Element::Plan)
-    printer << " x " << plan::toString(element);
+void printElement(AsmPrinter &printer, std::optional<plan::DType> element) {
+  if (element)
+    printer << " x " << plan::toString(*element);
 }
 
 ParseResult parseExtent(AsmParser &parser, plan::Extent &extent) {
@@ -139,12 +117,13 @@ LogicalResult verifyExtents(function_ref<InFlightDiagnostic()> emitError,
 
 LogicalResult BufferType::verify(function_ref<InFlightDiagnostic()> emitError,
                                  plan::RowSpace /*space*/, ArrayRef<plan::Extent> parts,
-                                 plan::Element /*element*/) {
+                                 std::optional<plan::DType> /*element*/) {
   return verifyExtents(emitError, parts);
 }
 
 LogicalResult WeightType::verify(function_ref<InFlightDiagnostic()> emitError,
-                                 ArrayRef<plan::Extent> parts, plan::Extent columns) {
+                                 ArrayRef<plan::Extent> parts, plan::Extent columns,
+                                 std::optional<plan::DType> /*element*/) {
   return failure(failed(verifyExtents(emitError, parts)) ||
                  failed(verifyExtents(emitError, columns)));
 }

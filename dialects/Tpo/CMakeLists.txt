@@ -4,7 +4,7 @@ tpo_tablegen(TpoInterfacesIncGen Interfaces/TpoInterfaces.td
 
 tpo_tablegen(TpoWorkInterfaceIncGen Interfaces/WorkInterface.td
   WorkInterface.h.inc -gen-op-interface-decls
-  Interfaces/WorkInterface.cpp.inc -gen-op-interface-defs)
+  WorkInterface.cpp.inc -gen-op-interface-defs)
 
 tpo_tablegen(TpoDialectIncGen TpoOps.td
   TpoDialect.h.inc "-gen-dialect-decls -dialect=tpo"
@@ -13,8 +13,6 @@ tpo_tablegen(TpoDialectIncGen TpoOps.td
   TpoTypes.cpp.inc "-gen-typedef-defs -typedefs-dialect=tpo"
   TpoAttrs.h.inc "-gen-attrdef-decls -attrdefs-dialect=tpo"
   TpoAttrs.cpp.inc "-gen-attrdef-defs -attrdefs-dialect=tpo"
-  TpoEnums.h.inc -gen-enum-decls
-  TpoEnums.cpp.inc -gen-enum-defs
   TpoOps.h.inc -gen-op-decls
   TpoOps.cpp.inc -gen-op-defs)
 
@@ -23,5 +21,6 @@ tpo_add_compiler_library(TpoDialect
     TpoOps.cpp Interfaces/Adjoints.cpp Interfaces/ShardingRule.cpp Interfaces/WorkInterface.cpp
     Ops/Shapes.cpp Ops/TpoDerivatives.cpp Ops/TpoGradientOps.cpp Ops/TpoModelOps.cpp
     Ops/TpoOpRules.cpp Ops/TpoOpSyntax.cpp
+    Ops/TpoKernelUses.cpp
   LIBRARIES MLIRFunctionInterfaces MLIRIR MLIRSideEffectInterfaces TpoPlan
   DEPENDS TpoDialectIncGen TpoInterfacesIncGen TpoWorkInterfaceIncGen)

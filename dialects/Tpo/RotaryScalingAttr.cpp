@@ -1,7 +1,7 @@
 #include "Tpo/TpoDialect.h"
 
 #include "mlir/IR/DialectImplementation.h"
-#include "plan/Names.h"
+#include "plan/Plan.h"
 #include "llvm/ADT/StringExtras.h"
 
 #include <cmath>

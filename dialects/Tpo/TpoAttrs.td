@@ -2,22 +2,20 @@
 #define TPO_ATTRS_TD
 
 include "Tpo/TpoDialect.td"
-include "mlir/IR/EnumAttr.td"
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/CommonAttrConstraints.td"
 include "mlir/IR/TensorEncoding.td"
 
-def Tpo_Activation : I32EnumAttr<"Activation", "activation function", [
-    I32EnumAttrCase<"Silu", 0, "silu">,
-    I32EnumAttrCase<"Gelu", 1, "gelu">,
-    I32EnumAttrCase<"GeluTanh", 2, "gelu_tanh">,
-    I32EnumAttrCase<"Relu", 3, "relu">]> {
-  let cppNamespace = "::tpo";
+// One of the plan's enumerations. Its syntax is a custom directive from Tpo/EnumSyntax.h.
+class Tpo_PlanEnum<string type, string summary>
+    : TypedSignlessIntegerAttrBase<I32, "::tpo::plan::" # type, summary> {
+  let predicate = CPred<"::tpo::isCaseOf<::tpo::plan::" # type # ">($_self)">;
+  let convertFromStorage = "static_cast<::tpo::plan::" # type # ">($_self.getInt())";
+  let constBuilderCall = "$_builder.getI32IntegerAttr(static_cast<int32_t>($0))";
 }
 
-def Tpo_Gradient : I32EnumAttr<"Gradient", "kind of gradient", [
-    I32EnumAttrCase<"Local", 1, "local">,
-    I32EnumAttrCase<"Summed", 2, "summed">]> {
-  let cppNamespace = "::tpo";
-}
+def Tpo_Activation : Tpo_PlanEnum<"Activation", "an activation function">;
+def Tpo_Gradient : Tpo_PlanEnum<"Gradient", "how a weight's gradient is formed">;
 
 class Tpo_Attr<string name, string attrMnemonic, list<Trait> traits = []>
     : AttrDef<Tpo_Dialect, name, traits> {

@@ -12,7 +12,6 @@
 using namespace mlir;
 
 #include "Tpo/TpoDialect.cpp.inc"
-#include "Tpo/TpoEnums.cpp.inc"
 
 #define GET_ATTRDEF_CLASSES
 #include "Tpo/TpoAttrs.cpp.inc"

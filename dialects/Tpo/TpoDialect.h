@@ -1,6 +1,7 @@
 // The tpo dialect with its types and attributes.
 #pragma once
 
+#include "Tpo/EnumSyntax.h"
 #include "mlir/IR/BuiltinAttributes.h"
 #include "mlir/IR/BuiltinTypes.h"
 #include "mlir/IR/Dialect.h"
@@ -14,8 +15,14 @@ llvm::hash_code hash_value(const RotaryScaling &scaling); // NOLINT(readability-
 
 } // namespace tpo::plan
 
+namespace tpo {
+
+using plan::Activation;
+using plan::Gradient;
+
+} // namespace tpo
+
 #include "Tpo/TpoDialect.h.inc"
-#include "Tpo/TpoEnums.h.inc"
 
 #define GET_ATTRDEF_CLASSES
 #include "Tpo/TpoAttrs.h.inc"

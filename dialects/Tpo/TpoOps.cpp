@@ -10,6 +10,8 @@ namespace tpo {
 LogicalResult ParameterOp::verify() {
   if (getName().empty())
     return emitOpError("has an empty name; use the tensor's name in the checkpoint");
+  if (getGradient() == Gradient::None)
+    return emitOpError("has a gradient that is local or summed; for none, leave it out");
   if (getFrozen() && getGradient())
     return emitOpError("is frozen and has a gradient; keep one of the two");
   const SourceAttr source = getSourceAttr();

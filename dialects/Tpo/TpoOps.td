@@ -31,10 +31,11 @@ def Tpo_ParameterOp : Tpo_Op<"parameter"> {
   let results = (outs AnyTypeOf<[Tpo_Weight, Tpo_Vector], "", "::mlir::RankedTensorType">:$result);
   let builders = [OpBuilder<(ins "::mlir::Type":$type, "::mlir::StringAttr":$name,
                                  CArg<"SourceAttr", "{}">:$source), [{
-    build($_builder, $_state, type, name, source, ::mlir::UnitAttr(), GradientAttr());
+    build($_builder, $_state, type, name, source, ::mlir::UnitAttr(), ::mlir::IntegerAttr());
   }]>];
   let assemblyFormat = [{
-    $name (`frozen` $frozen^)? (`gradient` `=` $gradient^)? attr-dict `:` type($result)
+    $name (`frozen` $frozen^)? (`gradient` `=` custom<Gradient>($gradient)^)? attr-dict
+    `:` type($result)
     (`from` qualified($source)^)?
   }];
 }
@@ -142,7 +143,7 @@ def Tpo_LayerNormOp : Tpo_ComputeOp<"layer_norm"> {
   }];
 }
 
-def Tpo_ActivateOp : Tpo_ComputeOp<"activate"> {
+def Tpo_ActivateOp : Tpo_ComputeOp<"activate", [], [Tpo_RunsKernel]> {
   let summary = "An activation function, gated or not";
   let description = [{
     Computes `function(input)`, times `multiplier` if there is one. The function is `silu`, `gelu`,
@@ -157,7 +158,7 @@ def Tpo_ActivateOp : Tpo_ComputeOp<"activate"> {
   let arguments = (ins Tpo_ActivationTensor:$input, Optional<Tpo_ActivationTensor>:$multiplier,
                        Tpo_Activation:$function);
   let assemblyFormat = [{
-    $function $input (`,` $multiplier^)? attr-dict `:` type($input) ``
+    custom<Activation>($function) $input (`,` $multiplier^)? attr-dict `:` type($input) ``
     custom<OptionalOperandType>(ref(type($input)), ref($multiplier), type($multiplier)) ``
     custom<ResultType>(ref(type($input)), type($result))
   }];
@@ -186,7 +187,8 @@ def Tpo_RotaryOp : Tpo_ComputeOp<"rotary"> {
   }];
 }
 
-def Tpo_AttentionOp : Tpo_ComputeOp<"attention", ["checkRankCount"], [Tpo_WholeBatch]> {
+def Tpo_AttentionOp : Tpo_ComputeOp<"attention", ["checkRankCount"],
+                                    [Tpo_WholeBatch, Tpo_RunsKernel]> {
   let summary = "Causal grouped-query attention over packed sequences";
   let description = [{
     Each token attends to itself and to the earlier tokens of its sequence, with scores scaled by

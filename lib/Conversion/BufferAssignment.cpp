@@ -1,5 +1,7 @@
 #include "BufferAssignment.h"
 
+#include "kernels/copy/Copy.h"
+
 using namespace mlir;
 
 namespace tpo {
@@ -38,7 +40,7 @@ Value BufferAssignment::readIn(Value value, RowSpace space) {
     return at(value);
   Value &moved = copies[{value, space}];
   if (!moved) {
-    moved = newBuffer(sched::Arena::Scratch, space, value, ".reordered");
+    moved = newBuffer(plan::Arena::Scratch, space, value, ".reordered");
     copy(value, moved);
   }
   return moved;
@@ -69,7 +71,7 @@ Value BufferAssignment::place(Value value, bool canScatter) {
   else if (openPart != value.use_end())
     view = placeInPack(*openPart);
   else
-    view = newBuffer(sched::Arena::Scratch, naturalSpace(value), value,
+    view = newBuffer(plan::Arena::Scratch, naturalSpace(value), value,
                      getPlacement(value.getType()) == Placement::Partial ? ".partial" : "");
   return views[value] = view;
 }
@@ -89,20 +91,20 @@ Value BufferAssignment::placeStack(ArrayRef<Value> values) {
         set(part.get(), placeInPack(part));
       return at(pack);
     }
-  const Value whole = newBuffer(sched::Arena::Scratch, naturalSpace(values.front()), values);
+  const Value whole = newBuffer(plan::Arena::Scratch, naturalSpace(values.front()), values);
   for (auto [index, value] : llvm::enumerate(values))
     set(value, steps.part(whole, index));
   return whole;
 }
 
-Value BufferAssignment::newBuffer(sched::Arena arena, RowSpace space, ValueRange values,
+Value BufferAssignment::newBuffer(plan::Arena arena, RowSpace space, ValueRange values,
                                   StringRef suffix) {
   return steps.buffer(arena, getShape(values.getTypes(), space),
                       function.names ? function.names->of(values, suffix) : "");
 }
 
 Value BufferAssignment::newGatherBuffer(Value value, RowSpace space) {
-  return newBuffer(steps.tp() > 1 ? sched::Arena::Shared : sched::Arena::Scratch, space, value,
+  return newBuffer(steps.tp() > 1 ? plan::Arena::Shared : plan::Arena::Scratch, space, value,
                    ".gathered");
 }
 
@@ -139,8 +141,9 @@ Value BufferAssignment::takeGatherBuffer(Value shard) {
 }
 
 void BufferAssignment::copy(Value value, Value output) {
-  for (const plan::Rows rows : rowsOf(value))
-    steps.add<sched::CopyOp>(rows, at(value), output);
+  const auto &kernel = kernels::copy;
+  steps.launch(rowsOf(value),
+               KernelUse(kernel).set(kernel.input, at(value)).set(kernel.output, output));
 }
 
 void BufferAssignment::fill(PackOp pack) {
@@ -170,7 +173,7 @@ Value BufferAssignment::stack(ValueRange weights) {
       llvm::map_to_vector(weights.getTypes(), [](Type type) { return getExtent(type, 0); });
   const plan::Extent columns = isVector(first) ? plan::Extent{1, 0} : getExtent(first, 1);
   return function.op.getBody()->addArgument(
-      sched::WeightType::get(first.getContext(), parts, columns), steps.getLoc());
+      sched::WeightType::get(first.getContext(), parts, columns, std::nullopt), steps.getLoc());
 }
 
 } // namespace tpo

@@ -38,7 +38,7 @@ public:
   [[nodiscard]] mlir::Value findOutput(mlir::Value value, bool canScatter = false) const;
 
   /// It is named after the values, and `suffix` tells it from their other buffers.
-  mlir::Value newBuffer(sched::Arena arena, plan::RowSpace space, mlir::ValueRange values,
+  mlir::Value newBuffer(plan::Arena arena, plan::RowSpace space, mlir::ValueRange values,
                         llvm::StringRef suffix = "");
   mlir::Value newGatherBuffer(mlir::Value value, plan::RowSpace space);
   /// A buffer that holds this rank's rows of `shard`, and has room for those of its peers.

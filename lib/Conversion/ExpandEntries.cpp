@@ -7,7 +7,7 @@ using namespace mlir;
 namespace tpo {
 namespace {
 
-using sched::Role;
+using Role = plan::Tensor::Role;
 
 /// One source for each part, or null if a checkpoint has them all as they are.
 ArrayAttr getSources(ArrayRef<ParameterOp> parts) {
@@ -58,7 +58,7 @@ public:
       for (const Attribute name : weight.getNames())
         if (auto [other, isNew] = holders.try_emplace(name, weight);
             !isNew &&
-            std::max(weight.getGradient(), other->second.getGradient()) != sched::Gradient::None)
+            std::max(weight.getGradient(), other->second.getGradient()) != plan::Gradient::None)
           return emitError(weight.getLoc())
                  << "parameter " << name
                  << " is trained, and used in two layouts or stacks; freeze it, or untie its uses";
@@ -120,12 +120,10 @@ private:
     sched::WeightOp &weight = weights[{names, type}];
     if (!weight)
       weight = sched::WeightOp::create(builder, parts.front()->getLoc(), type, names,
-                                       sched::Gradient::None, getSources(parts));
+                                       plan::Gradient::None, getSources(parts));
     for (ParameterOp part : parts)
       if (const std::optional<Gradient> gradient = part.getGradient())
-        weight.setGradient(std::max(weight.getGradient(), *gradient == Gradient::Summed
-                                                              ? sched::Gradient::Summed
-                                                              : sched::Gradient::Local));
+        weight.setGradient(std::max(weight.getGradient(), *gradient));
     return weight;
   }
 

@@ -1,4 +1,6 @@
 #include "VariantExpander.h"
+#include "kernels/gemm/Gemm.h"
+#include "kernels/reduce_add_norm/ReduceAddNorm.h"
 
 using namespace mlir;
 
@@ -13,77 +15,56 @@ void VariantExpander::expand(WeightGradOp op) {
   const Value outputGrad = buffers.readIn(op.getOutputGrad(), space);
   const Value input = buffers.readIn(op.getInput(), space);
   const Rows rows{steps.window(), isShard(op.getInput()) ? 0 : Rows::allShards};
-  steps.add<sched::WeightGradOp>(rows, outputGrad, input, buffers.stack(op.getWeights()));
+  const auto &kernel = kernels::weightGrad;
+  steps.launch(rows, KernelUse(kernel)
+                         .set(kernel.outputGrad, outputGrad)
+                         .set(kernel.input, input)
+                         .set(kernel.weight, buffers.stack(op.getWeights())));
 }
 
 void VariantExpander::expand(BiasGradOp op) {
-  const Value bias = buffers.stack(op.getBiases());
+  const auto &kernel = kernels::biasGrad;
+  KernelUse use(kernel);
+  use.set(kernel.bias, buffers.stack(op.getBiases()))
+      .set(kernel.outputGrad, buffers.readContiguous(op.getOutputGrad()));
   // A shard's blocks lie apart in the buffer that gathers it.
-  const Value outputGrad = buffers.readContiguous(op.getOutputGrad());
   if (isShard(op.getOutputGrad()))
-    for (const Rows rows : buffers.rowsOf(op.getOutputGrad()))
-      steps.add<sched::BiasGradOp>(rows, outputGrad, bias);
+    steps.launch(buffers.rowsOf(op.getOutputGrad()), use);
   else
-    steps.add<sched::BiasGradOp>(Rows{steps.window()}, outputGrad, bias);
+    steps.launch(Rows{steps.window()}, use);
 }
 
 void VariantExpander::expand(NormGradKernel work) {
+  const auto &kernel = kernels::normGrad;
   const Value outputGrad = buffers.readContiguous(work.outputGrad);
-  const Value inbox = work.reduces ? scatter(outputGrad, plan::RowSpace::Inbox) : Value();
-  const Value input = buffers.readContiguous(work.norm.getInput());
-  const Value weight = buffers.stack(work.norm.getWeight());
-  const Value bias = buffers.stack(work.norm.getBias());
-  const Value residual = buffers.readContiguous(work.residual);
-  const Value inputGrad = buffers.place(work.inputGrad);
-  for (const Rows rows : buffers.rowsOf(work.inputGrad))
-    steps.add<sched::NormGradOp>(rows, outputGrad, inbox, input, weight, bias,
-                                 work.norm.getEpsilon(), work.norm.getCentered(), residual,
-                                 inputGrad);
-}
-
-void VariantExpander::expand(ActivateGradOp op) {
-  const Value outputGrad = buffers.readContiguous(op.getOutputGrad());
-  const Value input = buffers.readContiguous(op.getInput());
-  const Value multiplier = buffers.readContiguous(op.getMultiplier());
-  const Value inputGrad = buffers.place(op.getInputGrad());
-  const Value multiplierGrad = buffers.place(op.getMultiplierGrad());
-  for (const Rows rows : buffers.rowsOf(op.getInput()))
-    steps.add<sched::ActivateGradOp>(rows, static_cast<sched::Activation>(op.getFunction()),
-                                     outputGrad, input, multiplier, inputGrad, multiplierGrad);
+  KernelUse use(kernel);
+  use.set(kernel.outputGrad, outputGrad)
+      .set(kernel.inbox, work.reduces ? scatter(outputGrad, plan::RowSpace::Inbox) : Value())
+      .set(kernel.input, buffers.readContiguous(work.norm.getInput()))
+      .set(kernel.norm, buffers.stack(work.norm.getWeight()))
+      .set(kernel.normBias, buffers.stack(work.norm.getBias()))
+      .set(kernel.residual, buffers.readContiguous(work.residual))
+      .set(kernel.inputGrad, buffers.place(work.inputGrad))
+      .set(kernel.epsilon, work.norm.getEpsilon().convertToDouble())
+      .set(kernel.isCentered, work.norm.getCentered());
+  steps.launch(buffers.rowsOf(work.inputGrad), use);
 }
 
 void VariantExpander::expand(const HeadsGradKernel &heads) {
-  MLIRContext *context = steps.getLoc().getContext();
+  const auto &kernel = kernels::qkNormRopeGrad;
   const Value first = heads.sections.front().outputGrad;
   const plan::RowSpace space = getRowSpace(buffers.at(first));
-  SmallVector<Attribute> sections;
-  SmallVector<Value> outputGrads;
-  SmallVector<Value> inputs;
-  SmallVector<Value> norms;
-  SmallVector<Value> inputGrads;
-  for (auto [outputGrad, rotary, norm, inputGrad] : heads.sections) {
-    sections.push_back(getSection(context, norm, rotary));
-    outputGrads.push_back(buffers.readIn(outputGrad, space));
-    inputGrads.push_back(buffers.place(inputGrad));
-    if (norm) {
-      inputs.push_back(buffers.readIn(norm.getInput(), getRowSpace(inputGrads.back())));
-      norms.push_back(buffers.stack(norm.getWeight()));
-    }
+  KernelUse use(kernel);
+  use.set(kernel.headDim, heads.headDim);
+  for (auto [section, operands] : llvm::zip_first(heads.sections, kernel.sections)) {
+    use.set(operands.outputGrad, buffers.readIn(section.outputGrad, space));
+    const Value inputGrad = buffers.place(section.inputGrad);
+    use.set(operands.inputGrad, inputGrad);
+    if (NormGradOp norm = section.norm)
+      use.set(operands.input, buffers.readIn(norm.getInput(), getRowSpace(inputGrad)));
+    setHeadFunction(use, operands.function, section.norm, section.rotary);
   }
-  for (const Rows rows : buffers.rowsOf(first))
-    steps.add<sched::HeadsGradOp>(rows, static_cast<uint64_t>(heads.headDim),
-                                  ArrayAttr::get(context, sections), ValueRange(outputGrads),
-                                  ValueRange(inputs), ValueRange(norms), ValueRange(inputGrads));
-}
-
-void VariantExpander::expand(AttentionGradOp op) {
-  const Value queryGrad = buffers.place(op.getQueryGrad());
-  const Value keyGrad = buffers.place(op.getKeyGrad());
-  const Value valueGrad = buffers.place(op.getValueGrad());
-  steps.add<sched::AttentionGradOp>(
-      Rows(), op.getHeadDim(), op.getWindow(), buffers.at(op.getQuery()), buffers.at(op.getKey()),
-      buffers.at(op.getValue()), buffers.at(op.getOutput()), buffers.at(op.getStats()),
-      buffers.at(op.getOutputGrad()), queryGrad, keyGrad, valueGrad);
+  steps.launch(buffers.rowsOf(first), use);
 }
 
 } // namespace tpo

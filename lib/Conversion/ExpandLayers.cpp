@@ -1,4 +1,7 @@
 #include "VariantExpander.h"
+#include "kernels/gemm/Gemm.h"
+#include "kernels/loss/Loss.h"
+#include "kernels/reduce_add_norm/ReduceAddNorm.h"
 
 using namespace mlir;
 
@@ -23,9 +26,14 @@ void VariantExpander::expand(const GemmKernel &gemm) {
   const Value bias = buffers.stack(gemm.biases);
   const Value output = isWhole ? buffers.place(gemm.outputs.front(), /*canScatter=*/true)
                                : buffers.placeStack(gemm.outputs);
-  for (const Rows rows : isWhole ? SmallVector<Rows>{{steps.window()}} : rowsOf(gemm))
-    steps.add<sched::GemmOp>(rows, input, weight, bias, output, gemm.transposes, /*joins=*/false,
-                             /*spareSms=*/0U);
+  const auto &kernel = kernels::gemm;
+  steps.launch(isWhole ? SmallVector<Rows>{{steps.window()}} : rowsOf(gemm),
+               KernelUse(kernel)
+                   .set(kernel.input, input)
+                   .set(kernel.weight, weight)
+                   .set(kernel.bias, bias)
+                   .set(kernel.output, output)
+                   .set(kernel.transposesWeight, gemm.transposes));
 }
 
 SmallVector<Rows> VariantExpander::rowsOf(const GemmKernel &gemm) const {
@@ -74,7 +82,7 @@ void VariantExpander::expandInTwoShots(const CombineKernel &combine) {
   if (!combine.sum || combine.isSumOnlyResidual) {
     own.normed = buffer;
     if (combine.sum) {
-      own.sum = buffers.newBuffer(sched::Arena::Scratch, RowSpace::Shard, combine.sum);
+      own.sum = buffers.newBuffer(plan::Arena::Scratch, RowSpace::Shard, combine.sum);
       buffers.set(combine.sum, own.sum);
     }
     addCombine(steps.eachBlock(0), own, combine.bias, combine.norm);
@@ -97,52 +105,81 @@ void VariantExpander::expandInTwoShots(const CombineKernel &combine) {
 
 void VariantExpander::addCombine(ArrayRef<Rows> blocks, const CombineViews &views, Value bias,
                                  const RowNorm &norm) {
-  const Value addend = buffers.stack(bias);
-  const Value weight = buffers.stack(norm.weight);
-  const Value normBias = buffers.stack(norm.bias);
-  for (const Rows rows : blocks)
-    if (views.inbox)
-      steps.add<sched::ReduceOp>(rows, views.input, views.inbox, addend, views.residual, views.sum,
-                                 weight, normBias, norm.epsilon, norm.isCentered, views.normed);
-    else
-      steps.add<sched::CombineOp>(rows, views.input, addend, views.residual, views.sum, weight,
-                                  normBias, norm.epsilon, norm.isCentered, views.normed);
+  const auto &kernel = kernels::reduceAddNorm;
+  KernelUse use(kernel);
+  use.set(kernel.input, views.input)
+      .set(kernel.inbox, views.inbox)
+      .set(kernel.bias, buffers.stack(bias))
+      .set(kernel.residual, views.residual)
+      .set(kernel.sum, views.sum);
+  if (norm.weight)
+    use.set(kernel.norm, buffers.stack(norm.weight))
+        .set(kernel.normBias, buffers.stack(norm.bias))
+        .set(kernel.normed, views.normed)
+        .set(kernel.epsilon, norm.epsilon.getValueAsDouble())
+        .set(kernel.isCentered, norm.isCentered);
+  steps.launch(blocks, use);
 }
 
 void VariantExpander::expand(const HeadsKernel &heads) {
-  MLIRContext *context = steps.getLoc().getContext();
-  SmallVector<Attribute> sections;
-  SmallVector<Value> inputs;
-  SmallVector<Value> norms;
-  SmallVector<Value> results;
-  for (const HeadsKernel::Section &section : heads.sections)
-    inputs.push_back(buffers.at(section.input));
-  for (auto [input, norm, rotary, output] : heads.sections) {
-    sections.push_back(getSection(context, norm, rotary));
-    if (norm)
-      norms.push_back(buffers.stack(norm.getWeight()));
-    results.push_back(buffers.place(output, /*canScatter=*/true));
+  const auto &kernel = kernels::qkNormRope;
+  KernelUse use(kernel);
+  use.set(kernel.headDim, heads.headDim);
+  for (auto [section, operands] : llvm::zip_first(heads.sections, kernel.sections))
+    use.set(operands.input, buffers.at(section.input));
+  for (auto [section, operands] : llvm::zip_first(heads.sections, kernel.sections)) {
+    setHeadFunction(use, operands.function, section.norm, section.rotary);
+    use.set(operands.output, buffers.place(section.output, /*canScatter=*/true));
   }
-  for (const Rows rows : buffers.rowsOf(heads.sections.front().output))
-    steps.add<sched::HeadsOp>(rows, static_cast<uint64_t>(heads.headDim),
-                              ArrayAttr::get(context, sections), ValueRange(inputs),
-                              ValueRange(norms), ValueRange(results));
+  steps.launch(buffers.rowsOf(heads.sections.front().output), use);
 }
 
-void VariantExpander::expand(ActivateOp op) {
-  const Value input = buffers.readContiguous(op.getInput());
-  const Value multiplier = buffers.readContiguous(op.getMultiplier());
-  const Value output = buffers.place(op);
-  for (const Rows rows : buffers.rowsOf(op))
-    steps.add<sched::ActivateOp>(rows, static_cast<sched::Activation>(op.getFunction()), input,
-                                 multiplier, output);
+void VariantExpander::expand(KernelOpInterface op) {
+  KernelUse use = op.getKernelUse();
+  const plan::Rowing rowing = use.kernel->traits.rowing;
+  // The step takes the rows of what it writes, or else of what it reads.
+  Value paced;
+  for (const bool writes : {false, true})
+    for (auto [spec, value] : llvm::zip_equal(use.kernel->operands, use.operands)) {
+      if (!value || (spec.access == plan::Access::Write) != writes)
+        continue;
+      if (spec.hasStepRows())
+        paced = value;
+      const bool isContiguous = rowing == plan::Rowing::BackToBack && spec.hasStepRows();
+      if (spec.isWeight())
+        value = buffers.stack(value);
+      else if (writes)
+        value = buffers.place(value, /*canScatter=*/!isContiguous);
+      else
+        value = isContiguous ? buffers.readContiguous(value) : buffers.at(value);
+    }
+  steps.launch(rowing == plan::Rowing::WholeBatch ? SmallVector{Rows()} : buffers.rowsOf(paced),
+               use);
 }
 
-void VariantExpander::expand(AttentionOp op) {
-  const Value output = buffers.place(op.getResult());
-  steps.add<sched::AttentionOp>(Rows(), op.getHeadDim(), op.getWindow(), buffers.at(op.getQuery()),
-                                buffers.at(op.getKey()), buffers.at(op.getValue()), output,
-                                buffers.place(op.getStats()));
+void VariantExpander::expand(CrossEntropyOp op) {
+  using kernels::logitStats, kernels::loss;
+  const Value labels = buffers.at(op.getLabels());
+  const Value stats =
+      buffers.newBuffer(plan::Arena::Scratch, buffers.blockOrder(), op.getResult(), ".stats");
+  steps.launch(buffers.rowsOf(op), KernelUse(logitStats)
+                                       .set(logitStats.logits, buffers.at(op.getLogits()))
+                                       .set(logitStats.labels, labels)
+                                       .set(logitStats.stats, stats));
+
+  // Two numbers a row are not worth a transfer for each block.
+  const plan::Extent vocabulary = getExtent(op.getLogits().getType(), 1);
+  Value inbox;
+  if (steps.tp() > 1 && vocabulary.isSplit()) {
+    inbox = buffers.newBuffer(plan::Arena::Shared, RowSpace::WideInbox, op.getResult(), ".inbox");
+    steps.exchange(steps.window(), stats, inbox);
+  }
+  steps.launch(buffers.rowsOf(op), KernelUse(loss)
+                                       .set(loss.stats, stats)
+                                       .set(loss.inbox, inbox)
+                                       .set(loss.labels, labels)
+                                       .set(loss.result, buffers.place(op, /*canScatter=*/true))
+                                       .set(loss.vocabularySize, vocabulary.size));
 }
 
 void VariantExpander::expand(AllGatherOp op) {
@@ -162,7 +199,7 @@ Value VariantExpander::scatter(Value partial, RowSpace inbox) {
   StringRef name = sched::getModelName(partial);
   name.consume_back(".partial");
   const Value destination =
-      steps.buffer(sched::Arena::Shared, shape, name.empty() ? "" : name.str() + ".inbox");
+      steps.buffer(plan::Arena::Shared, shape, name.empty() ? "" : name.str() + ".inbox");
   for (int block = 0; block < steps.blocks(); ++block)
     steps.exchange(block, partial, destination);
   return destination;

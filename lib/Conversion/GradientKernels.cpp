@@ -93,7 +93,7 @@ void KernelFormer::planHeadsGrad(PackOp pack) {
   Kernel kernel{HeadsGradKernel{}};
   auto &heads = std::get<HeadsGradKernel>(kernel.work);
   const auto canJoin = [&](Value part) {
-    return part.hasOneUse() && heads.sections.size() < plan::Heads::maxSections;
+    return part.hasOneUse() && heads.sections.size() < kernels::HeadKernel::maxSections;
   };
   for (const Value part : pack->getOperands()) {
     const std::optional<Section> section = matchSectionEndingIn(part);

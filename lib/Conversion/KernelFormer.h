@@ -1,6 +1,7 @@
 #pragma once
 
 #include "Kernels.h"
+#include "kernels/qk_norm_rope/QkNormRope.h"
 
 namespace tpo {
 

@@ -65,10 +65,8 @@ LogicalResult KernelFormer::form(Operation *op) {
           siblings[part] = kernels.size();
         claim(kernels.emplace_back(Kernel{unpack}), op);
       })
-      .Case<ActivateOp, AttentionOp, AllGatherOp, LocalRowsOp, PackOp, CopyOp, EmbeddingOp,
-            PositionsOp, CrossEntropyOp, LossSumOp, WeightGradOp, BiasGradOp, ActivateGradOp,
-            AttentionGradOp, CrossEntropyGradOp, EmbeddingGradOp, PositionsGradOp>(
-          [&](auto alone) { claim(kernels.emplace_back(Kernel{alone}), op); });
+      .Case<KernelOpInterface, AllGatherOp, LocalRowsOp, PackOp, CrossEntropyOp, WeightGradOp,
+            BiasGradOp>([&](auto alone) { claim(kernels.emplace_back(Kernel{alone}), op); });
   if (claimed.contains(op))
     return success();
   return emitError(op->getLoc()) << "cannot schedule '" << op->getName()
@@ -177,7 +175,7 @@ void KernelFormer::formHeads(Operation *first) {
 /// One step reads parts of one buffer, and writes either only results or only its own buffers.
 bool KernelFormer::canJoin(const HeadsKernel &heads, const HeadsKernel::Section &section) const {
   const HeadsKernel::Section &first = heads.sections.front();
-  return heads.sections.size() < plan::Heads::maxSections && !isShard(section.input) &&
+  return heads.sections.size() < kernels::HeadKernel::maxSections && !isShard(section.input) &&
          siblings.contains(first.input) && siblings.contains(section.input) &&
          siblings.lookup(first.input) == siblings.lookup(section.input) &&
          isResult(first.output) == isResult(section.output);

@@ -83,10 +83,9 @@ struct HeadsGradKernel {
 };
 
 struct Kernel {
-  std::variant<GemmKernel, CombineKernel, HeadsKernel, NormGradKernel, HeadsGradKernel, ActivateOp,
-               AttentionOp, AllGatherOp, LocalRowsOp, PackOp, UnpackOp, CopyOp, EmbeddingOp,
-               PositionsOp, CrossEntropyOp, LossSumOp, WeightGradOp, BiasGradOp, ActivateGradOp,
-               AttentionGradOp, CrossEntropyGradOp, EmbeddingGradOp, PositionsGradOp>
+  std::variant<GemmKernel, CombineKernel, HeadsKernel, NormGradKernel, HeadsGradKernel,
+               KernelOpInterface, AllGatherOp, LocalRowsOp, PackOp, UnpackOp, CrossEntropyOp,
+               WeightGradOp, BiasGradOp>
       work;
   /// The ops that it stands for.
   llvm::SmallVector<mlir::Operation *> ops;
@@ -109,7 +108,9 @@ bool holdsAnyOf(mlir::func::FuncOp function) {
 
 /// Whether `function` is a private one that can be cut at any row, and so has a choice of schedule.
 inline bool isRegion(mlir::func::FuncOp function) {
-  return function.isPrivate() && !holdsAnyOf<AttentionOp, AttentionGradOp, LossSumOp>(function);
+  return function.isPrivate() && llvm::none_of(function.getOps(), [](mlir::Operation &op) {
+           return op.hasTrait<WholeBatch>();
+         });
 }
 
 } // namespace tpo

@@ -13,11 +13,11 @@ plan::Extent getExtent(Type tensor, int64_t dim) {
 plan::Shape getShape(TypeRange data, plan::RowSpace space) {
   const Type first = data.front();
   if (isa<IdsType>(first))
-    return {space, {{1, 0}}, plan::Element::I32};
+    return {space, {{1, 0}}, plan::DType::I32};
   if (isa<LossesType, TotalsType>(first))
-    return {space, {{2, 0}}, plan::Element::F32};
+    return {space, {{2, 0}}, plan::DType::F32};
   if (const auto stats = dyn_cast<StatsType>(first))
-    return {space, {{stats.getHeads(), 1}}, plan::Element::F32};
+    return {space, {{stats.getHeads(), 1}}, plan::DType::F32};
   plan::Shape shape{space};
   for (const Type type : data)
     for (const Type part : getParts(type))

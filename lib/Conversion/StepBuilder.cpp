@@ -9,11 +9,6 @@ namespace {
 
 constexpr uint32_t clearToSendFlag = 0;
 
-bool addsToGradients(Operation *step) {
-  return isa<sched::WeightGradOp, sched::BiasGradOp, sched::NormGradOp, sched::HeadsGradOp,
-             sched::EmbedGradOp>(step);
-}
-
 Transfer::Kind kindOfTransferTo(plan::RowSpace space) {
   if (space == plan::RowSpace::WideInbox)
     return Transfer::Kind::OneShot;
@@ -28,9 +23,8 @@ StepBuilder::StepBuilder(sched::VariantOp variant, const Strategy &strategy)
       blockCount(static_cast<int>(variant.getBlocks().size())), strategy(strategy) {}
 
 SmallVector<plan::Rows> StepBuilder::eachBlock(int shard) const {
-  return llvm::map_to_vector(llvm::seq(blockCount), [&](int block) {
-    return plan::Rows{block, shard};
-  });
+  return llvm::map_to_vector(llvm::seq(blockCount),
+                             [&](int block) { return plan::Rows{block, shard}; });
 }
 
 OpBuilder StepBuilder::declarations() {
@@ -38,7 +32,7 @@ OpBuilder StepBuilder::declarations() {
   return {body, llvm::find_if(*body, llvm::IsaPred<sched::StepOpInterface>)};
 }
 
-Value StepBuilder::buffer(sched::Arena arena, const plan::Shape &shape, StringRef name) {
+Value StepBuilder::buffer(plan::Arena arena, const plan::Shape &shape, StringRef name) {
   OpBuilder top = declarations();
   return sched::BufferOp::create(top, loc, sched::BufferType::get(loc.getContext(), shape), arena,
                                  IntegerAttr(),
@@ -49,6 +43,11 @@ Value StepBuilder::part(Value buffer, unsigned index) {
   const auto whole = cast<sched::BufferType>(buffer.getType());
   OpBuilder top = declarations();
   return sched::PartOp::create(top, loc, whole.getPart(index), buffer, index);
+}
+
+void StepBuilder::launch(ArrayRef<plan::Rows> blocks, const KernelUse &use) {
+  for (const plan::Rows rows : blocks)
+    link(sched::LaunchOp::create(builder, loc, rows, use));
 }
 
 void StepBuilder::link(sched::StepOpInterface step) {
@@ -67,11 +66,10 @@ void StepBuilder::link(sched::StepOpInterface step) {
       follow(readers[access.buffer]);
     (access.isWrite ? writers : readers)[access.buffer].push_back({access.rows, step.getToken()});
   }
-  if (addsToGradients(step))
-    for (const Value operand : step->getOperands())
-      if (isa<sched::WeightType>(operand.getType()))
-        if (const Value earlier = std::exchange(accumulators[operand], step.getToken()))
-          after.insert(earlier);
+  if (auto launch = dyn_cast<sched::LaunchOp>(*step))
+    for (const Value weight : launch.getAccumulators())
+      if (const Value earlier = std::exchange(accumulators[weight], step.getToken()))
+        after.insert(earlier);
   after.remove(step.getToken());
   step.getAfterMutable().assign(after.getArrayRef());
 }

@@ -33,17 +33,10 @@ public:
   [[nodiscard]] mlir::Location getLoc() const { return loc; }
 
   /// The name may be empty.
-  mlir::Value buffer(sched::Arena arena, const plan::Shape &shape, llvm::StringRef name);
+  mlir::Value buffer(plan::Arena arena, const plan::Shape &shape, llvm::StringRef name);
   mlir::Value part(mlir::Value buffer, unsigned index);
 
-  /// `operands` are those of the op's builder, from after its rows to before its tokens.
-  template <typename Op, typename... Operands>
-  Op add(plan::Rows rows, const Operands &...operands) {
-    auto op =
-        create<Op>(sched::RowsAttr::get(loc.getContext(), rows.block, rows.shard), operands...);
-    link(op);
-    return op;
-  }
+  void launch(llvm::ArrayRef<plan::Rows> blocks, const KernelUse &use);
 
   /// Has every rank deliver one block of `source` to `destination` on every other, in the manner
   /// of the variant's strategy.
@@ -54,6 +47,14 @@ private:
   Op create(const Operands &...operands) {
     return Op::create(builder, loc, sched::TokenType::get(loc.getContext()), operands...,
                       mlir::ValueRange());
+  }
+
+  template <typename Op, typename... Operands>
+  Op add(plan::Rows rows, const Operands &...operands) {
+    auto op =
+        create<Op>(sched::RowsAttr::get(loc.getContext(), rows.block, rows.shard), operands...);
+    link(op);
+    return op;
   }
 
   void link(sched::StepOpInterface step);

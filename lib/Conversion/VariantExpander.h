@@ -3,6 +3,7 @@
 #pragma once
 
 #include "BufferAssignment.h"
+#include "kernels/qk_norm_rope/QkNormRope.h"
 
 namespace tpo {
 
@@ -21,37 +22,20 @@ private:
   void expand(const GemmKernel &gemm);
   void expand(const CombineKernel &combine);
   void expand(const HeadsKernel &heads);
-  void expand(ActivateOp op);
-  void expand(AttentionOp op);
+  void expand(KernelOpInterface op);
   void expand(AllGatherOp op);
   void expand(LocalRowsOp op) { buffers.set(op, buffers.at(op.getInput())); }
   void expand(PackOp op) { buffers.fill(op); }
   void expand(UnpackOp op);
-  void expand(CopyOp op) { buffers.copy(op.getInput(), buffers.place(op, /*canScatter=*/true)); }
-
-  // In ExpandVocabulary.cpp.
-  void expand(EmbeddingOp op) { embed(op.getIds(), op.getTable(), op); }
-  void expand(PositionsOp op) { embed({}, op.getTable(), op); }
-  void expand(EmbeddingGradOp op) {
-    embedGrad(op.getIds(), op.getTable(), op.getOutputGrad(), op.getPaddingAttr());
-  }
-  void expand(PositionsGradOp op) { embedGrad({}, op.getTable(), op.getOutputGrad(), {}); }
-  void embed(mlir::Value ids, mlir::Value table, mlir::Value output);
-  void embedGrad(mlir::Value ids, mlir::Value table, mlir::Value outputGrad,
-                 mlir::IntegerAttr padding);
   void expand(CrossEntropyOp op);
-  void expand(LossSumOp op);
-  void expand(CrossEntropyGradOp op);
 
   // In ExpandGradients.cpp.
   void expand(WeightGradOp op);
   void expand(BiasGradOp op);
   void expand(NormGradKernel work);
-  void expand(ActivateGradOp op);
   void expand(const HeadsGradKernel &heads);
-  void expand(AttentionGradOp op);
 
-  /// The buffers of a combine or reduce step. Its weights are the kernel's.
+  /// The buffers of a `reduce_add_norm`.
   struct CombineViews {
     mlir::Value input;
     mlir::Value inbox;
@@ -62,6 +46,19 @@ private:
   void addCombine(llvm::ArrayRef<plan::Rows> blocks, const CombineViews &views, mlir::Value bias,
                   const RowNorm &norm);
   void expandInTwoShots(const CombineKernel &combine);
+
+  /// Either op may be null. They are the forward ones, or their gradients.
+  template <typename Norm, typename Rotary>
+  void setHeadFunction(KernelUse &use, const kernels::HeadFunction &function, Norm norm,
+                       Rotary rotary) {
+    if (norm)
+      use.set(function.norm, buffers.stack(norm.getWeight()))
+          .set(function.epsilon, norm.getEpsilon().convertToDouble());
+    if (rotary)
+      use.set(function.rotaryBase, rotary.getBase().convertToDouble());
+    if (rotary && rotary.getScalingAttr())
+      use.set(function.scaling, rotary.getScalingAttr().getValue());
+  }
 
   [[nodiscard]] llvm::SmallVector<plan::Rows> rowsOf(const GemmKernel &gemm) const;
   /// Sends each block of `partial` to a new inbox of this kind on every peer, and returns that
@@ -76,13 +73,5 @@ private:
   bool isOneShot;
   llvm::DenseSet<mlir::Value> gathered;
 };
-
-/// Either op may be null. They are the forward ones, or their gradients.
-template <typename Norm, typename Rotary>
-sched::SectionAttr getSection(mlir::MLIRContext *context, Norm norm, Rotary rotary) {
-  return sched::SectionAttr::get(context, norm ? norm.getEpsilonAttr() : mlir::FloatAttr(),
-                                 rotary ? rotary.getBaseAttr() : mlir::FloatAttr(),
-                                 rotary ? rotary.getScalingAttr() : RotaryScalingAttr());
-}
 
 } // namespace tpo

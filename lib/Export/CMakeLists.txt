@@ -1,6 +1,5 @@
 tpo_add_compiler_library(TpoExport
   SOURCES ExportChecked.cpp ExportFunction.cpp ExportGraph.cpp ExportPlan.cpp Interleave.cpp
-    StepExporter.cpp
   LIBRARIES MLIRFuncDialect MLIRTranslateLib SchedDialect TpoDialect TpoPlan)
 # The plan and the two dialects have ops of the same names.
-set_property(SOURCE Interleave.cpp StepExporter.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
+set_property(SOURCE Interleave.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)

@@ -38,8 +38,7 @@ std::optional<Node> describe(Operation *op) {
       .Case([](PositionsOp) { return Node{Kind::Positions}; })
       .Case([](CrossEntropyOp) { return Node{.kind = Kind::CrossEntropy, .columns = 2}; })
       .Case([](ActivateOp activate) {
-        return Node{.kind = Kind::Activate,
-                    .function = static_cast<plan::Activation>(activate.getFunction())};
+        return Node{.kind = Kind::Activate, .function = activate.getFunction()};
       })
       .Case([](RotaryOp rotary) {
         const RotaryScalingAttr scaling = rotary.getScalingAttr();
@@ -54,6 +53,26 @@ std::optional<Node> describe(Operation *op) {
                     .window = static_cast<int64_t>(attention.getWindow())};
       })
       .Default(std::nullopt);
+}
+
+/// The node for the first result of an op that the reference knows only by its kernel.
+Node describeKernel(KernelOpInterface op, const DenseMap<Value, int> &nodes) {
+  const KernelUse use = op.getKernelUse();
+  plan::Launch launch(*use.kernel);
+  launch.attributes = use.attributes;
+  Node node{Kind::Kernel};
+  for (auto [value, view] : llvm::zip_equal(use.operands, launch.operands))
+    if (value && value.getDefiningOp() != op) {
+      view = {static_cast<int>(node.operands.size())};
+      node.operands.push_back(nodes.at(value));
+    }
+  for (const OpResult result : op->getResults()) {
+    node.outputColumns.push_back(getWidth(result.getType()));
+    launch.operands[llvm::find(use.operands, result) - use.operands.begin()] = {
+        static_cast<int>(node.operands.size() + result.getResultNumber())};
+  }
+  node.launch = std::move(launch);
+  return node;
 }
 
 } // namespace
@@ -98,6 +117,13 @@ FailureOr<plan::Graph> exportGraph(ModuleOp reference) {
       if (isa<EmbeddingOp>(op))
         std::ranges::reverse(node->operands);
       add(op.getResult(0), std::move(*node));
+    } else if (auto kernel = dyn_cast<KernelOpInterface>(op);
+               kernel && op.getNumResults() > 0 &&
+               llvm::all_of(op.getResultTypes(), isActivation)) {
+      for (Node each = describeKernel(kernel, nodes); const Value result : op.getResults()) {
+        add(result, each);
+        ++each.output;
+      }
     } else {
       return emitError(op.getLoc()) << "a reference graph cannot hold '" << op.getName()
                                     << "'; use only ops of the tpo dialect";

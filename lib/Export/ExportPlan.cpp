@@ -10,16 +10,10 @@ using namespace mlir;
 namespace tpo {
 namespace {
 
-plan::DType exportDType(Type type) {
-  if (type.isF32())
-    return plan::DType::F32;
-  return type.isF16() ? plan::DType::F16 : plan::DType::BF16;
-}
-
 plan::Weight exportWeight(sched::WeightOp op) {
   const auto names = op.getNames().getAsValueRange<StringAttr>();
   plan::Weight weight{std::vector<std::string>(names.begin(), names.end()), op.getType().getShape(),
-                      static_cast<plan::Gradient>(op.getGradient())};
+                      op.getGradient()};
   if (const ArrayAttr sources = op.getSourcesAttr())
     for (const SourceAttr source : sources.getAsRange<SourceAttr>())
       weight.sources.push_back({std::string(source.getName()), source.getFirstRow(),
@@ -49,7 +43,7 @@ plan::Plan exportHeader(sched::PlanOp op) {
   return {.model = op.getModel().str(),
           .cluster = op.getCluster().str(),
           .tp = static_cast<int>(op.getTp()),
-          .dtype = exportDType(op.getDtype()),
+          .dtype = sched::getDType(op.getDtype()),
           .maxTokens = static_cast<int64_t>(op.getMaxTokens()),
           .maxShardRows = static_cast<int64_t>(op.getMaxShardRows()),
           .scratchBytes = static_cast<int64_t>(op.getScratchBytes().value_or(0)),
@@ -61,8 +55,7 @@ plan::Plan exportSchedule(sched::PlanOp op) {
   plan::Plan plan = exportHeader(op);
   if (const ArrayAttr algorithms = op.getAlgorithmsAttr())
     for (const sched::AlgorithmAttr each : algorithms.getAsRange<sched::AlgorithmAttr>())
-      plan.gemmChoices.push_back({static_cast<plan::GemmKind>(each.getKind()),
-                                  each.getInputColumns(), each.getOutputColumns(),
+      plan.gemmChoices.push_back({each.getKind(), each.getInputColumns(), each.getOutputColumns(),
                                   each.getLeastRows(), each.getMostRows(),
                                   each.getAlgorithm().str()});
   llvm::StringMap<int> functions;
@@ -73,9 +66,8 @@ plan::Plan exportSchedule(sched::PlanOp op) {
   DenseMap<Value, int> indices;
   for (sched::TensorOp tensor : op.getOps<sched::TensorOp>()) {
     indices[tensor] = static_cast<int>(plan.tensors.size());
-    plan.tensors.push_back(
-        {tensor.getName().str(), static_cast<plan::Tensor::Role>(tensor.getRole()),
-         tensor.getType().getShape(), static_cast<int64_t>(tensor.getOffsetBytes().value_or(0))});
+    plan.tensors.push_back({tensor.getName().str(), tensor.getRole(), tensor.getType().getShape(),
+                            static_cast<int64_t>(tensor.getOffsetBytes().value_or(0))});
   }
   for (sched::WeightOp weight : op.getOps<sched::WeightOp>()) {
     indices[weight] = static_cast<int>(plan.weights.size());

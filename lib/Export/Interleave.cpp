@@ -1,11 +1,18 @@
 #include "Interleave.h"
 
+#include "kernels/attention/Attention.h"
+#include "kernels/copy/Copy.h"
+#include "kernels/qk_norm_rope/QkNormRope.h"
+
 #include "mlir/IR/Diagnostics.h"
 
 namespace tpo {
 namespace {
 
 using namespace plan;
+using kernels::attention;
+using kernels::qkNormRope;
+using kernels::qkNormRopeGrad;
 
 const Shape &shapeOf(const Function &function, const Variant &variant, View view) {
   const int64_t local = view.buffer - std::ssize(function.arguments);
@@ -22,9 +29,10 @@ std::vector<QkvStack> findStacks(const Plan &plan) {
   for (const Function &function : plan.functions)
     for (const Variant &variant : function.variants)
       for (const Step &step : variant.steps)
-        if (const auto *attention = std::get_if<Attention>(&step.operation)) {
-          QkvStack &stack = stacks.emplace_back(QkvStack{.headDim = attention->headDim});
-          for (const View view : {attention->query, attention->key, attention->value})
+        if (const Launch *launch = launchOf(attention, step.operation)) {
+          QkvStack &stack = stacks.emplace_back(QkvStack{.headDim = (*launch)[attention.headDim]});
+          for (const View view :
+               {(*launch)[attention.query], (*launch)[attention.key], (*launch)[attention.value]})
             stack.parts.push_back(shapeOf(function, variant, view).parts[std::max(view.part, 0)]);
         }
   return stacks;
@@ -37,14 +45,21 @@ void replaceCopies(const Function &function, Variant &variant, const QkvStack &s
     return view.part != View::allParts && shape.groups > 1 && shape.parts == stack.parts;
   };
   for (Step &step : variant.steps) {
-    const auto *copy = std::get_if<Copy>(&step.operation);
+    const Launch *copy = launchOf(kernels::copy, step.operation);
     if (copy == nullptr)
       continue;
-    const auto [from, to] = *copy;
+    const View from = (*copy)[kernels::copy.input];
+    const View to = (*copy)[kernels::copy.output];
     if (isInterleavedPart(from))
-      step.operation = Heads{stack.headDim, {{.input = from, .output = to}}};
+      step.operation = Launch(qkNormRope)
+                           .set(qkNormRope.headDim, stack.headDim)
+                           .set(qkNormRope.sections[0].input, from)
+                           .set(qkNormRope.sections[0].output, to);
     else if (isInterleavedPart(to))
-      step.operation = HeadsGrad{stack.headDim, {{.outputGrad = from, .inputGrad = to}}};
+      step.operation = Launch(qkNormRopeGrad)
+                           .set(qkNormRopeGrad.headDim, stack.headDim)
+                           .set(qkNormRopeGrad.sections[0].outputGrad, from)
+                           .set(qkNormRopeGrad.sections[0].inputGrad, to);
   }
 }
 

@@ -7,20 +7,6 @@ using namespace mlir;
 namespace tpo {
 namespace {
 
-Activation toDialect(plan::Activation function) {
-  switch (function) {
-  case plan::Activation::Silu:
-    return Activation::Silu;
-  case plan::Activation::Gelu:
-    return Activation::Gelu;
-  case plan::Activation::GeluTanh:
-    return Activation::GeluTanh;
-  case plan::Activation::Relu:
-    return Activation::Relu;
-  }
-  llvm_unreachable("unknown activation");
-}
-
 class LayerBuilder {
 public:
   LayerBuilder(ModuleBuilder &ops, const LayerSpec &layer, Value sequences)
@@ -131,7 +117,7 @@ private:
     else
       branches = {ops.linear(input, up, width, spec.hasMlpBias), Value()};
     const Value activated = ActivateOp::create(builder, branches[0].getType(), branches[0],
-                                               branches[1], toDialect(spec.activation));
+                                               branches[1], spec.activation);
     return ops.linear(activated, down, spec.hiddenSize, spec.hasMlpBias);
   }
 
@@ -147,7 +133,7 @@ private:
       biases = {ops.parameter("mlp.experts.gate_up_proj_bias", upRows),
                 ops.parameter("mlp.experts.down_proj_bias", downRows)};
     const Value routed = ExpertsOp::create(builder, input.getType(), input, routing, up, down,
-                                           biases, toDialect(spec.activation), experts.perToken);
+                                           biases, spec.activation, experts.perToken);
     if (experts.sharedSize == 0)
       return routed;
 

@@ -1,7 +1,7 @@
 #include "tpo/Simulator/Cluster.h"
 
 #include "plan/Limits.h"
-#include "plan/Names.h"
+#include "plan/Plan.h"
 #include "plan/fusion/FusedTiles.h"
 #include "support/Files.h"
 #include "tpo/Import/Spelling.h"

@@ -79,7 +79,8 @@ double fusedGemmMicros(const Cluster &cluster, int64_t rows, int64_t columns, in
 
 void priceGroup(const Cluster &cluster, const plan::Binding &binding, const plan::FusedGroup &group,
                 std::span<StepCost> costs) {
-  const auto &gemm = std::get<plan::Gemm>(binding.variant.steps[group.steps.front()].operation);
+  const plan::Operation &first = binding.variant.steps[group.steps.front()].operation;
+  const plan::Gemm gemm = gemmOf(first);
   const auto tileRows = tileRowsOf(binding, group, gemm.input.buffer);
   const int64_t allTileRows = std::accumulate(tileRows.begin(), tileRows.end(), int64_t{0});
   const int64_t columns = binding.columnsOf(gemm.output).count;
@@ -90,7 +91,8 @@ void priceGroup(const Cluster &cluster, const plan::Binding &binding, const plan
   int64_t rows = 0;
   for (const int member : group.steps)
     rows += binding.rowCount(binding.variant.steps[member].rows);
-  const int64_t pairs = std::max<int64_t>(1, (cluster.multiprocessors - gemm.spareSms) / 2);
+  const int64_t pairs =
+      std::max<int64_t>(1, (cluster.multiprocessors - std::get<plan::Launch>(first).spareSms) / 2);
   const Tiling tiling =
       chooseTiling(cluster, pairs, tileRows, columns, depth, group.hasInKernelWaits);
   const double waveMicros =

@@ -1,6 +1,5 @@
 #include "KernelCost.h"
 
-#include "plan/Operands.h"
 #include "tpo/Network/Units.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -62,95 +61,27 @@ StepCost onAllSms(double micros, double hostMicros) {
   return {.deviceMicros = micros, .hostMicros = hostMicros, .smMicros = micros};
 }
 
-/// A visitor over the operation of a step that has rows.
-struct Pricer {
-  const Cluster &cluster;
-  const plan::Binding &binding;
-  const plan::Step &step;
-  int64_t rows;
+double libraryGemmMicros(const Cluster &cluster, plan::DType dtype, const plan::Work &work,
+                         int64_t rows) {
+  const double micros =
+      (work.gemmKind == plan::GemmKind::WeightGrad ? weightGradMicros : gemmMicros)(
+          cluster, dtype, rows, work.outputColumns, work.inputColumns);
+  for (const auto &[choice, timeShare] : cluster.gemm.choices)
+    if (choice.covers(work.gemmKind, rows, work.inputColumns, work.outputColumns))
+      return micros * timeShare;
+  return micros;
+}
 
-  StepCost operator()(const plan::Gemm &gemm) const {
-    const auto kind = gemm.transposesWeight ? plan::GemmKind::InputGrad : plan::GemmKind::Forward;
-    return onAllSms(
-        gemmMicros(cluster, binding.plan.dtype, rows, width(gemm.output), width(gemm.input)) *
-            tunedShare(kind, gemm.input, gemm.output),
-        cluster.host.gemmMicros);
-  }
-
-  StepCost operator()(const plan::WeightGrad &grad) const {
-    return onAllSms(weightGradMicros(cluster, binding.plan.dtype, rows, width(grad.outputGrad),
-                                     width(grad.input)) *
-                        tunedShare(plan::GemmKind::WeightGrad, grad.input, grad.outputGrad),
-                    cluster.host.gemmMicros);
-  }
-
-  [[nodiscard]] double tunedShare(plan::GemmKind kind, plan::View input, plan::View output) const {
-    const int64_t inputs = width(input);
-    const int64_t outputs = width(output);
-    for (const auto &[choice, timeShare] : cluster.gemm.choices)
-      if (choice.covers(kind, rows, inputs, outputs))
-        return timeShare;
-    return 1;
-  }
-
-  StepCost operator()(const plan::Attention &attention) const {
-    return onAllSms(attentionMicros(cluster, binding.plan.dtype, workOf(attention)),
-                    cluster.host.attentionMicros);
-  }
-
-  StepCost operator()(const plan::AttentionGrad &grad) const {
-    return onAllSms(attentionGradMicros(cluster, binding.plan.dtype, workOf(grad)),
-                    cluster.host.attentionMicros);
-  }
-
-  StepCost operator()(const plan::Embed &embed) const {
-    return rowKernel(heldShare(embed.table) * bytesOf(embed.output));
-  }
-
-  StepCost operator()(const plan::EmbedGrad &grad) const {
-    return rowKernel(heldShare(grad.table) * width(grad.outputGrad) * accumulatedBytes);
-  }
-
-  StepCost operator()(const auto & /*rowKernel*/) const { return rowKernel(0); }
-
-  /// A kernel that moves each of its operands once, and `tableBytes` more for each row.
-  [[nodiscard]] StepCost rowKernel(double tableBytes) const {
-    const plan::Operands operands = plan::operandsOf(step.operation);
-    double rowBytes = tableBytes;
-    for (const plan::View view : llvm::concat<const plan::View>(operands.reads, operands.writes))
-      if (binding.shapeOf(view.buffer).space != plan::RowSpace::Single)
-        rowBytes += bytesOf(view);
-    if (operands.inbox)
-      rowBytes += (binding.plan.tp - 1) * bytesOf({*operands.inbox});
-    // A kernel that takes runs has room for one block's.
-    const bool isByBlock =
-        step.rows.block == plan::Rows::allBlocks && !operands.needsRowsBackToBack;
-    const auto launches = static_cast<double>(isByBlock ? binding.variant.blocks.size() : 1);
-    return onAllSms(launches * rowKernelMicros(cluster, rowBytes * rows / launches),
-                    launches * cluster.host.kernelMicros);
-  }
-
-  [[nodiscard]] AttentionWork workOf(const auto &attention) const {
-    return {.tokens = rows,
-            .sequenceTokens = cluster.attention.sequenceTokens,
-            .window = attention.window,
-            .queryColumns = width(attention.query),
-            .movedColumns = width(attention.query) + width(attention.key) + width(attention.value) +
-                            width(attention.output)};
-  }
-
-  /// Of the tokens, those whose row of the table this rank holds, if all ids are equally likely.
-  [[nodiscard]] double heldShare(plan::WeightIndex table) const {
-    const plan::Extent &ids = binding.function.weights[table].parts.front();
-    return static_cast<double>(ids.on(binding.rank, binding.plan.tp).count) / ids.size;
-  }
-
-  [[nodiscard]] int64_t width(plan::View view) const { return binding.columnsOf(view).count; }
-  [[nodiscard]] double bytesOf(plan::View view) const {
-    return static_cast<double>(width(view) *
-                               binding.plan.elementBytes(binding.shapeOf(view.buffer)));
-  }
-};
+/// The bytes of a row of each buffer of a launch, which it moves once.
+double rowBytesOf(const plan::Binding &binding, const plan::Launch &launch) {
+  double bytes = 0;
+  for (auto [spec, view] : llvm::zip_equal(launch.kernel->operands, launch.operands))
+    if (view.isPresent() && !spec.isWeight() && spec.addressing != plan::Addressing::SingleRow)
+      bytes += static_cast<double>(
+          (spec.access == plan::Access::ReadPeers ? binding.plan.tp - 1 : 1) *
+          binding.columnsOf(view).count * binding.plan.elementBytes(binding.shapeOf(view.buffer)));
+  return bytes;
+}
 
 } // namespace
 
@@ -201,7 +132,31 @@ double attentionGradMicros(const Cluster &cluster, plan::DType dtype, const Atte
 
 StepCost kernelCost(const Cluster &cluster, const plan::Binding &binding, const plan::Step &step) {
   const int64_t rows = binding.rowCount(step.rows);
-  return rows == 0 ? StepCost{} : std::visit(Pricer{cluster, binding, step, rows}, step.operation);
+  if (rows == 0)
+    return {};
+  const auto &launch = std::get<plan::Launch>(step.operation);
+  const plan::KernelTraits &traits = launch.kernel->traits;
+  const plan::Work work = launch.kernel->workOf(binding, launch);
+  const plan::DType dtype = binding.plan.dtype;
+  if (traits.kind == plan::KernelClass::Gemm)
+    return onAllSms(libraryGemmMicros(cluster, dtype, work, rows), cluster.host.gemmMicros);
+  if (traits.kind == plan::KernelClass::Attention)
+    return onAllSms(productsMicros(cluster, dtype,
+                                   {.tokens = rows,
+                                    .sequenceTokens = cluster.attention.sequenceTokens,
+                                    .window = work.window,
+                                    .queryColumns = work.inputColumns,
+                                    .movedColumns = work.outputColumns},
+                                   work.products),
+                    cluster.host.attentionMicros);
+
+  // A kernel that takes runs has room for one block's.
+  const bool isByBlock =
+      step.rows.block == plan::Rows::allBlocks && traits.rowing == plan::Rowing::Runs;
+  const auto launches = static_cast<double>(isByBlock ? binding.variant.blocks.size() : 1);
+  const double bytes = (work.extraBytes + rowBytesOf(binding, launch)) * rows;
+  return onAllSms(launches * rowKernelMicros(cluster, bytes / launches),
+                  launches * cluster.host.kernelMicros);
 }
 
 } // namespace tpo

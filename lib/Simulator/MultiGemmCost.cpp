@@ -21,14 +21,13 @@ double efficiencyOf(const Cluster &cluster, int64_t width) {
 /// The stage whose result, or whose activation's result, stage `reader` takes.
 int producerOf(const plan::Variant &variant, const plan::FusedGroup &group, size_t reader) {
   const plan::Step &step = variant.steps[group.steps[reader]];
-  const int input = std::get<plan::Gemm>(step.operation).input.buffer;
+  const int input = gemmOf(step.operation).input.buffer;
   for (size_t stage = 0; stage < reader; ++stage) {
     const plan::Step &earlier = variant.steps[group.steps[stage]];
     const int activation = group.activations[stage];
-    const plan::View output =
-        activation == plan::FusedGroup::noActivation
-            ? std::get<plan::Gemm>(earlier.operation).output
-            : std::get<plan::Activate>(variant.steps[activation].operation).output;
+    const plan::View output = activation == plan::FusedGroup::noActivation
+                                  ? gemmOf(earlier.operation).output
+                                  : gatedActivationOf(variant.steps[activation].operation)->output;
     if (output.buffer == input && earlier.rows == step.rows)
       return group.steps[stage];
   }
@@ -72,7 +71,7 @@ StepCost::Stage stageOf(const Cluster &cluster, plan::DType dtype, int64_t rows,
 
 StepCost stageCost(const Cluster &cluster, const plan::Binding &binding, const plan::Step &step,
                    int64_t pairs) {
-  const auto &gemm = std::get<plan::Gemm>(step.operation);
+  const plan::Gemm gemm = gemmOf(step.operation);
   const StepCost::Stage stage =
       stageOf(cluster, binding.plan.dtype, binding.rowCount(step.rows),
               binding.columnsOf(gemm.output).count, binding.columnsOf(gemm.input).count, pairs);
@@ -103,7 +102,7 @@ void priceMultiGemm(const Cluster &cluster, const plan::Binding &binding,
   const int first = group.steps.front();
   const int last = group.steps.back();
   const int64_t pairs =
-      pairsOfMultiGemm(cluster, std::get<plan::Gemm>(steps[first].operation).spareSms);
+      pairsOfMultiGemm(cluster, std::get<plan::Launch>(steps[first].operation).spareSms);
   for (auto [stage, member] : llvm::enumerate(group.steps)) {
     StepCost &cost = costs[member] = stageCost(cluster, binding, steps[member], pairs);
     cost.stage->producer = producerOf(binding.variant, group, stage);

@@ -34,7 +34,7 @@ std::vector<StepCost> stepCosts(const Cluster &cluster, const plan::Binding &bin
   std::vector<StepCost> costs(steps.size());
   std::vector<plan::FusedGroup> groups = plan::fusedGroupsOf(binding.variant);
   std::erase_if(groups, [&](const plan::FusedGroup &group) {
-    return whyNotFusable(cluster, binding, std::get<plan::Gemm>(steps[group.steps[0]].operation)) ||
+    return whyNotFusable(cluster, binding, gemmOf(steps[group.steps[0]].operation)) ||
            plan::findOddWidth(binding, group);
   });
   // Pricing a lone GEMM takes long, so members go without.

@@ -1,7 +1,7 @@
 // The C API's group and executable functions.
 #include "api/Devices.h"
 #include "api/Handles.h"
-#include "api/Status.h"
+#include "api/Sized.h"
 #include "transport/StartUp.h"
 #include "transport/watchdog/Interrupts.h"
 
@@ -32,11 +32,12 @@ tpo_status_t tpo_device_probe(tpo_device_t device) {
 tpo_status_t tpo_group_create(const tpo_group_options_t *options, tpo_group_t **group) {
   return guarded([&] {
     tpo_group_t *&result = required(group, "group");
-    checkOptions(sized(options, "options"));
+    const tpo_group_options_t given = readSized(options, "options");
+    checkOptions(given);
     auto [device, transport, report] =
-        startGroup(*options, [&] { return createDevice(options->device, options->cuda_ordinal); });
-    result = new tpo_group_t{std::make_shared<Group>(options->rank, options->size, device,
-                                                     std::move(transport), options->reserved_sms),
+        startGroup(given, [&] { return createDevice(given.device, given.cuda_ordinal); });
+    result = new tpo_group_t{std::make_shared<Group>(given.rank, given.size, device,
+                                                     std::move(transport), given.reserved_sms),
                              std::move(report)};
   });
 }
@@ -44,12 +45,12 @@ tpo_status_t tpo_group_create(const tpo_group_options_t *options, tpo_group_t **
 tpo_status_t tpo_group_get_info(const tpo_group_t *group, tpo_group_info_t *info) {
   return guarded([&] {
     const LinkReport &report = required(group, "group").report;
-    sized(info, "info") = {.struct_size = sizeof(*info),
-                           .transport = report.transport,
-                           .ranks_on_device = report.ranksOnDevice,
-                           .proof_bytes = report.linkTest.bytes,
-                           .proof_microseconds = report.linkTest.micros,
-                           .report = report.text.c_str()};
+    writeSized(info, "info",
+               {.transport = report.transport,
+                .ranks_on_device = report.ranksOnDevice,
+                .proof_bytes = report.linkTest.bytes,
+                .proof_microseconds = report.linkTest.micros,
+                .report = report.text.c_str()});
   });
 }
 
@@ -94,7 +95,7 @@ tpo_status_t tpo_executable_launch(tpo_executable_t *executable, const tpo_batch
                                    const tpo_tensors_t *tensors, tpo_stream_t stream) {
   return guarded([&] {
     required(executable, "executable")
-        .executable.launch(sized(batch, "batch"), sized(tensors, "tensors"), stream);
+        .executable.launch(readSized(batch, "batch"), readSized(tensors, "tensors"), stream);
   });
 }
 
@@ -102,7 +103,7 @@ tpo_status_t tpo_executable_prepare_replay(tpo_executable_t *executable, int64_t
                                            const tpo_batch_t *batch, tpo_stream_t stream) {
   return guarded([&] {
     required(executable, "executable")
-        .executable.prepareReplay(tokens, sized(batch, "batch"), stream);
+        .executable.prepareReplay(tokens, readSized(batch, "batch"), stream);
   });
 }
 

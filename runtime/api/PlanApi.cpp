@@ -1,14 +1,16 @@
 // The C API's plan functions.
 #include "api/Handles.h"
-#include "api/Status.h"
+#include "api/Sized.h"
+#include "kernels/attention/Attention.h"
 #include "plan/Binding.h"
 #include "plan/json/PlanJson.h"
 
 using namespace tpo;
 using namespace tpo::plan;
 using runtime::guarded;
+using runtime::readSized;
 using runtime::required;
-using runtime::sized;
+using runtime::writeSized;
 
 namespace {
 
@@ -63,12 +65,18 @@ int64_t rowsOf(const Plan &plan, const Tensor &tensor) {
   return shape.space == RowSpace::Shard ? TPO_ROWS_SHARD : TPO_ROWS_BATCH;
 }
 
-tpo_dtype_t dtypeOf(const Plan &plan, Element element = Element::Plan) {
-  if (element == Element::I32)
-    return TPO_I32;
-  if (element == Element::F32 || plan.dtype == DType::F32)
+tpo_dtype_t dtypeOf(DType dtype) {
+  switch (dtype) {
+  case DType::BF16:
+    return TPO_BF16;
+  case DType::F16:
+    return TPO_F16;
+  case DType::F32:
     return TPO_F32;
-  return plan.dtype == DType::F16 ? TPO_F16 : TPO_BF16;
+  case DType::I32:
+    break;
+  }
+  return TPO_I32;
 }
 
 tpo_part_info_t describePart(const Weight &weight, int32_t part, int rank, int tp) {
@@ -76,8 +84,7 @@ tpo_part_info_t describePart(const Weight &weight, int32_t part, int rank, int t
   const Range rows = weight.shape.parts[part].on(rank, tp);
   const Range columns = weight.shape.columns.on(rank, tp);
   const WeightSource *stored = weight.sources.empty() ? nullptr : &weight.sources[part];
-  return {.struct_size = sizeof(tpo_part_info_t),
-          .name = weight.names[part].c_str(),
+  return {.name = weight.names[part].c_str(),
           .first_row = rows.begin,
           .rows = rows.count,
           .first_column = columns.begin,
@@ -90,18 +97,20 @@ tpo_part_info_t describePart(const Weight &weight, int32_t part, int rank, int t
 
 std::vector<tpo_attention_info_t> attentionsOf(const Plan &plan, int rank) {
   const Window noRows;
+  const auto &kernel = kernels::attention;
   std::vector<tpo_attention_info_t> attentions;
   for (const Call &call : plan.calls) {
     const Function &function = plan.functions[call.function];
     const Binding binding(plan, function, function.variants.front(), noRows, rank);
     for (const Step &step : binding.variant.steps)
-      if (const auto *attention = std::get_if<Attention>(&step.operation)) {
-        const auto headsOf = [&](View view) {
-          return static_cast<int32_t>(binding.columnsOf(view).count / attention->headDim);
+      if (const Launch *launch = launchOf(kernel, step.operation)) {
+        const int64_t headDim = (*launch)[kernel.headDim];
+        const auto headsOf = [&](BufferOperand operand) {
+          return static_cast<int32_t>(binding.columnsOf((*launch)[operand]).count / headDim);
         };
-        attentions.push_back({sizeof(tpo_attention_info_t), headsOf(attention->query),
-                              headsOf(attention->key), static_cast<int32_t>(attention->headDim),
-                              attention->window});
+        attentions.push_back({sizeof(tpo_attention_info_t), headsOf(kernel.query),
+                              headsOf(kernel.key), static_cast<int32_t>(headDim),
+                              (*launch)[kernel.window]});
       }
   }
   return attentions;
@@ -129,20 +138,20 @@ void tpo_plan_destroy(tpo_plan_t *plan) { delete plan; }
 tpo_status_t tpo_plan_get_info(const tpo_plan_t *plan, tpo_plan_info_t *info) {
   return guarded([&] {
     const Plan &source = *required(plan, "plan").plan;
-    sized(info, "info") = {.struct_size = sizeof(*info),
-                           .tp = source.tp,
-                           .dtype = dtypeOf(source),
-                           .max_tokens = source.maxTokens,
-                           .shared_bytes = source.sharedBytes,
-                           .scratch_bytes = source.scratchBytes,
-                           .input_count = countOf(source, Tensor::Role::Input),
-                           .output_count = countOf(source, Tensor::Role::Output),
-                           .weight_count = static_cast<int32_t>(source.weights.size()),
-                           .output_gradient_count = countOf(source, Tensor::Role::OutputGradient),
-                           .input_gradient_count = countOf(source, Tensor::Role::InputGradient),
-                           .is_training = source.isTraining(),
-                           .attention_count = static_cast<int32_t>(attentionsOf(source, 0).size()),
-                           .max_positions = runtime::positionsOf(source)};
+    writeSized(info, "info",
+               {.tp = source.tp,
+                .dtype = dtypeOf(source.dtype),
+                .max_tokens = source.maxTokens,
+                .shared_bytes = source.sharedBytes,
+                .scratch_bytes = source.scratchBytes,
+                .input_count = countOf(source, Tensor::Role::Input),
+                .output_count = countOf(source, Tensor::Role::Output),
+                .weight_count = static_cast<int32_t>(source.weights.size()),
+                .output_gradient_count = countOf(source, Tensor::Role::OutputGradient),
+                .input_gradient_count = countOf(source, Tensor::Role::InputGradient),
+                .is_training = source.isTraining(),
+                .attention_count = static_cast<int32_t>(attentionsOf(source, 0).size()),
+                .max_positions = runtime::positionsOf(source)});
   });
 }
 
@@ -152,13 +161,13 @@ tpo_status_t tpo_plan_get_tensor(const tpo_plan_t *plan, int32_t rank, tpo_tenso
     const Plan &source = planFor(plan, rank);
     if (kind == TPO_WEIGHT) {
       const Weight &weight = weightAt(source, index);
-      sized(info, "info") = {.struct_size = sizeof(*info),
-                             .rows = weight.shape.rowsOn(rank, source.tp),
-                             .columns = weight.shape.columns.on(rank, source.tp).count,
-                             .part_count = static_cast<int32_t>(weight.shape.parts.size()),
-                             .dtype = dtypeOf(source),
-                             .has_gradient = weight.gradient != Gradient::None,
-                             .group_count = static_cast<int32_t>(weight.shape.groups)};
+      writeSized(info, "info",
+                 {.rows = weight.shape.rowsOn(rank, source.tp),
+                  .columns = weight.shape.columns.on(rank, source.tp).count,
+                  .part_count = static_cast<int32_t>(weight.shape.parts.size()),
+                  .dtype = dtypeOf(source.elementOf(weight.shape)),
+                  .has_gradient = weight.gradient != Gradient::None,
+                  .group_count = static_cast<int32_t>(weight.shape.groups)});
       return;
     }
     const Tensor &tensor = activationAt(source, kind, index);
@@ -166,12 +175,12 @@ tpo_status_t tpo_plan_get_tensor(const tpo_plan_t *plan, int32_t rank, tpo_tenso
     const bool isRead = std::ranges::any_of(source.backwardCalls, [&](const Call &call) {
       return std::ranges::count(call.arguments, &tensor - source.tensors.data()) > 0;
     });
-    sized(info, "info") = {.struct_size = sizeof(*info),
-                           .rows = rowsOf(source, tensor),
-                           .columns = shape.columnsOn(rank, source.tp),
-                           .part_count = static_cast<int32_t>(shape.parts.size()),
-                           .dtype = dtypeOf(source, shape.element),
-                           .is_read_by_backward = isRead};
+    writeSized(info, "info",
+               {.rows = rowsOf(source, tensor),
+                .columns = shape.columnsOn(rank, source.tp),
+                .part_count = static_cast<int32_t>(shape.parts.size()),
+                .dtype = dtypeOf(source.elementOf(shape)),
+                .is_read_by_backward = isRead});
   });
 }
 
@@ -180,13 +189,14 @@ tpo_status_t tpo_plan_get_part(const tpo_plan_t *plan, int32_t rank, tpo_tensor_
   return guarded([&] {
     const Plan &source = planFor(plan, rank);
     if (kind == TPO_WEIGHT) {
-      sized(info, "info") = describePart(weightAt(source, index), part, rank, source.tp);
+      writeSized(info, "info", describePart(weightAt(source, index), part, rank, source.tp));
       return;
     }
     const Tensor &tensor = activationAt(source, kind, index);
     checkIndex("part", part, tensor.shape.parts.size());
     const Range columns = tensor.shape.parts[part].on(rank, source.tp);
-    sized(info, "info") = {sizeof(*info), tensor.name.c_str(), 0, 0, columns.begin, columns.count};
+    writeSized(info, "info",
+               {sizeof(*info), tensor.name.c_str(), 0, 0, columns.begin, columns.count});
   });
 }
 
@@ -195,7 +205,7 @@ tpo_status_t tpo_plan_get_attention(const tpo_plan_t *plan, int32_t rank, int32_
   return guarded([&] {
     const auto attentions = attentionsOf(planFor(plan, rank), rank);
     checkIndex("attention", layer, attentions.size());
-    sized(info, "info") = attentions[layer];
+    writeSized(info, "info", attentions[layer]);
   });
 }
 
@@ -204,7 +214,7 @@ tpo_status_t tpo_plan_get_saved_bytes(const tpo_plan_t *plan, int32_t rank,
   return guarded([&] {
     const Plan &source = planFor(plan, rank);
     runtime::Batch checked(source);
-    checked.assign(sized(batch, "batch"));
+    checked.assign(readSized(batch, "batch"));
     required(bytes, "bytes") = savedBytes(source, checked.tokens(), checked.shardRows[rank]);
   });
 }

@@ -29,13 +29,4 @@ Pointee &required(Pointee *pointer, const char *name) {
   return *pointer;
 }
 
-/// Likewise, for a struct that starts with its size.
-template <typename Struct>
-Struct &sized(Struct *pointer, const char *name) {
-  if (const size_t size = required(pointer, name).struct_size; size != sizeof(Struct))
-    throw Error(ErrorKind::InvalidArgument, "argument '", name, "' has struct_size ", size,
-                "; set it to the struct's sizeof, which in this release is ", sizeof(Struct));
-  return *pointer;
-}
-
 } // namespace tpo::runtime

@@ -1,13 +1,14 @@
 // The C API's functions for whole models: the two passes of training, and the engine's attention.
 #include "api/Handles.h"
-#include "api/Status.h"
+#include "api/Sized.h"
 
 using namespace tpo::runtime;
 
 tpo_status_t tpo_executable_get_info(const tpo_executable_t *executable,
                                      tpo_executable_info_t *info) {
   return guarded([&] {
-    sized(info, "info").device_bytes = required(executable, "executable").executable.deviceBytes();
+    writeSized(info, "info",
+               {.device_bytes = required(executable, "executable").executable.deviceBytes()});
   });
 }
 
@@ -16,7 +17,8 @@ tpo_status_t tpo_executable_forward(tpo_executable_t *executable, const tpo_batc
                                     tpo_stream_t stream) {
   return guarded([&] {
     required(executable, "executable")
-        .executable.run({sized(batch, "batch"), sized(tensors, "tensors"), stream, saved, bytes});
+        .executable.run(
+            {readSized(batch, "batch"), readSized(tensors, "tensors"), stream, saved, bytes});
   });
 }
 
@@ -24,10 +26,11 @@ tpo_status_t tpo_executable_backward(tpo_executable_t *executable, const tpo_bat
                                      const tpo_tensors_t *tensors, const tpo_gradients_t *gradients,
                                      const void *saved, int64_t bytes, tpo_stream_t stream) {
   return guarded([&] {
+    const tpo_gradients_t sums = readSized(gradients, "gradients");
     // A valid plan's backward writes no saved tensor.
     required(executable, "executable")
-        .executable.run({sized(batch, "batch"), sized(tensors, "tensors"), stream,
-                         const_cast<void *>(saved), bytes, &sized(gradients, "gradients")});
+        .executable.run({readSized(batch, "batch"), readSized(tensors, "tensors"), stream,
+                         const_cast<void *>(saved), bytes, &sums});
   });
 }
 

@@ -1,15 +1,13 @@
 #pragma once
 
 #include "device/Kernels.h"
+#include "device/Memory.h"
 
 #include <array>
 #include <cstddef>
 #include <memory>
 
 namespace tpo::runtime {
-
-/// Memory that frees itself when its last owner lets go.
-using Memory = std::shared_ptr<std::byte>;
 
 /// What another process on the host needs to map some memory.
 using MemoryHandle = std::array<std::byte, 64>;
@@ -63,7 +61,7 @@ public:
   /// Counts this rank too, and comes before `createKernels`.
   virtual void setRanksOnDevice(int ranks) = 0;
   virtual void reserveEvents(size_t count) = 0;
-  virtual std::unique_ptr<Kernels> createKernels(const plan::Plan &plan, int rank) = 0;
+  virtual std::unique_ptr<Kernels> createKernels(const plan::Plan &plan) = 0;
   /// Copies counters between pinned host memory and the device at once, even while every lane is
   /// blocked. It may take a second, and is for one thread other than the launching one.
   virtual void copyPastLanes(uint32_t *destination, const uint32_t *source, size_t count) = 0;

@@ -1,17 +1,22 @@
 // What the executor asks of a device.
 #pragma once
 
-#include "device/BackwardCalls.h"
-#include "device/MultiGemmCall.h"
+#include "device/Arguments.h"
+#include "device/GemmCalls.h"
+#include "plan/Plan.h"
 #include "support/Error.h"
 
 namespace tpo::runtime {
 
-/// One rank's kernels for one plan. They are never called with no rows,
-/// and allocate nothing: whatever they need is made when they are created.
+/// One rank's kernels for one plan. They are never called with no rows, and allocate nothing:
+/// whatever they need is made when they are created or prepared.
 class Kernels {
 public:
   virtual ~Kernels() = default;
+
+  /// Readies the device's implementation of a kernel for launches on `lane`. The launcher lives no
+  /// longer than this object.
+  virtual Launcher prepare(const Arguments &shapes, int lane) = 0;
 
   /// The device memory that these kernels allocated for themselves.
   [[nodiscard]] virtual int64_t allocatedBytes() const { return 0; }
@@ -38,7 +43,6 @@ public:
   /// with one in-order queue has nothing to do.
   virtual void useLane(int /*lane*/, bool /*isBesideGroup*/) {}
 
-  virtual void gemm(const GemmCall &call) = 0;
   /// Whether it has `gemmGroup` and `multiGemm`; see `plan::findOddWidth` for what they take.
   [[nodiscard]] virtual bool canFuse() const { return false; }
   /// Whether other ranks of the group use the same processor.
@@ -55,24 +59,6 @@ public:
   virtual void setAbortFlag(const uint32_t * /*flag*/) {}
   /// Holds the lane with a kernel that spins on these. There are at most `plan::maxRanks`.
   virtual void waitInKernel(const InKernelWaits & /*waits*/) { lack("polling"); }
-  virtual void combine(const CombineCall &call) = 0;
-  virtual void activate(const ActivateCall &call) = 0;
-  virtual void heads(const HeadsCall &call) = 0;
-  virtual void copy(const CopyCall &call) = 0;
-  virtual void attention(const AttentionCall &call) = 0;
-  virtual void embed(const EmbedCall & /*call*/) { lack("embed"); }
-  virtual void logitStats(const LogitStatsCall & /*call*/) { lack("logit_stats"); }
-  virtual void loss(const LossCall & /*call*/) { lack("loss"); }
-  virtual void lossSum(const LossSumCall & /*call*/) { lack("loss_sum"); }
-
-  virtual void lossGrad(const LossGradCall & /*call*/) { lack("loss_grad"); }
-  virtual void weightGrad(const WeightGradCall & /*call*/) { lack("weight_grad"); }
-  virtual void biasGrad(const BiasGradCall & /*call*/) { lack("bias_grad"); }
-  virtual void normGrad(const NormGradCall & /*call*/) { lack("norm_grad"); }
-  virtual void activateGrad(const ActivateGradCall & /*call*/) { lack("activate_grad"); }
-  virtual void headsGrad(const HeadsGradCall & /*call*/) { lack("heads_grad"); }
-  virtual void attentionGrad(const AttentionGradCall & /*call*/) { lack("attention_grad"); }
-  virtual void embedGrad(const EmbedGradCall & /*call*/) { lack("embed_grad"); }
 
   /// output[i] = the sum of addend[i] over at most `plan::maxRanks` addends, in their order.
   /// `output` may be one of them. All are 256-byte aligned.

@@ -1,5 +1,6 @@
 #include "executor/Batch.h"
 
+#include "kernels/embed/Embed.h"
 #include "plan/Limits.h"
 #include "support/Digest.h"
 #include "support/Error.h"
@@ -11,13 +12,14 @@ int64_t positionsOf(const plan::Plan &plan) {
   for (const plan::Function &function : plan.functions)
     for (const plan::Variant &variant : function.variants)
       for (const plan::Step &step : variant.steps) {
-        std::optional<plan::WeightIndex> table;
-        if (const auto *embed = std::get_if<plan::Embed>(&step.operation); embed && !embed->ids)
-          table = embed->table;
-        if (const auto *grad = std::get_if<plan::EmbedGrad>(&step.operation); grad && !grad->ids)
-          table = grad->table;
-        if (table)
-          positions = std::min(positions, function.weights[*table].parts.front().size);
+        const auto lowerFor = [&](const auto &kernel) {
+          const plan::Launch *launch = launchOf(kernel, step.operation);
+          if (launch && !launch->has(kernel.ids))
+            positions =
+                std::min(positions, function.weights[(*launch)[kernel.table]].parts[0].size);
+        };
+        lowerFor(kernels::embed);
+        lowerFor(kernels::embedGrad);
       }
   return positions;
 }

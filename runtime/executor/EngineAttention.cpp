@@ -1,8 +1,11 @@
 #include "executor/EngineAttention.h"
 
+#include "kernels/attention/Attention.h"
+
 namespace tpo::runtime {
 
-void EngineAttention::run(const AttentionCall &call) {
+void EngineAttention::run(const Arguments &arguments) {
+  const kernels::AttentionCall call = kernels::attention.callOf(arguments);
   const tpo_attention_call_t request{
       .struct_size = sizeof(request),
       .layer = layer++,

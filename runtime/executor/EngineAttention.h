@@ -17,7 +17,7 @@ public:
     layer = 0;
   }
   /// Throws `Error` if the callback reports a failure.
-  void run(const AttentionCall &call);
+  void run(const Arguments &arguments);
 
 private:
   tpo_attention_fn callback;

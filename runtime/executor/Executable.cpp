@@ -15,7 +15,24 @@ std::unique_ptr<Kernels> createKernelsFor(const plan::Plan &plan, const Group &g
   if (plan.sharedBytes > available)
     throw Error(ErrorKind::InvalidArgument, "the plan needs ", plan.sharedBytes,
                 " shared bytes, but the group was created with ", available);
-  return group.device->createKernels(plan, group.rank);
+  return group.device->createKernels(plan);
+}
+
+std::vector<std::vector<PreparedLaunches>> prepareLaunches(const plan::Plan &plan, int rank,
+                                                           Kernels &kernels) {
+  const plan::Window noRows;
+  std::vector<std::vector<PreparedLaunches>> functions;
+  for (const plan::Function &function : plan.functions) {
+    auto &variants = functions.emplace_back();
+    for (const plan::Variant &variant : function.variants) {
+      PreparedLaunches &launches = variants.emplace_back(variant.steps.size());
+      for (size_t index = 0; index < launches.size(); ++index)
+        if (plan::isAnyOf<plan::Launch>(variant.steps[index].operation))
+          launches[index].emplace(plan::Binding(plan, function, variant, noRows, rank),
+                                  variant.steps[index], kernels);
+    }
+  }
+  return functions;
 }
 
 Ordering orderingFor(Transport &transport) {
@@ -29,7 +46,8 @@ Ordering orderingFor(Transport &transport) {
 Executable::Executable(std::shared_ptr<const plan::Plan> sharedPlan,
                        std::shared_ptr<Group> sharedGroup)
     : plan(std::move(sharedPlan)), group(std::move(sharedGroup)),
-      kernels(createKernelsFor(*plan, *group)), runner(*group, *kernels),
+      kernels(createKernelsFor(*plan, *group)),
+      launches(prepareLaunches(*plan, group->rank, *kernels)), runner(*group, *kernels),
       gradientSum(*plan, *group, *kernels), planDigest(Digest().add(plan::toJson(*plan)).value()),
       prepared(prepare(orderingFor(*group->transport))), buckets(*plan, *group), batch(*plan),
       table(*plan, group->rank, *group->device) {
@@ -222,7 +240,7 @@ void Executable::enqueueCall(const plan::Call &call, std::span<const int64_t> sh
   for (auto cursor = windowsOf(*plan, function, shardRows); cursor.next(window);) {
     const size_t variant = function.variantIndexFor(window.tokens.count);
     runner.run({*plan, function, function.variants[variant], window, group->rank},
-               functions[call.function][variant], frame);
+               functions[call.function][variant], launches[call.function][variant], frame);
   }
 }
 

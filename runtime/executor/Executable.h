@@ -49,6 +49,8 @@ private:
   std::shared_ptr<const plan::Plan> plan;
   std::shared_ptr<Group> group;
   std::unique_ptr<Kernels> kernels;
+  /// By function, then variant.
+  std::vector<std::vector<PreparedLaunches>> launches;
   StepRunner runner;
   GradientSum gradientSum;
   std::optional<EngineAttention> engineAttention;

@@ -123,7 +123,7 @@ void FusedSteps::absorbWaitsOfReduces(const Variant &variant) {
     const Step &step = variant.steps[index];
     const int wait = std::exchange(previous[step.lane], index);
     hasHeard[step.lane] |= !roles[index].announcers.empty();
-    if (hasHeard[step.lane] && std::holds_alternative<Combine>(step.operation) && wait != none &&
+    if (hasHeard[step.lane] && traitsOf(step.operation).takesWaits && wait != none &&
         roles[wait].isReadyFlag && std::holds_alternative<Wait>(variant.steps[wait].operation) &&
         followers[wait].empty() && peersOf(variant.steps[wait]) <= mostWaitsOfReduce) {
       roles[wait].isAbsorbed = true;

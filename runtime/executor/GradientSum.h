@@ -1,7 +1,7 @@
 #pragma once
 
 #include "executor/Group.h"
-#include "plan/SummedParts.h"
+#include "plan/memory/SummedParts.h"
 
 namespace tpo::runtime {
 

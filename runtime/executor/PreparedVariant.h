@@ -1,7 +1,7 @@
 #pragma once
 
 #include "executor/FusedSteps.h"
-#include "plan/Semaphores.h"
+#include "plan/check/Semaphores.h"
 
 namespace tpo::runtime {
 

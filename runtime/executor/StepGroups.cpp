@@ -13,7 +13,8 @@ CounterValue StepRunner::localWaitFor(int step) const {
 }
 
 void StepRunner::launchGroup(const FusedGroup &members) {
-  const auto &gemm = std::get<Gemm>(bound->variant.steps[members.steps.front()].operation);
+  const Operation &first = bound->variant.steps[members.steps.front()].operation;
+  const Gemm gemm = gemmOf(first);
   std::array<GemmPart, Gemm::maxGroupSize> storage;
   const std::span parts = std::span(storage).first(members.steps.size());
 
@@ -36,9 +37,9 @@ void StepRunner::launchGroup(const FusedGroup &members) {
   for (GemmPart &part : parts)
     part.rows.begin -= inputRow;
 
-  const uint32_t amount =
-      kernels.gemmGroup(operands.gemmCall(gemm, rows, inputRow, outputRow), parts,
-                        gemm.spareSms + (members.hasInKernelWaits ? group.reservedSms : 0));
+  const uint32_t amount = kernels.gemmGroup(
+      operands.gemmCall(gemm, rows, inputRow, outputRow), parts,
+      std::get<Launch>(first).spareSms + (members.hasInKernelWaits ? group.reservedSms : 0));
   for (int member = 0; member < std::ssize(parts); ++member)
     if (parts[member].done)
       announcedCounts[members.steps[member]] = group.fusionCounters.announcement(member).value +=
@@ -47,24 +48,24 @@ void StepRunner::launchGroup(const FusedGroup &members) {
 
 MultiGemmProduct StepRunner::productOf(const FusedGroup &members, size_t stage) const {
   const std::vector<Step> &steps = bound->variant.steps;
-  const auto &gemm = std::get<Gemm>(steps[members.steps[stage]].operation);
+  const Gemm gemm = gemmOf(steps[members.steps[stage]].operation);
   const auto firstRowOf = [&](View view) { return bound->firstRow(view.buffer, Rows{}); };
   MultiGemmProduct product{operands.gemmCall(gemm, bound->window.tokens.count,
                                              firstRowOf(gemm.input), firstRowOf(gemm.output))};
   if (const int activation = members.activations[stage]; activation != FusedGroup::noActivation) {
-    const auto &activate = std::get<Activate>(steps[activation].operation);
+    const GatedActivation gated = gatedActivationOf(steps[activation].operation).value();
     const auto matrixOf = [&](View view) { return operands.matrixAt(view, firstRowOf(view)); };
-    product.gemm.output = matrixOf(activate.output);
+    product.gemm.output = matrixOf(gated.output);
     product.activates = true;
-    if (bound->isArgument(gemm.output.buffer) && activate.multiplier)
-      product.halves = {matrixOf(activate.input), matrixOf(*activate.multiplier)};
+    if (bound->isArgument(gemm.output.buffer))
+      product.halves = {matrixOf(gated.gate), matrixOf(gated.multiplier)};
   }
   return product;
 }
 
 void StepRunner::launchMultiGemm(const FusedGroup &members) {
   const std::vector<Step> &steps = bound->variant.steps;
-  std::array<const Gemm *, maxMultiGemmProducts> gemms{};
+  std::array<Gemm, maxMultiGemmProducts> gemms{};
   std::array<MultiGemmProduct, maxMultiGemmProducts> products;
   std::array<MultiGemmStage, maxMultiGemmStages> stages;
   size_t productCount = 0;
@@ -72,12 +73,12 @@ void StepRunner::launchMultiGemm(const FusedGroup &members) {
   inKernelWaits.clear();
   for (size_t stage = 0; stage < members.steps.size(); ++stage) {
     const Step &each = steps[members.steps[stage]];
-    const auto &gemm = std::get<Gemm>(each.operation);
+    const Gemm gemm = gemmOf(each.operation);
     size_t product = 0;
-    while (product < productCount && !isSameProduct(*gemms[product], gemm))
+    while (product < productCount && gemms[product] != gemm)
       ++product;
     if (product == productCount) {
-      gemms[productCount] = &gemm;
+      gemms[productCount] = gemm;
       products[productCount++] = productOf(members, stage);
     }
     for (const int awaited : tables->fused.roles[members.steps[stage]].inKernelWaits) {
@@ -98,7 +99,8 @@ void StepRunner::launchMultiGemm(const FusedGroup &members) {
                      .stages = std::span(stages).first(members.steps.size()),
                      .waits = inKernelWaits,
                      .tickets = &group.fusionCounters.tickets(),
-                     .spareSms = gemms.front()->spareSms + group.reservedSms});
+                     .spareSms = std::get<Launch>(steps[members.steps.front()].operation).spareSms +
+                                 group.reservedSms});
   for (size_t stage = 0; stage < members.steps.size(); ++stage)
     announcedCounts[members.steps[stage]] = stages[stage].done->value;
 }

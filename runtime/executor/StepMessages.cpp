@@ -98,7 +98,7 @@ void StepRunner::enqueue(const Wait & /*wait*/) {
     group.device->awaitCounters(step().lane, inKernelWaits);
 }
 
-void StepRunner::enqueue(const Combine & /*combine*/) {
+void StepRunner::enqueue(const Launch & /*launch*/) {
   inKernelWaits.clear();
   if (const int wait = tables->fused.roles[stepIndex].polledWait; wait != FusedSteps::none)
     addReadyFlagWaits(wait);
@@ -106,7 +106,7 @@ void StepRunner::enqueue(const Combine & /*combine*/) {
   if (!inKernelWaits.empty() && bound->rowCount(step().rows) == 0)
     kernels.waitInKernel(inKernelWaits);
   else
-    operands.launch(step(), inKernelWaits);
+    operands.launch(step(), *(*kernelSteps)[stepIndex], inKernelWaits);
 }
 
 } // namespace tpo::runtime

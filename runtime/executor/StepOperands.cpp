@@ -1,12 +1,56 @@
-// How `StepOperands` finds memory, and the steps of a forward pass.
 #include "executor/StepOperands.h"
+
+#include "kernels/attention/Attention.h"
 
 namespace tpo::runtime {
 
 using namespace plan;
 
-StepOperands::StepOperands(Kernels &kernels, int tp) : kernels(kernels) {
-  addends.reserve(tp);
+namespace {
+
+BoundOperand shapeOfWeight(const Binding &binding, WeightIndex index) {
+  const WeightShape &shape = binding.function.weights[index];
+  const Extent &rows = shape.parts.front();
+  const int64_t columns = shape.columns.on(binding.rank, binding.plan.tp).count;
+  return {.matrix = {nullptr, columns, columns},
+          .element = binding.plan.elementOf(shape),
+          .share = {rows.on(binding.rank, binding.plan.tp), rows.size}};
+}
+
+BoundOperand shapeOfView(const Binding &binding, View view) {
+  const Shape &shape = binding.shapeOf(view.buffer);
+  const Extent &first = shape.parts[std::max(view.part, 0)];
+  const Range columns = binding.columnsOf(view);
+  const int64_t pitch = binding.pitchOf(view.buffer);
+  BoundOperand operand{.matrix = {nullptr, columns.count, pitch},
+                       .element = binding.plan.elementOf(shape),
+                       .share = {first.on(binding.rank, binding.plan.tp), first.size},
+                       .firstColumn = columns.begin};
+  if (shape.groups > 1)
+    operand.interleaving = {static_cast<int32_t>(columns.count / shape.groups),
+                            static_cast<int32_t>((pitch - columns.count) / shape.groups)};
+  return operand;
+}
+
+Arguments shapesOf(const Binding &binding, const Launch &launch) {
+  Arguments shapes(*launch.kernel, launch.attributes);
+  for (size_t index = 0; index < launch.operands.size(); ++index)
+    if (const View view = launch.operands[index]; view.isPresent())
+      shapes.operands[index] = launch.kernel->operands[index].isWeight()
+                                   ? shapeOfWeight(binding, view.buffer)
+                                   : shapeOfView(binding, view);
+  return shapes;
+}
+
+} // namespace
+
+PreparedLaunch::PreparedLaunch(const Binding &binding, const Step &step, Kernels &kernels)
+    : arguments(shapesOf(binding, std::get<Launch>(step.operation))),
+      launcher(kernels.prepare(arguments, step.lane)),
+      isAttention(launchOf(kernels::attention, step.operation) != nullptr) {}
+
+StepOperands::StepOperands(int tp) {
+  partials.reserve(tp);
   runs.reserve(tp);
 }
 
@@ -15,85 +59,91 @@ void StepOperands::bind(const Binding &binding, const Frame &frame) {
   memory = &frame;
 }
 
-void StepOperands::launch(const Step &step, const InKernelWaits &waits) {
-  stepWaits = waits;
-  rows = step.rows;
-  rowCount = bound->rowCount(rows);
-  if (rowCount == 0)
+void StepOperands::launch(const Step &step, PreparedLaunch &prepared, const InKernelWaits &waits) {
+  const auto &launch = std::get<Launch>(step.operation);
+  Arguments &arguments = prepared.arguments;
+  arguments.rows = bound->rowCount(step.rows);
+  arguments.waits = waits;
+  if (arguments.rows == 0)
     return;
-  const auto isNoKernel = [] { throw std::logic_error("the step is not a kernel"); };
-  std::visit(Overloaded{[this](const auto &kernel) { enqueue(kernel); },
-                        [&](const Send &) { isNoKernel(); }, [&](const Signal &) { isNoKernel(); },
-                        [&](const Wait &) { isNoKernel(); },
-                        [&](const Collective &) { isNoKernel(); }},
-             step.operation);
+
+  const bool takesRuns = launch.kernel->traits.rowing == Rowing::Runs;
+  const auto firstRowOf = [&](int buffer) {
+    return takesRuns ? bound->windowRow(buffer) : bound->firstRow(buffer, step.rows);
+  };
+  // A buffer that stands for the runs' input rows, and one for their output rows.
+  std::array sides{View::absent, View::absent};
+  for (size_t index = 0; index < launch.operands.size(); ++index) {
+    const OperandSpec &spec = launch.kernel->operands[index];
+    const View view = launch.operands[index];
+    BoundOperand &operand = arguments.operands[index];
+    if (spec.access == Access::ReadPeers) {
+      findPartials(arguments[spec.like], view, view.isPresent() ? firstRowOf(view.buffer) : 0);
+      arguments.partials = partials;
+    } else if (view.isPresent() && spec.isWeight()) {
+      operand.matrix.data = const_cast<void *>(memory->weights[view.buffer]);
+      operand.gradient = memory->gradients[view.buffer];
+    } else if (view.isPresent()) {
+      const int64_t row = spec.hasStepRows() ? firstRowOf(view.buffer) : 0;
+      const int64_t first = (row * operand.matrix.pitch) + operand.firstColumn;
+      operand.matrix.data = baseOf(view.buffer) + (first * byteSize(operand.element));
+      if (spec.hasStepRows())
+        sides[spec.isAtOutputRows() ? 1 : 0] = view.buffer;
+    }
+  }
+
+  const Launcher &launcher =
+      prepared.isAttention && memory->attention ? memory->attention : prepared.launcher;
+  const auto [input, output] = sides;
+  if (takesRuns)
+    launchRuns(step.rows, input == View::absent ? output : input,
+               output == View::absent ? input : output, arguments, launcher);
+  else
+    launcher(arguments);
+}
+
+std::byte *StepOperands::baseOf(int buffer) const {
+  if (bound->isArgument(buffer))
+    return memory->arguments[buffer];
+  const Buffer &local = bound->localBuffer(buffer);
+  return (local.arena == Arena::Shared ? memory->shared : memory->scratch) + local.offsetBytes;
 }
 
 Matrix StepOperands::matrixAt(View view, int64_t row) const {
-  std::byte *base = nullptr;
-  if (bound->isArgument(view.buffer)) {
-    base = memory->arguments[view.buffer];
-  } else {
-    const Buffer &buffer = bound->localBuffer(view.buffer);
-    base = (buffer.arena == Arena::Shared ? memory->shared : memory->scratch) + buffer.offsetBytes;
-  }
   const Range columns = bound->columnsOf(view);
   const int64_t pitch = bound->pitchOf(view.buffer);
   const int64_t elementBytes = bound->plan.elementBytes(bound->shapeOf(view.buffer));
-  return {base + (((row * pitch) + columns.begin) * elementBytes), columns.count, pitch};
+  return {baseOf(view.buffer) + (((row * pitch) + columns.begin) * elementBytes), columns.count,
+          pitch};
 }
 
-Matrix StepOperands::matrix(const std::optional<View> &view) const {
-  return view ? matrixAt(*view, bound->firstRow(view->buffer, rows)) : Matrix{};
-}
-
-Matrix StepOperands::windowMatrix(const std::optional<View> &view) const {
-  return view ? matrixAt(*view, bound->windowRow(view->buffer)) : Matrix{};
-}
-
-Interleaving StepOperands::interleavingOf(const std::optional<View> &view) const {
-  const int64_t groups = view ? bound->shapeOf(view->buffer).groups : 1;
-  if (!view || groups == 1)
-    return {};
-  const int64_t own = bound->columnsOf(*view).count;
-  return {static_cast<int32_t>(own / groups),
-          static_cast<int32_t>((bound->pitchOf(view->buffer) - own) / groups)};
-}
-
-const int32_t *StepOperands::byToken(const std::optional<View> &view) const {
-  return view ? static_cast<const int32_t *>(matrixAt(*view, 0).data) : nullptr;
-}
-
-const void *StepOperands::weight(std::optional<WeightIndex> index) const {
-  return index ? memory->weights[*index] : nullptr;
-}
-
-Vocabulary StepOperands::vocabularyOf(WeightIndex table) const {
-  const Extent &ids = bound->function.weights[table].parts.front();
-  return {ids.on(bound->rank, bound->plan.tp), ids.size};
-}
-
-Vocabulary StepOperands::vocabularyOf(View logits) const {
-  const Extent &ids = bound->shapeOf(logits.buffer).parts[std::max(logits.part, 0)];
-  return {ids.on(bound->rank, bound->plan.tp), ids.size};
-}
-
-std::span<const Matrix> StepOperands::partials(Matrix own, std::optional<int> inbox,
-                                               int64_t inboxRow) {
+void StepOperands::findPartials(const Matrix &own, View inbox, int64_t row) {
   const int tp = bound->plan.tp;
-  addends.clear();
+  partials.clear();
   for (int sender = 0; sender < tp; ++sender) {
     const int distance = (sender - bound->rank + tp) % tp;
     if (distance == 0)
-      addends.push_back(own);
-    else if (inbox)
-      addends.push_back(matrixAt({*inbox}, bound->slotRow(*inbox, distance) + inboxRow));
+      partials.push_back(own);
+    else if (inbox.isPresent())
+      partials.push_back(matrixAt(inbox, bound->slotRow(inbox.buffer, distance) + row));
   }
-  return addends;
 }
 
-std::span<const Matrix> StepOperands::partials(View own, std::optional<int> inbox) {
-  return partials(matrix(own), inbox, inbox ? bound->firstRow(*inbox, rows) : 0);
+void StepOperands::launchRuns(Rows rows, int input, int output, Arguments &arguments,
+                              const Launcher &launcher) {
+  const auto flush = [&] {
+    arguments.runs = runs;
+    launcher(arguments);
+    runs.clear();
+  };
+  runs.clear();
+  bound->forEachPiece(rows, [&](const Piece &piece) {
+    if (addRun(input, output, piece))
+      return;
+    flush();
+    addRun(input, output, piece);
+  });
+  flush();
 }
 
 bool StepOperands::addRun(int input, int output, const Piece &piece) {
@@ -120,93 +170,10 @@ GemmCall StepOperands::gemmCall(const Gemm &gemm, int64_t count, int64_t inputRo
                                 int64_t outputRow) const {
   return {.rows = count,
           .input = matrixAt(gemm.input, inputRow),
-          .weight = weight(gemm.weight),
-          .bias = weight(gemm.bias),
+          .weight = memory->weights[gemm.weight],
+          .bias = gemm.bias ? memory->weights[*gemm.bias] : nullptr,
           .output = matrixAt(gemm.output, outputRow),
           .transposesWeight = gemm.transposesWeight};
-}
-
-void StepOperands::enqueue(const Gemm &gemm) {
-  kernels.gemm(gemmCall(gemm, rowCount, bound->firstRow(gemm.input.buffer, rows),
-                        bound->firstRow(gemm.output.buffer, rows)));
-}
-
-void StepOperands::enqueue(const Combine &combine) {
-  const std::optional<RmsNorm> &norm = combine.norm;
-  kernels.combine({.rows = rowCount,
-                   .addends = partials(combine.input, combine.inbox),
-                   .bias = weight(combine.bias),
-                   .residual = matrix(combine.residual),
-                   .sum = matrix(combine.sum),
-                   .normWeight = norm ? weight(norm->weight) : nullptr,
-                   .epsilon = norm ? norm->epsilon : 0,
-                   .normed = matrix(combine.normed),
-                   .isCentered = norm && norm->isCentered,
-                   .normBias = norm ? weight(norm->bias) : nullptr,
-                   .waits = stepWaits});
-}
-
-void StepOperands::enqueue(const Activate &activate) {
-  kernels.activate({rowCount, activate.function, matrix(activate.input),
-                    matrix(activate.multiplier), matrix(activate.output)});
-}
-
-void StepOperands::enqueue(const Heads &heads) {
-  std::array<HeadsCall::Section, Heads::maxSections> sections;
-  size_t count = 0;
-  for (const Heads::Section &section : heads.sections)
-    sections[count++] = {.input = windowMatrix(section.input),
-                         .normWeight = section.norm ? weight(section.norm->weight) : nullptr,
-                         .epsilon = section.norm ? section.norm->epsilon : 0,
-                         .rotaryBase = section.rotaryBase.value_or(0),
-                         .output = windowMatrix(section.output),
-                         .scaling = section.scaling,
-                         .inputInterleaving = interleavingOf(section.input)};
-  forEachBatchOfRuns(heads.sections.front().input, heads.sections.front().output, [&] {
-    kernels.heads({runs, heads.headDim, std::span(sections).first(count)});
-  });
-}
-
-void StepOperands::enqueue(const Copy &copy) {
-  forEachBatchOfRuns(copy.input, copy.output, [&] {
-    kernels.copy({runs, windowMatrix(copy.input), windowMatrix(copy.output)});
-  });
-}
-
-void StepOperands::enqueue(const Attention &attention) {
-  const AttentionCall call{matrix(attention.query),  matrix(attention.key), matrix(attention.value),
-                           matrix(attention.output), attention.headDim,     attention.window,
-                           matrix(attention.stats)};
-  if (memory->attention)
-    memory->attention(call);
-  else
-    kernels.attention(call);
-}
-
-void StepOperands::enqueue(const Embed &embed) {
-  forEachBatchOfRuns(embed.output, embed.output, [&] {
-    kernels.embed({runs, byToken(embed.ids), weight(embed.table), vocabularyOf(embed.table),
-                   windowMatrix(embed.output)});
-  });
-}
-
-void StepOperands::enqueue(const LogitStats &stats) {
-  forEachBatchOfRuns(stats.logits, stats.stats, [&] {
-    kernels.logitStats({runs, windowMatrix(stats.logits), byToken(stats.labels),
-                        vocabularyOf(stats.logits), windowMatrix(stats.stats)});
-  });
-}
-
-void StepOperands::enqueue(const Loss &loss) {
-  forEachBatchOfRuns(loss.stats, loss.result, [&] {
-    kernels.loss({runs, partials(windowMatrix(loss.stats), loss.inbox, 0), byToken(loss.labels),
-                  loss.vocabularySize, windowMatrix(loss.result)});
-  });
-}
-
-void StepOperands::enqueue(const LossSum &sum) {
-  kernels.lossSum({rowCount, matrix(sum.losses), byToken(sum.labels),
-                   static_cast<float *>(matrix(sum.totals).data)});
 }
 
 } // namespace tpo::runtime

@@ -4,7 +4,6 @@
 #include "plan/Binding.h"
 
 #include <cstddef>
-#include <functional>
 
 namespace tpo::runtime {
 
@@ -17,87 +16,51 @@ struct Frame {
   std::byte *scratch = nullptr;
   std::byte *shared = nullptr;
   /// If set, it runs in place of the device's attention.
-  std::function<void(const AttentionCall &)> attention;
+  Launcher attention;
 };
 
-/// Turns a kernel step's operands into a call of the device's kernel.
+/// A launch step that the device is ready to run. Each run fills in its rows and addresses.
+struct PreparedLaunch {
+  /// Reads no rows of `binding`.
+  PreparedLaunch(const plan::Binding &binding, const plan::Step &step, Kernels &kernels);
+
+  Arguments arguments;
+  Launcher launcher;
+  bool isAttention;
+};
+
+/// By step. Empty for those that are no launches.
+using PreparedLaunches = std::vector<std::optional<PreparedLaunch>>;
+
+/// Turns a step's symbolic operands into addresses.
 class StepOperands {
 public:
-  StepOperands(Kernels &kernels, int tp);
+  explicit StepOperands(int tp);
 
   /// Both must outlive the steps that follow.
   void bind(const plan::Binding &binding, const Frame &frame);
-  /// Does nothing for a step with no rows. Only a `Combine` takes in-kernel waits.
-  void launch(const plan::Step &step, const InKernelWaits &waits = {});
+  /// Does nothing for a step with no rows.
+  void launch(const plan::Step &step, PreparedLaunch &prepared, const InKernelWaits &waits);
 
   [[nodiscard]] Matrix matrixAt(plan::View view, int64_t row) const;
   [[nodiscard]] GemmCall gemmCall(const plan::Gemm &gemm, int64_t count, int64_t inputRow,
                                   int64_t outputRow) const;
 
 private:
-  void enqueue(const plan::Gemm &gemm);
-  void enqueue(const plan::Combine &combine);
-  void enqueue(const plan::Activate &activate);
-  void enqueue(const plan::Heads &heads);
-  void enqueue(const plan::Copy &copy);
-  void enqueue(const plan::Attention &attention);
-  void enqueue(const plan::Embed &embed);
-  void enqueue(const plan::LogitStats &stats);
-  void enqueue(const plan::Loss &loss);
-  void enqueue(const plan::LossSum &sum);
-
-  void enqueue(const plan::LossGrad &grad);
-  void enqueue(const plan::WeightGrad &grad);
-  void enqueue(const plan::BiasGrad &grad);
-  void enqueue(const plan::NormGrad &grad);
-  void enqueue(const plan::ActivateGrad &grad);
-  void enqueue(const plan::HeadsGrad &grad);
-  void enqueue(const plan::AttentionGrad &grad);
-  void enqueue(const plan::EmbedGrad &grad);
-
-  /// A view from the step's first row on.
-  [[nodiscard]] Matrix matrix(const std::optional<plan::View> &view) const;
-  /// A view from the window's first row on, which is where runs count from.
-  [[nodiscard]] Matrix windowMatrix(const std::optional<plan::View> &view) const;
-  [[nodiscard]] Interleaving interleavingOf(const std::optional<plan::View> &view) const;
-  [[nodiscard]] const int32_t *byToken(const std::optional<plan::View> &view) const;
-  [[nodiscard]] const void *weight(std::optional<plan::WeightIndex> index) const;
-  [[nodiscard]] float *gradient(std::optional<plan::WeightIndex> index) const;
-  [[nodiscard]] Vocabulary vocabularyOf(plan::WeightIndex table) const;
-  [[nodiscard]] Vocabulary vocabularyOf(plan::View logits) const;
-
-  /// Every rank's partial result in rank order: `own`, and the slots of `inbox` from `inboxRow` on.
-  std::span<const Matrix> partials(Matrix own, std::optional<int> inbox, int64_t inboxRow);
-  /// The same from the step's first row on.
-  std::span<const Matrix> partials(plan::View own, std::optional<int> inbox);
-
-  /// Calls `launch()` with the step's rows in `runs`: once, unless they span several blocks.
-  void forEachBatchOfRuns(plan::View input, plan::View output, auto &&launch) {
-    runs.clear();
-    bound->forEachPiece(rows, [&](const plan::Piece &piece) {
-      if (addRun(input.buffer, output.buffer, piece))
-        return;
-      launch();
-      runs.clear();
-      addRun(input.buffer, output.buffer, piece);
-    });
-    if (!runs.empty())
-      launch();
-  }
+  [[nodiscard]] std::byte *baseOf(int buffer) const;
+  /// Every rank's partial result in rank order: `own`, and the slots of `inbox` from `row` on.
+  void findPartials(const Matrix &own, plan::View inbox, int64_t row);
+  /// Launches once, unless the rows span several blocks.
+  void launchRuns(plan::Rows rows, int input, int output, Arguments &arguments,
+                  const Launcher &launcher);
   /// Returns false, and adds nothing, if `runs` is full.
   bool addRun(int input, int output, const plan::Piece &piece);
 
-  Kernels &kernels;
   const plan::Binding *bound = nullptr;
   const Frame *memory = nullptr;
 
-  // The step being launched.
-  plan::Rows rows;
-  int64_t rowCount = 0;
-  InKernelWaits stepWaits;
-
   // Sized once, for one entry a rank.
-  std::vector<Matrix> addends;
+  std::vector<Matrix> partials;
   std::vector<RowRun> runs;
 };
 

@@ -11,7 +11,7 @@ using namespace plan;
 
 StepRunner::StepRunner(Group &group, Kernels &kernels)
     : group(group), kernels(kernels), readyFlags(group.transport->readyFlags()),
-      operands(kernels, group.size), announcedCounts(limits::steps) {
+      operands(group.size), announcedCounts(limits::steps) {
   messages.reserve(group.size);
   counts.reserve(group.size);
   awaitedTokens.reserve(group.size);
@@ -19,9 +19,11 @@ StepRunner::StepRunner(Group &group, Kernels &kernels)
   announcements.reserve(maxMultiGemmStages);
 }
 
-void StepRunner::run(const Binding &binding, const PreparedVariant &prepared, const Frame &frame) {
+void StepRunner::run(const Binding &binding, const PreparedVariant &prepared,
+                     PreparedLaunches &launches, const Frame &frame) {
   bound = &binding;
   tables = &prepared;
+  kernelSteps = &launches;
   operands.bind(binding, frame);
   Device &device = *group.device;
 

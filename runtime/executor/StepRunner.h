@@ -12,7 +12,8 @@ public:
   StepRunner(Group &group, Kernels &kernels);
 
   /// Whether it returns or throws, all that it has enqueued ends before the compute lane goes on.
-  void run(const plan::Binding &binding, const PreparedVariant &prepared, const Frame &frame);
+  void run(const plan::Binding &binding, const PreparedVariant &prepared,
+           PreparedLaunches &launches, const Frame &frame);
 
 private:
   void enqueueStep();
@@ -21,8 +22,7 @@ private:
   [[nodiscard]] plan::Range tokensAwaitedFrom(int peer) const;
   void observe(size_t index, bool isEnd) const;
 
-  void enqueue(const auto & /*kernel*/) { operands.launch(step()); }
-  void enqueue(const plan::Combine &combine);
+  void enqueue(const plan::Launch &launch);
   void enqueue(const plan::Send &send);
   void enqueue(const plan::Signal &signal);
   void enqueue(const plan::Wait &wait);
@@ -48,6 +48,7 @@ private:
   // The step being enqueued.
   const plan::Binding *bound = nullptr;
   const PreparedVariant *tables = nullptr;
+  PreparedLaunches *kernelSteps = nullptr;
   size_t stepIndex = 0;
 
   // Sized once, for one entry a rank.

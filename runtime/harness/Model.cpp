@@ -1,17 +1,20 @@
 #include "harness/Model.h"
 
+#include "kernels/embed/Embed.h"
+#include "kernels/loss/Loss.h"
+#include "kernels/qk_norm_rope/QkNormRope.h"
+#include "kernels/reduce_add_norm/ReduceAddNorm.h"
+
 namespace tpo::harness {
 namespace {
 
-/// Calls `visit(step, weightOf)` for each such step of the forward pass. A function's variants do
-/// the same work, so one stands for all.
-template <typename Operation, typename Visit>
-void forEachForwardStep(const plan::Plan &plan, const Visit &visit) {
+/// Calls `visit(launch, call)` for each launch of `kernel` in the forward pass. A function's
+/// variants do the same work, so one stands for all.
+void forEachLaunch(const plan::Plan &plan, const plan::Kernel &kernel, const auto &visit) {
   for (const plan::Call &call : plan.calls)
     for (const plan::Step &step : plan.functions[call.function].variants.front().steps)
-      if (const auto *operation = std::get_if<Operation>(&step.operation))
-        visit(*operation,
-              [&](plan::WeightIndex index) -> auto & { return plan.weights[call.weights[index]]; });
+      if (const plan::Launch *launch = launchOf(kernel, step.operation))
+        visit(*launch, call);
 }
 
 void lowerTo(std::optional<int64_t> &limit, int64_t value) {
@@ -61,46 +64,42 @@ std::vector<const plan::Tensor *> resultTensorsOf(const plan::Plan &plan) {
 
 std::set<std::string> normWeightsOf(const plan::Plan &plan) {
   std::set<std::string> names;
-  const auto note = [&](const std::optional<plan::RmsNorm> &norm, const auto &weightOf) {
-    if (norm)
-      names.insert(weightOf(norm->weight).names.begin(), weightOf(norm->weight).names.end());
+  const auto note = [&](const plan::Kernel &kernel, plan::WeightOperand norm) {
+    forEachLaunch(plan, kernel, [&](const plan::Launch &launch, const plan::Call &call) {
+      if (launch.has(norm))
+        for (const std::string &name : plan.weights[call.weights[launch[norm]]].names)
+          names.insert(name);
+    });
   };
-  forEachForwardStep<plan::Combine>(
-      plan, [&](const plan::Combine &step, const auto &weightOf) { note(step.norm, weightOf); });
-  forEachForwardStep<plan::Heads>(plan, [&](const plan::Heads &step, const auto &weightOf) {
-    for (const plan::Heads::Section &section : step.sections)
-      note(section.norm, weightOf);
-  });
+  note(kernels::reduceAddNorm, kernels::reduceAddNorm.norm);
+  for (const auto &section : kernels::qkNormRope.sections)
+    note(kernels::qkNormRope, section.function.norm);
   return names;
 }
 
 std::set<std::string> labelInputsOf(const plan::Plan &plan) {
-  std::set<std::string> labels;
-  std::set<std::string> ids;
-  for (const plan::Call &call : plan.calls) {
-    const auto note = [&](std::set<std::string> &names, plan::View view) {
-      if (view.buffer < std::ssize(call.arguments))
-        names.insert(plan.tensors[call.arguments[view.buffer]].name);
-    };
-    for (const plan::Step &step : plan.functions[call.function].variants.front().steps) {
-      if (const auto *loss = std::get_if<plan::Loss>(&step.operation))
-        note(labels, loss->labels);
-      if (const auto *embed = std::get_if<plan::Embed>(&step.operation); embed && embed->ids)
-        note(ids, *embed->ids);
-    }
-  }
-  std::erase_if(labels, [&](const std::string &name) { return ids.contains(name); });
+  const auto inputsOf = [&](const plan::Kernel &kernel, plan::BufferOperand operand) {
+    std::set<std::string> names;
+    forEachLaunch(plan, kernel, [&](const plan::Launch &launch, const plan::Call &call) {
+      if (launch.has(operand))
+        names.insert(plan.tensors[call.arguments[launch[operand].buffer]].name);
+    });
+    return names;
+  };
+  std::set<std::string> labels = inputsOf(kernels::loss, kernels::loss.labels);
+  for (const std::string &ids : inputsOf(kernels::embed, kernels::embed.ids))
+    labels.erase(ids);
   return labels;
 }
 
 TokenLimits tokenLimitsOf(const plan::Plan &plan) {
   TokenLimits limits;
-  forEachForwardStep<plan::Embed>(plan, [&](const plan::Embed &step, const auto &weightOf) {
-    lowerTo(step.ids ? limits.vocabulary : limits.positions,
-            weightOf(step.table).shape.parts.front().size);
+  forEachLaunch(plan, kernels::embed, [&](const plan::Launch &launch, const plan::Call &call) {
+    lowerTo(launch.has(kernels::embed.ids) ? limits.vocabulary : limits.positions,
+            plan.weights[call.weights[launch[kernels::embed.table]]].shape.parts.front().size);
   });
-  forEachForwardStep<plan::Loss>(plan, [&](const plan::Loss &step, const auto & /*weightOf*/) {
-    lowerTo(limits.vocabulary, step.vocabularySize);
+  forEachLaunch(plan, kernels::loss, [&](const plan::Launch &launch, const plan::Call & /*call*/) {
+    lowerTo(limits.vocabulary, launch[kernels::loss.vocabularySize]);
   });
   return limits;
 }

@@ -143,7 +143,7 @@ std::span<std::byte> RankTensors::saved(size_t call) const {
 Slice RankTensors::download(const Batch &batch, size_t index, size_t call) const {
   const plan::Tensor &tensor = *resultTensorsOf(plan)[index];
   const plan::Shape &shape = tensor.shape;
-  Slice slice{shape.element == plan::Element::Plan ? plan.dtype : plan::DType::F32,
+  Slice slice{plan.elementOf(shape),
               batch.rowsOn(shape, rank, plan.tp),
               columnsOn(shape, rank, plan.tp),
               {}};

@@ -1,7 +1,7 @@
 #include "harness/StepTrace.h"
 
 #include "api/Handles.h"
-#include "plan/Names.h"
+#include "plan/Plan.h"
 
 #include <chrono>
 #include <limits>

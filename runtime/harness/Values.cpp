@@ -53,7 +53,7 @@ void Values::fillParameter(Backend &backend, const std::string &name, int64_t wh
 void Values::fillTensor(Backend &backend, const plan::Tensor &tensor, const Batch &batch, int rank,
                         int tp, plan::DType dtype, bool widen, void *data) const {
   const plan::Range rows = batch.rowsOn(tensor.shape, rank, tp);
-  if (tensor.shape.element == plan::Element::I32) {
+  if (tensor.shape.element == plan::DType::I32) {
     backend.copy(data, idsOf(tensor, batch).data() + rows.begin,
                  rows.count * int64_t{sizeof(int32_t)});
     return;
@@ -63,7 +63,7 @@ void Values::fillTensor(Backend &backend, const plan::Tensor &tensor, const Batc
     backend.copy(data, &lossGradient, sizeof(float));
     return;
   }
-  if (tensor.shape.element == plan::Element::F32)
+  if (tensor.shape.element == plan::DType::F32)
     dtype = plan::DType::F32;
   for (const plan::Range columns : columnsOn(tensor.shape, rank, tp)) {
     fillRandomly(backend, seeds.input(tensor.name, batch.number),

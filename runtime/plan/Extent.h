@@ -10,6 +10,7 @@ struct Range {
   int64_t count = 0;
 
   [[nodiscard]] int64_t end() const { return begin + count; }
+  [[nodiscard]] bool contains(int64_t index) const { return index >= begin && index < end(); }
   bool operator==(const Range &) const = default;
 };
 

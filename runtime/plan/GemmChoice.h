@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 
@@ -10,6 +11,9 @@ enum class GemmKind {
   InputGrad,  ///< output = input * weight
   WeightGrad, ///< weight += output^T * input, where the weight is f32
 };
+constexpr auto namesOf(GemmKind /*tag*/) {
+  return std::array{"forward", "input_grad", "weight_grad"};
+}
 
 /// A cuBLASLt algorithm that was timed faster than the library's first choice. It is a hint: the
 /// executor takes it only where the library offers it.

@@ -11,9 +11,8 @@ std::optional<Head> findHead(const Plan &plan) {
            plan.tensors[tensor].shape.space == RowSpace::Tokens;
   };
   const auto onlyMultiplies = [](const Variant &variant) {
-    const auto *gemm =
-        variant.steps.size() == 1 ? std::get_if<Gemm>(&variant.steps[0].operation) : nullptr;
-    return gemm && !gemm->bias;
+    return variant.steps.size() == 1 && isGemm(variant.steps[0].operation) &&
+           !gemmOf(variant.steps[0].operation).bias;
   };
   const Head head{call.arguments[0], call.arguments[1]};
   if (isInTokenOrder(head.input, Tensor::Role::Temporary) &&

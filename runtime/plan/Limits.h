@@ -27,7 +27,8 @@ constexpr int64_t steps = 16384;
 constexpr int64_t buffers = 1024;
 constexpr int64_t blocks = 256;
 constexpr int64_t blockShare = int64_t{1} << 24;
-/// Of one fused group. It is under half of an H100.
+/// Of one fused group: its members, and its spare SMs, which are under half of an H100.
+constexpr int groupSize = 16;
 constexpr int64_t spareSms = 64;
 /// Of one function, and likewise its weights.
 constexpr int64_t arguments = 1024;

@@ -11,6 +11,8 @@ struct Contribution {
   View source;
   /// The step has other work too, and leaves this out if the weight is frozen.
   bool isOptional = false;
+  /// The weight is a vector, so the sum runs down columns.
+  bool isToVector = false;
 };
 
 /// The memory that a kernel touches, apart from weights.
@@ -22,8 +24,6 @@ struct Operands {
   /// It also reads the step's rows in every slot of this buffer.
   std::optional<int> inbox;
   std::vector<Contribution> contributions;
-
-  [[nodiscard]] bool isKernel() const { return !reads.empty() || !writes.empty(); }
 };
 
 /// Empty for a step that is not a kernel.

@@ -16,7 +16,7 @@ int64_t alignedBytes(const Plan &plan, const Shape &shape, int64_t rows) {
 }
 
 bool needsWholeBatch(const Step &step) {
-  return isAnyOf<Attention, AttentionGrad, LossSum>(step.operation);
+  return traitsOf(step.operation).rowing == Rowing::WholeBatch;
 }
 
 int64_t elementsOn(const WeightShape &shape, int rank, int tp) {
@@ -65,10 +65,10 @@ int64_t Plan::bytesOf(const Tensor &tensor, int64_t tokens, int64_t shardRows) c
 }
 
 int64_t Plan::weightBytesOn(int rank) const {
-  int64_t elements = 0;
+  int64_t bytes = 0;
   for (const Weight &weight : weights)
-    elements += elementsOn(weight.shape, rank, tp);
-  return elements * byteSize(dtype);
+    bytes += elementsOn(weight.shape, rank, tp) * elementBytes(weight.shape);
+  return bytes;
 }
 
 int64_t Plan::gradientBytesOn(int rank) const {

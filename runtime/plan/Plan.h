@@ -2,9 +2,8 @@
 #pragma once
 
 #include "plan/Extent.h"
-#include "plan/GemmChoice.h"
+#include "plan/Gemm.h"
 #include "plan/Graph.h"
-#include "plan/Step.h"
 #include "plan/Strategies.h"
 
 #include <string>
@@ -19,17 +18,6 @@ constexpr int64_t alignBuffer(int64_t bytes) {
   return (bytes + bufferAlignmentBytes - 1) / bufferAlignmentBytes * bufferAlignmentBytes;
 }
 
-enum class DType { BF16, F16, F32 };
-
-constexpr int64_t byteSize(DType dtype) { return dtype == DType::F32 ? 4 : 2; }
-
-/// The type of an activation's elements.
-enum class Element {
-  Plan, ///< The plan's `dtype`.
-  F32,  ///< Statistics and losses.
-  I32,  ///< Token ids and labels.
-};
-
 /// Which rows a buffer holds, and in what order.
 enum class RowSpace {
   Shard,     ///< This rank's own tokens.
@@ -39,6 +27,9 @@ enum class RowSpace {
   Single,    ///< One row, the same on all ranks. Only for arguments and tensors.
   WideInbox, ///< As `Inbox`, but a slot has all of the window's tokens, in block order.
 };
+constexpr auto namesOf(RowSpace /*tag*/) {
+  return std::array{"shard", "tokens", "blocks", "inbox", "single", "wide_inbox"};
+}
 
 constexpr bool isInbox(RowSpace space) {
   return space == RowSpace::Inbox || space == RowSpace::WideInbox;
@@ -48,9 +39,10 @@ constexpr bool isInbox(RowSpace space) {
 struct Shape {
   RowSpace space = RowSpace::Tokens;
   std::vector<Extent> parts;
-  Element element = Element::Plan;
+  /// The plan's `dtype` by default.
+  std::optional<DType> element;
   /// With more than one, the parts are interleaved: a rank's columns come in this many groups, each
-  /// with an equal share of every part. Only `Heads` and `HeadsGrad` can then take a single part.
+  /// with an equal share of every part. Only a kernel that goes head by head can take one part.
   int64_t groups = 1;
 
   [[nodiscard]] int64_t columnsOn(int rank, int tp) const;
@@ -66,18 +58,10 @@ struct WeightShape {
   Extent columns;
   /// As in `Shape`, for a rank's rows.
   int64_t groups = 1;
+  std::optional<DType> element;
 
   [[nodiscard]] int64_t rowsOn(int rank, int tp) const;
   bool operator==(const WeightShape &) const = default;
-};
-
-/// What a backward pass leaves in a weight's gradient, an f32 array shaped like the rank's weight.
-enum class Gradient {
-  None,  ///< The weight is frozen, or the plan is for inference.
-  Local, ///< The rank's steps compute all of it.
-  /// Where several ranks hold a part, their steps compute partial sums, which the executor adds up
-  /// at the end of each backward pass. Parts that only one rank holds are as `Local`.
-  Summed,
 };
 
 /// Where a checkpoint keeps a part of a weight. Rows are counted after transposing.
@@ -107,6 +91,7 @@ enum class Arena {
   Scratch, ///< The caller's memory.
   Shared,  ///< The group's memory, which peers write to.
 };
+constexpr auto namesOf(Arena /*tag*/) { return std::array{"scratch", "shared"}; }
 
 /// Memory that lives within one call of a function.
 struct Buffer {
@@ -150,8 +135,8 @@ struct Function {
   std::vector<Variant> variants;
 
   [[nodiscard]] size_t variantIndexFor(int64_t tokens) const;
-  /// False for a function with `Attention`, `AttentionGrad` or `LossSum`, which need the whole
-  /// batch at once. Its arguments are in token order, or `Single`.
+  /// False for a function with a kernel that takes the whole batch at once. Its arguments are in
+  /// token order, or `Single`.
   [[nodiscard]] bool isRowWise() const;
   bool operator==(const Function &) const = default;
 };
@@ -179,6 +164,9 @@ struct Tensor {
 
   bool operator==(const Tensor &) const = default;
 };
+constexpr auto namesOf(Tensor::Role /*tag*/) {
+  return std::array{"input", "output", "temporary", "saved", "output_gradient", "input_gradient"};
+}
 
 /// What the gradient of an input or an output is called. It has the same shape.
 inline std::string gradientName(const std::string &name) { return "grad." + name; }
@@ -215,9 +203,9 @@ struct Plan {
   std::vector<GemmChoice> gemmChoices;
 
   [[nodiscard]] bool isTraining() const { return !backwardCalls.empty(); }
-  [[nodiscard]] int64_t elementBytes(const Shape &shape) const {
-    return shape.element == Element::Plan ? byteSize(dtype) : 4;
-  }
+  /// Of a `Shape` or a `WeightShape`.
+  [[nodiscard]] DType elementOf(const auto &shape) const { return shape.element.value_or(dtype); }
+  [[nodiscard]] int64_t elementBytes(const auto &shape) const { return byteSize(elementOf(shape)); }
   /// The rows that a buffer of `variant` has room for. For an inbox, the rows of one slot.
   [[nodiscard]] int64_t capacityRows(const Variant &variant, RowSpace space) const;
   /// Sizes on the widest rank, rounded up to the buffer alignment. Layouts are the same on all.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <compare>
 #include <cstdint>
 #include <vector>
@@ -27,6 +28,9 @@ struct RotaryScaling {
 
   auto operator<=>(const RotaryScaling &) const = default;
 };
+constexpr auto namesOf(RotaryScaling::Kind /*tag*/) {
+  return std::array{"none", "linear", "llama3", "yarn"};
+}
 
 /// Radians per position for each of a head's `headDim / 2` pairs. An angle is the f32 product of a
 /// position and a frequency, as in transformers; far into a sequence that rounding shows.

@@ -2,10 +2,7 @@
 // is rank (me + k) mod tp.
 #pragma once
 
-#include "plan/BackwardSteps.h"
-#include "plan/ForwardSteps.h"
-
-#include <variant>
+#include "plan/Kernel.h"
 
 namespace tpo::plan {
 
@@ -38,6 +35,9 @@ struct Wait {
 };
 
 enum class CollectiveKind { AllGather, ReduceScatter, AllReduce };
+constexpr auto namesOf(CollectiveKind /*tag*/) {
+  return std::array{"all_gather", "reduce_scatter", "all_reduce"};
+}
 
 /// A whole collective: a barrier, a send to every peer, and a second barrier. It only moves rows.
 /// An all-gather works in place (`source` is `destination`, rows are shard 0); a reduce-scatter
@@ -51,14 +51,31 @@ struct Collective {
   bool operator==(const Collective &) const = default;
 };
 
-using Operation =
-    std::variant<Gemm, Combine, Activate, Heads, Copy, Attention, Send, Signal, Wait, Collective,
-                 Embed, LogitStats, Loss, LossSum, LossGrad, WeightGrad, BiasGrad, NormGrad,
-                 ActivateGrad, HeadsGrad, AttentionGrad, EmbedGrad>;
+using Operation = std::variant<Send, Signal, Wait, Collective, Launch>;
 
 template <typename... Kinds>
 bool isAnyOf(const Operation &operation) {
   return (std::holds_alternative<Kinds>(operation) || ...);
+}
+
+/// The defaults for a step that is no launch.
+inline KernelTraits traitsOf(const Operation &operation) {
+  const auto *launch = std::get_if<Launch>(&operation);
+  return launch == nullptr ? KernelTraits() : launch->kernel->traits;
+}
+
+/// Null unless the step launches this kernel.
+inline const Launch *launchOf(const Kernel &kernel, const Operation &operation) {
+  const auto *launch = std::get_if<Launch>(&operation);
+  return launch != nullptr && launch->is(kernel) ? launch : nullptr;
+}
+
+/// Of the alternatives before `Launch`, which goes by the name of its kernel.
+constexpr std::array messageNames{"send", "signal", "wait", "collective"};
+
+inline const char *kindName(const Operation &operation) {
+  const auto *launch = std::get_if<Launch>(&operation);
+  return launch == nullptr ? messageNames[operation.index()] : launch->kernel->name.c_str();
 }
 
 /// The caller's stream. GEMMs, attention, their gradients and whole collectives run only here.

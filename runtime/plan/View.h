@@ -21,13 +21,15 @@ struct Rows {
 };
 
 /// Columns of a buffer. `buffer` counts the function's arguments first, then the variant's buffers.
-/// Its elements have the plan's type, unless the step says otherwise.
 struct View {
   static constexpr int allParts = -1;
+  /// The buffer of an operand that a launch leaves out.
+  static constexpr int absent = -1;
 
   int buffer = 0;
   int part = allParts;
 
+  [[nodiscard]] bool isPresent() const { return buffer != absent; }
   bool operator==(const View &) const = default;
 };
 

@@ -1,5 +1,6 @@
 // Breaks compiled plans in one place each, to show that passing the checks means something.
 #include "harness/Session.h"
+#include "kernels/Kernels.h"
 #include "plan/Operands.h"
 #include "plan/check/Checker.h"
 #include "plan/check/Samples.h"
@@ -135,8 +136,10 @@ RC_GTEST_PROP(Mutant, WithoutAnAfterIsRefused, ()) {
            [](const Site &site) {
              // A GEMM may follow a reduce only so as not to take the SMs from it.
              return std::ranges::any_of(site.step().after, [&](int earlier) {
-               return !isAnyOf<Gemm, WeightGrad>(site.step().operation) ||
-                      !isAnyOf<Combine, NormGrad>(site.variant->steps[earlier].operation);
+               const Operation &before = site.variant->steps[earlier].operation;
+               return traitsOf(site.step().operation).kind != KernelClass::Gemm ||
+                      !(launchOf(kernels::reduceAddNorm, before) ||
+                        launchOf(kernels::normGrad, before));
              });
            })
       .step()
@@ -205,7 +208,7 @@ RC_GTEST_PROP(Mutant, ThatIsProvenFromOneRankPassesOnAll, ()) {
 }
 
 bool joinsPrevious(const Site &site) {
-  return is<Gemm>(site) && std::get<Gemm>(site.step().operation).joinsPrevious;
+  return is<Launch>(site) && std::get<Launch>(site.step().operation).joinsPrevious;
 }
 
 RC_GTEST_PROP(Mutant, WithoutSpareSmsIsRefused, ()) {
@@ -215,7 +218,7 @@ RC_GTEST_PROP(Mutant, WithoutSpareSmsIsRefused, ()) {
       return group.hasInKernelWaits && group.steps.front() == site.index;
     });
   });
-  std::get<Gemm>(site.step().operation).spareSms = static_cast<int>(draw(0, leastSpareSms - 1));
+  std::get<Launch>(site.step().operation).spareSms = static_cast<int>(draw(0, leastSpareSms - 1));
   RC_ASSERT(isRefused(plan));
 }
 
@@ -246,8 +249,8 @@ RC_GTEST_PROP(Mutant, WithAnEarlyAnnouncementIsRefused, ()) {
 RC_GTEST_PROP(Mutant, WithItsGroupsDissolvedIsAccepted, ()) {
   Plan plan = compile(drawOverlappedJob("fused"));
   for (Step &step : drawSite(plan, joinsPrevious).variant->steps)
-    if (auto *gemm = std::get_if<Gemm>(&step.operation))
-      *gemm = {gemm->input, gemm->weight, gemm->bias, gemm->output};
+    if (isGemm(step.operation))
+      step.operation = launchOf(gemmOf(step.operation));
   RC_ASSERT(!isRefused(plan));
 }
 

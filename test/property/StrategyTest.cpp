@@ -120,11 +120,11 @@ TEST(CustomStrategy, BadRoutesAreRefused) {
   }
 }
 
-TEST(CustomStrategy, ItsNameNeedsFormatVersion3AndMustBeWellFormed) {
+TEST(CustomStrategy, ItsNameIsKeptAndMustBeWellFormed) {
   Job job = oneLinear();
   useRoutes(job, Route::atOnce, "");
   plan::Plan plan = compile(job);
-  EXPECT_THAT(plan::toJson(plan), HasSubstr(R"("version": 3)"));
+  EXPECT_TRUE(plan::parsePlan(plan::toJson(plan)) == plan);
   plan.functions.front().variants.front().strategy = "Two words";
   EXPECT_THAT([&] { plan::parsePlan(plan::toJson(plan)); },
               ThrowsMessage<Error>(HasSubstr(

@@ -76,17 +76,22 @@ def test_the_loader_refuses_groups_that_disagree(tmp_path: Path) -> None:
     def set_groups(count):
         return lambda variant: [b.update(groups=count) for b in variant["buffers"] if "groups" in b]
 
-    def edit_sections(edit):
-        return lambda variant: [edit(s["sections"]) for s in variant["steps"] if "sections" in s]
+    def edit_heads(edit):
+        return lambda variant: [
+            edit(step, variant["buffers"]) for step in variant["steps"] if "input0" in step
+        ]
 
-    def take_whole(sections):
-        sections[0]["input"] = sections[0]["output"] = sections[0]["input"]["buffer"]
+    def take_whole(step, buffers):
+        # The output is a copy of the input's buffer that is not interleaved.
+        place = next(index for index, buffer in enumerate(buffers) if "groups" in buffer)
+        step["input0"] = step["input0"]["buffer"]
+        step["output0"] = step["input0"] + len(buffers) - place
+        buffers.append(buffers[place] | {"groups": 1})
 
-    def write_in_place(sections):
-        for section in sections:
-            section["output"] = section["input"]
+    def write_in_place(step, _buffers):
+        step.update({f"output{section}": step[f"input{section}"] for section in range(3)})
 
-    assert "is not interleaved as the step's other operands are" in refusal(set_groups(1))
+    assert "'output' is not interleaved as 'weight' is" in refusal(set_groups(1))
     assert "a part of 192 cannot be dealt evenly to 4 groups on each of 2" in refusal(set_groups(4))
-    assert "part by part" in refusal(edit_sections(take_whole))
-    assert "whose parts are interleaved" in refusal(edit_sections(write_in_place))
+    assert "part by part" in refusal(edit_heads(take_whole))
+    assert "whose parts are interleaved" in refusal(edit_heads(write_in_place))

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "device/Device.h"
 #include "timing/Stopwatch.h"
 
 namespace tpo::timing {

@@ -1,7 +1,7 @@
 #include "timing/Overheads.h"
 
 #include "device/cuda/CudaDevice.h"
-#include "device/cuda/RowKernels.h"
+#include "kernels/copy/cuda/Moves.h"
 #include "timing/HostLink.h"
 
 namespace tpo::timing {
@@ -28,7 +28,7 @@ Overheads measureOverheads(int rounds, const std::function<void()> &beforeRound)
   std::byte *const row = memory.get() + ((peers + 1) * slotBytes);
   const auto kernel = [&](cudaStream_t lane) {
     const RowRun run{.rows = 1};
-    cuda::launchCopy({{&run, 1}, {row, 8, 8}, {row + 16, 8, 8}}, lane);
+    cuda::launchCopy({&run, 1}, {row, 8, 8}, {row + 16, 8, 8}, lane);
   };
   const cuda::Stream side = cuda::createStream();
   const cuda::Event event = cuda::createEvent();

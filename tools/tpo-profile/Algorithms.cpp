@@ -23,16 +23,12 @@ std::set<GemmFamily> gemmsOf(const plan::Plan &plan) {
     for (int rank = 0; rank < plan.tp; ++rank) {
       // All variants compute the same products.
       const plan::Binding binding(plan, function, function.variants.back(), noRows, rank);
-      const auto add = [&](plan::GemmKind kind, plan::View input, plan::View output) {
-        families.insert({kind, binding.columnsOf(input).count, binding.columnsOf(output).count,
-                         plan.maxTokens});
-      };
       for (const plan::Step &step : binding.variant.steps)
-        if (const auto *gemm = std::get_if<plan::Gemm>(&step.operation))
-          add(gemm->transposesWeight ? plan::GemmKind::InputGrad : plan::GemmKind::Forward,
-              gemm->input, gemm->output);
-        else if (const auto *grad = std::get_if<plan::WeightGrad>(&step.operation))
-          add(plan::GemmKind::WeightGrad, grad->input, grad->outputGrad);
+        if (traitsOf(step.operation).kind == plan::KernelClass::Gemm) {
+          const auto &launch = std::get<plan::Launch>(step.operation);
+          const plan::Work work = launch.kernel->workOf(binding, launch);
+          families.insert({work.gemmKind, work.inputColumns, work.outputColumns, plan.maxTokens});
+        }
     }
   return families;
 }

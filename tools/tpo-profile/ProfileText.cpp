@@ -1,6 +1,6 @@
 #include "ProfileText.h"
 
-#include "plan/Names.h"
+#include "plan/Plan.h"
 
 #include <cmath>
 #include <iomanip>

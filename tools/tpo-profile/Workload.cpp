@@ -1,10 +1,6 @@
 #include "Workload.h"
 
-#include "device/cuda/RowKernels.h"
-#include "plan/Rotary.h"
 #include "timing/RandomFill.h"
-
-#include <numeric>
 
 namespace tpo::profile {
 
@@ -34,12 +30,6 @@ harness::Buffer upload(harness::Backend &backend, const std::vector<Value> &valu
   return buffer;
 }
 
-std::vector<int32_t> countUpTo(int64_t count) {
-  std::vector<int32_t> values(count);
-  std::iota(values.begin(), values.end(), 0);
-  return values;
-}
-
 } // namespace
 
 Workload::Pool::Pool(harness::Backend &backend, float radius)
@@ -60,9 +50,7 @@ Matrix Workload::Pool::take(int64_t rows, int64_t columns) {
 Workload::Workload(harness::Backend &backend)
     : stream(static_cast<cudaStream_t>(backend.stream())), gemms(dtype, maxTokens),
       inputs(backend, 1.7F), weights(backend, 0.03F), outputs(backend, 1.7F),
-      positions(upload(backend, countUpTo(maxTokens))),
-      frequencies(upload(backend, plan::rotaryFrequencies(rotaryBase, headDim))),
-      fused(cuda::FusedGemm::create(dtype)),
+      gpu(dtype, maxTokens, stream), fused(cuda::FusedGemm::create(dtype)),
       counterMemory(upload(backend, std::vector<uint32_t>(counters.size() * counterStride))) {
   prepareGemm(2 * innerColumns, hiddenColumns);
   prepareGemm(hiddenColumns, innerColumns);
@@ -104,13 +92,22 @@ void Workload::gemm(const cuda::GemmShape &shape, int64_t rows) {
   if (shape.kind == plan::GemmKind::WeightGrad) {
     auto *const gradient = static_cast<float *>(outputs.take(2 * columns, depth).data);
     gemms.launch(
-        WeightGradCall{rows, weights.take(rows, columns), inputs.take(rows, depth), gradient},
+        cuda::WeightGradCall{rows, weights.take(rows, columns), inputs.take(rows, depth), gradient},
         stream);
     return;
   }
   GemmCall call = callOf(rows, columns, depth);
   call.transposesWeight = shape.kind == plan::GemmKind::InputGrad;
   gemms.launch(call, stream);
+}
+
+void Workload::activate(int64_t rows, const Matrix &input, const Matrix &multiplier,
+                        const Matrix &output) {
+  const auto &kernel = kernels::activate;
+  KernelCall &call = activateCalls.try_emplace({input.columns, input.pitch}, kernel).first->second;
+  gpu.launch(call.bind(rows, {input, output})
+                 .set(kernel.multiplier, multiplier)
+                 .set(kernel.function, plan::Activation::Silu));
 }
 
 void Workload::mlp(const GemmSample &sample) {
@@ -120,13 +117,8 @@ void Workload::mlp(const GemmSample &sample) {
   down.input = outputs.take(sample.rows, inner);
   auto *const halves = static_cast<std::byte *>(up.output.data);
   gemms.launch(up, stream);
-  cuda::launchActivate(dtype,
-                       {sample.rows,
-                        plan::Activation::Silu,
-                        {halves, inner, sample.columns},
-                        {halves + (inner * elementBytes), inner, sample.columns},
-                        down.input},
-                       stream);
+  activate(sample.rows, {halves, inner, sample.columns},
+           {halves + (inner * elementBytes), inner, sample.columns}, down.input);
   gemms.launch(down, stream);
 }
 
@@ -161,40 +153,37 @@ int64_t Workload::reduce(int64_t tokens) {
   std::array<Matrix, ranks> addends;
   for (Matrix &addend : addends)
     addend = inputs.take(rows, hiddenColumns);
-  cuda::launchCombine(dtype,
-                      {.rows = rows,
-                       .addends = addends,
-                       .residual = inputs.take(rows, hiddenColumns),
-                       .sum = outputs.take(rows, hiddenColumns),
-                       .normWeight = inputs.take(1, hiddenColumns).data,
-                       .epsilon = epsilon,
-                       .normed = outputs.take(rows, hiddenColumns)},
-                      stream);
+  const auto &kernel = kernels::reduceAddNorm;
+  gpu.launch(reduceCall.bind(rows, {addends[0]})
+                 .setPartials(addends)
+                 .set(kernel.residual, inputs.take(rows, hiddenColumns))
+                 .set(kernel.sum, outputs.take(rows, hiddenColumns))
+                 .set(kernel.norm, inputs.take(1, hiddenColumns))
+                 .set(kernel.epsilon, epsilon)
+                 .set(kernel.normed, outputs.take(rows, hiddenColumns)));
   return (ranks + 3) * rows * hiddenColumns * elementBytes;
 }
 
 int64_t Workload::gate(int64_t tokens) {
-  cuda::launchActivate(dtype,
-                       {tokens, plan::Activation::Silu, inputs.take(tokens, innerColumns),
-                        inputs.take(tokens, innerColumns), outputs.take(tokens, innerColumns)},
-                       stream);
+  activate(tokens, inputs.take(tokens, innerColumns), inputs.take(tokens, innerColumns),
+           outputs.take(tokens, innerColumns));
   return 3 * tokens * innerColumns * elementBytes;
 }
 
 int64_t Workload::rotate(int64_t tokens) {
-  const RowRun run{.rows = tokens};
-  const HeadsCall::Section section{inputs.take(tokens, headColumns), inputs.take(1, headDim).data,
-                                   epsilon, rotaryBase, outputs.take(tokens, headColumns)};
-  const cuda::RotaryTables tables{static_cast<const int32_t *>(positions.get()),
-                                  {static_cast<const float *>(frequencies.get())}};
-  cuda::launchHeads(dtype, {{&run, 1}, headDim, {&section, 1}}, tables, stream);
+  const auto &[input, function, output] = kernels::qkNormRope.sections[0];
+  gpu.launch(rotateCall.bind(tokens, {inputs.take(tokens, headColumns)})
+                 .set(output, outputs.take(tokens, headColumns))
+                 .set(kernels::qkNormRope.headDim, headDim)
+                 .set(function.norm, inputs.take(1, headDim))
+                 .set(function.epsilon, epsilon)
+                 .set(function.rotaryBase, rotaryBase));
   return 2 * tokens * headColumns * elementBytes;
 }
 
 int64_t Workload::gather(int64_t tokens) {
-  const RowRun run{.rows = tokens};
-  cuda::launchCopy({{&run, 1}, inputs.take(tokens, headColumns), outputs.take(tokens, headColumns)},
-                   stream);
+  gpu.launch(gatherCall.bind(
+      tokens, {inputs.take(tokens, headColumns), outputs.take(tokens, headColumns)}));
   return 2 * tokens * headColumns * elementBytes;
 }
 

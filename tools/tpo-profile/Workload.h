@@ -1,10 +1,12 @@
 #pragma once
 
 #include "Measurements.h"
-#include "device/cuda/Gemm.h"
 #include "device/cuda/fused/FusedGemm.h"
 #include "device/cuda/fused/MultiGemm.h"
 #include "harness/backend/Backend.h"
+#include "kernels/Kernels.h"
+#include "kernels/gemm/cuda/Gemms.h"
+#include "timing/GpuKernels.h"
 
 namespace tpo::profile {
 
@@ -54,12 +56,18 @@ private:
   };
 
   runtime::GemmCall callOf(int64_t rows, int64_t columns, int64_t depth);
+  void activate(int64_t rows, const runtime::Matrix &input, const runtime::Matrix &multiplier,
+                const runtime::Matrix &output);
 
   Pool inputs;
   Pool weights;
   Pool outputs;
-  harness::Buffer positions;
-  harness::Buffer frequencies;
+  timing::GpuKernels gpu;
+  runtime::KernelCall reduceCall{kernels::reduceAddNorm};
+  runtime::KernelCall rotateCall{kernels::qkNormRope};
+  runtime::KernelCall gatherCall{kernels::copy};
+  /// By the columns and the pitch of their inputs.
+  std::map<std::pair<int64_t, int64_t>, runtime::KernelCall> activateCalls;
   int sms = runtime::cuda::currentDeviceAttribute(cudaDevAttrMultiProcessorCount) / 2 * 2;
   std::unique_ptr<runtime::cuda::FusedGemm> fused;
   std::optional<runtime::cuda::MultiGemm> multiGemmKernel;

@@ -1,7 +1,7 @@
 #include "Report.h"
 
 #include "harness/Memory.h"
-#include "plan/Names.h"
+#include "plan/Plan.h"
 #include "support/Error.h"
 
 #include <cmath>

@@ -12,8 +12,6 @@ namespace tpo::selftest {
 namespace {
 
 using namespace std::chrono_literals;
-using runtime::checkSystem;
-using runtime::Descriptor;
 using runtime::receiveAll;
 using runtime::sendAll;
 

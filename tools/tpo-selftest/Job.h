@@ -34,7 +34,7 @@ private:
   [[nodiscard]] bool allGather(const void *mine, void *everyone, size_t bytes) const;
 
   /// On rank 0, one for each other rank in order. Elsewhere, the one to rank 0.
-  std::vector<runtime::Descriptor> sockets;
+  std::vector<Descriptor> sockets;
 };
 
 } // namespace tpo::selftest

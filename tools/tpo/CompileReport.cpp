@@ -2,7 +2,7 @@
 
 #include "Output.h"
 #include "Prediction.h"
-#include "plan/Names.h"
+#include "plan/Plan.h"
 #include "plan/Window.h"
 #include "support/Error.h"
 

@@ -2,7 +2,7 @@
 #include "Output.h"
 #include "Prediction.h"
 #include "Trace.h"
-#include "plan/Names.h"
+#include "plan/Plan.h"
 #include "plan/Window.h"
 #include "plan/json/PlanJson.h"
 #include "support/Files.h"

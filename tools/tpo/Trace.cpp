@@ -1,6 +1,6 @@
 #include "Trace.h"
 
-#include "plan/Names.h"
+#include "plan/Plan.h"
 #include "plan/json/ChromeTrace.h"
 #include "support/Error.h"
 

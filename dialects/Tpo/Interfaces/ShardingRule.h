@@ -1,6 +1,7 @@
 // How an op tells the verifier and the passes which layouts it accepts.
 #pragma once
 
+#include "Tpo/Interfaces/KernelUse.h"
 #include "Tpo/Layout.h"
 
 #include "mlir/IR/OpDefinition.h"

@@ -30,6 +30,19 @@ def Tpo_DerivativeOpInterface : OpInterface<"DerivativeOpInterface"> {
   ];
 }
 
+def Tpo_KernelOpInterface : OpInterface<"KernelOpInterface"> {
+  let cppNamespace = "::tpo";
+  let description = [{
+    An op that one kernel of the runtime computes. The conversion to `sched` finds its buffers and
+    its rows from the kernel's descriptor.
+  }];
+  let methods = [
+    InterfaceMethod<"The kernel, with the op's operands and results as its operands.",
+                    "::tpo::KernelUse", "getKernelUse">,
+  ];
+}
+defvar Tpo_RunsKernel = DeclareOpInterfaceMethods<Tpo_KernelOpInterface>;
+
 def Tpo_KnownAttributes : NativeOpTrait<"KnownAttributes"> {
   let cppNamespace = "::tpo";
 }

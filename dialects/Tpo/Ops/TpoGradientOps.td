@@ -92,7 +92,7 @@ def Tpo_NormGradOp
   }];
 }
 
-def Tpo_ActivateGradOp : Tpo_Op<"activate_grad"> {
+def Tpo_ActivateGradOp : Tpo_Op<"activate_grad", [Tpo_RunsKernel]> {
   let summary = "The gradients of an activation function's operands";
   let description = [{
     ```mlir
@@ -106,7 +106,9 @@ def Tpo_ActivateGradOp : Tpo_Op<"activate_grad"> {
                        Optional<Tpo_ActivationTensor>:$multiplier, Tpo_Activation:$function);
   let results = (outs Tpo_ActivationTensor:$input_grad,
                       Optional<Tpo_ActivationTensor>:$multiplier_grad);
-  let assemblyFormat = "$function operands attr-dict `:` type(operands) `->` type(results)";
+  let assemblyFormat = [{
+    custom<Activation>($function) operands attr-dict `:` type(operands) `->` type(results)
+  }];
 }
 
 def Tpo_RotaryGradOp : Tpo_Op<"rotary_grad", [AllTypesMatch<["output_grad", "result"]>]> {
@@ -130,7 +132,8 @@ def Tpo_RotaryGradOp : Tpo_Op<"rotary_grad", [AllTypesMatch<["output_grad", "res
 
 def Tpo_AttentionGradOp
     : Tpo_Op<"attention_grad",
-             [Tpo_WholeBatch, AllTypesMatch<["query", "output", "output_grad", "query_grad"]>,
+             [Tpo_WholeBatch, Tpo_RunsKernel,
+              AllTypesMatch<["query", "output", "output_grad", "query_grad"]>,
               AllTypesMatch<["key", "value", "key_grad", "value_grad"]>]> {
   let summary = "The gradients of attention's query, key and value";
   let description = [{
@@ -159,7 +162,8 @@ def Tpo_AttentionGradOp
   }];
 }
 
-def Tpo_CrossEntropyGradOp : Tpo_Op<"cross_entropy_grad", [AllTypesMatch<["logits", "result"]>]> {
+def Tpo_CrossEntropyGradOp
+    : Tpo_Op<"cross_entropy_grad", [Tpo_RunsKernel, AllTypesMatch<["logits", "result"]>]> {
   let summary = "The gradient of the logits";
   let description = [{
     `(softmax(logits) - onehot(labels)) * scale`, and zeros for an ignored token. `scale` is the
@@ -177,7 +181,7 @@ def Tpo_CrossEntropyGradOp : Tpo_Op<"cross_entropy_grad", [AllTypesMatch<["logit
   let assemblyFormat = "$logits `,` $labels `,` $losses `,` $scale attr-dict `:` type($result)";
 }
 
-def Tpo_EmbeddingGradOp : Tpo_AccumulatingOp<"embedding_grad"> {
+def Tpo_EmbeddingGradOp : Tpo_AccumulatingOp<"embedding_grad", [Tpo_RunsKernel]> {
   let summary = "Adds each row to the gradient of its token's row in a table";
   let description = [{
     ```mlir
@@ -193,7 +197,7 @@ def Tpo_EmbeddingGradOp : Tpo_AccumulatingOp<"embedding_grad"> {
   }];
 }
 
-def Tpo_PositionsGradOp : Tpo_AccumulatingOp<"positions_grad"> {
+def Tpo_PositionsGradOp : Tpo_AccumulatingOp<"positions_grad", [Tpo_RunsKernel]> {
   let summary = "Adds each row to the gradient of its position's row in a table";
   let description = [{
     ```mlir

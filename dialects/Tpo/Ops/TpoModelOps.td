@@ -149,8 +149,8 @@ def Tpo_ExpertsOp : Tpo_ModelOp<"experts"> {
                        Tpo_Weight:$down, Variadic<Tpo_Vector>:$biases, Tpo_Activation:$function,
                        ConfinedAttr<I64Attr, [IntPositive]>:$top_k);
   let assemblyFormat = [{
-    $function $input `,` $routing `,` $up `,` $down (`biases` $biases^)? `top_k` `=` $top_k
-    attr-dict `:` functional-type(operands, results)
+    custom<Activation>($function) $input `,` $routing `,` $up `,` $down (`biases` $biases^)?
+    `top_k` `=` $top_k attr-dict `:` functional-type(operands, results)
   }];
 }
 

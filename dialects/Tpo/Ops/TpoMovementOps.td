@@ -107,7 +107,7 @@ def Tpo_UnpackOp : Tpo_Op<"unpack"> {
   let assemblyFormat = "$input attr-dict `:` type($input) `->` type($parts)";
 }
 
-def Tpo_CopyOp : Tpo_Op<"copy", [AllTypesMatch<["input", "result"]>]> {
+def Tpo_CopyOp : Tpo_Op<"copy", [Tpo_RunsKernel, AllTypesMatch<["input", "result"]>]> {
   let summary = "The same value in another buffer";
   let description = [{
     Each result of `@backward` is a buffer of its own, even where two gradients are equal.

@@ -4,7 +4,7 @@
 
 include "Tpo/TpoBase.td"
 
-def Tpo_EmbeddingOp : Tpo_ComputeOp<"embedding", ["checkRankCount"]> {
+def Tpo_EmbeddingOp : Tpo_ComputeOp<"embedding", ["checkRankCount"], [Tpo_RunsKernel]> {
   let summary = "Looks up each token's row in a table";
   let description = [{
     ```mlir
@@ -21,7 +21,7 @@ def Tpo_EmbeddingOp : Tpo_ComputeOp<"embedding", ["checkRankCount"]> {
   let assemblyFormat = "$table `,` $ids attr-dict `:` type($table) `->` type($result)";
 }
 
-def Tpo_PositionsOp : Tpo_ComputeOp<"positions"> {
+def Tpo_PositionsOp : Tpo_ComputeOp<"positions", [], [Tpo_RunsKernel]> {
   let summary = "Learned position embedding";
   let description = [{
     Each token gets the table's row for its position, which starts at 0 in each sequence.
@@ -57,7 +57,8 @@ def Tpo_CrossEntropyOp : Tpo_ComputeOp<"cross_entropy"> {
 }
 
 def Tpo_LossSumOp
-    : Tpo_Op<"loss_sum", [Tpo_WholeBatch, DeclareOpInterfaceMethods<Tpo_DerivativeOpInterface>]> {
+    : Tpo_Op<"loss_sum", [Tpo_WholeBatch, Tpo_RunsKernel,
+                          DeclareOpInterfaceMethods<Tpo_DerivativeOpInterface>]> {
   let summary = "Sums the losses of a batch, and counts its labelled tokens";
   let description = [{
     ```mlir

@@ -1,27 +1,27 @@
 #include "CallTimes.h"
 
-#include "plan/Names.h"
+#include "plan/Plan.h"
 #include "plan/Window.h"
 #include "tpo/Simulator/Simulator.h"
 
 namespace tpo::advisor {
 namespace {
 
-using Kind = TimelineSpan::Kind;
-
-Kind kindOf(const plan::Operation &operation) {
-  if (plan::isAnyOf<plan::Gemm, plan::WeightGrad>(operation))
-    return Kind::Gemm;
+TimelineSpan::Kind kindOf(const plan::Operation &operation) {
+  if (traitsOf(operation).kind == plan::KernelClass::Gemm)
+    return TimelineSpan::Kind::Gemm;
   if (plan::isAnyOf<plan::Send, plan::Collective>(operation))
-    return Kind::Transfer;
-  return plan::isAnyOf<plan::Signal, plan::Wait>(operation) ? Kind::Sync : Kind::Rows;
+    return TimelineSpan::Kind::Transfer;
+  return plan::isAnyOf<plan::Signal, plan::Wait>(operation) ? TimelineSpan::Kind::Sync
+                                                            : TimelineSpan::Kind::Rows;
 }
 
 /// The simulator starts a row kernel's span while it still waits for a GEMM to free the SMs.
 void trimWaits(llvm::MutableArrayRef<TimelineSpan> spans) {
   for (TimelineSpan &rows : spans)
     for (const TimelineSpan &gemm : spans)
-      if (rows.kind == Kind::Rows && gemm.kind == Kind::Gemm && gemm.endMicros < rows.endMicros)
+      if (rows.kind == TimelineSpan::Kind::Rows && gemm.kind == TimelineSpan::Kind::Gemm &&
+          gemm.endMicros < rows.endMicros)
         rows.beginMicros = std::max(rows.beginMicros, gemm.endMicros);
 }
 
@@ -51,8 +51,8 @@ KernelTimes timeCalls(const Cluster &cluster, const plan::Plan &plan,
   traceCalls(cluster, plan, calls, tokens, /*isBackward=*/false, timeline);
   KernelTimes times;
   for (const TimelineSpan &span : timeline.spans)
-    if (span.kind == Kind::Gemm || span.kind == Kind::Rows)
-      (span.kind == Kind::Gemm ? times.gemmMicros : times.rowMicros) +=
+    if (span.kind == TimelineSpan::Kind::Gemm || span.kind == TimelineSpan::Kind::Rows)
+      (span.kind == TimelineSpan::Kind::Gemm ? times.gemmMicros : times.rowMicros) +=
           span.endMicros - span.beginMicros;
   times.commMicros = plan.tp == 1 ? 0 : timeline.micros - times.gemmMicros - times.rowMicros;
   for (const plan::Call &call : calls)

@@ -8,9 +8,11 @@
 namespace tpo {
 namespace {
 
-template <typename Operation>
-bool holds(const plan::Step &step) {
-  return std::holds_alternative<Operation>(step.operation);
+using StepTest = bool (*)(const plan::Operation &);
+
+/// A GEMM, or what stands between two.
+bool isOnGemmPath(const plan::Operation &operation) {
+  return isGemm(operation) || traitsOf(operation).isElementWise;
 }
 
 /// Steps from `first` to `last`, both included.
@@ -30,7 +32,7 @@ public:
 
   void run(const Grouping &grouping) {
     for (Run gemm; gemm.first < std::ssize(steps); gemm.first = ++gemm.last) {
-      if (!holds<plan::Gemm>(steps[gemm.first]))
+      if (!isGemm(steps[gemm.first].operation))
         continue;
       while (gemm.last + 1 < std::ssize(steps) && isSameGemm(gemm.first, gemm.last + 1))
         ++gemm.last;
@@ -42,21 +44,21 @@ public:
   }
 
 private:
-  [[nodiscard]] plan::Gemm &gemmAt(int step) const {
-    return std::get<plan::Gemm>(steps[step].operation);
+  [[nodiscard]] plan::Launch &launchAt(int step) const {
+    return std::get<plan::Launch>(steps[step].operation);
   }
 
   [[nodiscard]] bool isSameGemm(int first, int other) const {
-    return holds<plan::Gemm>(steps[other]) && gemmAt(other) == gemmAt(first);
+    return steps[other].operation == steps[first].operation;
   }
 
-  [[nodiscard]] bool worksInBlockOrder(Run gemm) const {
-    return llvm::all_of(
-        std::array{gemmAt(gemm.first).input, gemmAt(gemm.first).output}, [&](plan::View view) {
-          const auto local = view.buffer - std::ssize(function.arguments);
-          return (local < 0 ? function.arguments[view.buffer].shape : variant.buffers[local].shape)
-                     .space == plan::RowSpace::Blocks;
-        });
+  [[nodiscard]] bool worksInBlockOrder(Run run) const {
+    const plan::Gemm gemm = gemmOf(steps[run.first].operation);
+    return llvm::all_of(std::array{gemm.input, gemm.output}, [&](plan::View view) {
+      const auto local = view.buffer - std::ssize(function.arguments);
+      return (local < 0 ? function.arguments[view.buffer].shape : variant.buffers[local].shape)
+                 .space == plan::RowSpace::Blocks;
+    });
   }
 
   [[nodiscard]] bool isCutByBlock(Run gemm) const {
@@ -69,27 +71,24 @@ private:
     return variant.blocks.size() == 1 && gemm.size() == tp;
   }
 
-  template <typename Operation>
-  [[nodiscard]] bool follows(Run run) const {
+  [[nodiscard]] bool follows(Run run, StepTest test) const {
     return llvm::any_of(run.steps(), [&](int step) {
       return llvm::any_of(steps[step].after,
-                          [&](int earlier) { return holds<Operation>(steps[earlier]); });
+                          [&](int earlier) { return test(steps[earlier].operation); });
     });
   }
 
-  template <typename Operation>
-  [[nodiscard]] bool feeds(Run run) const {
+  [[nodiscard]] bool feeds(Run run, StepTest test) const {
     return llvm::any_of(llvm::drop_begin(steps, run.last + 1), [&](const plan::Step &step) {
-      return holds<Operation>(step) &&
+      return test(step.operation) &&
              llvm::any_of(step.after, [&](int earlier) { return run.contains(earlier); });
     });
   }
 
   [[nodiscard]] GemmRole roleOf(Run gemm) const {
-    if (follows<plan::Gemm>(gemm) || follows<plan::Activate>(gemm) || feeds<plan::Gemm>(gemm) ||
-        feeds<plan::Activate>(gemm))
+    if (follows(gemm, isOnGemmPath) || feeds(gemm, isOnGemmPath))
       return GemmRole::Chained;
-    return feeds<plan::Send>(gemm) ? GemmRole::Leading : GemmRole::Trailing;
+    return feeds(gemm, plan::isAnyOf<plan::Send>) ? GemmRole::Leading : GemmRole::Trailing;
   }
 
   void joinRuns(Run gemm, const Cuts &cuts) {
@@ -105,15 +104,15 @@ private:
   void join(Run group) {
     if (group.size() == 1)
       return;
-    const bool hasInKernelWaits = follows<plan::Wait>(group);
+    const bool hasInKernelWaits = follows(group, plan::isAnyOf<plan::Wait>);
     if (hasInKernelWaits)
-      gemmAt(group.first).spareSms = spareSms;
+      launchAt(group.first).spareSms = spareSms;
     else
       hoistEdges(group);
-    if (hasInKernelWaits || !feeds<plan::Send>(group))
+    if (hasInKernelWaits || !feeds(group, plan::isAnyOf<plan::Send>))
       sinkEdges(group);
     for (const int member : llvm::drop_begin(group.steps()))
-      gemmAt(member).joinsPrevious = true;
+      launchAt(member).joinsPrevious = true;
   }
 
   void hoistEdges(Run group) {

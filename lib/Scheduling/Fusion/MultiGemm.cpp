@@ -37,26 +37,22 @@ std::vector<std::vector<int>> successorsOf(const plan::Variant &variant) {
 bool fitsEpilogue(const CostModel &model, const plan::Variant &variant,
                   llvm::ArrayRef<std::vector<int>> successors, int index) {
   const Step &step = variant.steps[index];
-  if (!holds<plan::Activate>(step))
-    return false;
-  const auto &activate = std::get<plan::Activate>(step.operation);
-  const auto isGemm = [&](int other) { return holds<plan::Gemm>(variant.steps[other]); };
+  const auto isGemm = [&](int other) { return plan::isGemm(variant.steps[other].operation); };
   if (step.after.size() != 1 || !isGemm(step.after[0]) || successors[step.after[0]].size() != 1 ||
       successors[index].empty() || !llvm::all_of(successors[index], isGemm))
     return false;
   const plan::Window noRows;
   const plan::Binding binding(model.plan, model.function, variant, noRows, 0);
-  const auto &gemm = std::get<plan::Gemm>(variant.steps[step.after[0]].operation);
-  const int result = gemm.output.buffer;
+  const plan::Gemm gemm = gemmOf(variant.steps[step.after[0]].operation);
   const auto liesIn = [&](plan::View view, plan::Arena arena) {
     return !binding.isArgument(view.buffer) && binding.localBuffer(view.buffer).arena == arena;
   };
-  return activate.function == plan::Activation::Silu && !gemm.bias &&
-         activate.input == plan::View{result, 0} && activate.multiplier == plan::View{result, 1} &&
-         binding.shapeOf(result).parts.size() == 2 && !liesIn(gemm.output, plan::Arena::Shared) &&
-         !liesIn(activate.output, plan::Arena::Shared) &&
+  if (!plan::fitsEpilogue(step.operation, gemm, binding.shapeOf(gemm.output.buffer)))
+    return false;
+  const plan::View output = gatedActivationOf(step.operation).value().output;
+  return !liesIn(gemm.output, plan::Arena::Shared) && !liesIn(output, plan::Arena::Shared) &&
          !liesIn(gemm.input, plan::Arena::Scratch) &&
-         binding.columnsOf(activate.output).count % plan::fusedColumnGrain == 0;
+         binding.columnsOf(output).count % plan::fusedColumnGrain == 0;
 }
 
 /// Orders the steps greedily, on one rank whose peers keep pace with it. Each lane gives its next
@@ -82,7 +78,7 @@ public:
                          return tasks[next].feedsSend;
                        });
       step.lane = laneOf(index);
-      if (holds<plan::Gemm>(step))
+      if (isGemm(step.operation))
         task.cost = stageCost(cluster, binding, step, pairs);
       else if (!task.isEpilogue)
         task.cost = costBesideMultiGemm(cluster, binding, step, isReadyFlag[index]);
@@ -135,7 +131,7 @@ private:
 
   [[nodiscard]] int laneOf(int index) const {
     const Step &step = steps[index];
-    if (holds<plan::Gemm>(step) || tasks[index].isEpilogue)
+    if (isGemm(step.operation) || tasks[index].isEpilogue)
       return plan::computeLane;
     if (holds<plan::Send, plan::Signal>(step))
       return transferLane;
@@ -225,19 +221,20 @@ private:
 bool canFormMultiGemm(const plan::Variant &variant) {
   if (variant.blocks.size() == 1)
     return false;
-  llvm::SmallVector<const plan::Gemm *, plan::maxMultiGemmProducts> products;
+  llvm::SmallVector<plan::Gemm, plan::maxMultiGemmProducts> products;
   int stages = 0;
   for (const Step &step : variant.steps) {
-    if (const auto *gemm = std::get_if<plan::Gemm>(&step.operation)) {
+    const plan::KernelTraits traits = traitsOf(step.operation);
+    if (isGemm(step.operation)) {
+      const plan::Gemm gemm = gemmOf(step.operation);
       if (step.rows.shard != plan::Rows::allShards || step.rows.block == plan::Rows::allBlocks ||
-          gemm->transposesWeight)
+          gemm.transposesWeight)
         return false;
       ++stages;
-      if (llvm::none_of(products,
-                        [&](const plan::Gemm *known) { return isSameProduct(*known, *gemm); }))
+      if (!llvm::is_contained(products, gemm))
         products.push_back(gemm);
-    } else if (!holds<plan::Send, plan::Signal, plan::Wait, plan::Combine, plan::Copy, plan::Heads,
-                      plan::Activate>(step)) {
+    } else if (!holds<plan::Send, plan::Signal, plan::Wait>(step) && !traits.suitsSideLane &&
+               !traits.isElementWise) {
       return false;
     }
   }
@@ -249,9 +246,10 @@ LaneAssignment formMultiGemm(const CostModel &model, plan::Variant variant) {
   const std::vector<int> order = MultiGemmScheduler(model, variant).order();
   bool isFirst = true;
   for (const int index : order)
-    if (auto *gemm = std::get_if<plan::Gemm>(&variant.steps[index].operation)) {
-      gemm->joinsPrevious = !isFirst;
-      gemm->spareSms = isFirst ? static_cast<int>(model.cluster.fused.spareSms) : 0;
+    if (plan::Operation &operation = variant.steps[index].operation; isGemm(operation)) {
+      auto &launch = std::get<plan::Launch>(operation);
+      launch.joinsPrevious = !isFirst;
+      launch.spareSms = isFirst ? static_cast<int>(model.cluster.fused.spareSms) : 0;
       isFirst = false;
     }
   return followOrder(model, variant, order);

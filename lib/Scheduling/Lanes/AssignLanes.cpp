@@ -23,10 +23,10 @@ void apply(const LaneAssignment &assignment, sched::VariantOp variant) {
     op.setLane(step.lane);
     if (step.rows.block == plan::Rows::allBlocks)
       op->setAttr("rows", sched::RowsAttr::get(op->getContext(), step.rows.block, step.rows.shard));
-    if (const auto *gemm = std::get_if<plan::Gemm>(&step.operation)) {
-      auto member = cast<sched::GemmOp>(op);
-      member.setJoins(gemm->joinsPrevious);
-      member.setSpareSms(gemm->spareSms);
+    if (const auto *launch = std::get_if<plan::Launch>(&step.operation)) {
+      auto member = cast<sched::LaunchOp>(op);
+      member.setJoins(launch->joinsPrevious);
+      member.setSpareSms(launch->spareSms);
     }
     for (const int earlier : step.after)
       op.getAfterMutable().append(ops[assignment.origins[earlier]].getToken());

@@ -15,9 +15,9 @@ namespace {
 
 plan::Variant withoutGroups(plan::Variant variant) {
   for (plan::Step &step : variant.steps)
-    if (auto *gemm = std::get_if<plan::Gemm>(&step.operation)) {
-      gemm->joinsPrevious = false;
-      gemm->spareSms = 0;
+    if (auto *launch = std::get_if<plan::Launch>(&step.operation)) {
+      launch->joinsPrevious = false;
+      launch->spareSms = 0;
     }
   return variant;
 }
@@ -130,15 +130,16 @@ double leastMicros(const CostModel &model, const plan::Variant &variant) {
 
 std::optional<std::string> whyNotFusable(const CostModel &model, const plan::Variant &variant) {
   for (const plan::Step &step : variant.steps)
-    if (const auto *gemm = std::get_if<plan::Gemm>(&step.operation); gemm && gemm->transposesWeight)
+    if (isGemm(step.operation) && gemmOf(step.operation).transposesWeight)
       return inputGradientsNotFusable;
   const plan::Window window = model.evenWindow(variant.maxTokens);
   // Ranks differ only in whether they take a remainder, as the first do.
   for (const int rank : {0, model.plan.tp - 1})
     for (const plan::Step &step : variant.steps)
-      if (const auto *gemm = std::get_if<plan::Gemm>(&step.operation))
-        if (auto reason = whyNotFusable(model.cluster,
-                                        {model.plan, model.function, variant, window, rank}, *gemm))
+      if (isGemm(step.operation))
+        if (auto reason =
+                whyNotFusable(model.cluster, {model.plan, model.function, variant, window, rank},
+                              gemmOf(step.operation)))
           return reason;
   if (variant.blocks.size() == 1 && model.plan.tp > plan::Gemm::maxGroupSize)
     return "the fused kernel takes one block from at most " +

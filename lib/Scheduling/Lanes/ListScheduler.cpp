@@ -23,12 +23,11 @@ constexpr double patience = 0.1;
 constexpr double safeSlackMicros = 15;
 
 bool suitsRowLane(const plan::Operation &operation) {
-  return plan::isAnyOf<plan::Wait, plan::Combine, plan::Copy, plan::Heads, plan::NormGrad,
-                       plan::HeadsGrad, plan::Loss>(operation);
+  return plan::isAnyOf<plan::Wait>(operation) || traitsOf(operation).suitsSideLane;
 }
 
-bool isGemm(const plan::Operation &operation) {
-  return plan::isAnyOf<plan::Gemm, plan::WeightGrad>(operation);
+bool multiplies(const plan::Operation &operation) {
+  return traitsOf(operation).kind == plan::KernelClass::Gemm;
 }
 
 } // namespace
@@ -42,7 +41,7 @@ ListScheduler::ListScheduler(const Cluster &cluster, const plan::Binding &bindin
     Task &task = tasks[index];
     task.block = step.rows.block;
     task.micros = costs[index].deviceMicros;
-    task.fillsSms = isGemm(step.operation) && !costs[index].isFused;
+    task.fillsSms = multiplies(step.operation) && !costs[index].isFused;
     if (binding.variant.blocks.size() > 1 && suitsRowLane(step.operation))
       task.lane = rowLane;
     if (task.kind != Kind::Kernel) {
@@ -55,7 +54,7 @@ ListScheduler::ListScheduler(const Cluster &cluster, const plan::Binding &bindin
     task.microsToSend = never;
     for (const int next : task.successors) {
       task.microsToSend = std::min(task.microsToSend, tasks[next].microsToSend);
-      task.isShort |= tasks[next].isShort && !isGemm(step.operation);
+      task.isShort |= tasks[next].isShort && !multiplies(step.operation);
     }
     // Timing each stage on the same rows keeps a small late block from jumping the queue.
     const plan::Rows first{0, std::min(step.rows.shard, 0)};

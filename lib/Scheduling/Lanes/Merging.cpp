@@ -14,7 +14,7 @@ llvm::SmallVector<int> findRuns(const plan::Variant &variant) {
   const auto blocks = static_cast<int>(variant.blocks.size());
   llvm::SmallVector<int> runs;
   for (int first = 0; first + blocks <= std::ssize(steps); ++first)
-    if (plan::isAnyOf<plan::Gemm, plan::Activate, plan::ActivateGrad>(steps[first].operation) &&
+    if ((isGemm(steps[first].operation) || traitsOf(steps[first].operation).isElementWise) &&
         llvm::all_of(llvm::seq(blocks), [&](int block) {
           const plan::Step &step = steps[first + block];
           return step.rows == plan::Rows{block} && step.operation == steps[first].operation;
@@ -56,7 +56,8 @@ Merged merge(const plan::Variant &variant, llvm::ArrayRef<int> runs) {
 
 bool canMergeBlocks(const plan::Variant &variant) {
   return variant.blocks.size() > 1 && llvm::any_of(variant.steps, [](const plan::Step &step) {
-           return std::holds_alternative<plan::WeightGrad>(step.operation);
+           return traitsOf(step.operation).kind == plan::KernelClass::Gemm &&
+                  !isGemm(step.operation);
          });
 }
 

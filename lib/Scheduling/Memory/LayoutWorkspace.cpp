@@ -58,7 +58,7 @@ int64_t placeTemporaries(sched::PlanOp op, const plan::Plan &plan) {
   return placeFirstFit<sched::TensorOp>(
       llvm::filter_to_vector(
           op.getOps<sched::TensorOp>(),
-          [](sched::TensorOp tensor) { return tensor.getRole() == sched::Role::Temporary; }),
+          [](sched::TensorOp tensor) { return tensor.getRole() == plan::Tensor::Role::Temporary; }),
       0,
       [&](sched::TensorOp tensor) { return plan.bytesOf({.shape = tensor.getType().getShape()}); },
       [&](sched::TensorOp lhs, sched::TensorOp rhs) {
@@ -72,7 +72,7 @@ int64_t placeTemporaries(sched::PlanOp op, const plan::Plan &plan) {
 void placeBuffers(sched::VariantOp op, const plan::Variant &variant, int64_t temporaryBytes,
                   plan::Plan &plan) {
   const BufferLiveness liveness(op, variant, plan.tp);
-  const auto place = [&](sched::Arena arena, int64_t base) {
+  const auto place = [&](plan::Arena arena, int64_t base) {
     return placeFirstFit<sched::BufferOp>(
         llvm::filter_to_vector(op.getOps<sched::BufferOp>(),
                                [&](sched::BufferOp buffer) { return buffer.getArena() == arena; }),
@@ -80,8 +80,8 @@ void placeBuffers(sched::VariantOp op, const plan::Variant &variant, int64_t tem
         [&](sched::BufferOp buffer) { return plan.bytesOf(variant, buffer.getType().getShape()); },
         [&](sched::BufferOp lhs, sched::BufferOp rhs) { return liveness.sharing(lhs, rhs); });
   };
-  plan.scratchBytes = std::max(plan.scratchBytes, place(sched::Arena::Scratch, temporaryBytes));
-  plan.sharedBytes = std::max(plan.sharedBytes, place(sched::Arena::Shared, 0));
+  plan.scratchBytes = std::max(plan.scratchBytes, place(plan::Arena::Scratch, temporaryBytes));
+  plan.sharedBytes = std::max(plan.sharedBytes, place(plan::Arena::Shared, 0));
 }
 
 LogicalResult layOut(sched::PlanOp op, bool mustFit) {

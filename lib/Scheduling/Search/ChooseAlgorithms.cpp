@@ -41,8 +41,8 @@ struct ChooseAlgorithmsPass : impl::ChooseAlgorithmsPassBase<ChooseAlgorithmsPas
       if ((isTraining || choice.kind == plan::GemmKind::Forward) &&
           std::cmp_less_equal(choice.leastRows, op->getMaxTokens()) && hasWeightFor(*op, choice))
         algorithms.push_back(sched::AlgorithmAttr::get(
-            &getContext(), static_cast<sched::GemmKind>(choice.kind), choice.inputColumns,
-            choice.outputColumns, choice.leastRows, choice.mostRows, choice.algorithm));
+            &getContext(), choice.kind, choice.inputColumns, choice.outputColumns, choice.leastRows,
+            choice.mostRows, choice.algorithm));
     if (!algorithms.empty())
       op->setAlgorithmsAttr(ArrayAttr::get(&getContext(), algorithms));
   }

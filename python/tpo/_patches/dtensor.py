@@ -35,8 +35,6 @@ _DATA: Any = torch.Tensor.data
 @functools.cache
 def install() -> None:
     replace(_SUMS, _add)
-    for name in ("__iadd__", "__isub__"):
-        setattr(torch.Tensor, name, _taking_whole(getattr(torch.Tensor, name)))
     replace(_DRAWS, _draw)
     replace(["__setitem__"], _assign)
     replace(["__format__"], _format)
@@ -94,19 +92,6 @@ def _add(stock: Any, tensor: DTensor, other: Any) -> Any:
     """A penalty on weights is added to a plain loss, whose backward pass takes no DTensor."""
     is_loss = type(other) is torch.Tensor and other.requires_grad
     return stock(whole_of(tensor) if is_loss else tensor, other)
-
-
-def _taking_whole(stock: Any) -> Any:
-    """For `loss += penalty`, in which Python asks only the plain tensor on the left."""
-
-    @functools.wraps(stock)
-    def in_place(tensor: torch.Tensor, other: Any) -> Any:
-        is_mixed = isinstance(other, DTensor) and not isinstance(tensor, DTensor)
-        if is_mixed and not torch.compiler.is_compiling() and is_ours(other):
-            other = whole_of(other)
-        return stock(tensor, other)
-
-    return in_place
 
 
 def _set_data(stock: Any, tensor: DTensor, value: Any) -> None:

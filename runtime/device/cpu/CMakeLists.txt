@@ -3,8 +3,7 @@ find_library(TPO_OPENBLAS_LIBRARY openblas REQUIRED)
 find_path(TPO_OPENBLAS_INCLUDE_DIR openblas_config.h
   PATH_SUFFIXES openblas-pthread openblas-openmp openblas REQUIRED)
 
-add_library(TpoCpu STATIC
-  Activation.cpp Attention.cpp AttentionGrad.cpp Blas.cpp CpuDevice.cpp CpuKernels.cpp Elements.cpp
-  Gemm.cpp Norm.cpp Rotations.cpp RowKernels.cpp VocabularyKernels.cpp)
+tpo_kernel_sources(kernels cpu)
+add_library(TpoCpu STATIC Blas.cpp CpuDevice.cpp CpuKernels.cpp Elements.cpp Norm.cpp ${kernels})
 target_include_directories(TpoCpu SYSTEM PRIVATE ${TPO_OPENBLAS_INCLUDE_DIR})
 target_link_libraries(TpoCpu PUBLIC TpoDevice PRIVATE ${TPO_OPENBLAS_LIBRARY} Threads::Threads)

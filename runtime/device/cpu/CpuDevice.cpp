@@ -38,8 +38,8 @@ public:
 
   Memory pin(Memory pages, int64_t /*bytes*/) override { return pages; }
 
-  std::unique_ptr<Kernels> createKernels(const plan::Plan &plan, int rank) override {
-    return createCpuKernels(plan, rank);
+  std::unique_ptr<Kernels> createKernels(const plan::Plan &plan) override {
+    return createCpuKernels(plan.dtype);
   }
 
   void copy(int /*lane*/, std::span<const ByteCopy> copies) override {

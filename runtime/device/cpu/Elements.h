@@ -1,7 +1,7 @@
 // Conversions between f32, in which the CPU computes, and the type that a plan stores.
 #pragma once
 
-#include "device/BackwardCalls.h"
+#include "device/Arguments.h"
 
 namespace tpo::runtime::cpu {
 

@@ -18,6 +18,8 @@ class Row {
 public:
   Row(Elements elements, int64_t maxColumns) : elements(elements), storage(maxColumns) {}
 
+  void reserve(size_t columns) { storage.resize(std::max(storage.size(), columns)); }
+
   /// Empty if `vector` is null.
   std::span<float> load(const void *vector, int64_t count) {
     const std::span<float> values = std::span(storage).first(vector ? count : 0);

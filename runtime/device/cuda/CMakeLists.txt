@@ -1,5 +1,6 @@
 # wgmma and setmaxnreg exist only in this one architecture.
-add_library(TpoFusedKernels OBJECT fused/Bf16.cu fused/F16.cu thin/Kernel.cu)
+set(thin_kernel ../../kernels/gemm/cuda/ThinKernel.cu)
+add_library(TpoFusedKernels OBJECT fused/Bf16.cu fused/F16.cu ${thin_kernel})
 set_target_properties(TpoFusedKernels PROPERTIES CUDA_ARCHITECTURES OFF)
 target_compile_options(TpoFusedKernels PRIVATE
   -gencode=arch=compute_90a,code=sm_90a --expt-relaxed-constexpr)
@@ -7,13 +8,12 @@ target_compile_definitions(TpoFusedKernels PRIVATE NDEBUG)
 target_include_directories(TpoFusedKernels PRIVATE ../..)
 target_include_directories(TpoFusedKernels SYSTEM PRIVATE ${CUTLASS_INCLUDE_DIR})
 
+tpo_kernel_sources(kernels cuda)
+list(REMOVE_ITEM kernels ${thin_kernel})
 add_library(TpoCuda STATIC
-  Activate.cu WaitKernel.cu ColumnSums.cu Combine.cu Copy.cu Embed.cu Heads.cu HeadsGrad.cu Loss.cu NormGrad.cu
-  ChosenRows.cu Sequences.cu
-  Attention.cpp AttentionGraph.cpp CudaDevice.cpp CudaKernels.cpp Gemm.cpp KernelResources.cpp
-  Bypass.cpp Guards.cu Sharing.cpp
-  fused/MultiGemm.cpp fused/FusedGemm.cpp fused/Launcher.cpp thin/ThinGemm.cpp
-  $<TARGET_OBJECTS:TpoFusedKernels>)
+  Bypass.cpp ChosenRows.cu ColumnSums.cu CudaDevice.cpp CudaKernels.cpp Guards.cu Sequences.cu
+  Sharing.cpp WaitKernel.cu fused/FusedGemm.cpp fused/Launcher.cpp fused/MultiGemm.cpp
+  ${kernels} $<TARGET_OBJECTS:TpoFusedKernels>)
 # NVTX needs dlopen.
 target_link_libraries(TpoCuda
   PUBLIC TpoDevice CUDA::cudart_static CUDA::cublasLt ${CUDNN_LIBRARY} PRIVATE ${CMAKE_DL_LIBS})
@@ -21,7 +21,7 @@ target_include_directories(TpoCuda SYSTEM
   PUBLIC ${CUDNN_INCLUDE_DIR} PRIVATE ${CUDNN_FRONTEND_INCLUDE_DIR})
 
 # The frontend's headers are large, and its time goes to cuDNN itself.
-set_source_files_properties(AttentionGraph.cpp PROPERTIES
+set_source_files_properties(../../kernels/attention/cuda/AttentionGraph.cpp PROPERTIES
   COMPILE_DEFINITIONS CUDNN_FRONTEND_SKIP_JSON_LIB
   COMPILE_OPTIONS "-O1;-ffunction-sections")
 

@@ -1,7 +1,9 @@
 #pragma once
 
-#include "device/ForwardCalls.h"
+#include "device/Matrix.h"
 #include "device/cuda/CudaSupport.h"
+
+#include <span>
 
 namespace tpo::runtime::cuda {
 

@@ -1,35 +1,17 @@
-// Sums down columns: of partials, of a bias's gradient, and of the ranks' gradients.
+// Sums down columns: of partials, and of the ranks' gradients.
 #include "device/cuda/ColumnSums.h"
-#include "device/cuda/Packet.cuh"
+#include "device/cuda/RowSums.cuh"
 
 #include <utility>
 
 namespace tpo::runtime::cuda {
 namespace {
 
-/// In a block, each warp takes every `Warps`th row of the same columns. Returns the sum over the
-/// warps, to the first one.
-template <int Warps, int Lanes>
-__device__ Floats<Lanes> sumOverWarps(Floats<Lanes> sum) {
-  __shared__ float sums[Warps][Lanes][warpLanes];
-  const unsigned thread = threadIdx.x % warpLanes;
-#pragma unroll
-  for (int lane = 0; lane < Lanes; ++lane)
-    sums[threadIdx.x / warpLanes][lane][thread] = sum[lane];
-  __syncthreads();
-  if (threadIdx.x < warpLanes)
-    for (int warp = 1; warp < Warps; ++warp)
-#pragma unroll
-      for (int lane = 0; lane < Lanes; ++lane)
-        sum[lane] += sums[warp][lane][thread];
-  return sum;
-}
-
 constexpr int partialWarps = 32;
 constexpr int loadsInFlight = 16;
 
 struct PartialParameters {
-  ColumnSum sums[plan::Heads::maxSections];
+  ColumnSum sums[mostColumnSums];
   int columns;
   int tileColumns;
   int tiles;
@@ -58,33 +40,6 @@ __global__ void __maxnreg__(32) addPartialsKernel(const __grid_constant__ Partia
   sum = sumOverWarps<partialWarps>(sum);
   if (static_cast<int>(threadIdx.x) < call.tileColumns && column < call.columns)
     target.gradient[column] += sum[0];
-}
-
-constexpr int biasWarps = 8;
-
-struct BiasParameters {
-  Matrix outputGrad;
-  int rows;
-  int tiles;
-  float *partials;
-};
-
-template <typename P>
-__global__ void __launch_bounds__(biasWarps *warpLanes)
-    biasGradKernel(const __grid_constant__ BiasParameters call) {
-  awaitPreviousKernel();
-  const int64_t columns = call.outputGrad.columns;
-  const int partial = blockIdx.x / call.tiles;
-  const int stride = gridDim.x / call.tiles * biasWarps;
-  const int column = (blockIdx.x % call.tiles * warpLanes + threadIdx.x % warpLanes) * P::lanes;
-  const int rows = column < columns ? call.rows : 0;
-  Floats<P::lanes> sum;
-#pragma unroll 4
-  for (int row = partial * biasWarps + threadIdx.x / warpLanes; row < rows; row += stride)
-    sum += P::load(call.outputGrad, row, column);
-  sum = sumOverWarps<biasWarps>(sum);
-  if (threadIdx.x < warpLanes && column < columns)
-    *reinterpret_cast<Floats<P::lanes> *>(call.partials + partial * columns + column) = sum;
 }
 
 constexpr int sumThreads = 256;
@@ -133,22 +88,6 @@ void launchColumnSums(std::span<const ColumnSum> sums, int64_t columns, Queue qu
   launch();
 }
 
-void launchBiasGrad(plan::DType dtype, const BiasGradCall &call, float *partials, Queue queue) {
-  const int64_t columns = call.outputGrad.columns;
-  withPacket(dtype, isWide(call.outputGrad), [&]<typename P>(P) {
-    constexpr int64_t blocksThatFillGpu = 1024;
-    const int64_t tiles = ceilDiv(columns / P::lanes, warpLanes);
-    const int64_t count =
-        std::min({ceilDiv(call.rows, 4 * biasWarps), plan::partialFloats / columns,
-                  std::max<int64_t>(blocksThatFillGpu / tiles, 1)});
-    launchKernel<biasGradKernel<P>>(count * tiles, biasWarps * warpLanes, 0, queue,
-                                    BiasParameters{call.outputGrad, static_cast<int>(call.rows),
-                                                   static_cast<int>(tiles), partials});
-    const ColumnSum sum{partials, count, call.biasGrad};
-    launchColumnSums({&sum, 1}, columns, queue);
-  });
-}
-
 void launchSumFloats(std::span<const float *const> addends, float *output, int64_t count,
                      Queue queue) {
   SumParameters parameters{{}, static_cast<int>(addends.size()), output, count};
@@ -157,12 +96,6 @@ void launchSumFloats(std::span<const float *const> addends, float *output, int64
 }
 
 void loadColumnSumKernel() { loadKernel(addPartialsKernel); }
-
-void loadBiasGradKernels(plan::DType dtype, int64_t columns) {
-  requireAtMost(columns, plan::partialFloats, "a bias's gradient");
-  withEachPacket(dtype, []<typename P>(P) { loadKernel(biasGradKernel<P>); });
-  loadColumnSumKernel();
-}
 
 void loadSumFloatsKernel() { loadKernel(sumFloatsKernel); }
 

@@ -2,7 +2,7 @@
 // second kernel adds the partials in a fixed order, so that reruns give the same bits.
 #pragma once
 
-#include "device/cuda/RowKernels.h"
+#include "device/cuda/Queue.h"
 #include "plan/memory/CudaMemory.h"
 
 namespace tpo::runtime::cuda {
@@ -15,8 +15,15 @@ struct ColumnSum {
   float *gradient = nullptr;
 };
 
-/// Up to three sums of the same width. Those that share a gradient add to it in turn.
+constexpr int mostColumnSums = 3;
+
+/// The sums have one width. Those that share a gradient add to it in turn.
 void launchColumnSums(std::span<const ColumnSum> sums, int64_t columns, Queue queue);
 void loadColumnSumKernel();
+
+/// See `Kernels::sumFloats`.
+void launchSumFloats(std::span<const float *const> addends, float *output, int64_t count,
+                     Queue queue);
+void loadSumFloatsKernel();
 
 } // namespace tpo::runtime::cuda

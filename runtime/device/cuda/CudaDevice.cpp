@@ -91,9 +91,9 @@ public:
       events.push_back(cuda::createEvent());
   }
 
-  std::unique_ptr<Kernels> createKernels(const plan::Plan &plan, int rank) override {
+  std::unique_ptr<Kernels> createKernels(const plan::Plan &plan) override {
     const cuda::DeviceScope scope(ordinal);
-    return cuda::createKernels(plan, rank, lanes, ranksOnDevice);
+    return cuda::createKernels(plan, lanes, ranksOnDevice);
   }
 
   void copyPastLanes(uint32_t *destination, const uint32_t *source, size_t count) override {

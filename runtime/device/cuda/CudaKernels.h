@@ -8,7 +8,7 @@
 namespace tpo::runtime::cuda {
 
 /// Kernels for the current device. They read `lanes` at each launch, so it must outlive them.
-std::unique_ptr<Kernels> createKernels(const plan::Plan &plan, int rank,
-                                       std::span<const cudaStream_t> lanes, int ranksOnDevice);
+std::unique_ptr<Kernels> createKernels(const plan::Plan &plan, std::span<const cudaStream_t> lanes,
+                                       int ranksOnDevice);
 
 } // namespace tpo::runtime::cuda

@@ -1,7 +1,9 @@
 // Error checks and ownership for the CUDA runtime's objects.
 #pragma once
 
-#include "device/Device.h"
+#include "device/Memory.h"
+#include "plan/Enums.h"
+#include "plan/Extent.h"
 #include "support/Error.h"
 
 #include <cuda_runtime_api.h>

@@ -2,9 +2,11 @@
 #pragma once
 
 #include "device/cuda/CudaSupport.h"
-#include "device/cuda/RowKernels.h"
+#include "device/cuda/Queue.h"
 #include "support/Arithmetic.h"
 
+#include <array>
+#include <concepts>
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 

@@ -1,6 +1,8 @@
 #pragma once
 
-#include "device/Kernels.h"
+#include "device/Matrix.h"
+
+#include <span>
 
 namespace tpo::runtime::cuda {
 

@@ -1,7 +1,9 @@
-// Sums that the kernels with a block a row share. Each adds in the same order on every run.
+// Sums over a thread block and over ranks. Each adds in the same order on every run.
 #pragma once
 
 #include "device/cuda/Packet.cuh"
+
+#include <span>
 
 namespace tpo::runtime::cuda {
 
@@ -31,6 +33,24 @@ __device__ inline float blockSum(float value) {
   float values[] = {value};
   sumOverBlock(values);
   return values[0];
+}
+
+/// In a block, each warp takes every `Warps`th row of the same columns. Returns the sum over the
+/// warps, to the first one.
+template <int Warps, int Lanes>
+__device__ Floats<Lanes> sumOverWarps(Floats<Lanes> sum) {
+  __shared__ float sums[Warps][Lanes][warpLanes];
+  const unsigned thread = threadIdx.x % warpLanes;
+#pragma unroll
+  for (int lane = 0; lane < Lanes; ++lane)
+    sums[threadIdx.x / warpLanes][lane][thread] = sum[lane];
+  __syncthreads();
+  if (threadIdx.x < warpLanes)
+    for (int warp = 1; warp < Warps; ++warp)
+#pragma unroll
+      for (int lane = 0; lane < Lanes; ++lane)
+        sum[lane] += sums[warp][lane][thread];
+  return sum;
 }
 
 /// Whole warps, at most `limit` threads, among which a row's packets divide evenly.

@@ -1,8 +1,6 @@
-// The small kernels that describe a batch's sequences on the device.
+// The small kernel that describes a batch's sequences on the device.
 #include "device/cuda/Packet.cuh"
 #include "device/cuda/Sequences.h"
-
-#include <utility>
 
 namespace tpo::runtime::cuda {
 namespace {
@@ -39,31 +37,6 @@ __global__ void uploadKernel(const __grid_constant__ UploadParameters call) {
   call.positions[token] = token - call.starts[low] + call.firstPositions[low];
 }
 
-struct RaggedParameters {
-  const int32_t *countInBatch;
-  const int32_t *starts;
-  int first;
-  int end;
-  int capacity;
-  int operands;
-  int32_t *lengths;
-  int64_t *offsets[AttentionGraph::OperandCount];
-  int64_t pitches[AttentionGraph::OperandCount];
-};
-
-__global__ void raggedKernel(const __grid_constant__ RaggedParameters call) {
-  awaitPreviousKernel();
-  const int index = blockIdx.x * threads + threadIdx.x;
-  if (index > call.capacity)
-    return;
-  const int end = min(call.end, *call.countInBatch);
-  const int32_t start = call.starts[min(call.first + index, end)];
-  for (int operand = 0; operand < call.operands; ++operand)
-    call.offsets[operand][index] = start * call.pitches[operand];
-  if (index < call.capacity)
-    call.lengths[index] = call.starts[min(call.first + index + 1, end)] - start;
-}
-
 } // namespace
 
 Sequences::Sequences(int64_t maxTokens)
@@ -71,14 +44,13 @@ Sequences::Sequences(int64_t maxTokens)
       deviceCount(reinterpret_cast<int32_t *>(memory.get())), deviceStarts(deviceCount + 1),
       devicePositions(deviceStarts + maxTokens + 1) {
   loadKernel(uploadKernel);
-  loadKernel(raggedKernel);
 }
 
 void Sequences::upload(std::span<const int32_t> sequenceStarts,
                        std::span<const int32_t> firstPositions, cudaStream_t stream) {
   starts = sequenceStarts;
   bounds.reset();
-  described = {};
+  ++uploads;
   const auto total = static_cast<int>(starts.size()) - 1;
   for (int first = 0; first < total; first += sequencesPerUpload) {
     const int count = std::min(total - first, sequencesPerUpload);
@@ -90,24 +62,6 @@ void Sequences::upload(std::span<const int32_t> sequenceStarts,
     launchKernel<uploadKernel>(ceilDiv(starts[first + count] - starts[first], threads), threads, 0,
                                stream, parameters);
   }
-}
-
-void Sequences::describe(plan::Range range, const AttentionGraph::Shape &shape,
-                         const AttentionGraph::Operands &operands, cudaStream_t stream) const {
-  // A graph is replayed after other uploads.
-  const Description wanted = bounds ? Description() : Description(range.begin, range.count, &shape);
-  if (std::exchange(described, wanted) == wanted && !bounds)
-    return;
-  RaggedParameters parameters{.countInBatch = deviceCount,
-                              .starts = deviceStarts,
-                              .first = static_cast<int>(range.begin),
-                              .end = static_cast<int>(range.end()),
-                              .capacity = static_cast<int>(shape.sequences),
-                              .operands = shape.operandCount(),
-                              .lengths = operands.lengths};
-  std::copy(operands.offsets.begin(), operands.offsets.end(), parameters.offsets);
-  std::copy(shape.pitches.begin(), shape.pitches.end(), parameters.pitches);
-  launchKernel<raggedKernel>(ceilDiv(shape.sequences + 1, threads), threads, 0, stream, parameters);
 }
 
 } // namespace tpo::runtime::cuda

@@ -45,7 +45,7 @@ HostMatrix inputOf(Backend &host, const plan::Plan &plan, const plan::Tensor &in
   const int64_t columns = input.shape.columnsOn(/*rank=*/0, /*tp=*/1);
   HostMatrix matrix{batch.tokens(), columns, std::vector<float>(batch.tokens() * columns)};
   batch.shardRows.clear();
-  if (input.shape.element == plan::Element::I32)
+  if (input.shape.element == plan::DType::I32)
     std::ranges::copy(values.idsOf(input, batch), matrix.values.begin());
   else
     values.fillTensor(host, input, batch, /*rank=*/0, /*tp=*/1, plan.dtype, /*widen=*/true,

@@ -9,8 +9,6 @@
 
 namespace tpo::harness {
 
-using runtime::Descriptor;
-
 /// Some of a file's bytes, in memory. Only the pages that are touched are read.
 class Mapping {
 public:

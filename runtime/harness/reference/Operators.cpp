@@ -106,6 +106,9 @@ void Operators::evaluate(const GraphNode &node, Operands operands, float *output
   case Kind::Input:
   case Kind::Parameter:
     break;
+  case Kind::Kernel:
+    runKernel(node, operands, output, nullptr, {});
+    break;
   case Kind::Linear: {
     const int64_t depth = operandOf(node, 0).columns;
     multiplyRows({.columns = node.columns,
@@ -166,6 +169,9 @@ std::vector<Buffer> Operators::differentiate(const GraphNode &node, Operands ope
   switch (node.kind) {
   case Kind::Input:
   case Kind::Parameter:
+    break;
+  case Kind::Kernel:
+    runKernel(node, operands, nullptr, outputGrad, grads);
     break;
   case Kind::Linear:
     differentiateLinear(node, operands, outputGrad, grads);

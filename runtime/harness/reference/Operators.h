@@ -70,6 +70,11 @@ private:
               float *output) const;
   void attend(const plan::GraphNode &node, Operands operands, float *output) const;
 
+  /// Runs a kernel's reference arithmetic on the host: forwards into `output`, or if that is null,
+  /// backwards from `outputGrad` into `grads`.
+  void runKernel(const plan::GraphNode &node, Operands operands, float *output,
+                 const float *outputGrad, std::span<float *const> grads) const;
+
   // These take one zeroed gradient for each operand.
   void differentiateLinear(const plan::GraphNode &node, Operands operands, const float *outputGrad,
                            std::span<float *const> grads) const;

@@ -2,7 +2,7 @@
 
 #include "harness/tasks/HostDevice.h"
 #include "plan/Extent.h"
-#include "plan/ForwardSteps.h"
+#include "plan/Graph.h"
 
 #include <cmath>
 

@@ -2,8 +2,8 @@
 // knows what steps mean, and nothing about how the compiler arrives at them.
 #pragma once
 
-#include "plan/Fault.h"
 #include "plan/Plan.h"
+#include "plan/validate/Fault.h"
 
 #include <optional>
 #include <span>

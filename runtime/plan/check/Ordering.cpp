@@ -1,9 +1,9 @@
 #include "plan/check/Ordering.h"
 
-#include "plan/Fault.h"
-#include "plan/Semaphores.h"
+#include "plan/check/Semaphores.h"
 #include "plan/check/Violation.h"
 #include "plan/fusion/Fusion.h"
+#include "plan/validate/Fault.h"
 
 #include <array>
 #include <map>
@@ -84,8 +84,7 @@ void requireProgress(const Variant &variant, const Releases &releases, int (*que
 Ordering::Ordering(const Variant &variant, int tp)
     : variant(variant), tp(tp), atCallEnd(slot(tp, 0), nothingKnown) {
   const Releases releases = findReleases(variant, tp);
-  requireProgress(
-      variant, releases, [](int lane) { return lane; }, "deadlock");
+  requireProgress(variant, releases, [](int lane) { return lane; }, "deadlock");
   requireProgress(
       variant, releases, [](int /*lane*/) { return 0; },
       "deadlock when lanes share a hardware queue");
@@ -116,7 +115,7 @@ Ordering::Ordering(const Variant &variant, int tp)
       learn(clock, atFinish[release.step], release.distance);
     barrierIfCollective();
     atStart.push_back(clock);
-    if (std::holds_alternative<Gemm>(step.operation)) {
+    if (isGemm(step.operation)) {
       // A member of a fused group starts after the waits of earlier members, but may overlap them.
       int &lastFinished = atStart.back()[slot(0, computeLane)];
       if (mayOverlap[index])

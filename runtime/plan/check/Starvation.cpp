@@ -27,7 +27,7 @@ int lastAwaitedBy(const Variant &variant, const FusedGroup &group) {
 void requireSpareSms(const Variant &variant, const Ordering &ordering) {
   for (const FusedGroup &group : fusedGroupsOf(variant)) {
     const int head = group.steps.front();
-    const int spareSms = std::get<Gemm>(variant.steps[head].operation).spareSms;
+    const int spareSms = std::get<Launch>(variant.steps[head].operation).spareSms;
     if (!group.hasInKernelWaits || spareSms >= leastSpareSms)
       continue;
     // An in-kernel wait depends only on steps listed before it, here or on a peer that runs the

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "plan/Names.h"
+#include "plan/Plan.h"
 #include "support/Error.h"
 
 namespace tpo::plan::check {

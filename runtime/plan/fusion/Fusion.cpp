@@ -26,9 +26,17 @@ std::optional<int> flagOf(const Step &step) {
 
 } // namespace
 
-bool isSameProduct(const Gemm &lhs, const Gemm &rhs) {
-  return lhs.input == rhs.input && lhs.weight == rhs.weight && lhs.bias == rhs.bias &&
-         lhs.output == rhs.output;
+std::optional<GatedActivation> gatedActivationOf(const Operation &operation) {
+  const auto *launch = std::get_if<Launch>(&operation);
+  return launch == nullptr ? std::nullopt : launch->kernel->asGatedActivation(*launch);
+}
+
+bool fitsEpilogue(const Operation &operation, const Gemm &gemm, const Shape &result) {
+  const std::optional<GatedActivation> activation = gatedActivationOf(operation);
+  const int buffer = gemm.output.buffer;
+  return activation && activation->function == Activation::Silu && !gemm.bias &&
+         gemm.output == View{buffer} && activation->gate == View{buffer, 0} &&
+         activation->multiplier == View{buffer, 1} && result.parts.size() == 2;
 }
 
 std::vector<FusedGroup> fusedGroupsOf(const Variant &variant) {
@@ -36,9 +44,7 @@ std::vector<FusedGroup> fusedGroupsOf(const Variant &variant) {
   std::vector<bool> isAwaited(steps.size());
   for (const Step &step : steps)
     for (const int earlier : step.after)
-      // The format version is worked out before a plan is validated.
-      if (static_cast<size_t>(earlier) < steps.size())
-        isAwaited[earlier] = true;
+      isAwaited[earlier] = true;
 
   std::vector<FusedGroup> groups;
   std::optional<int> previous;
@@ -47,21 +53,22 @@ std::vector<FusedGroup> fusedGroupsOf(const Variant &variant) {
     const Step &step = steps[index];
     if (step.lane != computeLane)
       continue;
-    const Gemm *before = previous ? std::get_if<Gemm>(&steps[*previous].operation) : nullptr;
-    if (std::holds_alternative<Activate>(step.operation) && before != nullptr &&
+    const bool followsGemm = previous && isGemm(steps[*previous].operation);
+    if (traitsOf(step.operation).isElementWise && followsGemm &&
         activation == FusedGroup::noActivation) {
       activation = index;
       continue;
     }
-    const auto *gemm = std::get_if<Gemm>(&step.operation);
-    if (previous && gemm != nullptr && gemm->joinsPrevious) {
+    const auto *launch = std::get_if<Launch>(&step.operation);
+    if (previous && launch != nullptr && launch->joinsPrevious && isGemm(step.operation)) {
       if (groups.empty() || groups.back().steps.back() != *previous)
         groups.push_back({{*previous}, {FusedGroup::noActivation}});
       FusedGroup &group = groups.back();
       group.activations.back() = activation;
       group.steps.push_back(index);
       group.activations.push_back(FusedGroup::noActivation);
-      group.isMultiGemm |= before != nullptr && !isSameProduct(*before, *gemm);
+      group.isMultiGemm |=
+          followsGemm && gemmOf(steps[*previous].operation) != gemmOf(step.operation);
       group.hasInKernelWaits |= !step.after.empty();
       group.announces |= isAwaited[*previous];
     }
@@ -82,12 +89,12 @@ std::optional<int64_t> findOddWidth(const Binding &binding, const Gemm &gemm) {
 std::optional<int64_t> findOddWidth(const Binding &binding, const FusedGroup &group) {
   const std::vector<Step> &steps = binding.variant.steps;
   for (const int member : group.steps)
-    if (const auto width = findOddWidth(binding, std::get<Gemm>(steps[member].operation)))
+    if (const auto width = findOddWidth(binding, gemmOf(steps[member].operation)))
       return width;
   for (const int activation : group.activations)
     if (activation != FusedGroup::noActivation)
       if (const auto width =
-              findOddWidth(binding, {std::get<Activate>(steps[activation].operation).output}))
+              findOddWidth(binding, {gatedActivationOf(steps[activation].operation)->output}))
         return width;
   return std::nullopt;
 }

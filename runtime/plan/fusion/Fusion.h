@@ -30,8 +30,10 @@ std::vector<FusedGroup> fusedGroupsOf(const Variant &variant);
 
 bool hasMultiGemm(const Variant &variant);
 
-/// Whether the two differ at most in their place in a group.
-bool isSameProduct(const Gemm &lhs, const Gemm &rhs);
+std::optional<GatedActivation> gatedActivationOf(const Operation &operation);
+/// Whether the multi-GEMM kernel can run this step in the epilogue of `gemm`, which writes a buffer
+/// of shape `result`.
+bool fitsEpilogue(const Operation &operation, const Gemm &gemm, const Shape &result);
 
 /// A width, pitch or column offset of `gemm`, on the binding's rank, that `fusedColumnGrain` does
 /// not divide.

@@ -9,8 +9,8 @@
 namespace tpo::plan {
 
 constexpr const char *formatName = "tpo-plan";
-/// The newest version that this build reads. It writes the oldest one that can hold the plan.
-constexpr int formatVersion = 3;
+/// What this build writes. It also reads every earlier version.
+constexpr int formatVersion = 4;
 
 /// One step, buffer, weight or call to a line. `parsePlan` gives back an equal plan.
 std::string toJson(const Plan &plan);

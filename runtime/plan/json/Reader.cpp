@@ -1,10 +1,10 @@
 #include "plan/Limits.h"
-#include "plan/Names.h"
+#include "plan/Plan.h"
 #include "plan/check/Checker.h"
+#include "plan/json/Migration.h"
 #include "plan/json/PlanJson.h"
 #include "plan/json/Schema.h"
 #include "plan/json/Syntax.h"
-#include "plan/json/Version.h"
 #include "plan/validate/Validate.h"
 #include "support/Error.h"
 #include "support/Files.h"
@@ -61,9 +61,14 @@ size_t indexOfName(const Node &node, std::span<const char *const> names) {
   node.refuseAsNot(choices);
 }
 
-template <size_t... Indices>
-Operation operationAt(size_t index, std::index_sequence<Indices...> /*alternatives*/) {
-  return std::array{Operation(std::in_place_index<Indices>)...}[index];
+Operation operationNamed(const Node &node) {
+  std::vector<const char *> names(messageNames.begin(), messageNames.end());
+  for (const Kernel *kernel : allKernels())
+    names.push_back(kernel->name.c_str());
+  const size_t index = indexOfName(node, names);
+  if (index >= messageNames.size())
+    return Launch(*allKernels()[index - messageNames.size()]);
+  return std::array<Operation, messageNames.size()>{Send(), Signal(), Wait(), Collective()}[index];
 }
 
 /// Reads one object's members, and refuses any that the schema did not ask for.
@@ -173,8 +178,7 @@ private:
       decode(node, view.buffer);
   }
   static void decode(const Node &node, schema::OperationName &name) {
-    name.operation = operationAt(indexOfName(node, operationNames),
-                                 std::make_index_sequence<operationNames.size()>());
+    name.operation = operationNamed(node);
   }
   static void decode(const Node &node, schema::BlockName &name) {
     if (node.json.is_number())
@@ -199,7 +203,7 @@ private:
   std::vector<std::string_view> knownKeys;
 };
 
-Plan decodePlan(const Json &json) {
+Plan decodePlan(Json json) {
   if (!json.contains("format") || json["format"] != formatName)
     throw Error(ErrorKind::InvalidPlan, R"(not a tpo plan: it lacks "format": ")", formatName,
                 "\"; write a plan with tpo compile");
@@ -215,12 +219,11 @@ Plan decodePlan(const Json &json) {
                 "; use a newer tpo, or compile the model again with this one");
   if (version == 0)
     root.refuse("there is no format version 0");
+  if (version < formatVersion)
+    migrateToVersion4(json);
   Plan plan;
   schema::fields(object, plan);
   object.refuseUnknownKeys();
-  if (const int needed = oldestVersionFor(plan); version < needed)
-    root.refuse(
-        concat("it has format version ", version, ", but uses features of version ", needed));
   return plan;
 }
 

@@ -27,6 +27,7 @@ void fields(auto &io, Shape &shape) {
 void fields(auto &io, WeightShape &shape) {
   io.required("parts", shape.parts);
   io.required("columns", shape.columns);
+  io.optional("element", shape.element);
   io.optional("groups", shape.groups, int64_t{1});
 }
 
@@ -97,6 +98,9 @@ void fields(auto &io, GraphNode &node) {
   io.optional("rotary_base", node.rotaryBase);
   io.optional("scaling", node.scaling);
   io.optional("padding", node.padding);
+  io.optional("launch", node.launch);
+  io.optional("output_columns", node.outputColumns);
+  io.optional("output", node.output);
   if (node.kind == GraphNode::Kind::Activate)
     io.required("function", node.function);
 }

@@ -1,7 +1,6 @@
-#include "plan/Names.h"
+#include "plan/Plan.h"
 #include "plan/json/PlanJson.h"
 #include "plan/json/Schema.h"
-#include "plan/json/Version.h"
 
 #include <nlohmann/json.hpp>
 
@@ -120,7 +119,7 @@ private:
 
 std::string toJson(const Plan &plan) {
   std::string format = formatName;
-  int version = oldestVersionFor(plan);
+  int version = formatVersion;
   // The schema also serves the reader, so it takes its objects as mutable.
   Plan copy = plan;
   ObjectWriter object;

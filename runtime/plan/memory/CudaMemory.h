@@ -11,22 +11,6 @@ constexpr int64_t gemmWorkspaceBytes = int64_t{32} << 20;
 /// For each lane that sums a gradient down columns.
 constexpr int64_t partialFloats = int64_t{2} << 20;
 
-/// Whether the lane of a step needs them.
-bool sumsColumns(const Operation &operation);
-
-/// What one compiled attention takes at a time.
-struct AttentionBucket {
-  static constexpr int64_t shortestLength = 128;
-  static constexpr int64_t mostSequences = 1024;
-
-  int64_t sequences = 0;
-  int64_t length = 0;
-};
-
-/// For packed sequences, by rising length. The last takes any sequence. The deterministic gradient
-/// `keepsScores`.
-std::vector<AttentionBucket> attentionBuckets(int64_t maxTokens, bool keepsScores);
-
 /// On Hopper or Blackwell. cuDNN's share follows the layout that its frontend 1.16 gives the
 /// workspace, and leaves out tables of under 1 MiB.
 int64_t cudaExecutorBytes(const Plan &plan, int rank);

@@ -1,4 +1,4 @@
-#include "plan/Names.h"
+#include "plan/Plan.h"
 #include "plan/validate/Rules.h"
 
 #include <map>

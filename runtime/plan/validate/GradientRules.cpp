@@ -24,7 +24,8 @@ using Uses = std::map<WeightIndex, Use>;
 Uses usesOf(const Function &function, const Variant &variant) {
   Uses uses;
   for (const Step &step : variant.steps)
-    for (const auto &[weight, source, isOptional] : operandsOf(step.operation).contributions) {
+    for (const auto &[weight, source, isOptional, isToVector] :
+         operandsOf(step.operation).contributions) {
       const std::vector<Extent> &parts = shapeOf(function, variant, source.buffer).parts;
       Use &use = uses[weight];
       use.isRequired |= !isOptional;

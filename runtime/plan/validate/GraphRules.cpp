@@ -1,6 +1,6 @@
 #include "plan/Limits.h"
-#include "plan/Names.h"
-#include "plan/validate/Rules.h"
+#include "plan/Plan.h"
+#include "plan/validate/StepScope.h"
 
 #include <map>
 #include <set>
@@ -96,7 +96,47 @@ private:
       requireIds(1);
       place.require(node.columns == 2, "it has two columns, a sum and a count");
       break;
+    case Kind::Kernel:
+      checkKernel();
+      break;
     }
+  }
+
+  /// Holds the launch to its kernel's rules, as one rank would run it.
+  void checkKernel() const {
+    const Launch *launch = node.launch ? std::get_if<Launch>(&*node.launch) : nullptr;
+    place.require(launch != nullptr, "it has no launch of a kernel");
+    place.requireIndex("output", node.output, node.outputColumns.size());
+    place.require(node.outputColumns[node.output] == node.columns, "it differs from its output");
+
+    const size_t given = node.operands.size();
+    Function function;
+    for (size_t position = 0; position < given; ++position) {
+      function.arguments.push_back({{.parts = {{operand(position).columns}}}});
+      function.weights.push_back({{{operand(position).rows}}, {operand(position).columns}});
+    }
+    for (const int64_t columns : node.outputColumns) {
+      place.requireWithin("an output's columns", columns, 1, limits::width);
+      function.arguments.push_back({{.parts = {{columns}}}});
+    }
+    for (size_t slot = 0; slot < launch->operands.size(); ++slot) {
+      const OperandSpec &spec = launch->kernel->operands[slot];
+      const View view = launch->operands[slot];
+      if (!view.isPresent())
+        continue;
+      const bool isOutput = std::cmp_greater_equal(view.buffer, given);
+      place.require(
+          view.part == View::allParts && isOutput == (spec.access == Access::Write) &&
+              (isOutput || spec.isWeight() == (operand(view.buffer).kind == Kind::Parameter)),
+          "it cannot take operand ", view.buffer, " as '", spec.name, "'");
+      if (!isOutput && !spec.isWeight())
+        static_cast<void>(activation(view.buffer));
+      place.requireIndex("operand", view.buffer, function.arguments.size());
+      (spec.isWeight() ? function.weights[view.buffer].element
+                       : function.arguments[view.buffer].shape.element) = spec.element;
+    }
+    const Variant variant{.steps = {{*launch}}};
+    checkLaunch({{place, Plan(), function, variant, variant.steps.front()}});
   }
 
   [[nodiscard]] const GraphNode &operand(size_t position) const {
@@ -153,7 +193,7 @@ void checkInputs(const Place &place, const Plan &plan, const Graph &graph) {
   std::map<std::string_view, int64_t> columnsByName;
   for (const Tensor &tensor : plan.tensors)
     if (tensor.role == Tensor::Role::Input && tensor.shape.space != RowSpace::Single &&
-        tensor.shape.element != Element::F32)
+        tensor.shape.element != DType::F32)
       columnsByName[tensor.name] = totalSize(tensor.shape.parts);
   for (const GraphNode &node : graph.nodes)
     if (node.kind == Kind::Input)
@@ -188,7 +228,7 @@ void checkResults(const Place &place, const Plan &plan, const Graph &graph) {
     const int64_t columns = totalSize(shape.parts);
     const bool isLoss = node.kind == Kind::CrossEntropy;
     place.require(isLoss == (shape.space == RowSpace::Single) &&
-                      shape.element == (isLoss ? Element::F32 : Element::Plan),
+                      shape.element == (isLoss ? std::optional(DType::F32) : std::nullopt),
                   "result ", index, " differs from its output in its rows or its elements");
     place.require(node.kind != Kind::Parameter && node.columns == columns, "result ", index,
                   " is not an activation of ", columns, " columns");
@@ -202,7 +242,7 @@ void checkReference(const Plan &plan, const Graph &graph) {
   place.requireCount("nodes", graph.nodes.size(), 1, limits::listLength);
   std::set<std::string_view> idInputs;
   for (const Tensor &tensor : plan.tensors)
-    if (tensor.role == Tensor::Role::Input && tensor.shape.element == Element::I32)
+    if (tensor.role == Tensor::Role::Input && tensor.shape.element == DType::I32)
       idInputs.insert(tensor.name);
   for (size_t index = 0; index < graph.nodes.size(); ++index)
     NodeRules(graph, index, idInputs).check();

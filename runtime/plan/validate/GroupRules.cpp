@@ -1,6 +1,6 @@
 // The rules that let one kernel stand for the members of a fused group.
 #include "plan/Limits.h"
-#include "plan/Names.h"
+#include "plan/Plan.h"
 #include "plan/fusion/Fusion.h"
 #include "plan/validate/Rules.h"
 
@@ -31,8 +31,8 @@ void checkRows(const Place &place, const Plan &plan, const Function &function,
     const Rows rows = variant.steps[member].rows;
     place.require(rows.block != Rows::allBlocks, "step ", member,
                   " of its fused group takes all blocks");
-    place.require(!std::get<Gemm>(variant.steps[member].operation).transposesWeight, "step ",
-                  member, " of its fused group has a transposed weight");
+    place.require(!gemmOf(variant.steps[member].operation).transposesWeight, "step ", member,
+                  " of its fused group has a transposed weight");
     place.require(isByBlock ? rows.shard == Rows::allShards
                             : rows.shard != Rows::allShards && rows.block == head.rows.block,
                   "its fused group must be whole blocks, or the shards of one block; step ", member,
@@ -47,7 +47,7 @@ void checkRows(const Place &place, const Plan &plan, const Function &function,
     place.require(std::ssize(covered) == plan.tp, "its fused group covers ", covered.size(),
                   " of the block's ", plan.tp, " shards");
 
-  const Gemm &gemm = std::get<Gemm>(head.operation);
+  const Gemm gemm = gemmOf(head.operation);
   for (const int buffer : {gemm.input.buffer, gemm.output.buffer})
     place.require(shapeOf(function, variant, buffer).space == RowSpace::Blocks ||
                       variant.blocks.size() == 1,
@@ -62,11 +62,13 @@ void checkKeys(const Place &place, const Variant &variant, const std::vector<Fus
   bool opensLane = true;
   for (int index = 0; index < std::ssize(variant.steps); ++index) {
     const Step &step = variant.steps[index];
-    if (const auto *gemm = std::get_if<Gemm>(&step.operation)) {
+    if (const auto *launch = std::get_if<Launch>(&step.operation)) {
       const Place stepPlace = placeOf(place, variant, index);
-      stepPlace.require(!gemm->joinsPrevious || !opensLane, "it has no previous step to join");
-      stepPlace.requireWithin("spare_sms", gemm->spareSms, 0, limits::spareSms);
-      stepPlace.require(gemm->spareSms == 0 || heads.contains(index),
+      stepPlace.require(!launch->joinsPrevious || isGemm(step.operation),
+                        "only a GEMM can join a fused group");
+      stepPlace.require(!launch->joinsPrevious || !opensLane, "it has no previous step to join");
+      stepPlace.requireWithin("spare_sms", launch->spareSms, 0, limits::spareSms);
+      stepPlace.require(launch->spareSms == 0 || heads.contains(index),
                         "only the first member of a fused group has spare_sms");
     }
     opensLane &= step.lane != computeLane;
@@ -86,8 +88,8 @@ void checkGroups(const Place &place, const Plan &plan, const Function &function,
   for (const FusedGroup &group : groups) {
     const Place headPlace = placeOf(place, variant, group.steps.front());
     placeOf(place, variant, group.steps[1])
-        .require(std::holds_alternative<Gemm>(variant.steps[group.steps[0]].operation),
-                 "it joins step ", group.steps[0], ", which is not a GEMM");
+        .require(isGemm(variant.steps[group.steps[0]].operation), "it joins step ", group.steps[0],
+                 ", which is not a GEMM");
     if (group.isMultiGemm) {
       checkMultiGemm(place, function, variant, group);
       continue;

@@ -27,7 +27,7 @@ void checkRows(const StepScope &scope, int source, int destination) {
 }
 
 void checkTransfer(const StepScope &scope, int source, int destination) {
-  const Element element = scope.shapeOf(destination).element;
+  const Shape &target = scope.shapeOf(destination);
   scope.place.require(
       !scope.isArgument(destination) &&
           scope.variant.buffers[destination - scope.function.arguments.size()].arena ==
@@ -35,8 +35,14 @@ void checkTransfer(const StepScope &scope, int source, int destination) {
       "its destination, buffer ", destination, ", is not in the shared arena");
   checkRows(scope, source, destination);
   scope.requireHoldsRows(source);
-  const Widths sent = scope.widthsOf({source}, element);
-  scope.requireSame("the destination", scope.widthsOf({destination}, element), "the source", sent);
+  const Shape &origin = scope.shapeOf(source);
+  scope.place.require(origin.space != RowSpace::Single, "buffer ", source,
+                      " is a single row, where one for each token is needed");
+  scope.place.require(scope.plan.elementOf(origin) == scope.plan.elementOf(target), "buffer ",
+                      source, " holds ", toString(scope.plan.elementOf(origin)), ", but buffer ",
+                      destination, " holds ", toString(scope.plan.elementOf(target)));
+  const Widths sent = scope.sizesOf(origin.parts);
+  scope.requireSame("the destination", scope.sizesOf(target.parts), "the source", sent);
   scope.requireSame("the source", sent, "rank 0's", Widths(scope.plan.tp, sent.front()));
 }
 

@@ -19,20 +19,18 @@ void checkActivation(const Place &place, const Function &function, const Variant
   const int product = group.steps[stage];
   const int index = group.activations[stage];
   const Step &step = variant.steps[index];
-  const auto &gemm = std::get<Gemm>(variant.steps[product].operation);
-  const auto &activate = std::get<Activate>(step.operation);
+  const Gemm gemm = gemmOf(variant.steps[product].operation);
   const int result = gemm.output.buffer;
-  const Buffer *input = localBufferOf(function, variant, gemm.input.buffer);
-  const Buffer *output = localBufferOf(function, variant, activate.output.buffer);
 
   const Place here = placeOf(place, variant, index);
-  here.require(activate.function == Activation::Silu && !gemm.bias &&
-                   step.rows == variant.steps[product].rows && gemm.output == View{result} &&
-                   activate.input == View{result, 0} && activate.multiplier == View{result, 1} &&
-                   shapeOf(function, variant, result).parts.size() == 2,
+  here.require(step.rows == variant.steps[product].rows &&
+                   fitsEpilogue(step.operation, gemm, shapeOf(function, variant, result)),
                "in a multi-GEMM kernel, it must be silu of one half of step ", product,
                "'s result times the other, with no bias");
-  here.require(activate.output.buffer != gemm.input.buffer &&
+  const int written = gatedActivationOf(step.operation).value().output.buffer;
+  const Buffer *input = localBufferOf(function, variant, gemm.input.buffer);
+  const Buffer *output = localBufferOf(function, variant, written);
+  here.require(written != gemm.input.buffer &&
                    (input == nullptr || output == nullptr || input->arena != output->arena),
                "in a multi-GEMM kernel, it must write to another arena than step ", product,
                " reads");
@@ -53,9 +51,8 @@ void checkActivation(const Place &place, const Function &function, const Variant
     here.require(!reads || std::ranges::count(group.activations, other) > 0,
                  "in a multi-GEMM kernel, its input is hidden from other steps, so step ", other,
                  " cannot read it");
-    const auto *writer = std::get_if<Gemm>(&each.operation);
     here.require(std::ranges::count(operands.writes, result, &View::buffer) == 0 ||
-                     (writer != nullptr && isSameProduct(*writer, gemm)),
+                     (isGemm(each.operation) && gemmOf(each.operation) == gemm),
                  "in a multi-GEMM kernel, its input is hidden from other steps, so step ", other,
                  " cannot write it");
   }
@@ -68,8 +65,8 @@ void checkMultiGemm(const Place &place, const Function &function, const Variant 
   const Place head = placeOf(place, variant, group.steps.front());
   head.requireCount("stages in its multi-GEMM kernel", group.steps.size(), 2, maxMultiGemmStages);
 
-  const auto gemmOf = [&](size_t stage) -> const Gemm & {
-    return std::get<Gemm>(variant.steps[group.steps[stage]].operation);
+  const auto gemmAt = [&](size_t stage) {
+    return gemmOf(variant.steps[group.steps[stage]].operation);
   };
   const auto activationOf = [&](size_t stage) -> std::optional<Operation> {
     if (group.activations[stage] == FusedGroup::noActivation)
@@ -80,12 +77,12 @@ void checkMultiGemm(const Place &place, const Function &function, const Variant 
   for (size_t stage = 0; stage < group.steps.size(); ++stage) {
     const Place here = placeOf(place, variant, group.steps[stage]);
     const Rows rows = variant.steps[group.steps[stage]].rows;
-    const Gemm &gemm = gemmOf(stage);
+    const Gemm gemm = gemmAt(stage);
     here.require(
         rows.shard == Rows::allShards && rows.block != Rows::allBlocks && !gemm.transposesWeight,
         "a stage of a multi-GEMM kernel takes one block of all shards, and no transposed weight");
-    const auto first = std::ranges::find_if(
-        products, [&](size_t earlier) { return isSameProduct(gemmOf(earlier), gemm); });
+    const auto first =
+        std::ranges::find_if(products, [&](size_t earlier) { return gemmAt(earlier) == gemm; });
     if (first == products.end())
       products.push_back(stage);
     else

@@ -1,7 +1,7 @@
 #include "plan/validate/Rules.h"
 
 #include "plan/Limits.h"
-#include "plan/Names.h"
+#include "plan/Plan.h"
 
 #include <cmath>
 #include <utility>

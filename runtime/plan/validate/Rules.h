@@ -1,8 +1,8 @@
 // What the parts of `validate` share.
 #pragma once
 
-#include "plan/Fault.h"
 #include "plan/fusion/Fusion.h"
+#include "plan/validate/Fault.h"
 
 #include <string_view>
 

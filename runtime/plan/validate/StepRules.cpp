@@ -69,10 +69,12 @@ void checkStep(const StepScope &scope) {
   scope.place.require(step.lane == computeLane || !needsComputeLane(step.operation),
                       "GEMMs, attention and collectives run on lane ", computeLane, ", not lane ",
                       step.lane);
-  if (const Operands operands = operandsOf(step.operation); operands.isKernel())
-    checkKernel(scope, operands);
-  std::visit([&](const auto &operation) { check(scope, operation); }, step.operation);
-  checkInterleaving(scope);
+  std::visit(Overloaded{[&](const Launch &) {
+                          checkKernel(scope, operandsOf(step.operation));
+                          checkLaunch({scope});
+                        },
+                        [&](const auto &message) { check(scope, message); }},
+             step.operation);
 }
 
 void checkAfter(const Place &place, const Variant &variant, size_t index) {

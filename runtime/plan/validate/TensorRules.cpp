@@ -1,6 +1,6 @@
 // The rules of the plan's tensors and weights, each by itself.
 #include "plan/Limits.h"
-#include "plan/Names.h"
+#include "plan/Plan.h"
 #include "plan/validate/Rules.h"
 
 #include <map>

@@ -1,7 +1,7 @@
 #include "plan/validate/Validate.h"
 
 #include "plan/Limits.h"
-#include "plan/Names.h"
+#include "plan/Plan.h"
 #include "plan/validate/Rules.h"
 
 namespace tpo::plan {
@@ -13,6 +13,7 @@ void checkHeader(const Plan &plan) {
   const Place place("plan");
   place.requireName(plan.model);
   place.requireName(plan.cluster);
+  place.require(plan.dtype != DType::I32, "its dtype must be bf16, f16 or f32");
   place.requireWithin("tp", plan.tp, 1, maxRanks);
   place.requireWithin("max_tokens", plan.maxTokens, 1, limits::tokens);
   // An even split then fits one window, and no batch needs more than tp of them.

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "plan/Fault.h"
 #include "plan/Plan.h"
+#include "plan/validate/Fault.h"
 
 namespace tpo::plan {
 

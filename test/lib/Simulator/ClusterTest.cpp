@@ -76,6 +76,16 @@ TEST(ClusterTest, AKindOfLinkDropsTheBasesFigures) {
   EXPECT_EQ(overriding("node_link: {kind: pcie}").topology.nodeLink.inSwitchEfficiency, 0);
 }
 
+TEST(ClusterTest, OpensAReleasedProfile) {
+  auto cluster = loadCluster(TPO_RELEASED_DIR "/calibrated.yaml");
+  ASSERT_TRUE(static_cast<bool>(cluster)) << llvm::toString(cluster.takeError());
+  EXPECT_EQ(cluster->multiprocessors, overriding("").multiprocessors);
+  EXPECT_EQ(cluster->topology.nics.perNode, 8);
+  EXPECT_DOUBLE_EQ(cluster->topology.nodeLink.inSwitchEfficiency, 0.82);
+  EXPECT_NEAR(collectiveMicros(*cluster, plan::CollectiveKind::AllGather, 8, 1048576), 43.4406,
+              1e-6);
+}
+
 TEST(ClusterTest, ReadsByteOrderMarkAndCrlf) {
   const std::string path = writeFile(
       "windows.yaml", "\xEF\xBB\xBFversion: 1\r\n\r\nbase: h200\r\ngpu:\r\n  sms: 7 # few\r\n");

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/plan/Launches.h"
 #include "tpo/Simulator/Simulator.h"
 
 #include <gtest/gtest.h>
@@ -21,7 +22,7 @@ protected:
   }
 
   static plan::Step copyOwnRows(int block = 0) {
-    return {plan::Copy{{Shard}, {Tokens}}, {block, 0}};
+    return {plan::copyOf({Shard}, {Tokens}), {block, 0}};
   }
 
   static plan::Step sendOwnRows(std::vector<int> peers, int lane, int block = 0) {

@@ -29,7 +29,8 @@ protected:
   }
 
   static plan::Step member(int block) {
-    return {plan::Gemm{.input = {Input}, .output = {Output}, .joinsPrevious = block > 0}, {block}};
+    const plan::Gemm gemm{.input = {Input}, .output = {Output}};
+    return {block > 0 ? joined(gemm) : launchOf(gemm), {block}};
   }
 
   static plan::Step onLane2(plan::Step step) {
@@ -39,7 +40,7 @@ protected:
 
   static plan::Step signal() { return {plan::Signal{0, {1}}, {}, 1}; }
 
-  plan::Gemm &firstGemm() { return std::get<plan::Gemm>(variant.steps[0].operation); }
+  plan::Launch &firstGemm() { return std::get<plan::Launch>(variant.steps[0].operation); }
 
   Timing run(int64_t tokens) {
     return simulateVariant(cluster, plan, function, variant, plan::evenShards(tokens, plan.tp));
@@ -57,7 +58,8 @@ protected:
 
   std::string refusal() {
     const plan::Window window;
-    return whyNotFusable(cluster, {plan, function, variant, window, 0}, firstGemm()).value_or("");
+    return whyNotFusable(cluster, {plan, function, variant, window, 0}, plan::gemmOf(firstGemm()))
+        .value_or("");
   }
 };
 
@@ -133,7 +135,7 @@ TEST_F(FusedTest, KernelTakesOnlyAlignedRows) {
   variant.steps = {member(0), member(1)};
   EXPECT_EQ(refusal(), "");
   variant.buffers[Output].shape.parts = {{4}, {16}, {4}};
-  firstGemm().output.part = 1;
+  firstGemm().set(kernels::gemm.output, {Output, 1});
   EXPECT_EQ(refusal(), "the fused kernel needs widths that 8 divides, not 4");
 }
 

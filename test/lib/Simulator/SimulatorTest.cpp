@@ -111,7 +111,8 @@ TEST_F(SimulatorTest, CollectiveWaitsForTheLastRank) {
 
 TEST_F(SimulatorTest, SkewCarriesIntoTheNextCall) {
   // Rank 1 computes before the barrier and rank 0 after it, while rank 1 is in its next call.
-  variant.steps = {copyOwnRows(), signal(0, 0), wait(0), {plan::Copy{{Tokens}, {Tokens}}, {0, 1}}};
+  variant.steps = {
+      copyOwnRows(), signal(0, 0), wait(0), {plan::copyOf({Tokens}, {Tokens}), {0, 1}}};
   EXPECT_EQ(endsOn(0, {0, 10}).back(), 12 + 2 + 3 + 12);
   EXPECT_DOUBLE_EQ(simulate({0, 10}).micros, 12 + 2 + 3);
 }

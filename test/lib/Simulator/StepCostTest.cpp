@@ -47,38 +47,39 @@ TEST_F(StepCostTest, GemmIsNoFasterThanItsMemoryTraffic) {
 TEST_F(StepCostTest, GemmStepUsesTheRanksOwnColumns) {
   variant.buffers = {{.shape = {plan::RowSpace::Tokens, {{100}}}},
                      {.shape = {plan::RowSpace::Tokens, {{60, 20}}}}};
-  const plan::Step gemm{plan::Gemm{.input = {0}, .output = {1}}};
+  const plan::Step gemm{plan::launchOf({.input = {0}, .output = {1}})};
   EXPECT_DOUBLE_EQ(micros(gemm, {20, 20}, 0), 3 + (2 * 41));
   EXPECT_DOUBLE_EQ(micros(gemm, {20, 20}, 1), 3 + 41);
 }
 
 TEST_F(StepCostTest, ReduceReadsEveryRanksPartialSum) {
-  const plan::Combine reduce{
-      .input = {Tokens}, .inbox = Inbox, .residual = {{Shard}}, .sum = {{Shard}}};
+  const plan::Launch reduce = plan::sumOf({Tokens}, {Inbox}, {Shard}, {Shard});
   // Four partial sums, the residual and the result, at 0.5 us a row each.
   EXPECT_DOUBLE_EQ(micros({reduce, {0, 0}}, {10, 10, 10, 10}), 2 + 30);
 }
 
 TEST_F(StepCostTest, ElementwiseKernelsPayForEachOperand) {
   const plan::View all{Tokens};
-  EXPECT_DOUBLE_EQ(micros({plan::Activate{.input = all, .output = all}}, {4, 6}), 2 + 10);
-  EXPECT_DOUBLE_EQ(micros({plan::Activate{.input = all, .multiplier = all, .output = all}}, {4, 6}),
-                   2 + 15);
-  const plan::Heads::Section section{.input = all, .output = all};
-  EXPECT_DOUBLE_EQ(micros({plan::Heads{50, {section, section}}}, {4, 6}), 2 + 20);
+  EXPECT_DOUBLE_EQ(micros({activationOf(plan::Activation::Silu, all, plan::noBuffer, all)}, {4, 6}),
+                   2 + 10);
+  EXPECT_DOUBLE_EQ(micros({activationOf(plan::Activation::Silu, all, all, all)}, {4, 6}), 2 + 15);
+  EXPECT_DOUBLE_EQ(micros({plan::headsOf(50, {{all, all}, {all, all}})}, {4, 6}), 2 + 20);
 }
 
 TEST_F(StepCostTest, AttentionCountsVisibleTokens) {
-  plan::Attention attention{{Tokens}, {Tokens}, {Tokens}, {Tokens}, 50};
+  plan::Launch attention = makeLaunch(kernels::attention, {{Tokens}, {Tokens}, {Tokens}, {Tokens}})
+                               .set(kernels::attention.headDim, 50);
   // A query pays 1 us for each key, and sees 50 on average in a sequence of 99.
   EXPECT_DOUBLE_EQ(micros({attention}, {99, 99}), 7 + (198 * 50));
-  attention.window = 3;
+  attention.set(kernels::attention.window, 3);
   EXPECT_DOUBLE_EQ(micros({attention}, {3, 3}), 7 + (1 + 2 + 3 + 3 + 3 + 3));
 }
 
 TEST_F(StepCostTest, AttentionGradMakesFiveProductsForTwo) {
   const plan::View all{Tokens};
-  const plan::AttentionGrad grad{all, all, all, all, all, all, all, all, all, 50};
+  const plan::Launch grad =
+      makeLaunch(kernels::attentionGrad, {all, all, all, all, all, all, all, all, all})
+          .set(kernels::attentionGrad.headDim, 50);
   EXPECT_DOUBLE_EQ(micros({grad}, {99, 99}), 7 + (2.5 * 198 * 50));
 }
 
@@ -86,25 +87,30 @@ TEST_F(StepCostTest, WeightGradReadsAndWritesItsTotalOnEveryCall) {
   variant.buffers = {{.shape = {plan::RowSpace::Blocks, {{40}}}},
                      {.shape = {plan::RowSpace::Blocks, {{20}}}}};
   variant.blocks = {1, 1};
-  const plan::WeightGrad grad{{0}, {1}};
+  const plan::Launch grad = makeLaunch(kernels::weightGrad, {{0}, {1}, {0}});
   // The tokens are the product's depth, and each of 800 floats moves twice.
   EXPECT_DOUBLE_EQ(micros({grad, {plan::Rows::allBlocks}}, {50, 50}), 3 + 41 + 6.4);
   EXPECT_DOUBLE_EQ(micros({grad, {0}}, {50, 50}), 3 + 21 + 6.4);
 }
 
 TEST_F(StepCostTest, RowKernelsCountEachOperandInItsOwnType) {
-  variant.buffers.push_back({.shape = {plan::RowSpace::Tokens, {{1}}, plan::Element::I32}});
-  variant.buffers.push_back({.shape = {plan::RowSpace::Tokens, {{2}}, plan::Element::F32}});
+  variant.buffers.push_back({.shape = {plan::RowSpace::Tokens, {{1}}, DType::I32}});
+  variant.buffers.push_back({.shape = {plan::RowSpace::Tokens, {{2}}, DType::F32}});
   const plan::View ids{3};
-  EXPECT_DOUBLE_EQ(micros({plan::LogitStats{{Tokens}, ids, {4}}}, {5, 5}), 2 + 5 + 0.04 + 0.08);
-  const plan::NormGrad norm{
-      .outputGrad = {Tokens}, .inbox = Inbox, .input = {Shard}, .inputGrad = {Shard}};
+  EXPECT_DOUBLE_EQ(micros({makeLaunch(kernels::logitStats, {{Tokens}, ids, {4}})}, {5, 5}),
+                   2 + 5 + 0.04 + 0.08);
+  const plan::Launch norm = makeLaunch(kernels::normGrad, {{Tokens}, {Shard}, {0}, {Shard}})
+                                .set(kernels::normGrad.inbox, {Inbox});
   EXPECT_DOUBLE_EQ(micros({norm, {0, 0}}, {10, 10, 10, 10}), 2 + 30);
 
   // Half of the tokens have their row on this rank: 500 bytes to read, or 2,000 to add to.
   function.weights = {{{{100, 1}}, {250}}};
-  EXPECT_DOUBLE_EQ(micros({plan::Embed{ids, 0, {Tokens}}}, {5, 5}), 2 + 5 + 0.04 + 2.5);
-  const plan::Step scatter{plan::EmbedGrad{ids, {Tokens}, 0}, {plan::Rows::allBlocks}};
+  EXPECT_DOUBLE_EQ(
+      micros({makeLaunch(kernels::embed, {{0}, {Tokens}}).set(kernels::embed.ids, ids)}, {5, 5}),
+      2 + 5 + 0.04 + 2.5);
+  const plan::Step scatter{
+      makeLaunch(kernels::embedGrad, {{Tokens}, {0}}).set(kernels::embedGrad.ids, ids),
+      {plan::Rows::allBlocks}};
   EXPECT_DOUBLE_EQ(micros(scatter, {5, 5}), 2 + 5 + 0.04 + 10);
   variant.blocks = {1, 1, 1};
   EXPECT_DOUBLE_EQ(micros(scatter, {5, 5}), (3 * 2) + 5 + 0.04 + 10);

@@ -1,6 +1,7 @@
 // RUN: tpo-translate --export-plan %s | FileCheck %s
 
-// CHECK: "model": "gather"
+// CHECK: "version": 4
+// CHECK-NEXT: "model": "gather"
 // CHECK-NEXT: "cluster": "h200"
 // CHECK-NEXT: "tp": 2
 // CHECK-NEXT: "dtype": "f16"
@@ -18,7 +19,7 @@
 // CHECK-NEXT: {"op": "wait", "flag": 0, "peers": [1], "lane": 1}
 // CHECK-NEXT: {"op": "send", "block": 0, "shard": 0, "source": 2, "destination": 2, "peers": [1], "lane": 1, "after": [0]}
 // CHECK: {"op": "gemm", "block": 0, "shard": "all", "input": 2, "weight": 0, "output": 3}
-// CHECK-NEXT: {"op": "activate", "block": 0, "shard": "all", "function": "gelu", "input": {{.*}}3{{.*}}0{{.*}}, "multiplier": {{.*}}3{{.*}}1{{.*}}, "output": 1}
+// CHECK-NEXT: {"op": "activate", "block": 0, "shard": "all", "input": {{.*}}3{{.*}}0{{.*}}, "multiplier": {{.*}}3{{.*}}1{{.*}}, "output": 1, "function": "gelu"}
 // CHECK: {"function": 0, "arguments": [0, 1], "weights": [0]}
 
 // The reference passes through its collective.
@@ -62,16 +63,17 @@ sched.plan "gather" tp 2 dtype f16 max_tokens 16 max_shard_rows 12 cluster "h200
       %both = sched.buffer scratch at 512 : !packed
       %gate = sched.part %both[0] : !packed -> !split
       %up = sched.part %both[1] : !packed -> !split
-      %copied = sched.copy <block 0 of own> input(%x : !shard) output(%all : !tokens)
+      %copied = sched.launch copy <block 0 of own> input(%x : !shard) output(%all : !tokens)
       sched.signal flag 0 to [1] lane 1
       %ready = sched.wait flag 0 from [1] lane 1
       sched.send <block 0 of own> source(%all : !tokens) destination(%all : !tokens) to [1] lane 1
           after(%copied, %ready)
       sched.signal flag 1 to [1] lane 1
       sched.wait flag 1 from [1]
-      sched.gemm <block 0 of all> input(%all : !tokens) weight(%w : !weight) output(%both : !packed)
-      sched.activate <block 0 of all> gelu input(%gate : !split) multiplier(%up : !split)
-          output(%y : !split)
+      sched.launch gemm <block 0 of all> input(%all : !tokens) weight(%w : !weight)
+          output(%both : !packed)
+      sched.launch activate <block 0 of all> input(%gate : !split) multiplier(%up : !split)
+          output(%y : !split) with {function = "gelu"}
     }
   }
   %x = sched.tensor input "x" : !shard

@@ -1,9 +1,9 @@
 // RUN: tpo-opt %s --split-input-file --verify-diagnostics | tpo-opt --split-input-file | FileCheck %s
 
 // Steps of other lanes may stand between members.
-// CHECK: sched.gemm <block 0 of all> spare_sms 2 input(
+// CHECK: sched.launch gemm <block 0 of all> spare_sms 2 input(
 // CHECK-NEXT: %[[ARRIVED:.+]] = sched.wait
-// CHECK-NEXT: sched.gemm <block 1 of all> joins input({{.*}} after(%[[ARRIVED]])
+// CHECK-NEXT: sched.launch gemm <block 1 of all> joins input({{.*}} after(%[[ARRIVED]])
 !rows = !sched.buffer<blocks, [8]>
 !weight = !sched.weight<[8] x 8>
 sched.plan "m" tp 2 dtype bf16 max_tokens 8 max_shard_rows 8 cluster "h200" {
@@ -11,11 +11,11 @@ sched.plan "m" tp 2 dtype bf16 max_tokens 8 max_shard_rows 8 cluster "h200" {
     sched.variant fused up_to 8 blocks [1, 1] {
       %x = sched.buffer shared : !rows
       %y = sched.buffer scratch : !rows
-      sched.gemm <block 0 of all> spare_sms 2 input(%x : !rows) weight(%w : !weight)
+      sched.launch gemm <block 0 of all> spare_sms 2 input(%x : !rows) weight(%w : !weight)
           output(%y : !rows)
       %arrived = sched.wait flag 1 from [1] lane 2
-      sched.gemm <block 1 of all> joins input(%x : !rows) weight(%w : !weight) output(%y : !rows)
-          after(%arrived)
+      sched.launch gemm <block 1 of all> joins input(%x : !rows) weight(%w : !weight)
+          output(%y : !rows) after(%arrived)
     }
   }
 }
@@ -30,7 +30,8 @@ sched.plan "m" tp 2 dtype bf16 max_tokens 8 max_shard_rows 8 cluster "h200" {
       %x = sched.buffer shared : !rows
       %y = sched.buffer scratch : !rows
       // expected-error @below {{can only join a GEMM that is the previous step of its lane}}
-      sched.gemm <block 1 of all> joins input(%x : !rows) weight(%w : !weight) output(%y : !rows)
+      sched.launch gemm <block 1 of all> joins input(%x : !rows) weight(%w : !weight)
+          output(%y : !rows)
     }
   }
 }
@@ -44,10 +45,11 @@ sched.plan "m" tp 2 dtype bf16 max_tokens 8 max_shard_rows 8 cluster "h200" {
     sched.variant fused up_to 8 blocks [1, 1] {
       %x = sched.buffer shared : !rows
       %y = sched.buffer scratch : !rows
-      sched.gemm <block 0 of all> input(%x : !rows) weight(%w : !weight) output(%y : !rows)
+      sched.launch gemm <block 0 of all> input(%x : !rows) weight(%w : !weight) output(%y : !rows)
       sched.wait flag 1 from [1]
       // expected-error @below {{can only join a GEMM that is the previous step of its lane}}
-      sched.gemm <block 1 of all> joins input(%x : !rows) weight(%w : !weight) output(%y : !rows)
+      sched.launch gemm <block 1 of all> joins input(%x : !rows) weight(%w : !weight)
+          output(%y : !rows)
     }
   }
 }
@@ -55,7 +57,7 @@ sched.plan "m" tp 2 dtype bf16 max_tokens 8 max_shard_rows 8 cluster "h200" {
 // -----
 
 // In a multi-GEMM kernel, the members are different products.
-// CHECK: sched.gemm <block 1 of all> joins input(
+// CHECK: sched.launch gemm <block 1 of all> joins input(
 !rows = !sched.buffer<blocks, [8]>
 !weight = !sched.weight<[8] x 8>
 sched.plan "m" tp 2 dtype bf16 max_tokens 8 max_shard_rows 8 cluster "h200" {
@@ -63,8 +65,9 @@ sched.plan "m" tp 2 dtype bf16 max_tokens 8 max_shard_rows 8 cluster "h200" {
     sched.variant fused up_to 8 blocks [1, 1] {
       %x = sched.buffer shared : !rows
       %y = sched.buffer scratch : !rows
-      sched.gemm <block 0 of all> input(%x : !rows) weight(%w : !weight) output(%y : !rows)
-      sched.gemm <block 1 of all> joins input(%y : !rows) weight(%w : !weight) output(%x : !rows)
+      sched.launch gemm <block 0 of all> input(%x : !rows) weight(%w : !weight) output(%y : !rows)
+      sched.launch gemm <block 1 of all> joins input(%y : !rows) weight(%w : !weight)
+          output(%x : !rows)
     }
   }
 }
@@ -78,10 +81,52 @@ sched.plan "m" tp 2 dtype bf16 max_tokens 8 max_shard_rows 8 cluster "h200" {
     sched.variant fused up_to 8 blocks [1, 1] {
       %x = sched.buffer shared : !rows
       %y = sched.buffer scratch : !rows
-      sched.gemm <block 0 of all> input(%x : !rows) weight(%w : !weight) output(%y : !rows)
+      sched.launch gemm <block 0 of all> input(%x : !rows) weight(%w : !weight) output(%y : !rows)
       // expected-error @below {{joins a group, so spare_sms belongs on the group's first member}}
-      sched.gemm <block 1 of all> joins spare_sms 2
+      sched.launch gemm <block 1 of all> joins spare_sms 2
           input(%x : !rows) weight(%w : !weight) output(%y : !rows)
+    }
+  }
+}
+
+// -----
+
+!x = !sched.buffer<tokens, [8]>
+!w = !sched.weight<[8] x 8>
+sched.plan "m" tp 2 dtype bf16 max_tokens 8 max_shard_rows 8 cluster "h200" {
+  sched.function @f inputs(%x: !x) weights(%w: !w) {
+    sched.variant serial up_to 8 {
+      // expected-error @below {{can only join a group if it is a GEMM that does not transpose its weight}}
+      sched.launch gemm <block 0 of all> joins input(%x : !x) weight(%w : !w) output(%x : !x)
+          with {transposes_weight = true}
+    }
+  }
+}
+
+// -----
+
+!x = !sched.buffer<tokens, [8]>
+sched.plan "m" tp 2 dtype bf16 max_tokens 8 max_shard_rows 8 cluster "h200" {
+  sched.function @f inputs(%x: !x) {
+    sched.variant serial up_to 8 {
+      // expected-error @below {{can only join a group if it is a GEMM that does not transpose its weight}}
+      sched.launch copy <block 0 of all> joins input(%x : !x) output(%x : !x)
+    }
+  }
+}
+
+// -----
+
+!x = !sched.buffer<tokens, [8]>
+!w = !sched.weight<[8] x 8>
+sched.plan "m" tp 2 dtype bf16 max_tokens 8 max_shard_rows 8 cluster "h200" {
+  sched.function @f inputs(%x: !x) weights(%w: !w) {
+    sched.variant serial up_to 8 {
+      sched.launch gemm <block 0 of all> input(%x : !x) weight(%w : !w) output(%x : !x)
+      sched.launch activate_grad <block 0 of all> output_grad(%x : !x) input(%x : !x)
+          input_grad(%x : !x) with {function = "silu"}
+      // expected-error @below {{or that only its activation follows}}
+      sched.launch gemm <block 0 of all> joins input(%x : !x) weight(%w : !w) output(%x : !x)
     }
   }
 }

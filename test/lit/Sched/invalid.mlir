@@ -25,6 +25,16 @@
 
 // -----
 
+// expected-error @below {{expected window, or block and an index from 0}}
+#rows = #sched.rows<block -1 of all>
+
+// -----
+
+// expected-error @below {{expected one of bf16, f16, f32, i32}}
+!doubles = !sched.buffer<tokens, [8] x f64>
+
+// -----
+
 !vector = !sched.weight<[8] x 1>
 sched.plan "m" tp 2 dtype bf16 max_tokens 8 max_shard_rows 8 cluster "h200" {
   // expected-error @below {{takes buffers as its inputs and outputs, and then only weights}}
@@ -135,4 +145,11 @@ sched.plan "m" tp 2 dtype bf16 max_tokens 8 max_shard_rows 8 cluster "h200" {
       builtin.module {}
     }
   }
+}
+
+// -----
+
+sched.plan "m" tp 2 dtype bf16 max_tokens 8 max_shard_rows 8 cluster "h200" {
+  // expected-error @below {{needs a source for each of its 1 parts, or none}}
+  %w = sched.weight ["w"] from [] : !sched.weight<[8] x 8>
 }

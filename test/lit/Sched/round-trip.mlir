@@ -47,19 +47,20 @@ sched.plan "every op" tp 4 dtype f16 max_tokens 512 max_shard_rows 192 cluster "
       %both = sched.buffer scratch : !packed
       %up = sched.part %both[1] : !packed -> !part
 
-      // CHECK: %[[COPIED:.+]] = sched.copy <block 1 of own> input(%in0 : ![[SHARD]]) output(%[[ROWS]] : ![[BLOCKS]])
-      %copied = sched.copy <block 1 of own> input(%x : !shard) output(%rows : !blocks)
-      // CHECK: sched.gemm <block 0 of peer 3> input(%[[ROWS]] : ![[BLOCKS]]) weight(%w0 : ![[MATRIX]]) bias(%w1 : ![[BIAS]]) output(%[[BOTH]] : ![[PACKED]])
-      sched.gemm <block 0 of peer 3> input(%rows : !blocks) weight(%matrix : !matrix)
+      // CHECK: %[[COPIED:.+]] = sched.launch copy <block 1 of own> input(%in0 : ![[SHARD]]) output(%[[ROWS]] : ![[BLOCKS]])
+      %copied = sched.launch copy <block 1 of own> input(%x : !shard) output(%rows : !blocks)
+      // CHECK: sched.launch gemm <block 0 of peer 3> input(%[[ROWS]] : ![[BLOCKS]]) weight(%w0 : ![[MATRIX]]) bias(%w1 : ![[BIAS]]) output(%[[BOTH]] : ![[PACKED]])
+      sched.launch gemm <block 0 of peer 3> input(%rows : !blocks) weight(%matrix : !matrix)
           bias(%bias : !bias) output(%both : !packed)
-      // CHECK: sched.activate <block 0 of all> gelu_tanh input(%[[UP]] : ![[PART]]) multiplier(%[[UP]] : ![[PART]]) output(%[[UP]] : ![[PART]])
-      sched.activate <block 0 of all> gelu_tanh input(%up : !part) multiplier(%up : !part)
-          output(%up : !part)
-      // CHECK: sched.heads <block 0 of all> head_dim 16 [#sched.section<epsilon = 5.000000e-01 : f64, rotary_base = 1.000000e+04 : f64>] inputs(%[[UP]] : ![[PART]]) norms(%w3 : ![[HEAD]]) outputs(%out1 : ![[HEADS]])
-      sched.heads <block 0 of all> head_dim 16 [#sched.section<epsilon = 0.5, rotary_base = 1.0e4>]
-          inputs(%up : !part) norms(%head : !head) outputs(%q : !heads)
-      // CHECK: sched.combine <block 0 of own> input(%in0 : ![[SHARD]]) bias(%w2 : ![[VECTOR]]) residual(%in0 : ![[SHARD]]) sum(%out0 : ![[SHARD]])
-      sched.combine <block 0 of own> input(%x : !shard) bias(%vector : !vector)
+      // CHECK: sched.launch activate <block 0 of all> input(%[[UP]] : ![[PART]]) multiplier(%[[UP]] : ![[PART]]) output(%[[UP]] : ![[PART]]) with {function = "gelu_tanh"}
+      sched.launch activate <block 0 of all> input(%up : !part) multiplier(%up : !part)
+          output(%up : !part) with {function = "gelu_tanh"}
+      // CHECK: sched.launch qk_norm_rope <block 0 of all> input0(%[[UP]] : ![[PART]]) norm0(%w3 : ![[HEAD]]) output0(%out1 : ![[HEADS]]) with {epsilon0 = 5.000000e-01 : f64, head_dim = 16 : i64, rotary_base0 = 1.000000e+04 : f64, scaling0 = #tpo.rotary_scaling<linear, factor = 2.0{{.*}}>}
+      sched.launch qk_norm_rope <block 0 of all> input0(%up : !part) norm0(%head : !head)
+          output0(%q : !heads) with {head_dim = 16, epsilon0 = 0.5, rotary_base0 = 1.0e4,
+                                     scaling0 = #tpo.rotary_scaling<linear, factor = 2.0>}
+      // CHECK: sched.launch reduce_add_norm <block 0 of own> input(%in0 : ![[SHARD]]) bias(%w2 : ![[VECTOR]]) residual(%in0 : ![[SHARD]]) sum(%out0 : ![[SHARD]])
+      sched.launch reduce_add_norm <block 0 of own> input(%x : !shard) bias(%vector : !vector)
           residual(%x : !shard) sum(%y : !shard)
 
       // CHECK: sched.send <block 1 of receiver> source(%[[ROWS]] : ![[BLOCKS]]) destination(%[[PEERS]] : ![[INBOX]]) to [1, 3] lane 1 after(%[[COPIED]])
@@ -69,18 +70,20 @@ sched.plan "every op" tp 4 dtype f16 max_tokens 512 max_shard_rows 192 cluster "
       %raised = sched.signal flag 7 to [1, 3] lane 1
       // CHECK: %[[ARRIVED:.+]] = sched.wait flag 7 from [3, 1]
       %arrived = sched.wait flag 7 from [3, 1]
-      // CHECK: sched.reduce <block 1 of own> input(%[[ROWS]] : ![[BLOCKS]]) inbox(%[[PEERS]] : ![[INBOX]]) norm(%w2 : ![[VECTOR]]) epsilon 5.000000e-01 normed(%out0 : ![[SHARD]]) after(%[[RAISED]], %[[ARRIVED]])
-      sched.reduce <block 1 of own> input(%rows : !blocks) inbox(%peers : !inbox)
-          norm(%vector : !vector) epsilon 0.5 normed(%y : !shard) after(%raised, %arrived)
+      // CHECK: sched.launch reduce_add_norm <block 1 of own> input(%[[ROWS]] : ![[BLOCKS]]) inbox(%[[PEERS]] : ![[INBOX]]) norm(%w2 : ![[VECTOR]]) normed(%out0 : ![[SHARD]]) with {epsilon = 5.000000e-01 : f64, is_centered = true} lane 2 after(%[[RAISED]], %[[ARRIVED]])
+      sched.launch reduce_add_norm <block 1 of own> input(%rows : !blocks) inbox(%peers : !inbox)
+          norm(%vector : !vector) normed(%y : !shard) with {epsilon = 0.5, is_centered = true}
+          lane 2 after(%raised, %arrived)
     }
   }
 
   // CHECK: sched.function @attention inputs(%in0: ![[HEADS]]) outputs(%out0: ![[HEADS]]) {
   sched.function @attention inputs(%q: !heads) outputs(%y: !heads) {
     sched.variant serial up_to 512 {
-      // CHECK: sched.attention <block 0 of all> head_dim 16 window 128 query(%in0 : ![[HEADS]]) key(%in0 : ![[HEADS]]) value(%in0 : ![[HEADS]]) output(%out0 : ![[HEADS]])
-      sched.attention <block 0 of all> head_dim 16 window 128 query(%q : !heads) key(%q : !heads)
-          value(%q : !heads) output(%y : !heads)
+      // Operands go by name, so they may come in any order.
+      // CHECK: sched.launch attention <block 0 of all> output(%out0 : ![[HEADS]]) query(%in0 : ![[HEADS]]) key(%in0 : ![[HEADS]]) value(%in0 : ![[HEADS]]) with {head_dim = 16 : i64, window = 128 : i64}
+      sched.launch attention <block 0 of all> output(%y : !heads) query(%q : !heads)
+          key(%q : !heads) value(%q : !heads) with {head_dim = 16, window = 128}
     }
   }
 

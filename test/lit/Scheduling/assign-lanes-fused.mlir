@@ -9,20 +9,20 @@
 sched.plan "m" tp 2 dtype bf16 max_tokens 16 max_shard_rows 16 cluster "h100-sxm" {
   // A group that announces has no in-kernel waits: its first member waits for every member's input.
   // CHECK-LABEL: sched.function @announces
-  // CHECK: %[[COPIED:.+]] = sched.copy <block 1
-  // CHECK: %[[FIRST:.+]] = sched.gemm <block 0 of all> input({{.*}} after(%[[COPIED]]){{$}}
+  // CHECK: %[[COPIED:.+]] = sched.launch copy <block 1
+  // CHECK: %[[FIRST:.+]] = sched.launch gemm <block 0 of all> input({{.*}} after(%[[COPIED]]){{$}}
   // CHECK-DAG: sched.send <block 0 {{.*}} after(%[[FIRST]])
-  // CHECK-DAG: sched.gemm <block 1 of all> joins {{.*}} output({{[^)]*}}){{$}}
+  // CHECK-DAG: sched.launch gemm <block 1 of all> joins {{.*}} output({{[^)]*}}){{$}}
   sched.function @announces inputs(%x: !tokens) weights(%w: !weight) {
     sched.variant fused up_to 16 blocks [1, 1] {
       %rows = sched.buffer scratch : !blocks
       %y = sched.buffer scratch : !blocks
       %peers = sched.buffer shared : !inbox
-      %in0 = sched.copy <block 0 of all> input(%x : !tokens) output(%rows : !blocks)
-      %in1 = sched.copy <block 1 of all> input(%x : !tokens) output(%rows : !blocks)
-      %y0 = sched.gemm <block 0 of all> input(%rows : !blocks) weight(%w : !weight)
+      %in0 = sched.launch copy <block 0 of all> input(%x : !tokens) output(%rows : !blocks)
+      %in1 = sched.launch copy <block 1 of all> input(%x : !tokens) output(%rows : !blocks)
+      %y0 = sched.launch gemm <block 0 of all> input(%rows : !blocks) weight(%w : !weight)
           output(%y : !blocks) after(%in0)
-      %y1 = sched.gemm <block 1 of all> input(%rows : !blocks) weight(%w : !weight)
+      %y1 = sched.launch gemm <block 1 of all> input(%rows : !blocks) weight(%w : !weight)
           output(%y : !blocks) after(%in1)
       sched.send <block 0 of receiver> source(%y : !blocks) destination(%peers : !inbox) to [1]
           after(%y0)
@@ -33,10 +33,10 @@ sched.plan "m" tp 2 dtype bf16 max_tokens 16 max_shard_rows 16 cluster "h100-sxm
 
   // A group with in-kernel waits announces nothing: what reads its first block waits for its end.
   // CHECK-LABEL: sched.function @waits
-  // CHECK: sched.gemm <block 0 of all> spare_sms 2
+  // CHECK: sched.launch gemm <block 0 of all> spare_sms 2
   // CHECK: %[[ARRIVED:.+]] = sched.wait flag 2 from [1] lane 2
-  // CHECK: %[[LAST:.+]] = sched.gemm <block 1 of all> joins {{.*}} after(%[[ARRIVED]]){{$}}
-  // CHECK: sched.copy <block 0 {{.*}} lane 2 after(%[[LAST]])
+  // CHECK: %[[LAST:.+]] = sched.launch gemm <block 1 of all> joins {{.*}} after(%[[ARRIVED]]){{$}}
+  // CHECK: sched.launch copy <block 0 {{.*}} lane 2 after(%[[LAST]])
   sched.function @waits outputs(%out: !tokens) weights(%w: !weight) {
     sched.variant fused up_to 16 blocks [1, 1] {
       %all = sched.buffer shared : !blocks
@@ -47,11 +47,11 @@ sched.plan "m" tp 2 dtype bf16 max_tokens 16 max_shard_rows 16 cluster "h100-sxm
       %sent1 = sched.send <block 1 of own> source(%all : !blocks) destination(%all : !blocks) to [1]
       sched.signal flag 2 to [1] after(%sent1)
       %arrived1 = sched.wait flag 2 from [1]
-      %y0 = sched.gemm <block 0 of all> input(%all : !blocks) weight(%w : !weight)
+      %y0 = sched.launch gemm <block 0 of all> input(%all : !blocks) weight(%w : !weight)
           output(%y : !blocks) after(%arrived0)
-      sched.gemm <block 1 of all> input(%all : !blocks) weight(%w : !weight) output(%y : !blocks)
-          after(%arrived1)
-      sched.copy <block 0 of all> input(%y : !blocks) output(%out : !tokens) after(%y0)
+      sched.launch gemm <block 1 of all> input(%all : !blocks) weight(%w : !weight)
+          output(%y : !blocks) after(%arrived1)
+      sched.launch copy <block 0 of all> input(%y : !blocks) output(%out : !tokens) after(%y0)
     }
   }
 }

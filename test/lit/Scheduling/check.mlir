@@ -14,7 +14,7 @@
 // RUN:   | FileCheck %s --check-prefix=TWICE
 
 // NO-WAIT: error: {{.*}} (copy): race: rank 0 reads rows 8-15 of buffer 2 while step 3 (send) on rank 1 may still be writing them
-// NO-WAIT-NEXT: sched.copy <block 0 of all>
+// NO-WAIT-NEXT: sched.launch copy <block 0 of all>
 // NOT-READY: error: {{.*}} (send): race
 // NOT-READY-NEXT: sched.send
 
@@ -28,7 +28,7 @@ sched.plan "gather" tp 2 dtype f32 max_tokens 16 max_shard_rows 16 cluster "h100
       // OUTSIDE: :[[@LINE+1]]:14: error: {{.*}} its range of 1024 bytes at offset 256 leaves the shared buffer of 1024 bytes
       %all = sched.buffer shared at 0 : !tokens
       sched.signal flag 0 to [1] lane 1
-      %copied = sched.copy <block 0 of own> input(%x : !shard) output(%all : !tokens)
+      %copied = sched.launch copy <block 0 of own> input(%x : !shard) output(%all : !tokens)
       sched.wait flag 0 from [1] lane 1
       // NO-TOKEN: :[[@LINE+2]]:7: error: {{.*}} (send): race
       // NO-TOKEN: :[[@LINE-3]]:17: note: step 1 is here
@@ -37,7 +37,7 @@ sched.plan "gather" tp 2 dtype f32 max_tokens 16 max_shard_rows 16 cluster "h100
       sched.signal flag 1 to [1] lane 1
       // NO-SIGNAL: :[[@LINE+1]]:7: error: {{.*}} (wait): deadlock: it waits for flag 1 from peer 1, which no step signals
       sched.wait flag 1 from [1]
-      sched.copy <block 0 of all> input(%all : !tokens) output(%y : !tokens)
+      sched.launch copy <block 0 of all> input(%all : !tokens) output(%y : !tokens)
     }
   }
   %x = sched.tensor input "x" : !shard

@@ -16,10 +16,10 @@ sched.plan "m" tp 2 dtype f32 max_tokens 16 max_shard_rows 16 cluster "h100-sxm"
       %a = sched.buffer scratch : !tokens
       %b = sched.buffer scratch : !tokens
       %c = sched.buffer scratch : !tokens
-      sched.copy <block 0 of all> input(%x : !tokens) output(%a : !tokens)
-      sched.copy <block 0 of all> input(%a : !tokens) output(%b : !tokens)
-      sched.copy <block 0 of all> input(%b : !tokens) output(%c : !tokens)
-      sched.copy <block 0 of all> input(%c : !tokens) output(%y : !tokens)
+      sched.launch copy <block 0 of all> input(%x : !tokens) output(%a : !tokens)
+      sched.launch copy <block 0 of all> input(%a : !tokens) output(%b : !tokens)
+      sched.launch copy <block 0 of all> input(%b : !tokens) output(%c : !tokens)
+      sched.launch copy <block 0 of all> input(%c : !tokens) output(%y : !tokens)
     }
   }
 
@@ -31,10 +31,10 @@ sched.plan "m" tp 2 dtype f32 max_tokens 16 max_shard_rows 16 cluster "h100-sxm"
     sched.variant pipelined up_to 16 blocks [1, 1] {
       %a = sched.buffer scratch : !blocks
       %b = sched.buffer scratch : !blocks
-      sched.copy <block 0 of all> input(%x : !tokens) output(%a : !blocks)
-      sched.copy <block 0 of all> input(%x : !tokens) output(%b : !blocks)
-      sched.copy <block 1 of all> input(%x : !tokens) output(%a : !blocks)
-      sched.copy <block 1 of all> input(%x : !tokens) output(%b : !blocks)
+      sched.launch copy <block 0 of all> input(%x : !tokens) output(%a : !blocks)
+      sched.launch copy <block 0 of all> input(%x : !tokens) output(%b : !blocks)
+      sched.launch copy <block 1 of all> input(%x : !tokens) output(%a : !blocks)
+      sched.launch copy <block 1 of all> input(%x : !tokens) output(%b : !blocks)
     }
   }
 
@@ -46,7 +46,7 @@ sched.plan "m" tp 2 dtype f32 max_tokens 16 max_shard_rows 16 cluster "h100-sxm"
     sched.variant pipelined up_to 16 {
       %a = sched.buffer shared : !tokens
       %b = sched.buffer shared : !tokens
-      sched.copy <block 0 of all> input(%a : !tokens) output(%y : !tokens)
+      sched.launch copy <block 0 of all> input(%a : !tokens) output(%y : !tokens)
       sched.send <block 0 of own> source(%x : !tokens) destination(%b : !tokens) to [1]
     }
   }
@@ -58,7 +58,7 @@ sched.plan "m" tp 2 dtype f32 max_tokens 16 max_shard_rows 16 cluster "h100-sxm"
     sched.variant pipelined up_to 16 {
       %a = sched.buffer shared : !tokens
       %b = sched.buffer shared : !tokens
-      sched.copy <block 0 of all> input(%a : !tokens) output(%y : !tokens)
+      sched.launch copy <block 0 of all> input(%a : !tokens) output(%y : !tokens)
       sched.signal flag 0 to [1]
       sched.wait flag 0 from [1]
       sched.send <block 0 of own> source(%x : !tokens) destination(%b : !tokens) to [1]

@@ -5,19 +5,21 @@
 
 // The second GEMM reads nothing that the copy writes. But both become ready together, and if the
 // GEMM took the SMs first, the send would start only after it.
-// CHECK: sched.gemm <block 0
-// CHECK-NEXT: %[[COPIED:.+]] = sched.copy {{.*}} lane 2
-// CHECK: sched.gemm <block 1 {{.*}} after(%[[COPIED]])
+// CHECK: sched.launch gemm <block 0
+// CHECK-NEXT: %[[COPIED:.+]] = sched.launch copy {{.*}} lane 2
+// CHECK: sched.launch gemm <block 1 {{.*}} after(%[[COPIED]])
 sched.plan "m" tp 2 dtype bf16 max_tokens 8192 max_shard_rows 8192 cluster "h100-sxm" {
   sched.function @f weights(%w: !weight) {
     sched.variant pipelined up_to 8192 blocks [1, 1] {
       %x = sched.buffer scratch : !blocks
       %y = sched.buffer scratch : !blocks
       %all = sched.buffer shared : !blocks
-      %y0 = sched.gemm <block 0 of all> input(%x : !blocks) weight(%w : !weight)
+      %y0 = sched.launch gemm <block 0 of all> input(%x : !blocks) weight(%w : !weight)
           output(%y : !blocks)
-      sched.gemm <block 1 of all> input(%x : !blocks) weight(%w : !weight) output(%y : !blocks)
-      %copied = sched.copy <block 0 of own> input(%y : !blocks) output(%all : !blocks) after(%y0)
+      sched.launch gemm <block 1 of all> input(%x : !blocks) weight(%w : !weight)
+          output(%y : !blocks)
+      %copied = sched.launch copy <block 0 of own> input(%y : !blocks) output(%all : !blocks)
+          after(%y0)
       sched.send <block 0 of own> source(%all : !blocks) destination(%all : !blocks) to [1]
           after(%copied)
     }

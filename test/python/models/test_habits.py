@@ -6,7 +6,7 @@ import functools
 import pytest
 import torch
 import torch.distributed as dist
-from comparing import expect_all_close, expect_close, gradients_of, group_on
+from comparing import expect_all_close, expect_close, group_on
 from oracle import random_model
 from ranks import Pool
 from sharding import AWKWARD, batch_of, fsdp, mesh_of, shard_on
@@ -126,25 +126,6 @@ def test_habits_under_fsdp(four_ranks):
         four_ranks.run(check_habit, habit, fsdp)
     with pytest.raises(AssertionError, match="FSDP would not follow an assignment to data"):
         four_ranks.run(check_habit, swap_data_back, fsdp)
-
-
-def check_penalty():
-    original = random_model(AWKWARD)
-    model, losses = shard_on(mesh_of(2), original), []
-    for each in (model, original):
-        loss = alias = each(**batch_of(0)).loss
-        loss += 0.1 * head(each).square().sum()
-        loss -= each.model.norm.weight.abs().mean()
-        assert loss is alias
-        loss.backward()
-        losses.append(loss)
-    expect_close(*losses, torch.float32)
-    gradients = tpo.full_state_dict(model, gradients=True)
-    expect_all_close(gradients, gradients_of(original), torch.float32)
-
-
-def test_a_penalty_is_added_to_the_loss_in_place(two_ranks):
-    two_ranks.run(check_penalty)
 
 
 class DescentByData(torch.optim.Optimizer):

@@ -11,9 +11,9 @@ from ranks import Pool, preload
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
-from tpo._runtime.memory import stack_rows
 
 import tpo
+from tpo._runtime.memory import stack_rows
 
 preload("torch._inductor.compile_fx")
 

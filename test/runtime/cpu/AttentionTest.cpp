@@ -1,5 +1,3 @@
-#include "device/cpu/Attention.h"
-
 #include "runtime/cpu/Stored.h"
 
 #include <numeric>
@@ -15,8 +13,10 @@ std::vector<float> attend(const std::vector<float> &queries, const std::vector<f
   Stored key(1, keys);
   Stored value(1, values);
   Stored output = Stored::unwritten(starts.back(), 1);
-  Attention(plan::DType::F32, 1)
-      .run({query.all(), key.all(), value.all(), output.all(), 1, window}, starts);
+  run(KernelCall(attention, starts.back(), {query, key, value, output})
+          .set(attention.headDim, 1)
+          .set(attention.window, window),
+      F32, {starts});
   return output.values();
 }
 
@@ -35,8 +35,8 @@ TEST(CpuAttention, ScalesScoresAndSharesKeysBetweenHeads) {
   Stored key(8, keys);
   Stored value(8, {0, 0, 0, 0, 0, 0, 0, 0, 4, 0, 0, 0, 0, 0, 0, 10});
   Stored output = Stored::unwritten(2, 16);
-  Attention(plan::DType::F32, 4)
-      .run({query.all(), key.all(), value.all(), output.all(), 4, 0}, std::array{0, 2});
+  run(KernelCall(attention, 2, {query, key, value, output}).set(attention.headDim, 4), F32,
+      {std::array{0, 2}});
   std::vector<float> expected(16);
   expected.insert(expected.end(), {2, 0, 0, 0, 3, 0, 0, 0, 0, 0, 0, 5, 0, 0, 0, 5});
   EXPECT_THAT(output.values(), isNear(expected));

@@ -1,11 +1,7 @@
-#include "device/cpu/Gemm.h"
-
 #include "runtime/cpu/Stored.h"
 
 namespace tpo::runtime::cpu {
 namespace {
-
-using enum plan::DType;
 
 TEST(CpuGemm, MultipliesPartsOfWiderRowsAndAddsTheBias) {
   for (const plan::DType dtype : {F32, BF16, F16}) {
@@ -13,7 +9,8 @@ TEST(CpuGemm, MultipliesPartsOfWiderRowsAndAddsTheBias) {
     Stored weight(2, {1, 0, 1, 1, 2, -1}, dtype);
     Stored bias(1, {10, 20, 30}, dtype);
     Stored output = Stored::unwritten(2, 4, dtype);
-    Gemm(dtype).run({2, input.part(1, 2), weight.data(), bias.data(), output.part(0, 3)});
+    run(KernelCall(gemm, 2, {input.part(1, 2), weight, output.part(0, 3)}).set(gemm.bias, bias),
+        dtype);
     EXPECT_THAT(output.values(), isNear({11, 23, 30, NAN, 13, 27, 32, NAN}));
   }
 }
@@ -32,7 +29,7 @@ TEST(CpuGemm, CrossesPanelsInEveryDimension) {
   Stored input(size, numbered);
   Stored weight(size, reverse);
   Stored output = Stored::unwritten(size, size);
-  Gemm(F32).run({size, input.all(), weight.data(), nullptr, output.all()});
+  run({gemm, size, {input, weight, output}});
   EXPECT_TRUE(output.values() == expected);
 }
 
@@ -54,17 +51,18 @@ TEST(CpuGemm, BothGradientsAreAdjointAcrossPanels) {
     Stored output = Stored::unwritten(rows, columns, dtype);
     Stored inputGrad = Stored::unwritten(rows, depth, dtype);
     const std::vector<float> earlier = draw(columns, depth).values();
-    std::vector<float> weightGrad = earlier;
-    Gemm gemm(dtype);
-    gemm.run({rows, input.all(), weight.data(), nullptr, output.all()});
-    gemm.run({rows, outputGrad.all(), weight.data(), nullptr, inputGrad.all(),
-              /*transposesWeight=*/true});
-    gemm.run(WeightGradCall{rows, outputGrad.all(), input.all(), weightGrad.data()});
+    std::vector<float> total = earlier;
+    run({gemm, rows, {input, weight, output}}, dtype);
+    run(KernelCall(gemm, rows, {outputGrad, weight, inputGrad}).set(gemm.transposesWeight, true),
+        dtype);
+    run(KernelCall(weightGrad, rows, {outputGrad, input})
+            .setGradient(weightGrad.weight, total.data()),
+        dtype);
 
     const double expected = dot(outputGrad.values(), output.values());
     ASSERT_NE(expected, 0);
     EXPECT_EQ(dot(inputGrad.values(), input.values()), expected);
-    EXPECT_EQ(dot(weightGrad, weight.values()) - dot(earlier, weight.values()), expected);
+    EXPECT_EQ(dot(total, weight.values()) - dot(earlier, weight.values()), expected);
   }
 }
 
@@ -77,7 +75,7 @@ TEST(CpuGemm, KeepsSumsInF32BetweenPanels) {
   Stored input(1000, terms, BF16);
   Stored ones(1000, std::vector<float>(1000, 1), BF16);
   Stored output = Stored::unwritten(1, 1, BF16);
-  Gemm(BF16).run({1, input.all(), ones.data(), nullptr, output.all()});
+  run({gemm, 1, {input, ones, output}}, BF16);
   EXPECT_THAT(output.values(), isNear({1}));
 }
 

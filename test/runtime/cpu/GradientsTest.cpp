@@ -1,13 +1,8 @@
 // Each backward kernel against finite differences of its forward kernel.
-#include "device/cpu/Attention.h"
-#include "device/cpu/AttentionGrad.h"
-#include "device/cpu/RowKernels.h"
 #include "runtime/cpu/Stored.h"
 
 namespace tpo::runtime::cpu {
 namespace {
-
-using plan::DType::F32;
 
 Stored random(int64_t rows, int64_t columns) { return {columns, randomValues(rows * columns)}; }
 
@@ -18,14 +13,15 @@ Stored ones(int64_t count) { return {1, std::vector<float>(count, 1)}; }
 struct Objective {
   Stored &output;
   Stored &outputGrad;
-  std::function<void()> forward;
+  KernelCall forward;
+  Sequences sequences;
 
   [[nodiscard]] double slopeAt(float &value) const {
     constexpr float step = 1.0F / 256;
     const float original = value;
     const auto at = [&](float offset) {
       value = original + offset;
-      forward();
+      run(forward, F32, sequences);
       return dot(output.values(), outputGrad.values());
     };
     const double slope = (at(step) - at(-step)) / (2 * step);
@@ -45,38 +41,36 @@ TEST(CpuGradients, NormsWithPartialSumsAndAResidual) {
   constexpr int64_t rows = 3;
   constexpr int64_t columns = 7;
   for (const bool isCentered : {false, true}) {
-    RowKernels kernels(F32, columns);
     Stored input = random(rows, columns);
     Stored weight = random(columns, 1);
     Stored bias = random(columns, 1);
     Stored output = Stored::unwritten(rows, columns);
     Stored outputGrad = random(rows, columns);
-    const Objective objective{output, outputGrad, [&] {
-                                kernels.combine({rows,
-                                                 std::array{input.all()},
-                                                 nullptr,
-                                                 {},
-                                                 {},
-                                                 weight.data(),
-                                                 0.1,
-                                                 output.all(),
-                                                 isCentered,
-                                                 bias.data()});
-                              }};
+    KernelCall forward(reduceAddNorm, rows, {input});
+    forward.set(reduceAddNorm.norm, weight)
+        .set(reduceAddNorm.normBias, bias)
+        .set(reduceAddNorm.epsilon, 0.1)
+        .set(reduceAddNorm.isCentered, isCentered)
+        .set(reduceAddNorm.normed, output);
+    const Objective objective{output, outputGrad, forward};
 
     Stored first = random(rows, columns);
     Stored second = outputGrad;
     for (int64_t index = 0; index < rows * columns; ++index)
       second.floats()[index] -= first.floats()[index];
     Stored inputGrad(columns, std::vector<float>(rows * columns, 5));
-    Stored weightGrad = ones(columns);
-    Stored biasGrad = ones(columns);
-    kernels.normGrad({rows, std::array{first.all(), second.all()}, input.all(), weight.data(), 0.1,
-                      isCentered, /*residual=*/inputGrad.all(), inputGrad.all(),
-                      weightGrad.floats(), biasGrad.floats()});
+    Stored weightSum = ones(columns);
+    Stored biasSum = ones(columns);
+    run(KernelCall(normGrad, rows, {first, input, weight, inputGrad})
+            .setPartials(std::array<Matrix, 2>{first, second})
+            .set(normGrad.residual, inputGrad)
+            .set(normGrad.epsilon, 0.1)
+            .set(normGrad.isCentered, isCentered)
+            .setGradient(normGrad.norm, weightSum.floats())
+            .setGradient(normGrad.normBias, biasSum.floats()));
     objective.expectGradient(input, inputGrad, 5);
-    objective.expectGradient(weight, weightGrad, 1);
-    objective.expectGradient(bias, biasGrad, 1);
+    objective.expectGradient(weight, weightSum, 1);
+    objective.expectGradient(bias, biasSum, 1);
   }
 }
 
@@ -84,22 +78,24 @@ TEST(CpuGradients, ActivationsWithAndWithoutAMultiplier) {
   using enum plan::Activation;
   for (const plan::Activation function : {Silu, Gelu, GeluTanh, Relu})
     for (const bool isGated : {false, true}) {
-      RowKernels kernels(F32, 3);
       Stored input(3, {-3, -1, -0.1F, 0.2F, 1.5F, 4});
       Stored multiplier = random(2, 3);
-      const Matrix gate = isGated ? multiplier.all() : Matrix{};
+      const Matrix gate = isGated ? Matrix(multiplier) : Matrix{};
       Stored output = Stored::unwritten(2, 3);
       Stored outputGrad = random(2, 3);
-      const Objective objective{output, outputGrad, [&] {
-                                  kernels.activate({2, function, input.all(), gate, output.all()});
-                                }};
+      const Objective objective{output, outputGrad,
+                                KernelCall(activate, 2, {input, output})
+                                    .set(activate.multiplier, gate)
+                                    .set(activate.function, function)};
 
       // In place, as a compiler that saves memory would have it.
       Stored inputGrad = input;
       Stored gateGrad = multiplier;
-      const Matrix gateInPlace = isGated ? gateGrad.all() : Matrix{};
-      kernels.activateGrad({2, function, outputGrad.all(), inputGrad.all(), gateInPlace,
-                            inputGrad.all(), gateInPlace});
+      const Matrix gateInPlace = isGated ? Matrix(gateGrad) : Matrix{};
+      run(KernelCall(activateGrad, 2, {outputGrad, inputGrad, inputGrad})
+              .set(activateGrad.multiplier, gateInPlace)
+              .set(activateGrad.multiplierGrad, gateInPlace)
+              .set(activateGrad.function, function));
       objective.expectGradient(input, inputGrad);
       if (isGated)
         objective.expectGradient(multiplier, gateGrad);
@@ -109,36 +105,42 @@ TEST(CpuGradients, ActivationsWithAndWithoutAMultiplier) {
 TEST(CpuGradients, HeadsThatAreNormedScaledAndMoved) {
   const plan::RotaryScaling scaling{
       .kind = plan::RotaryScaling::Kind::Linear, .factor = 2, .attentionFactor = 1.25};
-  Rotations rotations;
-  rotations.prepare(10, 4, scaling);
   const std::array starts{0, 4, 9};
-  RowKernels kernels(F32, 8);
   Stored input = random(3, 8);
   Stored weight = random(4, 1);
   Stored output = Stored::unwritten(3, 8);
   Stored outputGrad = random(3, 8);
-  const std::array there{RowRun{0, 1, 2, 2}, RowRun{2, 0, 7, 1}};
-  const std::array forward{
-      HeadsCall::Section{input.all(), weight.data(), 0.1, 10, output.all(), scaling}};
-  const Objective objective{output, outputGrad,
-                            [&] { kernels.heads({there, 4, forward}, rotations, {starts}); }};
+  const auto withHeads = [&](const auto &kernel, KernelCall call) {
+    const HeadFunction &head = kernel.sections[0].function;
+    return call.set(kernel.headDim, 4)
+        .set(head.norm, weight)
+        .set(head.epsilon, 0.1)
+        .set(head.rotaryBase, 10)
+        .set(head.scaling, scaling);
+  };
+  const KernelCall there =
+      withHeads(qkNormRope, {qkNormRope, {{0, 1, 2, 2}, {2, 0, 7, 1}}, {input}})
+          .set(qkNormRope.sections[0].output, output);
+  const Objective objective{output, outputGrad, there, {starts}};
 
   Stored inputGrad = Stored::unwritten(3, 8);
-  Stored weightGrad = ones(4);
-  const std::array back{RowRun{1, 0, 2, 2}, RowRun{0, 2, 7, 1}};
-  const std::array backward{HeadsGradCall::Section{outputGrad.all(), input.all(), weight.data(),
-                                                   0.1, 10, scaling, inputGrad.all(),
-                                                   weightGrad.floats()}};
-  kernels.headsGrad({back, 4, backward}, rotations, {starts});
+  Stored weightSum = ones(4);
+  const QkNormRopeGrad::Section &back = qkNormRopeGrad.sections[0];
+  run(withHeads(qkNormRopeGrad, {qkNormRopeGrad, {{1, 0, 2, 2}, {0, 2, 7, 1}}, {outputGrad}})
+          .set(back.input, input)
+          .set(back.inputGrad, inputGrad)
+          .setGradient(back.function.norm, weightSum.floats()),
+      F32, {starts});
   objective.expectGradient(input, inputGrad);
-  objective.expectGradient(weight, weightGrad, 1);
+  objective.expectGradient(weight, weightSum, 1);
 }
 
 TEST(CpuGradients, BiasAddsUpColumns) {
-  Stored outputGrad(3, {NAN, 1, 2, NAN, 30, 40}, plan::DType::BF16);
-  Stored biasGrad = ones(2);
-  RowKernels(plan::DType::BF16, 2).biasGrad({2, outputGrad.part(1, 2), biasGrad.floats()});
-  EXPECT_THAT(biasGrad.values(), isNear({32, 43}));
+  Stored outputGrad(3, {NAN, 1, 2, NAN, 30, 40}, BF16);
+  Stored biasSum = ones(2);
+  run(KernelCall(biasGrad, 2, {outputGrad.part(1, 2)}).setGradient(biasGrad.bias, biasSum.floats()),
+      BF16);
+  EXPECT_THAT(biasSum.values(), isNear({32, 43}));
 }
 
 TEST(CpuGradients, AttentionAcrossBlocksSequencesAndWindows) {
@@ -153,17 +155,29 @@ TEST(CpuGradients, AttentionAcrossBlocksSequencesAndWindows) {
     Stored output = Stored::unwritten(rows, heads * headDim);
     Stored stats = Stored::unwritten(rows, heads);
     Stored outputGrad = random(rows, heads * headDim);
-    const AttentionCall call{query.all(), key.all(), value.all(), output.all(),
-                             headDim,     window,    stats.all()};
-    Attention attention(F32, headDim);
-    const Objective objective{output, outputGrad, [&] { attention.run(call, starts); }};
+    KernelCall forward(attention, rows, {query, key, value, output});
+    forward.set(attention.stats, stats)
+        .set(attention.headDim, headDim)
+        .set(attention.window, window);
+    const Objective objective{output, outputGrad, forward, {starts}};
 
-    objective.forward();
+    run(forward, F32, {starts});
     Stored queryGrad = Stored::unwritten(rows, heads * headDim);
     Stored keyGrad = Stored::unwritten(rows, 2 * headDim);
     Stored valueGrad = keyGrad;
-    AttentionGrad(F32, headDim)
-        .run({call, outputGrad.all(), queryGrad.all(), keyGrad.all(), valueGrad.all()}, starts);
+    run(KernelCall(attentionGrad, rows, {})
+            .set(attentionGrad.query, query)
+            .set(attentionGrad.key, key)
+            .set(attentionGrad.value, value)
+            .set(attentionGrad.output, output)
+            .set(attentionGrad.stats, stats)
+            .set(attentionGrad.outputGrad, outputGrad)
+            .set(attentionGrad.queryGrad, queryGrad)
+            .set(attentionGrad.keyGrad, keyGrad)
+            .set(attentionGrad.valueGrad, valueGrad)
+            .set(attentionGrad.headDim, headDim)
+            .set(attentionGrad.window, window),
+        F32, {starts});
     objective.expectGradient(query, queryGrad, 0, /*stride=*/107);
     objective.expectGradient(key, keyGrad, 0, /*stride=*/55);
     objective.expectGradient(value, valueGrad, 0, /*stride=*/55);

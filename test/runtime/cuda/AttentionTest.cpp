@@ -1,4 +1,4 @@
-#include "device/cuda/Attention.h"
+#include "kernels/attention/cuda/Attentions.h"
 #include "plan/memory/CudaMemory.h"
 #include "runtime/cuda/Rig.h"
 
@@ -43,15 +43,18 @@ struct Layer {
     call = {{q, k, v, output, shape.headDim, shape.window, stats}, outputGrad, qGrad, kGrad, vGrad};
     // The gradient amplifies the last bit of the output, so both devices get the same one to read.
     attended = rig.input(rows, queryColumns);
-    steps = {plan::Attention{q, k, v, output, shape.headDim, shape.window, stats},
-             plan::AttentionGrad{q, k, v, output, stats, outputGrad, qGrad, kGrad, vGrad,
-                                 shape.headDim, shape.window}};
+    gradientStep = plan::Launch(attentionGrad)
+                       .set(attentionGrad.query, q)
+                       .set(attentionGrad.key, k)
+                       .set(attentionGrad.value, v)
+                       .set(attentionGrad.output, output)
+                       .set(attentionGrad.stats, stats)
+                       .set(attentionGrad.outputGrad, outputGrad)
+                       .set(attentionGrad.queryGrad, qGrad)
+                       .set(attentionGrad.keyGrad, kGrad)
+                       .set(attentionGrad.valueGrad, vGrad)
+                       .set(attentionGrad.headDim, shape.headDim);
     rig.plan.isDeterministic = shape.isDeterministic;
-  }
-
-  void run(Kernels &kernels) const {
-    kernels.attention(call.forward);
-    kernels.attentionGrad(gradientCall());
   }
 
   [[nodiscard]] AttentionGradCall gradientCall() const {
@@ -60,9 +63,41 @@ struct Layer {
     return gradient;
   }
 
+  [[nodiscard]] KernelCall forward(int64_t tokens) const {
+    const auto &[q, k, v, output, headDim, window, stats] = call.forward;
+    return KernelCall(attention, tokens, {q, k, v, output})
+        .set(attention.stats, stats)
+        .set(attention.headDim, headDim)
+        .set(attention.window, window);
+  }
+
+  [[nodiscard]] KernelCall backward(int64_t tokens) const {
+    const auto &[q, k, v, output, headDim, window, stats] = call.forward;
+    return KernelCall(attentionGrad, tokens, {})
+        .set(attentionGrad.query, q)
+        .set(attentionGrad.key, k)
+        .set(attentionGrad.value, v)
+        .set(attentionGrad.output, attended)
+        .set(attentionGrad.stats, stats)
+        .set(attentionGrad.outputGrad, call.outputGrad)
+        .set(attentionGrad.queryGrad, call.queryGrad)
+        .set(attentionGrad.keyGrad, call.keyGrad)
+        .set(attentionGrad.valueGrad, call.valueGrad)
+        .set(attentionGrad.headDim, headDim)
+        .set(attentionGrad.window, window);
+  }
+
+  /// Prepares both, and returns what launches them.
+  [[nodiscard]] std::function<void()> prepare(Rig &rig, int64_t tokens) const {
+    return [there = rig.prepare(forward(tokens)), back = rig.prepare(backward(tokens))]() mutable {
+      there();
+      back();
+    };
+  }
+
   AttentionGradCall call;
   Matrix attended;
-  std::vector<plan::Operation> steps;
+  plan::Launch gradientStep{attentionGrad};
 };
 
 void runStaged(Rig &rig, const Layer &layer, std::span<const int32_t> starts) {
@@ -94,15 +129,18 @@ TEST_P(AttentionTest, MatchesTheCpuAndStaysInsideTheBatch) {
       [&](Rig &rig) {
         const Layer layer(rig, shape, tokens + 50);
         if (rig.isGpu && shape.isStaged) {
-          rig.load({}, tokens);
+          rig.load(tokens);
           runStaged(rig, layer, rig.setLengths(lengths));
           return;
         }
-        Kernels &kernels = rig.load(layer.steps, tokens + 50);
+        const Kernels &kernels = rig.load(tokens + 50);
+        const auto launch = layer.prepare(rig, tokens);
+        rig.plan.functions[0].variants = {
+            {.maxTokens = tokens + 50, .steps = {{layer.gradientStep}}}};
         if (rig.isGpu && bestAttentionLayout() == AttentionLayout::Packed)
           EXPECT_NEAR(kernels.allocatedBytes(), plan::cudaExecutorBytes(rig.plan, 0), 256 << 10);
         rig.setLengths(lengths);
-        layer.run(kernels);
+        launch();
       },
       shape.isDeterministic ? Rerun::SameBits : Rerun::SameValues);
 }
@@ -123,10 +161,9 @@ TEST_F(GpuTest, AttentionWithoutStatistics) {
   compare({}, [](Rig &rig) {
     Layer layer(rig, {}, 100);
     layer.call.forward.stats = {};
-    std::get<plan::Attention>(layer.steps[0]).stats.reset();
-    Kernels &kernels = rig.load({layer.steps[0]}, 100);
+    rig.load(100);
     rig.setLengths({1, 99});
-    kernels.attention(layer.call.forward);
+    rig.run({layer.forward(100)});
   });
 }
 
@@ -137,11 +174,13 @@ TEST_F(GpuTest, AttentionForgetsABatchThatOverflowed) {
         const Layer layer(rig, {}, 171);
         Layer overflowed(rig, {}, 512);
         overflowed.call.outputGrad = rig.output(512, overflowed.call.outputGrad.columns);
-        Kernels &kernels = rig.load(layer.steps, 512);
+        rig.load(512);
+        const auto overflow = overflowed.prepare(rig, 512);
+        const auto launch = layer.prepare(rig, 171);
         rig.setLengths({512});
-        overflowed.run(kernels);
+        overflow();
         rig.setLengths({170, 1});
-        layer.run(kernels);
+        launch();
       },
       Rerun::SameValues);
 }
@@ -151,11 +190,12 @@ TEST_F(GpuTest, CapturedAttentionServesOtherBoundaries) {
     GTEST_SKIP() << "cuDNN takes no packed sequences on this GPU";
   const auto calls = [](Rig &rig) {
     const Layer layer(rig, {}, 500);
-    Kernels &kernels = rig.load(layer.steps, 500);
+    Kernels &kernels = rig.load(500);
+    const auto launch = layer.prepare(rig, 500);
     const std::vector<int32_t> lengths = {1, 300, 199};
     if (!rig.isGpu) {
       rig.setLengths(lengths);
-      layer.run(kernels);
+      launch();
       return;
     }
     // These take two launches each, of which the second is empty for the last batch.
@@ -163,7 +203,7 @@ TEST_F(GpuTest, CapturedAttentionServesOtherBoundaries) {
     cudaGraph_t graph = nullptr;
     cudaGraphExec_t executable = nullptr;
     check(cudaStreamBeginCapture(rig.stream(), cudaStreamCaptureModeGlobal), "capture");
-    layer.run(kernels);
+    launch();
     check(cudaStreamEndCapture(rig.stream(), &graph), "capture");
     const Owned<cudaGraph_t, cudaGraphDestroy> ownedGraph(graph);
     check(cudaGraphInstantiate(&executable, graph), "instantiate");
@@ -179,7 +219,8 @@ TEST_F(GpuTest, CapturedAttentionServesOtherBoundaries) {
 TEST_F(GpuTest, RefusesAHeadSizeThatCudnnCannotDifferentiate) {
   Rig rig(true, {});
   const Layer layer(rig, {.headDim = 264}, 1);
-  EXPECT_THAT([&] { rig.load({layer.steps[1]}, 128); },
+  rig.load(128);
+  EXPECT_THAT([&] { rig.prepare(layer.backward(1)); },
               testing::ThrowsMessage<Error>(testing::StartsWith(
                   "cuDNN cannot differentiate attention with 4 heads of size 264 on this GPU")));
 }

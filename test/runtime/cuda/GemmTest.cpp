@@ -9,16 +9,15 @@ void runLayer(Rig &rig, int64_t rows, int64_t inputs, int64_t outputs) {
   const Operand output = rig.output(rows, outputs);
   const Operand outputGrad = rig.input(rows, outputs);
   const Operand inputGrad = rig.output(rows, inputs);
-  const void *weight = rig.weight(outputs * inputs);
-  Kernels &kernels =
-      rig.load({plan::Gemm{.input = input, .bias = 0, .output = output},
-                plan::Gemm{.input = outputGrad, .output = inputGrad, .transposesWeight = true},
-                plan::WeightGrad{outputGrad, input}},
-               rows + 9);
-  kernels.gemm({rows, input, weight, rig.weight(outputs), output});
-  kernels.gemm({rows, outputGrad, weight, nullptr, inputGrad, true});
+  const Matrix weight = rig.weight(outputs, inputs);
+  const Matrix bias = rig.weight(outputs);
   // Tensor cores truncate what they add up, so a long sum is less exact than the CPU's.
-  kernels.weightGrad({rows, outputGrad, input, rig.gradient(outputs * inputs, 0.1F)});
+  float *const gradient = rig.gradient(outputs * inputs, 0.1F);
+  rig.load(rows + 9);
+  rig.run(
+      {KernelCall(gemm, rows, {input, weight, output}).set(gemm.bias, bias),
+       KernelCall(gemm, rows, {outputGrad, weight, inputGrad}).set(gemm.transposesWeight, true),
+       KernelCall(weightGrad, rows, {outputGrad, input}).setGradient(weightGrad.weight, gradient)});
 }
 
 TEST_P(KernelTest, LinearLayer) {
@@ -42,14 +41,10 @@ TEST_P(KernelTest, GemmsOfFewRows) {
       const auto [rows, inputs, outputs] = size;
       const Operand input = rig.input(rows, inputs);
       const Operand output = rig.output(rows, outputs);
-      const void *weight = rig.weight(outputs * inputs);
-      Kernels &kernels = rig.load({plan::Gemm{.input = input, .bias = 0, .output = output},
-                                   plan::Gemm{.input = input, .output = output}},
-                                  rows);
-      const void *bias = rig.weight(outputs);
-      const Operand unbiased = rig.output(rows, outputs);
-      kernels.gemm({rows, input, weight, bias, output});
-      kernels.gemm({rows, input, weight, nullptr, unbiased});
+      const Matrix weight = rig.weight(outputs, inputs);
+      rig.load(rows);
+      rig.run({KernelCall(gemm, rows, {input, weight, output}).set(gemm.bias, rig.weight(outputs)),
+               KernelCall(gemm, rows, {input, weight, rig.output(rows, outputs)})});
     });
 }
 
@@ -59,17 +54,18 @@ TEST_F(GpuTest, APassSeesWeightsThatThePreviousKernelWrote) {
     constexpr int64_t width = 2048;
     const Operand input = rig.input(rows, width);
     const Operand fresh = rig.input(width, width);
-    Kernels &kernels = rig.load(
-        {plan::Copy{}, plan::Gemm{.input = input, .output = rig.input(rows, width)}}, rows);
+    rig.load(rows);
     // Past the first turn, the host is ahead of the GPU.
-    std::array<std::pair<Operand, Operand>, 4> turns;
-    for (auto &turn : turns)
-      turn = {rig.output(width, width, 0), rig.output(rows, width)};
-    for (const auto &[weight, output] : turns) {
-      const RowRun all{.rows = width};
-      kernels.copy({{&all, 1}, fresh, weight});
+    std::vector<std::pair<KernelCall, KernelCall>> turns;
+    while (turns.size() < 4) {
+      const Operand weight = rig.output(width, width, 0);
+      turns.emplace_back(rig.prepare({copy, width, {fresh, weight}}),
+                         rig.prepare({gemm, rows, {input, weight, rig.output(rows, width)}}));
+    }
+    for (auto &[write, multiply] : turns) {
+      write();
       rig.setLengths({rows});
-      kernels.gemm({rows, input, weight.matrix().data, nullptr, output});
+      multiply();
     }
   });
 }

@@ -1,5 +1,6 @@
 #include "runtime/cuda/Rig.h"
 
+#include "device/Device.h"
 #include "device/cpu/CpuKernels.h"
 #include "device/cpu/Elements.h"
 #include "device/cuda/CudaKernels.h"
@@ -64,8 +65,7 @@ testing::AssertionResult isNear(const Rig::Contents &actual, const Rig::Contents
 
 Rig::Rig(bool isGpu, Setting setting) : isGpu(isGpu), setting(setting) {
   plan.dtype = setting.dtype;
-  // The CPU makes room for the widest argument, and tests add matrices after loading too.
-  plan.functions.push_back({.arguments = {{{.parts = {{1 << 16}}}}}});
+  plan.functions.emplace_back();
   if (isGpu) {
     ownedStream = createStream();
     lanes.fill(ownedStream.get());
@@ -124,31 +124,38 @@ Operand Rig::floatOutput(int64_t rows, int64_t columns, float roundings) {
   return add(std::vector<float>(rows * columns, NAN), columns, 0, DType::F32, roundings);
 }
 
-const void *Rig::weight(int64_t count, float radius) {
-  return add(draw(count, radius), count, 0, setting.dtype, 0).data;
+Matrix Rig::weight(int64_t rows, int64_t columns) {
+  const int64_t count = rows * columns;
+  return {add(draw(count), count, 0, setting.dtype, 0).data, columns, columns};
 }
 
 float *Rig::gradient(int64_t count, float roundings) {
   return static_cast<float *>(add(draw(count), count, 0, DType::F32, roundings).data);
 }
 
-float *Rig::floats(const std::vector<float> &values) {
-  return static_cast<float *>(add(values, std::ssize(values), 0, DType::F32, 0).data);
+Matrix Rig::floats(const std::vector<float> &values) {
+  return add(values, std::ssize(values), 0, DType::F32, 0);
 }
 
-const int32_t *Rig::indices(const std::vector<int32_t> &values) {
-  return reinterpret_cast<const int32_t *>(
-      indexArrays.emplace_back(place(values.data(), 4 * std::ssize(values))).get());
+Matrix Rig::indices(const std::vector<int32_t> &values) {
+  return {indexArrays.emplace_back(place(values.data(), 4 * std::ssize(values))).get(), 1, 1};
 }
 
-Kernels &Rig::load(const std::vector<plan::Operation> &operations, int64_t maxTokens, int lane) {
+Kernels &Rig::load(int64_t maxTokens, int onLane) {
   plan.maxTokens = maxTokens;
-  plan.functions[0].variants = {{.maxTokens = maxTokens}};
-  for (const plan::Operation &operation : operations)
-    plan.functions[0].variants[0].steps.push_back({.operation = operation, .lane = lane});
-  kernels = isGpu ? createKernels(plan, 0, lanes, 1) : createCpuKernels(plan, 0);
-  kernels->useLane(lane, false);
-  return *kernels;
+  lane = onLane;
+  loaded = isGpu ? createKernels(plan, lanes, 1) : createCpuKernels(setting.dtype);
+  loaded->useLane(lane, false);
+  return *loaded;
+}
+
+void Rig::run(std::vector<KernelCall> calls) {
+  for (KernelCall &call : calls)
+    call.prepare(*loaded, setting.dtype, lane);
+  if (!starts.empty())
+    loaded->setSequences(starts, positions);
+  for (KernelCall &call : calls)
+    call();
 }
 
 std::span<const int32_t> Rig::setLengths(const std::vector<int32_t> &lengths,
@@ -156,7 +163,7 @@ std::span<const int32_t> Rig::setLengths(const std::vector<int32_t> &lengths,
   starts = {0};
   std::partial_sum(lengths.begin(), lengths.end(), std::back_inserter(starts));
   positions = firstPositions;
-  kernels->setSequences(starts, positions);
+  loaded->setSequences(starts, positions);
   return starts;
 }
 

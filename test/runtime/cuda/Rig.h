@@ -1,7 +1,9 @@
 // Runs the same calls on the CPU's kernels and on the GPU's, and compares all memory afterwards.
 #pragma once
 
+#include "device/KernelCall.h"
 #include "device/cuda/CudaSupport.h"
+#include "kernels/Kernels.h"
 
 #include <array>
 #include <functional>
@@ -9,6 +11,8 @@
 #include <random>
 
 namespace tpo::runtime::cuda {
+
+using namespace kernels;
 
 /// A matrix as a step names it, and as a call does.
 struct Operand : Matrix, plan::View {
@@ -35,20 +39,22 @@ public:
   Operand output(int64_t rows, int64_t columns, float roundings = 1);
   /// f32 and dense. No roundings means that it must be about as exact as f32 is.
   Operand floatOutput(int64_t rows, int64_t columns, float roundings = 0);
-  const void *weight(int64_t count, float radius = 2);
+  /// Dense.
+  Matrix weight(int64_t rows, int64_t columns = 1);
   /// Random, since a kernel must add to it.
   float *gradient(int64_t count, float roundings = 0);
-  float *floats(const std::vector<float> &values);
-  const int32_t *indices(const std::vector<int32_t> &values);
+  Matrix floats(const std::vector<float> &values);
+  Matrix indices(const std::vector<int32_t> &values);
   std::vector<float> draw(int64_t count, float radius = 2, float center = 0);
 
-  /// Kernels for a plan that has only these steps. They go to a lane other than the compute lane
-  /// only if `lane` says so.
-  Kernels &load(const std::vector<plan::Operation> &operations, int64_t maxTokens,
-                int lane = plan::computeLane);
-  /// Gives sequences of these lengths to the kernels, and returns their starts.
+  /// Makes new kernels, which are prepared for `onLane` and run there.
+  Kernels &load(int64_t maxTokens, int onLane = plan::computeLane);
+  KernelCall prepare(KernelCall call) { return call.prepare(*loaded, setting.dtype, lane); }
+  /// Gives sequences of these lengths to the kernels prepared so far, and returns their starts.
   std::span<const int32_t> setLengths(const std::vector<int32_t> &lengths,
                                       const std::vector<int32_t> &firstPositions = {});
+  /// Prepares all of the calls, gives them the latest sequences, and launches them in order.
+  void run(std::vector<KernelCall> calls);
   [[nodiscard]] cudaStream_t stream() const { return lanes[plan::computeLane]; }
 
   /// Every array that was asked for, in that order, margins included.
@@ -82,9 +88,10 @@ private:
   std::vector<Memory> indexArrays;
   std::vector<int32_t> starts;
   std::vector<int32_t> positions;
+  int lane = plan::computeLane;
   Stream ownedStream;
   std::array<cudaStream_t, plan::maxLanes> lanes{};
-  std::unique_ptr<Kernels> kernels;
+  std::unique_ptr<Kernels> loaded;
 };
 
 class GpuTest : public testing::Test {

@@ -23,7 +23,7 @@ std::vector<Matrix> partialSums(Rig &rig, const NormSize &size) {
   return addends;
 }
 
-TEST_P(KernelTest, Combine) {
+TEST_P(KernelTest, ReduceAddNorm) {
   std::vector sizes(normSizes.begin(), normSizes.end());
   // Too wide for shared memory.
   sizes.push_back({5, 32768, 2});
@@ -32,18 +32,17 @@ TEST_P(KernelTest, Combine) {
       compare([&](Rig &rig) {
         const auto [rows, columns, ranks] = size;
         const std::vector<Matrix> addends = partialSums(rig, size);
-        const Operand normed = rig.output(rows, columns, 2);
-        const CombineCall call{.rows = rows,
-                               .addends = addends,
-                               .bias = rig.weight(columns),
-                               .residual = rig.input(rows, columns, 2, 5),
-                               .sum = rig.output(rows, columns),
-                               .normWeight = rig.weight(columns),
-                               .epsilon = 0.25,
-                               .normed = normed,
-                               .isCentered = isCentered,
-                               .normBias = isCentered ? rig.weight(columns) : nullptr};
-        rig.load({plan::Combine{.normed = normed}}, rows).combine(call);
+        rig.load(rows);
+        rig.run({KernelCall(reduceAddNorm, rows, {addends[0]})
+                     .setPartials(addends)
+                     .set(reduceAddNorm.normed, rig.output(rows, columns, 2))
+                     .set(reduceAddNorm.bias, rig.weight(columns))
+                     .set(reduceAddNorm.residual, rig.input(rows, columns, 2, 5))
+                     .set(reduceAddNorm.sum, rig.output(rows, columns))
+                     .set(reduceAddNorm.norm, rig.weight(columns))
+                     .set(reduceAddNorm.normBias, isCentered ? rig.weight(columns) : Matrix{})
+                     .set(reduceAddNorm.epsilon, 0.25)
+                     .set(reduceAddNorm.isCentered, isCentered)});
       });
 }
 
@@ -56,18 +55,18 @@ TEST_P(KernelTest, NormGrad) {
         const Operand input = rig.input(rows, columns, 2, 5);
         // The GPU rounds the sum of the partials, as a reduce does.
         const float roundings = ranks > 1 ? 2 : 0;
-        const NormGradCall call{.rows = rows,
-                                .addends = addends,
-                                .input = input,
-                                .normWeight = rig.weight(columns),
-                                .epsilon = 0.25,
-                                .isCentered = isCentered,
-                                .residual = rig.input(rows, columns),
-                                .inputGrad = rig.output(rows, columns, 2),
-                                .weightGrad = rig.gradient(columns, roundings),
-                                .biasGrad =
-                                    isCentered ? rig.gradient(columns, roundings) : nullptr};
-        rig.load({plan::NormGrad{.input = input, .norm = {.bias = 0}}}, rows, 2).normGrad(call);
+        const Matrix weight = rig.weight(columns);
+        const Operand residual = rig.input(rows, columns);
+        rig.load(rows, 2);
+        rig.run(
+            {KernelCall(normGrad, rows, {addends[0], input, weight, rig.output(rows, columns, 2)})
+                 .setPartials(addends)
+                 .set(normGrad.residual, residual)
+                 .set(normGrad.epsilon, 0.25)
+                 .set(normGrad.isCentered, isCentered)
+                 .setGradient(normGrad.norm, rig.gradient(columns, roundings))
+                 .setGradient(normGrad.normBias,
+                              isCentered ? rig.gradient(columns, roundings) : nullptr)});
       });
 }
 
@@ -76,23 +75,21 @@ TEST_P(KernelTest, NormGradWithAFrozenWeight) {
     compare([&](Rig &rig) {
       constexpr int64_t rows = 9;
       constexpr int64_t columns = 264;
-      const Matrix outputGrad = rig.input(rows, columns);
-      const Operand input = rig.input(rows, columns);
-      const NormGradCall call{.rows = rows,
-                              .addends = {&outputGrad, 1},
-                              .input = input,
-                              .normWeight = rig.weight(columns),
-                              .isCentered = true,
-                              .inputGrad = rig.output(rows, columns),
-                              .biasGrad = hasBiasGrad ? rig.gradient(columns) : nullptr};
-      rig.load({plan::NormGrad{.input = input}}, rows).normGrad(call);
+      rig.load(rows);
+      rig.run({KernelCall(normGrad, rows,
+                          {rig.input(rows, columns), rig.input(rows, columns), rig.weight(columns),
+                           rig.output(rows, columns)})
+                   .set(normGrad.isCentered, true)
+                   .setGradient(normGrad.normBias, hasBiasGrad ? rig.gradient(columns) : nullptr)});
     });
 }
 
 TEST_F(GpuTest, RefusesANormTooWideToDifferentiate) {
   Rig rig(true, {});
-  const plan::NormGrad step{.input = rig.input(1, 23992)};
-  EXPECT_THAT([&] { rig.load({step}, 1); },
+  const Matrix row = rig.input(1, 23992);
+  const KernelCall call(normGrad, 1, {row, row, row, row});
+  rig.load(1);
+  EXPECT_THAT([&] { rig.prepare(call); },
               ThrowsMessage<Error>(HasSubstr("a norm's gradient over 23992 columns is wider")));
 }
 
@@ -107,20 +104,25 @@ TEST_P(KernelTest, ActivateAndItsGradient) {
         std::ranges::copy(std::array{0.0F, -100.0F, 100.0F}, values.begin());
         const Matrix input = rig.input(columns, values);
         const Matrix multiplier = isGated ? rig.input(rows, columns).matrix() : Matrix{};
-        Kernels &kernels = rig.load({plan::Activate{}, plan::ActivateGrad{}}, rows);
-        kernels.activate({rows, function, input, multiplier, rig.output(rows, columns)});
-        kernels.activateGrad({rows, function, rig.input(rows, columns), input, multiplier,
-                              rig.output(rows, columns),
-                              isGated ? rig.output(rows, columns).matrix() : Matrix{}});
+        rig.load(rows);
+        rig.run({KernelCall(activate, rows, {input, rig.output(rows, columns)})
+                     .set(activate.multiplier, multiplier)
+                     .set(activate.function, function),
+                 KernelCall(activateGrad, rows,
+                            {rig.input(rows, columns), input, rig.output(rows, columns)})
+                     .set(activateGrad.multiplier, multiplier)
+                     .set(activateGrad.multiplierGrad,
+                          isGated ? rig.output(rows, columns).matrix() : Matrix{})
+                     .set(activateGrad.function, function)});
       });
 }
 
 TEST_P(KernelTest, BiasGrad) {
   for (const NormSize &size : normSizes)
     compare([&](Rig &rig) {
-      const Operand outputGrad = rig.input(size.rows, size.columns);
-      rig.load({plan::BiasGrad{outputGrad}}, size.rows, 1)
-          .biasGrad({size.rows, outputGrad, rig.gradient(size.columns)});
+      rig.load(size.rows, 1);
+      rig.run({KernelCall(biasGrad, size.rows, {rig.input(size.rows, size.columns)})
+                   .setGradient(biasGrad.bias, rig.gradient(size.columns))});
     });
 }
 
@@ -130,96 +132,98 @@ constexpr plan::RotaryScaling yarn{.kind = plan::RotaryScaling::Kind::Yarn,
                                    .attentionFactor = 1.14};
 constexpr double rotaryBase = 1e4;
 
-/// More sequences than one upload takes, each from a position of its own.
-void setManySequences(Rig &rig, int32_t rows) {
+struct HeadSection {
+  int64_t heads = 0;
+  bool isNormed = false;
+  bool isRotated = false;
+  /// The section that has the gradient of its norm's weight. With none, that is frozen.
+  std::optional<size_t> gradientOf;
+  double epsilon = 0.25;
+};
+
+void setFunction(Rig &rig, KernelCall &call, const HeadFunction &function,
+                 const HeadSection &section, int64_t headDim) {
+  if (section.isNormed)
+    call.set(function.norm, rig.weight(headDim)).set(function.epsilon, section.epsilon);
+  if (section.isRotated)
+    call.set(function.rotaryBase, rotaryBase).set(function.scaling, yarn);
+}
+
+/// On more sequences than one upload takes, each from a position of its own.
+void runOnManySequences(Rig &rig, int32_t rows, const KernelCall &call) {
   std::vector<int32_t> lengths(300, 1);
   lengths.push_back(rows - 300);
   std::vector<int32_t> firstPositions(lengths.size());
   std::ranges::generate(firstPositions, [next = 0]() mutable { return next += 1009; });
+  rig.load(rows);
   rig.setLengths(lengths, firstPositions);
+  rig.run({call});
 }
 
-TEST_P(KernelTest, Heads) {
+TEST_P(KernelTest, QkNormRope) {
+  const std::array<HeadSection, 3> sections{{{3, true, true}, {1, false, true}, {2}}};
   for (const int64_t headDim : {6, 80, 128, 544})
     compare([&](Rig &rig) {
       constexpr int64_t rows = 350;
-      const auto section = [&](int64_t heads, bool isNormed, double base) {
-        return HeadsCall::Section{
-            rig.input(rows, heads * headDim),  isNormed ? rig.weight(headDim) : nullptr, 0.25, base,
-            rig.output(rows, heads * headDim), base == 0 ? plan::RotaryScaling{} : yarn};
-      };
-      const std::array sections{section(3, true, rotaryBase), section(1, false, rotaryBase),
-                                section(2, false, 0)};
-      Kernels &kernels =
-          rig.load({plan::Heads{headDim, {{.rotaryBase = rotaryBase, .scaling = yarn}}}}, rows);
-      setManySequences(rig, rows);
-      kernels.heads({shuffledRuns(rows), headDim, sections});
+      KernelCall call(qkNormRope, shuffledRuns(rows), {});
+      for (size_t index = 0; index < sections.size(); ++index) {
+        const auto &[input, function, output] = qkNormRope.sections[index];
+        const int64_t columns = sections[index].heads * headDim;
+        call.set(input, rig.input(rows, columns));
+        setFunction(rig, call, function, sections[index], headDim);
+        call.set(output, rig.output(rows, columns));
+      }
+      runOnManySequences(rig, rows, call.set(qkNormRope.headDim, headDim));
     });
 }
 
 void differentiateHeads(Rig &rig, int32_t rows, int64_t headDim,
-                        const std::vector<HeadsGradCall::Section> &sections) {
-  const plan::HeadsGrad step{
-      headDim, {{.norm = plan::RmsNorm{}, .rotaryBase = rotaryBase, .scaling = yarn}}};
-  Kernels &kernels = rig.load({step}, rows);
-  setManySequences(rig, rows);
-  kernels.headsGrad({shuffledRuns(rows), headDim, sections});
+                        const std::vector<HeadSection> &sections) {
+  KernelCall call(qkNormRopeGrad, shuffledRuns(rows), {});
+  std::array<float *, HeadKernel::maxSections> gradients{};
+  for (size_t index = 0; index < sections.size(); ++index) {
+    const HeadSection &section = sections[index];
+    const auto &[outputGrad, function, input, inputGrad] = qkNormRopeGrad.sections[index];
+    const int64_t columns = section.heads * headDim;
+    if (section.gradientOf == index)
+      gradients[index] = rig.gradient(headDim);
+    call.set(outputGrad, rig.input(rows, columns));
+    if (section.isNormed)
+      call.set(input, rig.input(rows, columns));
+    setFunction(rig, call, function, section, headDim);
+    call.set(inputGrad, rig.output(rows, columns));
+    if (section.gradientOf)
+      call.setGradient(function.norm, gradients[*section.gradientOf]);
+  }
+  runOnManySequences(rig, rows, call.set(qkNormRopeGrad.headDim, headDim));
 }
 
-HeadsGradCall::Section gradSection(Rig &rig, int64_t rows, int64_t heads, int64_t headDim,
-                                   bool isNormed, bool isRotated, float *weightGrad = nullptr) {
-  return {.outputGrad = rig.input(rows, heads * headDim),
-          .input = isNormed ? rig.input(rows, heads * headDim).matrix() : Matrix{},
-          .normWeight = isNormed ? rig.weight(headDim) : nullptr,
-          .epsilon = 0.25,
-          .rotaryBase = isRotated ? rotaryBase : 0,
-          .scaling = isRotated ? yarn : plan::RotaryScaling{},
-          .inputGrad = rig.output(rows, heads * headDim),
-          .weightGrad = weightGrad};
-}
-
-TEST_P(KernelTest, HeadsGrad) {
+TEST_P(KernelTest, QkNormRopeGrad) {
   // The largest has more heads than there are blocks to take them at once.
   for (const auto &[headDim, rows] : {std::pair{6, 350}, {80, 350}, {128, 3001}, {544, 350}})
     compare([&, headDim = headDim, rows = rows](Rig &rig) {
-      differentiateHeads(rig, rows, headDim,
-                         {gradSection(rig, rows, 5, headDim, true, true, rig.gradient(headDim)),
-                          gradSection(rig, rows, 1, headDim, true, true, rig.gradient(headDim)),
-                          gradSection(rig, rows, 2, headDim, false, false)});
+      differentiateHeads(rig, rows, headDim, {{5, true, true, 0}, {1, true, true, 1}, {2}});
     });
 }
 
-TEST_P(KernelTest, HeadsGradWithASharedNormOfOddSize) {
+TEST_P(KernelTest, QkNormRopeGradWithASharedNormOfOddSize) {
   compare([](Rig &rig) {
-    constexpr int32_t rows = 350;
-    float *const shared = rig.gradient(7);
-    differentiateHeads(rig, rows, 7,
-                       {gradSection(rig, rows, 2, 7, true, false, shared),
-                        gradSection(rig, rows, 3, 7, true, false, shared),
-                        gradSection(rig, rows, 1, 7, true, false)});
+    differentiateHeads(rig, 350, 7, {{2, true, false, 0}, {3, true, false, 0}, {1, true}});
   });
 }
 
-TEST_P(KernelTest, HeadsGradWithNoEpsilonAndAPartlyIdleWarp) {
-  compare([](Rig &rig) {
-    constexpr int32_t rows = 351;
-    HeadsGradCall::Section section = gradSection(rig, rows, 2, 128, true, true, rig.gradient(128));
-    section.epsilon = 0;
-    differentiateHeads(rig, rows, 128, {section});
-  });
+TEST_P(KernelTest, QkNormRopeGradWithNoEpsilonAndAPartlyIdleWarp) {
+  compare([](Rig &rig) { differentiateHeads(rig, 351, 128, {{2, true, true, 0, /*epsilon=*/0}}); });
 }
 
-TEST_P(KernelTest, HeadsGradWithoutANorm) {
-  compare([](Rig &rig) {
-    differentiateHeads(rig, 350, 64, {gradSection(rig, 350, 3, 64, false, true)});
-  });
+TEST_P(KernelTest, QkNormRopeGradWithoutANorm) {
+  compare([](Rig &rig) { differentiateHeads(rig, 350, 64, {{3, false, true}}); });
 }
 
 TEST_P(KernelTest, Copy) {
   compare([](Rig &rig) {
-    const std::vector<RowRun> runs = shuffledRuns(50);
-    const CopyCall call{runs, rig.input(50, 72), rig.output(50, 72, 0)};
-    rig.load({plan::Copy{}}, 50).copy(call);
+    rig.load(50);
+    rig.run({KernelCall(copy, shuffledRuns(50), {rig.input(50, 72), rig.output(50, 72, 0)})});
   });
 }
 
@@ -229,7 +233,7 @@ TEST_F(GpuTest, SumsAndZeroesFloats) {
     std::array<float *, 7> addends{};
     std::ranges::generate(addends, [&] { return rig.gradient(count); });
     rig.plan.backwardCalls.emplace_back();
-    Kernels &kernels = rig.load({}, 1);
+    Kernels &kernels = rig.load(1);
     kernels.sumFloats(addends, addends[2], count - 1);
     kernels.zero(addends[3] + 1, 36);
   });
@@ -238,9 +242,13 @@ TEST_F(GpuTest, SumsAndZeroesFloats) {
 TEST_F(GpuTest, AllocatesOnlyWhatThePlanUses) {
   Rig rig(true, {});
   const Operand rows = rig.input(1, 64);
-  EXPECT_EQ(rig.load({plan::Activate{}, plan::Copy{}}, 4096).allocatedBytes(), 0);
-  EXPECT_EQ(rig.load({plan::BiasGrad{rows}, plan::NormGrad{.input = rows}}, 4096).allocatedBytes(),
-            8 << 20);
+  const Kernels &loaded = rig.load(4096);
+  rig.prepare(KernelCall(activate, 1, {rows, rows}).set(activate.function, plan::Activation::Silu));
+  rig.prepare({copy, 1, {rows, rows}});
+  EXPECT_EQ(loaded.allocatedBytes(), 0);
+  rig.prepare({biasGrad, 1, {rows}});
+  rig.prepare({normGrad, 1, {rows, rows, rows, rows}});
+  EXPECT_EQ(loaded.allocatedBytes(), 8 << 20);
 }
 
 } // namespace

@@ -19,15 +19,20 @@ TEST_P(KernelTest, EmbedAndItsGradient) {
   for (const int64_t columns : {8, 101, 520})
     compare([&](Rig &rig) {
       constexpr int64_t rows = 3001;
-      const Vocabulary vocabulary{{300, 700}, 1100};
-      const int32_t *ids = rig.indices(drawIds(
+      const Share vocabulary{{300, 700}, 1100};
+      const Matrix ids = rig.indices(drawIds(
           rig, rows, vocabulary.size, {299, 300, 999, 1000, -1, 1100, INT32_MIN, INT32_MAX}));
       const std::vector<RowRun> runs = shuffledRuns(rows);
-      const int64_t elements = vocabulary.local.count * columns;
-      Kernels &kernels = rig.load({plan::Embed{plan::View{}}, plan::EmbedGrad{plan::View{}}}, rows);
-      kernels.embed({runs, ids, rig.weight(elements), vocabulary, rig.output(rows, columns, 0)});
-      kernels.embedGrad({runs, ids, vocabulary, rig.input(rows, columns), rig.gradient(elements),
-                         /*padding=*/999});
+      const int64_t held = vocabulary.local.count;
+      rig.load(rows);
+      rig.run({KernelCall(embed, runs, {rig.weight(held, columns), rig.output(rows, columns, 0)})
+                   .set(embed.ids, ids)
+                   .setShare(embed.table, vocabulary),
+               KernelCall(embedGrad, runs, {rig.input(rows, columns)})
+                   .set(embedGrad.ids, ids)
+                   .set(embedGrad.padding, 999)
+                   .setShare(embedGrad.table, vocabulary)
+                   .setGradient(embedGrad.table, rig.gradient(held * columns))});
     });
 }
 
@@ -35,22 +40,24 @@ TEST_P(KernelTest, EmbedByPositionAndItsGradient) {
   compare([](Rig &rig) {
     constexpr int64_t rows = 400;
     constexpr int64_t columns = 72;
-    const Vocabulary table{{0, 300}, 300};
+    const Share table{{0, 300}, 300};
     const std::vector<RowRun> runs = shuffledRuns(rows);
-    Kernels &kernels = rig.load({plan::Embed{}, plan::EmbedGrad{}}, rows);
+    rig.load(rows);
     rig.setLengths({1, 300, 99}, {299, 0, 17});
-    kernels.embed({runs, nullptr, rig.weight(300 * columns), table, rig.output(rows, columns, 0)});
-    kernels.embedGrad(
-        {runs, nullptr, table, rig.input(rows, columns), rig.gradient(300 * columns)});
+    rig.run({KernelCall(embed, runs, {rig.weight(300, columns), rig.output(rows, columns, 0)})
+                 .setShare(embed.table, table),
+             KernelCall(embedGrad, runs, {rig.input(rows, columns)})
+                 .setShare(embedGrad.table, table)
+                 .setGradient(embedGrad.table, rig.gradient(300 * columns))});
   });
 }
 
 TEST_F(GpuTest, PaddingPastThePositionTableTakesItsLastRow) {
   Rig rig(true, {});
-  const RowRun run{.rows = 4};
-  Kernels &kernels = rig.load({plan::Embed{}}, 4);
+  rig.load(4);
   rig.setLengths({4});
-  kernels.embed({{&run, 1}, nullptr, rig.input(1, {5, 7}).data, {{0, 2}, 2}, rig.output(4, 1)});
+  rig.run({KernelCall(embed, 4, {rig.input(1, {5, 7}), rig.output(4, 1)})
+               .setShare(embed.table, {{0, 2}, 2})});
   EXPECT_EQ(rig.download().back().values, (std::vector<float>{5, 7, 7, 7}));
 }
 
@@ -58,7 +65,7 @@ TEST_F(GpuTest, PaddingPastThePositionTableTakesItsLastRow) {
 void runLoss(Rig &rig, int64_t size, int ranks, const std::vector<int32_t> &labelValues,
              float scale) {
   const int64_t rows = std::ssize(labelValues);
-  const int32_t *labels = rig.indices(labelValues);
+  const Matrix labels = rig.indices(labelValues);
   // Logits and losses are in token order, and the statistics and the gradient are not.
   std::vector<RowRun> fromTokens = shuffledRuns(rows);
   std::vector<RowRun> toTokens;
@@ -66,9 +73,8 @@ void runLoss(Rig &rig, int64_t size, int ranks, const std::vector<int32_t> &labe
     run.inputRow = run.token;
     toTokens.push_back({run.outputRow, run.token, run.token, run.rows});
   }
-  Kernels &kernels =
-      rig.load({plan::LogitStats{}, plan::Loss{}, plan::LossSum{}, plan::LossGrad{}}, rows);
 
+  std::vector<KernelCall> calls;
   std::vector<Matrix> logits;
   std::vector<Matrix> stats;
   for (int rank = 0; rank < ranks; ++rank) {
@@ -78,19 +84,21 @@ void runLoss(Rig &rig, int64_t size, int ranks, const std::vector<int32_t> &labe
     values[1] = -INFINITY;
     logits.push_back(rig.input(local.count, values));
     stats.push_back(rig.floatOutput(rows, 2));
-    kernels.logitStats({fromTokens, logits.back(), labels, {local, size}, stats.back()});
+    calls.push_back(KernelCall(logitStats, fromTokens, {logits.back(), labels, stats.back()})
+                        .setShare(logitStats.logits, {local, size}));
   }
   const Matrix losses = rig.floatOutput(rows, 2);
-  kernels.loss({toTokens, stats, labels, size, losses});
-  kernels.lossSum({rows, losses, labels, static_cast<float *>(rig.floatOutput(1, 2).data)});
+  calls.push_back(KernelCall(loss, toTokens, {stats[0], labels, losses})
+                      .setPartials(stats)
+                      .set(loss.vocabularySize, size));
+  calls.push_back({lossSum, rows, {losses, labels, rig.floatOutput(1, 2)}});
   for (int rank = 0; rank < ranks; ++rank)
-    kernels.lossGrad({fromTokens,
-                      logits[rank],
-                      labels,
-                      losses,
-                      rig.floats({scale}),
-                      {plan::evenShare(size, ranks, rank), size},
-                      rig.output(rows, logits[rank].columns)});
+    calls.push_back(KernelCall(lossGrad, fromTokens,
+                               {logits[rank], labels, losses, rig.floats({scale}),
+                                rig.output(rows, logits[rank].columns)})
+                        .setShare(lossGrad.logits, {plan::evenShare(size, ranks, rank), size}));
+  rig.load(rows);
+  rig.run(calls);
 }
 
 TEST_P(KernelTest, LossAndItsGradient) {

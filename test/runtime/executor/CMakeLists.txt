@@ -1,3 +1,3 @@
 tpo_add_gtest(ExecutorTests
-  SOURCES ApiTest.cpp FusedStepsTest.cpp MirrorTest.cpp
-  LIBRARIES TpoHarness)
+  SOURCES ApiTest.cpp FusedStepsTest.cpp MirrorTest.cpp StructSizeTest.cpp
+  LIBRARIES PlanExamples TpoHarness)

@@ -1,5 +1,7 @@
 #include "executor/FusedSteps.h"
 
+#include "runtime/plan/Launches.h"
+
 #include <gmock/gmock.h>
 
 namespace tpo::runtime {
@@ -13,12 +15,7 @@ struct FusingKernels final : Kernels {
   [[nodiscard]] bool isShared() const override { return hasCompany; }
   void setSequences(std::span<const int32_t> /*starts*/,
                     std::span<const int32_t> /*firstPositions*/) override {}
-  void gemm(const GemmCall & /*call*/) override {}
-  void combine(const CombineCall & /*call*/) override {}
-  void activate(const ActivateCall & /*call*/) override {}
-  void heads(const HeadsCall & /*call*/) override {}
-  void copy(const CopyCall & /*call*/) override {}
-  void attention(const AttentionCall & /*call*/) override {}
+  Launcher prepare(const Arguments & /*shapes*/, int /*lane*/) override { return {}; }
 
   bool hasCompany = false;
 };
@@ -27,8 +24,8 @@ class FusedStepsTest : public testing::Test {
 protected:
   /// A group with an in-kernel wait in steps 0 and 2, then one that announces in steps 3 and 5.
   [[nodiscard]] FusedSteps prepare(int64_t width) const {
-    const Gemm first{.input = {0}, .output = {1}};
-    const Gemm later{.input = {0}, .output = {1}, .joinsPrevious = true};
+    const Launch first = launchOf({.input = {0}, .output = {1}});
+    const Launch later = joined({.input = {0}, .output = {1}});
     const Buffer buffer{{RowSpace::Blocks, {{width}}}};
     const Variant variant{.blocks = {1, 1},
                           .buffers = {buffer, buffer},
@@ -45,21 +42,20 @@ protected:
   /// result leaves for one and is then reduced.
   [[nodiscard]] FusedSteps prepareMultiGemm(bool hasReadyFlags = true) const {
     const Buffer buffer{{RowSpace::Blocks, {{16}}}};
-    const Gemm second{.input = {1}, .weight = 1, .output = {2}, .joinsPrevious = true};
-    const Variant variant{
-        .blocks = {1, 1},
-        .buffers = {buffer, buffer, buffer},
-        .steps = {{Send{0, 0, {1}}, {1}, 1},
-                  {Signal{0, {1}}, {}, 1},
-                  {Gemm{.input = {0}, .output = {1}}, {0}},
-                  {second, {0}},
-                  {Wait{0, {1}}, {}, 3},
-                  {Gemm{.input = {0}, .output = {1}, .joinsPrevious = true}, {1}, 0, {4}},
-                  {Send{2, 2, {1}}, {0}, 1, {3}},
-                  {Signal{1, {1}}, {}, 1},
-                  {Wait{1, {1}}, {}, 2, {3}},
-                  {Combine{}, {0}, 2},
-                  {second, {1}}}};
+    const Launch second = joined({.input = {1}, .weight = 1, .output = {2}});
+    const Variant variant{.blocks = {1, 1},
+                          .buffers = {buffer, buffer, buffer},
+                          .steps = {{Send{0, 0, {1}}, {1}, 1},
+                                    {Signal{0, {1}}, {}, 1},
+                                    {launchOf({.input = {0}, .output = {1}}), {0}},
+                                    {second, {0}},
+                                    {Wait{0, {1}}, {}, 3},
+                                    {joined({.input = {0}, .output = {1}}), {1}, 0, {4}},
+                                    {Send{2, 2, {1}}, {0}, 1, {3}},
+                                    {Signal{1, {1}}, {}, 1},
+                                    {Wait{1, {1}}, {}, 2, {3}},
+                                    {sumOf({2}, noBuffer, noBuffer, {2}), {0}, 2},
+                                    {second, {1}}}};
     return {Binding(Plan{.tp = 2}, {}, variant, {}, 0), kernels, hasReadyFlags};
   }
 

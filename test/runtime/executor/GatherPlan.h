@@ -1,6 +1,7 @@
 #pragma once
 
 #include "plan/Plan.h"
+#include "runtime/plan/Launches.h"
 
 namespace tpo::plan::gather {
 
@@ -17,12 +18,12 @@ inline Plan makePlan(DType dtype = DType::F32) {
   const Variant variant{.maxTokens = capacity,
                         .buffers = {{{RowSpace::Blocks, parts}, Arena::Shared, 0}},
                         .steps = {{Signal{0, {1}}, {}, 1},
-                                  {Copy{{0}, {2}}, own},
+                                  {copyOf({0}, {2}), own},
                                   {Wait{0, {1}}, {}, 1},
                                   {Send{2, 2, {1}}, own, 1, {1}},
                                   {Signal{1, {1}}, {}, 1},
                                   {Wait{1, {1}}},
-                                  {Copy{{2}, {1}}}}};
+                                  {copyOf({2}, {1})}}};
   return {.model = "gather",
           .cluster = "none",
           .tp = ranks,

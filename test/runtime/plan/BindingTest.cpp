@@ -1,5 +1,5 @@
 #include "plan/Binding.h"
-#include "plan/Semaphores.h"
+#include "plan/check/Semaphores.h"
 #include "runtime/plan/Example.h"
 
 namespace tpo::plan::example {

@@ -1,3 +1,5 @@
+find_package(nlohmann_json REQUIRED)
+
 # Hand-written plans, which the runtime's tests also run.
 add_library(PlanExamples STATIC Example.cpp TrainingExample.cpp)
 target_include_directories(PlanExamples PUBLIC ${PROJECT_SOURCE_DIR}/test)
@@ -13,13 +15,15 @@ tpo_add_gtest(PlanTests
     FilesTest.cpp
     FusedTilesTest.cpp FusionTest.cpp
     JsonTest.cpp
+    MigrationTest.cpp
     RotaryTest.cpp
     StepRulesTest.cpp
     StoredPlanTest.cpp
     TrainingPlanTest.cpp
     TrainingRulesTest.cpp
     ValidateTest.cpp
-  LIBRARIES PlanExamples)
-target_compile_definitions(PlanTests PRIVATE TPO_INPUTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}/Inputs")
+  LIBRARIES PlanExamples nlohmann_json::nlohmann_json)
+target_compile_definitions(PlanTests PRIVATE
+  TPO_INPUTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}/Inputs" ${released_definition})
 
 tpo_add_fuzzer(PlanFuzzer LIBRARY TpoPlan SOURCES Bounds.cpp PlanFuzzer.cpp SEEDS Inputs SECONDS 15)

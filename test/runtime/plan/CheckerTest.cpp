@@ -164,7 +164,7 @@ TEST_F(Checker, KernelOverRowsThatASendStillReads) {
 TEST_F(Checker, TwoUnorderedWritesToTheSameBytes) {
   const int64_t rowTwo = buffers(gather)[0].offsetBytes + (2 * hidden * byteSize(plan.dtype));
   buffers(gather).push_back({plan.tensors[0].shape, Arena::Shared, rowTwo});
-  steps(gather).insert(steps(gather).begin() + 8, {Copy{{0}, {6}}, {0, 0}});
+  steps(gather).insert(steps(gather).begin() + 8, {copyOf({0}, {6}), {0, 0}});
   EXPECT_THAT(verdict(),
               HasSubstr("while step 3 (send) on rank 1 may still be writing those bytes"));
 }
@@ -178,7 +178,7 @@ TEST_F(Checker, OutputOverTheSameStepsInput) {
 TEST_F(Checker, LiveRowsUnderAnAlias) {
   std::vector<Step> &list = steps(reduce, serial);
   buffers(reduce, serial).push_back(buffers(reduce, serial)[0]);
-  list.insert(list.begin() + 1, {Copy{{0}, {7}}, {0, 2}});
+  list.insert(list.begin() + 1, {copyOf({0}, {7}), {0, 2}});
   EXPECT_THAT(verdict({2, 2, 2, 2}),
               HasSubstr("step 2 (activate): rank 0 reads rows 4-5 of buffer 3 after step 1 (copy) "
                         "on rank 0 has overwritten them with buffer 7"));
@@ -203,10 +203,10 @@ TEST_F(Checker, RowsNeverProduced) {
 TEST_F(Checker, PartNeverProduced) {
   std::vector<Step> &list = steps(gather, serial);
   buffers(gather, serial).push_back(buffers(gather, pipelined)[1]);
-  list.push_back({Copy{{5, 0}, {6, 0}}});
-  list.push_back({Copy{{5, 1}, {6, 1}}});
+  list.push_back({copyOf({5, 0}, {6, 0})});
+  list.push_back({copyOf({5, 1}, {6, 1})});
   EXPECT_EQ(verdict({2, 2, 2, 2}), "ok");
-  list.push_back({Copy{{6, 2}, {6, 2}}});
+  list.push_back({copyOf({6, 2}, {6, 2})});
   EXPECT_THAT(verdict({2, 2, 2, 2}), HasSubstr("of buffer 6 (part 2) before any step has written"));
 }
 
@@ -214,8 +214,8 @@ TEST_F(Checker, PartsWrittenFromUnorderedLanes) {
   std::vector<Step> &list = steps(gather, serial);
   buffers(gather, serial).push_back(buffers(gather, pipelined)[1]);
   const int last = static_cast<int>(list.size()) - 1;
-  list.push_back({Copy{{5, 0}, {6, 0}}});
-  list.push_back({Copy{{5, 1}, {6, 1}}, {}, 2, {last + 1}});
+  list.push_back({copyOf({5, 0}, {6, 0})});
+  list.push_back({copyOf({5, 1}, {6, 1}), {}, 2, {last + 1}});
   EXPECT_EQ(verdict({2, 2, 2, 2}), "ok");
   list.back().after = {last};
   EXPECT_THAT(verdict({2, 2, 2, 2}), HasSubstr("may still be writing another part of them"));

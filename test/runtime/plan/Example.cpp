@@ -38,12 +38,17 @@ void sendAfterLastStep(Variant &variant, int source, int destination, Rows rows,
 }
 
 Function makeGather(int tp) {
-  const Combine norm{.input = {0}, .norm = RmsNorm{0, epsilon}, .normed = View{4}};
-  const Gemm project{.input = {4}, .weight = 1, .output = {5}};
-  const Heads scatter{headDim,
-                      {{{5, 0}, RmsNorm{2, epsilon}, rotaryBase, {1}},
-                       {{5, 1}, std::nullopt, rotaryBase, {2}},
-                       {{5, 2}, std::nullopt, std::nullopt, {3}}}};
+  const auto &add = kernels::reduceAddNorm;
+  const Launch norm =
+      makeLaunch(add, {{0}}).set(add.norm, 0).set(add.epsilon, epsilon).set(add.normed, {4});
+  const Launch project = launchOf({.input = {4}, .weight = 1, .output = {5}});
+  const kernels::HeadFunction &query = kernels::qkNormRope.sections[0].function;
+  const kernels::HeadFunction &key = kernels::qkNormRope.sections[1].function;
+  const Launch scatter = headsOf(headDim, {{{5, 0}, {1}}, {{5, 1}, {2}}, {{5, 2}, {3}}})
+                             .set(query.norm, 2)
+                             .set(query.epsilon, epsilon)
+                             .set(query.rotaryBase, rotaryBase)
+                             .set(key.rotaryBase, rotaryBase);
   const Variant few{.maxTokens = 8,
                     .buffers = {{{RowSpace::Blocks, {whole}}, Arena::Shared},
                                 {{RowSpace::Blocks, {queries, keys, keys}}}},
@@ -68,17 +73,20 @@ Function makeGather(int tp) {
 }
 
 Function makeAttend() {
+  const auto &kernel = kernels::attention;
+  const Launch launch =
+      makeLaunch(kernel, {{0}, {1}, {2}, {3}}).set(kernel.headDim, headDim).set(kernel.window, 16);
   return {"attend",
           {{tokens(queries)}, {tokens(keys)}, {tokens(keys)}, {tokens(queries), true}},
           {},
-          {{.maxTokens = capacity, .steps = {{Attention{{0}, {1}, {2}, {3}, headDim, 16}}}}}};
+          {{.maxTokens = capacity, .steps = {{launch}}}}};
 }
 
 Function makeReduce(int tp) {
-  const Copy order{{0}, {3}};
-  const Activate activate{Activation::Gelu, {3}, View{3}, {4}};
-  const Gemm project{.input = {4}, .weight = 0, .output = {5}};
-  const Combine add{.input = {5}, .inbox = 6, .bias = 1, .residual = View{1}, .sum = View{2}};
+  const Launch order = copyOf({0}, {3});
+  const Launch activate = activationOf(Activation::Gelu, {3}, {3}, {4});
+  const Launch project = launchOf({.input = {4}, .weight = 0, .output = {5}});
+  const Launch add = sumOf({5}, {6}, {1}, {2}).set(kernels::reduceAddNorm.bias, 1);
   const Variant few{
       .maxTokens = 8,
       .buffers = {{{RowSpace::Blocks, {queries}}},

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "plan/Plan.h"
+#include "runtime/plan/Launches.h"
 #include "support/Error.h"
 
 #include <gmock/gmock.h>
@@ -20,9 +21,9 @@ constexpr int64_t capacity = 64;
 ///                 8-10 and 11-13 (wait, gemm, heads)
 ///   attend   arguments 0 q, 1 k, 2 v, 3 out; step 0 attention
 ///   reduce   arguments 0 in, 1 x, 2 y; buffers 3 ordered, 4 active, 5 partial, 6 inbox (shared)
-///     serial      0 copy, 1 activate, 2 gemm, 3 reduce-scatter, 4 combine
+///     serial      0 copy, 1 activate, 2 gemm, 3 reduce-scatter, 4 reduce
 ///     pipelined   0 signal ready, 1 wait ready, 2-6 and 7-11 (copy, activate, gemm, send, signal),
-///                 12-13 and 14-15 (wait, combine)
+///                 12-13 and 14-15 (wait, reduce)
 ///
 /// The wait for ready, the sends and their signals are on lane 1.
 constexpr int gather = 0;

@@ -45,7 +45,7 @@ protected:
     std::vector<Step> &list = steps(gather);
     list[5].rows.shard = 0;
     list[5].after.clear();
-    Gemm member = gemm(gather, 5);
+    Launch member = gemm(gather, 5);
     member.joinsPrevious = true;
     member.spareSms = 0;
     for (int peer = 1; peer < plan.tp; ++peer) {
@@ -68,12 +68,12 @@ protected:
 
   Variant &variant(int function) { return variantOf(plan, function, pipelined); }
   std::vector<Step> &steps(int function) { return variant(function).steps; }
-  Gemm &gemm(int function, int step) { return std::get<Gemm>(steps(function)[step].operation); }
+  Launch &gemm(int function, int step) { return std::get<Launch>(steps(function)[step].operation); }
 
   void unfuse(int function) {
     for (Step &step : steps(function))
-      if (auto *member = std::get_if<Gemm>(&step.operation))
-        *member = {member->input, member->weight, member->bias, member->output};
+      if (isGemm(step.operation))
+        step.operation = launchOf(gemmOf(step.operation));
   }
 
   std::string refusal() const {
@@ -103,12 +103,13 @@ TEST_F(Fusion, FindsGroups) {
 }
 
 TEST_F(Fusion, EdgesIntoTheFirstMemberAndOutOfTheLastAreOrdinary) {
-  const Gemm member{.joinsPrevious = true};
+  const Launch first = launchOf(Gemm{});
+  const Launch member = joined({});
   const Variant twoGroups{.steps = {{Wait{}, {}, waitLane},
-                                    {Gemm{}, {}, computeLane, {0}},
+                                    {first, {}, computeLane, {0}},
                                     {member},
                                     {Send{}, {}, 1, {2}},
-                                    {Gemm{}},
+                                    {first},
                                     {member},
                                     {member}}};
   EXPECT_THAT(fusedGroupsOf(twoGroups), ElementsAre(isGroup(ElementsAre(1, 2), false, false),
@@ -128,14 +129,11 @@ TEST_F(Fusion, AcceptsBlocksAndShardsInAnyOrder) {
   EXPECT_EQ(verdict(), "ok");
 }
 
-TEST_F(Fusion, NeedsFormatVersion2) {
-  std::string json = toJson(plan);
-  EXPECT_TRUE(parsePlan(json) == plan);
-  const std::string version = R"("version": 2)";
-  ASSERT_THAT(json, HasSubstr(version));
-  json.replace(json.find(version), version.size(), R"("version": 1)");
-  EXPECT_THAT(errorOf([&] { parsePlan(json); }),
-              HasSubstr("it has format version 1, but uses features of version 2"));
+TEST_F(Fusion, SurvivesJson) { EXPECT_TRUE(parsePlan(toJson(plan)) == plan); }
+
+TEST_F(Fusion, OnlyAGemmJoins) {
+  std::get<Launch>(steps(gather)[12].operation).joinsPrevious = true;
+  EXPECT_THAT(refusal(), HasSubstr("step 12 (qk_norm_rope): only a GEMM"));
 }
 
 TEST_F(Fusion, NothingToJoin) {
@@ -151,16 +149,15 @@ TEST_F(Fusion, AnotherStepBetweenMembers) {
 }
 
 TEST_F(Fusion, MembersThatDifferMakeAMultiGemmKernel) {
-  const std::function<void(Gemm &)> edits[] = {[](Gemm &member) { member.input = {3}; },
-                                               [](Gemm &member) { member.weight = 2; },
-                                               [](Gemm &member) { member.bias = 1; },
-                                               [](Gemm &member) {
-                                                 member.output = {5, 0};
-                                               }};
+  const std::function<void(Gemm &)> edits[] = {
+      [](Gemm &member) { member.input = {3}; }, [](Gemm &member) { member.weight = 2; },
+      [](Gemm &member) { member.bias = 1; }, [](Gemm &member) { member.output = {5, 0}; }};
   for (const auto &edit : edits) {
     reset();
     plan.functions[reduce].weights.push_back(plan.functions[reduce].weights.front());
-    edit(gemm(reduce, 9));
+    Gemm member = gemmOf(gemm(reduce, 9));
+    edit(member);
+    gemm(reduce, 9) = joined(member);
     EXPECT_TRUE(hasMultiGemm(variant(reduce)));
   }
 }
@@ -306,7 +303,7 @@ TEST_F(Fusion, SpinningKernelStarvesANorm) {
   EXPECT_EQ(verdict(), "ok");
   gemm(gather, 6).spareSms = 0;
   steps(gather)[11].after = {7};
-  EXPECT_THAT(verdict(), HasSubstr("can spin while step 7 (combine) needs SMs"));
+  EXPECT_THAT(verdict(), HasSubstr("can spin while step 7 (reduce_add_norm) needs SMs"));
 }
 
 TEST_F(Fusion, WorkThatEndsBeforeTheLaunchNeedsNoSpareSms) {

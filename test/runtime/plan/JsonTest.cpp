@@ -27,10 +27,9 @@ TEST(Json, RoundTripIsExact) {
   EXPECT_TRUE(parsePlan(toJson(plan)) == plan);
 }
 
-TEST(Json, GemmChoicesNeedVersion3) {
+TEST(Json, GemmChoices) {
   Plan plan = makePlan();
   plan.gemmChoices = {{GemmKind::InputGrad, 16, 8, 33, 64, "66.23"}};
-  EXPECT_THAT(toJson(plan), HasSubstr(R"("version": 3)"));
   EXPECT_TRUE(parsePlan(toJson(plan)) == plan);
   plan.gemmChoices[0].leastRows = 65;
   EXPECT_THAT(refusalOf(toJson(plan)), HasSubstr("a GEMM choice's least_rows"));
@@ -44,7 +43,7 @@ TEST(Json, NameThatIsNotUtf8StillGivesAPlan) {
 
 TEST(Json, PutsEachStepOnALine) {
   const std::string json = toJson(makePlan());
-  EXPECT_THAT(json, StartsWith("{\n  \"format\": \"tpo-plan\",\n  \"version\": 1,\n"));
+  EXPECT_THAT(json, StartsWith("{\n  \"format\": \"tpo-plan\",\n  \"version\": 4,\n"));
   EXPECT_THAT(json, HasSubstr("\n            "
                               R"({"op": "send", "block": 0, "shard": "receiver", "source": 5, )"
                               R"("destination": 6, "peers": [1, 2, 3], "lane": 1, "after": [4]},)"
@@ -60,10 +59,10 @@ TEST(Json, NotAPlan) {
 }
 
 TEST(Json, Versions) {
-  EXPECT_EQ(refusalOf(R"({"format": "tpo-plan", "version": 4, "anything": []})"),
-            "the plan has format version 4, and this build reads up to version 3; use a newer tpo, "
+  EXPECT_EQ(refusalOf(R"({"format": "tpo-plan", "version": 5, "anything": []})"),
+            "the plan has format version 5, and this build reads up to version 4; use a newer tpo, "
             "or compile the model again with this one");
-  EXPECT_THAT(refusalOfEdit(R"("version": 1)", R"("version": 0)"),
+  EXPECT_THAT(refusalOfEdit(R"("version": 4)", R"("version": 0)"),
               HasSubstr("no format version 0"));
 }
 
@@ -81,9 +80,12 @@ TEST(Json, BadSyntax) {
 }
 
 TEST(Json, Keys) {
-  EXPECT_EQ(refusalOfEdit(R"("weight": 1, )", ""),
-            R"(plan.functions[0].variants[0].steps[2]: the key "weight" is missing; correct it, )"
+  EXPECT_EQ(refusalOfEdit(R"("source": 4, )", ""),
+            R"(plan.functions[0].variants[0].steps[1]: the key "source" is missing; correct it, )"
             "or write the plan again with tpo compile");
+  EXPECT_EQ(refusalOfEdit(R"("weight": 1, )", ""),
+            "function gather, variant 0, step 2 (gemm): it lacks 'weight'; write the plan again "
+            "with tpo compile");
   EXPECT_THAT(refusalOfEdit(R"("lane")", R"("line")"),
               StartsWith(R"(plan.functions[0].variants[1].steps[1]: the key "line" is unknown)"));
   EXPECT_THAT(refusalOfEdit(R"("tp": 4)", R"("tp": 4, "pp": 2)"),
@@ -95,8 +97,13 @@ TEST(Json, Keys) {
 TEST(Json, Types) {
   EXPECT_THAT(refusalOfEdit(R"("tp": 4)", R"("tp": "4")"),
               StartsWith(R"(plan.tp: expected an integer, found "4")"));
-  EXPECT_THAT(refusalOfEdit(R"("f32")", R"("fp8")"),
-              StartsWith(R"(plan.dtype: expected one of "bf16", "f16", "f32", found "fp8")"));
+  EXPECT_THAT(
+      refusalOfEdit(R"("f32")", R"("fp8")"),
+      StartsWith(R"(plan.dtype: expected one of "bf16", "f16", "f32", "i32", found "fp8")"));
+  EXPECT_THAT(refusalOfEdit(R"("f32")", R"("i32")"),
+              HasSubstr("its dtype must be bf16, f16 or f32"));
+  EXPECT_THAT(refusalOfEdit(R"("gelu")", R"("swish")"),
+              HasSubstr("function must be one of silu, gelu, gelu_tanh, relu"));
   EXPECT_THAT(refusalOfEdit(R"("example")", "null"), HasSubstr("expected a string, found null"));
   EXPECT_THAT(refusalOfEdit("true", "1"), HasSubstr("is_result: expected true or false, found 1"));
   EXPECT_THAT(refusalOfEdit("1e-06", "[]"), HasSubstr("epsilon: expected a number, found a list"));
@@ -105,8 +112,9 @@ TEST(Json, Types) {
               StartsWith("plan.calls[0]: expected an object, found 3"));
   EXPECT_THAT(refusalOfEdit(R"("all")", R"("mine")"),
               HasSubstr(R"(shard: expected a distance, "all" or "receiver", found "mine")"));
-  EXPECT_THAT(refusalOfEdit(R"("gemm")", R"("conv")"),
-              HasSubstr(R"(op: expected one of "gemm", )"));
+  EXPECT_THAT(
+      refusalOfEdit(R"("gemm")", R"("conv")"),
+      HasSubstr(R"(op: expected one of "send", "signal", "wait", "collective", "activate", )"));
 }
 
 TEST(Json, IntegersOutOfRange) {
@@ -138,7 +146,8 @@ TEST(Json, Limits) {
 
 TEST(Json, ReadingValidatesAndChecks) {
   EXPECT_EQ(refusalOfEdit(R"("block": 1)", R"("block": 2)"),
-            "function gather, variant 1, step 5 (combine): block 2 does not exist; the count is 2; "
+            "function gather, variant 1, step 5 (reduce_add_norm): block 2 does not exist; the "
+            "count is 2; "
             "write the plan again with tpo compile");
   EXPECT_THAT(refusalOfEdit(R"(, "after": [2])", ""), HasSubstr("step 3 (send): race: "));
 }

@@ -5,6 +5,7 @@
 namespace tpo::plan {
 namespace {
 
+using namespace kernels;
 using testing::ElementsAre;
 
 /// A gated MLP in two blocks, as one persistent multi-GEMM kernel.
@@ -19,26 +20,26 @@ Plan makePlan() {
   const Shape blocks{RowSpace::Blocks, {width}};
   const WeightShape up{{width, width}, width};
   const WeightShape down{{width}, width};
-  const Gemm first{.input = {2}, .weight = 0, .output = {3}};
-  const Gemm second{.input = {2}, .weight = 0, .output = {3}, .joinsPrevious = true};
-  const Gemm last{.input = {4}, .weight = 1, .output = {5}, .joinsPrevious = true};
-  const Activate gate{Activation::Silu, {3, 0}, View{3, 1}, {4}};
+  const Launch first = launchOf({.input = {2}, .weight = 0, .output = {3}});
+  const Launch second = joined({.input = {2}, .weight = 0, .output = {3}});
+  const Launch last = joined({.input = {4}, .weight = 1, .output = {5}});
+  const Launch gate = activationOf(Activation::Silu, {3, 0}, {3, 1}, {4});
   const Variant variant{.maxTokens = capacity,
                         .blocks = {1, 1},
                         .buffers = {{blocks, Arena::Shared},
                                     {{RowSpace::Blocks, {width, width}}},
                                     {blocks, Arena::Scratch, room},
                                     {blocks, Arena::Scratch, 2 * room}},
-                        .steps = {{Copy{{0}, {2}}, {0}},
-                                  {Copy{{0}, {2}}, {1}},
+                        .steps = {{copyOf({0}, {2}), {0}},
+                                  {copyOf({0}, {2}), {1}},
                                   {first, {0}},
                                   {gate, {0}},
                                   {second, {1}},
                                   {gate, {1}},
                                   {last, {0}},
                                   {last, {1}},
-                                  {Copy{{5}, {1}}, {0}},
-                                  {Copy{{5}, {1}}, {1}}}};
+                                  {copyOf({5}, {1}), {0}},
+                                  {copyOf({5}, {1}), {1}}}};
   return {.tp = 2,
           .maxTokens = capacity,
           .maxShardRows = capacity,
@@ -54,15 +55,13 @@ class MultiGemmRules : public testing::Test {
 protected:
   Variant &variant() { return plan.functions[0].variants[0]; }
   Step &step(int index) { return variant().steps[index]; }
-  Activate &activate(int index) { return std::get<Activate>(step(index).operation); }
+  Launch &launch(int index) { return std::get<Launch>(step(index).operation); }
 
   Plan plan = makePlan();
 };
 
-TEST_F(MultiGemmRules, ActivationsJoinTheKernelAndThePlanNeedsVersion3) {
-  const std::string json = toJson(plan);
-  EXPECT_THAT(json, testing::HasSubstr(R"("version": 3)"));
-  EXPECT_TRUE(parsePlan(json) == plan);
+TEST_F(MultiGemmRules, ActivationsJoinTheKernel) {
+  EXPECT_TRUE(parsePlan(toJson(plan)) == plan);
   const std::vector<FusedGroup> groups = fusedGroupsOf(variant());
   ASSERT_EQ(groups.size(), 1U);
   EXPECT_TRUE(groups[0].isMultiGemm);
@@ -74,13 +73,12 @@ TEST_F(MultiGemmRules, ActivationsJoinTheKernelAndThePlanNeedsVersion3) {
 TEST_F(MultiGemmRules, Stages) {
   EXPECT_REFUSED(step(7).rows.shard = 0,
                  "step 7 (gemm): a stage of a multi-GEMM kernel takes one block of all shards");
-  EXPECT_REFUSED(std::get<Gemm>(step(7).operation).transposesWeight = true,
-                 "and no transposed weight");
-  EXPECT_REFUSED(activate(5).output = View{5}, "its activation differs from that of step 2");
+  EXPECT_REFUSED(launch(7).set(gemm.transposesWeight, true), "and no transposed weight");
+  EXPECT_REFUSED(launch(5).set(activate.output, {5}), "its activation differs from that of step 2");
 }
 
 TEST_F(MultiGemmRules, Activations) {
-  EXPECT_REFUSED(activate(3).function = Activation::Relu,
+  EXPECT_REFUSED(launch(3).set(activate.function, Activation::Relu),
                  "it must be silu of one half of step 2's result times the other");
   EXPECT_REFUSED(step(3).rows.block = 1, "it must be silu of one half");
   EXPECT_REFUSED(variant().buffers[0].arena = Arena::Scratch,
@@ -88,10 +86,10 @@ TEST_F(MultiGemmRules, Activations) {
   EXPECT_REFUSED((step(1).lane = 1, step(3).after = {1}), "it comes after no step of another lane");
   EXPECT_REFUSED((step(8).lane = 1, step(8).after = {2}),
                  "step 8 cannot come after it or its GEMM");
-  EXPECT_REFUSED(std::get<Copy>(step(8).operation).input = View(3, 0),
+  EXPECT_REFUSED(launch(8).set(copy.input, {3, 0}),
                  "its input is hidden from other steps, so step 8 cannot read it");
-  EXPECT_REFUSED(std::get<Copy>(step(8).operation).output = View(3, 0), "step 8 cannot write it");
-  EXPECT_REFUSED(activate(3).output = activate(5).output = View(3, 0), "step 3 cannot write it");
+  EXPECT_REFUSED(launch(8).set(copy.output, {3, 0}), "step 8 cannot write it");
+  EXPECT_REFUSED(launch(3) = launch(5).set(activate.output, {3, 0}), "step 3 cannot write it");
 }
 
 } // namespace

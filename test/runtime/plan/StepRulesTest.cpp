@@ -5,6 +5,8 @@
 namespace tpo::plan::example {
 namespace {
 
+using namespace kernels;
+
 class StepRules : public testing::Test {
 protected:
   Step &step(int function, int index, int variant = pipelined) {
@@ -18,11 +20,11 @@ protected:
     return variantOf(plan, function, pipelined)
         .buffers[index - plan.functions[function].arguments.size()];
   }
-  Gemm &gemm() { return op<Gemm>(gather, 9); }
-  Combine &norm() { return op<Combine>(gather, 2); }
-  Combine &add() { return op<Combine>(reduce, 13); }
-  Heads &heads() { return op<Heads>(gather, 10); }
-  Attention &attention() { return op<Attention>(attend, 0, 0); }
+  Launch &project() { return op<Launch>(gather, 9); }
+  Launch &norm() { return op<Launch>(gather, 2); }
+  Launch &add() { return op<Launch>(reduce, 13); }
+  Launch &heads() { return op<Launch>(gather, 10); }
+  Launch &attending() { return op<Launch>(attend, 0, 0); }
   Send &send() { return op<Send>(gather, 3); }
 
   Plan plan;
@@ -52,73 +54,90 @@ TEST_F(StepRules, RowsStayInTheirBuffers) {
 }
 
 TEST_F(StepRules, Views) {
-  EXPECT_REFUSED(gemm().input.buffer = 6, "(gemm): buffer 6 does not exist; the count is 6");
-  EXPECT_REFUSED(gemm().output.part = 3, "(gemm): part 3 does not exist; the count is 3");
-  EXPECT_REFUSED(add().sum = View{1}, "it writes argument 1, which is not a result");
-  EXPECT_REFUSED(add().input = View{6}, "buffer 6 is an inbox, which only a send may fill");
+  EXPECT_REFUSED(project().set(gemm.input, {6}), "(gemm): buffer 6 does not exist; the count is 6");
+  EXPECT_REFUSED(project().set(gemm.output, {5, 3}),
+                 "(gemm): part 3 does not exist; the count is 3");
+  EXPECT_REFUSED(add().set(reduceAddNorm.sum, {1}), "it writes argument 1, which is not a result");
+  EXPECT_REFUSED(add().set(reduceAddNorm.input, {6}),
+                 "buffer 6 is an inbox, which only a send may fill");
 }
 
 TEST_F(StepRules, Gemm) {
-  EXPECT_REFUSED(gemm().weight = 3, "(gemm): weight 3 does not exist");
-  EXPECT_REFUSED(gemm().weight = 0,
-                 "the input has 64 elements on rank 0, but a row of the weight has 1");
-  EXPECT_REFUSED(gemm().output.part = 0,
-                 "the output has 24 elements on rank 0, but a column of the weight has 48");
-  EXPECT_REFUSED(gemm().bias = 1, "weight 1 is not a vector");
-  EXPECT_REFUSED(gemm().bias = 0, "the bias has 64 elements on rank 0, but the output has 48");
+  EXPECT_REFUSED(project().set(gemm.weight, 3), "(gemm): weight 3 does not exist");
+  EXPECT_REFUSED(project().set(gemm.weight, 0),
+                 "'input' has 64 elements on rank 0, but a row of the weight has 1");
+  EXPECT_REFUSED(project().set(gemm.output, {5, 0}),
+                 "'output' has 24 elements on rank 0, but a column of the weight has 48");
+  EXPECT_REFUSED(project().set(gemm.bias, 1), "'bias' is not a vector");
+  EXPECT_REFUSED(project().set(gemm.bias, 0),
+                 "'bias' has 64 elements on rank 0, but 'output' has 48");
 }
 
 TEST_F(StepRules, ShapesAgreeOnEveryRank) {
   EXPECT_REFUSED(buffer(reduce, 3).shape.parts[0] = Extent(95, 1),
-                 "the output has 23 elements on rank 3, but the input has 24");
+                 "'output' has 23 elements on rank 3, but 'input' has 24");
 }
 
-TEST_F(StepRules, Combine) {
-  EXPECT_REFUSED(add().sum.reset(), "it writes neither a sum nor a normed output");
-  EXPECT_REFUSED(norm().norm.reset(), "norm and normed must come together");
-  EXPECT_REFUSED(add().residual = View{3}, "the residual has 24 elements");
-  EXPECT_REFUSED(add().sum = View{3}, "the sum has 24 elements");
-  EXPECT_REFUSED(norm().normed = View{5}, "the normed output has 48 elements");
-  EXPECT_REFUSED(norm().bias = 2, "the bias has 4 elements");
-  EXPECT_REFUSED(norm().norm->weight = 2, "the norm's weight has 4 elements");
-  EXPECT_REFUSED(norm().norm->epsilon = NAN, "but must be finite and not negative");
-  EXPECT_REFUSED(add().inbox = 5, "buffer 5 is not an inbox");
-  const Step everyShard{Combine{.input = {5}, .inbox = 6, .sum = View{5}}};
-  EXPECT_REFUSED(step(reduce, 13) = everyShard, "the range leaves buffer 6, an inbox");
-  const Combine narrow{.input = {3}, .inbox = 6, .sum = View{4}};
-  EXPECT_REFUSED(add() = narrow, "the inbox has 64 elements on rank 0, but the input has 24");
+TEST_F(StepRules, ReduceAddNorm) {
+  EXPECT_REFUSED(add().set(reduceAddNorm.sum, noBuffer),
+                 "it writes nothing; give it 'sum', 'normed' or both");
+  EXPECT_REFUSED(norm().set(reduceAddNorm.norm, noWeight),
+                 "'norm' and 'normed' must come together");
+  EXPECT_REFUSED(add().set(reduceAddNorm.residual, {3}), "'residual' has 24 elements");
+  EXPECT_REFUSED(add().set(reduceAddNorm.sum, {3}), "'sum' has 24 elements");
+  EXPECT_REFUSED(norm().set(reduceAddNorm.normed, {5}), "'normed' has 48 elements");
+  EXPECT_REFUSED(norm().set(reduceAddNorm.bias, 2), "'bias' has 4 elements");
+  EXPECT_REFUSED(norm().set(reduceAddNorm.norm, 2), "'norm' has 4 elements");
+  EXPECT_REFUSED(norm().set(reduceAddNorm.epsilon, NAN), "epsilon is nan, but must be finite");
+  EXPECT_REFUSED(norm().set(reduceAddNorm.epsilon, -1), "but must be finite and not negative");
+  EXPECT_REFUSED(leaveOut(norm(), reduceAddNorm.epsilon),
+                 "'norm' and 'epsilon' must come together");
+  EXPECT_REFUSED(add().set(reduceAddNorm.isCentered, true), "'is_centered' need a 'norm'");
+  EXPECT_REFUSED(add().set(reduceAddNorm.inbox, {5}), "'inbox' is not an inbox");
+  const Step everyShard{sumOf({5}, {6}, noBuffer, {5})};
+  EXPECT_REFUSED(step(reduce, 13) = everyShard,
+                 "the range leaves 'inbox', which holds only the rank's own rows");
+  const Launch narrow = sumOf({3}, {6}, noBuffer, {4});
+  EXPECT_REFUSED(add() = narrow, "'inbox' has 64 elements on rank 0, but 'input' has 24");
 }
 
 TEST_F(StepRules, Activate) {
-  EXPECT_REFUSED(op<Activate>(reduce, 3).multiplier = View{5}, "the multiplier has 64 elements");
-  EXPECT_REFUSED(op<Activate>(reduce, 3).output = View{5}, "the output has 64 elements");
+  EXPECT_REFUSED(op<Launch>(reduce, 3).set(activate.multiplier, {5}),
+                 "'multiplier' has 64 elements");
+  EXPECT_REFUSED(op<Launch>(reduce, 3).set(activate.output, {5}), "'output' has 64 elements");
 }
 
-TEST_F(StepRules, Heads) {
-  EXPECT_REFUSED(heads().sections.clear(), "there are 0 sections, but there must be from 1 to 3");
-  EXPECT_REFUSED(heads().sections[1].input = View{2}, "its inputs must share a row space");
-  EXPECT_REFUSED(heads().sections[1].output = View{5}, "its outputs must share a row space");
-  EXPECT_REFUSED(heads().headDim = 0, "head_dim is 0");
-  EXPECT_REFUSED(heads().headDim = 5,
+TEST_F(StepRules, QkNormRope) {
+  const auto &[query, key, value] = qkNormRope.sections;
+  EXPECT_REFUSED(heads() = headsOf(headDim, {}), "it lacks 'input0'");
+  EXPECT_REFUSED(heads().set(key.input, {2}), "'input0' and 'input1' must share a row space");
+  EXPECT_REFUSED(heads().set(key.output, {5, 1}), "'output0' and 'output1' must share a row space");
+  EXPECT_REFUSED(heads().set(qkNormRope.headDim, 0), "head_dim is 0");
+  EXPECT_REFUSED(heads().set(qkNormRope.headDim, 5),
                  "24 elements on rank 0, which is not a whole number of heads");
-  EXPECT_REFUSED(heads().sections[0].output = View{2}, "the output has 12 elements");
-  EXPECT_REFUSED(heads().headDim = 2,
-                 "the norm's weight has 4 elements on rank 0, but a head has 2");
-  EXPECT_REFUSED(heads().sections[1].rotaryBase = INFINITY, "rotary_base is inf");
-  EXPECT_REFUSED((heads().sections[0].norm.reset(), heads().headDim = 3),
+  EXPECT_REFUSED(heads().set(query.output, {2}), "'output0' has 12 elements");
+  EXPECT_REFUSED(heads().set(qkNormRope.headDim, 2),
+                 "'norm0' has 4 elements on rank 0, but a head has 2");
+  EXPECT_REFUSED(heads().set(key.function.rotaryBase, INFINITY), "rotary_base1 is inf");
+  EXPECT_REFUSED(leaveOut(heads(), query.function.epsilon)
+                     .set(query.function.norm, noWeight)
+                     .set(qkNormRope.headDim, 3),
                  "rotation needs an even head_dim, not 3");
 }
 
 TEST_F(StepRules, Attention) {
-  EXPECT_REFUSED(step(attend, 0, 0).rows.shard = 0, "attention covers all shards");
+  EXPECT_REFUSED(step(attend, 0, 0).rows.shard = 0,
+                 "it takes the whole batch, so its rows are block 0 of all shards");
   EXPECT_REFUSED((variantOf(plan, attend, 0).buffers.push_back({plan.tensors[1].shape}),
-                  attention().query = View{4}),
-                 "attention works on arguments, not on buffer 4");
-  EXPECT_REFUSED(attention().window = -1, "the window is negative");
-  EXPECT_REFUSED(attention().headDim = 5, "the query has 24 elements on rank 0, which is not");
-  EXPECT_REFUSED(attention().headDim = 8, "the key has 12 elements on rank 0, which is not");
-  EXPECT_REFUSED(attention().value = View{0}, "the value has 24 elements");
-  EXPECT_REFUSED(attention().query = View{1}, "the output has 24 elements");
+                  attending().set(attention.query, {4})),
+                 "'query' must be an argument, since the kernel takes the whole batch");
+  EXPECT_REFUSED(attending().set(attention.window, -1), "window is -1, but cannot be negative");
+  EXPECT_REFUSED(attending().set(attention.headDim, 5),
+                 "'query' has 24 elements on rank 0, which is not");
+  EXPECT_REFUSED(attending().set(attention.headDim, 8),
+                 "'key' has 12 elements on rank 0, which is not");
+  EXPECT_REFUSED(attending().set(attention.value, {0}), "'value' has 24 elements");
+  EXPECT_REFUSED(attending().set(attention.query, {1}), "'output' has 24 elements");
   const auto sizeOf = [&](int argument) -> int64_t & {
     return plan.functions[attend].arguments[argument].shape.parts[0].size;
   };

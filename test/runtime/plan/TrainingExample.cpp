@@ -3,6 +3,7 @@
 namespace tpo::plan::training {
 namespace {
 
+using namespace kernels;
 using enum RowSpace;
 
 constexpr int64_t headDim = 4;
@@ -21,8 +22,8 @@ constexpr Rows everything{Rows::allBlocks};
 
 std::vector<Tensor> makeTensors() {
   using enum Tensor::Role;
-  const Shape ids{Tokens, {{1}}, Element::I32};
-  const Shape totals{Single, {{2}}, Element::F32};
+  const Shape ids{Tokens, {{1}}, DType::I32};
+  const Shape totals{Single, {{2}}, DType::F32};
   return {{"token_ids", Input, ids},
           {"labels", Input, ids},
           {"prompt", Input, {Shard, {whole}}},
@@ -36,12 +37,12 @@ std::vector<Tensor> makeTensors() {
           {"key", Saved, {Tokens, {keys}}},
           {"value", Saved, {Tokens, {keys}}},
           {"attended", Saved, {Tokens, {queries}}},
-          {"stats", Saved, {Tokens, {{4, 1}}, Element::F32}},
+          {"stats", Saved, {Tokens, {{4, 1}}, DType::F32}},
           {"ordered", Saved, {Blocks, {queries}}},
           {"active", Saved, {Blocks, {queries}}},
           {"hidden", Saved, {Blocks, {whole}}},
           {"logits", Saved, {Blocks, {words}}},
-          {"losses", Saved, {Tokens, {{2}}, Element::F32}},
+          {"losses", Saved, {Tokens, {{2}}, DType::F32}},
           {"attended_grad", Temporary, {Tokens, {queries}}},
           {"query_grad", Temporary, {Tokens, {queries}}},
           {"key_grad", Temporary, {Tokens, {keys}}},
@@ -106,9 +107,10 @@ public:
   }
 
   /// Returns the inbox.
-  int reduceScatter(View partial) {
-    const int inbox = buffer({Inbox, {whole}}, Arena::Shared).buffer;
-    byBlock(Collective{CollectiveKind::ReduceScatter, partial.buffer, inbox}, Rows::receiverShard);
+  View reduceScatter(View partial) {
+    const View inbox = buffer({Inbox, {whole}}, Arena::Shared);
+    byBlock(Collective{CollectiveKind::ReduceScatter, partial.buffer, inbox.buffer},
+            Rows::receiverShard);
     return inbox;
   }
 
@@ -119,7 +121,7 @@ public:
   void allReduce(View partial, View sum) {
     const int inbox = buffer({WideInbox, {whole}}, Arena::Shared).buffer;
     byBlock(Collective{CollectiveKind::AllReduce, partial.buffer, inbox});
-    byBlock(Combine{.input = partial, .inbox = inbox, .sum = sum});
+    byBlock(sumOf(partial, {inbox}, noBuffer, sum));
   }
 
 private:
@@ -129,8 +131,21 @@ private:
   Variant &variant;
 };
 
-const RmsNorm layerNorm{NormWeight, epsilon, true, NormBias};
-const RmsNorm queryNorm{QueryNorm, epsilon};
+Launch withLayerNorm(const auto &kernel, Launch launch) {
+  return launch.set(kernel.norm, NormWeight)
+      .set(kernel.normBias, NormBias)
+      .set(kernel.epsilon, epsilon)
+      .set(kernel.isCentered, true);
+}
+
+/// Queries are normed, and they and the keys are rotated.
+Launch withHeadFunctions(const auto &kernel, Launch launch) {
+  for (const int index : {0, 1})
+    launch.set(kernel.sections[index].function.rotaryBase, base)
+        .set(kernel.sections[index].function.scaling, yarn);
+  const HeadFunction &query = kernel.sections[0].function;
+  return launch.set(query.norm, QueryNorm).set(query.epsilon, epsilon);
+}
 
 void addFront(Plan &plan) {
   Writer f(plan, plan.calls, "front", {Ids, Prompt},
@@ -139,44 +154,50 @@ void addFront(Plan &plan) {
   const View placed = f.buffer({Shard, {whole}});
   const View prompted = f.buffer({Shard, {whole}});
   const View gathered = f.buffer({Blocks, {whole}}, Arena::Shared);
-  f.byBlock(Embed{f(Ids), Table, partial});
-  f.byBlock(Embed{std::nullopt, Positions, placed}, 0);
-  f.add(Combine{.input = placed, .residual = f(Prompt), .sum = prompted}, {Rows::allBlocks, 0});
-  f.byBlock(Combine{partial, f.reduceScatter(partial), std::nullopt, prompted, f(Stream), layerNorm,
-                    gathered},
-            0);
+  f.byBlock(makeLaunch(embed, {{Table}, partial}).set(embed.ids, f(Ids)));
+  f.byBlock(makeLaunch(embed, {{Positions}, placed}), 0);
+  f.add(sumOf(placed, noBuffer, f(Prompt), prompted), {Rows::allBlocks, 0});
+  f.byBlock(
+      withLayerNorm(reduceAddNorm, sumOf(partial, f.reduceScatter(partial), prompted, f(Stream)))
+          .set(reduceAddNorm.normed, gathered),
+      0);
   f.allGather(gathered);
-  f.byBlock(Copy{gathered, f(Normed)});
-  f.byBlock(Gemm{gathered, Qkv, QkvBias, f(Projected)});
-  f.byBlock(Heads{headDim,
-                  {{f(Projected, 0), queryNorm, base, f(Query), yarn},
-                   {f(Projected, 1), std::nullopt, base, f(Key), yarn},
-                   {f(Projected, 2), std::nullopt, std::nullopt, f(Value)}}});
+  f.byBlock(copyOf(gathered, f(Normed)));
+  f.byBlock(launchOf({gathered, Qkv, QkvBias, f(Projected)}));
+  f.byBlock(withHeadFunctions(qkNormRope, headsOf(headDim, {{f(Projected, 0), f(Query)},
+                                                            {f(Projected, 1), f(Key)},
+                                                            {f(Projected, 2), f(Value)}})));
 }
 
 void addAttend(Plan &plan) {
   Writer f(plan, plan.calls, "attend", {Query, Key, Value}, {Attended, Stats}, {1});
-  f.add(Attention{f(Query), f(Key), f(Value), f(Attended), headDim, window, f(Stats)});
+  f.add(makeLaunch(attention, {f(Query), f(Key), f(Value), f(Attended)})
+            .set(attention.stats, f(Stats))
+            .set(attention.headDim, headDim)
+            .set(attention.window, window));
 }
 
 void addBack(Plan &plan) {
   Writer f(plan, plan.calls, "back", {Attended, Labels}, {Ordered, Active, Hidden, Logits, Losses});
   const View partial = f.buffer({Blocks, {whole}});
-  const View stats = f.buffer({Blocks, {{2}}, Element::F32});
-  const View inbox = f.buffer({WideInbox, {{2}}, Element::F32}, Arena::Shared);
-  f.byBlock(Copy{f(Attended), f(Ordered)});
-  f.byBlock(Activate{Activation::Silu, f(Ordered), f(Ordered), f(Active)});
-  f.byBlock(Gemm{.input = f(Active), .weight = Out, .output = partial});
+  const View stats = f.buffer({Blocks, {{2}}, DType::F32});
+  const View inbox = f.buffer({WideInbox, {{2}}, DType::F32}, Arena::Shared);
+  f.byBlock(copyOf(f(Attended), f(Ordered)));
+  f.byBlock(activationOf(Activation::Silu, f(Ordered), f(Ordered), f(Active)));
+  f.byBlock(launchOf({.input = f(Active), .weight = Out, .output = partial}));
   f.allReduce(partial, f(Hidden));
-  f.byBlock(Gemm{.input = f(Hidden), .weight = Table, .output = f(Logits)});
-  f.byBlock(LogitStats{f(Logits), f(Labels), stats});
+  f.byBlock(launchOf({.input = f(Hidden), .weight = Table, .output = f(Logits)}));
+  f.byBlock(makeLaunch(logitStats, {f(Logits), f(Labels), stats}));
   f.add(Collective{CollectiveKind::AllReduce, stats.buffer, inbox.buffer}, everything);
-  f.add(Loss{stats, inbox.buffer, f(Labels), vocabulary, f(Losses)}, everything);
+  f.add(makeLaunch(loss, {stats, f(Labels), f(Losses)})
+            .set(loss.inbox, inbox)
+            .set(loss.vocabularySize, vocabulary),
+        everything);
 }
 
 void addTotal(Plan &plan) {
   Writer f(plan, plan.calls, "total", {Losses, Labels}, {LossTotals}, {1});
-  f.add(LossSum{f(Losses), f(Labels), f(LossTotals)});
+  f.add(makeLaunch(lossSum, {f(Losses), f(Labels), f(LossTotals)}));
 }
 
 void addBackGrad(Plan &plan) {
@@ -188,24 +209,37 @@ void addBackGrad(Plan &plan) {
   const View active = f.buffer({Blocks, {queries}});
   const int factors = f.buffer({Blocks, {queries, queries}}).buffer;
   const View ordered = f.buffer({Blocks, {queries}});
-  f.byBlock(LossGrad{f(Logits), f(Labels), f(Losses), f(LossScale), logits});
-  f.byBlock(Gemm{.input = logits, .weight = Table, .output = partial, .transposesWeight = true});
-  f.add(WeightGrad{logits, f(Hidden), Table}, everything);
+  f.byBlock(makeLaunch(lossGrad, {f(Logits), f(Labels), f(Losses), f(LossScale), logits}));
+  f.byBlock(
+      launchOf({.input = logits, .weight = Table, .output = partial, .transposesWeight = true}));
+  f.add(makeLaunch(weightGrad, {logits, f(Hidden), {Table}}), everything);
   f.allReduce(partial, summed);
-  f.byBlock(WeightGrad{summed, f(Active), Out});
-  f.byBlock(Gemm{.input = summed, .weight = Out, .output = active, .transposesWeight = true});
-  f.byBlock(ActivateGrad{
-      Activation::Silu, active, f(Ordered), f(Ordered), {factors, 0}, View{factors, 1}});
-  f.byBlock(Combine{.input = {factors, 0}, .residual = View{factors, 1}, .sum = ordered});
-  f.byBlock(Copy{ordered, f(AttendedGrad)});
+  f.byBlock(makeLaunch(weightGrad, {summed, f(Active), {Out}}));
+  f.byBlock(launchOf({.input = summed, .weight = Out, .output = active, .transposesWeight = true}));
+  f.byBlock(makeLaunch(activateGrad, {active, f(Ordered), {factors, 0}})
+                .set(activateGrad.multiplier, f(Ordered))
+                .set(activateGrad.multiplierGrad, {factors, 1})
+                .set(activateGrad.function, Activation::Silu));
+  f.byBlock(sumOf({factors, 0}, noBuffer, {factors, 1}, ordered));
+  f.byBlock(copyOf(ordered, f(AttendedGrad)));
 }
 
 void addAttendGrad(Plan &plan) {
   Writer f(plan, plan.backwardCalls, "attend_grad",
            {Query, Key, Value, Attended, Stats, AttendedGrad}, {QueryGrad, KeyGrad, ValueGrad},
            {1});
-  f.add(AttentionGrad{f(Query), f(Key), f(Value), f(Attended), f(Stats), f(AttendedGrad),
-                      f(QueryGrad), f(KeyGrad), f(ValueGrad), headDim, window});
+  f.add(Launch(attentionGrad)
+            .set(attentionGrad.query, f(Query))
+            .set(attentionGrad.key, f(Key))
+            .set(attentionGrad.value, f(Value))
+            .set(attentionGrad.output, f(Attended))
+            .set(attentionGrad.stats, f(Stats))
+            .set(attentionGrad.outputGrad, f(AttendedGrad))
+            .set(attentionGrad.queryGrad, f(QueryGrad))
+            .set(attentionGrad.keyGrad, f(KeyGrad))
+            .set(attentionGrad.valueGrad, f(ValueGrad))
+            .set(attentionGrad.headDim, headDim)
+            .set(attentionGrad.window, window));
 }
 
 void addFrontGrad(Plan &plan) {
@@ -214,21 +248,26 @@ void addFrontGrad(Plan &plan) {
   const int packed = f.buffer({Blocks, {queries, keys, keys}}).buffer;
   const View partial = f.buffer({Blocks, {whole}});
   const View gathered = f.buffer({Blocks, {whole}}, Arena::Shared);
-  f.byBlock(HeadsGrad{
-      headDim,
-      {{f(QueryGrad), f(Projected, 0), queryNorm, base, yarn, {packed, 0}},
-       {.outputGrad = f(KeyGrad), .rotaryBase = base, .scaling = yarn, .inputGrad = {packed, 1}},
-       {.outputGrad = f(ValueGrad), .inputGrad = {packed, 2}}}});
-  f.byBlock(Gemm{.input = {packed}, .weight = Qkv, .output = partial, .transposesWeight = true});
-  f.add(WeightGrad{{packed}, f(Normed), Qkv}, everything);
-  f.add(BiasGrad{{packed}, QkvBias}, everything);
-  f.byBlock(NormGrad{partial, f.reduceScatter(partial), f(Stream), layerNorm, std::nullopt,
-                     f(PromptGrad)},
+  Launch heads(qkNormRopeGrad);
+  for (int part = 0; const TensorName grad : {QueryGrad, KeyGrad, ValueGrad}) {
+    const QkNormRopeGrad::Section &section = qkNormRopeGrad.sections[part];
+    heads.set(section.outputGrad, f(grad)).set(section.inputGrad, {packed, part++});
+  }
+  f.byBlock(withHeadFunctions(qkNormRopeGrad, heads)
+                .set(qkNormRopeGrad.headDim, headDim)
+                .set(qkNormRopeGrad.sections[0].input, f(Projected, 0)));
+  f.byBlock(
+      launchOf({.input = {packed}, .weight = Qkv, .output = partial, .transposesWeight = true}));
+  f.add(makeLaunch(weightGrad, {{packed}, f(Normed), {Qkv}}), everything);
+  f.add(makeLaunch(biasGrad, {{packed}, {QkvBias}}), everything);
+  f.byBlock(withLayerNorm(normGrad,
+                          makeLaunch(normGrad, {partial, f(Stream), {NormWeight}, f(PromptGrad)}))
+                .set(normGrad.inbox, f.reduceScatter(partial)),
             0);
-  f.add(EmbedGrad{std::nullopt, f(PromptGrad), Positions}, {Rows::allBlocks, 0});
-  f.byBlock(Copy{f(PromptGrad), gathered}, 0);
+  f.add(makeLaunch(embedGrad, {f(PromptGrad), {Positions}}), {Rows::allBlocks, 0});
+  f.byBlock(copyOf(f(PromptGrad), gathered), 0);
   f.allGather(gathered);
-  f.add(EmbedGrad{f(Ids), gathered, Table}, everything);
+  f.add(makeLaunch(embedGrad, {gathered, {Table}}).set(embedGrad.ids, f(Ids)), everything);
 }
 
 Graph makeReference() {

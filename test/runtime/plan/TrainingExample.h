@@ -1,4 +1,4 @@
-// A whole small model and its backward pass, written by hand, with every step of format 3.
+// A whole small model and its backward pass, written by hand, with a launch of every kernel.
 #pragma once
 
 #include "runtime/plan/Example.h"
@@ -48,18 +48,12 @@ Plan makePlan(int tp = 4);
 
 inline Variant &variantOf(Plan &plan, int function) { return plan.functions[function].variants[0]; }
 
-/// The function's `ordinal`-th step of one kind.
-template <typename Op>
-Step &stepOf(Plan &plan, int function, int ordinal = 0) {
+/// The function's `ordinal`-th step of this `kindName`.
+inline Step &stepOf(Plan &plan, int function, std::string_view kind, int ordinal = 0) {
   for (Step &step : variantOf(plan, function).steps)
-    if (std::holds_alternative<Op>(step.operation) && ordinal-- == 0)
+    if (kindName(step.operation) == kind && ordinal-- == 0)
       return step;
   throw std::logic_error("the example has no such step");
-}
-
-template <typename Op>
-Op &opOf(Plan &plan, int function, int ordinal = 0) {
-  return std::get<Op>(stepOf<Op>(plan, function, ordinal).operation);
 }
 
 } // namespace tpo::plan::training

@@ -1,8 +1,8 @@
 // Binding, sizes, JSON and the checker, on a plan with a backward pass.
 #include "plan/Binding.h"
-#include "plan/SummedParts.h"
 #include "plan/check/Checker.h"
 #include "plan/json/PlanJson.h"
+#include "plan/memory/SummedParts.h"
 #include "plan/validate/Validate.h"
 #include "runtime/plan/TrainingExample.h"
 
@@ -21,15 +21,13 @@ protected:
     return checkPlan(plan).value_or(Fault{"ok"}).message;
   }
 
-  template <typename Op>
-  void remove(int function, int ordinal = 0) {
+  void remove(int function, std::string_view kind, int ordinal = 0) {
     std::vector<Step> &steps = variantOf(plan, function).steps;
-    steps.erase(steps.begin() + (&stepOf<Op>(plan, function, ordinal) - steps.data()));
+    steps.erase(steps.begin() + indexOf(function, kind, ordinal));
   }
 
-  template <typename Op>
-  int indexOf(int function, int ordinal = 0) {
-    return static_cast<int>(&stepOf<Op>(plan, function, ordinal) -
+  int indexOf(int function, std::string_view kind, int ordinal = 0) {
+    return static_cast<int>(&stepOf(plan, function, kind, ordinal) -
                             variantOf(plan, function).steps.data());
   }
 
@@ -45,39 +43,7 @@ TEST_F(TrainingPlan, PassesTheChecker) {
   }
 }
 
-TEST_F(TrainingPlan, SurvivesJsonAsVersion3Only) {
-  std::string json = toJson(plan);
-  EXPECT_TRUE(parsePlan(json) == plan);
-  const std::string_view version = R"("version": 3)";
-  json.replace(json.find(version), version.size(), R"("version": 2)");
-  EXPECT_THAT(example::errorOf([&] { parsePlan(json); }),
-              HasSubstr("it has format version 2, but uses features of version 3"));
-}
-
-TEST(Version, AnyOneNewKeyRaisesIt) {
-  const auto stepOf = [](Plan &plan, int index) -> Step & {
-    return example::variantOf(plan, example::gather, example::serial).steps[index];
-  };
-  const std::vector<std::function<void(Plan &)>> edits{
-      [](Plan &plan) { plan.isDeterministic = true; },
-      [](Plan &plan) { plan.tensors[1].shape.space = RowSpace::Blocks; },
-      [](Plan &plan) { plan.functions[0].arguments[0].shape.element = Element::F32; },
-      [](Plan &plan) { plan.weights[0].sources.emplace_back(); },
-      [](Plan &plan) { plan.reference->nodes[11].scaling.factor = 2; },
-      [&](Plan &plan) { stepOf(plan, 2).rows.block = Rows::allBlocks; },
-      [&](Plan &plan) { std::get<Combine>(stepOf(plan, 0).operation).norm->isCentered = true; },
-      [&](Plan &plan) { std::get<Gemm>(stepOf(plan, 2).operation).transposesWeight = true; },
-      [&](Plan &plan) {
-        std::get<Heads>(stepOf(plan, 3).operation).sections[0].scaling.factor = 2;
-      },
-      [&](Plan &plan) { stepOf(plan, 1).operation = Collective{CollectiveKind::AllReduce}; },
-      [&](Plan &plan) { stepOf(plan, 1).operation = Embed{}; }};
-  for (size_t index = 0; index < edits.size(); ++index) {
-    Plan plan = example::makePlan();
-    edits[index](plan);
-    EXPECT_THAT(toJson(plan).substr(0, 60), HasSubstr(R"("version": 3)")) << "edit " << index;
-  }
-}
+TEST_F(TrainingPlan, SurvivesJson) { EXPECT_TRUE(parsePlan(toJson(plan)) == plan); }
 
 TEST_F(TrainingPlan, ALaterWindowFollowsTheFirstInBlockOrder) {
   const Shards shards{41, 3, 0, 6};
@@ -87,8 +53,9 @@ TEST_F(TrainingPlan, ALaterWindowFollowsTheFirstInBlockOrder) {
   ASSERT_TRUE(cursor.next(window) && cursor.next(window));
   // The window has 9, 3, 0 and 6 rows, a third of them in block 0.
   const Binding binding(plan, function, function.variants[0], window, 1);
-  const int saved = opOf<Copy>(plan, Back).output.buffer;
-  const Collective &reduce = opOf<Collective>(plan, Back);
+  const int saved =
+      std::get<Launch>(stepOf(plan, Back, "copy").operation)[kernels::copy.output].buffer;
+  const auto &reduce = std::get<Collective>(stepOf(plan, Back, "collective").operation);
   EXPECT_EQ(binding.firstRow(saved, {1, 0}), 32 + 6 + 6);
   EXPECT_EQ(binding.firstRow(saved, {Rows::allBlocks}), 32);
   EXPECT_EQ(binding.rowCount({Rows::allBlocks}), 18);
@@ -122,50 +89,51 @@ TEST_F(TrainingPlan, SumsCopiesAmongTheirHolders) {
 }
 
 TEST_F(TrainingPlan, CheckerFindsAMissingBlockOfAGradient) {
-  remove<WeightGrad>(BackGrad, 2);
+  remove(BackGrad, "weight_grad", 2);
   EXPECT_EQ(verdict(), "function back_grad, variant 0: the gradient of weight 7 takes block 1 of "
                        "shard 0 0 times, but block 0 of shard 0 1 time");
 }
 
 TEST_F(TrainingPlan, CheckerFindsABlockAddedTwice) {
-  const Step again = stepOf<WeightGrad>(plan, BackGrad, 1);
+  const Step again = stepOf(plan, BackGrad, "weight_grad", 1);
   variantOf(plan, BackGrad).steps.push_back(again);
   EXPECT_THAT(verdict(), HasSubstr("1 time, but block 0 of shard 0 2 times"));
 }
 
 TEST_F(TrainingPlan, CheckerFindsAGradientWithoutTheRanksOwnRows) {
   plan = makePlan(2);
-  stepOf<WeightGrad>(plan, BackGrad, 1).rows.shard = 1;
-  stepOf<WeightGrad>(plan, BackGrad, 2).rows.shard = 1;
+  stepOf(plan, BackGrad, "weight_grad", 1).rows.shard = 1;
+  stepOf(plan, BackGrad, "weight_grad", 2).rows.shard = 1;
   EXPECT_THAT(verdict(), HasSubstr("shard 1 1 time, but block 0 of shard 0 0 times"));
 }
 
 TEST_F(TrainingPlan, CheckerFindsTwoLanesAddingToOneGradient) {
-  const Step second = stepOf<BiasGrad>(plan, FrontGrad);
-  const int ready = indexOf<HeadsGrad>(FrontGrad, 1);
-  stepOf<BiasGrad>(plan, FrontGrad).rows.block = 0;
+  const Step second = stepOf(plan, FrontGrad, "bias_grad");
+  const int ready = indexOf(FrontGrad, "qk_norm_rope_grad", 1);
+  stepOf(plan, FrontGrad, "bias_grad").rows.block = 0;
   std::vector<Step> &steps = variantOf(plan, FrontGrad).steps;
   steps.push_back({second.operation, {1}, 2, {ready}});
   EXPECT_THAT(verdict(), HasSubstr("(bias_grad): race: it adds to the gradient of weight 5 while "
                                    "step 5 (bias_grad) may still be adding to it"));
-  steps.back().after = {indexOf<BiasGrad>(FrontGrad)};
+  steps.back().after = {indexOf(FrontGrad, "bias_grad")};
   EXPECT_EQ(verdict(), "ok");
 }
 
 TEST_F(TrainingPlan, CheckerFollowsAWideInbox) {
-  remove<Collective>(Back, 1);
-  EXPECT_THAT(verdict(), HasSubstr("(combine): rank 0 reads rows 20-30 of buffer 10 (the slot of "
-                                   "rank 1) before any step has written them"));
+  remove(Back, "collective", 1);
+  EXPECT_THAT(verdict(),
+              HasSubstr("(reduce_add_norm): rank 0 reads rows 20-30 of buffer 10 (the slot of "
+                        "rank 1) before any step has written them"));
   plan = makePlan();
-  stepOf<Collective>(plan, Back, 2).rows.block = 0;
+  stepOf(plan, Back, "collective", 2).rows.block = 0;
   EXPECT_THAT(verdict(), HasSubstr("(loss): rank 0 reads rows 20-30 of buffer 9"));
 }
 
 TEST_F(TrainingPlan, CheckerWantsSavedTensorsAndTotalsWhole) {
-  remove<Copy>(Front, 1);
+  remove(Front, "copy", 1);
   EXPECT_THAT(verdict(), HasSubstr("without producing rows 20-30 of buffer 3, a result"));
   plan = makePlan();
-  remove<LossSum>(Total);
+  remove(Total, "loss_sum");
   EXPECT_THAT(verdict(), HasSubstr("without producing row 0 of buffer 2, a result"));
 }
 

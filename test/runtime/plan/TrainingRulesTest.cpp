@@ -4,15 +4,18 @@
 namespace tpo::plan::training {
 namespace {
 
+using namespace kernels;
+
 class TrainingRules : public testing::Test {
 protected:
-  template <typename Op>
-  Op &op(int function, int ordinal = 0) {
-    return opOf<Op>(plan, function, ordinal);
+  Step &step(const Kernel &kernel, int function, int ordinal = 0) {
+    return stepOf(plan, function, kernel.name, ordinal);
   }
-  template <typename Op>
-  Step &step(int function, int ordinal = 0) {
-    return stepOf<Op>(plan, function, ordinal);
+  Launch &op(const Kernel &kernel, int function, int ordinal = 0) {
+    return std::get<Launch>(step(kernel, function, ordinal).operation);
+  }
+  Collective &collective(int function) {
+    return std::get<Collective>(stepOf(plan, function, "collective").operation);
   }
   Shape &shape(int function, View view) {
     std::vector<Argument> &arguments = plan.functions[function].arguments;
@@ -20,9 +23,9 @@ protected:
     return local < 0 ? arguments[view.buffer].shape
                      : variantOf(plan, function).buffers[local].shape;
   }
-  template <typename Op>
-  static void removeAll(Variant &variant) {
-    std::erase_if(variant.steps, [](const Step &each) { return isAnyOf<Op>(each.operation); });
+  static void removeBiasGrads(Variant &variant) {
+    std::erase_if(variant.steps,
+                  [](const Step &each) { return launchOf(biasGrad, each.operation); });
   }
   /// Gives the function a variant for small batches, the same as its other one.
   Variant &addVariant(int function) {
@@ -39,114 +42,136 @@ protected:
 };
 
 TEST_F(TrainingRules, ElementsAndSingleRows) {
-  EXPECT_REFUSED(shape(Back, op<Copy>(Back).output).element = Element::F32,
-                 "(copy): the element of buffer 2 is f32, but must be plan");
-  EXPECT_REFUSED(shape(Back, op<Copy>(Back).output).space = RowSpace::Single,
-                 "buffer 2 is a single row, where one for each token is needed");
+  EXPECT_REFUSED(shape(Back, op(copy, Back)[copy.output]).element = DType::I32,
+                 "(copy): 'output' holds i32, but must hold f32");
+  EXPECT_REFUSED(shape(Back, op(copy, Back)[copy.output]).space = RowSpace::Single,
+                 "'output' is a single row, where one for each token is needed");
   EXPECT_REFUSED(variantOf(plan, Back).buffers[0].shape.space = RowSpace::Single,
                  "buffer 7: only an argument is a single row");
 }
 
 TEST_F(TrainingRules, AllBlocks) {
-  EXPECT_REFUSED(step<WeightGrad>(BackGrad).rows.shard = 0,
+  EXPECT_REFUSED(step(weightGrad, BackGrad).rows.shard = 0,
                  "a shard's blocks do not lie back to back in buffer 8");
-  EXPECT_REFUSED(shape(BackGrad, op<WeightGrad>(BackGrad).input).space = RowSpace::Tokens,
+  EXPECT_REFUSED(shape(BackGrad, op(weightGrad, BackGrad)[weightGrad.input]).space =
+                     RowSpace::Tokens,
                  "buffers 8 and 4 hold the window's rows in different orders");
-  EXPECT_REFUSED(step<Collective>(Front).rows.block = Rows::allBlocks,
+  EXPECT_REFUSED(stepOf(plan, Front, "collective").rows.block = Rows::allBlocks,
                  "only a wide inbox takes all blocks at once");
 }
 
 TEST_F(TrainingRules, WideInboxes) {
-  EXPECT_REFUSED(step<Collective>(Back).rows.shard = 0,
+  EXPECT_REFUSED(stepOf(plan, Back, "collective").rows.shard = 0,
                  "a wide inbox takes the rows of all shards");
-  EXPECT_REFUSED(op<Collective>(Back).source = 0,
+  EXPECT_REFUSED(collective(Back).source = 0,
                  "a wide inbox takes rows in block order, which buffer 0 is not in");
-  EXPECT_REFUSED(op<Collective>(Front).kind = CollectiveKind::AllReduce,
+  EXPECT_REFUSED(collective(Front).kind = CollectiveKind::AllReduce,
                  "an all-reduce fills a wide inbox, which buffer 12 is not");
-  EXPECT_REFUSED(op<Collective>(Back).destination = *op<Loss>(Back).inbox,
-                 "the element of buffer 7 is plan, but must be f32");
+  EXPECT_REFUSED(collective(Back).destination = op(loss, Back)[loss.inbox].buffer,
+                 "the destination has 2 elements on rank 0, but the source has 8");
+  EXPECT_REFUSED(shape(Back, {collective(Back).destination}).element = DType::I32,
+                 "buffer 7 holds f32, but buffer 10 holds i32");
 }
 
 TEST_F(TrainingRules, TransposedGemm) {
-  EXPECT_REFUSED(op<Gemm>(Back).transposesWeight = true,
-                 "the output has 8 elements on rank 0, but a row of the weight has 4");
-  EXPECT_REFUSED(op<Gemm>(BackGrad).bias = NormBias, "with a transposed weight has no bias");
-  EXPECT_REFUSED(op<Gemm>(BackGrad, 1).joinsPrevious = true, "has a transposed weight");
+  EXPECT_REFUSED(op(gemm, Back).set(gemm.transposesWeight, true),
+                 "'output' has 8 elements on rank 0, but a row of the weight has 4");
+  EXPECT_REFUSED(op(gemm, BackGrad).set(gemm.bias, NormBias),
+                 "with a transposed weight has no bias");
+  EXPECT_REFUSED(op(gemm, BackGrad, 1).joinsPrevious = true, "has a transposed weight");
 }
 
 TEST_F(TrainingRules, NormsAndRotations) {
-  const auto section = [&](int index) -> Heads::Section & {
-    return op<Heads>(Front).sections[index];
+  const HeadFunction &query = qkNormRope.sections[0].function;
+  const auto scale = [&](auto RotaryScaling::*field, auto value) {
+    RotaryScaling scaling = op(qkNormRope, Front)[query.scaling];
+    scaling.*field = value;
+    op(qkNormRope, Front).set(query.scaling, scaling);
   };
-  EXPECT_REFUSED(op<Combine>(Front, 1).norm->bias = QueryNorm, "the norm's bias has 4 elements");
-  EXPECT_REFUSED(section(0).norm->isCentered = true, "a head's norm is not centered");
-  EXPECT_REFUSED(section(0).rotaryBase.reset(), "scaling needs a rotary_base");
-  EXPECT_REFUSED(section(0).rotaryBase = 1, "rotary_base is 1, but must be finite and above 1");
-  EXPECT_REFUSED(section(0).scaling.kind = RotaryScaling::Kind::None, "kind none has no settings");
-  EXPECT_REFUSED(section(0).scaling.factor = 0, "factor is 0");
-  EXPECT_REFUSED(section(0).scaling.highFreqFactor = 1, "high_freq_factor is 1");
-  EXPECT_REFUSED(section(0).scaling.originalPositions = 0, "original_positions is 0");
+  EXPECT_REFUSED(op(reduceAddNorm, Front, 1).set(reduceAddNorm.normBias, QueryNorm),
+                 "'norm_bias' has 4 elements");
+  EXPECT_REFUSED(leaveOut(op(qkNormRope, Front), query.rotaryBase),
+                 "a scaling needs a rotary base");
+  EXPECT_REFUSED(op(qkNormRope, Front).set(query.rotaryBase, 1),
+                 "rotary_base is 1, but must be finite and above 1");
+  EXPECT_REFUSED(scale(&RotaryScaling::kind, RotaryScaling::Kind::None),
+                 "kind none has no settings");
+  EXPECT_REFUSED(scale(&RotaryScaling::factor, 0), "factor is 0");
+  EXPECT_REFUSED(scale(&RotaryScaling::highFreqFactor, 1), "high_freq_factor is 1");
+  EXPECT_REFUSED(scale(&RotaryScaling::originalPositions, 0), "original_positions is 0");
 }
 
 TEST_F(TrainingRules, Embeddings) {
-  EXPECT_REFUSED(op<Embed>(Front).table = Qkv, "the table must be one part");
-  EXPECT_REFUSED(op<Embed>(Front).table = NormBias,
-                 "an embedding has 8 elements on rank 0, but a row of the table has 1");
-  EXPECT_REFUSED(op<Embed>(Front).ids.reset(), "every rank must hold all rows of a position table");
-  EXPECT_REFUSED(shape(Front, *op<Embed>(Front).ids).element = Element::F32,
-                 "the ids must be one i32 column");
-  EXPECT_REFUSED(shape(Front, *op<Embed>(Front).ids).space = RowSpace::Blocks,
-                 "the ids must be an argument in token order");
+  EXPECT_REFUSED(op(embed, Front).set(embed.table, Qkv), "the table must be one part");
+  EXPECT_REFUSED(op(embed, Front).set(embed.table, NormBias),
+                 "'output' has 8 elements on rank 0, but a row of the table has 1");
+  EXPECT_REFUSED(op(embed, Front).set(embed.ids, noBuffer),
+                 "every rank must hold all rows of a position table");
+  EXPECT_REFUSED(shape(Front, op(embed, Front)[embed.ids]).element = DType::F32,
+                 "'ids' holds f32, but must hold i32");
+  EXPECT_REFUSED(shape(Front, op(embed, Front)[embed.ids]).space = RowSpace::Blocks,
+                 "'ids' must be an argument in token order");
   EXPECT_REFUSED(plan.functions[Front].weights[Table].parts[0].size = 2,
                  "the vocabulary has fewer units than tp=4");
-  EXPECT_REFUSED(op<EmbedGrad>(FrontGrad).table = Table, "(embed_grad): every rank must hold");
+  EXPECT_REFUSED(op(embedGrad, FrontGrad).set(embedGrad.table, Table),
+                 "(embed_grad): every rank must hold");
 }
 
 TEST_F(TrainingRules, Losses) {
-  EXPECT_REFUSED(op<LogitStats>(Back).stats = op<Gemm>(Back).output,
-                 "the stats must be two f32 columns for each token");
-  EXPECT_REFUSED(op<LogitStats>(Back).labels = View{0}, "the labels must be one i32 column");
-  EXPECT_REFUSED(op<Loss>(Back).vocabularySize = 40,
+  EXPECT_REFUSED(op(logitStats, Back).set(logitStats.stats, op(gemm, Back)[gemm.output]),
+                 "'stats' must be a buffer of 2 columns");
+  EXPECT_REFUSED(op(logitStats, Back).set(logitStats.labels, {0}),
+                 "'labels' holds f32, but must hold i32");
+  EXPECT_REFUSED(op(loss, Back).set(loss.vocabularySize, 40),
                  "vocabulary_size is 40, but the logits have 37 columns");
-  EXPECT_REFUSED(op<Loss>(Back).inbox.reset(), "an inbox if, and only if, the vocabulary is split");
-  EXPECT_REFUSED(op<Loss>(Back).stats = op<Loss>(Back).result,
-                 "the stats must be in the order of the inbox's rows");
-  EXPECT_REFUSED(step<LossSum>(Total).rows.shard = 0, "the sum of the losses covers all shards");
-  EXPECT_REFUSED(shape(Total, op<LossSum>(Total).totals).space = RowSpace::Tokens,
-                 "the totals must be a single row of two f32 columns");
-  EXPECT_REFUSED(op<LossGrad>(BackGrad).scale = op<LossGrad>(BackGrad).losses,
-                 "the scale must be a single row");
-  EXPECT_REFUSED(shape(BackGrad, op<LossGrad>(BackGrad).losses).space = RowSpace::Blocks,
-                 "the losses must be an argument in token order");
-  EXPECT_REFUSED(op<LossGrad>(BackGrad).logitsGrad = op<Gemm>(BackGrad).output,
-                 "the logits' gradient has 8 elements");
-  EXPECT_REFUSED(op<LossGrad>(BackGrad).logits = View{op<ActivateGrad>(BackGrad).inputGrad.buffer},
-                 "the logits must be one part");
+  EXPECT_REFUSED(op(loss, Back).set(loss.inbox, noBuffer),
+                 "an inbox if, and only if, the vocabulary is split");
+  EXPECT_REFUSED(op(loss, Back).set(loss.stats, op(loss, Back)[loss.result]),
+                 "'stats' and 'inbox' must share a row space");
+  EXPECT_REFUSED(step(lossSum, Total).rows.shard = 0, "it takes the whole batch");
+  EXPECT_REFUSED(shape(Total, op(lossSum, Total)[lossSum.totals]).space = RowSpace::Tokens,
+                 "'totals' must be a single row");
+  EXPECT_REFUSED(
+      op(lossGrad, BackGrad).set(lossGrad.scale, op(lossGrad, BackGrad)[lossGrad.losses]),
+      "'scale' must be a single row");
+  EXPECT_REFUSED(shape(BackGrad, op(lossGrad, BackGrad)[lossGrad.losses]).space = RowSpace::Blocks,
+                 "'losses' must be an argument in token order");
+  EXPECT_REFUSED(op(lossGrad, BackGrad).set(lossGrad.logitsGrad, op(gemm, BackGrad)[gemm.output]),
+                 "'logits_grad' has 8 elements");
+  const View twoParts{op(activateGrad, BackGrad)[activateGrad.inputGrad].buffer};
+  EXPECT_REFUSED(
+      op(lossGrad, BackGrad).set(lossGrad.logits, twoParts).set(lossGrad.logitsGrad, twoParts),
+      "the logits must be one part");
 }
 
 TEST_F(TrainingRules, GradientSteps) {
-  EXPECT_REFUSED(step<WeightGrad>(BackGrad).lane = 2, "run on lane 0, not lane 2");
-  EXPECT_REFUSED(op<WeightGrad>(BackGrad).weight = Qkv,
-                 "(weight_grad): the output has 10 elements");
-  EXPECT_REFUSED(op<BiasGrad>(FrontGrad).bias = NormBias,
-                 "the bias has 8 elements on rank 0, but the output's gradient has 12");
-  EXPECT_REFUSED(op<NormGrad>(FrontGrad).residual = op<BiasGrad>(FrontGrad).outputGrad,
-                 "the residual has 12 elements");
-  EXPECT_REFUSED(op<NormGrad>(FrontGrad).inbox = op<Gemm>(FrontGrad).output.buffer,
+  EXPECT_REFUSED(step(weightGrad, BackGrad).lane = 2, "run on lane 0, not lane 2");
+  EXPECT_REFUSED(op(weightGrad, BackGrad).set(weightGrad.weight, Qkv),
+                 "(weight_grad): 'output_grad' has 10 elements");
+  EXPECT_REFUSED(op(biasGrad, FrontGrad).set(biasGrad.bias, NormBias),
+                 "'bias' has 8 elements on rank 0, but 'output_grad' has 12");
+  EXPECT_REFUSED(
+      op(normGrad, FrontGrad).set(normGrad.residual, op(biasGrad, FrontGrad)[biasGrad.outputGrad]),
+      "'residual' has 12 elements");
+  EXPECT_REFUSED(op(normGrad, FrontGrad).set(normGrad.inbox, op(gemm, FrontGrad)[gemm.output]),
                  "is not an inbox");
-  EXPECT_REFUSED(op<ActivateGrad>(BackGrad).multiplier.reset(),
-                 "multiplier_grad needs a multiplier");
-  EXPECT_REFUSED(op<ActivateGrad>(BackGrad).inputGrad.part = View::allParts,
-                 "the input's gradient has 8 elements");
-  EXPECT_REFUSED(op<HeadsGrad>(FrontGrad).sections[0].input.reset(),
-                 "norm and input must come together");
-  EXPECT_REFUSED(op<HeadsGrad>(FrontGrad).sections[0].input = View{0},
-                 "an input must be in the row space of its gradient");
-  EXPECT_REFUSED(op<HeadsGrad>(FrontGrad).sections.clear(), "there are 0 sections");
-  EXPECT_REFUSED(shape(AttendGrad, op<AttentionGrad>(AttendGrad).stats).parts[0].size = 8,
-                 "a row of the stats has 2 elements on rank 0, but the list of query heads has 1");
-  EXPECT_REFUSED(shape(AttendGrad, op<AttentionGrad>(AttendGrad).keyGrad).parts[0].unit = 0,
-                 "the key's gradient has 8 elements");
+  EXPECT_REFUSED(op(activateGrad, BackGrad).set(activateGrad.multiplier, noBuffer),
+                 "'multiplier_grad' needs 'multiplier'");
+  EXPECT_REFUSED(op(activateGrad, BackGrad).operands[activateGrad.inputGrad.index].part =
+                     View::allParts,
+                 "'input_grad' has 8 elements");
+  const BufferOperand normed = qkNormRopeGrad.sections[0].input;
+  EXPECT_REFUSED(op(qkNormRopeGrad, FrontGrad).set(normed, noBuffer),
+                 "'norm0' and 'input0' must come together");
+  EXPECT_REFUSED(op(qkNormRopeGrad, FrontGrad).set(normed, {0}),
+                 "'input0' and 'input_grad0' must share a row space");
+  EXPECT_REFUSED(op(qkNormRopeGrad, FrontGrad) = Launch(qkNormRopeGrad), "it lacks 'output_grad0'");
+  EXPECT_REFUSED(
+      shape(AttendGrad, op(attentionGrad, AttendGrad)[attentionGrad.stats]).parts[0].size = 8,
+      "'stats' has 2 elements on rank 0, but the list of query heads has 1");
+  EXPECT_REFUSED(
+      shape(AttendGrad, op(attentionGrad, AttendGrad)[attentionGrad.keyGrad]).parts[0].unit = 0,
+      "'key_grad' has 8 elements");
 }
 
 TEST_F(TrainingRules, EachPassWritesOnlyItsOwn) {
@@ -182,16 +207,18 @@ TEST_F(TrainingRules, BlockOrderIsShared) {
 }
 
 TEST_F(TrainingRules, EveryGradientIsComplete) {
-  EXPECT_REFUSED(removeAll<BiasGrad>(variantOf(plan, FrontGrad)),
+  EXPECT_REFUSED(removeBiasGrads(variantOf(plan, FrontGrad)),
                  "weight 'q.bias': it has a gradient, but no backward call adds to it");
-  EXPECT_REFUSED(removeAll<BiasGrad>(addVariant(FrontGrad)),
+  EXPECT_REFUSED(removeBiasGrads(addVariant(FrontGrad)),
                  "variant 1: it adds to other gradients than variant 0 does");
   EXPECT_REFUSED(plan.weights[Out].gradient = Gradient::None,
                  "it adds to the gradient of 'out', which has none");
   EXPECT_REFUSED(plan.weights[NormWeight].gradient = Gradient::None, "(no error)");
-  EXPECT_REFUSED(variantOf(plan, Back).steps.push_back({BiasGrad{op<Gemm>(Back).output, NormBias}}),
-                 "call 2: it adds to a gradient, which only a backward call may");
-  EXPECT_REFUSED(step<EmbedGrad>(FrontGrad, 1).rows.shard = 0,
+  EXPECT_REFUSED(
+      variantOf(plan, Back)
+          .steps.push_back({makeLaunch(biasGrad, {op(gemm, Back)[gemm.output], {NormBias}})}),
+      "call 2: it adds to a gradient, which only a backward call may");
+  EXPECT_REFUSED(step(embedGrad, FrontGrad, 1).rows.shard = 0,
                  "it adds only the rank's own rows to the gradient of 'table', which is split");
 }
 
@@ -203,8 +230,8 @@ TEST_F(TrainingRules, ReplicatedGradientsAreSummedExactlyOnce) {
   EXPECT_REFUSED(plan.weights[Qkv].gradient = Gradient::Local,
                  "weight 'q': ranks hold copies of its heads, so its gradient must be summed");
   const auto takeAllRows = [&] {
-    step<EmbedGrad>(FrontGrad).rows.shard = Rows::allShards;
-    op<EmbedGrad>(FrontGrad).outputGrad = op<Gemm>(FrontGrad).output;
+    step(embedGrad, FrontGrad).rows.shard = Rows::allShards;
+    op(embedGrad, FrontGrad).set(embedGrad.outputGrad, op(gemm, FrontGrad)[gemm.output]);
   };
   EXPECT_REFUSED(
       takeAllRows(),
@@ -217,7 +244,9 @@ TEST_F(TrainingRules, OneGradientUnderTwoNamesStaysOnOneLane) {
     plan.backwardCalls.back().weights.push_back(NormBias);
     variantOf(plan, FrontGrad)
         .steps.push_back(
-            {BiasGrad{op<NormGrad>(FrontGrad).inputGrad, Out + 1}, {Rows::allBlocks, 0}, 2});
+            {makeLaunch(biasGrad, {op(normGrad, FrontGrad)[normGrad.inputGrad], {Out + 1}}),
+             {Rows::allBlocks, 0},
+             2});
   };
   EXPECT_REFUSED(addBiasGrad(), "it passes 'norm.bias' twice, and adds to its gradient on several");
 }

@@ -1,6 +1,6 @@
 #include "runtime/stress/Workload.h"
 
-#include "plan/Names.h"
+#include "plan/Plan.h"
 #include "property/Compile.h"
 #include "support/Error.h"
 #include "tpo/Conversion/Strategy.h"

@@ -86,7 +86,7 @@ protected:
   [[nodiscard]] bool isMoment(const plan::Binding &binding, const plan::Step &step,
                               bool &hasSent) const {
     if (moment == Moment::InAttention)
-      return std::holds_alternative<plan::Attention>(step.operation);
+      return plan::traitsOf(step.operation).kind == plan::KernelClass::Attention;
     if (&binding.function != &binding.plan.functions[binding.plan.calls.back().function])
       return false;
     hasSent |= std::holds_alternative<plan::Send>(step.operation);

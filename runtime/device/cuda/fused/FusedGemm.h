@@ -1,6 +1,6 @@
 #pragma once
 
-#include "device/ForwardCalls.h"
+#include "device/GemmCalls.h"
 #include "device/cuda/fused/Launcher.h"
 
 namespace tpo::runtime::cuda {

@@ -1,7 +1,7 @@
 // What the host and the persistent multi-GEMM kernel agree on.
 #pragma once
 
-#include "device/MultiGemmCall.h"
+#include "device/GemmCalls.h"
 #include "device/cuda/fused/Parameters.h"
 
 namespace tpo::runtime::cuda::fused {

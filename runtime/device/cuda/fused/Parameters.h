@@ -1,8 +1,9 @@
 // What the host and the fused kernels agree on.
 #pragma once
 
+#include "device/GemmCalls.h"
 #include "device/cuda/CudaSupport.h"
-#include "plan/Plan.h"
+#include "plan/Limits.h"
 #include "plan/fusion/FusedTiles.h"
 
 #include <array>
@@ -48,7 +49,7 @@ struct Parameters {
   /// See `Kernels::setAbortFlag`.
   const uint32_t *abortFlag = nullptr;
   // NOLINTNEXTLINE(modernize-avoid-c-arrays): std::array's accessors are host functions.
-  Segment segments[plan::Gemm::maxGroupSize];
+  Segment segments[plan::limits::groupSize];
 };
 
 struct Kernel {

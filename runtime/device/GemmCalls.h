@@ -1,0 +1,64 @@
+// What the executor hands to the kernels that run several GEMM steps as one; see `plan::Gemm`.
+#pragma once
+
+#include "device/InKernelWaits.h"
+#include "device/Matrix.h"
+#include "plan/Enums.h"
+
+#include <array>
+
+namespace tpo::runtime {
+
+struct GemmCall {
+  int64_t rows = 0;
+  Matrix input;
+  /// Dense, output.columns x input.columns, unless it is transposed.
+  const void *weight = nullptr;
+  const void *bias = nullptr;
+  Matrix output;
+  /// The weight is input.columns x output.columns.
+  bool transposesWeight = false;
+};
+
+/// One member of a fused group.
+struct GemmPart {
+  /// Among the call's rows.
+  plan::Range rows;
+  /// If there is one, this part and later ones wait until it is reached.
+  CounterValue wait;
+  /// If not null, it counts up once this part and all earlier ones are complete.
+  uint32_t *done = nullptr;
+};
+
+struct MultiGemmProduct {
+  /// Over all rows that any stage takes.
+  GemmCall gemm;
+  /// The weight has twice the output's columns, and output = silu(first half) * second half.
+  bool activates = false;
+  /// Where the two halves go, if they are to be kept.
+  std::array<Matrix, 2> halves{};
+};
+
+struct MultiGemmStage {
+  int product = 0;
+  /// Among the product's rows. There may be none.
+  plan::Range rows;
+  /// It starts once the first `waitCount` of the call's waits are satisfied.
+  int waitCount = 0;
+  /// The launch advances its value to what it will hold once this stage is complete.
+  CounterValue *done = nullptr;
+};
+
+struct MultiGemmCall {
+  static constexpr size_t mostWaits = 160;
+
+  std::span<const MultiGemmProduct> products;
+  /// They take effect in this order, but overlap where their memory does not.
+  std::span<const MultiGemmStage> stages;
+  InKernelWaits waits;
+  /// For the kernel's own use. The launch advances it too.
+  CounterValue *tickets = nullptr;
+  int spareSms = 0;
+};
+
+} // namespace tpo::runtime

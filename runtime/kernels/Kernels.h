@@ -1,0 +1,46 @@
+// Every kernel. docs/extending.md says how to add one.
+#pragma once
+
+#include "kernels/activate/Activate.h"
+#include "kernels/attention/Attention.h"
+#include "kernels/copy/Copy.h"
+#include "kernels/embed/Embed.h"
+#include "kernels/gemm/Gemm.h"
+#include "kernels/loss/Loss.h"
+#include "kernels/qk_norm_rope/QkNormRope.h"
+#include "kernels/reduce_add_norm/ReduceAddNorm.h"
+
+namespace tpo::kernels {
+
+void forEachKernel(const auto &visit) {
+  visit(activate);
+  visit(activateGrad);
+  visit(attention);
+  visit(attentionGrad);
+  visit(biasGrad);
+  visit(copy);
+  visit(embed);
+  visit(embedGrad);
+  visit(gemm);
+  visit(logitStats);
+  visit(loss);
+  visit(lossGrad);
+  visit(lossSum);
+  visit(normGrad);
+  visit(qkNormRope);
+  visit(qkNormRopeGrad);
+  visit(reduceAddNorm);
+  visit(weightGrad);
+}
+
+/// Runs the `prepare` for this device of the kernel that `shapes` names.
+Launcher prepareByName(auto &context, const Arguments &shapes) {
+  Launcher launcher;
+  forEachKernel([&](const auto &kernel) {
+    if (kernel.name == shapes.kernel->name)
+      launcher = kernel.prepare(context, shapes);
+  });
+  return launcher;
+}
+
+} // namespace tpo::kernels

@@ -1,0 +1,102 @@
+#pragma once
+
+#include "kernels/Descriptor.h"
+
+namespace tpo::kernels {
+
+/// An attention's operands, over the whole batch.
+struct AttentionCall {
+  Matrix query;
+  Matrix key;
+  Matrix value;
+  Matrix output;
+  int64_t headDim = 0;
+  int64_t window = 0;
+  Matrix stats;
+};
+
+struct AttentionGradCall {
+  /// As the forward pass made it, with its stats. All of it is only read.
+  AttentionCall forward;
+  Matrix outputGrad;
+  Matrix queryGrad;
+  Matrix keyGrad;
+  Matrix valueGrad;
+};
+
+/// What attention and its gradient have in common.
+struct AttentionKernel : Kernel {
+  BufferOperand query = reads("query");
+  BufferOperand key = reads("key");
+  BufferOperand value = reads("value", {.like = key});
+  BufferOperand output;
+  /// One f32 column for each query head: the natural-log logsumexp of the scaled scores.
+  BufferOperand stats;
+  Attribute<int64_t> headDim = needs<int64_t>("head_dim");
+  /// A token sees this many tokens, itself included. 0 is no limit.
+  Attribute<int64_t> window = takes<int64_t>("window");
+
+  void verify(const LaunchScope &scope) const override;
+  plan::Work workOf(const plan::Binding &binding, const plan::Launch &launch) const override;
+
+  [[nodiscard]] AttentionCall callOf(const Arguments &args) const {
+    return {args[query],   args[key],    args[value], args[output],
+            args[headDim], args[window], args[stats]};
+  }
+
+protected:
+  explicit AttentionKernel(std::string name)
+      : Kernel(std::move(name),
+               {.rowing = Rowing::WholeBatch, .kind = plan::KernelClass::Attention}) {}
+};
+
+/// Causal grouped-query attention over packed sequences, scaled by 1 / sqrt(headDim).
+struct Attention : AttentionKernel {
+  Attention() : AttentionKernel("attention") {
+    output = writes("output", {.like = query});
+    stats = writes("stats", optional({.element = DType::F32}));
+  }
+
+  Launcher prepare(cpu::Context &context, const Arguments &shapes) const;
+  Launcher prepare(cuda::Context &context, const Arguments &shapes) const;
+};
+inline const Attention attention;
+
+/// Where ranks hold copies of a KV head, `keyGrad` and `valueGrad` cover only the rank's own query
+/// heads.
+struct AttentionGrad : AttentionKernel {
+  AttentionGrad() : AttentionKernel("attention_grad") {
+    output = reads("output", {.like = query});
+    stats = reads("stats", {.element = DType::F32});
+  }
+
+  BufferOperand outputGrad = reads("output_grad", {.like = query});
+  BufferOperand queryGrad = writes("query_grad", {.like = query});
+  BufferOperand keyGrad = writes("key_grad", {.like = key});
+  BufferOperand valueGrad = writes("value_grad", {.like = key});
+
+  plan::Work workOf(const plan::Binding &binding, const plan::Launch &launch) const override;
+  int64_t workspaceBytes(const plan::Binding &binding, const plan::Launch &launch) const override;
+  Launcher prepare(cpu::Context &context, const Arguments &shapes) const;
+  Launcher prepare(cuda::Context &context, const Arguments &shapes) const;
+
+  [[nodiscard]] AttentionGradCall gradCallOf(const Arguments &args) const {
+    return {callOf(args), args[outputGrad], args[queryGrad], args[keyGrad], args[valueGrad]};
+  }
+};
+inline const AttentionGrad attentionGrad;
+
+/// What one compiled cuDNN attention takes at a time.
+struct AttentionBucket {
+  static constexpr int64_t shortestLength = 128;
+  static constexpr int64_t mostSequences = 1024;
+
+  int64_t sequences = 0;
+  int64_t length = 0;
+};
+
+/// For packed sequences, by rising length. The last takes any sequence. The deterministic gradient
+/// `keepsScores`.
+std::vector<AttentionBucket> attentionBuckets(int64_t maxTokens, bool keepsScores);
+
+} // namespace tpo::kernels

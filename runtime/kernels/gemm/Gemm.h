@@ -1,0 +1,54 @@
+#pragma once
+
+#include "kernels/Descriptor.h"
+
+namespace tpo::kernels {
+
+/// output = input * weight^T + bias. `plan::Gemm` says how several of its launches run as one.
+struct Gemm : Kernel {
+  Gemm() : Kernel("gemm", {.kind = plan::KernelClass::Gemm}) {}
+
+  BufferOperand input = reads("input", {.takesInterleaved = true});
+  WeightOperand weight = readsWeight("weight");
+  WeightOperand bias = readsWeight("bias", {.isOptional = true, .isVector = true});
+  BufferOperand output = writes("output", {.takesInterleaved = true});
+  /// output = input * weight, which is the gradient of a layer's input.
+  Attribute<bool> transposesWeight = takes<bool>("transposes_weight");
+
+  void verify(const LaunchScope &scope) const override;
+  plan::Work workOf(const plan::Binding &binding, const plan::Launch &launch) const override;
+  Launcher prepare(cpu::Context &context, const Arguments &shapes) const;
+  Launcher prepare(cuda::Context &context, const Arguments &shapes) const;
+};
+inline const Gemm gemm;
+
+/// The weight's gradient += outputGrad^T * input. Each launch reads and writes the whole gradient,
+/// so prefer `Rows::allBlocks`.
+struct WeightGrad : Kernel {
+  WeightGrad() : Kernel("weight_grad", {.kind = plan::KernelClass::Gemm}) {}
+
+  BufferOperand outputGrad = reads("output_grad", {.takesInterleaved = true});
+  BufferOperand input = reads("input");
+  WeightOperand weight = addsToGradient("weight", {.gradientFrom = outputGrad});
+
+  void verify(const LaunchScope &scope) const override;
+  plan::Work workOf(const plan::Binding &binding, const plan::Launch &launch) const override;
+  Launcher prepare(cpu::Context &context, const Arguments &shapes) const;
+  Launcher prepare(cuda::Context &context, const Arguments &shapes) const;
+};
+inline const WeightGrad weightGrad;
+
+/// The bias's gradient += the sum of each column.
+struct BiasGrad : Kernel {
+  BiasGrad() : Kernel("bias_grad") {}
+
+  BufferOperand outputGrad = reads("output_grad", {.takesInterleaved = true});
+  WeightOperand bias = addsToGradient("bias", {.like = outputGrad, .gradientFrom = outputGrad});
+
+  void verify(const LaunchScope &scope) const override;
+  Launcher prepare(cpu::Context &context, const Arguments &shapes) const;
+  Launcher prepare(cuda::Context &context, const Arguments &shapes) const;
+};
+inline const BiasGrad biasGrad;
+
+} // namespace tpo::kernels

@@ -1,0 +1,51 @@
+#include "device/cuda/Context.h"
+#include "kernels/gemm/Gemm.h"
+#include "kernels/gemm/cuda/Gemms.h"
+#include "kernels/gemm/cuda/ThinGemm.h"
+
+#include <utility>
+
+namespace tpo::kernels {
+namespace {
+
+cuda::Gemms &prepareLibrary(cuda::Context &context, const runtime::BoundOperand &input,
+                            const runtime::BoundOperand &output, bool hasBias,
+                            plan::GemmKind kind) {
+  auto &library =
+      context.shared.get<cuda::Gemms>(context.dtype, context.maxTokens, context.gemmChoices);
+  library.prepare({input.matrix, output.matrix, hasBias,
+                   cuda::alignmentBytes(input.firstColumn, input.matrix.pitch),
+                   cuda::alignmentBytes(output.firstColumn, output.matrix.pitch), kind});
+  return library;
+}
+
+} // namespace
+
+Launcher Gemm::prepare(cuda::Context &context, const Arguments &shapes) const {
+  const bool transposes = shapes[transposesWeight];
+  const auto *thin =
+      cuda::isHopper() ? &context.shared.get<cuda::ThinGemm>(context.dtype) : nullptr;
+  cuda::Gemms &library =
+      prepareLibrary(context, shapes.at(input), shapes.at(output), shapes.has(bias),
+                     transposes ? plan::GemmKind::InputGrad : plan::GemmKind::Forward);
+  return [this, &context, &library, thin, transposes](const Arguments &args) {
+    const runtime::GemmCall call{args.rows,  args[input],  args[weight],
+                                 args[bias], args[output], transposes};
+    if (thin && thin->takes(call))
+      thin->launch(call, std::exchange(context.areWeightsSettled, true), context.queue.stream);
+    else
+      library.launch(call, context.queue.stream);
+  };
+}
+
+Launcher WeightGrad::prepare(cuda::Context &context, const Arguments &shapes) const {
+  cuda::Gemms &library = prepareLibrary(context, shapes.at(input), shapes.at(outputGrad),
+                                        /*hasBias=*/false, plan::GemmKind::WeightGrad);
+  return [this, &context, &library](const Arguments &args) {
+    library.launch(
+        cuda::WeightGradCall{args.rows, args[outputGrad], args[input], args.at(weight).gradient},
+        context.queue.stream);
+  };
+}
+
+} // namespace tpo::kernels

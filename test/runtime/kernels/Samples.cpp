@@ -1,0 +1,169 @@
+#include "runtime/kernels/Samples.h"
+
+#include "plan/json/PlanJson.h"
+#include "plan/validate/StepScope.h"
+#include "runtime/plan/TrainingExample.h"
+
+#include <ranges>
+#include <set>
+
+namespace tpo::test {
+namespace {
+
+using namespace plan;
+
+constexpr int64_t sampleCapacity = 48;
+
+/// `shapeOf(index)` and `weightOf(index)` are asked about the operands that the launch gives.
+Sample isolate(std::string origin, int tp, std::vector<int64_t> blocks, Rows rows, Launch launch,
+               const auto &shapeOf, const auto &weightOf) {
+  const size_t count = launch.operands.size();
+  Function function{"sample", std::vector<Argument>(count), std::vector<WeightShape>(count)};
+  for (size_t index = 0; index < count; ++index) {
+    if (!launch.operands[index].isPresent())
+      continue;
+    if (launch.kernel->operands[index].isWeight())
+      function.weights[index] = weightOf(index);
+    else
+      function.arguments[index] = {shapeOf(index)};
+    launch.operands[index].buffer = static_cast<int>(index);
+  }
+  launch.joinsPrevious = false;
+  function.variants = {
+      {.maxTokens = sampleCapacity, .blocks = std::move(blocks), .steps = {{launch, rows}}}};
+  return {{.model = std::move(origin),
+           .tp = tp,
+           .maxTokens = sampleCapacity,
+           .maxShardRows = sampleCapacity,
+           .functions = {function},
+           .isDeterministic = true}};
+}
+
+constexpr Extent width{64};
+
+/// Every buffer is the middle one of three parts, if it can be, and every count is half its width.
+Launch guessLaunch(const Kernel &kernel, bool givesOptional) {
+  Launch launch(kernel);
+  for (size_t index = 0; index < kernel.operands.size(); ++index) {
+    const OperandSpec &spec = kernel.operands[index];
+    const bool isPart =
+        spec.columns == 0 && (spec.access == Access::Read || spec.access == Access::Write);
+    if (spec.with.index >= 0 ? launch.has(spec.with) : givesOptional || !spec.isOptional)
+      launch.operands[index] = {0, isPart ? 1 : View::allParts};
+  }
+  for (int index = 0; const AttributeSpec &spec : kernel.attributes) {
+    if (spec.with.index >= 0 ? launch.has(spec.with) : !spec.isOptional)
+      launch.attributes.set(index, std::holds_alternative<int64_t>(spec.sample)
+                                       ? AttributeValue(width.size / 2)
+                                       : spec.sample);
+    ++index;
+  }
+  return launch;
+}
+
+Sample guess(const Kernel &kernel, bool givesOptional, bool interleaves) {
+  const bool takesBatch = kernel.traits.rowing == Rowing::WholeBatch;
+  const auto shapeOf = [&](size_t index) -> Shape {
+    const OperandSpec &spec = kernel.operands[index];
+    if (spec.access == Access::ReadPeers) {
+      const int64_t columns = kernel.operands[spec.like.index].columns;
+      return {RowSpace::WideInbox, {columns == 0 ? width : Extent{columns}}, spec.element};
+    }
+    RowSpace space = takesBatch || !spec.hasStepRows() ? RowSpace::Tokens : RowSpace::Blocks;
+    if (spec.addressing == Addressing::SingleRow)
+      space = RowSpace::Single;
+    return {space, spec.columns == 0 ? std::vector(3, width) : std::vector{Extent{spec.columns}},
+            spec.element, interleaves && spec.takesInterleaved ? 2 : 1};
+  };
+  const auto weightOf = [&](size_t index) -> WeightShape {
+    const OperandSpec &spec = kernel.operands[index];
+    return {{width}, spec.isVector ? Extent{1} : width, 1, spec.element};
+  };
+  return isolate("a guess", 3, takesBatch ? std::vector<int64_t>{1} : std::vector<int64_t>{1, 2, 1},
+                 {takesBatch ? 0 : 1}, guessLaunch(kernel, givesOptional), shapeOf, weightOf);
+}
+
+bool isValid(const Sample &sample) {
+  try {
+    const rules::Place place("sample");
+    rules::checkLaunch({{place, sample.plan, sample.function(), sample.variant(), sample.step()}});
+    return true;
+  } catch (const Error &) {
+    return false;
+  }
+}
+
+/// A real vocabulary is too large to fill and compare many times over.
+bool isSmall(const Sample &sample) {
+  constexpr int64_t mostColumns = 1024;
+  const int tp = sample.plan.tp;
+  return std::ranges::all_of(
+             sample.function().weights,
+             [&](const WeightShape &shape) { return shape.rowsOn(0, tp) <= mostColumns; }) &&
+         std::ranges::all_of(sample.function().arguments, [&](const Argument &argument) {
+           return argument.shape.columnsOn(0, tp) <= mostColumns;
+         });
+}
+
+/// What may send a kernel down another path. Sizes and other numbers are left out.
+std::string wayOf(const Sample &sample) {
+  const Launch &launch = sample.launch();
+  const Rows rows = sample.step().rows;
+  std::string way = concat(rows.block == Rows::allBlocks, rows.shard == Rows::allShards);
+  for (size_t index = 0; index < launch.operands.size(); ++index) {
+    const Shape &shape = sample.function().arguments[index].shape;
+    way += launch.operands[index].isPresent() ? concat(" ", toString(shape.space), shape.groups)
+                                              : " -";
+  }
+  for (const auto &[index, value] : launch.attributes.entries())
+    if (const auto *choice = std::get_if<std::string>(&value))
+      way += " " + *choice;
+    else if (std::holds_alternative<bool>(value))
+      way += concat(" ", index);
+  return way;
+}
+
+/// The compiled ones come first, since cuDNN cannot take heads as small as the others'.
+const std::vector<Plan> &examplePlans() {
+  static const std::vector plans{loadPlan(TPO_RELEASED_DIR "/model-train.json"),
+                                 loadPlan(TPO_RELEASED_DIR "/layers-pipelined.json"),
+                                 loadPlan(TPO_RELEASED_DIR "/gpt2-frozen.json"),
+                                 training::makePlan(), example::makePlan()};
+  return plans;
+}
+
+} // namespace
+
+std::vector<Sample> guessSamples(const Kernel &kernel) {
+  std::vector<Sample> samples;
+  for (const bool givesOptional : {false, true})
+    for (const bool interleaves : {false, true})
+      if (Sample sample = guess(kernel, givesOptional, interleaves);
+          isValid(sample) && std::ranges::count(samples, sample.plan, &Sample::plan) == 0)
+        samples.push_back(std::move(sample));
+  return samples;
+}
+
+std::vector<Sample> findSamples(const Kernel &kernel) {
+  std::vector<Sample> samples;
+  std::set<std::string> ways;
+  for (const Plan &source : examplePlans())
+    for (const Function &function : source.functions)
+      for (const Variant &variant : function.variants)
+        // Backwards, since a later block has other rows before it.
+        for (const Step &step : std::views::reverse(variant.steps))
+          if (const Launch *launch = launchOf(kernel, step.operation)) {
+            Sample sample = isolate(
+                concat(function.name, " of ", source.model), source.tp, variant.blocks, step.rows,
+                *launch,
+                [&](size_t index) {
+                  return rules::shapeOf(function, variant, launch->operands[index].buffer);
+                },
+                [&](size_t index) { return function.weights[launch->operands[index].buffer]; });
+            if (isSmall(sample) && ways.insert(wayOf(sample)).second)
+              samples.push_back(std::move(sample));
+          }
+  return samples;
+}
+
+} // namespace tpo::test
