@@ -1,5 +1,6 @@
-"""Rewrites the console blocks and the tables of docs/advise.md with what tpo prints today."""
+"""Rewrites the examples of docs/advise.md and docs/network.md with what tpo prints today."""
 
+import functools
 import json
 import re
 import shlex
@@ -9,7 +10,7 @@ import programs
 from advisor.questions import Keys
 from advisor.report import table, with_sections
 
-PAGE = Path(__file__).parents[1] / "docs" / "advise.md"
+PAGES = [Path(__file__).parents[1] / "docs" / name for name in ("advise.md", "network.md")]
 QWEN = "qwen3-32b --gpus 8 --recompute full"
 # Measured by a user, in seconds with overlap off and on: NVIDIA/Megatron-LM, issue 2662.
 H20_RUNS = {(8, 4096, 16): (19.310, 19.148), (16, 2048, 32): (18.992, 18.385)}
@@ -17,6 +18,8 @@ ELSEWHERE = [("H20", 2, 4), ("H20", 4, 8), ("H20", 8, 8), ("H100", 8, 8), ("H800
 GPT_OSS = "gpt-oss-20b --cluster b200 --gpus 8 --seq 4096 --ep 2"
 GPT_OSS_FLAGS = ["--mbs 1 --gbs 16", *(f"--mbs {size} --gbs 256" for size in (1, 2, 8))]
 GPT_OSS_FLAGS += [f"--mbs 1 --gbs 16 --tp {tp}" for tp in (2, 4)]
+ETHERNET = "qwen3-0.6b --cluster rtx-4090 --gpus 7 --gpus-per-node 1 --link 2.5Gbit/s"
+ETHERNET_FLAGS = [*(f"--gbs {size}" for size in (14, 56, 224, 896)), "--gbs 896 --gradients bf16"]
 
 
 def tpo(arguments: str) -> str:
@@ -50,10 +53,23 @@ def gpt_oss_row(flags: str) -> list[str]:
     return [f"`{flags}`", f"{answer['tokens_per_s_per_gpu']:,.0f}", memory_of(answer)]
 
 
+def ethernet_row(flags: str) -> list[object]:
+    answer = advise(f"{ETHERNET} --sharding none --seq 2048 --mbs 2 {flags} --step-only")
+    return [
+        f"`{flags}`",
+        answer["gbs"] // (answer["dp"] * answer["mbs"]),
+        f"{answer['bytes_per_gpu']['dp']['inter_node'] / 1e9:.2f} GB",
+        f"{answer['step_ms'] / 1e3:.2f} s",
+        f"{answer['time_ms']['dp_comm'] / answer['step_ms']:.0%}",
+        f"{answer['tokens_per_s_per_gpu']:,.0f}",
+    ]
+
+
 def memory_of(answer: Keys) -> str:
     return f"{answer['peak_memory_gib']:.1f} GiB{'' if answer['fits'] else ', too much'}"
 
 
+@functools.cache
 def tables() -> dict[str, str]:
     return {
         "h20": table(
@@ -65,6 +81,10 @@ def tables() -> dict[str, str]:
             (elsewhere_row(*each) for each in ELSEWHERE),
         ),
         "gpt_oss": table("Flags|Tokens/s a GPU|Memory", map(gpt_oss_row, GPT_OSS_FLAGS)),
+        "ethernet": table(
+            "Flags|Micro-batches|A GPU sends|Step (simulated)|Network wait|Tokens/s a GPU",
+            map(ethernet_row, ETHERNET_FLAGS),
+        ),
     }
 
 
@@ -83,4 +103,5 @@ def refreshed(page: str) -> str:
 
 
 if __name__ == "__main__":
-    PAGE.write_text(refreshed(PAGE.read_text()))
+    for path in PAGES:
+        path.write_text(refreshed(path.read_text()))
