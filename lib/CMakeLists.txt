@@ -13,7 +13,7 @@ function(tpo_embed_yaml folder output)
   file(CONFIGURE OUTPUT ${output} CONTENT "@entries@" @ONLY)
 endfunction()
 
-# A private header of another folder is named from here, as "Conversion/Kernels.h".
+# A private header of another folder is named from here, as "Transforms/Graph.h".
 include_directories(.)
 
 add_subdirectory(Import)

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "Tpo/Interfaces/AdviceOnly.h"
+#include "Tpo/Interfaces/FusedKernel.h"
 #include "Tpo/Interfaces/ShardingRule.h"
 #include "Tpo/KnownAttributes.h"
 #include "Tpo/Layout.h"

@@ -82,7 +82,7 @@ Value BufferAssignment::placeInPack(OpOperand &part) {
   return steps.part(views.contains(pack) ? at(pack) : place(pack), part.getOperandNumber());
 }
 
-Value BufferAssignment::placeStack(ArrayRef<Value> values) {
+Value BufferAssignment::placeStack(ValueRange values) {
   if (values.size() == 1)
     return place(values.front());
   for (Operation *user : values.front().getUsers())
@@ -155,7 +155,7 @@ void BufferAssignment::fill(PackOp pack) {
 void BufferAssignment::fillOutputs() {
   for (auto [value, output] : llvm::zip_equal(returned->getOperands(), outputs))
     if (at(value) != output) {
-      steps.setLoc(value.getLoc());
+      steps.setLoc(getYielded(value).getLoc());
       copy(value, output);
     }
 }

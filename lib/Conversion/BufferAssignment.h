@@ -5,6 +5,11 @@
 
 namespace tpo {
 
+template <typename... Users>
+bool isUsedBy(mlir::Value value) {
+  return llvm::any_of(value.getUsers(), llvm::IsaPred<Users...>);
+}
+
 /// Knows the view of a buffer that holds each value of the source, in one variant, and adds the
 /// buffers and copies that kernels need. A null value gives a null view.
 class BufferAssignment {
@@ -33,7 +38,7 @@ public:
   /// Decides where a kernel writes `value`: where it is needed next, if the kernel can reach that.
   mlir::Value place(mlir::Value value, bool canScatter = false);
   /// The same for the outputs of one GEMM, which lie side by side.
-  mlir::Value placeStack(llvm::ArrayRef<mlir::Value> values);
+  mlir::Value placeStack(mlir::ValueRange values);
   /// The function's output that is to hold `value`, if there is one and a kernel can reach it.
   [[nodiscard]] mlir::Value findOutput(mlir::Value value, bool canScatter = false) const;
 

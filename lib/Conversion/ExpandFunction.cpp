@@ -73,13 +73,22 @@ LogicalResult checkReadyToSchedule(ModuleOp module) {
     if (failed(checkSignature(function)))
       return failure();
     const bool isEntry = function.isPublic();
-    for (Operation &op : function.getBody().front().without_terminator())
+    for (Operation &op : function.getBody().front().without_terminator()) {
       if (isa<ParameterOp, func::CallOp>(op) != isEntry)
         return emitError(op.getLoc())
                << "'" << op.getName() << "' cannot stand in @" << function.getSymName()
                << " when it is scheduled; run --tpo-form-regions first";
+      if (!isEntry && !isa_and_present<TpoDialect>(op.getDialect()))
+        return emitError(op.getLoc())
+               << "cannot schedule '" << op.getName() << "'; use only ops of the tpo dialect";
+    }
   }
   return success();
+}
+
+bool isRegion(func::FuncOp function) {
+  return function.isPrivate() &&
+         llvm::none_of(function.getOps(), [](Operation &op) { return op.hasTrait<WholeBatch>(); });
 }
 
 void setTarget(ModuleOp module, StringRef cluster, int64_t maxTokens) {
@@ -108,10 +117,6 @@ sched::PlanOp createPlan(OpBuilder &builder, ModuleOp module, int64_t maxTokens,
 FailureOr<ExpandedFunction> expandFunction(OpBuilder &builder, func::FuncOp source,
                                            ArrayRef<ScheduleAttr> schedules,
                                            const ValueNames *names) {
-  const auto kernels = formKernels(source);
-  if (failed(kernels))
-    return failure();
-
   const OpBuilder::InsertionGuard guard(builder);
   const Location loc = source.getLoc();
   const auto inputs = llvm::filter_to_vector(
@@ -144,7 +149,8 @@ FailureOr<ExpandedFunction> expandFunction(OpBuilder &builder, func::FuncOp sour
         sched::VariantOp::create(builder, loc, schedule.getStrategy(), schedule.getUpTo(),
                                  schedule.getBlocks(), schedule.getAlign());
     variant.getRegion().emplaceBlock();
-    VariantExpander(source, function, variant, *strategy, schedule.getOneShot()).run(*kernels);
+    if (failed(VariantExpander(source, function, variant, *strategy, schedule.getOneShot()).run()))
+      return failure();
   }
   if (names)
     nameArguments(function, source);

@@ -2,7 +2,7 @@
 // through here, so what is simulated is what is emitted.
 #pragma once
 
-#include "Kernels.h"
+#include "PlanShapes.h"
 #include "Sched/SchedOps.h"
 #include "ValueNames.h"
 
@@ -10,6 +10,9 @@ namespace tpo {
 
 /// Reports a module that has not been sharded, or whose regions have not been formed.
 mlir::LogicalResult checkReadyToSchedule(mlir::ModuleOp module);
+
+/// Whether `function` is a private one that can be cut at any row, and so has a choice of schedule.
+bool isRegion(mlir::func::FuncOp function);
 
 /// Records on the module what its schedules were chosen for.
 void setTarget(mlir::ModuleOp module, llvm::StringRef cluster, int64_t maxTokens);
@@ -28,7 +31,7 @@ struct ExpandedFunction {
 };
 
 /// The new function takes the source's data as its inputs, in order, and has one variant
-/// for each schedule. `builder` must point into a plan.
+/// for each schedule. The source's kernels must be fused, and `builder` must point into a plan.
 mlir::FailureOr<ExpandedFunction> expandFunction(mlir::OpBuilder &builder,
                                                  mlir::func::FuncOp source,
                                                  llvm::ArrayRef<ScheduleAttr> schedules,

@@ -45,8 +45,12 @@ std::string ValueNames::of(ValueRange values, StringRef suffix) const {
 void ValueNames::addResults(Operation &op) {
   if (auto call = dyn_cast<func::CallOp>(op))
     return addCall(call);
+  const bool isFused = op.hasTrait<FusedKernel>();
+  if (isFused)
+    for (Operation &inner : op.getRegion(0).front())
+      addResults(inner);
   for (const OpResult result : op.getResults())
-    names.try_emplace(result, nameResult(result));
+    names.try_emplace(result, isFused ? names.lookup(getYielded(result)) : nameResult(result));
 }
 
 void ValueNames::addCall(func::CallOp call) {

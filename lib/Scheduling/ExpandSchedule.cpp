@@ -1,5 +1,6 @@
 #include "Conversion/ExpandEntries.h"
 #include "Scheduling/Phases.h"
+#include "Transforms/Fusion/FuseKernels.h"
 #include "tpo/Scheduling/Passes.h"
 
 using namespace mlir;
@@ -32,8 +33,6 @@ FailureOr<SmallVector<ScheduleAttr>> schedulesOf(func::FuncOp function, int64_t 
 } // namespace
 
 FailureOr<sched::PlanOp> expandSchedules(ModuleOp module) {
-  if (failed(checkReadyToSchedule(module)))
-    return failure();
   const auto maxTokens = module->getAttrOfType<IntegerAttr>(TpoDialect::maxTokensAttrName);
   const auto cluster = module->getAttrOfType<StringAttr>(TpoDialect::clusterAttrName);
   if (!maxTokens || !cluster)
@@ -81,6 +80,9 @@ struct ExpandSchedulePass : impl::ExpandSchedulePassBase<ExpandSchedulePass> {
   using Base::Base;
 
   void runOnOperation() override {
+    if (failed(checkReadyToSchedule(getOperation())))
+      return signalPassFailure();
+    fuseKernels(getOperation());
     FailureOr<sched::PlanOp> plan = expandSchedules(getOperation());
     if (failed(plan))
       return signalPassFailure();

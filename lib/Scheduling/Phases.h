@@ -11,7 +11,7 @@
 
 namespace tpo {
 
-/// Adds the passes from an unsharded graph to regions.
+/// Adds the passes from an unsharded graph to regions of fused kernels.
 void addGraphPasses(mlir::OpPassManager &passes, const CompileOptions &options);
 
 /// --tpo-choose-schedule that leaves out what is `dropped`, and appends its choices to `choices`.
@@ -19,7 +19,7 @@ std::unique_ptr<mlir::Pass> createChooseSchedulePass(ChooseSchedulePassOptions o
                                                      std::vector<Choice> *choices,
                                                      DroppedCandidates dropped);
 
-/// --tpo-expand-schedule
+/// --tpo-expand-schedule, for a module that is ready to schedule and whose kernels are fused.
 mlir::FailureOr<sched::PlanOp> expandSchedules(mlir::ModuleOp module);
 
 /// --sched-assign-lanes

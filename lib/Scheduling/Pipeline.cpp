@@ -111,6 +111,7 @@ void addGraphPasses(OpPassManager &passes, const CompileOptions &options) {
   if (options.isTraining)
     passes.addPass(createDifferentiatePass({options.freeze, options.recompute, options.regathers}));
   passes.addPass(createFormRegionsPass());
+  passes.addPass(createFuseKernelsPass());
 }
 
 void buildPipeline(OpPassManager &passes, const CompileOptions &options,

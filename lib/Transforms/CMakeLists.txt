@@ -4,6 +4,8 @@ tpo_tablegen(TpoTransformsIncGen ${PROJECT_SOURCE_DIR}/include/tpo/Transforms/Pa
 tpo_add_compiler_library(TpoTransforms
   SOURCES Graph.cpp InlineCalls.cpp KeepReference.cpp Stages.cpp Autodiff/Differentiate.cpp
     Autodiff/Recompute.cpp Autodiff/SavedValues.cpp Autodiff/TrainedParameters.cpp
+    Fusion/FuseKernels.cpp Fusion/Gemm.cpp Fusion/Patterns.cpp Fusion/QkNormRope.cpp
+    Fusion/ReduceAddNorm.cpp
     Regions/BlockOrder.cpp Regions/FormRegions.cpp Regions/Outliner.cpp
     Sharding/DecomposeAllReduce.cpp Sharding/FeatureSplits.cpp Sharding/Shard.cpp
     Sharding/SplitGroups.cpp

@@ -7,10 +7,13 @@
 namespace tpo {
 
 /// A kernel with its attributes, and a value for each of its operands. In the `tpo` dialect an
-/// operand that it writes is a result; in `sched` all are buffers and weights.
+/// operand that it writes is a result; in `sched` all are buffers and weights. In `tpo`, an
+/// inbox is given as the result of the reduction that fills it.
 struct KernelUse {
   explicit KernelUse(const plan::Kernel &kernel)
       : kernel(&kernel), operands(kernel.operands.size()) {}
+
+  mlir::Value operator[](plan::Operand operand) const { return operands[operand.index]; }
 
   /// A null value leaves the operand out.
   KernelUse &set(plan::Operand operand, mlir::Value value) {

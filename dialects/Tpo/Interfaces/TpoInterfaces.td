@@ -51,6 +51,10 @@ def Tpo_WholeBatch : NativeOpTrait<"WholeBatch"> {
   let cppNamespace = "::tpo";
 }
 
+def Tpo_FusedKernel : NativeOpTrait<"FusedKernel"> {
+  let cppNamespace = "::tpo";
+}
+
 def Tpo_Relayout : NativeOpTrait<"Relayout"> {
   let cppNamespace = "::tpo";
 }

@@ -48,9 +48,8 @@ def ChooseSchedulePass : Pass<"tpo-choose-schedule", "::mlir::ModuleOp"> {
 def ExpandSchedulePass : Pass<"tpo-expand-schedule", "::mlir::ModuleOp"> {
   let summary = "Turns regions into steps, one variant for each schedule";
   let description = [{
-    Replaces the module's functions with a `sched.plan`. Ops are first grouped into kernels, the
-    same for every strategy; each kernel then becomes one step for each set of rows that the
-    strategy cuts.
+    Replaces the module's functions with a `sched.plan`. Each kernel of `--tpo-fuse-kernels` becomes
+    one step for each set of rows that the strategy cuts.
 
     A weight gradient is one step for the whole window. Nothing waits for it, so it is free to fill
     the time in which a transfer would be exposed. The calls of `@backward` are marked `backward`.

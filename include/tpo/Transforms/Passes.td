@@ -138,4 +138,24 @@ def FormRegionsPass : Pass<"tpo-form-regions", "::mlir::ModuleOp"> {
   let dependentDialects = ["::mlir::func::FuncDialect"];
 }
 
+def FuseKernelsPass : Pass<"tpo-fuse-kernels", "::mlir::ModuleOp"> {
+  let summary = "Group each region's ops into the kernels that the runtime has";
+  let description = [{
+    Wraps the ops that one kernel computes in a `tpo.fused` op. The grouping is the same for every
+    strategy. An op that is a kernel as it stands, or that only moves data, is left as it is.
+
+    | Op | Takes | Stands at |
+    |---|---|---|
+    | `tpo.fused.gemm` | A stack of linears, with their biases if each has one | The first linear |
+    | `tpo.fused.reduce_add_norm` | Any of a reduction, a bias and an add, each the sole user of the one before, and the first norm of their sum | The last op before the norm |
+    | `tpo.fused.qk_norm_rope` | The per-head norms and rotations of up to three outputs of one stack, and a copy of V if it is only returned | The first op |
+    | `tpo.fused.norm_grad` | The gradient of a norm over whole rows, with a reduce-scatter before it and an add after it | The last op |
+    | `tpo.fused.qk_norm_rope_grad` | The gradients of the per-head norms and rotations that fill one `tpo.pack`, and a copy of V's | The pack |
+
+    Run it after `--tpo-form-regions`. What is fused already stays as it is, so a kernel can be
+    grouped by hand. `--tpo-choose-schedule` and `--tpo-expand-schedule` fuse whatever is left.
+  }];
+  let dependentDialects = ["::tpo::TpoDialect"];
+}
+
 #endif // TPO_TRANSFORMS_PASSES_TD

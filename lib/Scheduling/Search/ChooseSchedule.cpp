@@ -3,6 +3,7 @@
 #include "GroupChooser.h"
 #include "Scheduling/LoadCluster.h"
 #include "Scheduling/Phases.h"
+#include "Transforms/Fusion/FuseKernels.h"
 #include "plan/Limits.h"
 #include "support/Count.h"
 #include "tpo/Conversion/Strategy.h"
@@ -67,6 +68,7 @@ private:
   LogicalResult choose(ModuleOp module) {
     if (failed(checkReadyToSchedule(module)))
       return failure();
+    fuseKernels(module);
     const FailureOr<Cluster> profile = loadClusterOrReport(cluster, UnknownLoc::get(&getContext()));
     if (failed(profile))
       return failure();

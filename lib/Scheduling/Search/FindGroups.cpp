@@ -1,6 +1,6 @@
 #include "FindGroups.h"
 
-#include "Conversion/Kernels.h"
+#include "Conversion/ExpandFunction.h"
 #include "tpo/Export/TensorNames.h"
 
 #include "llvm/ADT/EquivalenceClasses.h"

@@ -16,6 +16,15 @@ SmallVector<ScheduleAttr> getGivenSchedules(func::FuncOp region) {
   return given ? llvm::to_vector(given.getAsRange<ScheduleAttr>()) : SmallVector<ScheduleAttr>();
 }
 
+template <typename... Ops>
+bool holdsAnyOf(func::FuncOp region) {
+  return region
+      .walk([](Operation *op) {
+        return isa<Ops...>(op) ? WalkResult::interrupt() : WalkResult::advance();
+      })
+      .wasInterrupted();
+}
+
 bool cutAlike(ScheduleAttr lhs, ScheduleAttr rhs) {
   return lhs.getUpTo() == rhs.getUpTo() && lhs.getBlocks() == rhs.getBlocks() &&
          lhs.getAlign() == rhs.getAlign();
@@ -33,11 +42,12 @@ public:
              .calls = called.calls,
              .hasWeightGradients = holdsAnyOf<WeightGradOp>(region)};
     if (header.tp > 1)
-      for (Operation &op : region.getOps())
+      region.walk([&](Operation *op) {
         if (isa<AllGatherOp, ReduceScatterOp, AllReduceOp, CrossEntropyOp>(op)) {
-          std::string &name = blank.collectives.emplace_back(op.getName().stripDialect());
+          std::string &name = blank.collectives.emplace_back(op->getName().stripDialect());
           llvm::replace(name, '_', '-');
         }
+      });
     for (CalledRegion other : regions)
       if (other.function != region)
         blank.sharesCutsWith.push_back(other.function.getSymName().str());
@@ -49,10 +59,7 @@ public:
   [[nodiscard]] bool hasAllReduce() const {
     return header.tp > 1 && holdsAnyOf<AllReduceOp>(region);
   }
-  [[nodiscard]] bool communicates() const {
-    return header.tp > 1 &&
-           holdsAnyOf<AllGatherOp, ReduceScatterOp, AllReduceOp, CrossEntropyOp>(region);
-  }
+  [[nodiscard]] bool communicates() const { return !blank.collectives.empty(); }
   [[nodiscard]] bool canFuse() const { return !holdsAnyOf<InputGradOp>(region); }
 
   /// One variant for each candidate.
