@@ -53,7 +53,9 @@ public:
         fewest > 0 && most - fewest <= 1 && shardRows[0] == most && most <= plan.maxShardRows;
     rankCount = isEven ? 1 : tp;
 
-    plan::WindowCursor cursor = plan::windowsOf(plan, function, shardRows);
+    // Even shards make one window of any function, and `windowsOf` reads all of its candidates.
+    plan::WindowCursor cursor = isEven ? plan::WindowCursor(shardRows, plan.maxShardRows)
+                                       : plan::windowsOf(plan, function, shardRows);
     for (plan::Window window; cursor.next(window);) {
       const plan::Variant &variant =
           forced ? *forced : function.variants[function.variantIndexFor(window.tokens.count)];

@@ -46,9 +46,22 @@ Piece Binding::piece(int block, int owner) const {
 }
 
 int64_t Binding::rowCount(Rows rows) const {
+  const auto countOf = [&](int owner) {
+    return rows.block == Rows::allBlocks
+               ? window.shards[owner].count
+               : rowsBefore(rows.block + 1, owner) - rowsBefore(rows.block, owner);
+  };
+  if (rows.shard != Rows::allShards)
+    return countOf(peerRank(rows.shard));
+  int64_t total = 0;
   int64_t count = 0;
-  forEachPiece(rows, [&](const Piece &piece) { count += piece.tokens.count; });
-  return count;
+  for (int owner = 0; owner < plan.tp; ++owner) {
+    // Shards of one size are cut alike, and the simulator asks this for every step.
+    if (owner == 0 || window.shards[owner].count != window.shards[owner - 1].count)
+      count = countOf(owner);
+    total += count;
+  }
+  return total;
 }
 
 int64_t Binding::windowRow(int buffer) const {

@@ -2,8 +2,9 @@
 
 #include "plan/Step.h"
 
-#include <cstddef>
-#include <map>
+#include "llvm/ADT/ArrayRef.h"
+#include "llvm/ADT/DenseMap.h"
+
 #include <vector>
 
 namespace tpo {
@@ -26,17 +27,20 @@ public:
 
 private:
   /// For each distance and lane, the last step known to have ended, or -1.
-  using Clock = std::vector<int>;
+  using Clock = llvm::MutableArrayRef<int>;
 
+  [[nodiscard]] Clock clockOf(std::vector<int> &clocks, int index) const;
   [[nodiscard]] size_t slot(int distance, int lane) const;
-  void merge(Clock &clock, const Clock &peer, int distance) const;
+  void merge(Clock clock, llvm::ArrayRef<int> peer, int distance) const;
 
   int tp;
+  size_t clockSize;
   std::vector<int> lanes;
-  std::vector<Clock> starts;
-  std::vector<Clock> ends;
-  std::vector<Clock> laneEnds;
-  std::map<std::pair<int, int>, int> signals;
+  /// A clock for each step, or each lane, back to back: the search makes millions.
+  std::vector<int> starts;
+  std::vector<int> ends;
+  std::vector<int> laneEnds;
+  llvm::DenseMap<std::pair<int, int>, int> signals;
 };
 
 } // namespace tpo

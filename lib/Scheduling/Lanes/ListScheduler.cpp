@@ -2,13 +2,13 @@
 
 #include "tpo/Simulator/StepCost.h"
 
+#include "llvm/ADT/DenseMap.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/Sequence.h"
 #include "llvm/ADT/SmallVectorExtras.h"
 
 #include <cmath>
 #include <limits>
-#include <map>
 
 namespace tpo {
 namespace {
@@ -102,10 +102,10 @@ void ListScheduler::keepTogether(const plan::FusedGroup &group) {
 }
 
 void ListScheduler::connect(const plan::Variant &variant, int tp) {
-  std::map<std::pair<int, int>, int> signals;
+  llvm::DenseMap<std::pair<int, int>, int> signals;
   for (auto [index, step] : llvm::enumerate(variant.steps)) {
     Task &task = tasks[index];
-    task.predecessors = step.after;
+    llvm::append_range(task.predecessors, step.after);
     if (std::holds_alternative<plan::Send>(step.operation)) {
       task.kind = Kind::Send;
     } else if (const auto *signal = std::get_if<plan::Signal>(&step.operation)) {

@@ -4,6 +4,8 @@
 #include "plan/fusion/Fusion.h"
 #include "tpo/Simulator/Cluster.h"
 
+#include "llvm/ADT/SmallVector.h"
+
 namespace tpo {
 
 /// Sends and signals run here, beside the kernels.
@@ -65,8 +67,8 @@ private:
     bool fillsSms = false;
     /// Whether the next step is a member of the same fused group.
     bool precedesMember = false;
-    std::vector<int> predecessors;
-    std::vector<int> successors;
+    llvm::SmallVector<int, 4> predecessors;
+    llvm::SmallVector<int, 4> successors;
   };
 
   class Run;

@@ -2,6 +2,8 @@
 
 #include "HappensBefore.h"
 
+#include "llvm/ADT/BitVector.h"
+#include "llvm/ADT/DenseSet.h"
 #include "llvm/ADT/STLExtras.h"
 
 #include <set>
@@ -29,14 +31,14 @@ bool isImplied(const plan::Step &step, const HappensBefore &order) {
 
 /// Keeps the edges that neither the step's lane nor another of its edges implies.
 void pruneEdges(plan::Step &step, const HappensBefore &known) {
-  std::vector<int> kept;
+  llvm::SmallVector<int> kept;
   llvm::sort(step.after, std::greater());
   for (const int earlier : step.after)
     if (earlier >= 0 && !known.precedesNext(earlier, 0, step.lane) &&
         llvm::none_of(
             kept, [&](int later) { return later == earlier || known.precedes(earlier, 0, later); }))
       kept.push_back(earlier);
-  step.after = std::move(kept);
+  step.after.assign(kept.begin(), kept.end());
 }
 
 /// Drops the edges and waits that earlier steps imply.
@@ -44,6 +46,7 @@ LaneAssignment arrange(const plan::Variant &variant, const std::vector<int> &ord
   LaneAssignment result{
       {variant.maxTokens, variant.strategy, variant.blocks, variant.rowAlignment, variant.buffers}};
   std::vector<plan::Step> &steps = result.variant.steps;
+  steps.reserve(order.size());
   HappensBefore known(tp);
   // A dropped wait is stood in for by the step before it on its lane.
   std::vector<int> newIndex(variant.steps.size(), -1);
@@ -69,17 +72,18 @@ LaneAssignment arrange(const plan::Variant &variant, const std::vector<int> &ord
 /// Once a wait has gone, nothing may be left that listens to its signal.
 void dropUnheardSignals(LaneAssignment &assignment, int tp) {
   std::vector<plan::Step> &steps = assignment.variant.steps;
-  std::set<std::pair<int, int>> heard;
-  std::set<int> followed;
+  llvm::DenseSet<std::pair<int, int>> heard;
+  llvm::BitVector followed(steps.size());
   for (const plan::Step &step : steps) {
-    followed.insert(step.after.begin(), step.after.end());
+    for (const int earlier : step.after)
+      followed.set(earlier);
     if (const auto *wait = std::get_if<plan::Wait>(&step.operation))
       for (const int peer : wait->peers)
-        heard.emplace(wait->flag, tp - peer);
+        heard.insert({wait->flag, tp - peer});
   }
   for (int index = static_cast<int>(steps.size()); index-- > 0;) {
     const auto *signal = std::get_if<plan::Signal>(&steps[index].operation);
-    if (!signal || !steps[index].after.empty() || followed.contains(index) ||
+    if (!signal || !steps[index].after.empty() || followed.test(index) ||
         llvm::any_of(signal->peers, [&](int peer) { return heard.contains({signal->flag, peer}); }))
       continue;
     steps.erase(steps.begin() + index);
