@@ -86,6 +86,11 @@ def floors(results: Results) -> Iterator[Verdict]:
     if kernels := [row for row in results["row_kernels"] if row["tokens"] == 16384]:
         share = min(row["gb_per_s"] / row["copy_gb_per_s"] for row in kernels)
         yield Verdict("slowest row kernel / copy", f"{share:.1%}", ">= 75%", share >= 0.75)
+        for row in kernels:
+            if row["kernel"] == "map":
+                share = row["gb_per_s"] / row["copy_gb_per_s"]
+                what = f"generated map / copy, {row['model']}"
+                yield Verdict(what, f"{share:.1%}", ">= 85%", share >= 0.85)
     for row in results["compiles"]:
         yield at_most(f"compiling {row['model']}, seconds", row["seconds"], 3)
         yield at_most(f"compiling {row['model']}, MB", row["peak_mb"], 500)

@@ -30,7 +30,7 @@ Json timeKernels(const Request &request) {
     std::deque<PlainRegion> sets;
     for (int set = 0; set < operandSets; ++set) {
       PlainRegion &plain = sets.emplace_back(*backend, region, tokens);
-      plain.kernels.push_back(plain.gather);
+      plain.kernels.insert(plain.kernels.end(), {plain.gather, plain.map});
     }
     const auto &kernels = sets.front().kernels;
 

@@ -4,6 +4,7 @@
 #include "device/cuda/fused/FusedGemm.h"
 #include "device/cuda/fused/MultiGemm.h"
 #include "kernels/Kernels.h"
+#include "kernels/map/Activations.h"
 #include "plan/fusion/Fusion.h"
 
 #include <cmath>
@@ -63,6 +64,14 @@ PlainRegion::PlainRegion(harness::Backend &backend, const plan::Plan &region, in
   KernelCall copy(kernels::copy, tokens, {attended, matrix(tokens, attended.columns)});
   gather = {
       .name = "gather", .enqueue = gpu.prepare(copy), .bytes = 2 * 2 * tokens * attended.columns};
+
+  KernelCall gatedResidual(kernels::map, tokens, {normed, matrix(tokens, normed.columns)});
+  gatedResidual.set(kernels::map.x[1], next)
+      .set(kernels::map.v[0], matrix(1, normed.columns))
+      .set(kernels::map.body, "y0 = x0 + v0 * tanh(0.5 * x1)");
+  map = {.name = "map",
+         .enqueue = gpu.prepare(gatedResidual),
+         .bytes = 2 * 3 * tokens * normed.columns};
   backend.synchronize();
 }
 
@@ -180,20 +189,20 @@ Matrix PlainRegion::addGate(const Matrix &gateAndUp) {
   const Matrix gate = columnsOf(gateAndUp, 0, inner);
   const Matrix up = columnsOf(gateAndUp, inner, inner);
   const Matrix output = matrix(tokens, inner);
-  const auto &activate = kernels::activate;
-  addRowKernel("gate",
-               KernelCall(activate, tokens, {gate, output})
-                   .set(activate.multiplier, up)
-                   .set(activate.function, plan::Activation::Silu),
-               2 * 3 * tokens * inner);
+  const auto &kernel = kernels::map;
+  const scalar::Activation silu(plan::Activation::Silu, /*isGated=*/true);
+  addRowKernel(
+      "gate",
+      KernelCall(kernel, tokens, {gate, output}).set(kernel.x[1], up).set(kernel.body, silu.body()),
+      2 * 3 * tokens * inner);
   tape.emplace_back([=, this](const Matrix &outputGrad) {
     const Matrix both = matrix(tokens, 2 * inner);
-    const auto &grad = kernels::activateGrad;
     addRowKernel("gate_grad",
-                 KernelCall(grad, tokens, {outputGrad, gate, columnsOf(both, 0, inner)})
-                     .set(grad.multiplier, up)
-                     .set(grad.multiplierGrad, columnsOf(both, inner, inner))
-                     .set(grad.function, plan::Activation::Silu),
+                 KernelCall(kernel, tokens, {outputGrad, columnsOf(both, 0, inner)})
+                     .set(kernel.x[1], gate)
+                     .set(kernel.x[2], up)
+                     .set(kernel.y[1], columnsOf(both, inner, inner))
+                     .set(kernel.body, toText(silu.gradient())),
                  2 * 5 * tokens * inner);
     return both;
   });

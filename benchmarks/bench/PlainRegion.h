@@ -31,6 +31,8 @@ public:
   std::vector<Kernel> kernels;
   /// What a pipelined schedule adds.
   Kernel gather;
+  /// A map that no model here has, with a row vector and a constant.
+  Kernel map;
 
   void enqueue() const;
   /// What the region would save if the multi-GEMM kernel ran fc1 with the gated activation in its

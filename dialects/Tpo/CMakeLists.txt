@@ -22,5 +22,7 @@ tpo_add_compiler_library(TpoDialect
     Ops/Shapes.cpp Ops/TpoDerivatives.cpp Ops/TpoGradientOps.cpp Ops/TpoModelOps.cpp
     Ops/TpoFusedOps.cpp Ops/TpoOpRules.cpp Ops/TpoOpSyntax.cpp
     Ops/TpoKernelUses.cpp
-  LIBRARIES MLIRFunctionInterfaces MLIRIR MLIRSideEffectInterfaces TpoPlan
+    Interfaces/Maps.cpp Ops/MapBody.cpp Ops/TpoMapOps.cpp
+  LIBRARIES MLIRArithDialect MLIRControlFlowInterfaces MLIRFunctionInterfaces MLIRIR MLIRMathDialect
+    MLIRSideEffectInterfaces TpoPlan
   DEPENDS TpoDialectIncGen TpoInterfacesIncGen TpoWorkInterfaceIncGen)

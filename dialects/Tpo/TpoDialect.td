@@ -7,6 +7,7 @@ include "mlir/IR/OpBase.td"
 def Tpo_Dialect : Dialect {
   let name = "tpo";
   let cppNamespace = "::tpo";
+  let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::math::MathDialect"];
   let summary = "A transformer and its gradients, with a layout on every tensor";
   let description = [{
     Tensors are global: a type gives the shape in the whole model, and its encoding says how the

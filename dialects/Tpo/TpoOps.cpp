@@ -63,13 +63,6 @@ LogicalResult LayerNormOp::verify() {
   return verifyResultAndLayouts(*this);
 }
 
-LogicalResult ActivateOp::verify() {
-  if (getMultiplier() && failed(verifyWidth(*this, "multiplier", getMultiplier().getType(),
-                                            getWidth(getInput().getType()))))
-    return failure();
-  return verifyResultAndLayouts(*this);
-}
-
 LogicalResult RotaryOp::verify() {
   if (failed(verifyRotary(*this, getInput(), getHeadDimAttr().getInt(), getBase())))
     return failure();

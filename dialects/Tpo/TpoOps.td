@@ -5,6 +5,7 @@
 include "Tpo/TpoBase.td"
 include "Tpo/Ops/TpoFusedOps.td"
 include "Tpo/Ops/TpoGradientOps.td"
+include "Tpo/Ops/TpoMapOps.td"
 include "Tpo/Ops/TpoModelOps.td"
 include "Tpo/Ops/TpoMovementOps.td"
 include "Tpo/Ops/TpoVocabularyOps.td"
@@ -140,27 +141,6 @@ def Tpo_LayerNormOp : Tpo_ComputeOp<"layer_norm"> {
     $input `,` $weight (`,` $bias^)? `epsilon` `=` $epsilon attr-dict
     `:` type($input) `,` type($weight) ``
     custom<OptionalOperandType>(ref(type($weight)), ref($bias), type($bias)) ``
-    custom<ResultType>(ref(type($input)), type($result))
-  }];
-}
-
-def Tpo_ActivateOp : Tpo_ComputeOp<"activate", [], [Tpo_RunsKernel]> {
-  let summary = "An activation function, gated or not";
-  let description = [{
-    Computes `function(input)`, times `multiplier` if there is one. The function is `silu`, `gelu`,
-    `gelu_tanh` or `relu`.
-
-    ```mlir
-    %y = tpo.activate silu %gate, %up : tensor<?x14336xbf16>
-    ```
-
-    Operands have the result's shape and layout, which is not partial.
-  }];
-  let arguments = (ins Tpo_ActivationTensor:$input, Optional<Tpo_ActivationTensor>:$multiplier,
-                       Tpo_Activation:$function);
-  let assemblyFormat = [{
-    custom<Activation>($function) $input (`,` $multiplier^)? attr-dict `:` type($input) ``
-    custom<OptionalOperandType>(ref(type($input)), ref($multiplier), type($multiplier)) ``
     custom<ResultType>(ref(type($input)), type($result))
   }];
 }

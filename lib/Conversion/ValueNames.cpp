@@ -89,7 +89,9 @@ ValueNames::Name ValueNames::nameResult(OpResult result) const {
     return {{kind}};
 
   // A gradient op lists the output's gradient, and then the operands that its results belong to.
-  if (isa<ActivateGradOp, AttentionGradOp>(op)) {
+  if (isa<AttentionGradOp>(op) ||
+      (isa<MapOp>(op) && op->getNumOperands() == op->getNumResults() + 1 &&
+       StringRef(of(op->getOperand(0))).contains("grad"))) {
     Name name = names.lookup(op->getOperand(1 + result.getResultNumber()));
     for (Part &part : name)
       part.suffix += ".grad";

@@ -29,6 +29,12 @@ struct InlineAnywhere : DialectInlinerInterface {
                        IRMapping & /*mapping*/) const override {
     return true;
   }
+
+  /// Into the body of a map.
+  bool isLegalToInline(Region * /*destination*/, Region *source, bool /*wouldBeCloned*/,
+                       IRMapping & /*mapping*/) const override {
+    return source->hasOneBlock();
+  }
 };
 
 void registerStandardPasses(DialectRegistry &registry) {

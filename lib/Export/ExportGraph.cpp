@@ -37,8 +37,11 @@ std::optional<Node> describe(Operation *op) {
       })
       .Case([](PositionsOp) { return Node{Kind::Positions}; })
       .Case([](CrossEntropyOp) { return Node{.kind = Kind::CrossEntropy, .columns = 2}; })
-      .Case([](ActivateOp activate) {
-        return Node{.kind = Kind::Activate, .function = activate.getFunction()};
+      .Case([](ActivateOp activate) -> std::optional<Node> {
+        const auto function = plan::fromString<plan::Activation>(activate.getFunction());
+        if (!function)
+          return std::nullopt;
+        return Node{.kind = Kind::Activate, .function = *function};
       })
       .Case([](RotaryOp rotary) {
         const RotaryScalingAttr scaling = rotary.getScalingAttr();

@@ -107,9 +107,12 @@ void addGraphPasses(OpPassManager &passes, const CompileOptions &options) {
   // Nested on the top-level functions, so that the reference stays as it was written.
   passes.addNestedPass<func::FuncOp>(createCanonicalizerPass());
   passes.addNestedPass<func::FuncOp>(createCSEPass());
-  // CSE must not follow: it would merge what is recomputed with what it stands in for.
-  if (options.isTraining)
+  if (options.isTraining) {
+    passes.addPass(createMergeMapsPass({.willDifferentiate = true}));
+    // CSE must not follow: it would merge what is recomputed with what it stands in for.
     passes.addPass(createDifferentiatePass({options.freeze, options.recompute, options.regathers}));
+  }
+  passes.addPass(createMergeMapsPass());
   passes.addPass(createFormRegionsPass());
   passes.addPass(createFuseKernelsPass());
 }

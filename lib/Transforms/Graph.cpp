@@ -84,7 +84,7 @@ LogicalResult checkBody(func::FuncOp entry) {
   if (failed(checkTensors(entry.getArguments(), element)))
     return failure();
   for (Operation &op : entry.front().without_terminator()) {
-    if (isa<func::CallOp>(op))
+    if (op.walk([](func::CallOp) { return WalkResult::interrupt(); }).wasInterrupted())
       return emitError(op.getLoc(), "this call is not inlined; run --tpo-inline-calls first");
     if (!isa_and_present<TpoDialect>(op.getDialect()))
       return emitError(op.getLoc(), "cannot compile '")
@@ -98,9 +98,10 @@ LogicalResult checkBody(func::FuncOp entry) {
 LogicalResult checkIsForwardOnly(func::FuncOp entry) {
   for (Operation &op : entry.front().without_terminator()) {
     auto parameter = dyn_cast<ParameterOp>(op);
-    const bool isForward =
-        parameter ? !parameter.getGradient()
-                  : isa<ShardingOpInterface, DerivativeOpInterface>(op) && op.getNumResults() == 1;
+    const bool isForward = parameter ? !parameter.getGradient()
+                                     : isa<ShardingOpInterface, DerivativeOpInterface>(op) &&
+                                           (op.getNumResults() == 1 ||
+                                            llvm::all_of(op.getResultTypes(), isActivation));
     if (!isForward)
       return emitError(op.getLoc(), "this '")
              << op.getName()

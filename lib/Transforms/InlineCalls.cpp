@@ -22,7 +22,19 @@ public:
 
   LogicalResult run(func::FuncOp entry) {
     active = {entry};
-    for (func::CallOp call : llvm::make_early_inc_range(entry.getOps<func::CallOp>())) {
+    for (Operation &op : llvm::make_early_inc_range(entry.getOps()))
+      if (failed(replaceCallsIn(&op)))
+        return failure();
+    return success();
+  }
+
+private:
+  /// Replaces `op` if it is a call, and otherwise the calls in its body, as a map may have.
+  LogicalResult replaceCallsIn(Operation *op) {
+    SmallVector<func::CallOp> calls;
+    op->walk([&](func::CallOp call) { calls.push_back(call); });
+    for (func::CallOp call : calls) {
+      const OpBuilder::InsertionGuard guard(builder);
       builder.setInsertionPoint(call);
       const auto results = expand(call, call.getOperands(), call.getLoc());
       if (failed(results))
@@ -33,7 +45,6 @@ public:
     return success();
   }
 
-private:
   /// Builds the callee's ops on `operands`, and gives what it returns.
   FailureOr<SmallVector<Value>> expand(func::CallOp call, ValueRange operands, Location site) {
     auto callee = symbols.lookup<func::FuncOp>(call.getCallee());
@@ -58,7 +69,10 @@ private:
           return failure();
         mapping.map(inner.getResults(), *results);
       } else {
-        builder.clone(op, mapping)->setLoc(loc);
+        Operation *copy = builder.clone(op, mapping);
+        copy->setLoc(loc);
+        if (failed(replaceCallsIn(copy)))
+          return failure();
       }
     }
     active.pop_back();

@@ -16,10 +16,10 @@ void forgetRanks(func::FuncOp function) {
   for (Value argument : function.getArguments())
     argument.setType(withoutLayout(argument.getType()));
   for (Operation &op : llvm::make_early_inc_range(function.front().without_terminator())) {
-    Value result = op.getResult(0);
-    result.setType(withoutLayout(result.getType()));
+    for (Value result : op.getResults())
+      result.setType(withoutLayout(result.getType()));
     if (op.hasTrait<Relayout>()) {
-      result.replaceAllUsesWith(op.getOperand(0));
+      op.replaceAllUsesWith(op.getOperands());
       op.erase();
     }
   }

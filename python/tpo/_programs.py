@@ -31,7 +31,7 @@ def _become(name: str) -> None:
         path = _files.program(name)
     except Error as error:
         sys.exit(f"error: {error}")
-    # PyTorch brings cuBLASLt, cuDNN and NCCL as wheels, which no loader looks in by itself.
+    # PyTorch brings cuBLASLt, cuDNN, NVRTC and NCCL as wheels, which no loader looks in.
     nvidia = importlib.util.find_spec("nvidia")
     roots = (nvidia and nvidia.submodule_search_locations) or []
     folders = [str(each) for root in roots for each in sorted(Path(root).glob("*/lib"))]

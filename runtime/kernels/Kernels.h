@@ -1,20 +1,18 @@
 // Every kernel. docs/extending.md says how to add one.
 #pragma once
 
-#include "kernels/activate/Activate.h"
 #include "kernels/attention/Attention.h"
 #include "kernels/copy/Copy.h"
 #include "kernels/embed/Embed.h"
 #include "kernels/gemm/Gemm.h"
 #include "kernels/loss/Loss.h"
+#include "kernels/map/Map.h"
 #include "kernels/qk_norm_rope/QkNormRope.h"
 #include "kernels/reduce_add_norm/ReduceAddNorm.h"
 
 namespace tpo::kernels {
 
 void forEachKernel(const auto &visit) {
-  visit(activate);
-  visit(activateGrad);
   visit(attention);
   visit(attentionGrad);
   visit(biasGrad);
@@ -26,6 +24,7 @@ void forEachKernel(const auto &visit) {
   visit(loss);
   visit(lossGrad);
   visit(lossSum);
+  visit(map);
   visit(normGrad);
   visit(qkNormRope);
   visit(qkNormRopeGrad);

@@ -102,9 +102,52 @@ public:
   }
 
   Value activate(const Value &x, const std::optional<Value> &multiplier) {
-    const auto function = drawFrom<std::string>({"silu", "gelu", "gelu_tanh", "relu"});
+    const auto function = drawFrom<std::string>({"silu", "gelu", "gelu_tanh", "relu", "sigmoid"});
     return emit(x.width, "activate ", function, " ", x.name,
                 multiplier ? ", " + multiplier->name : "", " : ", x.type());
+  }
+
+  Value scale(const Value &x) {
+    return emit(x.width, "scale ", x.name, " by -0.75 : (", x.type(), ") -> ", x.type());
+  }
+
+  /// With one or two results, and at times a row vector. Its ops are smooth, and none grows fast.
+  std::vector<Value> map(const std::vector<Value> &activations) {
+    const Value like{"", activations.front().width};
+    std::string operands;
+    std::string types;
+    std::string ops = "    %c = arith.constant 0.5 : f32\n";
+    std::vector<std::string> scalars{"%c"};
+    const auto take = [&](const std::string &name, const std::string &type) {
+      const char *comma = operands.empty() ? "" : ", ";
+      operands += concat(comma, scalars.emplace_back(freshName()), " = ", name);
+      types += comma + type;
+    };
+    for (const Value &activation : activations)
+      take(activation.name, activation.type());
+    if (const std::string type = concat("tensor<", like.width, "x!element>"); drawOneIn(2))
+      take(parameter(type), type);
+
+    const auto compute = [&](const auto &...op) {
+      const std::string text = concat(op...);
+      ops += concat("    ", scalars.emplace_back(freshName()), " = ", text, " : f32\n");
+    };
+    // One chain takes in every operand, so that each has a gradient.
+    for (const std::string &operand : std::vector(scalars.begin(), scalars.end() - 1)) {
+      if (drawOneIn(2))
+        compute(drawFrom<std::string>({"math.tanh ", "math.erf ", "arith.negf "}), scalars.back());
+      compute(drawFrom<std::string>({"arith.mulf ", "arith.addf "}), scalars.back(), ", ", operand);
+    }
+    const bool hasTwo = drawOneIn(3);
+    const std::string yielded = scalars.back() + (hasTwo ? ", " + scalars.end()[-2] : "");
+    std::vector<Value> results{{freshName(), like.width}};
+    if (hasTwo)
+      results.push_back({freshName(), like.width});
+    body +=
+        concat("  ", results[0].name, hasTwo ? ", " + results[1].name : "", " = tpo.map (",
+               operands, ") : (", types, ") -> (", like.type(), hasTwo ? ", " + like.type() : "",
+               ") {\n", ops, "    tpo.yield ", yielded, "\n  }\n");
+    return results;
   }
 
   Value rotary(const Value &x, int64_t headDim) {
@@ -217,7 +260,7 @@ public:
   }
 
 private:
-  enum Op { Linear, Bias, Add, Norm, Activate, Rotary, Attention };
+  enum Op { Linear, Bias, Add, Norm, Activate, Scale, Map, Rotary, Attention };
 
   Value drawInput() {
     if (drawOneIn(5)) {
@@ -249,7 +292,8 @@ private:
 
   Value drawOp() {
     const Value x = drawValue();
-    switch (drawFrom<Op>({Linear, Linear, Linear, Bias, Add, Norm, Activate, Rotary, Attention})) {
+    switch (drawFrom<Op>(
+        {Linear, Linear, Linear, Bias, Add, Norm, Activate, Scale, Map, Rotary, Attention})) {
     case Linear:
       return project(x, drawOneIn(2) ? drawFrom(values).width : drawWidth(tp, shapes));
     case Bias:
@@ -262,6 +306,14 @@ private:
       return graph.norm(x, drawOneIn(3) ? drawFrom(divisorsOf(x.width)) : x.width);
     case Activate:
       return graph.activate(x, drawOneIn(2) ? std::optional(drawValue(x.width)) : std::nullopt);
+    case Scale:
+      return graph.scale(x);
+    case Map: {
+      const std::vector<Value> results =
+          graph.map(drawOneIn(2) ? std::vector{x, drawValue(x.width)} : std::vector{x});
+      values.insert(values.end(), results.begin() + 1, results.end());
+      return results.front();
+    }
     case Rotary:
       return x.width % 2 == 0 ? graph.rotary(x, 2 * drawFrom(divisorsOf(x.width / 2)))
                               : graph.bias(x);
@@ -291,7 +343,7 @@ private:
 
   Value drawHeadOps(Value x, int64_t headDim) {
     while (drawOneIn(2))
-      switch (drawFrom<Op>({Bias, Norm, Activate, Rotary})) {
+      switch (drawFrom<Op>({Bias, Norm, Activate, Map, Rotary})) {
       case Bias:
         x = graph.bias(x);
         break;
@@ -300,6 +352,9 @@ private:
         break;
       case Activate:
         x = graph.activate(x, std::nullopt);
+        break;
+      case Map:
+        x = graph.map({x}).front();
         break;
       default:
         x = graph.rotary(x, headDim);

@@ -61,8 +61,8 @@ def skip_a_row_of_the_embedding(steps: list[Json]) -> None:
 
 def differentiate_another_function(steps: list[Json]) -> None:
     for step in steps:
-        if step["op"] == "activate_grad":
-            step["function"] = "relu"
+        if step["op"] == "map" and "y1" in step:
+            step["body"] = step["body"].replace("sigmoid", "tanh")
 
 
 def shorten_attention(steps: list[Json]) -> None:

@@ -1,5 +1,6 @@
 #include "Workload.h"
 
+#include "kernels/map/Activations.h"
 #include "timing/RandomFill.h"
 
 namespace tpo::profile {
@@ -103,11 +104,11 @@ void Workload::gemm(const cuda::GemmShape &shape, int64_t rows) {
 
 void Workload::activate(int64_t rows, const Matrix &input, const Matrix &multiplier,
                         const Matrix &output) {
-  const auto &kernel = kernels::activate;
+  const auto &kernel = kernels::map;
   KernelCall &call = activateCalls.try_emplace({input.columns, input.pitch}, kernel).first->second;
-  gpu.launch(call.bind(rows, {input, output})
-                 .set(kernel.multiplier, multiplier)
-                 .set(kernel.function, plan::Activation::Silu));
+  if (!call.isPrepared())
+    call.set(kernel.body, scalar::Activation(plan::Activation::Silu, /*isGated=*/true).body());
+  gpu.launch(call.bind(rows, {input, output}).set(kernel.x[1], multiplier));
 }
 
 void Workload::mlp(const GemmSample &sample) {

@@ -27,6 +27,8 @@ public:
     return Op::create(builder, std::forward<Arguments>(arguments)...);
   }
 
+  [[nodiscard]] mlir::OpBuilder &getBuilder() const { return builder; }
+
   [[nodiscard]] bool isNeeded(mlir::Value value) const { return needed.contains(value); }
   [[nodiscard]] bool hasTerms(mlir::Value value) const { return terms.contains(value); }
 

@@ -3,6 +3,7 @@
 
 #include "Tpo/Interfaces/KernelUse.h"
 #include "Tpo/Layout.h"
+#include "kernels/map/Program.h"
 
 #include "mlir/IR/OpDefinition.h"
 
@@ -12,7 +13,7 @@ namespace tpo {
 struct Signature {
   /// One for each tensor operand. Tensors come before an op's other operands.
   llvm::SmallVector<Placement, 3> operands;
-  /// Of the first result. One that is no tensor counts as replicated.
+  /// Of every activation that it yields. A result that is no tensor counts as replicated.
   Placement result = Placement::Replicated;
 };
 

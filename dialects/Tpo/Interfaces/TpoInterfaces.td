@@ -43,6 +43,17 @@ def Tpo_KernelOpInterface : OpInterface<"KernelOpInterface"> {
 }
 defvar Tpo_RunsKernel = DeclareOpInterfaceMethods<Tpo_KernelOpInterface>;
 
+def Tpo_MapOpInterface : OpInterface<"MapOpInterface"> {
+  let cppNamespace = "::tpo";
+  let description = [{
+    An element-wise op. Its sharding rule, its derivative and its kernel follow from its function.
+  }];
+  let methods = [
+    InterfaceMethod<"The function. Its input N is the op's operand N.", "::tpo::scalar::Program",
+                    "getProgram">,
+  ];
+}
+
 def Tpo_KnownAttributes : NativeOpTrait<"KnownAttributes"> {
   let cppNamespace = "::tpo";
 }

@@ -39,16 +39,21 @@ OpWork describe(Operation *op, OpWork::Kind kind, const WorkSplit &split, bool s
 
 /// A linear map needs nothing for its backward.
 template <typename Op>
-  requires llvm::is_one_of<Op, AddOp, RotaryOp, ScaleOp>::value
+  requires llvm::is_one_of<Op, AddOp, RotaryOp>::value
 Works listWork(Op op, const WorkSplit &split) {
   return {describe(op, Rows, split, /*savesInputs=*/false)};
 }
 
 template <typename Op>
-  requires llvm::is_one_of<Op, RmsNormOp, LayerNormOp, OffsetRmsNormOp, ActivateOp, SoftCapOp,
-                           RouteOp, GateOp>::value
+  requires llvm::is_one_of<Op, RmsNormOp, LayerNormOp, OffsetRmsNormOp, RouteOp, GateOp>::value
 Works listWork(Op op, const WorkSplit &split) {
   return {describe(op, Rows, split, /*savesInputs=*/true)};
+}
+
+Works listWork(MapOpInterface op, const WorkSplit &split) {
+  OpWork work = describe(op, Rows, split, /*savesInputs=*/!op.getProgram().isLinear());
+  work.outputWidth *= op->getNumResults();
+  return {work};
 }
 
 /// A bias joins the kernel before or after it, and local rows are a view.
@@ -148,8 +153,9 @@ void attach(MLIRContext &context) {
 
 void attachWorkInterface(MLIRContext &context) {
   attach<ActivateOp, AddOp, AdjustedAttentionOp, AllGatherOp, AllReduceOp, AttentionOp, BiasOp,
-         ExpertsOp, GateOp, LatentAttentionOp, LayerNormOp, LinearOp, LocalRowsOp, OffsetRmsNormOp,
-         ReduceScatterOp, RmsNormOp, RotaryOp, RouteOp, ScaleOp, SoftCapOp>(context);
+         ExpertsOp, GateOp, LatentAttentionOp, LayerNormOp, LinearOp, LocalRowsOp, MapOp, MulOp,
+         OffsetRmsNormOp, ReduceScatterOp, RmsNormOp, RotaryOp, RouteOp, ScaleOp, SoftCapOp>(
+      context);
 }
 
 } // namespace tpo

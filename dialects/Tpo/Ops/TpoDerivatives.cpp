@@ -66,17 +66,6 @@ void LayerNormOp::differentiate(Adjoints &adjoints) {
                     /*isCentered=*/true);
 }
 
-void ActivateOp::differentiate(Adjoints &adjoints) {
-  const Value outputGrad = adjoints.sum(getResult());
-  const Type type = outputGrad.getType();
-  const Value input = adjoints.ownRows(getInput());
-  const Value multiplier = getMultiplier() ? adjoints.ownRows(getMultiplier()) : Value();
-  auto gradients = adjoints.create<ActivateGradOp>(type, multiplier ? type : Type(), outputGrad,
-                                                   input, multiplier, getFunction());
-  for (auto [operand, gradient] : llvm::zip_equal(getOperands(), gradients.getResults()))
-    adjoints.add(operand, gradient);
-}
-
 void RotaryOp::differentiate(Adjoints &adjoints) {
   const Value outputGrad = getPlacement(getType()) == Placement::Replicated
                                ? adjoints.replicatedSum(getResult())

@@ -80,16 +80,6 @@ LogicalResult NormGradOp::verify() {
                           getWidth(weight));
 }
 
-LogicalResult ActivateGradOp::verify() {
-  if (getNumResults() + 1 != getNumOperands())
-    return emitOpError("expects a result for its input, and one for its multiplier if it has one");
-  const Type type = getInput().getType();
-  if (!llvm::all_equal(getOperandTypes()) || !llvm::all_equal(getResultTypes()) ||
-      getInputGrad().getType() != type)
-    return emitOpError("expects all its tensors to have one type");
-  return verifyPlacements(*this, type, {{Replicated}, {Split0}, {Split1}});
-}
-
 LogicalResult RotaryGradOp::verify() {
   const int64_t headDim = getHeadDimAttr().getInt();
   if (failed(verifyRotary(*this, getOutputGrad(), headDim, getBase())))

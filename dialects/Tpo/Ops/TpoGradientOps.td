@@ -92,25 +92,6 @@ def Tpo_NormGradOp
   }];
 }
 
-def Tpo_ActivateGradOp : Tpo_Op<"activate_grad", [Tpo_RunsKernel]> {
-  let summary = "The gradients of an activation function's operands";
-  let description = [{
-    ```mlir
-    %dgate, %dup = tpo.activate_grad silu %dy, %gate, %up : !inner, !inner, !inner -> !inner, !inner
-    ```
-
-    There is a second result exactly if there is a multiplier. All tensors have one type, which is
-    not partial.
-  }];
-  let arguments = (ins Tpo_ActivationTensor:$output_grad, Tpo_ActivationTensor:$input,
-                       Optional<Tpo_ActivationTensor>:$multiplier, Tpo_Activation:$function);
-  let results = (outs Tpo_ActivationTensor:$input_grad,
-                      Optional<Tpo_ActivationTensor>:$multiplier_grad);
-  let assemblyFormat = [{
-    custom<Activation>($function) operands attr-dict `:` type(operands) `->` type(results)
-  }];
-}
-
 def Tpo_RotaryGradOp : Tpo_Op<"rotary_grad", [AllTypesMatch<["output_grad", "result"]>]> {
   let summary = "The gradient of a rotary embedding's input";
   let description = [{

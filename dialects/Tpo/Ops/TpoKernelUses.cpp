@@ -21,26 +21,6 @@ KernelUse useAttention(const kernels::AttentionKernel &kernel, Op op, Value outp
 
 } // namespace
 
-KernelUse ActivateOp::getKernelUse() {
-  const auto &kernel = kernels::activate;
-  return KernelUse(kernel)
-      .set(kernel.input, getInput())
-      .set(kernel.multiplier, getMultiplier())
-      .set(kernel.output, getResult())
-      .set(kernel.function, getFunction());
-}
-
-KernelUse ActivateGradOp::getKernelUse() {
-  const auto &kernel = kernels::activateGrad;
-  return KernelUse(kernel)
-      .set(kernel.outputGrad, getOutputGrad())
-      .set(kernel.input, getInput())
-      .set(kernel.multiplier, getMultiplier())
-      .set(kernel.inputGrad, getInputGrad())
-      .set(kernel.multiplierGrad, getMultiplierGrad())
-      .set(kernel.function, getFunction());
-}
-
 KernelUse AttentionOp::getKernelUse() {
   return useAttention(kernels::attention, *this, getResult());
 }

@@ -33,16 +33,6 @@ LogicalResult refuseAdviceOnlyOps(Operation *root) {
   return failure(walk.wasInterrupted());
 }
 
-LogicalResult ScaleOp::verify() { return verifyResultAndLayouts(*this); }
-ShardingRule ScaleOp::getShardingRule() { return elementRule(); }
-
-LogicalResult SoftCapOp::verify() {
-  if (!getCap().isFiniteNonZero() || getCap().isNegative())
-    return emitOpError("expects its cap to be finite and positive");
-  return verifyResultAndLayouts(*this);
-}
-ShardingRule SoftCapOp::getShardingRule() { return elementRule(); }
-
 LogicalResult OffsetRmsNormOp::verify() {
   if (failed(verifyNorm(*this, getInput(), getWeight(), getEpsilon())))
     return failure();

@@ -15,34 +15,6 @@ class Tpo_ModelOp<string mnemonic, list<string> overrides = []>
   let results = (outs Tpo_ActivationTensor:$result);
 }
 
-def Tpo_ScaleOp : Tpo_ModelOp<"scale"> {
-  let summary = "Multiplies by a constant (advice only)";
-  let description = [{
-    ```mlir
-    %y = tpo.scale %x by 59.9 : (tensor<?x3584xbf16>) -> tensor<?x3584xbf16>
-    ```
-
-    The input has the result's shape and layout, which is not partial.
-  }];
-  let arguments = (ins Tpo_ActivationTensor:$input, F64Attr:$factor);
-  let assemblyFormat = "$input `by` $factor attr-dict `:` functional-type(operands, results)";
-}
-
-def Tpo_SoftCapOp : Tpo_ModelOp<"soft_cap"> {
-  let summary = "Bounds each element smoothly (advice only)";
-  let description = [{
-    Computes `cap * tanh(input / cap)`.
-
-    ```mlir
-    %y = tpo.soft_cap %logits at 30.0 : (tensor<?x256000xbf16>) -> tensor<?x256000xbf16>
-    ```
-
-    The input has the result's shape and layout, which is not partial.
-  }];
-  let arguments = (ins Tpo_ActivationTensor:$input, F64Attr:$cap);
-  let assemblyFormat = "$input `at` $cap attr-dict `:` functional-type(operands, results)";
-}
-
 def Tpo_OffsetRmsNormOp : Tpo_ModelOp<"offset_rms_norm"> {
   let summary = "Gemma's normalisation (advice only)";
   let description = [{

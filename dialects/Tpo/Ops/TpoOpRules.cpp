@@ -53,10 +53,6 @@ ShardingRule LayerNormOp::getShardingRule() {
   return rule;
 }
 
-ShardingRule ActivateOp::getShardingRule() {
-  return elementwiseRule(getNumOperands(), {Replicated, Split0, Split1});
-}
-
 ShardingRule RotaryOp::getShardingRule() {
   ShardingRule rule = elementwiseRule(1, {Replicated, Split1});
   rule.unit = getHeadDimAttr().getInt();

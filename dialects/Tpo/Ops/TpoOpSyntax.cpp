@@ -1,11 +1,24 @@
 // The generated op classes, and the directives that leave out a type that repeats an earlier one.
 #include "Tpo/Interfaces/Adjoints.h"
+#include "Tpo/Interfaces/Maps.h"
 #include "Tpo/TpoOps.h"
 
 using namespace mlir;
 
 namespace tpo {
 namespace {
+
+ParseResult parseFunctionName(OpAsmParser &parser, StringAttr &name) {
+  std::string keyword;
+  if (parser.parseKeywordOrString(&keyword))
+    return failure();
+  name = parser.getBuilder().getStringAttr(keyword);
+  return success();
+}
+
+void printFunctionName(OpAsmPrinter &printer, Operation * /*op*/, StringAttr name) {
+  printer.printKeywordOrString(name);
+}
 
 ParseResult parseOperandType(OpAsmParser &parser, Type usual, Type &type) {
   type = usual;

@@ -76,6 +76,22 @@ def DecomposeAllReducePass : Pass<"tpo-decompose-all-reduce", "::mlir::ModuleOp"
   let dependentDialects = ["::tpo::TpoDialect"];
 }
 
+def MergeMapsPass : Pass<"tpo-merge-maps", "::mlir::ModuleOp"> {
+  let summary = "Merge neighbouring element-wise ops into one tpo.map";
+  let description = [{
+    Merges a `tpo.map`, a short form of one or a `tpo.add` into the one such op that uses its
+    results. The value between them then stays in `f32` registers. It runs on a sharded graph, so
+    it moves no collective.
+
+    It leaves apart two sums, an activation that a GEMM's epilogue can take, and whatever would
+    exceed a map's limits. A module that already has regions is left as it is.
+  }];
+  let options = [
+    Option<"willDifferentiate", "will-differentiate", "bool", "false",
+           "Merge only where the backward pass would save no more, and its map would fit">,
+  ];
+}
+
 def DifferentiatePass : Pass<"tpo-differentiate", "::mlir::ModuleOp"> {
   let summary = "Write the backward pass of a sharded graph as a second entry point";
   let description = [{

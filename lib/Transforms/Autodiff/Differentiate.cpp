@@ -1,6 +1,7 @@
 #include "Recompute.h"
 #include "SavedValues.h"
 #include "Tpo/Interfaces/Adjoints.h"
+#include "Tpo/Interfaces/Maps.h"
 #include "Tpo/Stack.h"
 #include "TrainedParameters.h"
 #include "Transforms/Graph.h"
@@ -44,6 +45,14 @@ LogicalResult nameTensors(func::FuncOp forward) {
   return success();
 }
 
+LogicalResult checkDerivativesFit(func::FuncOp forward) {
+  for (MapOp map : forward.getOps<MapOp>())
+    if (const auto excess = MapSize::ofDerivative(map.getProgram(), map.getInputs()).findExcess())
+      return emitError(map.getLoc(), "the derivative of this map would have ")
+             << *excess << "; split it into several maps";
+  return success();
+}
+
 DictionaryAttr nameGradient(Attribute name) {
   Builder builder(name.getContext());
   return builder.getDictionaryAttr(
@@ -62,7 +71,7 @@ DenseSet<Value> findNeededValues(func::FuncOp forward) {
     if (parameter ? parameter.getFrozen()
                   : llvm::none_of(op.getOperands(), [&](Value in) { return needed.contains(in); }))
       continue;
-    needed.insert(op.getResult(0));
+    needed.insert_range(op.getResults());
     // A stack's linears write the gradient of its biases.
     if (auto bias = dyn_cast<BiasOp>(op); bias && findStack(bias))
       needed.insert(bias.getInput());
@@ -109,7 +118,7 @@ private:
   void differentiateOps() {
     for (Operation *op : llvm::to_vector(
              llvm::make_pointer_range(llvm::reverse(forward.front().without_terminator())))) {
-      if (!adjoints.hasTerms(op->getResult(0)))
+      if (llvm::none_of(op->getResults(), [&](Value result) { return adjoints.hasTerms(result); }))
         continue;
       builder.setLoc(op->getLoc());
       cast<DerivativeOpInterface>(op).differentiate(adjoints);
@@ -187,8 +196,9 @@ struct DifferentiatePass : impl::DifferentiatePassBase<DifferentiatePass> {
     if (Operation *taken = module.lookupSymbol(backwardName))
       return emitError(taken->getLoc(), "the name @backward is reserved; choose another");
     if (failed(refuseAdviceOnlyOps(*forward)) || failed(checkAndPruneGraph(*forward)) ||
-        failed(checkIsSharded(*forward)) || failed(nameTensors(*forward)) ||
-        failed(freezeParameters(*forward, freeze)) || failed(markGradients(*forward, tp.getInt())))
+        failed(checkIsSharded(*forward)) || failed(checkDerivativesFit(*forward)) ||
+        failed(nameTensors(*forward)) || failed(freezeParameters(*forward, freeze)) ||
+        failed(markGradients(*forward, tp.getInt())))
       return failure();
     numberStacks(*forward);
 

@@ -34,8 +34,9 @@ void addCheapValues(func::FuncOp forward, Values &recomputed) {
            });
   };
   for (Operation &op : forward.getOps())
-    if ((isNorm(&op) || isa<ActivateOp, RotaryOp>(op)) && llvm::all_of(op.getOperands(), isAtHand))
-      recomputed.insert(op.getResult(0));
+    if ((isNorm(&op) || isa<MapOpInterface, RotaryOp>(op)) &&
+        llvm::all_of(op.getOperands(), isAtHand))
+      recomputed.insert_range(op.getResults());
 }
 
 /// The input of the norm before the head, or null if there is none.

@@ -58,11 +58,14 @@ struct SinkAllGather : OpInterfaceRewritePattern<ShardingOpInterface> {
     for (const Value operand : op->getOperands())
       if (isActivation(operand.getType()))
         toLocalRows.map(operand, rewriter.createOrFold<LocalRowsOp>(op.getLoc(), operand));
-    Value shard = rewriter.clone(*op, toLocalRows)->getResult(0);
-    rewriter.modifyOpInPlace(shard.getDefiningOp(), [&] {
-      shard.setType(withPlacement(shard.getType(), Placement::Split0));
-    });
-    rewriter.replaceOpWithNewOp<AllGatherOp>(op, shard);
+    Operation *local = rewriter.clone(*op, toLocalRows);
+    SmallVector<Value> gathered;
+    for (Value shard : local->getResults()) {
+      rewriter.modifyOpInPlace(
+          local, [&] { shard.setType(withPlacement(shard.getType(), Placement::Split0)); });
+      gathered.push_back(AllGatherOp::create(rewriter, op.getLoc(), shard));
+    }
+    rewriter.replaceOp(op, gathered);
     return success();
   }
 };

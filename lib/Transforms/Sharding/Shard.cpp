@@ -53,6 +53,7 @@ public:
          llvm::zip_equal(entry.front().getTerminator()->getOpOperands(), entry.getResultTypes()))
       if (isActivation(declared) && !getPlacement(declared))
         returned.set(convert(returned.get(), getBoundaryType(returned.get())));
+    reduceBeforeScaling();
     updateFunctionType(entry);
     return success();
   }
@@ -93,18 +94,38 @@ private:
       operand.set(
           convert(operand.get(), withPlacement(operand.get().getType(), placement, choices.unit)));
 
-    Value result = op->getResult(0);
-    const Type written = result.getType();
-    if (!isActivation(written))
-      return success();
-    result.setType(withPlacement(written, signature.result, choices.unit));
-    if (!getPlacement(written))
-      return success();
-    const auto uses = llvm::to_vector(llvm::make_pointer_range(result.getUses()));
-    const Value asWritten = convert(result, written);
-    for (OpOperand *use : uses)
-      use->set(asWritten);
+    if (op->getNumOperands() == 1 && signature.operands == ArrayRef(Placement::Partial) &&
+        !getPlacement(op->getResult(0).getType()))
+      scaledSums.push_back(op);
+    for (Value result : op->getResults()) {
+      const Type written = result.getType();
+      if (!isActivation(written))
+        continue;
+      result.setType(withPlacement(written, signature.result, choices.unit));
+      if (!getPlacement(written))
+        continue;
+      const auto uses = llvm::to_vector(llvm::make_pointer_range(result.getUses()));
+      const Value asWritten = convert(result, written);
+      for (OpOperand *use : uses)
+        use->set(asWritten);
+    }
     return success();
+  }
+
+  /// Scaling a partial sum pays only if it is then added to another. Otherwise every rank would
+  /// scale every row, between a GEMM and the transfer that could overlap with it.
+  void reduceBeforeScaling() {
+    for (Operation *op : llvm::reverse(scaledSums)) {
+      auto reduce = op->hasOneUse() ? dyn_cast<AllReduceOp>(*op->user_begin()) : AllReduceOp();
+      if (!reduce)
+        continue;
+      Value scaled = op->getResult(0);
+      reduce.replaceAllUsesWith(scaled);
+      reduce->moveBefore(op);
+      reduce->setOperand(0, op->getOperand(0));
+      op->setOperand(0, reduce);
+      scaled.setType(reduce.getType());
+    }
   }
 
   /// `value` with the layout of `type`. Each conversion is made once, right after its source.
@@ -146,6 +167,8 @@ private:
   Placement boundary;
   OpBuilder builder;
   DenseMap<std::pair<Value, Type>, Value> conversions;
+  /// Ops that take one partial sum and leave it partial, although the graph does not ask for that.
+  SmallVector<Operation *> scaledSums;
 };
 
 /// Whether `use` tolerates ranks holding copies of a unit, or passes them on to its own users.
@@ -164,7 +187,7 @@ bool allowsCopies(OpOperand &use) {
 Value findNarrowestSplit(func::FuncOp entry) {
   SmallVector<Value> values(entry.getArguments());
   for (auto op : entry.getOps<ShardingOpInterface>())
-    values.push_back(op->getResult(0));
+    llvm::append_range(values, op->getResults());
   Value narrowest;
   int64_t fewestUnits = std::numeric_limits<int64_t>::max();
   for (const Value value : values) {

@@ -53,7 +53,8 @@ SmallVector<std::pair<Value, Placement>, 4> placedTensors(Operation *op,
   SmallVector<std::pair<Value, Placement>, 4> tensors;
   for (auto [operand, placement] : llvm::zip(op->getOperands(), signature.operands))
     tensors.emplace_back(operand, placement);
-  tensors.emplace_back(op->getResult(0), signature.result);
+  for (const Value result : op->getResults())
+    tensors.emplace_back(result, signature.result);
   return tensors;
 }
 
@@ -72,8 +73,9 @@ SmallVector<SplitGroup> formSplitGroups(func::FuncOp entry) {
       activations.push_back(argument);
   llvm::EquivalenceClasses<Value> classes;
   for (auto op : entry.getOps<ShardingOpInterface>()) {
-    if (isActivation(op->getResult(0).getType()))
-      activations.push_back(op->getResult(0));
+    for (const Value result : op->getResults())
+      if (isActivation(result.getType()))
+        activations.push_back(result);
     for (const Signature &signature : op.getShardingRule().signatures) {
       const SmallVector<Value, 4> together = splitActivations(op, signature);
       for (const Value value : together)

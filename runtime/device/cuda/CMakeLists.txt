@@ -13,10 +13,11 @@ list(REMOVE_ITEM kernels ${thin_kernel})
 add_library(TpoCuda STATIC
   Bypass.cpp ChosenRows.cu ColumnSums.cu CudaDevice.cpp CudaKernels.cpp Guards.cu Sequences.cu
   Sharing.cpp WaitKernel.cu fused/FusedGemm.cpp fused/Launcher.cpp fused/MultiGemm.cpp
-  ${kernels} $<TARGET_OBJECTS:TpoFusedKernels>)
+  jit/DiskCache.cpp jit/Jit.cpp ${kernels} $<TARGET_OBJECTS:TpoFusedKernels>)
 # NVTX needs dlopen.
 target_link_libraries(TpoCuda
-  PUBLIC TpoDevice CUDA::cudart_static CUDA::cublasLt ${CUDNN_LIBRARY} PRIVATE ${CMAKE_DL_LIBS})
+  PUBLIC TpoDevice CUDA::cudart_static CUDA::cublasLt CUDA::nvrtc ${CUDNN_LIBRARY}
+  PRIVATE ${CMAKE_DL_LIBS})
 target_include_directories(TpoCuda SYSTEM
   PUBLIC ${CUDNN_INCLUDE_DIR} PRIVATE ${CUDNN_FRONTEND_INCLUDE_DIR})
 

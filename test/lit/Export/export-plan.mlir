@@ -19,7 +19,7 @@
 // CHECK-NEXT: {"op": "wait", "flag": 0, "peers": [1], "lane": 1}
 // CHECK-NEXT: {"op": "send", "block": 0, "shard": 0, "source": 2, "destination": 2, "peers": [1], "lane": 1, "after": [0]}
 // CHECK: {"op": "gemm", "block": 0, "shard": "all", "input": 2, "weight": 0, "output": 3}
-// CHECK-NEXT: {"op": "activate", "block": 0, "shard": "all", "input": {{.*}}3{{.*}}0{{.*}}, "multiplier": {{.*}}3{{.*}}1{{.*}}, "output": 1, "function": "gelu"}
+// CHECK-NEXT: {"op": "map", "block": 0, "shard": "all", "x0": {{.*}}3{{.*}}0{{.*}}, "x1": {{.*}}3{{.*}}1{{.*}}, "y0": 1, "body": "y0 = x0 * x1"}
 // CHECK: {"function": 0, "arguments": [0, 1], "weights": [0]}
 
 // The reference passes through its collective.
@@ -72,8 +72,8 @@ sched.plan "gather" tp 2 dtype f16 max_tokens 16 max_shard_rows 12 cluster "h200
       sched.wait flag 1 from [1]
       sched.launch gemm <block 0 of all> input(%all : !tokens) weight(%w : !weight)
           output(%both : !packed)
-      sched.launch activate <block 0 of all> input(%gate : !split) multiplier(%up : !split)
-          output(%y : !split) with {function = "gelu"}
+      sched.launch map <block 0 of all> x0(%gate : !split) x1(%up : !split)
+          y0(%y : !split) with {body = "y0 = x0 * x1"}
     }
   }
   %x = sched.tensor input "x" : !shard

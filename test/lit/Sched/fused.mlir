@@ -123,8 +123,7 @@ sched.plan "m" tp 2 dtype bf16 max_tokens 8 max_shard_rows 8 cluster "h200" {
   sched.function @f inputs(%x: !x) weights(%w: !w) {
     sched.variant serial up_to 8 {
       sched.launch gemm <block 0 of all> input(%x : !x) weight(%w : !w) output(%x : !x)
-      sched.launch activate_grad <block 0 of all> output_grad(%x : !x) input(%x : !x)
-          input_grad(%x : !x) with {function = "silu"}
+      sched.launch map <block 0 of all> x0(%x : !x) y0(%x : !x) with {body = "y0 = exp(x0)"}
       // expected-error @below {{or that only its activation follows}}
       sched.launch gemm <block 0 of all> joins input(%x : !x) weight(%w : !w) output(%x : !x)
     }

@@ -6,7 +6,7 @@
 sched.plan "m" tp 2 dtype bf16 max_tokens 8 max_shard_rows 8 cluster "h200" {
   sched.function @f inputs(%x: !x) {
     sched.variant serial up_to 8 {
-      // expected-error @below {{there is no kernel 'combine'; use one of activate, activate_grad, }}
+      // expected-error @below {{there is no kernel 'combine'; use one of attention, attention_grad, }}
       sched.launch combine <block 0 of all> input(%x : !x) output(%x : !x)
     }
   }
@@ -18,7 +18,7 @@ sched.plan "m" tp 2 dtype bf16 max_tokens 8 max_shard_rows 8 cluster "h200" {
 sched.plan "m" tp 2 dtype bf16 max_tokens 8 max_shard_rows 8 cluster "h200" {
   sched.function @f inputs(%x: !x) {
     sched.variant serial up_to 8 {
-      // expected-error @below {{there is no kernel 'combine'; use one of activate, activate_grad, }}
+      // expected-error @below {{there is no kernel 'combine'; use one of attention, attention_grad, }}
       %0 = "sched.launch"(%x) <{kernel = "combine", rows = #sched.rows<block 0 of all>,
           names = ["input"], operandSegmentSizes = array<i32: 1, 0>}>
           : (!x) -> !sched.token
@@ -133,9 +133,9 @@ sched.plan "m" tp 2 dtype bf16 max_tokens 8 max_shard_rows 8 cluster "h200" {
 sched.plan "m" tp 2 dtype bf16 max_tokens 8 max_shard_rows 8 cluster "h200" {
   sched.function @f inputs(%x: !x) {
     sched.variant serial up_to 8 {
-      // expected-error @below {{cannot take the attribute "alpha"; activate takes [function]}}
-      sched.launch activate <block 0 of all> input(%x : !x) output(%x : !x)
-          with {function = "relu", alpha = 0.5}
+      // expected-error @below {{cannot take the attribute "alpha"; map takes [body]}}
+      sched.launch map <block 0 of all> x0(%x : !x) y0(%x : !x)
+          with {body = "y0 = x0", alpha = 0.5}
     }
   }
 }
@@ -146,8 +146,8 @@ sched.plan "m" tp 2 dtype bf16 max_tokens 8 max_shard_rows 8 cluster "h200" {
 sched.plan "m" tp 2 dtype bf16 max_tokens 8 max_shard_rows 8 cluster "h200" {
   sched.function @f inputs(%x: !x) {
     sched.variant serial up_to 8 {
-      // expected-error @below {{needs a string as "function"}}
-      sched.launch activate <block 0 of all> input(%x : !x) output(%x : !x) with {function = 1}
+      // expected-error @below {{needs a string as "body"}}
+      sched.launch map <block 0 of all> x0(%x : !x) y0(%x : !x) with {body = 1}
     }
   }
 }
@@ -170,8 +170,8 @@ sched.plan "m" tp 2 dtype bf16 max_tokens 8 max_shard_rows 8 cluster "h200" {
 sched.plan "m" tp 2 dtype bf16 max_tokens 8 max_shard_rows 8 cluster "h200" {
   sched.function @f inputs(%x: !x) {
     sched.variant serial up_to 8 {
-      // expected-error @below {{activate: it lacks 'function'}}
-      sched.launch activate <block 0 of all> input(%x : !x) output(%x : !x)
+      // expected-error @below {{map: it lacks 'body'}}
+      sched.launch map <block 0 of all> x0(%x : !x) y0(%x : !x)
     }
   }
 }
@@ -182,9 +182,9 @@ sched.plan "m" tp 2 dtype bf16 max_tokens 8 max_shard_rows 8 cluster "h200" {
 sched.plan "m" tp 2 dtype bf16 max_tokens 8 max_shard_rows 8 cluster "h200" {
   sched.function @f inputs(%x: !x) {
     sched.variant serial up_to 8 {
-      // expected-error @below {{activate: function must be one of silu, gelu, gelu_tanh, relu}}
-      sched.launch activate <block 0 of all> input(%x : !x) output(%x : !x)
-          with {function = "swish"}
+      // expected-error @below {{map: at character 6 of the body: expected an f32 number, x0 to x7, v0 to v3, an earlier temporary or a known function}}
+      sched.launch map <block 0 of all> x0(%x : !x) y0(%x : !x)
+          with {body = "y0 = swish(x0)"}
     }
   }
 }
@@ -251,8 +251,8 @@ sched.plan "m" tp 2 dtype bf16 max_tokens 8 max_shard_rows 8 cluster "h200" {
 sched.plan "m" tp 2 dtype bf16 max_tokens 8 max_shard_rows 8 cluster "h200" {
   sched.function @f inputs(%x: !x) {
     sched.variant serial up_to 8 {
-      // expected-error @below {{cannot take "silu"; activate takes input, multiplier, output, once each, and then its attributes as `with {name = value}`}}
-      sched.launch activate <block 0 of all> silu input(%x : !x) output(%x : !x)
+      // expected-error @below {{cannot take "silu"; copy takes input, output, once each, and then its attributes as `with {name = value}`}}
+      sched.launch copy <block 0 of all> silu input(%x : !x) output(%x : !x)
     }
   }
 }

@@ -52,9 +52,9 @@ sched.plan "every op" tp 4 dtype f16 max_tokens 512 max_shard_rows 192 cluster "
       // CHECK: sched.launch gemm <block 0 of peer 3> input(%[[ROWS]] : ![[BLOCKS]]) weight(%w0 : ![[MATRIX]]) bias(%w1 : ![[BIAS]]) output(%[[BOTH]] : ![[PACKED]])
       sched.launch gemm <block 0 of peer 3> input(%rows : !blocks) weight(%matrix : !matrix)
           bias(%bias : !bias) output(%both : !packed)
-      // CHECK: sched.launch activate <block 0 of all> input(%[[UP]] : ![[PART]]) multiplier(%[[UP]] : ![[PART]]) output(%[[UP]] : ![[PART]]) with {function = "gelu_tanh"}
-      sched.launch activate <block 0 of all> input(%up : !part) multiplier(%up : !part)
-          output(%up : !part) with {function = "gelu_tanh"}
+      // CHECK: sched.launch map <block 0 of all> x0(%[[UP]] : ![[PART]]) x1(%[[UP]] : ![[PART]]) y0(%[[UP]] : ![[PART]]) with {body = "y0 = x0 * x1"}
+      sched.launch map <block 0 of all> x0(%up : !part) x1(%up : !part)
+          y0(%up : !part) with {body = "y0 = x0 * x1"}
       // CHECK: sched.launch qk_norm_rope <block 0 of all> input0(%[[UP]] : ![[PART]]) norm0(%w3 : ![[HEAD]]) output0(%out1 : ![[HEADS]]) with {epsilon0 = 5.000000e-01 : f64, head_dim = 16 : i64, rotary_base0 = 1.000000e+04 : f64, scaling0 = #tpo.rotary_scaling<linear, factor = 2.0{{.*}}>}
       sched.launch qk_norm_rope <block 0 of all> input0(%up : !part) norm0(%head : !head)
           output0(%q : !heads) with {head_dim = 16, epsilon0 = 0.5, rotary_base0 = 1.0e4,

@@ -201,27 +201,6 @@ func.func @rms_bias(%x: !shard, %w: !vector) {
 
 // -----
 
-!shard = tensor<?x8xf32, #tpo.split<0>>
-
-func.func @missing_result(%x: !shard) {
-  // expected-error @+1 {{expects a result for its input, and one for its multiplier if it has one}}
-  %0 = tpo.activate_grad silu %x, %x, %x : !shard, !shard, !shard -> !shard
-  return
-}
-
-// -----
-
-!shard = tensor<?x8xf32, #tpo.split<0>>
-!whole = tensor<?x8xf32, #tpo.replicated>
-
-func.func @activate_types(%dy: !whole, %x: !shard) {
-  // expected-error @+1 {{expects all its tensors to have one type}}
-  %0 = tpo.activate_grad silu %dy, %x : !whole, !shard -> !shard
-  return
-}
-
-// -----
-
 !columns = tensor<?x8xf32, #tpo.split<1>>
 
 func.func @odd_head(%dy: !columns, %s: !tpo.sequences) {

@@ -35,10 +35,6 @@ func.func @rows(%dy: !shard, %x: !shard, %w: !vector) {
   %0 = tpo.norm_grad %dy, %x, %w epsilon = 1.0e-5 : !shard, !vector
   // CHECK-NEXT: tpo.norm_grad %arg0, %arg1, %arg2, %arg2 epsilon = 1.000000e-05 centered :
   %1 = tpo.norm_grad %dy, %x, %w, %w epsilon = 1.0e-5 centered : !shard, !vector
-  // CHECK-NEXT: %{{[a-z_]*[0-9]*}} = tpo.activate_grad relu %arg0, %arg1 :
-  %2 = tpo.activate_grad relu %dy, %x : !shard, !shard -> !shard
-  // CHECK-NEXT: %{{.*}}, %{{.*}} = tpo.activate_grad silu %arg0, %arg1, %arg1 :
-  %3:2 = tpo.activate_grad silu %dy, %x, %x : !shard, !shard, !shard -> !shard, !shard
   return
 }
 

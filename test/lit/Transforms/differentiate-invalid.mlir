@@ -75,8 +75,8 @@ func.func @main(%x: !x) -> !x {
 !shard = tensor<?x8xf32, #tpo.split<0>>
 
 func.func @main(%x: !shard) -> !shard {
-  // expected-error @+1 {{this 'tpo.activate_grad' is for --tpo-differentiate to write; write only the forward pass}}
-  %0 = tpo.activate_grad relu %x, %x : !shard, !shard -> !shard
+  // expected-error @+1 {{this 'tpo.copy' is for --tpo-differentiate to write; write only the forward pass}}
+  %0 = tpo.copy %x : !shard
   return %0 : !shard
 }
 

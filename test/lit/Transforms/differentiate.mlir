@@ -18,8 +18,10 @@
 // CHECK-NEXT:    %[[DGATED:.*]] = tpo.input_grad %[[WHOLE]], %[[DOWN]] :
 // CHECK-NEXT:    tpo.weight_grad %[[WHOLE]], %[[GATED]], %[[DOWN]] :
 // CHECK-NEXT:    %[[PART:.*]]:2 = tpo.unpack %[[BOTH]]
-// CHECK-NEXT:    %[[DGATE:.*]], %[[DUP:.*]] = tpo.activate_grad silu %[[DGATED]], %[[PART]]#0, %[[PART]]#1
-// CHECK-NEXT:    %[[DBOTH:.*]] = tpo.pack %[[DGATE]], %[[DUP]]
+// CHECK-NEXT:    %[[D:.*]]:2 = tpo.map (%{{.*}} = %[[DGATED]], %{{.*}} = %[[PART]]#0, %{{.*}} = %[[PART]]#1)
+// CHECK:           tpo.yield
+// CHECK-NEXT:    }
+// CHECK-NEXT:    %[[DBOTH:.*]] = tpo.pack %[[D]]#0, %[[D]]#1
 // CHECK-NEXT:    %[[GATE:.*]] = tpo.parameter "gate"
 // CHECK-NEXT:    %[[UP:.*]] = tpo.parameter "up"
 // CHECK-NEXT:    %[[PARTIAL:.*]] = tpo.input_grad %[[DBOTH]], %[[GATE]], %[[UP]] :

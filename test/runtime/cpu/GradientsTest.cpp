@@ -74,34 +74,6 @@ TEST(CpuGradients, NormsWithPartialSumsAndAResidual) {
   }
 }
 
-TEST(CpuGradients, ActivationsWithAndWithoutAMultiplier) {
-  using enum plan::Activation;
-  for (const plan::Activation function : {Silu, Gelu, GeluTanh, Relu})
-    for (const bool isGated : {false, true}) {
-      Stored input(3, {-3, -1, -0.1F, 0.2F, 1.5F, 4});
-      Stored multiplier = random(2, 3);
-      const Matrix gate = isGated ? Matrix(multiplier) : Matrix{};
-      Stored output = Stored::unwritten(2, 3);
-      Stored outputGrad = random(2, 3);
-      const Objective objective{output, outputGrad,
-                                KernelCall(activate, 2, {input, output})
-                                    .set(activate.multiplier, gate)
-                                    .set(activate.function, function)};
-
-      // In place, as a compiler that saves memory would have it.
-      Stored inputGrad = input;
-      Stored gateGrad = multiplier;
-      const Matrix gateInPlace = isGated ? Matrix(gateGrad) : Matrix{};
-      run(KernelCall(activateGrad, 2, {outputGrad, inputGrad, inputGrad})
-              .set(activateGrad.multiplier, gateInPlace)
-              .set(activateGrad.multiplierGrad, gateInPlace)
-              .set(activateGrad.function, function));
-      objective.expectGradient(input, inputGrad);
-      if (isGated)
-        objective.expectGradient(multiplier, gateGrad);
-    }
-}
-
 TEST(CpuGradients, HeadsThatAreNormedScaledAndMoved) {
   const plan::RotaryScaling scaling{
       .kind = plan::RotaryScaling::Kind::Linear, .factor = 2, .attentionFactor = 1.25};

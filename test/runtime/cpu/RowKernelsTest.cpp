@@ -64,29 +64,6 @@ TEST(CpuReduceAddNorm, CentersALayerNormAndAddsItsBias) {
   EXPECT_THAT(values.values(), isNear({97, 206}));
 }
 
-TEST(CpuActivate, MatchesKnownValuesAndKeepsNaN) {
-  using enum plan::Activation;
-  const std::pair<plan::Activation, std::vector<float>> cases[] = {
-      {Silu, {-0.2689414F, 1.7615942F, NAN}},
-      {Gelu, {-0.1586553F, 1.9544997F, NAN}},
-      {GeluTanh, {-0.1588080F, 1.9545977F, NAN}},
-      {Relu, {0, 2, NAN}}};
-  for (const auto &[function, expected] : cases) {
-    Stored values(3, {-1, 2, NAN});
-    run(KernelCall(activate, 1, {values, values}).set(activate.function, function));
-    EXPECT_THAT(values.values(), isNear(expected));
-  }
-}
-
-TEST(CpuActivate, GatesOnePartByAnother) {
-  Stored both(4, {1, -2, 3, 4, 5, 6, 7, 8});
-  Stored output = Stored::unwritten(2, 2);
-  run(KernelCall(activate, 2, {both.part(0, 2), output})
-          .set(activate.multiplier, both.part(2, 2))
-          .set(activate.function, plan::Activation::Relu));
-  EXPECT_THAT(output.values(), isNear({3, 0, 35, 48}));
-}
-
 const HeadFunction &firstHead = qkNormRope.sections[0].function;
 
 KernelCall oneSection(RowRun rows, int64_t headDim, Matrix input, Matrix output) {

@@ -93,30 +93,6 @@ TEST_F(GpuTest, RefusesANormTooWideToDifferentiate) {
               ThrowsMessage<Error>(HasSubstr("a norm's gradient over 23992 columns is wider")));
 }
 
-TEST_P(KernelTest, ActivateAndItsGradient) {
-  using enum plan::Activation;
-  for (const plan::Activation function : {Silu, Gelu, GeluTanh, Relu})
-    for (const bool isGated : {false, true})
-      compare([&](Rig &rig) {
-        constexpr int64_t rows = 67;
-        constexpr int64_t columns = 328;
-        std::vector<float> values = rig.draw(rows * columns, 5);
-        std::ranges::copy(std::array{0.0F, -100.0F, 100.0F}, values.begin());
-        const Matrix input = rig.input(columns, values);
-        const Matrix multiplier = isGated ? rig.input(rows, columns).matrix() : Matrix{};
-        rig.load(rows);
-        rig.run({KernelCall(activate, rows, {input, rig.output(rows, columns)})
-                     .set(activate.multiplier, multiplier)
-                     .set(activate.function, function),
-                 KernelCall(activateGrad, rows,
-                            {rig.input(rows, columns), input, rig.output(rows, columns)})
-                     .set(activateGrad.multiplier, multiplier)
-                     .set(activateGrad.multiplierGrad,
-                          isGated ? rig.output(rows, columns).matrix() : Matrix{})
-                     .set(activateGrad.function, function)});
-      });
-}
-
 TEST_P(KernelTest, BiasGrad) {
   for (const NormSize &size : normSizes)
     compare([&](Rig &rig) {
@@ -243,7 +219,7 @@ TEST_F(GpuTest, AllocatesOnlyWhatThePlanUses) {
   Rig rig(true, {});
   const Operand rows = rig.input(1, 64);
   const Kernels &loaded = rig.load(4096);
-  rig.prepare(KernelCall(activate, 1, {rows, rows}).set(activate.function, plan::Activation::Silu));
+  rig.prepare(KernelCall(map, 1, {rows, rows}).set(map.body, "y0 = -x0"));
   rig.prepare({copy, 1, {rows, rows}});
   EXPECT_EQ(loaded.allocatedBytes(), 0);
   rig.prepare({biasGrad, 1, {rows}});

@@ -150,7 +150,7 @@ TEST_F(Checker, SendOverRowsThatTheReceiverStillUses) {
   buffers(reduce)[0].offsetBytes = buffers(reduce)[3].offsetBytes;
   EXPECT_THAT(verdict(),
               HasSubstr("step 5 (send): race: rank 1 writes rows 0-1 of buffer 6 on rank "
-                        "0 while step 3 (activate) on rank 0 may still be reading those "
+                        "0 while step 3 (map) on rank 0 may still be reading those "
                         "bytes as buffer 3"));
 }
 
@@ -180,7 +180,7 @@ TEST_F(Checker, LiveRowsUnderAnAlias) {
   buffers(reduce, serial).push_back(buffers(reduce, serial)[0]);
   list.insert(list.begin() + 1, {copyOf({0}, {7}), {0, 2}});
   EXPECT_THAT(verdict({2, 2, 2, 2}),
-              HasSubstr("step 2 (activate): rank 0 reads rows 4-5 of buffer 3 after step 1 (copy) "
+              HasSubstr("step 2 (map): rank 0 reads rows 4-5 of buffer 3 after step 1 (copy) "
                         "on rank 0 has overwritten them with buffer 7"));
 }
 

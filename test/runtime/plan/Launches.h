@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/Kernels.h"
+#include "kernels/map/Activations.h"
 #include "plan/Gemm.h"
 
 #include <stdexcept>
@@ -26,10 +27,10 @@ inline Launch makeLaunch(const Kernel &kernel, std::initializer_list<View> opera
 inline Launch copyOf(View input, View output) { return makeLaunch(kernels::copy, {input, output}); }
 
 inline Launch activationOf(Activation function, View input, View multiplier, View output) {
-  const auto &kernel = kernels::activate;
+  const auto &kernel = kernels::map;
   return makeLaunch(kernel, {input, output})
-      .set(kernel.multiplier, multiplier)
-      .set(kernel.function, function);
+      .set(kernel.x[1], multiplier)
+      .set(kernel.body, scalar::Activation(function, multiplier.isPresent()).body());
 }
 
 inline Launch sumOf(View input, View inbox, View residual, View sum) {

@@ -1,4 +1,5 @@
 // Plans of versions 1 to 3 open whole, or are refused with a message.
+#include "kernels/map/Activations.h"
 #include "plan/Limits.h"
 #include "plan/json/PlanJson.h"
 #include "runtime/plan/Example.h"
@@ -35,6 +36,25 @@ void collectFacts(const Json &holder, const std::string &number, Json &facts) {
     }
 }
 
+void restateAsMap(Json &facts) {
+  const scalar::Activation activation(*scalar::findFunction(facts["function"].get<std::string>()),
+                                      facts.contains("multiplier"));
+  const bool isGrad = facts["op"] == "activate_grad";
+  const Json names{{"output_grad", "x0"},
+                   {"input", isGrad ? "x1" : "x0"},
+                   {"multiplier", isGrad ? "x2" : "x1"},
+                   {"output", "y0"},
+                   {"input_grad", "y0"},
+                   {"multiplier_grad", "y1"}};
+  scalar::Program gradient = activation.gradient();
+  gradient.results.resize(facts.contains("multiplier_grad") ? 2 : 1);
+  Json restated{{"op", "map"}, {"body", isGrad ? toText(gradient) : activation.body()}};
+  for (const auto &[key, value] : facts.items())
+    if (key != "op" && key != "function")
+      restated[names.value(key, key)] = value;
+  facts = restated;
+}
+
 Json factsOf(const Json &step) {
   Json facts;
   collectFacts(step, "", facts);
@@ -42,6 +62,8 @@ Json factsOf(const Json &step) {
                      {"heads", "qk_norm_rope"},
                      {"heads_grad", "qk_norm_rope_grad"}};
   facts["op"] = renamed.value(step["op"].get<std::string>(), step["op"]);
+  if (step.contains("function"))
+    restateAsMap(facts);
   return facts;
 }
 

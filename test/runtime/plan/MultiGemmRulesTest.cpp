@@ -74,11 +74,12 @@ TEST_F(MultiGemmRules, Stages) {
   EXPECT_REFUSED(step(7).rows.shard = 0,
                  "step 7 (gemm): a stage of a multi-GEMM kernel takes one block of all shards");
   EXPECT_REFUSED(launch(7).set(gemm.transposesWeight, true), "and no transposed weight");
-  EXPECT_REFUSED(launch(5).set(activate.output, {5}), "its activation differs from that of step 2");
+  EXPECT_REFUSED(launch(5).set(kernels::map.y[0], {5}),
+                 "its activation differs from that of step 2");
 }
 
 TEST_F(MultiGemmRules, Activations) {
-  EXPECT_REFUSED(launch(3).set(activate.function, Activation::Relu),
+  EXPECT_REFUSED(launch(3).set(kernels::map.body, "y0 = x0 * x1"),
                  "it must be silu of one half of step 2's result times the other");
   EXPECT_REFUSED(step(3).rows.block = 1, "it must be silu of one half");
   EXPECT_REFUSED(variant().buffers[0].arena = Arena::Scratch,
@@ -89,7 +90,7 @@ TEST_F(MultiGemmRules, Activations) {
   EXPECT_REFUSED(launch(8).set(copy.input, {3, 0}),
                  "its input is hidden from other steps, so step 8 cannot read it");
   EXPECT_REFUSED(launch(8).set(copy.output, {3, 0}), "step 8 cannot write it");
-  EXPECT_REFUSED(launch(3) = launch(5).set(activate.output, {3, 0}), "step 3 cannot write it");
+  EXPECT_REFUSED(launch(3) = launch(5).set(kernels::map.y[0], {3, 0}), "step 3 cannot write it");
 }
 
 } // namespace

@@ -101,10 +101,19 @@ TEST_F(StepRules, ReduceAddNorm) {
   EXPECT_REFUSED(add() = narrow, "'inbox' has 64 elements on rank 0, but 'input' has 24");
 }
 
-TEST_F(StepRules, Activate) {
-  EXPECT_REFUSED(op<Launch>(reduce, 3).set(activate.multiplier, {5}),
-                 "'multiplier' has 64 elements");
-  EXPECT_REFUSED(op<Launch>(reduce, 3).set(activate.output, {5}), "'output' has 64 elements");
+TEST_F(StepRules, Map) {
+  const Map &kernel = kernels::map;
+  const auto launch = [&]() -> Launch & { return op<Launch>(reduce, 3); };
+  EXPECT_REFUSED(launch().set(kernel.x[1], {5}), "'x1' has 64 elements");
+  EXPECT_REFUSED(launch().set(kernel.y[0], {5}), "'y0' has 64 elements");
+  EXPECT_REFUSED(launch().set(kernel.v[0], 0), "'v0' is not a vector");
+  EXPECT_REFUSED(launch().set(kernel.body, "y0 = x0 * x2"), "it lacks 'x2', which its body reads");
+  EXPECT_REFUSED(launch().set(kernel.body, "y0 = v3"), "it lacks 'v3', which its body reads");
+  EXPECT_REFUSED(launch().set(kernel.body, "y0 = x0; y1 = x1"),
+                 "it lacks 'y1', which its body assigns");
+  EXPECT_REFUSED(launch().set(kernel.y[2], {4}), "it has 'y2', which its body does not assign");
+  EXPECT_REFUSED(launch().set(kernel.body, "y0 = x0)"),
+                 "at character 8 of the body: expected an operator or ';'");
 }
 
 TEST_F(StepRules, QkNormRope) {

@@ -216,10 +216,12 @@ void addBackGrad(Plan &plan) {
   f.allReduce(partial, summed);
   f.byBlock(makeLaunch(weightGrad, {summed, f(Active), {Out}}));
   f.byBlock(launchOf({.input = summed, .weight = Out, .output = active, .transposesWeight = true}));
-  f.byBlock(makeLaunch(activateGrad, {active, f(Ordered), {factors, 0}})
-                .set(activateGrad.multiplier, f(Ordered))
-                .set(activateGrad.multiplierGrad, {factors, 1})
-                .set(activateGrad.function, Activation::Silu));
+  f.byBlock(
+      makeLaunch(kernels::map, {active, {factors, 0}})
+          .set(kernels::map.x[1], f(Ordered))
+          .set(kernels::map.x[2], f(Ordered))
+          .set(kernels::map.y[1], {factors, 1})
+          .set(kernels::map.body, toText(scalar::Activation(Activation::Silu, true).gradient())));
   f.byBlock(sumOf({factors, 0}, noBuffer, {factors, 1}, ordered));
   f.byBlock(copyOf(ordered, f(AttendedGrad)));
 }

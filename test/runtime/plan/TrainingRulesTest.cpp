@@ -138,7 +138,7 @@ TEST_F(TrainingRules, Losses) {
                  "'losses' must be an argument in token order");
   EXPECT_REFUSED(op(lossGrad, BackGrad).set(lossGrad.logitsGrad, op(gemm, BackGrad)[gemm.output]),
                  "'logits_grad' has 8 elements");
-  const View twoParts{op(activateGrad, BackGrad)[activateGrad.inputGrad].buffer};
+  const View twoParts{op(kernels::map, BackGrad)[kernels::map.y[0]].buffer};
   EXPECT_REFUSED(
       op(lossGrad, BackGrad).set(lossGrad.logits, twoParts).set(lossGrad.logitsGrad, twoParts),
       "the logits must be one part");
@@ -155,11 +155,6 @@ TEST_F(TrainingRules, GradientSteps) {
       "'residual' has 12 elements");
   EXPECT_REFUSED(op(normGrad, FrontGrad).set(normGrad.inbox, op(gemm, FrontGrad)[gemm.output]),
                  "is not an inbox");
-  EXPECT_REFUSED(op(activateGrad, BackGrad).set(activateGrad.multiplier, noBuffer),
-                 "'multiplier_grad' needs 'multiplier'");
-  EXPECT_REFUSED(op(activateGrad, BackGrad).operands[activateGrad.inputGrad.index].part =
-                     View::allParts,
-                 "'input_grad' has 8 elements");
   const BufferOperand normed = qkNormRopeGrad.sections[0].input;
   EXPECT_REFUSED(op(qkNormRopeGrad, FrontGrad).set(normed, noBuffer),
                  "'norm0' and 'input0' must come together");

@@ -1,0 +1,54 @@
+// An entry holds its key, a checksum of the image, and the image.
+#include "device/cuda/jit/DiskCache.h"
+
+#include "support/Digest.h"
+#include "support/Error.h"
+#include "support/Files.h"
+
+#include <cstdlib>
+#include <filesystem>
+#include <iomanip>
+
+namespace tpo::runtime::cuda {
+namespace {
+
+constexpr int checksumDigits = 16;
+
+std::string checksumOf(std::string_view bytes) {
+  return concat(std::hex, std::setfill('0'), std::setw(checksumDigits),
+                Digest().add(bytes).value());
+}
+
+/// Empty if the environment names no folder.
+std::filesystem::path cachePathOf(const std::string &key) {
+  for (const auto &[variable, folder] :
+       {std::pair("TPO_CACHE_DIR", "kernels"), std::pair("XDG_CACHE_HOME", "tpo/kernels"),
+        std::pair("HOME", ".cache/tpo/kernels")})
+    if (const char *root = std::getenv(variable); root != nullptr && *root != '\0')
+      return std::filesystem::path(root) / folder / checksumOf(key);
+  return {};
+}
+
+} // namespace
+
+std::optional<std::string> readCachedKernel(const std::string &key) try {
+  constexpr int64_t maxEntryBytes = int64_t{64} << 20;
+  const std::filesystem::path path = cachePathOf(key);
+  if (!std::filesystem::is_regular_file(path))
+    return std::nullopt;
+  const std::string entry = readTextFile(path, maxEntryBytes, "cached kernel");
+  std::string image = entry.substr(std::min(key.size() + checksumDigits, entry.size()));
+  return entry.starts_with(key + checksumOf(image)) ? std::optional(image) : std::nullopt;
+} catch (const std::runtime_error &) {
+  return std::nullopt;
+}
+
+void writeCachedKernel(const std::string &key, const std::string &image) try {
+  const std::filesystem::path path = cachePathOf(key);
+  std::filesystem::create_directories(path.parent_path());
+  if (!std::filesystem::is_other(path))
+    writeFileAtomically(path, key + checksumOf(image) + image);
+} catch (const std::runtime_error &) { // NOLINT(bugprone-empty-catch): the next process compiles.
+}
+
+} // namespace tpo::runtime::cuda
