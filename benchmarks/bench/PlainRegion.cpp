@@ -51,7 +51,7 @@ PlainRegion::PlainRegion(harness::Backend &backend, const plan::Plan &region, in
   if (gated.columns % plan::fusedColumnGrain == 0) {
     const float radius = std::sqrt(3.0F / static_cast<float>(normed.columns));
     const void *weight = matrix(widthOf(1), normed.columns, radius).data;
-    gatedGemm = {{tokens, normed, weight, nullptr, gated}, /*activates=*/true};
+    gatedGemm = {{tokens, normed, weight, nullptr, gated}, plan::Activation::Silu};
     if (region.isTraining())
       gatedGemm->halves = {columnsOf(gateAndUp, 0, gated.columns),
                            columnsOf(gateAndUp, gated.columns, gated.columns)};

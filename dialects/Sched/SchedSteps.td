@@ -51,7 +51,7 @@ def Sched_LaunchOp : Sched_StepOp<"launch",
     A GEMM that `joins` the previous GEMM of its lane runs in the same kernel. Up to 16 members that
     differ only in their rows make a group, which waits inside for the one token that a later member
     may take, or tells other lanes when each member is complete, but never both. Up to 32 blocks of
-    several GEMMs make a persistent multi-GEMM kernel, which does both, and takes a gated `silu`
+    several GEMMs make a persistent multi-GEMM kernel, which does both, and takes a gated activation
     between two of them into its epilogue. `spare_sms`, on the first member, is how many SMs the
     kernel leaves to the steps that it waits for.
 

@@ -6,6 +6,7 @@
 #include "plan/Enums.h"
 
 #include <array>
+#include <optional>
 
 namespace tpo::runtime {
 
@@ -33,8 +34,9 @@ struct GemmPart {
 struct MultiGemmProduct {
   /// Over all rows that any stage takes.
   GemmCall gemm;
-  /// The weight has twice the output's columns, and output = silu(first half) * second half.
-  bool activates = false;
+  /// With one, the weight and the bias have twice the output's columns, and
+  /// output = activation(first half) * second half.
+  std::optional<plan::Activation> activation;
   /// Where the two halves go, if they are to be kept.
   std::array<Matrix, 2> halves{};
 };

@@ -56,7 +56,7 @@ MultiGemmProduct StepRunner::productOf(const FusedGroup &members, size_t stage) 
     const GatedActivation gated = gatedActivationOf(steps[activation].operation).value();
     const auto matrixOf = [&](View view) { return operands.matrixAt(view, firstRowOf(view)); };
     product.gemm.output = matrixOf(gated.output);
-    product.activates = true;
+    product.activation = gated.function;
     if (bound->isArgument(gemm.output.buffer))
       product.halves = {matrixOf(gated.gate), matrixOf(gated.multiplier)};
   }

@@ -34,8 +34,7 @@ std::optional<GatedActivation> gatedActivationOf(const Operation &operation) {
 bool fitsEpilogue(const Operation &operation, const Gemm &gemm, const Shape &result) {
   const std::optional<GatedActivation> activation = gatedActivationOf(operation);
   const int buffer = gemm.output.buffer;
-  return activation && activation->function == Activation::Silu && !gemm.bias &&
-         gemm.output == View{buffer} && activation->gate == View{buffer, 0} &&
+  return activation && gemm.output == View{buffer} && activation->gate == View{buffer, 0} &&
          activation->multiplier == View{buffer, 1} && result.parts.size() == 2;
 }
 

@@ -23,10 +23,11 @@ void checkActivation(const Place &place, const Function &function, const Variant
   const int result = gemm.output.buffer;
 
   const Place here = placeOf(place, variant, index);
-  here.require(step.rows == variant.steps[product].rows &&
-                   fitsEpilogue(step.operation, gemm, shapeOf(function, variant, result)),
-               "in a multi-GEMM kernel, it must be silu of one half of step ", product,
-               "'s result times the other, with no bias");
+  here.require(
+      step.rows == variant.steps[product].rows &&
+          fitsEpilogue(step.operation, gemm, shapeOf(function, variant, result)),
+      "in a multi-GEMM kernel, it must be silu, gelu, gelu_tanh or relu of the first half of step ",
+      product, "'s result times the second");
   const int written = gatedActivationOf(step.operation).value().output.buffer;
   const Buffer *input = localBufferOf(function, variant, gemm.input.buffer);
   const Buffer *output = localBufferOf(function, variant, written);

@@ -1,5 +1,5 @@
 tpo_add_gtest(CudaTests
-  SOURCES AttentionTest.cpp GemmTest.cpp MapTest.cpp Rig.cpp RowKernelsTest.cpp
+  SOURCES AttentionTest.cpp EpilogueTest.cpp GemmTest.cpp MapTest.cpp Rig.cpp RowKernelsTest.cpp
     VocabularyTest.cpp
   LIBRARIES TpoCpu TpoCuda)
 # It fills and compares every element of every test.

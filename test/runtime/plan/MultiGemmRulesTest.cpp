@@ -80,8 +80,11 @@ TEST_F(MultiGemmRules, Stages) {
 
 TEST_F(MultiGemmRules, Activations) {
   EXPECT_REFUSED(launch(3).set(kernels::map.body, "y0 = x0 * x1"),
-                 "it must be silu of one half of step 2's result times the other");
-  EXPECT_REFUSED(step(3).rows.block = 1, "it must be silu of one half");
+                 "of the first half of step 2's result");
+  EXPECT_REFUSED(launch(3) = activationOf(Activation::Relu, {3, 1}, {3, 0}, {4}),
+                 "it must be silu, gelu, gelu_tanh or relu of the first half of step 2's result "
+                 "times the second");
+  EXPECT_REFUSED(step(3).rows.block = 1, "of the first half of step 2's result");
   EXPECT_REFUSED(variant().buffers[0].arena = Arena::Scratch,
                  "write to another arena than step 2 reads");
   EXPECT_REFUSED((step(1).lane = 1, step(3).after = {1}), "it comes after no step of another lane");

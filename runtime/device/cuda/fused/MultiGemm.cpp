@@ -31,7 +31,7 @@ struct Accesses {
 };
 
 int64_t weightRowsOf(const MultiGemmProduct &product) {
-  return product.gemm.output.columns * (product.activates ? 2 : 1);
+  return product.gemm.output.columns * (product.activation ? 2 : 1);
 }
 
 /// Keeps the order of stages that touch the same memory, whichever buffers of the plan that is.
@@ -70,7 +70,8 @@ void MultiGemm::launch(const MultiGemmCall &call, int sms, cudaStream_t stream,
         .bias = gemm.bias,
         .outputColumns = static_cast<int>(gemm.output.columns),
         .depthSteps = static_cast<int>(ceilDiv(gemm.input.columns, fused::stepDepth)),
-        .activates = product.activates};
+        .activates = product.activation.has_value(),
+        .function = product.activation.value_or(plan::Activation::Silu)};
     for (int which = 0; which < fused::StoredCount; ++which)
       if (const Matrix &matrix = described.stored[which]; matrix.data)
         described.storedMaps[which] =

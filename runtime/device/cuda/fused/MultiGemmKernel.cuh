@@ -137,11 +137,16 @@ private:
     const Product &product = queue.product();
     const TileIndex corner = queue.corner();
     if (product.activates) {
+      if (const auto *bias = static_cast<const Element *>(product.bias)) {
+        const int columns = product.outputColumns;
+        tile.template addBias<Width / 2>(bias, corner.column, columns);
+        tile.template addBias<Width / 2, Width / 2>(bias + columns, corner.column, columns);
+      }
       if (product.stored[Gate].data) {
         store<Width / 2>(tile, Gate, corner);
         store<Width / 2, Width / 2>(tile, Multiplier, corner);
       }
-      tile.activate();
+      tile.activate(product.function);
       store<Width / 2>(tile, Output, corner);
       return;
     }

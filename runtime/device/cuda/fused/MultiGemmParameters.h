@@ -22,8 +22,9 @@ struct Product {
   const void *bias = nullptr;
   int outputColumns = 0;
   int depthSteps = 0;
-  /// The weight has twice the output's columns: the gate's, then the multiplier's.
+  /// The weight and the bias have twice the output's columns: the gate's, then the multiplier's.
   bool activates = false;
+  plan::Activation function = plan::Activation::Silu;
 };
 
 /// Some rows of one product. Its tiles start at its first row.

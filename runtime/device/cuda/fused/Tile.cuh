@@ -2,6 +2,7 @@
 #pragma once
 
 #include "device/cuda/fused/Ring.cuh"
+#include "plan/Enums.h"
 
 #include <cute/arch/copy_sm90.hpp>
 #include <cute/atom/mma_atom.hpp>
@@ -77,22 +78,31 @@ public:
     release(previous);
   }
 
-  /// `bias` has `columns` elements.
+  /// To `Columns` of the tile's columns, from `First` on. `bias` has `columns` elements.
+  template <int Columns = Width, int First = 0>
   __device__ void addBias(const void *bias, int firstColumn, int columns) {
 #pragma unroll
-    for (int index = 0; index < sumCount; index += 4)
+    for (int index = 0; index < Columns / 2; index += 4)
       if (const int column = firstColumn + 2 * index + lane() % 4 * 2; column < columns)
 #pragma unroll
         for (int element = 0; element < 4; ++element)
-          sums[index + element] +=
+          sums[First / 2 + index + element] +=
               static_cast<float>(static_cast<const Element *>(bias)[column + element % 2]);
   }
 
-  /// Turns the left half of the tile into silu(left) * right.
-  __device__ void activate() {
-#pragma unroll
-    for (int index = 0; index < sumCount / 2; ++index)
-      sums[index] = __fdividef(sums[index], 1 + __expf(-sums[index])) * sums[index + sumCount / 2];
+  /// Turns the left half of the tile into function(left) * right.
+  __device__ void activate(plan::Activation function) {
+    constexpr float rootHalf = 0.70710678F;
+    constexpr float rootEightOverPi = 1.59576912F;
+    constexpr float cubic = 0.044715F;
+    if (function == plan::Activation::Silu)
+      gate([](float x) { return timesSigmoid(x, x); });
+    else if (function == plan::Activation::GeluTanh) // (1 + tanh(u)) / 2 = sigmoid(2 u)
+      gate([](float x) { return timesSigmoid(x, rootEightOverPi * x * (1 + cubic * x * x)); });
+    else if (function == plan::Activation::Gelu)
+      gate([](float x) { return 0.5F * x * (1 + erff(x * rootHalf)); });
+    else // Not fmaxf, which would turn NaN into 0.
+      gate([](float x) { return x < 0 ? 0.0F : x; });
   }
 
   /// Sends `Columns` columns, from `First` on, out through shared memory.
@@ -146,6 +156,16 @@ private:
                        Element, Element, float,
                        cute::Shape<cute::_64, cute::Int<mmaWidth>, cute::Int<stepDepth>>>());
   static constexpr int sumCount = Width / 2;
+
+  /// x * sigmoid(y)
+  __device__ static float timesSigmoid(float x, float y) { return __fdividef(x, 1 + __expf(-y)); }
+
+  template <typename Function>
+  __device__ void gate(Function function) {
+#pragma unroll
+    for (int index = 0; index < sumCount / 2; ++index)
+      sums[index] = function(sums[index]) * sums[index + sumCount / 2];
+  }
 
   template <size_t... Index>
   __device__ void mma(uint64_t input, uint64_t weight, bool accumulate,
