@@ -19,6 +19,20 @@ def Tpo_ActivationOrPack : AnyTypeOf<[Tpo_ActivationTensor, Tpo_Pack]>;
 def Tpo_HeadDim : ConfinedAttr<I64Attr, [IntPositive]>;
 def Tpo_CountOrZero : DefaultValuedAttr<ConfinedAttr<I64Attr, [IntNonNegative]>, "0">;
 
+// The settings that an op shares with its gradient, and their syntax.
+defvar Tpo_RotarySettings = (ins Tpo_HeadDim:$head_dim, F64Attr:$base,
+                                 OptionalAttr<Tpo_RotaryScalingAttr>:$scaling,
+                                 Tpo_CountOrZero:$rotary_dim, UnitAttr:$interleaved);
+defvar Tpo_RotarySyntax = [{
+    `head_dim` `=` $head_dim `base` `=` $base (`rotary_dim` `=` $rotary_dim^)?
+    (`interleaved` $interleaved^)? attr-dict }];
+defvar Tpo_AttentionSettings = (ins Tpo_HeadDim:$head_dim, Tpo_CountOrZero:$window,
+                                    OptionalAttr<F64Attr>:$scale, OptionalAttr<F64Attr>:$soft_cap,
+                                    DefaultValuedAttr<BoolAttr, "true">:$causal);
+defvar Tpo_AttentionSyntax = [{
+    `head_dim` `=` $head_dim (`window` `=` $window^)? (`scale` `=` $scale^)?
+    (`soft_cap` `=` $soft_cap^)? attr-dict }];
+
 class Tpo_Op<string mnemonic, list<Trait> traits = []>
     : Op<Tpo_Dialect, mnemonic, !listconcat(traits, [Pure, Tpo_KnownAttributes])> {
   let hasVerifier = 1;

@@ -64,13 +64,14 @@ LogicalResult LayerNormOp::verify() {
 }
 
 LogicalResult RotaryOp::verify() {
-  if (failed(verifyRotary(*this, getInput(), getHeadDimAttr().getInt(), getBase())))
+  if (failed(verifyRotary(*this, getInput(), getHeadDimAttr().getInt(), getRotaryDim(), getBase())))
     return failure();
   return verifyResultAndLayouts(*this);
 }
 
 LogicalResult AttentionOp::verify() {
   if (failed(verifyAttention(*this, getQuery(), getKey(), getStats(), getHeadDimAttr().getInt())) ||
+      failed(verifyScores(*this, getScaleAttr(), getSoftCapAttr())) ||
       failed(verifyWidth(*this, "value", getValue().getType(), getWidth(getKey().getType()))))
     return failure();
   return verifyResultAndLayouts(*this);

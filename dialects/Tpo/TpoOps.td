@@ -156,30 +156,39 @@ def Tpo_RotaryOp : Tpo_ComputeOp<"rotary"> {
     %y = tpo.rotary %q, %sequences head_dim = 128 base = 1.0e6 : tensor<?x4096xbf16>
     ```
 
-    `head_dim` is even and divides the width, and `base` is finite and positive. The input is
-    replicated, or split<1> in units of whole heads.
+    With `rotary_dim = 32` after the base, only each head's first 32 columns turn, just as a head of
+    that size would, and the others pass unchanged. With `interleaved` after that, pair `i` is the
+    columns `2 i` and `2 i + 1`.
+
+    `head_dim` is even and divides the width, `rotary_dim` is even and no larger, and `base` is
+    finite and positive. The input is replicated, or split<1> in units of whole heads.
   }];
-  let arguments = (ins Tpo_ActivationTensor:$input, Tpo_SequencesType:$sequences,
-                       Tpo_HeadDim:$head_dim, F64Attr:$base,
-                       OptionalAttr<Tpo_RotaryScalingAttr>:$scaling);
-  let assemblyFormat = [{
-    $input `,` $sequences `head_dim` `=` $head_dim `base` `=` $base attr-dict `:` type($input) ``
+  let arguments = !con((ins Tpo_ActivationTensor:$input, Tpo_SequencesType:$sequences),
+                       Tpo_RotarySettings);
+  let assemblyFormat = !strconcat("$input `,` $sequences", Tpo_RotarySyntax, [{
+    `:` type($input) ``
     custom<ResultType>(ref(type($input)), type($result)) (`scaling` qualified($scaling)^)?
-  }];
+  }]);
 }
 
 def Tpo_AttentionOp : Tpo_ComputeOp<"attention", ["checkRankCount"],
                                     [Tpo_WholeBatch, Tpo_RunsKernel]> {
-  let summary = "Causal grouped-query attention over packed sequences";
+  let summary = "Grouped-query attention over packed sequences";
   let description = [{
-    Each token attends to itself and to the earlier tokens of its sequence, with scores scaled by
-    `1 / sqrt(head_dim)`. A `window` other than 0 is the most tokens that it sees, itself included.
-    Consecutive query heads share a key and value head. The types are the query's and the key's.
+    Each token attends to itself and to the earlier tokens of its sequence. Consecutive query heads
+    share a key and value head. The types are the query's and the key's.
 
     ```mlir
     %y = tpo.attention %q, %k, %v, %sequences head_dim = 128 window = 4096
         : tensor<?x4096xbf16>, tensor<?x1024xbf16>
     ```
+
+    | Setting, in this order | Effect |
+    |---|---|
+    | `window = 4096` | A token sees only tokens fewer than 4096 positions away. 0 is no limit. |
+    | `scale = 0.0625` | Multiplies the scores, in place of `1 / sqrt(head_dim)` |
+    | `soft_cap = 50.0` | Turns each scaled score into `50 * tanh(score / 50)` |
+    | `{causal = false}` | A token also sees the later tokens. A window then reaches both ways. |
 
     Key and value have one shape, and their head count divides the query's. Every tensor is split<1>
     with `head_dim` as its unit. The rank count divides the query heads, and is a divisor or a
@@ -188,22 +197,16 @@ def Tpo_AttentionOp : Tpo_ComputeOp<"attention", ["checkRankCount"],
     For training, `with !tpo.stats<HEADS>` after the types adds a second result, which
     `tpo.attention_grad` reads.
   }];
-  let arguments = (ins Tpo_ActivationTensor:$query, Tpo_ActivationTensor:$key,
-                       Tpo_ActivationTensor:$value, Tpo_SequencesType:$sequences,
-                       Tpo_HeadDim:$head_dim, Tpo_CountOrZero:$window);
+  let arguments = !con((ins Tpo_ActivationTensor:$query, Tpo_ActivationTensor:$key,
+                            Tpo_ActivationTensor:$value, Tpo_SequencesType:$sequences),
+                       Tpo_AttentionSettings);
   let results = (outs Tpo_ActivationTensor:$result, Optional<Tpo_StatsType>:$stats);
-  let builders = [OpBuilder<(ins "::mlir::Type":$type, "::mlir::Value":$query, "::mlir::Value":$key,
-                                 "::mlir::Value":$value, "::mlir::Value":$sequences,
-                                 "uint64_t":$headDim, "uint64_t":$window), [{
-    build($_builder, $_state, type, /*stats=*/::mlir::Type(), query, key, value, sequences, headDim,
-          window);
-  }]>];
-  let assemblyFormat = [{
-    $query `,` $key `,` $value `,` $sequences `head_dim` `=` $head_dim (`window` `=` $window^)?
-    attr-dict `:` type($query) `,` type($key) ``
+  let assemblyFormat = !strconcat("$query `,` $key `,` $value `,` $sequences",
+                                  Tpo_AttentionSyntax, [{
+    `:` type($query) `,` type($key) ``
     custom<OperandType>(ref(type($key)), type($value)) ``
     custom<ResultType>(ref(type($query)), type($result)) (`with` qualified(type($stats))^)?
-  }];
+  }]);
 }
 
 #endif // TPO_OPS_TD

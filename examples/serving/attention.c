@@ -40,7 +40,9 @@ static void attend_head(const paged_cache_t *cache, const tpo_attention_call_t *
     float score = 0;
     for (int64_t index = 0; index < size; ++index)
       score += query[index] * cache->keys[place + index];
-    score /= sqrtf((float)size);
+    score *= (float)call->scale;
+    if (call->soft_cap != 0)
+      score = (float)(call->soft_cap * tanh(score / call->soft_cap));
 
     const float kept = expf(top - fmaxf(top, score));
     top = fmaxf(top, score);
@@ -53,7 +55,8 @@ static void attend_head(const paged_cache_t *cache, const tpo_attention_call_t *
     output[index] /= total;
 }
 
-/* A tpo_attention_fn, whose context is a paged_cache_t. */
+/* A tpo_attention_fn, whose context is a paged_cache_t. It has the features TPO_ATTENTION_SCALE
+ * and TPO_ATTENTION_SOFT_CAP. */
 int paged_attention(void *context, const tpo_attention_call_t *call) {
   const paged_cache_t *cache = context;
   const tpo_batch_t *batch = call->batch;

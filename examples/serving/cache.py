@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 
 import torch
-from torch.nn.functional import scaled_dot_product_attention
 
 import tpo
 
 from .scheduler import Chunk, Limits
+
+#: What the callbacks honour. A cache suits only causal attention, so tpo refuses them any other.
+FEATURES = ("scale", "soft_cap")
 
 
 class PagedCache:
@@ -65,12 +67,16 @@ class PagedCache:
     def _attend(self, call: tpo.Attention, rows: slice, tables: torch.Tensor) -> None:
         """For sequences that have equally many of `rows`."""
         query = call.query[rows].unflatten(0, (len(tables), -1)).transpose(1, 2)
+        group = call.query.shape[1] // call.key.shape[1]
         keys, values = (
-            pages[call.layer][tables].flatten(1, 2).transpose(1, 2)
+            pages[call.layer][tables].flatten(1, 2).transpose(1, 2).repeat_interleave(group, 1)
             for pages in (self.keys, self.values)
         )
         places = torch.arange(keys.shape[2], device=keys.device)
         ages = self.positions[rows].view(len(tables), 1, -1, 1) - places
         is_seen = (ages >= 0) & (ages < (call.window or self.limits.length))
-        result = scaled_dot_product_attention(query, keys, values, is_seen, enable_gqa=True)
+        scores = query.float() @ keys.float().mT * call.scale
+        if call.soft_cap:
+            scores = call.soft_cap * torch.tanh(scores / call.soft_cap)
+        result = scores.masked_fill(~is_seen, -torch.inf).softmax(-1) @ values.float()
         call.output[rows] = result.transpose(1, 2).flatten(0, 1)

@@ -11,7 +11,7 @@ import torch
 
 import tpo
 
-from .cache import PagedCache
+from .cache import FEATURES, PagedCache
 from .native import NativeAttention
 from .scheduler import Chunk, Limits, Request, Scheduler
 from .weights import lend
@@ -51,7 +51,7 @@ class Engine:
         if attention_library:
             self.attention = NativeAttention(attention_library, self.executable, self.cache)
         else:
-            self.executable.set_attention(self.cache.attend)
+            self.executable.set_attention(self.cache.attend, features=FEATURES)
 
         most = min(limits.sequences, limits.step_tokens)
         self.vocabulary = self.executable.signature.outputs[0].parts[0]

@@ -7,7 +7,7 @@ import torch
 
 import tpo
 
-from .cache import PagedCache
+from .cache import FEATURES, PagedCache
 
 
 class NativeAttention(ctypes.Structure):
@@ -26,4 +26,4 @@ class NativeAttention(ctypes.Structure):
         function = getattr(ctypes.CDLL(str(library.absolute())), "paged_attention", None)
         if function is None:
             raise ValueError(f"{library} has no function paged_attention; compile attention.c")
-        executable.set_native_attention(function, ctypes.addressof(self))
+        executable.set_native_attention(function, ctypes.addressof(self), features=FEATURES)

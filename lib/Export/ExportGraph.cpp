@@ -48,12 +48,17 @@ std::optional<Node> describe(Operation *op) {
         return Node{.kind = Kind::Rotary,
                     .headDim = static_cast<int64_t>(rotary.getHeadDim()),
                     .rotaryBase = rotary.getBase().convertToDouble(),
-                    .scaling = scaling ? scaling.getValue() : plan::RotaryScaling()};
+                    .scaling = scaling ? scaling.getValue() : plan::RotaryScaling(),
+                    .rotaryDim = static_cast<int64_t>(rotary.getRotaryDim()),
+                    .isInterleaved = rotary.getInterleaved()};
       })
       .Case([](AttentionOp attention) {
         return Node{.kind = Kind::Attention,
                     .headDim = static_cast<int64_t>(attention.getHeadDim()),
-                    .window = static_cast<int64_t>(attention.getWindow())};
+                    .window = static_cast<int64_t>(attention.getWindow()),
+                    .scale = attention.getScale().value_or(APFloat(0.0)).convertToDouble(),
+                    .softCap = attention.getSoftCap().value_or(APFloat(0.0)).convertToDouble(),
+                    .isCausal = attention.getCausal()};
       })
       .Default(std::nullopt);
 }

@@ -58,16 +58,17 @@ private:
     }
 
     const bool hasAlibi = spec.positions == PositionKind::Alibi;
-    if (!spec.hasSinks && !spec.scoreScale && spec.scoreSoftCap == 0 && !hasAlibi)
-      return AttentionOp::create(builder, query.getType(), query, key, value, sequences,
-                                 spec.headDim, layer.window)
+    const FloatAttr scale = spec.scoreScale ? builder.getF64FloatAttr(*spec.scoreScale) : nullptr;
+    const FloatAttr softCap =
+        spec.scoreSoftCap != 0 ? builder.getF64FloatAttr(spec.scoreSoftCap) : nullptr;
+    if (!spec.hasSinks && !hasAlibi)
+      return AttentionOp::create(builder, query.getType(), /*stats=*/Type(), query, key, value,
+                                 sequences, spec.headDim, layer.window, scale, softCap)
           .getResult();
     const Value sinks = spec.hasSinks ? ops.parameter("self_attn.sinks", spec.heads) : Value();
-    return AdjustedAttentionOp::create(
-        builder, query.getType(), query, key, value, sinks, sequences, spec.headDim, layer.window,
-        spec.scoreScale ? builder.getF64FloatAttr(*spec.scoreScale) : FloatAttr(),
-        spec.scoreSoftCap != 0 ? builder.getF64FloatAttr(spec.scoreSoftCap) : FloatAttr(),
-        hasAlibi);
+    return AdjustedAttentionOp::create(builder, query.getType(), query, key, value, sinks,
+                                       sequences, spec.headDim, layer.window, scale, softCap,
+                                       hasAlibi);
   }
 
   Value rotary(Value input) {

@@ -38,9 +38,10 @@ double tiledMicros(const Cluster &cluster, int64_t rows, int64_t columns, int64_
 }
 
 /// How many keys a query sees, on average over a sequence.
-double meanVisibleTokens(int64_t length, int64_t window) {
+double meanVisibleTokens(int64_t length, int64_t window, bool isCausal) {
   const auto reach = static_cast<double>(window == 0 ? length : std::min(window, length));
-  return reach - (reach * (reach - 1) / (2.0 * length));
+  const double upToItself = reach - (reach * (reach - 1) / (2.0 * length));
+  return isCausal ? upToItself : (2 * upToItself) - 1;
 }
 
 /// For a kernel that makes `products` matrix products as large as Q * K^T.
@@ -49,8 +50,8 @@ double productsMicros(const Cluster &cluster, plan::DType dtype, const Attention
   if (work.tokens == 0)
     return 0;
   const int64_t length = std::min(work.tokens, work.sequenceTokens);
-  const double flops =
-      2 * products * meanVisibleTokens(length, work.window) * work.tokens * work.queryColumns;
+  const double flops = 2 * products * meanVisibleTokens(length, work.window, work.isCausal) *
+                       work.tokens * work.queryColumns;
   const double bytes = static_cast<double>(work.tokens) * work.movedColumns * plan::byteSize(dtype);
   return cluster.attention.launchMicros +
          std::max(mathMicros(cluster, flops, cluster.attention.efficiency),
@@ -146,7 +147,8 @@ StepCost kernelCost(const Cluster &cluster, const plan::Binding &binding, const 
                                     .sequenceTokens = cluster.attention.sequenceTokens,
                                     .window = work.window,
                                     .queryColumns = work.inputColumns,
-                                    .movedColumns = work.outputColumns},
+                                    .movedColumns = work.outputColumns,
+                                    .isCausal = work.isCausal},
                                    work.products),
                     cluster.host.attentionMicros);
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
+from tpo._capi import ffi
 from tpo._runtime.memory import view_memory
 from tpo.batch import Batch
+from tpo.errors import ArgumentError
 
 
 @dataclass(frozen=True)
@@ -17,8 +19,8 @@ class Attention:
     """One attention, for the engine to run on the current stream, into `output`.
 
     The tensors are [tokens, this rank's heads, head_dim] views of the runtime's memory, valid for
-    work that the callback enqueues. Queries and keys are already rotated. A token sees `window`
-    tokens, itself included; 0 is no limit.
+    work that the callback enqueues. Queries and keys are already rotated. The settings mean what
+    those of `AttentionInfo` do, but `scale` is always given.
     """
 
     layer: int
@@ -28,6 +30,18 @@ class Attention:
     output: torch.Tensor
     window: int
     batch: Batch
+    scale: float
+    soft_cap: float
+    is_causal: bool
+
+
+def feature_bits(features: Collection[str]) -> int:
+    """The tpo_attention_feature_t values of these names, joined."""
+    values = ffi.typeof("tpo_attention_feature_t").relements
+    known = {name.removeprefix("TPO_ATTENTION_").lower(): bit for name, bit in values.items()}
+    if not set(features) <= set(known):
+        raise ArgumentError(f"features={features!r} must be a list of some of {sorted(known)}")
+    return sum(known[name] for name in set(features))
 
 
 def attend(
@@ -52,5 +66,6 @@ def attend(
         stream = torch.cuda.ExternalStream(call.stream, device)
     query, output = view("query", call.query_heads), view("output", call.query_heads)
     key, value = view("key", call.key_heads), view("value", call.key_heads)
+    scores = call.scale, call.soft_cap, bool(call.is_causal)
     with torch.cuda.stream(stream):
-        attention(Attention(call.layer, query, key, value, output, call.window, batch))
+        attention(Attention(call.layer, query, key, value, output, call.window, batch, *scores))

@@ -7,7 +7,7 @@ import ctypes
 import functools
 import threading
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +17,7 @@ from tpo._capi import callback, ffi, host_bytes, library, struct
 from tpo._runtime.devices import on_release
 from tpo._runtime.failures import set_recovering
 from tpo._runtime.memory import DTYPES, address_of, allocate_block
-from tpo.attention import Attention, attend
+from tpo.attention import Attention, attend, feature_bits
 from tpo.batch import Batch
 from tpo.errors import ArgumentError, Error
 from tpo.group import Group, Tag
@@ -208,29 +208,39 @@ class Executable:
             self._call(function, tag or self._own_tag(), bucket_tokens, batch._struct)
         self.group._has_replayed = True
 
-    def set_attention(self, attention: Callable[[Attention], None] | None) -> None:
+    def set_attention(
+        self, attention: Callable[[Attention], None] | None, *, features: Collection[str] = ()
+    ) -> None:
         """Has later launches call `attention` in place of the built-in one. None undoes that.
 
-        An exception in it breaks the group, and is raised by the launch.
+        `features` names what it honours of "scale", "soft_cap" and "non_causal". A plan that needs
+        another is refused. An exception in it breaks the group, and is raised by the launch.
         """
         if attention is None:
             return self.set_native_attention(None)
         run = functools.partial(attend, attention, DTYPES[self.plan.dtype], self.group.device)
-        return self._set_attention(callback("tpo_attention_fn", run, self._failures.append), 0)
+        function = callback("tpo_attention_fn", run, self._failures.append)
+        return self._set_attention(function, 0, feature_bits(features))
 
-    def set_native_attention(self, function: Any, context: int | None = None) -> None:
+    def set_native_attention(
+        self, function: Any, context: int | None = None, *, features: Collection[str] = ()
+    ) -> None:
         """As `set_attention`, with a tpo_attention_fn and its context, as addresses or ctypes'."""
         given: tuple[Any, Any] = function, context
         entry, address = (ctypes.cast(each, ctypes.c_void_p).value or 0 for each in given)
-        self._set_attention(ffi.cast("tpo_attention_fn", entry), address, *given)
+        self._set_attention(
+            ffi.cast("tpo_attention_fn", entry), address, feature_bits(features), *given
+        )
 
     def close(self) -> None:
         """Waits for the GPU and frees the executable. Delete graphs that captured it first."""
         self._destroy()
 
-    def _set_attention(self, function: Any, context: int, *owners: object) -> None:
-        library.tpo_executable_set_attention(self._open(), function, context)
-        self._attention = function, context, *owners
+    def _set_attention(self, function: Any, context: int, features: int, *owners: object) -> None:
+        library.tpo_executable_set_attention_with_features(
+            self._open(), function, context, features
+        )
+        self._attention = function, context, features, *owners
 
     def _move_to(self, group_handle: Any) -> Any:
         """Returns the runtime's group that it is then on. A graph has fixed addresses in one."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -73,12 +74,19 @@ class TensorInfo:
 
 @dataclass(frozen=True)
 class AttentionInfo:
-    """One attention on one rank. A token sees `window` tokens, itself included; 0 is no limit."""
+    """One attention on one rank."""
 
     query_heads: int
     key_heads: int
     head_dim: int
+    #: A token sees only tokens that are fewer than this many positions away. 0 is no limit.
     window: int
+    #: Multiplies each product of a query and a key. None stands for 1 / sqrt(head_dim).
+    scale: float | None = None
+    #: Unless it is 0, each scaled score then becomes soft_cap * tanh(score / soft_cap).
+    soft_cap: float = 0.0
+    #: If not, a token also sees the later tokens of its sequence.
+    is_causal: bool = True
 
 
 @dataclass(frozen=True)
@@ -143,9 +151,9 @@ class Plan:
         infos, info = [], struct("tpo_attention_info_t")
         for layer in range(self._attention_count):
             library.tpo_plan_get_attention(self._handle, rank, layer, info)
-            infos.append(
-                AttentionInfo(info.query_heads, info.key_heads, info.head_dim, info.window)
-            )
+            sizes = info.query_heads, info.key_heads, info.head_dim, info.window
+            scale = None if math.isclose(info.scale, info.head_dim**-0.5) else info.scale
+            infos.append(AttentionInfo(*sizes, scale, info.soft_cap, bool(info.is_causal)))
         return infos
 
     def check_batch(self, batch: Batch) -> None:

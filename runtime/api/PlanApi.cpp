@@ -1,12 +1,13 @@
 // The C API's plan functions.
 #include "api/Handles.h"
 #include "api/Sized.h"
-#include "kernels/attention/Attention.h"
+#include "executor/EngineAttention.h"
 #include "plan/Binding.h"
 #include "plan/json/PlanJson.h"
 
 using namespace tpo;
 using namespace tpo::plan;
+using runtime::attentionsOf;
 using runtime::guarded;
 using runtime::readSized;
 using runtime::required;
@@ -93,27 +94,6 @@ tpo_part_info_t describePart(const Weight &weight, int32_t part, int rank, int t
           .source_first_row = stored ? stored->firstRow : 0,
           .source_rows = stored ? stored->storedRows : weight.shape.parts[part].size,
           .source_is_transposed = stored && stored->isTransposed};
-}
-
-std::vector<tpo_attention_info_t> attentionsOf(const Plan &plan, int rank) {
-  const Window noRows;
-  const auto &kernel = kernels::attention;
-  std::vector<tpo_attention_info_t> attentions;
-  for (const Call &call : plan.calls) {
-    const Function &function = plan.functions[call.function];
-    const Binding binding(plan, function, function.variants.front(), noRows, rank);
-    for (const Step &step : binding.variant.steps)
-      if (const Launch *launch = launchOf(kernel, step.operation)) {
-        const int64_t headDim = (*launch)[kernel.headDim];
-        const auto headsOf = [&](BufferOperand operand) {
-          return static_cast<int32_t>(binding.columnsOf((*launch)[operand]).count / headDim);
-        };
-        attentions.push_back({sizeof(tpo_attention_info_t), headsOf(kernel.query),
-                              headsOf(kernel.key), static_cast<int32_t>(headDim),
-                              (*launch)[kernel.window]});
-      }
-  }
-  return attentions;
 }
 
 } // namespace

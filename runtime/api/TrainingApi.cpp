@@ -36,6 +36,13 @@ tpo_status_t tpo_executable_backward(tpo_executable_t *executable, const tpo_bat
 
 tpo_status_t tpo_executable_set_attention(tpo_executable_t *executable, tpo_attention_fn attention,
                                           void *context) {
-  return guarded(
-      [&] { required(executable, "executable").executable.setAttention(attention, context); });
+  return tpo_executable_set_attention_with_features(executable, attention, context, 0);
+}
+
+tpo_status_t tpo_executable_set_attention_with_features(tpo_executable_t *executable,
+                                                        tpo_attention_fn attention, void *context,
+                                                        uint32_t features) {
+  return guarded([&] {
+    required(executable, "executable").executable.setAttention(attention, context, features);
+  });
 }

@@ -5,6 +5,12 @@
 
 namespace tpo::runtime {
 
+/// Those of the plan's forward pass, in order.
+std::vector<tpo_attention_info_t> attentionsOf(const plan::Plan &plan, int rank);
+
+/// Throws `Error` if one of `attentions` needs a tpo_attention_feature_t that is not in `features`.
+void requireFeatures(std::span<const tpo_attention_info_t> attentions, uint32_t features);
+
 /// Hands each attention of a launch to the engine's callback.
 class EngineAttention {
 public:

@@ -74,7 +74,7 @@ Executable::PreparedFunctions Executable::prepare(Ordering ordering) const {
   return functions;
 }
 
-void Executable::setAttention(tpo_attention_fn callback, void *context) {
+void Executable::setAttention(tpo_attention_fn callback, void *context, uint32_t features) {
   if (!callback) {
     frame.attention = nullptr;
     engineAttention.reset();
@@ -83,6 +83,7 @@ void Executable::setAttention(tpo_attention_fn callback, void *context) {
   if (plan->isTraining())
     throw Error(ErrorKind::Unsupported, "a training plan cannot use the engine's attention, whose ",
                 "gradient it does not know; compile with --mode infer");
+  requireFeatures(attentionsOf(*plan, group->rank), features);
   frame.attention =
       std::bind_front(&EngineAttention::run, &engineAttention.emplace(callback, context));
 }

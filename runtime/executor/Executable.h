@@ -20,8 +20,8 @@ public:
   void run(const Pass &pass);
   /// See tpo_executable_prepare_replay.
   void prepareReplay(int64_t bucketTokens, const tpo_batch_t &request, void *stream);
-  /// See tpo_executable_set_attention.
-  void setAttention(tpo_attention_fn callback, void *context);
+  /// See tpo_executable_set_attention_with_features.
+  void setAttention(tpo_attention_fn callback, void *context, uint32_t features = 0);
 
   [[nodiscard]] int64_t deviceBytes() const { return kernels->allocatedBytes(); }
 

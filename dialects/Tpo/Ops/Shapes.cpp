@@ -3,6 +3,9 @@
 #include "Tpo/Layout.h"
 #include "Tpo/TpoDialect.h"
 
+#include <cmath>
+#include <limits>
+
 using namespace mlir;
 
 namespace tpo {
@@ -47,13 +50,29 @@ LogicalResult verifyNorm(Operation *op, Value input, Value weight, const APFloat
   return success();
 }
 
-LogicalResult verifyRotary(Operation *op, Value input, int64_t headDim, const APFloat &base) {
+LogicalResult verifyRotary(Operation *op, Value input, int64_t headDim, int64_t rotaryDim,
+                           const APFloat &base) {
   if (headDim % 2 != 0)
     return op->emitOpError("rotates pairs of columns, so head_dim must be even, not ") << headDim;
+  if (rotaryDim % 2 != 0 || rotaryDim > headDim)
+    return op->emitOpError("expects rotary_dim to be even and at most head_dim = ")
+           << headDim << ", not " << rotaryDim;
   if (failed(verifyWholeHeads(op, "input", input, headDim)))
     return failure();
   if (!base.isFinite() || base.convertToDouble() <= 0)
     return op->emitOpError("expects base to be finite and positive");
+  return success();
+}
+
+LogicalResult verifyScores(Operation *op, FloatAttr scale, FloatAttr softCap) {
+  using Limits = std::numeric_limits<float>;
+  for (const auto &[name, attribute] :
+       {std::pair("scale", scale), std::pair("soft_cap", softCap)}) {
+    const double value = attribute ? attribute.getValueAsDouble() : 1;
+    if (std::isnan(value) || value < Limits::min() || value > Limits::max())
+      return op->emitOpError("expects ")
+             << name << " to be a positive number that f32 can hold, not " << value;
+  }
   return success();
 }
 

@@ -13,7 +13,11 @@ llvm::LogicalResult verifyNorm(mlir::Operation *op, mlir::Value input, mlir::Val
                                const llvm::APFloat &epsilon);
 
 llvm::LogicalResult verifyRotary(mlir::Operation *op, mlir::Value input, int64_t headDim,
-                                 const llvm::APFloat &base);
+                                 int64_t rotaryDim, const llvm::APFloat &base);
+
+/// Attention's `scale` and `soft_cap`. Either may be null.
+llvm::LogicalResult verifyScores(mlir::Operation *op, mlir::FloatAttr scale,
+                                 mlir::FloatAttr softCap);
 
 /// `stats` may be null.
 llvm::LogicalResult verifyAttention(mlir::Operation *op, mlir::Value query, mlir::Value key,

@@ -72,7 +72,8 @@ void RotaryOp::differentiate(Adjoints &adjoints) {
                                : adjoints.sum(getResult());
   adjoints.add(getInput(),
                adjoints.create<RotaryGradOp>(getType(), outputGrad, getSequences(),
-                                             getHeadDimAttr(), getBaseAttr(), getScalingAttr()));
+                                             getHeadDimAttr(), getBaseAttr(), getScalingAttr(),
+                                             getRotaryDimAttr(), getInterleavedAttr()));
 }
 
 void AttentionOp::differentiate(Adjoints &adjoints) {
@@ -83,12 +84,12 @@ void AttentionOp::differentiate(Adjoints &adjoints) {
   OpBuilder forward(*this);
   const Type statsType =
       forward.getType<StatsType>(getWidth(queryType) / getHeadDimAttr().getInt());
-  auto withStats =
-      AttentionOp::create(forward, getLoc(), queryType, statsType, getQuery(), getKey(), getValue(),
-                          getSequences(), getHeadDim(), getWindow());
+  auto withStats = AttentionOp::create(forward, getLoc(), TypeRange{queryType, statsType},
+                                       getOperands(), getProperties());
   auto gradients = adjoints.create<AttentionGradOp>(
       queryType, keyType, keyType, outputGrad, getQuery(), getKey(), getValue(),
-      withStats.getResult(), withStats.getStats(), getSequences(), getHeadDim(), getWindow());
+      withStats.getResult(), withStats.getStats(), getSequences(), getHeadDim(), getWindow(),
+      getScaleAttr(), getSoftCapAttr(), getCausal());
   for (auto [operand, gradient] : llvm::zip(getOperands(), gradients.getResults()))
     adjoints.add(operand, gradient);
 

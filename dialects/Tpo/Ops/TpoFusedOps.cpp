@@ -79,7 +79,9 @@ void setHeadFunction(KernelUse &use, const kernels::HeadFunction &function, Norm
         .set(function.epsilon, norm.getEpsilon().convertToDouble());
   if (!rotary)
     return;
-  use.set(function.rotaryBase, rotary.getBase().convertToDouble());
+  use.set(function.rotaryBase, rotary.getBase().convertToDouble())
+      .set(function.rotaryDim, rotary.getRotaryDim())
+      .set(function.isInterleaved, rotary.getInterleaved());
   if (const RotaryScalingAttr scaling = rotary.getScalingAttr())
     use.set(function.scaling, scaling.getValue());
 }

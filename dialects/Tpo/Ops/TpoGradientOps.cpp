@@ -82,14 +82,15 @@ LogicalResult NormGradOp::verify() {
 
 LogicalResult RotaryGradOp::verify() {
   const int64_t headDim = getHeadDimAttr().getInt();
-  if (failed(verifyRotary(*this, getOutputGrad(), headDim, getBase())))
+  if (failed(verifyRotary(*this, getOutputGrad(), headDim, getRotaryDim(), getBase())))
     return failure();
   return verifyPlacements(*this, getType(), {{Replicated}, {Split1}}, headDim);
 }
 
 LogicalResult AttentionGradOp::verify() {
   const int64_t headDim = getHeadDimAttr().getInt();
-  if (failed(verifyAttention(*this, getQuery(), getKey(), getStats(), headDim)))
+  if (failed(verifyAttention(*this, getQuery(), getKey(), getStats(), headDim)) ||
+      failed(verifyScores(*this, getScaleAttr(), getSoftCapAttr())))
     return failure();
   return verifyPlacements(*this, {getQuery().getType(), getKey().getType()}, {{Split1, Split1}},
                           headDim);

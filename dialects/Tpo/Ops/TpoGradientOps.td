@@ -101,14 +101,12 @@ def Tpo_RotaryGradOp : Tpo_Op<"rotary_grad", [AllTypesMatch<["output_grad", "res
     %dx = tpo.rotary_grad %dy, %sequences head_dim = 128 base = 1.0e6 : !heads
     ```
   }];
-  let arguments = (ins Tpo_ActivationTensor:$output_grad, Tpo_SequencesType:$sequences,
-                       Tpo_HeadDim:$head_dim, F64Attr:$base,
-                       OptionalAttr<Tpo_RotaryScalingAttr>:$scaling);
+  let arguments = !con((ins Tpo_ActivationTensor:$output_grad, Tpo_SequencesType:$sequences),
+                       Tpo_RotarySettings);
   let results = (outs Tpo_ActivationTensor:$result);
-  let assemblyFormat = [{
-    $output_grad `,` $sequences `head_dim` `=` $head_dim `base` `=` $base attr-dict
+  let assemblyFormat = !strconcat("$output_grad `,` $sequences", Tpo_RotarySyntax, [{
     `:` type($result) (`scaling` qualified($scaling)^)?
-  }];
+  }]);
 }
 
 def Tpo_AttentionGradOp
@@ -129,18 +127,18 @@ def Tpo_AttentionGradOp
     that follows is linear in it, so the shares are only added once they reach the weight's gradient
     and the reduction of the input's.
   }];
-  let arguments = (ins Tpo_ActivationTensor:$output_grad, Tpo_ActivationTensor:$query,
-                       Tpo_ActivationTensor:$key, Tpo_ActivationTensor:$value,
-                       Tpo_ActivationTensor:$output, Tpo_StatsType:$stats,
-                       Tpo_SequencesType:$sequences, Tpo_HeadDim:$head_dim,
-                       Tpo_CountOrZero:$window);
+  let arguments = !con((ins Tpo_ActivationTensor:$output_grad, Tpo_ActivationTensor:$query,
+                            Tpo_ActivationTensor:$key, Tpo_ActivationTensor:$value,
+                            Tpo_ActivationTensor:$output, Tpo_StatsType:$stats,
+                            Tpo_SequencesType:$sequences),
+                       Tpo_AttentionSettings);
   let results = (outs Tpo_ActivationTensor:$query_grad, Tpo_ActivationTensor:$key_grad,
                       Tpo_ActivationTensor:$value_grad);
-  let assemblyFormat = [{
+  let assemblyFormat = !strconcat([{
     $output_grad `,` $query `,` $key `,` $value `,` $output `,` $stats `,` $sequences
-    `head_dim` `=` $head_dim (`window` `=` $window^)?
-    attr-dict `:` type($query) `,` type($key) `with` qualified(type($stats))
-  }];
+  }], Tpo_AttentionSyntax, [{
+    `:` type($query) `,` type($key) `with` qualified(type($stats))
+  }]);
 }
 
 def Tpo_CrossEntropyGradOp

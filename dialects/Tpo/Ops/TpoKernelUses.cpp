@@ -16,7 +16,10 @@ KernelUse useAttention(const kernels::AttentionKernel &kernel, Op op, Value outp
       .set(kernel.output, output)
       .set(kernel.stats, op.getStats())
       .set(kernel.headDim, op.getHeadDim())
-      .set(kernel.window, op.getWindow());
+      .set(kernel.window, op.getWindow())
+      .set(kernel.scale, op.getScaleAttr() ? op.getScaleAttr().getValueAsDouble() : 0)
+      .set(kernel.softCap, op.getSoftCapAttr() ? op.getSoftCapAttr().getValueAsDouble() : 0)
+      .set(kernel.isCausal, op.getCausal());
 }
 
 } // namespace

@@ -32,15 +32,13 @@ def Tpo_OffsetRmsNormOp : Tpo_ModelOp<"offset_rms_norm"> {
 }
 
 def Tpo_AdjustedAttentionOp : Tpo_ModelOp<"adjusted_attention", ["checkRankCount"]> {
-  let summary = "Attention with other scores (advice only)";
+  let summary = "Attention with ALiBi or sinks (advice only)";
   let description = [{
-    As `tpo.attention`, with the same layouts, but for any of these:
+    As causal `tpo.attention`, with the same settings and layouts, and either of these:
 
     | | |
     |---|---|
-    | `scale` | Multiplies the scores, in place of `1 / sqrt(head_dim)` |
-    | `soft_cap` | Bounds them, as `tpo.soft_cap` does |
-    | `alibi` | Lowers them in proportion to the distance |
+    | `alibi` | Lowers the scores in proportion to the distance |
     | `sinks` | One more score for each head, with no value. The vector is replicated. |
 
     ```mlir

@@ -58,7 +58,7 @@ double weightGradMicros(const Cluster &cluster, plan::DType dtype, int64_t token
 /// Device time of a kernel that memory bounds, and that reads and writes `bytes` in all.
 double rowKernelMicros(const Cluster &cluster, double bytes);
 
-/// Causal attention over `tokens` rows, in sequences of `sequenceTokens`.
+/// Attention over `tokens` rows, in sequences of `sequenceTokens`.
 struct AttentionWork {
   int64_t tokens = 0;
   int64_t sequenceTokens = 0;
@@ -67,6 +67,7 @@ struct AttentionWork {
   int64_t queryColumns = 0;
   /// Of the query, key, value and output together.
   int64_t movedColumns = 0;
+  bool isCausal = true;
 };
 
 double attentionMicros(const Cluster &cluster, plan::DType dtype, const AttentionWork &work);

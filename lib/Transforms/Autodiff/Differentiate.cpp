@@ -157,11 +157,10 @@ void dropUnusedStats(func::FuncOp forward) {
     if (!op.getStats() || !op.getStats().use_empty())
       continue;
     OpBuilder builder(op);
-    op.getResult().replaceAllUsesWith(
-        AttentionOp::create(builder, op.getLoc(), op.getResult().getType(), op.getQuery(),
-                            op.getKey(), op.getValue(), op.getSequences(), op.getHeadDim(),
-                            op.getWindow())
-            .getResult());
+    op.getResult().replaceAllUsesWith(AttentionOp::create(builder, op.getLoc(),
+                                                          TypeRange{op.getResult().getType()},
+                                                          op.getOperands(), op.getProperties())
+                                          .getResult());
     op.erase();
   }
 }

@@ -12,9 +12,13 @@ public:
       : operators(operators), backend(operators.backend), headDim(node.headDim),
         heads(node.columns / headDim), queryPitch(node.columns),
         keyPitch(operators.operandOf(node, 1).columns),
+        scale(node.scale == 0 ? 1 / std::sqrt(static_cast<float>(headDim))
+                              : static_cast<float>(node.scale)),
+        softCap(static_cast<float>(node.softCap)),
         reach(std::ranges::max(operators.hostPositions)) {
     if (node.window != 0)
       reach = std::min(reach, node.window - 1);
+    laterReach = node.isCausal ? 0 : reach;
     blockRows = std::clamp<int64_t>(scoreBytes / bytesPerQuery(), 1, maxQueryRows);
   }
 
@@ -29,11 +33,10 @@ public:
     runtime::cpu::forEachBlock({0, operators.tokens}, blockRows, [&](plan::Range rows) {
       const int64_t earlier = std::min<int64_t>(operators.hostPositions[rows.begin], reach);
       queries = rows;
-      keys = {rows.begin - earlier, rows.count + earlier};
+      keys = {rows.begin - earlier, earlier + rows.count + countLater(rows.end())};
       score(floats(operands[0]), floats(operands[1]), floats(scores));
-      const SoftmaxTask softmax{floats(scores), queries,
-                                keys,           operators.devicePositions(),
-                                reach,          1 / std::sqrt(static_cast<float>(headDim))};
+      const SoftmaxTask softmax{floats(scores), queries,    keys,  operators.devicePositions(),
+                                reach,          laterReach, scale, softCap};
       backend.forEach(scoreRows(), softmax);
       operators.round(floats(scores), scoreCount());
       visit(softmax);
@@ -93,8 +96,13 @@ public:
 private:
   static constexpr int64_t maxQueryRows = 256;
 
+  /// How many tokens from `end` on the query before them sees.
+  [[nodiscard]] int64_t countLater(int64_t end) const {
+    const auto later = std::span(operators.hostPositions).subspan(end);
+    return std::min<int64_t>(std::ranges::find(later, 0) - later.begin(), laterReach);
+  }
   [[nodiscard]] int64_t bytesPerQuery() const {
-    return heads * (reach + maxQueryRows) * int64_t{sizeof(float)};
+    return heads * (reach + maxQueryRows + laterReach) * int64_t{sizeof(float)};
   }
   [[nodiscard]] int64_t queryAt(int64_t head) const {
     return (queries.begin * queryPitch) + (head * headDim);
@@ -110,8 +118,11 @@ private:
   int64_t heads;
   int64_t queryPitch;
   int64_t keyPitch;
-  /// How many earlier tokens a query may see.
+  float scale;
+  float softCap;
+  /// How many earlier tokens a query may see, and how many later ones.
   int64_t reach;
+  int64_t laterReach = 0;
   int64_t blockRows = 0;
   /// Of the current block.
   plan::Range queries;
@@ -130,12 +141,15 @@ void Operators::differentiateAttention(const plan::GraphNode &node, Operands ope
                                        std::span<float *const> grads) const {
   Attention attention(*this, node);
   const Buffer scoreGrads = attention.allocateScores();
+  const Buffer products = node.softCap == 0 ? Buffer() : attention.allocateScores();
   attention.forEachBlock(operands, [&](const SoftmaxTask &softmax) {
     attention.scatter(softmax.scores, outputGrad, grads[2]);
     attention.score(outputGrad, floats(operands[2]), floats(scoreGrads));
+    if (products)
+      attention.score(floats(operands[0]), floats(operands[1]), floats(products));
     backend.forEach(attention.scoreRows(),
                     SoftmaxGradTask{softmax, floats(scoreGrads), rounding ? output : nullptr,
-                                    outputGrad, node.headDim, node.columns});
+                                    outputGrad, node.headDim, node.columns, floats(products)});
     round(floats(scoreGrads), attention.scoreCount());
     attention.gather(floats(scoreGrads), floats(operands[1]), grads[0]);
     attention.scatter(floats(scoreGrads), floats(operands[0]), grads[1]);

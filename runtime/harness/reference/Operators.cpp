@@ -92,12 +92,13 @@ void Operators::multiplyRows(Sgemm call) const {
 
 void Operators::rotate(const GraphNode &node, const float *input, float direction,
                        float *output) const {
+  const int64_t rotaryDim = node.rotaryDim == 0 ? node.headDim : node.rotaryDim;
   const Buffer frequencies =
-      upload(plan::rotaryFrequencies(node.rotaryBase, node.headDim, node.scaling));
+      upload(plan::rotaryFrequencies(node.rotaryBase, rotaryDim, node.scaling));
   backend.forEach(elementsOf(node) / 2,
-                  RotaryTask{input, node.columns, node.headDim, floats(frequencies),
-                             devicePositions(), static_cast<float>(node.scaling.attentionFactor),
-                             direction, output});
+                  RotaryTask{input, node.columns, node.headDim, rotaryDim, node.isInterleaved,
+                             floats(frequencies), devicePositions(),
+                             static_cast<float>(node.scaling.attentionFactor), direction, output});
 }
 
 void Operators::evaluate(const GraphNode &node, Operands operands, float *output) const {

@@ -101,11 +101,13 @@ struct ActivateTask {
   }
 };
 
-/// For each pair of elements that turn together.
+/// For each pair of a head's elements. Those of its first `rotaryDim` turn together.
 struct RotaryTask {
   const float *input = nullptr;
   int64_t columns = 0;
   int64_t headDim = 0;
+  int64_t rotaryDim = 0;
+  bool isInterleaved = false;
   const float *frequencies = nullptr;
   const int32_t *positions = nullptr;
   float factor = 1;
@@ -116,8 +118,13 @@ struct RotaryTask {
   TPO_HOST_DEVICE void operator()(int64_t index) const {
     const int64_t half = headDim / 2;
     const int64_t pair = index % half;
-    const int64_t real = (index / half * headDim) + pair;
-    const int64_t imaginary = real + half;
+    if (2 * pair >= rotaryDim) {
+      output[2 * index] = input[2 * index];
+      output[(2 * index) + 1] = input[(2 * index) + 1];
+      return;
+    }
+    const int64_t real = (index / half * headDim) + (isInterleaved ? 2 * pair : pair);
+    const int64_t imaginary = real + (isInterleaved ? 1 : rotaryDim / 2);
     const int32_t position = positions[real / columns];
     const float angle = static_cast<float>(position) * frequencies[pair];
     const float cosine = cosf(angle) * factor;
@@ -127,28 +134,39 @@ struct RotaryTask {
   }
 };
 
-/// For each row of `scores`, which is heads x queries x keys: scales, masks and normalises it.
+/// For each row of `scores`, which is heads x queries x keys: scales, caps, masks and normalises
+/// it.
 struct SoftmaxTask {
   float *scores = nullptr;
   /// Both count tokens of the batch.
   plan::Range queries;
   plan::Range keys;
   const int32_t *positions = nullptr;
-  /// How many earlier tokens a query may see.
+  /// How many earlier tokens a query may see, and how many later ones.
   int64_t reach = 0;
+  int64_t laterReach = 0;
   float scale = 0;
+  /// 0 is none.
+  float softCap = 0;
 
   TPO_HOST_DEVICE void operator()(int64_t index) const {
     float *row = scores + (index * keys.count);
     const int64_t query = queries.begin + (index % queries.count);
-    const int64_t last = query - keys.begin;
-    const int64_t first = last - (positions[query] < reach ? positions[query] : reach);
+    const int64_t own = query - keys.begin;
+    const int64_t first = own - (positions[query] < reach ? positions[query] : reach);
+    int64_t last = own;
+    while (last - own < laterReach && last + 1 < keys.count && positions[keys.begin + last + 1] > 0)
+      ++last;
+    if (softCap != 0)
+      for (int64_t key = first; key <= last; ++key)
+        row[key] = softCap * tanhf(row[key] * scale / softCap);
+    const float remainingScale = softCap != 0 ? 1 : scale;
     float largest = row[last];
     for (int64_t key = first; key < last; ++key)
       largest = row[key] > largest ? row[key] : largest;
     double total = 0;
     for (int64_t key = first; key <= last; ++key) {
-      row[key] = expf((row[key] - largest) * scale);
+      row[key] = expf((row[key] - largest) * remainingScale);
       total += row[key];
     }
     for (int64_t key = 0; key < keys.count; ++key)

@@ -73,6 +73,8 @@ struct SoftmaxGradTask {
   const float *outputGrad = nullptr;
   int64_t headDim = 0;
   int64_t columns = 0;
+  /// With a soft cap: what `softmax.scores` held before the softmax.
+  const float *products = nullptr;
 
   TPO_HOST_DEVICE void operator()(int64_t index) const {
     const int64_t keys = softmax.keys.count;
@@ -82,8 +84,13 @@ struct SoftmaxGradTask {
     const int64_t head = (query * columns) + (index / softmax.queries.count * headDim);
     const double mean =
         output ? dot(output + head, outputGrad + head, headDim) : dot(weights, row, keys);
-    for (int64_t key = 0; key < keys; ++key)
+    for (int64_t key = 0; key < keys; ++key) {
       row[key] = weights[key] * static_cast<float>(row[key] - mean) * softmax.scale;
+      if (products) {
+        const float cosh = coshf(products[(index * keys) + key] * softmax.scale / softmax.softCap);
+        row[key] /= cosh * cosh;
+      }
+    }
   }
 
   TPO_HOST_DEVICE static double dot(const float *left, const float *right, int64_t count) {

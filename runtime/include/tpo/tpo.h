@@ -128,8 +128,14 @@ typedef struct tpo_attention_info_t {
   int32_t query_heads;
   int32_t key_heads;
   int32_t head_dim;
-  /** A token sees this many tokens, itself included. 0 is no limit. */
+  /** A token sees only tokens that are fewer than this many positions away. 0 is no limit. */
   int64_t window;
+  /** Multiplies each product of a query and a key. Most models have 1 / sqrt(head_dim). */
+  double scale;
+  /** Unless it is 0, each scaled score then becomes soft_cap * tanh(score / soft_cap). */
+  double soft_cap;
+  /** If not, a token also sees the later tokens of its sequence. */
+  int32_t is_causal;
 } tpo_attention_info_t;
 
 /** Packed sequences, in host memory that is read before the function returns. */
@@ -355,7 +361,7 @@ typedef struct tpo_attention_call_t {
   int32_t query_heads;
   int32_t key_heads;
   int32_t head_dim;
-  /** A token sees this many tokens, itself included. 0 is no limit. */
+  /** A token sees only tokens that are fewer than this many positions away. 0 is no limit. */
   int64_t window;
   const void *query;
   const void *key;
@@ -368,7 +374,18 @@ typedef struct tpo_attention_call_t {
   int64_t output_pitch;
   const tpo_batch_t *batch;
   tpo_stream_t stream;
+  /** As in tpo_attention_info_t. A callback may ignore those whose feature it does not declare. */
+  double scale;
+  double soft_cap;
+  int32_t is_causal;
 } tpo_attention_call_t;
+
+/** What a callback can do beyond causal attention that is scaled by 1 / sqrt(head_dim). */
+typedef enum tpo_attention_feature_t {
+  TPO_ATTENTION_SCALE = 1,
+  TPO_ATTENTION_SOFT_CAP = 2,
+  TPO_ATTENTION_NON_CAUSAL = 4
+} tpo_attention_feature_t;
 
 /** Returns 0 on success. Anything else breaks the group. */
 typedef int (*tpo_attention_fn)(void *context, const tpo_attention_call_t *call);
@@ -378,9 +395,15 @@ typedef int (*tpo_attention_fn)(void *context, const tpo_attention_call_t *call)
  * plan's weights, which kernels read ahead of their turn.
  *
  * A capture calls it once for each layer, with the bucket as the batch, and a replay never does.
- * What it enqueues then must read each replay's sequences from the engine's device memory. */
+ * What it enqueues then must read each replay's sequences from the engine's device memory.
+ *
+ * It returns TPO_UNSUPPORTED if the plan needs any tpo_attention_feature_t. */
 tpo_status_t tpo_executable_set_attention(tpo_executable_t *executable, tpo_attention_fn attention,
                                           void *context);
+/** The same, for a callback that has `features`: tpo_attention_feature_t values, joined by `|`. */
+tpo_status_t tpo_executable_set_attention_with_features(tpo_executable_t *executable,
+                                                        tpo_attention_fn attention, void *context,
+                                                        uint32_t features);
 
 /** The stream must have finished the executable's calls, and graphs that captured one must have
  * been destroyed. */

@@ -3,7 +3,13 @@
 #include "plan/validate/StepScope.h"
 #include "support/Arithmetic.h"
 
+#include <cmath>
+
 namespace tpo::kernels {
+
+float AttentionCall::scoreScale() const {
+  return scale == 0 ? 1.0F / std::sqrt(static_cast<float>(headDim)) : static_cast<float>(scale);
+}
 
 void AttentionKernel::verify(const LaunchScope &scope) const {
   const int64_t headColumns = scope.launch[headDim];
@@ -11,6 +17,7 @@ void AttentionKernel::verify(const LaunchScope &scope) const {
   const plan::rules::Widths keys = scope.widthsOf(key);
   scope.requireWholeHeads(scope.nameOf(query), queries, headColumns);
   scope.requireWholeHeads(scope.nameOf(key), keys, headColumns);
+  scope.place.requireScores(scope.launch[scale], scope.launch[softCap]);
   plan::rules::Widths heads(scope.plan.tp);
   for (int rank = 0; rank < scope.plan.tp; ++rank) {
     heads[rank] = queries[rank] / headColumns;
@@ -27,7 +34,8 @@ plan::Work AttentionKernel::workOf(const plan::Binding &binding, const plan::Lau
   return {.inputColumns = queryColumns,
           .outputColumns = 2 * (queryColumns + binding.columnsOf(launch[key]).count),
           .products = 2,
-          .window = launch[window]};
+          .window = launch[window],
+          .isCausal = launch[isCausal]};
 }
 
 plan::Work AttentionGrad::workOf(const plan::Binding &binding, const plan::Launch &launch) const {

@@ -13,6 +13,13 @@ struct AttentionCall {
   int64_t headDim = 0;
   int64_t window = 0;
   Matrix stats;
+  /// 0 stands for 1 / sqrt(headDim).
+  double scale = 0;
+  /// 0 is none.
+  double softCap = 0;
+  bool isCausal = true;
+
+  [[nodiscard]] float scoreScale() const;
 };
 
 struct AttentionGradCall {
@@ -30,18 +37,24 @@ struct AttentionKernel : Kernel {
   BufferOperand key = reads("key");
   BufferOperand value = reads("value", {.like = key});
   BufferOperand output;
-  /// One f32 column for each query head: the natural-log logsumexp of the scaled scores.
+  /// One f32 column for each query head: the natural-log logsumexp of the scaled and capped scores.
   BufferOperand stats;
   Attribute<int64_t> headDim = needs<int64_t>("head_dim");
-  /// A token sees this many tokens, itself included. 0 is no limit.
+  /// A token sees only tokens that are fewer than this many positions away. 0 is no limit.
   Attribute<int64_t> window = takes<int64_t>("window");
+  /// Multiplies each product of a query and a key. By default it is 1 / sqrt(head_dim).
+  Attribute<double> scale = takes<double>("scale");
+  /// Turns each scaled score into softCap * tanh(score / softCap).
+  Attribute<double> softCap = takes<double>("soft_cap");
+  /// If not, a token also sees the later tokens of its sequence.
+  Attribute<bool> isCausal = takes<bool>("causal", true);
 
   void verify(const LaunchScope &scope) const override;
   plan::Work workOf(const plan::Binding &binding, const plan::Launch &launch) const override;
 
   [[nodiscard]] AttentionCall callOf(const Arguments &args) const {
-    return {args[query],   args[key],    args[value], args[output],
-            args[headDim], args[window], args[stats]};
+    return {args[query],  args[key],   args[value], args[output],  args[headDim],
+            args[window], args[stats], args[scale], args[softCap], args[isCausal]};
   }
 
 protected:
@@ -50,7 +63,7 @@ protected:
                {.rowing = Rowing::WholeBatch, .kind = plan::KernelClass::Attention}) {}
 };
 
-/// Causal grouped-query attention over packed sequences, scaled by 1 / sqrt(headDim).
+/// Grouped-query attention over packed sequences.
 struct Attention : AttentionKernel {
   Attention() : AttentionKernel("attention") {
     output = writes("output", {.like = query});

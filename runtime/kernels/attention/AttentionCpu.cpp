@@ -18,8 +18,7 @@ public:
   void run(const AttentionCall &call, std::span<const int32_t> starts);
 
 private:
-  void attend(const AttentionCall &call, int64_t sequenceStart, plan::Range queryRows,
-              int64_t head);
+  void attend(const AttentionCall &call, plan::Range sequence, plan::Range queryRows, int64_t head);
   /// Turns a block of scores into softmax numerators, and rescales what earlier blocks gave.
   void weighScores(const AttentionCall &call, plan::Range queryRows, plan::Range keyRows);
 
@@ -42,24 +41,23 @@ void BlockedAttention::run(const AttentionCall &call, std::span<const int32_t> s
   forEachSequence(starts, [&](plan::Range sequence) {
     for (int64_t head = 0; head < call.query.columns / call.headDim; ++head)
       forEachBlock(sequence, queryBlockRows,
-                   [&](plan::Range rows) { attend(call, sequence.begin, rows, head); });
+                   [&](plan::Range rows) { attend(call, sequence, rows, head); });
   });
 }
 
-void BlockedAttention::attend(const AttentionCall &call, int64_t sequenceStart,
+void BlockedAttention::attend(const AttentionCall &call, plan::Range sequence,
                               plan::Range queryRows, int64_t head) {
   const int64_t headDim = call.headDim;
   const plan::Range queryColumns{head * headDim, headDim};
   const plan::Range keyColumns{head / headsPerKey(call) * headDim, headDim};
 
   elements.loadBlock(call.query, queryRows, queryColumns, queries.data());
-  scale(std::span(queries).first(queryRows.count * headDim), scoreScale(call));
+  scale(std::span(queries).first(queryRows.count * headDim), call.scoreScale());
   std::fill_n(largestScores.begin(), queryRows.count, -INFINITY);
   std::fill_n(weightSums.begin(), queryRows.count, 0.0F);
   std::fill_n(valueSums.begin(), queryRows.count * headDim, 0.0F);
 
-  const int64_t firstKey = firstVisibleKey(call, queryRows.begin, sequenceStart);
-  forEachBlock({firstKey, queryRows.end() - firstKey}, keyBlockRows, [&](plan::Range keyRows) {
+  forEachBlock(keysSeenBy(call, queryRows, sequence), keyBlockRows, [&](plan::Range keyRows) {
     elements.loadBlock(call.key, keyRows, keyColumns, keysOrValues.data());
     sgemm({.rows = queryRows.count,
            .columns = keyRows.count,
@@ -101,6 +99,9 @@ void BlockedAttention::weighScores(const AttentionCall &call, plan::Range queryR
         mask(call, queryRows.begin + row, keyRows, scores.data() + (row * keyRows.count));
     if (visible.empty())
       continue;
+    if (const auto cap = static_cast<float>(call.softCap); cap != 0)
+      for (float &score : visible)
+        score = cap * std::tanh(score / cap);
 
     const float largest = std::max(largestScores[row], std::ranges::max(visible));
     const float correction = std::exp(largestScores[row] - largest);

@@ -103,8 +103,7 @@ void BlockedAttentionGrad::sumForQueries(const AttentionGradCall &call, plan::Ra
   const AttentionCall &forward = call.forward;
   loadQueries(call, queryRows, head);
   std::fill_n(queryGrads.begin(), queryRows.count * forward.headDim, 0.0F);
-  const int64_t firstKey = firstVisibleKey(forward, queryRows.begin, sequence.begin);
-  forEachBlock({firstKey, queryRows.end() - firstKey}, keyBlockRows, [&](plan::Range keyRows) {
+  forEachBlock(keysSeenBy(forward, queryRows, sequence), keyBlockRows, [&](plan::Range keyRows) {
     loadKeys(forward, keyRows, head / headsPerKey(forward));
     differentiateScores(forward, queryRows, keyRows, head);
     addWeighted(scoreGrads.data(), queryRows.count, keyRows.count, /*isByKey=*/false, keys.data(),
@@ -119,12 +118,10 @@ void BlockedAttentionGrad::sumForKeys(const AttentionGradCall &call, plan::Range
   loadKeys(forward, keyRows, keyHead);
   std::fill_n(keyGrads.begin(), keyRows.count * forward.headDim, 0.0F);
   std::fill_n(valueGrads.begin(), keyRows.count * forward.headDim, 0.0F);
-  const int64_t end = forward.window == 0
-                          ? sequence.end()
-                          : std::min(sequence.end(), keyRows.end() - 1 + forward.window);
+  const plan::Range seeing = queriesSeeing(forward, keyRows, sequence);
   const int64_t heads = headsPerKey(forward);
   for (int64_t head = keyHead * heads; head < (keyHead + 1) * heads; ++head)
-    forEachBlock({keyRows.begin, end - keyRows.begin}, queryBlockRows, [&](plan::Range queryRows) {
+    forEachBlock(seeing, queryBlockRows, [&](plan::Range queryRows) {
       loadQueries(call, queryRows, head);
       differentiateScores(forward, queryRows, keyRows, head);
       addWeighted(scoreGrads.data(), queryRows.count, keyRows.count, /*isByKey=*/true,
@@ -155,7 +152,8 @@ void BlockedAttentionGrad::differentiateScores(const AttentionCall &call, plan::
   dotRows(queries.data(), queryRows.count, keys.data(), keyRows.count, headDim, weights.data());
   dotRows(outputGrads.data(), queryRows.count, values.data(), keyRows.count, headDim,
           scoreGrads.data());
-  const float factor = scoreScale(call);
+  const float factor = call.scoreScale();
+  const auto cap = static_cast<float>(call.softCap);
   for (int64_t row = 0; row < queryRows.count; ++row) {
     const int64_t query = queryRows.begin + row;
     const float logSum = floatsAt(call.stats, query)[head];
@@ -166,8 +164,15 @@ void BlockedAttentionGrad::differentiateScores(const AttentionCall &call, plan::
     const std::span<float> weight = mask(call, query, keyRows, &weights[row * keyRows.count]);
     const std::span<float> grad = mask(call, query, keyRows, &scoreGrads[row * keyRows.count]);
     for (size_t key = 0; key < weight.size(); ++key) {
-      weight[key] = std::exp((weight[key] * factor) - logSum);
-      grad[key] = weight[key] * (grad[key] - mean) * factor;
+      float score = weight[key] * factor;
+      float slope = factor;
+      if (cap != 0) {
+        const float bounded = std::tanh(score / cap);
+        score = cap * bounded;
+        slope *= 1 - (bounded * bounded);
+      }
+      weight[key] = std::exp(score - logSum);
+      grad[key] = weight[key] * (grad[key] - mean) * slope;
     }
   }
 }

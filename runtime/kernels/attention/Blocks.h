@@ -5,6 +5,7 @@
 #include "kernels/attention/Attention.h"
 
 #include <cmath>
+#include <limits>
 
 namespace tpo::kernels {
 
@@ -21,23 +22,35 @@ inline int64_t headsPerKey(const AttentionCall &call) {
   return call.query.columns / call.key.columns;
 }
 
-inline float scoreScale(const AttentionCall &call) {
-  return 1.0F / std::sqrt(static_cast<float>(call.headDim));
+/// `rows` with `before` earlier and `after` later ones, cut to `within`.
+inline plan::Range widen(plan::Range rows, int64_t before, int64_t after, plan::Range within) {
+  const int64_t begin = std::clamp(rows.begin - before, within.begin, within.end());
+  return {begin, std::clamp(rows.end() + after, begin, within.end()) - begin};
 }
 
-inline int64_t firstVisibleKey(const AttentionCall &call, int64_t query, int64_t earliest) {
-  return call.window == 0 ? earliest : std::max(earliest, query - call.window + 1);
+/// How many positions back a query may look.
+inline int64_t reachOf(const AttentionCall &call) {
+  constexpr int64_t longest = std::numeric_limits<int32_t>::max();
+  return call.window == 0 ? longest : std::min(call.window - 1, longest);
+}
+
+/// Of `keys`, those that any of `queries` sees. Both are of one sequence.
+inline plan::Range keysSeenBy(const AttentionCall &call, plan::Range queries, plan::Range keys) {
+  return widen(queries, reachOf(call), call.isCausal ? 0 : reachOf(call), keys);
+}
+
+/// Of `queries`, those that see any of `keys`. Both are of one sequence.
+inline plan::Range queriesSeeing(const AttentionCall &call, plan::Range keys, plan::Range queries) {
+  return widen(keys, call.isCausal ? 0 : reachOf(call), reachOf(call), queries);
 }
 
 /// Of a query's scores for `keys`, which are of its own sequence: zeroes those that it does not
 /// see, and returns the others.
 inline std::span<float> mask(const AttentionCall &call, int64_t query, plan::Range keys,
                              float *scores) {
-  const auto scoreOf = [&](int64_t key) {
-    return scores + std::clamp<int64_t>(key - keys.begin, 0, keys.count);
-  };
-  float *begin = scoreOf(firstVisibleKey(call, query, keys.begin));
-  float *end = scoreOf(query + 1);
+  const plan::Range seen = keysSeenBy(call, {query, 1}, keys);
+  float *begin = scores + (seen.begin - keys.begin);
+  float *end = begin + seen.count;
   std::fill(scores, begin, 0.0F);
   std::fill(end, scores + keys.count, 0.0F);
   return {begin, end};

@@ -7,12 +7,25 @@
 
 namespace tpo::runtime::cuda {
 
+/// Which of a head's elements turn together.
+struct RotaryForm {
+  /// Of the first elements. 0 for no rotation.
+  int pairs = 0;
+  bool isInterleaved = false;
+
+  /// Whether every element i of the lower half pairs with i + headDim / 2, or none turns.
+  [[nodiscard]] bool isByHalves(int64_t headDim) const {
+    return pairs == 0 || (2 * pairs == headDim && !isInterleaved);
+  }
+};
+
 /// What the sections' rotations need on the device.
 struct Rotations {
   struct Table {
     /// Null for no rotation.
     const float *frequencies = nullptr;
     float factor = 1;
+    RotaryForm form;
   };
 
   template <typename Kernel>
@@ -58,11 +71,6 @@ __device__ void withFeatures(const Section &section, Visit visit) {
                         : visit.template operator()<false, false>();
 }
 
-template <int Lanes>
-__device__ Floats<Lanes> frequenciesAt(const float *table, int index) {
-  return *reinterpret_cast<const Floats<Lanes> *>(table + index);
-}
-
 struct Rotation {
   Rotation() = default;
   /// The fast sine is accurate only near 0. Two fused steps take the angle there without losing the
@@ -85,24 +93,77 @@ struct Rotation {
   float cosine = 1;
 };
 
-/// A packet from each half of a head, since rotation pairs them.
+/// Deals a head's elements into `half()` pairs, so that a thread holds both ends of each rotation
+/// that it makes. An index counts pairs, and is a multiple of `Lanes`. Most models pair the halves
+/// of the whole head, and `IsByHalves` keeps the other forms out of their code.
+template <int Lanes, bool IsByHalves>
+struct Pairing {
+  /// An odd head, which is never rotated, has one element more in its lower half.
+  __device__ int half() const { return (headDim + 1) / 2; }
+  __device__ bool hasHigh(int index) const { return Lanes > 1 || half() + index < headDim; }
+  __device__ bool turns(int index) const { return IsByHalves || index < form.pairs; }
+
+  // Where the low packet lies in the head, and how far after it the high one. What does not turn is
+  // paired by its own halves.
+  __device__ int low(int index) const {
+    if (IsByHalves)
+      return index;
+    return form.isInterleaved ? 2 * index : index + (turns(index) ? 0 : form.pairs);
+  }
+  __device__ int distance(int index) const {
+    if (IsByHalves)
+      return half();
+    return form.isInterleaved ? Lanes : turns(index) ? form.pairs : half() - form.pairs;
+  }
+
+  __device__ Floats<Lanes> frequenciesAt(const float *table, int index) const {
+    return turns(index) ? *reinterpret_cast<const Floats<Lanes> *>(table + index) : Floats<Lanes>{};
+  }
+
+  /// The part of `factor` that every element takes, and that `turn` leaves to the caller.
+  __device__ float commonFactor() const { return IsByHalves ? factor : 1; }
+
+  /// For the other forms. By halves, the kernels turn each lane as they compute it, which takes
+  /// fewer registers.
+  __device__ void turn(float position, const Floats<Lanes> &frequencies, int index,
+                       Floats<Lanes> &lows, Floats<Lanes> &highs) const {
+    if (!turns(index))
+      return;
+    const auto element = [&](int place) -> float & {
+      return place < Lanes ? lows[place] : highs[place - Lanes];
+    };
+#pragma unroll
+    for (int lane = 0; lane < Lanes; ++lane) {
+      Rotation rotation(position, frequencies[lane]);
+      rotation.sine *= factor;
+      rotation.cosine *= factor;
+      if (form.isInterleaved)
+        rotation.turn(element(2 * lane), element(2 * lane + 1));
+      else
+        rotation.turn(lows[lane], highs[lane]);
+    }
+  }
+
+  int headDim;
+  RotaryForm form;
+  /// Multiplies the elements that turn.
+  float factor;
+};
+
+/// The two packets that a `Pairing` has at one index.
 template <typename P>
 struct Pair {
-  /// An odd head, which is never rotated, has one element more in its lower half.
-  __device__ static int halfOf(int headDim) { return (headDim + 1) / 2; }
-  __device__ static bool hasHigh(int headDim, int index) {
-    return P::lanes > 1 || halfOf(headDim) + index < headDim;
+  __device__ void load(const void *data, int64_t head, const auto &pairing, int index) {
+    low = P::load(data, head + pairing.low(index));
+    high = pairing.hasHigh(index)
+               ? P::load(data, head + pairing.distance(index) + pairing.low(index))
+               : P{};
   }
 
-  __device__ void load(const void *data, int64_t head, int headDim, int index) {
-    low = P::load(data, head + index);
-    high = hasHigh(headDim, index) ? P::load(data, head + halfOf(headDim) + index) : P{};
-  }
-
-  __device__ void store(void *data, int64_t head, int headDim, int index) const {
-    low.store(data, head + index);
-    if (hasHigh(headDim, index))
-      high.store(data, head + halfOf(headDim) + index);
+  __device__ void store(void *data, int64_t head, const auto &pairing, int index) const {
+    low.store(data, head + pairing.low(index));
+    if (pairing.hasHigh(index))
+      high.store(data, head + pairing.distance(index) + pairing.low(index));
   }
 
   __device__ float squares() const {

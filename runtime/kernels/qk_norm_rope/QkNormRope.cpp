@@ -3,12 +3,22 @@
 
 namespace tpo::kernels {
 
+std::vector<float> HeadFunction::frequencies(const Arguments &shapes, int64_t headDim) const {
+  if (shapes[rotaryBase] == 0)
+    return {};
+  const int64_t turned = shapes[rotaryDim] == 0 ? headDim : shapes[rotaryDim];
+  return plan::rotaryFrequencies(shapes[rotaryBase], turned, shapes[scaling]);
+}
+
 void HeadKernel::verifySection(const LaunchScope &scope, BufferOperand heads,
                                const HeadFunction &function) const {
   const plan::Launch &launch = scope.launch;
   const bool rotates = launch.attributes.find(function.rotaryBase.index) != nullptr;
   scope.place.require(rotates || launch[function.scaling] == plan::RotaryScaling{},
                       "a scaling needs a rotary base");
+  scope.place.require(rotates ||
+                          (launch[function.rotaryDim] == 0 && !launch[function.isInterleaved]),
+                      "a partial or interleaved rotation needs a rotary base");
   if (!launch.has(heads)) {
     scope.place.require(!launch.has(function.norm) && !rotates, "it lacks ", scope.nameOf(heads));
     return;
@@ -28,7 +38,7 @@ void HeadKernel::verifySection(const LaunchScope &scope, BufferOperand heads,
   }
   if (rotates)
     scope.place.requireRotary(launch[function.rotaryBase], launch[headDim],
-                              launch[function.scaling]);
+                              launch[function.rotaryDim], launch[function.scaling]);
 }
 
 void QkNormRope::verify(const LaunchScope &scope) const {

@@ -16,6 +16,7 @@ struct Section {
   const void *normWeight;
   const float *frequencies;
   float rotaryFactor;
+  RotaryForm form;
   float epsilon;
   Interleaving inputInterleaving;
   Interleaving outputInterleaving;
@@ -34,7 +35,7 @@ struct Parameters {
 };
 
 /// One thread's share of the head that starts at `column`.
-template <typename P, bool IsNormed, bool IsRotated>
+template <typename P, bool IsByHalves, bool IsNormed, bool IsRotated>
 __device__ void transformHead(const Parameters &call, const Section &section, RowMap::Place place,
                               int column) {
   const int64_t input =
@@ -42,7 +43,8 @@ __device__ void transformHead(const Parameters &call, const Section &section, Ro
   const int64_t output =
       place.outputRow * section.output.pitch + placeOf(column, section.outputInterleaving);
   const int teamSize = 1 << call.teamShift;
-  const int half = Pair<P>::halfOf(call.headDim);
+  const Pairing<P::lanes, IsByHalves> pairing{call.headDim, section.form, section.rotaryFactor};
+  const int half = pairing.half();
   const int first = (threadIdx.x & (teamSize - 1)) * P::lanes;
   const int stride = teamSize * P::lanes;
 
@@ -53,22 +55,22 @@ __device__ void transformHead(const Parameters &call, const Section &section, Ro
   const auto load = [&](int index) {
     if (index >= half)
       return;
-    values.load(section.input.data, input, call.headDim, index);
+    values.load(section.input.data, input, pairing, index);
     if constexpr (IsNormed)
-      weight.load(section.normWeight, 0, call.headDim, index);
+      weight.load(section.normWeight, 0, pairing, index);
     if constexpr (IsRotated)
-      frequencies = frequenciesAt<P::lanes>(section.frequencies, index);
+      frequencies = pairing.frequenciesAt(section.frequencies, index);
   };
   load(first);
   const float position = IsRotated ? call.direction * call.positions[place.token] : 0;
 
-  float scale = section.rotaryFactor;
+  float scale = pairing.commonFactor();
   if constexpr (IsNormed) {
     float squares = values.squares();
 #pragma unroll 1
     for (int index = first + stride; index < half; index += stride) {
       Pair<P> later;
-      later.load(section.input.data, input, call.headDim, index);
+      later.load(section.input.data, input, pairing, index);
       squares += later.squares();
     }
     scale *= rsqrtf(__fdividef(teamSum(squares, teamSize), call.headDim) + section.epsilon);
@@ -82,16 +84,18 @@ __device__ void transformHead(const Parameters &call, const Section &section, Ro
     for (int lane = 0; lane < P::lanes; ++lane) {
       low[lane] = values.low[lane] * (IsNormed ? scale * weight.low[lane] : scale);
       high[lane] = values.high[lane] * (IsNormed ? scale * weight.high[lane] : scale);
-      if constexpr (IsRotated)
+      if constexpr (IsRotated && IsByHalves)
         Rotation(position, frequencies[lane]).turn(low[lane], high[lane]);
     }
-    Pair<P>{P::from(low), P::from(high)}.store(section.output.data, output, call.headDim, index);
+    if constexpr (IsRotated && !IsByHalves)
+      pairing.turn(position, frequencies, index, low, high);
+    Pair<P>{P::from(low), P::from(high)}.store(section.output.data, output, pairing, index);
   }
 }
 
 /// A block takes one head of several rows, so that its threads all branch alike.
-template <typename P>
-__global__ void __launch_bounds__(threads, 10)
+template <typename P, bool IsByHalves>
+__global__ void __launch_bounds__(threads, IsByHalves ? 10 : 8)
     headsKernel(const __grid_constant__ Parameters call) {
   for (const Section &section : call.sections)
     prefetchWeight(section.normWeight, call.headDim);
@@ -103,18 +107,20 @@ __global__ void __launch_bounds__(threads, 10)
   awaitPreviousKernel();
   if (row < call.map.rows)
     withFeatures(section, [&]<bool IsNormed, bool IsRotated>() {
-      transformHead<P, IsNormed, IsRotated>(call, section, call.map[row],
-                                            (head - section.firstHead) * call.headDim);
+      transformHead<P, IsByHalves, IsNormed, IsRotated>(call, section, call.map[row],
+                                                        (head - section.firstHead) * call.headDim);
     });
 }
 
 void launch(plan::DType dtype, Parameters parameters, std::span<const RowRun> runs, Queue queue) {
   bool wide = parameters.headDim % (2 * wideLanes) == 0;
+  bool isByHalves = true;
   for (Section &section : parameters.sections) {
+    isByHalves &= section.form.isByHalves(parameters.headDim);
     section.firstHead = parameters.heads;
     parameters.heads += static_cast<int>(section.input.columns / parameters.headDim);
-    wide = wide && isWide(section.input) && isWide(section.output) &&
-           section.inputInterleaving.gap % wideLanes == 0 &&
+    wide = wide && section.form.pairs % wideLanes == 0 && isWide(section.input) &&
+           isWide(section.output) && section.inputInterleaving.gap % wideLanes == 0 &&
            section.outputInterleaving.gap % wideLanes == 0;
   }
   withPacket(dtype, wide, [&]<typename P>(P) {
@@ -123,13 +129,19 @@ void launch(plan::DType dtype, Parameters parameters, std::span<const RowRun> ru
     forEachRowMap(runs, [&](const RowMap &map) {
       parameters.map = map;
       const int64_t blocks = ceilDiv(map.rows, threads / teamSize) * parameters.heads;
-      launchKernel<headsKernel<P>>(blocks, threads, 0, queue, parameters);
+      if (isByHalves)
+        launchKernel<headsKernel<P, true>>(blocks, threads, 0, queue, parameters);
+      else
+        launchKernel<headsKernel<P, false>>(blocks, threads, 0, queue, parameters);
     });
   });
 }
 
 void loadHeadsKernels(plan::DType dtype) {
-  withEachPacket(dtype, []<typename P>(P) { loadKernel(headsKernel<P>); });
+  withEachPacket(dtype, []<typename P>(P) {
+    loadKernel(headsKernel<P, true>);
+    loadKernel(headsKernel<P, false>);
+  });
 }
 
 struct FrequencyTables {
@@ -147,12 +159,10 @@ struct FrequencyTables {
 
 Rotations::Table Rotations::prepare(Context &context, const Arguments &shapes,
                                     const kernels::HeadFunction &function, int64_t headDim) {
-  if (shapes[function.rotaryBase] == 0)
+  const std::vector<float> values = function.frequencies(shapes, headDim);
+  if (values.empty())
     return {};
   positions = context.needSequences().positions();
-  const plan::RotaryScaling scaling = shapes[function.scaling];
-  const std::vector<float> values =
-      plan::rotaryFrequencies(shapes[function.rotaryBase], headDim, scaling);
   Workspace &table = context.shared.get<FrequencyTables>().tables[values];
   if (table.bytes() == 0) {
     table.reserve(std::ssize(values) * floatBytes);
@@ -162,7 +172,9 @@ Rotations::Table Rotations::prepare(Context &context, const Arguments &shapes,
           "upload rotary frequencies");
     check(cudaStreamSynchronize(upload.get()), "upload rotary frequencies");
   }
-  return {table.data<float>(), static_cast<float>(scaling.attentionFactor)};
+  return {table.data<float>(),
+          static_cast<float>(shapes[function.scaling].attentionFactor),
+          {static_cast<int>(values.size()), shapes[function.isInterleaved]}};
 }
 
 Launcher prepareReverseRotation(Context &context, const Arguments &shapes) {
@@ -179,6 +191,7 @@ Launcher prepareReverseRotation(Context &context, const Arguments &shapes) {
                                     .output = args[section.inputGrad],
                                     .frequencies = rotations.tables[index].frequencies,
                                     .rotaryFactor = rotations.tables[index].factor,
+                                    .form = rotations.tables[index].form,
                                     .outputInterleaving = args.at(section.inputGrad).interleaving};
     }
     launch(context.dtype, parameters, args.runs, context.queue);
@@ -203,6 +216,7 @@ Launcher QkNormRope::prepare(cuda::Context &context, const Arguments &shapes) co
                                     .normWeight = args[section.function.norm],
                                     .frequencies = rotations.tables[index].frequencies,
                                     .rotaryFactor = rotations.tables[index].factor,
+                                    .form = rotations.tables[index].form,
                                     .epsilon = static_cast<float>(args[section.function.epsilon]),
                                     .inputInterleaving = args.at(section.input).interleaving};
     }

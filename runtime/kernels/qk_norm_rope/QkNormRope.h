@@ -4,13 +4,20 @@
 
 namespace tpo::kernels {
 
-/// What happens to each head of one tensor: an RMS norm, then a rotation by the token's position,
-/// in which element i pairs with i + headDim / 2. Either may be left out.
+/// What happens to each head of one tensor: an RMS norm, then a rotation by the token's position.
+/// Either may be left out.
 struct HeadFunction {
   WeightOperand norm;
   Attribute<double> epsilon;
   Attribute<double> rotaryBase;
   Attribute<plan::RotaryScaling> scaling;
+  /// Only this many of a head's first elements turn. By default all do.
+  Attribute<int64_t> rotaryDim;
+  /// Element 2i pairs with 2i + 1, instead of i with i + rotaryDim / 2.
+  Attribute<bool> isInterleaved;
+
+  /// One for each pair that turns, and none for no rotation.
+  [[nodiscard]] std::vector<float> frequencies(const Arguments &shapes, int64_t headDim) const;
 };
 
 /// A kernel that takes up to three tensors head by head, such as Q, K and V. The names of each
@@ -27,8 +34,12 @@ protected:
   HeadFunction declareFunction(const std::string &number, BufferOperand gradientFrom = {}) {
     const WeightOperand norm =
         readsWeight("norm" + number, optional({.gradientFrom = gradientFrom, .isVector = true}));
-    return {norm, needs<double>("epsilon" + number, norm), takes<double>("rotary_base" + number),
-            takes<plan::RotaryScaling>("scaling" + number)};
+    return {norm,
+            needs<double>("epsilon" + number, norm),
+            takes<double>("rotary_base" + number),
+            takes<plan::RotaryScaling>("scaling" + number),
+            takes<int64_t>("rotary_dim" + number),
+            takes<bool>("interleaved" + number)};
   }
   /// `heads` is the side that may be a part of an interleaved buffer.
   void verifySection(const LaunchScope &scope, BufferOperand heads,

@@ -12,23 +12,22 @@ namespace {
 
 struct Rotation {
   Rotation(const Arguments &shapes, const HeadFunction &function, int64_t headDim)
-      : factor(static_cast<float>(shapes[function.scaling].attentionFactor)) {
-    if (const double base = shapes[function.rotaryBase]; base != 0)
-      frequencies = plan::rotaryFrequencies(base, headDim, shapes[function.scaling]);
-  }
+      : frequencies(function.frequencies(shapes, headDim)),
+        factor(static_cast<float>(shapes[function.scaling].attentionFactor)), headDim(headDim),
+        isInterleaved(shapes[function.isInterleaved]) {}
 
   /// Turns every head of a row. The gradient is the turn to minus the position.
   void apply(std::span<float> heads, int64_t position) const {
-    const size_t half = frequencies.size();
-    for (size_t pair = 0; pair < half; ++pair) {
+    const size_t distance = isInterleaved ? 1 : frequencies.size();
+    for (size_t pair = 0; pair < frequencies.size(); ++pair) {
       const float angle = static_cast<float>(position) * frequencies[pair];
       const float cosine = std::cos(angle) * factor;
       const float sine = std::sin(angle) * factor;
-      for (size_t index = pair; index < heads.size(); index += 2 * half) {
+      for (size_t index = isInterleaved ? 2 * pair : pair; index < heads.size(); index += headDim) {
         const float first = heads[index];
-        const float second = heads[index + half];
+        const float second = heads[index + distance];
         heads[index] = (first * cosine) - (second * sine);
-        heads[index + half] = (second * cosine) + (first * sine);
+        heads[index + distance] = (second * cosine) + (first * sine);
       }
     }
   }
@@ -36,6 +35,8 @@ struct Rotation {
   /// Empty for no rotation.
   std::vector<float> frequencies;
   float factor;
+  size_t headDim;
+  bool isInterleaved;
 };
 
 /// Returns a launcher that calls `run(args, section, norm, rotation, row)` for each row of each

@@ -26,6 +26,7 @@ struct Section {
   const void *normWeight;
   const float *frequencies;
   float rotaryFactor;
+  RotaryForm form;
   float epsilon;
   int heads;
   int firstHead;
@@ -68,30 +69,31 @@ struct Moments {
 };
 
 /// One thread's packets of one head, with the gradient as it was before the rotation.
-template <typename P, bool IsNormed, bool IsRotated>
+template <typename P, bool IsByHalves, bool IsNormed, bool IsRotated>
 struct Share {
   using Sums = Floats<P::lanes>;
 
-  __device__ void load(const Parameters &call, const Section &section, RowMap::Place place,
-                       const Columns &columns, int index) {
+  __device__ void load(const Parameters &call, const Section &section, const auto &pairing,
+                       RowMap::Place place, const Columns &columns, int index) {
     Pair<P> grad;
     grad.load(section.outputGrad.data,
-              place.inputRow * section.outputGrad.pitch + columns.outputGrad, call.headDim, index);
+              place.inputRow * section.outputGrad.pitch + columns.outputGrad, pairing, index);
     if constexpr (IsNormed) {
-      input.load(section.input.data, place.outputRow * section.input.pitch + columns.input,
-                 call.headDim, index);
-      weight.load(section.normWeight, 0, call.headDim, index);
+      input.load(section.input.data, place.outputRow * section.input.pitch + columns.input, pairing,
+                 index);
+      weight.load(section.normWeight, 0, pairing, index);
     }
     const float position = IsRotated ? -call.positions[place.token] : 0;
-    const Sums frequencies =
-        IsRotated ? frequenciesAt<P::lanes>(section.frequencies, index) : Sums{};
+    const Sums frequencies = IsRotated ? pairing.frequenciesAt(section.frequencies, index) : Sums{};
 #pragma unroll
     for (int lane = 0; lane < P::lanes; ++lane) {
       low[lane] = grad.low[lane];
       high[lane] = grad.high[lane];
-      if constexpr (IsRotated)
+      if constexpr (IsRotated && IsByHalves)
         Rotation(position, frequencies[lane]).turn(low[lane], high[lane]);
     }
+    if constexpr (IsRotated && !IsByHalves)
+      pairing.turn(position, frequencies, index, low, high);
   }
 
   __device__ void addTo(Moments &moments) const {
@@ -127,13 +129,14 @@ struct Share {
 
 /// A team takes one head of every `rowStride`th row. Each of its threads touches only its own
 /// columns of `weightSums`.
-template <typename P, bool IsNormed, bool IsRotated>
+template <typename P, bool IsByHalves, bool IsNormed, bool IsRotated>
 __device__ void differentiateHeads(const Parameters &call, const Section &section, int column,
                                    int row, int rowStride, float *weightSums) {
-  using Part = Share<P, IsNormed, IsRotated>;
+  using Part = Share<P, IsByHalves, IsNormed, IsRotated>;
   const Columns columns{column, placeOf(column, section.inputInterleaving),
                         placeOf(column, section.inputGradInterleaving)};
-  const int half = Pair<P>::halfOf(call.headDim);
+  const Pairing<P::lanes, IsByHalves> pairing{call.headDim, section.form, section.rotaryFactor};
+  const int half = pairing.half();
   const int stride = call.teamSize * P::lanes;
   // A thread with nothing to do adds zeros, since the whole warp takes part in each sum.
   for (; __any_sync(~0U, row < call.map.rows); row += rowStride) {
@@ -146,7 +149,7 @@ __device__ void differentiateHeads(const Parameters &call, const Section &sectio
     if constexpr (IsNormed) {
 #pragma unroll 1
       while (index + stride < half) {
-        share.load(call, section, place, columns, index += stride);
+        share.load(call, section, pairing, place, columns, index += stride);
         share.addTo(moments);
       }
       moments.complete(call, section);
@@ -154,26 +157,25 @@ __device__ void differentiateHeads(const Parameters &call, const Section &sectio
       while (index + stride < half)
         index += stride;
     }
-    const float scale = moments.scale * section.rotaryFactor;
+    const float scale = moments.scale * pairing.commonFactor();
 #pragma unroll 1
     for (; index >= first; index -= stride) {
       if (!IsNormed || index + stride < half)
-        share.load(call, section, place, columns, index);
-      float *const low = section.wantsWeightGradient ? weightSums + index : nullptr;
-      float *const high = low && Pair<P>::hasHigh(call.headDim, index) ? low + half : nullptr;
+        share.load(call, section, pairing, place, columns, index);
+      float *const low = section.wantsWeightGradient ? weightSums + pairing.low(index) : nullptr;
+      float *const high = low && pairing.hasHigh(index) ? low + pairing.distance(index) : nullptr;
       const Pair<P> result{Part::throughNorm(share.low, share.input.low, share.weight.low, scale,
                                              moments.alongInput, low),
                            Part::throughNorm(share.high, share.input.high, share.weight.high, scale,
                                              moments.alongInput, high)};
       result.store(section.inputGrad.data,
-                   place.outputRow * section.inputGrad.pitch + columns.inputGrad, call.headDim,
-                   index);
+                   place.outputRow * section.inputGrad.pitch + columns.inputGrad, pairing, index);
     }
   }
 }
 
 /// A block takes one head of many rows, so that its threads all branch alike.
-template <typename P>
+template <typename P, bool IsByHalves>
 __global__ void __launch_bounds__(threads, blocksPerSm)
     headsGradKernel(const __grid_constant__ Parameters call) {
   awaitPreviousKernel();
@@ -193,7 +195,7 @@ __global__ void __launch_bounds__(threads, blocksPerSm)
   }
 
   withFeatures(section, [&]<bool IsNormed, bool IsRotated>() {
-    differentiateHeads<P, IsNormed, IsRotated>(
+    differentiateHeads<P, IsByHalves, IsNormed, IsRotated>(
         call, section, (head - section.firstHead) * call.headDim, rowBlock * teams + team,
         rowBlocks * teams, teamSums + team * call.headDim);
   });
@@ -209,7 +211,7 @@ __global__ void __launch_bounds__(threads, blocksPerSm)
   }
 }
 
-template <typename P>
+template <typename P, bool IsByHalves>
 void launchOverMap(const Arguments &args, const Parameters &parameters, Queue queue) {
   const int64_t headDim = parameters.headDim;
   const int teams = threads / parameters.teamSize;
@@ -218,8 +220,9 @@ void launchOverMap(const Arguments &args, const Parameters &parameters, Queue qu
   const int64_t batches = ceilDiv(parameters.map.rows, teams);
   const int64_t rowBlocks =
       ceilDiv(batches, ceilDiv(batches, std::max<int64_t>(blocks / parameters.heads, 1)));
-  launchKernel<headsGradKernel<P>>(rowBlocks * parameters.heads, threads,
-                                   sums ? teams * headDim * sizeof(float) : 0, queue, parameters);
+  launchKernel<headsGradKernel<P, IsByHalves>>(rowBlocks * parameters.heads, threads,
+                                               sums ? teams * headDim * sizeof(float) : 0, queue,
+                                               parameters);
 
   static_assert(HeadKernel::maxSections <= mostColumnSums);
   ColumnSum targets[HeadKernel::maxSections];
@@ -239,6 +242,7 @@ void launchHeadsGrad(plan::DType dtype, const Arguments &args, const Rotations &
                         .partials = partials,
                         .headDim = static_cast<int>(headDim)};
   bool wide = headDim % (2 * wideLanes) == 0;
+  bool isByHalves = true;
   for (int index = 0; index < HeadKernel::maxSections; ++index) {
     const auto &[outputGrad, function, input, inputGrad] = qkNormRopeGrad.sections[index];
     Section &section = parameters.sections[index];
@@ -248,6 +252,7 @@ void launchHeadsGrad(plan::DType dtype, const Arguments &args, const Rotations &
                args[function.norm],
                rotations.tables[index].frequencies,
                rotations.tables[index].factor,
+               rotations.tables[index].form,
                static_cast<float>(args[function.epsilon]),
                static_cast<int>(args[outputGrad].columns / headDim),
                parameters.heads,
@@ -255,8 +260,10 @@ void launchHeadsGrad(plan::DType dtype, const Arguments &args, const Rotations &
                args.at(input).interleaving,
                args.at(inputGrad).interleaving};
     parameters.heads += section.heads;
-    wide = wide && isWide(section.outputGrad) && isWide(section.input) &&
-           isWide(section.inputGrad) && section.inputInterleaving.gap % wideLanes == 0 &&
+    isByHalves &= section.form.isByHalves(headDim);
+    wide = wide && section.form.pairs % wideLanes == 0 && isWide(section.outputGrad) &&
+           isWide(section.input) && isWide(section.inputGrad) &&
+           section.inputInterleaving.gap % wideLanes == 0 &&
            section.inputGradInterleaving.gap % wideLanes == 0;
   }
 
@@ -264,7 +271,10 @@ void launchHeadsGrad(plan::DType dtype, const Arguments &args, const Rotations &
     parameters.teamSize = teamSizeFor(headDim, P::lanes);
     forEachRowMap(args.runs, [&](const RowMap &map) {
       parameters.map = map;
-      launchOverMap<P>(args, parameters, queue);
+      if (isByHalves)
+        launchOverMap<P, true>(args, parameters, queue);
+      else
+        launchOverMap<P, false>(args, parameters, queue);
     });
   });
 }
@@ -282,7 +292,10 @@ Launcher QkNormRopeGrad::prepare(Context &context, const Arguments &shapes) cons
     return prepareReverseRotation(context, shapes);
   requireAtMost(shapes[headDim], maxHeadDim, "a head's gradient");
   requireAtMost(columns, plan::partialFloats, "the gradient of heads");
-  withEachPacket(context.dtype, []<typename P>(P) { loadKernel(headsGradKernel<P>); });
+  withEachPacket(context.dtype, []<typename P>(P) {
+    loadKernel(headsGradKernel<P, true>);
+    loadKernel(headsGradKernel<P, false>);
+  });
   loadColumnSumKernel();
   return [&context, rotations = Rotations(context, shapes, *this),
           partials = context.needPartials()](const Arguments &args) {

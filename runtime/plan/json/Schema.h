@@ -94,8 +94,13 @@ void fields(auto &io, GraphNode &node) {
   io.required("columns", node.columns);
   io.optional("head_dim", node.headDim);
   io.optional("window", node.window);
+  io.optional("scale", node.scale);
+  io.optional("soft_cap", node.softCap);
+  io.optional("causal", node.isCausal, true);
   io.optional("epsilon", node.epsilon);
   io.optional("rotary_base", node.rotaryBase);
+  io.optional("rotary_dim", node.rotaryDim);
+  io.optional("interleaved", node.isInterleaved);
   io.optional("scaling", node.scaling);
   io.optional("padding", node.padding);
   io.optional("launch", node.launch);

@@ -64,7 +64,7 @@ private:
       requireOperands(1, 1);
       requireColumns(0, node.columns);
       requireWholeRuns(node.columns, node.headDim);
-      place.requireRotary(node.rotaryBase, node.headDim, node.scaling);
+      place.requireRotary(node.rotaryBase, node.headDim, node.rotaryDim, node.scaling);
       break;
     case Kind::Attention:
       requireOperands(3, 3);
@@ -73,6 +73,7 @@ private:
       requireWholeRuns(activation(1).columns, node.headDim);
       requireWholeRuns(node.columns, activation(1).columns);
       place.require(node.window >= 0, "the window is negative");
+      place.requireScores(node.scale, node.softCap);
       break;
     case Kind::Embedding:
       requireOperands(2, 2);

@@ -4,6 +4,7 @@
 #include "plan/Plan.h"
 
 #include <cmath>
+#include <limits>
 #include <utility>
 
 namespace tpo::plan::rules {
@@ -61,7 +62,15 @@ void Place::requireEpsilon(double epsilon) const {
           ", but must be finite and not negative");
 }
 
-void Place::requireRotary(double base, int64_t headDim, const RotaryScaling &scaling) const {
+void Place::requireScores(double scale, double softCap) const {
+  for (const auto &[key, value] : {std::pair("scale", scale), std::pair("soft_cap", softCap)})
+    require(value == 0 || (value >= std::numeric_limits<float>::min() &&
+                           value <= std::numeric_limits<float>::max()),
+            key, " is ", value, ", but must be a positive number that f32 can hold");
+}
+
+void Place::requireRotary(double base, int64_t headDim, int64_t rotaryDim,
+                          const RotaryScaling &scaling) const {
   const auto requireAbove = [&](const char *key, double value, double least) {
     require(std::isfinite(value) && value > least, key, " is ", value,
             ", but must be finite and above ", least);
@@ -70,6 +79,8 @@ void Place::requireRotary(double base, int64_t headDim, const RotaryScaling &sca
   // Yarn divides by the base's logarithm.
   requireAbove("rotary_base", base, scaling.kind == Kind::Yarn ? 1 : 0);
   require(headDim % 2 == 0, "rotation needs an even head_dim, not ", headDim);
+  require(rotaryDim >= 0 && rotaryDim <= headDim && rotaryDim % 2 == 0, "rotary_dim is ", rotaryDim,
+          ", but must be even and at most head_dim, ", headDim);
   require(scaling.kind != Kind::None || scaling == RotaryScaling{},
           "a scaling of kind none has no settings");
   requireAbove("factor", scaling.factor, 0);

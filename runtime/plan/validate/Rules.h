@@ -45,7 +45,11 @@ public:
   void requireIndex(std::string_view what, int index, size_t count) const;
   void requireName(std::string_view name) const;
   void requireEpsilon(double epsilon) const;
-  void requireRotary(double base, int64_t headDim, const RotaryScaling &scaling) const;
+  /// A `rotaryDim` of 0 is the whole head.
+  void requireRotary(double base, int64_t headDim, int64_t rotaryDim,
+                     const RotaryScaling &scaling) const;
+  /// Of attention, where 0 stands for the default of each.
+  void requireScores(double scale, double softCap) const;
   /// Ranks that held copies of a unit would each count it.
   void requireNoCopies(std::string_view what, const Extent &extent, int tp) const;
 

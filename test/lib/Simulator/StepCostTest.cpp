@@ -73,6 +73,8 @@ TEST_F(StepCostTest, AttentionCountsVisibleTokens) {
   EXPECT_DOUBLE_EQ(micros({attention}, {99, 99}), 7 + (198 * 50));
   attention.set(kernels::attention.window, 3);
   EXPECT_DOUBLE_EQ(micros({attention}, {3, 3}), 7 + (1 + 2 + 3 + 3 + 3 + 3));
+  attention.set(kernels::attention.isCausal, false);
+  EXPECT_DOUBLE_EQ(micros({attention}, {3, 3}), 7 + (3 + 4 + 5 + 5 + 4 + 3));
 }
 
 TEST_F(StepCostTest, AttentionGradMakesFiveProductsForTwo) {

@@ -14,7 +14,7 @@ using plan::DType;
 constexpr float roundings = 4;
 
 struct Case {
-  const char *name = "";
+  std::string name;
   Setting setting;
   int64_t queryHeads = 4;
   int64_t keyHeads = 2;
@@ -23,6 +23,11 @@ struct Case {
   bool isDeterministic = false;
   /// Plans pick the layout by GPU, so only this test runs the staged one on every GPU.
   bool isStaged = false;
+  double scale = 0;
+  double softCap = 0;
+  bool isCausal = true;
+  /// Each bucket takes about a second to compile.
+  bool fillsEveryBucket = true;
 };
 
 /// An attention and its gradient, over exactly `rows` rows of memory.
@@ -30,17 +35,24 @@ struct Layer {
   Layer(Rig &rig, const Case &shape, int64_t rows) {
     const int64_t queryColumns = shape.queryHeads * shape.headDim;
     const int64_t keyColumns = shape.keyHeads * shape.headDim;
+    // The GPU's tanh is about as exact as f16 is.
+    const float tanhRoundings = shape.softCap == 0 ? 0 : 1;
     const std::array operands{rig.input(rows, queryColumns),
                               rig.input(rows, keyColumns),
                               rig.input(rows, keyColumns),
                               rig.output(rows, queryColumns, roundings),
-                              rig.floatOutput(rows, shape.queryHeads),
+                              rig.floatOutput(rows, shape.queryHeads, tanhRoundings),
                               rig.input(rows, queryColumns),
                               rig.output(rows, queryColumns, roundings),
                               rig.output(rows, keyColumns, roundings),
                               rig.output(rows, keyColumns, roundings)};
     const auto &[q, k, v, output, stats, outputGrad, qGrad, kGrad, vGrad] = operands;
-    call = {{q, k, v, output, shape.headDim, shape.window, stats}, outputGrad, qGrad, kGrad, vGrad};
+    call = {{q, k, v, output, shape.headDim, shape.window, stats, shape.scale, shape.softCap,
+             shape.isCausal},
+            outputGrad,
+            qGrad,
+            kGrad,
+            vGrad};
     // The gradient amplifies the last bit of the output, so both devices get the same one to read.
     attended = rig.input(rows, queryColumns);
     gradientStep = plan::Launch(attentionGrad)
@@ -64,15 +76,18 @@ struct Layer {
   }
 
   [[nodiscard]] KernelCall forward(int64_t tokens) const {
-    const auto &[q, k, v, output, headDim, window, stats] = call.forward;
+    const auto &[q, k, v, output, headDim, window, stats, scale, softCap, isCausal] = call.forward;
     return KernelCall(attention, tokens, {q, k, v, output})
         .set(attention.stats, stats)
         .set(attention.headDim, headDim)
-        .set(attention.window, window);
+        .set(attention.window, window)
+        .set(attention.scale, scale)
+        .set(attention.softCap, softCap)
+        .set(attention.isCausal, isCausal);
   }
 
   [[nodiscard]] KernelCall backward(int64_t tokens) const {
-    const auto &[q, k, v, output, headDim, window, stats] = call.forward;
+    const auto &[q, k, v, output, headDim, window, stats, scale, softCap, isCausal] = call.forward;
     return KernelCall(attentionGrad, tokens, {})
         .set(attentionGrad.query, q)
         .set(attentionGrad.key, k)
@@ -84,7 +99,10 @@ struct Layer {
         .set(attentionGrad.keyGrad, call.keyGrad)
         .set(attentionGrad.valueGrad, call.valueGrad)
         .set(attentionGrad.headDim, headDim)
-        .set(attentionGrad.window, window);
+        .set(attentionGrad.window, window)
+        .set(attentionGrad.scale, scale)
+        .set(attentionGrad.softCap, softCap)
+        .set(attentionGrad.isCausal, isCausal);
   }
 
   /// Prepares both, and returns what launches them.
@@ -117,9 +135,11 @@ class AttentionTest : public GpuTest, public testing::WithParamInterface<Case> {
 
 TEST_P(AttentionTest, MatchesTheCpuAndStaysInsideTheBatch) {
   const Case &shape = GetParam();
+  if (shape.headDim > 128 && !isHopper())
+    GTEST_SKIP() << "cuDNN differentiates heads this large only on Hopper";
   std::vector<int32_t> lengths = {1, 130, 7};
   // More sequences than any launch takes, then some for each bucket.
-  if (!shape.isStaged) {
+  if (!shape.isStaged && shape.fillsEveryBucket) {
     lengths.insert(lengths.end(), 1100, 1);
     lengths.insert(lengths.end(), {64, 128, 2100, 2, 300});
   }
@@ -156,6 +176,38 @@ INSTANTIATE_TEST_SUITE_P(
                     Case{"Staged", {DType::BF16, 8}, 4, 2, 64, 0, false, true},
                     Case{"StagedDeterministicWindow", {DType::F16, 0}, 3, 1, 64, 5, true, true}),
     [](const testing::TestParamInfo<Case> &info) { return info.param.name; });
+
+/// cuDNN has other kernels for each of these, so each is a case of its own.
+std::vector<Case> scoreForms() {
+  std::vector<Case> cases{
+      {.name = "CappedInEveryBucket", .softCap = 2},
+      {.name = "NonCausalInEveryBucket", .isCausal = false},
+      {.name = "CappedDeterministic",
+       .isDeterministic = true,
+       .softCap = 2,
+       .fillsEveryBucket = false},
+      {.name = "CappedUngrouped", .keyHeads = 4, .softCap = 2, .fillsEveryBucket = false}};
+  const std::array forms{
+      Case{.name = "Scaled", .scale = 0.05},
+      Case{.name = "Capped", .softCap = 2},
+      Case{.name = "CappedWindow", .window = 20, .scale = 0.15, .softCap = 2},
+      Case{.name = "NonCausal", .isCausal = false},
+      Case{.name = "NonCausalWindow", .window = 20, .isCausal = false},
+      Case{.name = "NonCausalCappedWindow", .window = 20, .softCap = 2, .isCausal = false}};
+  for (const Case &form : forms)
+    for (const int64_t headDim : {64, 80, 128, 256})
+      for (const bool isStaged : {false, true}) {
+        Case &added = cases.emplace_back(form);
+        added.name = concat(form.name, headDim, isStaged ? "Staged" : "Packed");
+        added.headDim = headDim;
+        added.isStaged = isStaged;
+        added.fillsEveryBucket = false;
+      }
+  return cases;
+}
+
+INSTANTIATE_TEST_SUITE_P(Scores, AttentionTest, testing::ValuesIn(scoreForms()),
+                         [](const testing::TestParamInfo<Case> &info) { return info.param.name; });
 
 TEST_F(GpuTest, AttentionWithoutStatistics) {
   compare({}, [](Rig &rig) {

@@ -115,14 +115,42 @@ struct HeadSection {
   /// The section that has the gradient of its norm's weight. With none, that is frozen.
   std::optional<size_t> gradientOf;
   double epsilon = 0.25;
+  int64_t rotaryDim = 0;
+  bool isInterleaved = false;
 };
+
+struct RotaryCase {
+  int64_t headDim = 0;
+  int64_t rotaryDim = 0;
+  bool isInterleaved = false;
+
+  /// One with a norm, one without, and one that does not turn.
+  [[nodiscard]] std::vector<HeadSection> sections() const {
+    return {{3, true, true, 0, 0.25, rotaryDim, isInterleaved},
+            {1, false, true, std::nullopt, 0, rotaryDim, isInterleaved},
+            {2}};
+  }
+};
+/// With whole packets and without, and with heads that take a team more than one turn.
+constexpr std::array<RotaryCase, 9> otherRotaryForms{{{6, 2},
+                                                      {80, 32},
+                                                      {80, 20},
+                                                      {128, 96},
+                                                      {544, 528},
+                                                      {6, 0, true},
+                                                      {128, 0, true},
+                                                      {80, 20, true},
+                                                      {544, 64, true}}};
 
 void setFunction(Rig &rig, KernelCall &call, const HeadFunction &function,
                  const HeadSection &section, int64_t headDim) {
   if (section.isNormed)
     call.set(function.norm, rig.weight(headDim)).set(function.epsilon, section.epsilon);
   if (section.isRotated)
-    call.set(function.rotaryBase, rotaryBase).set(function.scaling, yarn);
+    call.set(function.rotaryBase, rotaryBase)
+        .set(function.scaling, yarn)
+        .set(function.rotaryDim, section.rotaryDim)
+        .set(function.isInterleaved, section.isInterleaved);
 }
 
 /// On more sequences than one upload takes, each from a position of its own.
@@ -136,21 +164,27 @@ void runOnManySequences(Rig &rig, int32_t rows, const KernelCall &call) {
   rig.run({call});
 }
 
+void transformHeads(Rig &rig, int64_t headDim, const std::vector<HeadSection> &sections) {
+  constexpr int64_t rows = 350;
+  KernelCall call(qkNormRope, shuffledRuns(rows), {});
+  for (size_t index = 0; index < sections.size(); ++index) {
+    const auto &[input, function, output] = qkNormRope.sections[index];
+    const int64_t columns = sections[index].heads * headDim;
+    call.set(input, rig.input(rows, columns));
+    setFunction(rig, call, function, sections[index], headDim);
+    call.set(output, rig.output(rows, columns));
+  }
+  runOnManySequences(rig, rows, call.set(qkNormRope.headDim, headDim));
+}
+
 TEST_P(KernelTest, QkNormRope) {
-  const std::array<HeadSection, 3> sections{{{3, true, true}, {1, false, true}, {2}}};
   for (const int64_t headDim : {6, 80, 128, 544})
-    compare([&](Rig &rig) {
-      constexpr int64_t rows = 350;
-      KernelCall call(qkNormRope, shuffledRuns(rows), {});
-      for (size_t index = 0; index < sections.size(); ++index) {
-        const auto &[input, function, output] = qkNormRope.sections[index];
-        const int64_t columns = sections[index].heads * headDim;
-        call.set(input, rig.input(rows, columns));
-        setFunction(rig, call, function, sections[index], headDim);
-        call.set(output, rig.output(rows, columns));
-      }
-      runOnManySequences(rig, rows, call.set(qkNormRope.headDim, headDim));
-    });
+    compare([&](Rig &rig) { transformHeads(rig, headDim, RotaryCase{headDim}.sections()); });
+}
+
+TEST_P(KernelTest, QkNormRopePartialOrInterleaved) {
+  for (const RotaryCase &form : otherRotaryForms)
+    compare([&](Rig &rig) { transformHeads(rig, form.headDim, form.sections()); });
 }
 
 void differentiateHeads(Rig &rig, int32_t rows, int64_t headDim,
@@ -180,6 +214,16 @@ TEST_P(KernelTest, QkNormRopeGrad) {
     compare([&, headDim = headDim, rows = rows](Rig &rig) {
       differentiateHeads(rig, rows, headDim, {{5, true, true, 0}, {1, true, true, 1}, {2}});
     });
+}
+
+TEST_P(KernelTest, QkNormRopeGradPartialOrInterleaved) {
+  for (const RotaryCase &form : otherRotaryForms) {
+    std::vector<HeadSection> sections = form.sections();
+    compare([&](Rig &rig) { differentiateHeads(rig, 350, form.headDim, sections); });
+    // Without any norm it is the forward kernel, turning back.
+    sections.erase(sections.begin());
+    compare([&](Rig &rig) { differentiateHeads(rig, 350, form.headDim, sections); });
+  }
 }
 
 TEST_P(KernelTest, QkNormRopeGradWithASharedNormOfOddSize) {

@@ -128,6 +128,11 @@ TEST_F(StepRules, QkNormRope) {
   EXPECT_REFUSED(heads().set(qkNormRope.headDim, 2),
                  "'norm0' has 4 elements on rank 0, but a head has 2");
   EXPECT_REFUSED(heads().set(key.function.rotaryBase, INFINITY), "rotary_base1 is inf");
+  EXPECT_REFUSED(heads().set(key.function.rotaryDim, 3),
+                 "rotary_dim is 3, but must be even and at most head_dim, 4");
+  EXPECT_REFUSED(heads().set(key.function.rotaryDim, 6), "rotary_dim is 6");
+  EXPECT_REFUSED(heads().set(value.function.isInterleaved, true),
+                 "a partial or interleaved rotation needs a rotary base");
   EXPECT_REFUSED(leaveOut(heads(), query.function.epsilon)
                      .set(query.function.norm, noWeight)
                      .set(qkNormRope.headDim, 3),
@@ -141,6 +146,9 @@ TEST_F(StepRules, Attention) {
                   attending().set(attention.query, {4})),
                  "'query' must be an argument, since the kernel takes the whole batch");
   EXPECT_REFUSED(attending().set(attention.window, -1), "window is -1, but cannot be negative");
+  EXPECT_REFUSED(attending().set(attention.scale, 1e-60),
+                 "scale is 1e-60, but must be a positive number that f32 can hold");
+  EXPECT_REFUSED(attending().set(attention.softCap, 1e60), "soft_cap is 1e+60");
   EXPECT_REFUSED(attending().set(attention.headDim, 5),
                  "'query' has 24 elements on rank 0, which is not");
   EXPECT_REFUSED(attending().set(attention.headDim, 8),

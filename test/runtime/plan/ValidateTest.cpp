@@ -131,6 +131,8 @@ TEST_F(Validate, ReferenceNodes) {
   EXPECT_REFUSED(node(11).rotaryBase = 0, "(rotary): rotary_base is 0");
   EXPECT_REFUSED(node(13).headDim = 0, "48 columns cannot be cut into runs of 0");
   EXPECT_REFUSED(node(13).window = -1, "(attention): the window is negative");
+  EXPECT_REFUSED(node(13).softCap = -1, "(attention): soft_cap is -1");
+  EXPECT_REFUSED(node(11).rotaryDim = 6, "(rotary): rotary_dim is 6");
 }
 
 TEST_F(Validate, ReferenceAgreesWithThePlan) {

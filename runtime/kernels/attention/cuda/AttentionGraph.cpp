@@ -1,7 +1,7 @@
 #include "kernels/attention/cuda/AttentionGraph.h"
 
-#include <cmath>
 #include <cudnn_frontend.h>
+#include <functional>
 #include <map>
 #include <mutex>
 
@@ -10,11 +10,29 @@ namespace {
 
 namespace fe = cudnn_frontend;
 using Tensor = std::shared_ptr<fe::graph::Tensor_attributes>;
+using Subgraph = std::shared_ptr<fe::graph::Graph>;
+namespace modifiers = fe::graph::attn::score_modifiers;
 
 constexpr int64_t firstTensorUid = 1;
 constexpr int64_t firstOffsetUid = 11;
 constexpr int64_t queryLengthsUid = 21;
 constexpr int64_t keyLengthsUid = 22;
+
+/// A query sees the keys that are fewer than `left` positions before it, and at most `right` after.
+struct Band {
+  explicit Band(const AttentionGraph::Shape &shape) {
+    const int64_t window = shape.scores.window;
+    if (window > 0 && window < shape.length)
+      left = window;
+    if (shape.scores.isCausal)
+      right = 0;
+    else if (left)
+      right = window - 1;
+  }
+
+  std::optional<int64_t> left;
+  std::optional<int64_t> right;
+};
 
 class FrontendGraph final : public AttentionGraph {
 public:
@@ -24,12 +42,20 @@ public:
                                                           : fe::DataType_t::BFLOAT16)
         .set_intermediate_data_type(fe::DataType_t::FLOAT)
         .set_compute_data_type(fe::DataType_t::FLOAT);
+    if (shape.readsLengths()) {
+      queryLengths = indices(queryLengthsUid, shape.sequences, fe::DataType_t::INT32);
+      keyLengths = indices(keyLengthsUid, shape.sequences, fe::DataType_t::INT32);
+    }
+    if (shape.scores.softCap != 0)
+      cap = std::make_shared<fe::graph::Tensor_attributes>(shape.scores.softCap);
 
     shape.isBackward() ? addBackward() : addForward();
     if (fe::error_t status = graph.build(handle, {fe::HeurMode_t::A}); status.is_bad())
       throw Error(ErrorKind::Unsupported, "cuDNN cannot ",
                   shape.isBackward() ? "differentiate" : "run", " attention with ",
                   shape.queryHeads, " heads of size ", shape.headDim,
+                  shape.scores.softCap != 0 ? " and a soft cap" : "",
+                  shape.scores.isCausal ? "" : " and no causal mask",
                   shape.pass == Pass::DeterministicBackward ? " deterministically" : "",
                   " on this GPU (", status.get_message(), "); run this plan on the CPU");
   }
@@ -43,7 +69,7 @@ public:
       if (shape.isRagged)
         pointers[firstOffsetUid + operand] = operands.offsets[operand];
     }
-    if (shape.isRagged)
+    if (shape.readsLengths())
       pointers[queryLengthsUid] = pointers[keyLengthsUid] = operands.lengths;
     // cuDNN does not promise that two threads can execute one plan at once.
     const std::scoped_lock lock(mutex);
@@ -88,17 +114,33 @@ private:
     describe(tensor->set_output(true), operand);
   }
 
+  /// The frontend takes no mask of its own beside a score modifier, so this one applies them, with
+  /// the nodes that the frontend would have added.
+  Tensor capAndMask(const Subgraph &subgraph, Tensor scores) {
+    scores = capping.forward(subgraph, scores, cap);
+    if (shape.readsLengths())
+      scores = modifiers::padding_mask(subgraph, scores, keyLengths, queryLengths);
+    const Band band(shape);
+    return modifiers::sliding_window_mask(subgraph, scores, fe::DiagonalAlignment_t::TOP_LEFT,
+                                          band.left, band.right, shape.length, shape.length,
+                                          queryLengths, keyLengths);
+  }
+
   template <typename Options>
   Options commonOptions() {
     Options options;
-    options.set_attn_scale(1.0F / std::sqrt(static_cast<float>(shape.headDim)))
-        .set_causal_mask(true);
-    if (shape.window > 0 && shape.window < shape.length)
-      options.set_diagonal_band_left_bound(static_cast<int>(shape.window));
-    if (shape.isRagged)
-      options.set_padding_mask(true)
-          .set_seq_len_q(indices(queryLengthsUid, shape.sequences, fe::DataType_t::INT32))
-          .set_seq_len_kv(indices(keyLengthsUid, shape.sequences, fe::DataType_t::INT32));
+    options.set_attn_scale(shape.scores.scale);
+    if (shape.readsLengths())
+      options.set_seq_len_q(queryLengths).set_seq_len_kv(keyLengths);
+    if (cap)
+      return options.set_score_mod(std::bind_front(&FrontendGraph::capAndMask, this));
+
+    options.set_padding_mask(shape.readsLengths());
+    const Band band(shape);
+    if (band.left)
+      options.set_diagonal_band_left_bound(static_cast<int>(*band.left));
+    if (band.right)
+      options.set_diagonal_band_right_bound(static_cast<int>(*band.right));
     return options;
   }
 
@@ -115,6 +157,10 @@ private:
   void addBackward() {
     auto options = commonOptions<fe::graph::SDPA_backward_attributes>();
     options.set_deterministic_algorithm(shape.pass == Pass::DeterministicBackward);
+    if (cap)
+      options.set_score_mod_bprop([this](Subgraph subgraph, Tensor scoreGrads) {
+        return capping.backward(std::move(subgraph), std::move(scoreGrads), cap);
+      });
     // The workspace then follows the tokens, and not sequences x length. The frontend sizes it
     // rightly only for statistics that lie token by token, as these do.
     if (shape.isRagged)
@@ -129,6 +175,11 @@ private:
 
   Shape shape;
   fe::graph::Graph graph;
+  /// Null where the shape has no use for them.
+  Tensor queryLengths;
+  Tensor keyLengths;
+  Tensor cap;
+  modifiers::Softcap capping;
   std::mutex mutex;
 };
 

@@ -28,6 +28,18 @@ public:
 
   enum class Pass { Forward, ForwardWithStats, Backward, DeterministicBackward };
 
+  /// How products of queries and keys become scores, and which of those count.
+  struct Scores {
+    float scale = 1;
+    /// 0 is none, in these two.
+    float softCap = 0;
+    int64_t window = 0;
+    bool isCausal = true;
+
+    // NOLINTNEXTLINE(modernize-use-nullptr): the 0 is the compiler's own.
+    auto operator<=>(const Scores &) const = default;
+  };
+
   struct Shape {
     int deviceOrdinal = 0;
     plan::DType dtype = plan::DType::BF16;
@@ -41,10 +53,12 @@ public:
     int64_t queryHeads = 0;
     int64_t keyHeads = 0;
     int64_t headDim = 0;
-    int64_t window = 0;
+    Scores scores;
     std::array<int64_t, OperandCount> pitches{};
 
     [[nodiscard]] bool isBackward() const { return pass >= Pass::Backward; }
+    /// Otherwise the causal mask hides the rows that pad the sequence.
+    [[nodiscard]] bool readsLengths() const { return isRagged || !scores.isCausal; }
     [[nodiscard]] int operandCount() const {
       return isBackward() ? OperandCount : pass == Pass::Forward ? Stats : OutputGrad;
     }
@@ -58,8 +72,9 @@ public:
 
   struct Operands {
     std::array<void *, OperandCount> tensors{};
-    /// For a ragged graph: each sequence's length, and its first element in each tensor.
+    /// Of each sequence, if the shape `readsLengths`.
     int32_t *lengths = nullptr;
+    /// For a ragged graph: each sequence's first element in each tensor.
     std::array<int64_t *, OperandCount> offsets{};
   };
 

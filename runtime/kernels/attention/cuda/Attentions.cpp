@@ -14,6 +14,12 @@ constexpr int64_t shortestBucket = kernels::AttentionBucket::shortestLength;
 /// Of a table of lengths or offsets: one more than the sequences, rounded up so that each table
 /// stays 16-byte aligned.
 constexpr int64_t tableEntries = kernels::AttentionBucket::mostSequences + 2;
+/// The room for a staged sequence's length, which keeps the tensors after it aligned.
+constexpr int64_t stagedLengthBytes = 256;
+
+AttentionGraph::Scores scoresOf(const kernels::AttentionCall &call) {
+  return {call.scoreScale(), static_cast<float>(call.softCap), call.window, call.isCausal};
+}
 
 void checkDnn(cudnnStatus_t status, const char *action) {
   if (status != CUDNN_STATUS_SUCCESS)
@@ -65,14 +71,14 @@ AttentionLayout bestAttentionLayout() {
 AttentionJob::AttentionJob(const kernels::AttentionCall &call)
     : pass(call.stats.columns > 0 ? Pass::ForwardWithStats : Pass::Forward),
       matrices{call.query, call.key, call.value, call.output, call.stats}, headDim(call.headDim),
-      window(call.window) {}
+      scores(scoresOf(call)) {}
 
 AttentionJob::AttentionJob(const kernels::AttentionGradCall &call, bool isDeterministic)
     : pass(isDeterministic ? Pass::DeterministicBackward : Pass::Backward),
       matrices{call.forward.query,  call.forward.key,   call.forward.value,
                call.forward.output, call.forward.stats, call.outputGrad,
                call.queryGrad,      call.keyGrad,       call.valueGrad},
-      headDim(call.forward.headDim), window(call.forward.window) {}
+      headDim(call.forward.headDim), scores(scoresOf(call.forward)) {}
 
 Shape Attentions::shapeOf(const AttentionJob &job) const {
   Shape shape{.dtype = dtype,
@@ -82,7 +88,7 @@ Shape Attentions::shapeOf(const AttentionJob &job) const {
               .queryHeads = job.matrices[AttentionGraph::Query].columns / job.headDim,
               .keyHeads = job.matrices[AttentionGraph::Key].columns / job.headDim,
               .headDim = job.headDim,
-              .window = job.window};
+              .scores = job.scores};
   std::ranges::transform(job.matrices, shape.pitches.begin(), [&](const Matrix &matrix) {
     return shape.isRagged ? matrix.pitch : matrix.columns;
   });
@@ -117,7 +123,7 @@ void Attentions::prepare(const AttentionJob &job) {
     return;
   }
   loadCopyKernels();
-  int64_t stagedBytes = 0;
+  int64_t stagedBytes = stagedLengthBytes;
   for (int operand = 0; operand < shape.operandCount(); ++operand)
     stagedBytes += shape.tokens * rowBytes(shape, operand);
   operandMemory.reserve(stagedBytes);
@@ -147,13 +153,19 @@ void Attentions::launchPacked(const Buckets &buckets, const AttentionJob &job,
   }
 }
 
-void Attentions::launchStaged(const Buckets &buckets, const AttentionJob &job, plan::Range tokens,
-                              cudaStream_t stream) {
+void Attentions::launchStaged(const Buckets &buckets, const AttentionJob &job,
+                              const Sequences &sequences, int64_t index, cudaStream_t stream) {
+  const plan::Range tokens{sequences.starts[index],
+                           sequences.starts[index + 1] - sequences.starts[index]};
   const Bucket &bucket = *std::ranges::lower_bound(
       buckets, tokens.count, {}, [](const Bucket &each) { return each.shape.length; });
   const Shape &shape = bucket.shape;
   AttentionGraph::Operands operands;
-  std::byte *next = operandMemory.data();
+  operands.lengths = operandMemory.data<int32_t>();
+  if (shape.readsLengths())
+    tables.fill(sequences, {index, 1}, shape, operands, stream);
+  std::byte *const first = operandMemory.data() + stagedLengthBytes;
+  std::byte *next = first;
   for (int operand = 0; operand < shape.operandCount(); ++operand)
     operands.tensors[operand] =
         std::exchange(next, next + (shape.length * rowBytes(shape, operand)));
@@ -172,9 +184,8 @@ void Attentions::launchStaged(const Buckets &buckets, const AttentionJob &job, p
     launchCopy({&run, 1}, isInward ? packed : staged, isInward ? staged : packed, stream);
   };
 
-  // The causal mask hides the rows after the sequence, unless they hold NaN or have a gradient.
-  check(cudaMemsetAsync(operandMemory.data(), 0, next - operandMemory.data(), stream),
-        "clear memory");
+  // The masks hide the rows after the sequence, unless they hold NaN or have a gradient.
+  check(cudaMemsetAsync(first, 0, next - first, stream), "clear memory");
   for (int operand = 0; !shape.writes(operand); ++operand)
     move(operand, true);
   bucket.graph->launch(handle.get(), operands, workspace.data());
@@ -190,9 +201,8 @@ void Attentions::launch(const AttentionJob &job, const Sequences &sequences, cud
     launchPacked(buckets, job, sequences, stream);
     return;
   }
-  const std::span<const int32_t> starts = sequences.starts;
-  for (size_t index = 0; index + 1 < starts.size(); ++index)
-    launchStaged(buckets, job, {starts[index], starts[index + 1] - starts[index]}, stream);
+  for (int64_t index = 0; index + 1 < std::ssize(sequences.starts); ++index)
+    launchStaged(buckets, job, sequences, index, stream);
 }
 
 } // namespace tpo::runtime::cuda

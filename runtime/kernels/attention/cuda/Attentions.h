@@ -26,7 +26,7 @@ struct AttentionJob {
   AttentionGraph::Pass pass;
   std::array<Matrix, AttentionGraph::OperandCount> matrices;
   int64_t headDim;
-  int64_t window;
+  AttentionGraph::Scores scores;
 };
 
 /// Attention over any batch, from a few cuDNN graphs that are compiled beforehand. All of them
@@ -54,8 +54,8 @@ private:
   [[nodiscard]] AttentionGraph::Shape shapeOf(const AttentionJob &job) const;
   void launchPacked(const Buckets &buckets, const AttentionJob &job, const Sequences &sequences,
                     cudaStream_t stream);
-  void launchStaged(const Buckets &buckets, const AttentionJob &job, plan::Range tokens,
-                    cudaStream_t stream);
+  void launchStaged(const Buckets &buckets, const AttentionJob &job, const Sequences &sequences,
+                    int64_t index, cudaStream_t stream);
 
   plan::DType dtype;
   int64_t maxTokens;
@@ -64,7 +64,7 @@ private:
   std::map<AttentionGraph::Shape, Buckets> prepared;
   RaggedTables tables;
   Workspace workspace;
-  /// Packed: lengths and offsets. Staged: the tensors.
+  /// Packed: lengths and offsets. Staged: the length, then the tensors.
   Workspace operandMemory;
 };
 

@@ -50,7 +50,7 @@ void RaggedTables::fill(const Sequences &sequences, plan::Range range,
                               .first = static_cast<int>(range.begin),
                               .end = static_cast<int>(range.end()),
                               .capacity = static_cast<int>(shape.sequences),
-                              .operands = shape.operandCount(),
+                              .operands = shape.isRagged ? shape.operandCount() : 0,
                               .lengths = operands.lengths};
   std::copy(operands.offsets.begin(), operands.offsets.end(), parameters.offsets);
   std::copy(shape.pitches.begin(), shape.pitches.end(), parameters.pitches);

@@ -5,7 +5,8 @@
 
 namespace tpo::runtime::cuda {
 
-/// Fills the tables of lengths and offsets from which cuDNN finds packed sequences.
+/// Fills the tables of lengths and offsets from which cuDNN finds packed sequences. A staged one
+/// has only a length.
 class RaggedTables {
 public:
   RaggedTables();
