@@ -238,6 +238,9 @@ bool holdsWholeHeads(Value value, int64_t headSize) {
   return (split ? split->unit : getWidth(value.getType())) % headSize == 0;
 }
 
+/// For the parser, which ends a body that lacks a terminator.
+void FusedYieldOp::build(OpBuilder & /*builder*/, OperationState & /*state*/) {}
+
 LogicalResult FusedYieldOp::verify() {
   Operation *fused = (*this)->getParentOp();
   if (fused == nullptr || !fused->hasTrait<FusedKernel>())
