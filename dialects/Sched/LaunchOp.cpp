@@ -67,6 +67,11 @@ std::optional<plan::AttributeValue> toValue(Attribute attribute) {
 LogicalResult verifyNames(LaunchOp op, const plan::Kernel &kernel) {
   if (op.getNames().size() != op.getArguments().size())
     return op.emitOpError("needs a name for each of its operands");
+  // MLIR checks dominance only later, and the shape rule relies on each part having been verified.
+  const auto isDefinedLate = [&](Value value) {
+    Operation *source = value.getDefiningOp();
+    return source && (source->getBlock() != op->getBlock() || !source->isBeforeInBlock(op));
+  };
   llvm::SmallDenseSet<int, 16> seen;
   for (auto [name, value] : llvm::zip_equal(op.getNames(), op.getArguments())) {
     const int index = indexIn(kernel.operands, cast<StringAttr>(name));
@@ -75,12 +80,11 @@ LogicalResult verifyNames(LaunchOp op, const plan::Kernel &kernel) {
     if (const bool isWeight = kernel.operands[index].isWeight();
         isWeight != isa<WeightType>(value.getType()))
       return op.emitOpError("needs a ") << (isWeight ? "weight" : "buffer") << " as " << name;
-    // MLIR checks dominance only later, and the shape rule relies on each part having been
-    // verified.
-    if (Operation *source = value.getDefiningOp();
-        source && (source->getBlock() != op->getBlock() || !source->isBeforeInBlock(op)))
+    if (isDefinedLate(value))
       return op.emitOpError("needs its ") << name << " to be defined earlier in the variant";
   }
+  if (op.getRowCount() && isDefinedLate(op.getRowCount()))
+    return op.emitOpError("needs its row_count to be defined earlier in the variant");
   if (const DictionaryAttr settings = op.getSettingsAttr())
     for (const NamedAttribute setting : settings) {
       const int index = indexIn(kernel.attributes, setting.getName());
@@ -111,7 +115,9 @@ LogicalResult verifyShapes(LaunchOp op) {
     indices[value] = static_cast<int>(first + list.size());
     list.push_back(entry);
   };
-  const auto wholes = llvm::map_to_vector(op.getArguments(), getWholeBuffer);
+  auto wholes = llvm::map_to_vector(op.getArguments(), getWholeBuffer);
+  if (const Value count = op.getRowCount())
+    wholes.push_back(getWholeBuffer(count));
   for (const Value value : wholes)
     if (const auto weight = dyn_cast<WeightType>(value.getType()))
       add(value, function.weights, weight.getShape());
@@ -181,7 +187,8 @@ ParseResult sched::detail::parseArguments(OpAsmParser &parser, StringAttr kernel
   while (llvm::isAlnum(*end) || *end == '_')
     ++end;
   const StringRef next(location.getPointer(), end - location.getPointer());
-  if (*end != '.' && !llvm::is_contained<StringRef>({"", "with", "lane", "after", "loc"}, next))
+  if (*end != '.' &&
+      !llvm::is_contained<StringRef>({"", "row_count", "with", "lane", "after", "loc"}, next))
     return parser.emitError(location, unknownOperand(*descriptor, next))
            << (*end == '(' ? "" : ", and then its attributes as `with {name = value}`");
   names = parser.getBuilder().getStrArrayAttr(given);
@@ -208,7 +215,7 @@ void LaunchOp::build(OpBuilder &builder, OperationState &state, plan::Rows rows,
     settings.emplace_back(use.kernel->attributes[index].name, toAttribute(builder, value));
   build(builder, state, builder.getType<TokenType>(), use.kernel->name,
         builder.getAttr<RowsAttr>(rows.block, rows.shard), /*joins=*/false, /*spare_sms=*/0,
-        builder.getStrArrayAttr(names), values,
+        builder.getStrArrayAttr(names), values, /*row_count=*/Value(),
         settings.empty() ? DictionaryAttr() : builder.getDictionaryAttr(settings), ValueRange());
 }
 
@@ -216,11 +223,16 @@ const plan::Kernel &LaunchOp::getDescriptor() { return *plan::findKernel(getKern
 
 plan::Launch LaunchOp::getLaunch(function_ref<int(Value)> indexOf) {
   plan::Launch launch(getDescriptor());
-  forEachArgument(*this, [&](int index, const plan::OperandSpec & /*spec*/, Value value) {
+  const auto viewOf = [&](Value value) {
     auto part = value.getDefiningOp<PartOp>();
-    launch.operands[index] = {indexOf(getWholeBuffer(value)),
-                              part ? static_cast<int>(part.getIndex()) : plan::View::allParts};
+    return plan::View{indexOf(getWholeBuffer(value)),
+                      part ? static_cast<int>(part.getIndex()) : plan::View::allParts};
+  };
+  forEachArgument(*this, [&](int index, const plan::OperandSpec & /*spec*/, Value value) {
+    launch.operands[index] = viewOf(value);
   });
+  if (const Value count = getRowCount())
+    launch.rowCount = viewOf(count);
   if (const DictionaryAttr settings = getSettingsAttr())
     for (const NamedAttribute setting : settings)
       launch.attributes.set(indexIn(launch.kernel->attributes, setting.getName()),
@@ -233,6 +245,8 @@ plan::Launch LaunchOp::getLaunch(function_ref<int(Value)> indexOf) {
 SmallVector<Access> LaunchOp::getAccesses() {
   const plan::Rows rows = getRows().getValue();
   SmallVector<Access> accesses;
+  if (const Value count = getRowCount())
+    accesses.push_back({getWholeBuffer(count), {plan::Rows::allBlocks, plan::Rows::allShards}});
   for (const plan::Access kind : {plan::Access::Read, plan::Access::Write, plan::Access::ReadPeers})
     forEachArgument(*this, [&](int /*index*/, const plan::OperandSpec &spec, Value value) {
       if (spec.access == kind)

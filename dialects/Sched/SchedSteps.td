@@ -31,10 +31,11 @@ def Sched_LaunchOp : Sched_StepOp<"launch",
     (ins StrAttr:$kernel, Sched_RowsAttr:$rows, UnitAttr:$joins,
          DefaultValuedAttr<ConfinedAttr<I32Attr, [IntNonNegative]>, "0">:$spare_sms,
          StrArrayAttr:$names, Variadic<AnyTypeOf<[Sched_BufferType, Sched_WeightType]>>:$arguments,
-         OptionalAttr<DictionaryAttr>:$settings),
+         Optional<Sched_BufferType>:$row_count, OptionalAttr<DictionaryAttr>:$settings),
     [{
       custom<Keyword>($kernel) $rows (`joins` $joins^)? (`spare_sms` $spare_sms^)? ``
-      custom<Arguments>(ref($kernel), $names, $arguments, type($arguments)) (`with` $settings^)?
+      custom<Arguments>(ref($kernel), $names, $arguments, type($arguments))
+      (`row_count` `(` $row_count^ `:` qualified(type($row_count)) `)`)? (`with` $settings^)?
     }],
     [touchesRows, AttrSizedOperandSegments]> {
   let summary = "Runs a kernel over some rows";
@@ -46,6 +47,14 @@ def Sched_LaunchOp : Sched_StepOp<"launch",
     %0 = sched.launch gemm <block 0 of all> input(%x : !in) weight(%w : !weight) output(%y : !out)
     %1 = sched.launch reduce_add_norm <block 0 of own> input(%y : !out) inbox(%peers : !inbox)
              norm(%n : !vector) normed(%z : !shard) with {epsilon = 1.0e-6} after(%arrived)
+    ```
+
+    With a `row_count`, which is one i32 of a `single` row, the kernel takes only that many of its
+    rows. [Row counts](../plan-format.md#row-counts) gives the rules.
+
+    ```mlir
+    %2 = sched.launch reduce_add_norm <block 0 of all> input(%x : !in) sum(%y : !out)
+             row_count(%n : !sched.buffer<single, [1] x i32>)
     ```
 
     A GEMM that `joins` the previous GEMM of its lane runs in the same kernel. Up to 16 members that

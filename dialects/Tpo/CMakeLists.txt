@@ -21,7 +21,7 @@ tpo_add_compiler_library(TpoDialect
     TpoOps.cpp Interfaces/Adjoints.cpp Interfaces/ShardingRule.cpp Interfaces/WorkInterface.cpp
     Ops/Shapes.cpp Ops/TpoDerivatives.cpp Ops/TpoGradientOps.cpp Ops/TpoModelOps.cpp
     Ops/TpoFusedOps.cpp Ops/TpoOpRules.cpp Ops/TpoOpSyntax.cpp
-    Ops/TpoKernelUses.cpp
+    Ops/TpoKernelUses.cpp ElementTypes.cpp
     Interfaces/Maps.cpp Ops/MapBody.cpp Ops/TpoMapOps.cpp
   LIBRARIES MLIRArithDialect MLIRControlFlowInterfaces MLIRFunctionInterfaces MLIRIR MLIRMathDialect
     MLIRSideEffectInterfaces TpoPlan

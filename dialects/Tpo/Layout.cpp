@@ -47,8 +47,11 @@ bool isPack(Type type) {
       !llvm::all_of(pack.getTypes(), isActivation))
     return false;
   const std::optional<Placement> first = getPlacement(pack.getType(0));
-  return first && first != Placement::Partial &&
-         llvm::all_of(pack.getTypes(), [&](Type part) { return getPlacement(part) == first; });
+  const Type element = cast<RankedTensorType>(pack.getType(0)).getElementType();
+  return first && first != Placement::Partial && llvm::all_of(pack.getTypes(), [&](Type part) {
+           return getPlacement(part) == first &&
+                  cast<RankedTensorType>(part).getElementType() == element;
+         });
 }
 
 bool isData(Type type) {

@@ -12,7 +12,9 @@ def Tpo_Dialect : Dialect {
   let description = [{
     Tensors are global: a type gives the shape in the whole model, and its encoding says how the
     ranks hold it. An activation is `tensor<?xWxT>`, one row a token; a weight is
-    `tensor<OUTxINxT>`; a vector is `tensor<WxT>`. A graph has one element type: bf16, f16 or f32.
+    `tensor<OUTxINxT>`; a vector is `tensor<WxT>`. Each has its own element type: bf16, f16 or f32.
+    The first `tpo.linear` gives the plan its type, and only element-wise ops and gathers take
+    another; `tpo.map` converts.
 
     A tensor with no layout is one that `--tpo-shard` has yet to decide. Once all of an op's tensors
     have layouts, they must be a combination that the op computes with no communication. Each op

@@ -39,11 +39,18 @@ std::string entry(const Kernel &kernel, const auto &spec, std::string notes) {
          (notes.empty() ? "" : " (" + notes + ")");
 }
 
+std::string elementsOf(const OperandSpec &spec) {
+  std::string list = spec.element ? toString(*spec.element) : "";
+  if (spec.takesAnyFloat)
+    append(list, "any float", " or ");
+  return list;
+}
+
 std::string operandsWhere(const Kernel &kernel, const auto &holds) {
   std::string list;
   for (const OperandSpec &spec : kernel.operands)
     if (holds(spec))
-      append(list, entry(kernel, spec, spec.element ? toString(*spec.element) : ""));
+      append(list, entry(kernel, spec, elementsOf(spec)));
   return list;
 }
 

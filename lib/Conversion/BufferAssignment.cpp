@@ -99,7 +99,7 @@ Value BufferAssignment::placeStack(ValueRange values) {
 
 Value BufferAssignment::newBuffer(plan::Arena arena, RowSpace space, ValueRange values,
                                   StringRef suffix) {
-  return steps.buffer(arena, getShape(values.getTypes(), space),
+  return steps.buffer(arena, getShape(values.getTypes(), space, steps.dtype()),
                       function.names ? function.names->of(values, suffix) : "");
 }
 
@@ -168,12 +168,10 @@ Value BufferAssignment::stack(ValueRange weights) {
   if (const auto *known = llvm::find(function.weights, numbers); known != function.weights.end())
     return function.op.getWeights()[known - function.weights.begin()];
   function.weights.push_back(numbers);
-  const Type first = weights.front().getType();
-  const auto parts =
-      llvm::map_to_vector(weights.getTypes(), [](Type type) { return getExtent(type, 0); });
-  const plan::Extent columns = isVector(first) ? plan::Extent{1, 0} : getExtent(first, 1);
+  const plan::WeightShape shape = getWeightShape(weights.getTypes(), steps.dtype());
   return function.op.getBody()->addArgument(
-      sched::WeightType::get(first.getContext(), parts, columns, std::nullopt), steps.getLoc());
+      sched::WeightType::get(function.op.getContext(), shape.parts, shape.columns, shape.element),
+      steps.getLoc());
 }
 
 } // namespace tpo

@@ -74,8 +74,9 @@ private:
   }
 
   void declare(Value value, Role role, const std::string &name) {
-    const auto type =
-        builder.getType<sched::BufferType>(getPassedShape(value.getType(), isInBlockOrder(value)));
+    auto parent = cast<sched::PlanOp>(builder.getBlock()->getParentOp());
+    const auto type = builder.getType<sched::BufferType>(
+        getPassedShape(value.getType(), isInBlockOrder(value), parent.getDtype()));
     const Value tensor =
         sched::TensorOp::create(builder, value.getLoc(), type, role, name, nullptr);
     tensors[value] = tensor;

@@ -1,5 +1,6 @@
 #include "ExpandFunction.h"
 
+#include "Tpo/ElementTypes.h"
 #include "VariantExpander.h"
 #include "plan/Limits.h"
 
@@ -83,7 +84,7 @@ LogicalResult checkReadyToSchedule(ModuleOp module) {
                << "cannot schedule '" << op.getName() << "'; use only ops of the tpo dialect";
     }
   }
-  return success();
+  return checkElementTypes(module);
 }
 
 bool isRegion(func::FuncOp function) {
@@ -101,10 +102,7 @@ sched::PlanOp createPlan(OpBuilder &builder, ModuleOp module, int64_t maxTokens,
                          StringRef cluster) {
   const int64_t tp = module->getAttrOfType<IntegerAttr>(TpoDialect::tpAttrName).getInt();
   const auto model = module->getAttrOfType<StringAttr>(TpoDialect::modelAttrName);
-  Type dtype = builder.getType<BFloat16Type>();
-  for (auto function : module.getOps<func::FuncOp>())
-    for (const RankedTensorType type : getPassedTensors(function))
-      dtype = type.getElementType();
+  const Type dtype = getPlanElementType(module);
   auto op = sched::PlanOp::create(builder, module.getLoc(), model ? model.getValue() : "graph", tp,
                                   dtype, maxTokens, maxShardRowsFor(maxTokens, tp), cluster,
                                   /*deterministic=*/false,
@@ -126,9 +124,11 @@ FailureOr<ExpandedFunction> expandFunction(OpBuilder &builder, func::FuncOp sour
                                                             ArrayAttr()),
                             .names = names};
   Block *body = builder.createBlock(&function.op.getRegion());
+  auto parent = function.op->getParentOfType<sched::PlanOp>();
   const auto addArgument = [&](Type data, Attribute blockOrder) {
-    body->addArgument(
-        builder.getType<sched::BufferType>(getPassedShape(data, blockOrder != nullptr)), loc);
+    body->addArgument(builder.getType<sched::BufferType>(
+                          getPassedShape(data, blockOrder != nullptr, parent.getDtype())),
+                      loc);
   };
   for (const BlockArgument input : inputs)
     addArgument(input.getType(),
@@ -136,7 +136,7 @@ FailureOr<ExpandedFunction> expandFunction(OpBuilder &builder, func::FuncOp sour
   for (auto [index, type] : llvm::enumerate(source.getResultTypes()))
     addArgument(type, source.getResultAttr(index, TpoDialect::blockOrderAttrName));
 
-  const auto tp = static_cast<int>(function.op->getParentOfType<sched::PlanOp>().getTp());
+  const auto tp = static_cast<int>(parent.getTp());
   for (const ScheduleAttr schedule : schedules) {
     const Strategy *strategy = findStrategy(schedule.getStrategy());
     if (strategy == nullptr)

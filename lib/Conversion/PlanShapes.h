@@ -13,10 +13,13 @@ plan::Extent getExtent(mlir::Type tensor, int64_t dim);
 inline bool isShard(mlir::Type data) { return getPlacement(data) == Placement::Split0; }
 inline bool isShard(mlir::Value value) { return isShard(value.getType()); }
 
-/// Values of these types, side by side in one buffer.
-plan::Shape getShape(mlir::TypeRange data, plan::RowSpace space);
+/// Values of these types, side by side in one buffer of a plan of `dtype`.
+plan::Shape getShape(mlir::TypeRange data, plan::RowSpace space, mlir::Type dtype);
+
+/// These weights or vectors, stacked.
+plan::WeightShape getWeightShape(mlir::TypeRange weights, mlir::Type dtype);
 
 /// The shape in which data passes between functions.
-plan::Shape getPassedShape(mlir::Type data, bool isInBlockOrder = false);
+plan::Shape getPassedShape(mlir::Type data, bool isInBlockOrder, mlir::Type dtype);
 
 } // namespace tpo

@@ -19,6 +19,9 @@ public:
   StepBuilder(sched::VariantOp variant, const Strategy &strategy);
 
   [[nodiscard]] int tp() const { return ranks; }
+  [[nodiscard]] mlir::Type dtype() const {
+    return variant->getParentOfType<sched::PlanOp>().getDtype();
+  }
   [[nodiscard]] int blocks() const { return blockCount; }
   /// The block index that takes in the whole window.
   [[nodiscard]] int window() const { return blockCount == 1 ? 0 : plan::Rows::allBlocks; }

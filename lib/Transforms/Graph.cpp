@@ -1,9 +1,8 @@
 #include "Graph.h"
 
+#include "Tpo/ElementTypes.h"
 #include "Tpo/TpoOps.h"
 #include "plan/Limits.h"
-
-#include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
 
@@ -43,17 +42,11 @@ LogicalResult checkSignature(func::FuncOp entry) {
   return success();
 }
 
-/// The first tensor sets `element`.
-LogicalResult checkTensors(ValueRange values, Type &element) {
+LogicalResult checkWidths(ValueRange values) {
   for (const Value value : values) {
     auto type = dyn_cast<RankedTensorType>(value.getType());
     if (!type)
       continue;
-    if (!element)
-      element = type.getElementType();
-    if (type.getElementType() != element)
-      return emitError(value.getLoc(), "the graph mixes ")
-             << element << " and " << type.getElementType() << "; use one element type";
     const int64_t size = *llvm::max_element(type.getShape());
     if (size > plan::limits::width)
       return emitError(value.getLoc(), "a dimension of ")
@@ -79,9 +72,7 @@ LogicalResult checkParametersAgree(func::FuncOp entry) {
 }
 
 LogicalResult checkBody(func::FuncOp entry) {
-  const auto *result = llvm::find_if(entry.getResultTypes(), isActivation);
-  Type element = result == entry.getResultTypes().end() ? Type() : getElementTypeOrSelf(*result);
-  if (failed(checkTensors(entry.getArguments(), element)))
+  if (failed(checkWidths(entry.getArguments())))
     return failure();
   for (Operation &op : entry.front().without_terminator()) {
     if (op.walk([](func::CallOp) { return WalkResult::interrupt(); }).wasInterrupted())
@@ -89,10 +80,11 @@ LogicalResult checkBody(func::FuncOp entry) {
     if (!isa_and_present<TpoDialect>(op.getDialect()))
       return emitError(op.getLoc(), "cannot compile '")
              << op.getName() << "'; write the graph with tpo ops and func.call only";
-    if (failed(checkTensors(op.getResults(), element)))
+    if (failed(checkWidths(op.getResults())))
       return failure();
   }
-  return checkParametersAgree(entry);
+  return failure(failed(checkParametersAgree(entry)) ||
+                 failed(checkElementTypes(entry->getParentOfType<ModuleOp>())));
 }
 
 LogicalResult checkIsForwardOnly(func::FuncOp entry) {

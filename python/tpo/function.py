@@ -68,7 +68,9 @@ class Function(VariantCache):
         always_trains: bool = False,
         tag: torch.Tensor | None = None,
     ) -> list[torch.Tensor]:
-        """Computes in `dtype`, to which it converts the parameters. No lengths mean one sequence.
+        """Computes in `dtype`, and converts each parameter to the type that the plan gives it.
+
+        No lengths mean one sequence.
 
         With `always_trains` it runs a training plan, such as for its loss, even with no gradients.
         Ranks compare `tag`, which is from `make_tag`.

@@ -71,7 +71,8 @@ public:
     Arguments shapes(*arguments.kernel, arguments.attributes);
     for (size_t index = 0; index < shapes.operands.size(); ++index) {
       BoundOperand &operand = arguments.operands[index];
-      operand.element = arguments.kernel->operands[index].element.value_or(dtype);
+      const plan::OperandSpec &spec = arguments.kernel->operands[index];
+      operand.element = spec.takesAnyFloat ? dtype : spec.element.value_or(dtype);
       const auto address = reinterpret_cast<uintptr_t>(operand.matrix.data);
       operand.firstColumn =
           static_cast<int64_t>(address % plan::bufferAlignmentBytes) / byteSize(operand.element);

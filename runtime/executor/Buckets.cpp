@@ -14,7 +14,7 @@ Buckets::Buckets(const plan::Plan &plan, Group &group)
 int64_t Buckets::sequencesToCapture(const tpo_batch_t &request, const Batch &bucket) const {
   const char *reason = group.transport->whyNotCapturable();
   if (plan.isTraining() || std::ranges::any_of(plan.tensors, [](const plan::Tensor &tensor) {
-        return tensor.shape.space == RowSpace::Single;
+        return tensor.shape.space == RowSpace::Single && tensor.shape.element != plan::DType::I32;
       }))
     reason = "padding would count towards its loss and gradients; launch it outside the graph";
   if (reason)
@@ -38,6 +38,8 @@ void Buckets::clearPadding(plan::Tensor::Role role, const TensorTable &table,
     if (bucket.choosesLogits && bucket.head && index == bucket.head->logits)
       continue;
     const plan::Shape &shape = plan.tensors[index].shape;
+    if (shape.space == RowSpace::Single)
+      continue;
     const plan::Range rows =
         shape.space == RowSpace::Shard ? shard : plan::Range{0, bucket.tokens()};
     const int64_t bytes =

@@ -40,7 +40,8 @@ std::vector<Parameter> parametersOf(const plan::Plan &plan) {
       parameters.push_back({weight.names[part], index, part, rows, weight.shape.columns,
                             weight.sources.empty()
                                 ? plan::WeightSource{weight.names[part], 0, rows.size}
-                                : weight.sources[part]});
+                                : weight.sources[part],
+                            plan.elementOf(weight.shape)});
     }
   }
   return parameters;
@@ -60,6 +61,20 @@ std::vector<const plan::Tensor *> resultTensorsOf(const plan::Plan &plan) {
     for (const int index : plan.tensorsWith(role))
       tensors.push_back(&plan.tensors[index]);
   return tensors;
+}
+
+plan::DType precisionOf(const plan::Plan &plan) {
+  using enum plan::DType;
+  std::set elements{plan.dtype};
+  for (const plan::Tensor &tensor : plan.tensors)
+    elements.insert(plan.elementOf(tensor.shape));
+  for (const plan::Function &function : plan.functions)
+    for (const plan::Variant &variant : function.variants)
+      for (const plan::Buffer &buffer : variant.buffers)
+        elements.insert(plan.elementOf(buffer.shape));
+  if (elements.contains(BF16))
+    return BF16;
+  return elements.contains(F16) ? F16 : F32;
 }
 
 std::set<std::string> normWeightsOf(const plan::Plan &plan) {

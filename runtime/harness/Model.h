@@ -15,6 +15,7 @@ struct Parameter {
   plan::Extent rows;
   plan::Extent columns;
   plan::WeightSource source;
+  plan::DType element = plan::DType::BF16;
 
   /// The shape that a checkpoint gives `source.tensor`.
   [[nodiscard]] std::vector<int64_t> storedShape() const;
@@ -26,6 +27,9 @@ std::vector<Parameter> trainedParametersOf(const plan::Plan &plan);
 
 /// The tensors that a run gives back: the outputs, then the gradients of the inputs.
 std::vector<const plan::Tensor *> resultTensorsOf(const plan::Plan &plan);
+
+/// The least precise type that a run rounds an activation to, which sets a check's tolerance.
+plan::DType precisionOf(const plan::Plan &plan);
 
 /// The names of the parameters that norms multiply by.
 std::set<std::string> normWeightsOf(const plan::Plan &plan);

@@ -15,7 +15,7 @@ RankTensors::RankTensors(Backend &backend, const plan::Plan &plan, Values values
       scratch(allocate(plan.scratchBytes)) {
   reserveCalls(1);
   for (const plan::Weight &weight : plan.weights) {
-    weights.push_back(allocate(elementsOf(weight) * byteSize(plan.dtype)));
+    weights.push_back(allocate(elementsOf(weight) * plan.elementBytes(weight.shape)));
     weightGradients.push_back(
         weight.gradient == plan::Gradient::None
             ? nullptr
@@ -26,9 +26,9 @@ RankTensors::RankTensors(Backend &backend, const plan::Plan &plan, Values values
       values.fillParameter(backend, parameter.name, parameter.columns.size,
                            {.rows = rows,
                             .columns = parameter.columns.on(rank, plan.tp),
-                            .dtype = plan.dtype,
+                            .dtype = parameter.element,
                             .data = static_cast<std::byte *>(weights[parameter.weight]) +
-                                    (offset * byteSize(plan.dtype))});
+                                    (offset * byteSize(parameter.element))});
   zeroGradients();
 }
 

@@ -202,8 +202,8 @@ Verdict Session::check(const Batch &batch, const std::vector<Output> &results,
   std::vector<Expected> expected = expectResults(*plan, exact);
   std::ranges::copy(expectGradients(*plan, std::span(exact).subspan(expected.size())),
                     std::back_inserter(expected));
-  Verdict verdict = judge(plan->dtype, results, expected, [&](int sample) {
-    return runReference(backend, *plan, values(), batch, Rounding{plan->dtype, sample});
+  Verdict verdict = judge(precisionOf(*plan), results, expected, [&](int sample) {
+    return runReference(backend, *plan, values(), batch, Rounding{precisionOf(*plan), sample});
   });
   verdict.isRerunIdentical = isRerunIdentical;
   if (gradientSums)
@@ -216,15 +216,16 @@ Verdict Session::checkAccumulation(std::span<const Batch> batches,
   zeroGradients();
   for (const Batch &batch : batches)
     accumulate(batch);
-  return judge(plan->dtype, gradients(), expectGradients(*plan, gradientSums), [&](int sample) {
-    std::vector<HostMatrix> sums;
-    for (const Batch &batch : batches)
-      addGradients(*plan,
-                   runReference(*ranks.front()->backend, *plan, values(), batch,
-                                Rounding{plan->dtype, sample}),
-                   sums);
-    return sums;
-  });
+  return judge(precisionOf(*plan), gradients(), expectGradients(*plan, gradientSums),
+               [&](int sample) {
+                 std::vector<HostMatrix> sums;
+                 for (const Batch &batch : batches)
+                   addGradients(*plan,
+                                runReference(*ranks.front()->backend, *plan, values(), batch,
+                                             Rounding{precisionOf(*plan), sample}),
+                                sums);
+                 return sums;
+               });
 }
 
 bool Session::hasRepeatableGradients() const {

@@ -53,9 +53,12 @@ void Values::fillParameter(Backend &backend, const std::string &name, int64_t wh
 void Values::fillTensor(Backend &backend, const plan::Tensor &tensor, const Batch &batch, int rank,
                         int tp, plan::DType dtype, bool widen, void *data) const {
   const plan::Range rows = batch.rowsOn(tensor.shape, rank, tp);
-  if (tensor.shape.element == plan::DType::I32) {
-    backend.copy(data, idsOf(tensor, batch).data() + rows.begin,
-                 rows.count * int64_t{sizeof(int32_t)});
+  dtype = tensor.shape.element.value_or(dtype);
+  if (dtype == plan::DType::I32) {
+    const int64_t columns = tensor.shape.columnsOn(rank, tp);
+    const std::vector<int32_t> ids = idsOf(tensor, batch);
+    backend.copy(data, ids.data() + (rows.begin * columns),
+                 rows.count * columns * int64_t{sizeof(int32_t)});
     return;
   }
   if (tensor.shape.space == plan::RowSpace::Single) {
@@ -63,8 +66,6 @@ void Values::fillTensor(Backend &backend, const plan::Tensor &tensor, const Batc
     backend.copy(data, &lossGradient, sizeof(float));
     return;
   }
-  if (tensor.shape.element == plan::DType::F32)
-    dtype = plan::DType::F32;
   for (const plan::Range columns : columnsOn(tensor.shape, rank, tp)) {
     fillRandomly(backend, seeds.input(tensor.name, batch.number),
                  {rows, columns, dtype, widen, data}, tensor.shape.columnsOn(rank, tp));
@@ -73,9 +74,13 @@ void Values::fillTensor(Backend &backend, const plan::Tensor &tensor, const Batc
 }
 
 std::vector<int32_t> Values::idsOf(const plan::Tensor &input, const Batch &batch) const {
-  if (!batch.tokenIds.empty())
+  const int64_t columns = input.shape.columnsOn(/*rank=*/0, /*tp=*/1);
+  // Row counts, which leave no row out.
+  if (input.shape.space == plan::RowSpace::Single)
+    return std::vector(columns, static_cast<int32_t>(batch.tokens()));
+  if (!batch.tokenIds.empty() && columns == 1)
     return seeds.areLabels(input.name) ? batch.labels : batch.tokenIds;
-  return seeds.ids(input.name, batch.number, batch.tokens());
+  return seeds.ids(input.name, batch.number, batch.tokens() * columns);
 }
 
 } // namespace tpo::harness

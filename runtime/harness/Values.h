@@ -32,10 +32,11 @@ public:
   /// Writes densely. `wholeColumns` is the parameter's own count.
   void fillParameter(Backend &backend, const std::string &name, int64_t wholeColumns,
                      const Destination &destination) const;
-  /// Writes what `rank` of `tp` holds of an input, or of an output's gradient.
+  /// Writes what `rank` of `tp` holds of an input, or of an output's gradient. `dtype` is the
+  /// plan's, and counts only if the tensor has no type of its own.
   void fillTensor(Backend &backend, const plan::Tensor &tensor, const Batch &batch, int rank,
                   int tp, plan::DType dtype, bool widen, void *data) const;
-  /// For an input of ids or labels.
+  /// For an input of ids, labels or row counts.
   [[nodiscard]] std::vector<int32_t> idsOf(const plan::Tensor &input, const Batch &batch) const;
 
 private:

@@ -3,7 +3,8 @@ find_package(nlohmann_json 3.11 REQUIRED)
 tpo_kernel_sources(descriptors descriptors)
 add_library(TpoPlan STATIC
   Binding.cpp Head.cpp Kernel.cpp Operands.cpp Plan.cpp Rotary.cpp Window.cpp check/Checker.cpp
-  check/Contributions.cpp check/Ordering.cpp check/RankMemory.cpp check/Samples.cpp
+  check/Contributions.cpp check/Ordering.cpp check/RankMemory.cpp check/RowCounts.cpp
+  check/Samples.cpp
   check/Semaphores.cpp check/Sharing.cpp check/Starvation.cpp check/VariantChecker.cpp
   fusion/FusedTiles.cpp fusion/Fusion.cpp json/ChromeTrace.cpp json/Migration.cpp json/Reader.cpp
   json/Syntax.cpp json/Writer.cpp memory/CudaMemory.cpp memory/SummedParts.cpp

@@ -23,6 +23,9 @@ Operands operandsOf(const Operation &operation) {
                                         spec.isOptional || spec.access == Access::Weight,
                                         spec.isVector});
   }
+  operands.rowCount = launch->rowCount;
+  if (launch->rowCount.isPresent())
+    operands.reads.push_back(launch->rowCount);
   return operands;
 }
 

@@ -23,6 +23,8 @@ struct Operands {
   bool needsRowsBackToBack = false;
   /// It also reads the step's rows in every slot of this buffer.
   std::optional<int> inbox;
+  /// See `Launch::rowCount`. It is also among `reads`.
+  View rowCount{View::absent};
   std::vector<Contribution> contributions;
 };
 

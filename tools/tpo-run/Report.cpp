@@ -1,6 +1,7 @@
 #include "Report.h"
 
 #include "harness/Memory.h"
+#include "harness/Model.h"
 #include "plan/Plan.h"
 #include "support/Error.h"
 
@@ -123,18 +124,19 @@ std::optional<std::string> Report::mismatch() const {
     return std::nullopt;
   const char *remedy = "compile the plan again if it was edited, and report a bug if not";
   for (size_t index = 0; index < rows.size(); ++index)
-    if (const auto &verdict = rows[index].verdict; !verdict->passes(plan.dtype))
-      return concat("batch ", index + 1, " ", faultOf(*verdict, plan.dtype), "; ", remedy);
-  if (accumulation && !accumulation->passes(plan.dtype))
-    return concat("the sum of all batches' gradients ", faultOf(*accumulation, plan.dtype), "; ",
-                  remedy);
+    if (const auto &verdict = rows[index].verdict; !verdict->passes(harness::precisionOf(plan)))
+      return concat("batch ", index + 1, " ", faultOf(*verdict, harness::precisionOf(plan)), "; ",
+                    remedy);
+  if (accumulation && !accumulation->passes(harness::precisionOf(plan)))
+    return concat("the sum of all batches' gradients ",
+                  faultOf(*accumulation, harness::precisionOf(plan)), "; ", remedy);
   return std::nullopt;
 }
 
 void Report::printText(std::ostream &out) const {
   const char *answer = "Ran";
   if (overall)
-    answer = overall->passes(plan.dtype) ? "Correct:" : "WRONG:";
+    answer = overall->passes(harness::precisionOf(plan)) ? "Correct:" : "WRONG:";
   out << answer << " " << counted(tokens, "token", "tokens") << " in "
       << counted(std::ssize(rows), "batch", "batches") << " of " << plan.model << " (tp=" << plan.tp
       << ", " << toString(plan.dtype) << ") on the "
@@ -154,9 +156,9 @@ void Report::printFindings(std::ostream &out) const {
     out << "The largest relative error against the unsharded model is "
         << scientific(worst.relativeError)
         << (worst.worstTensor.empty() ? "" : concat(", in '", worst.worstTensor, "'"))
-        << " (measured; the tolerance is " << scientific(toleranceOfLargest(*overall, plan.dtype))
-        << ").\n";
-    printRounding(out, *overall, plan.dtype);
+        << " (measured; the tolerance is "
+        << scientific(toleranceOfLargest(*overall, harness::precisionOf(plan))) << ").\n";
+    printRounding(out, *overall, harness::precisionOf(plan));
     if (plan.isTraining() && !session.hasRepeatableGradients())
       out << "A rerun's gradients were not compared; compile with --deterministic for that.\n";
   } else {
@@ -197,16 +199,16 @@ void Report::printJson(std::ostream &out) const {
               {"mode", plan.isTraining() ? "train" : "infer"},
               {"batches", rows.size()},
               {"tokens", tokens},
-              {"tolerance", harness::toleranceOf(plan.dtype)},
+              {"tolerance", harness::toleranceOf(harness::precisionOf(plan))},
               {"allocated_bytes", session.allocatedBytes()},
               {"predicted_bytes", harness::predictedBytes(plan, options.device)}};
   addLoss(object, totalLoss);
-  addVerdict(object, overall, plan.dtype);
+  addVerdict(object, overall, harness::precisionOf(plan));
   Json &perBatch = object["per_batch"];
   for (const Row &row : rows) {
     perBatch.push_back({{"sequences", row.sequences}, {"tokens", row.tokens}});
     addLoss(perBatch.back(), row.loss);
-    addVerdict(perBatch.back(), row.verdict, plan.dtype);
+    addVerdict(perBatch.back(), row.verdict, harness::precisionOf(plan));
   }
   out << object.dump(2) << "\n";
 }

@@ -25,8 +25,8 @@ LogicalResult verifyOneElementType(Operation *op, ArrayRef<Type> tensors) {
   const Type element = getElementTypeOrSelf(tensors.front());
   for (const Type type : tensors)
     if (getElementTypeOrSelf(type) != element)
-      return op->emitOpError("mixes ")
-             << element << " and " << getElementTypeOrSelf(type) << "; use one element type";
+      return op->emitOpError("mixes ") << element << " and " << getElementTypeOrSelf(type)
+                                       << "; use one element type, or convert with tpo.map";
   return success();
 }
 

@@ -8,14 +8,19 @@
 namespace tpo {
 namespace {
 
+bool isMergeable(const plan::Operation &operation) {
+  // A row count applies to each step by itself.
+  return isGemm(operation) || (traitsOf(operation).isElementWise &&
+                               !std::get<plan::Launch>(operation).rowCount.isPresent());
+}
+
 /// The first of each run of steps that give one kernel every block in turn.
 llvm::SmallVector<int> findRuns(const plan::Variant &variant) {
   const std::vector<plan::Step> &steps = variant.steps;
   const auto blocks = static_cast<int>(variant.blocks.size());
   llvm::SmallVector<int> runs;
   for (int first = 0; first + blocks <= std::ssize(steps); ++first)
-    if ((isGemm(steps[first].operation) || traitsOf(steps[first].operation).isElementWise) &&
-        llvm::all_of(llvm::seq(blocks), [&](int block) {
+    if (isMergeable(steps[first].operation) && llvm::all_of(llvm::seq(blocks), [&](int block) {
           const plan::Step &step = steps[first + block];
           return step.rows == plan::Rows{block} && step.operation == steps[first].operation;
         }))

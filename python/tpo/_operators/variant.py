@@ -66,6 +66,9 @@ class Variant:
         #: The parameters that `backward` gives gradients for.
         self._graded = [place for index in self._graded_stacks for place in stacks[index]]
         self._graded += self._graded_moved
+        self._dtypes = [DTYPES[weight.dtype] for weight in signature.weights]
+        by_place = {place: self._dtypes[i] for i, stack in enumerate(stacks) for place in stack}
+        self._parameter_dtypes = [by_place[place] for place in range(len(names))]
         #: For each gradient, its output or its input.
         self.graded_outputs = _owners(signature.output_gradients, signature.outputs)
         self.graded_inputs = _owners(signature.input_gradients, signature.inputs)
@@ -225,18 +228,18 @@ class Variant:
 
     def _make_weights(self, executable: Executable, parameters: Tensors, tag: Tag) -> Weights:
         """Each pass makes its copies again, so that none outlives it."""
-        dtype, stacks = DTYPES[self.plan.dtype], self._stacks
+        dtypes, stacks = self._dtypes, self._stacks
         place = tuple(map(torch.Tensor.data_ptr, parameters))
-        if place in self._in_place and all(each.dtype is dtype for each in parameters):
+        if place in self._in_place and [each.dtype for each in parameters] == self._parameter_dtypes:
             return self._in_place[place]
         weights = [
-            stack_rows([parameters[number] for number in stacks[index]], dtype)
+            stack_rows([parameters[number] for number in stacks[index]], dtypes[index])
             if index in stacks
             else self._empty(info, [])
             for index, info in enumerate(self.signature.weights)
         ]
         if self._exchange and self._moved:
-            self._exchange.to_plan.run(parameters, weights, dtype, tag)
+            self._exchange.to_plan.run(parameters, weights, _widest(weights, self._moved), tag)
         bound = executable.bind(weights)
         # Layouts fix the shapes, so the addresses then say all.
         if self._exchange and not self._moved:
@@ -265,8 +268,8 @@ def _owners(gradients: Sequence[TensorInfo], tensors: Sequence[TensorInfo]) -> l
     return [names.index(gradient.name) for gradient in gradients]
 
 
-def _widest(parameters: Tensors, stack: Sequence[int]) -> torch.dtype:
-    dtypes = {parameters[index].dtype for index in stack}
+def _widest(tensors: Tensors, chosen: Sequence[int]) -> torch.dtype:
+    dtypes = {tensors[index].dtype for index in chosen}
     return dtypes.pop() if len(dtypes) == 1 else torch.float32
 
 

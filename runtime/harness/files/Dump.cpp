@@ -43,7 +43,8 @@ void write(const fs::path &folder, const std::string &name, const HostMatrix &ma
 HostMatrix inputOf(Backend &host, const plan::Plan &plan, const plan::Tensor &input,
                    const Values &values, Batch batch) {
   const int64_t columns = input.shape.columnsOn(/*rank=*/0, /*tp=*/1);
-  HostMatrix matrix{batch.tokens(), columns, std::vector<float>(batch.tokens() * columns)};
+  const int64_t rows = input.shape.rowsIn(batch.tokens(), batch.tokens());
+  HostMatrix matrix{rows, columns, std::vector<float>(rows * columns)};
   batch.shardRows.clear();
   if (input.shape.element == plan::DType::I32)
     std::ranges::copy(values.idsOf(input, batch), matrix.values.begin());
@@ -69,7 +70,7 @@ void dump(const std::string &folder, const plan::Plan &plan, const Values &value
     HostMatrix matrix{rows, columns, std::vector<float>(rows * columns)};
     values.fillParameter(
         *host, parameter.name, columns,
-        {{0, rows}, {0, columns}, plan.dtype, /*widen=*/true, matrix.values.data()});
+        {{0, rows}, {0, columns}, parameter.element, /*widen=*/true, matrix.values.data()});
     write(root / "weights", parameter.name, matrix, /*isVector=*/columns == 1);
   }
 

@@ -46,6 +46,8 @@ public:
         operators(backend, graph, batch, rounding), values(graph.nodes.size()),
         grads(graph.nodes.size()) {
     this->batch.shardRows.clear();
+    for (const Parameter &parameter : parametersOf(plan))
+      parameterTypes.emplace(parameter.name, parameter.element);
   }
 
   void runForward(std::span<HostMatrix> outputs) {
@@ -117,10 +119,12 @@ private:
     for (const int index : node.operands) {
       if (const GraphNode &operand = graph.nodes[index]; !values[index]) {
         values[index] = operators.allocate(operand);
+        const plan::DType element =
+            parameterTypes.try_emplace(operand.name, plan.dtype).first->second;
         given.fillParameter(backend, operand.name, operand.columns,
                             {.rows = {0, operand.rows},
                              .columns = {0, operand.columns},
-                             .dtype = plan.dtype,
+                             .dtype = element,
                              .widen = true,
                              .data = values[index].get()});
       }
@@ -178,6 +182,7 @@ private:
   /// With no shards, since one rank has all rows here.
   Batch batch;
   Operators operators;
+  std::map<std::string, plan::DType> parameterTypes;
   /// Null until a node is computed, and again once nothing needs it.
   std::vector<Buffer> values;
   /// The sums so far. Parameters have theirs on the host.

@@ -4,6 +4,10 @@
 namespace tpo::kernels {
 
 void Copy::verify(const LaunchScope &scope) const {
+  const DType given = scope.plan.elementOf(scope.bufferOf(input));
+  const DType written = scope.plan.elementOf(scope.bufferOf(output));
+  scope.place.require(given == written, "'input' holds ", toString(given), ", but 'output' holds ",
+                      toString(written), "; convert it with a map");
   scope.requireInterleavedAlike(input, output);
   scope.requireInterleavedAlike(output, input);
 }

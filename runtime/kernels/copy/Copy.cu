@@ -85,7 +85,13 @@ namespace tpo::kernels {
 Launcher Copy::prepare(cuda::Context &context, const Arguments & /*shapes*/) const {
   cuda::loadCopyKernels();
   return [this, &context](const Arguments &args) {
-    cuda::launchCopy(args.runs, args[input], args[output], context.queue);
+    // The kernel moves 16-bit words, whatever they hold.
+    const auto wordsOf = [&](BufferOperand operand) {
+      const int64_t words = byteSize(args.at(operand).element) / int64_t{sizeof(uint16_t)};
+      const runtime::Matrix &matrix = args[operand];
+      return runtime::Matrix{matrix.data, matrix.columns * words, matrix.pitch * words};
+    };
+    cuda::launchCopy(args.runs, wordsOf(input), wordsOf(output), context.queue);
   };
 }
 

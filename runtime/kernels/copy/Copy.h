@@ -4,12 +4,16 @@
 
 namespace tpo::kernels {
 
-/// Moves rows between buffers of any two row spaces.
+/// Moves rows of any element type between buffers of any two row spaces.
 struct Copy : Kernel {
+  static constexpr plan::OperandRule anyBuffer(BufferOperand like) {
+    return {.like = like, .element = DType::I32, .takesAnyFloat = true, .takesInterleaved = true};
+  }
+
   Copy() : Kernel("copy", {.rowing = Rowing::Runs, .suitsSideLane = true}) {}
 
-  BufferOperand input = reads("input", {.takesInterleaved = true});
-  BufferOperand output = writes("output", {.like = input, .takesInterleaved = true});
+  BufferOperand input = reads("input", anyBuffer({}));
+  BufferOperand output = writes("output", anyBuffer(input));
 
   void verify(const LaunchScope &scope) const override;
   Launcher prepare(cpu::Context &context, const Arguments &shapes) const;

@@ -5,8 +5,8 @@
 
 namespace tpo::kernels {
 
-Launcher Copy::prepare(cpu::Context &context, const Arguments & /*shapes*/) const {
-  return [this, &elements = context.elements](const Arguments &args) {
+Launcher Copy::prepare(cpu::Context & /*context*/, const Arguments &shapes) const {
+  return [this, elements = cpu::Elements(shapes.at(input).element)](const Arguments &args) {
     cpu::forEachRow(args.runs, [&](const RowRun &row) {
       std::memmove(elements.at(args[output], row.outputRow), elements.at(args[input], row.inputRow),
                    elements.bytes(args[input].columns));

@@ -34,6 +34,7 @@ struct Parameters {
   float epsilon;
   Matrix normed;
   bool isCached;
+  const int32_t *rowCount;
   int waitCount;
   const uint32_t *abortFlag;
   CounterValue waits[mostWaitsOfReduce];
@@ -62,8 +63,11 @@ __global__ void __launch_bounds__(maxThreads, IsLean ? 2 : 1)
       spinUntil(call.waits[threadIdx.x], call.abortFlag);
     __syncthreads();
   }
-  extern __shared__ uint4 rowCache[];
   const int64_t row = blockIdx.x;
+  // Even with no rows the kernel waits first, since the later steps of its lane rely on that.
+  if (call.rowCount && row >= *call.rowCount)
+    return;
+  extern __shared__ uint4 rowCache[];
   const int columns = static_cast<int>(call.addends.matrices[0].columns);
   const int stride = blockDim.x * P::lanes;
   void *const waiting =
@@ -134,6 +138,7 @@ void launchWith(const Arguments &args, Queue queue) {
                                   .epsilon = static_cast<float>(args[kernel.epsilon]),
                                   .normed = args[kernel.normed],
                                   .isCached = fitsInCache(args, queue),
+                                  .rowCount = args.rowCount,
                                   .waitCount = static_cast<int>(args.waits.size()),
                                   .abortFlag = queue.abortFlag};
   std::copy(args.waits.begin(), args.waits.end(), parameters.waits);

@@ -8,7 +8,9 @@ namespace tpo::kernels {
 /// gives normed = sum / sqrt(mean(sum^2) + epsilon) * norm + normBias. With an `inbox` this is the
 /// reduce step: `input` is this rank's partial sum, and all ranks' are added in rank order first.
 struct ReduceAddNorm : Kernel {
-  ReduceAddNorm() : Kernel("reduce_add_norm", {.suitsSideLane = true, .takesWaits = true}) {}
+  ReduceAddNorm()
+      : Kernel("reduce_add_norm",
+               {.suitsSideLane = true, .takesWaits = true, .takesRowCount = true}) {}
 
   BufferOperand input = reads("input");
   BufferOperand inbox = readsPeers("inbox", input);

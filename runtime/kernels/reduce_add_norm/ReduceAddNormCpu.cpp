@@ -11,7 +11,8 @@ Launcher ReduceAddNorm::prepare(Context &context, const Arguments & /*shapes*/) 
     const Elements &elements = context.elements;
     const int64_t columns = args[input].columns;
     const Norm rowNorm{context.factors.load(args[norm], columns), args[epsilon], args[isCentered]};
-    for (int64_t row = 0; row < args.rows; ++row) {
+    const int64_t rows = args.rowCount ? std::min<int64_t>(args.rows, *args.rowCount) : args.rows;
+    for (int64_t row = 0; row < rows; ++row) {
       const std::span<float> values = context.sumOf(args.partials, row);
       add(context.operand.load(args[bias], columns), values.data());
       add(context.operand.load(args[residual], row), values.data());

@@ -44,6 +44,7 @@ std::optional<Fault> checkVariant(const Plan &plan, size_t functionIndex, size_t
     // Last, because a missing wait is better reported at the step that needed it.
     checker.checkCallBoundaries();
     checker.checkGradients();
+    checker.checkRowCounts();
     return std::nullopt;
   } catch (const check::Violation &violation) {
     std::string message = concat("function ", function.name, ", variant ", variantIndex);

@@ -2,6 +2,7 @@
 
 #include "plan/check/Contributions.h"
 #include "plan/check/RankMemory.h"
+#include "plan/check/RowCounts.h"
 #include "plan/check/Sharing.h"
 #include "plan/check/Starvation.h"
 #include "plan/check/Violation.h"
@@ -178,6 +179,10 @@ VariantChecker::VariantChecker(const Plan &plan, const Function &function, const
 
 void VariantChecker::checkGradients() const {
   requireWholeGradients(variant, plan.tp, ordering, operands);
+}
+
+void VariantChecker::checkRowCounts() const {
+  requireCountedReads(variant, plan.tp, operands, deliveries);
 }
 
 // Steps name pieces by block and distance, so each piece sees the same steps on every rank and in

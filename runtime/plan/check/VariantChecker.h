@@ -30,6 +30,8 @@ public:
   void checkCallBoundaries() const;
   /// See `requireWholeGradients`.
   void checkGradients() const;
+  /// See `requireCountedReads`.
+  void checkRowCounts() const;
 
 private:
   class PieceTable;

@@ -28,7 +28,9 @@ std::optional<int> flagOf(const Step &step) {
 
 std::optional<GatedActivation> gatedActivationOf(const Operation &operation) {
   const auto *launch = std::get_if<Launch>(&operation);
-  return launch == nullptr ? std::nullopt : launch->kernel->asGatedActivation(*launch);
+  if (launch == nullptr || launch->rowCount.isPresent())
+    return std::nullopt;
+  return launch->kernel->asGatedActivation(*launch);
 }
 
 bool fitsEpilogue(const Operation &operation, const Gemm &gemm, const Shape &result) {

@@ -58,6 +58,7 @@ void fields(auto &io, Launch &launch) {
     };
     std::visit(visit, kernel.attributes[index].sample);
   }
+  io.optional("row_count", launch.rowCount, View{View::absent});
   io.optional("joins_previous", launch.joinsPrevious);
   io.optional("spare_sms", launch.spareSms);
 }

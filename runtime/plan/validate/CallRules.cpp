@@ -1,3 +1,4 @@
+#include "plan/Operands.h"
 #include "plan/Plan.h"
 #include "plan/validate/Rules.h"
 
@@ -69,6 +70,18 @@ std::vector<Range> scratchRangesOf(const Plan &plan, const Function &function) {
   return merged;
 }
 
+/// The buffers, and so the results, that some variant writes only up to a row count.
+std::set<int> countedBuffersOf(const Function &function) {
+  std::set<int> buffers;
+  for (const Variant &variant : function.variants)
+    for (const Step &step : variant.steps)
+      if (const auto *launch = std::get_if<Launch>(&step.operation);
+          launch != nullptr && launch->rowCount.isPresent())
+        for (const View view : operandsOf(step.operation).writes)
+          buffers.insert(view.buffer);
+  return buffers;
+}
+
 /// Follows which tensors hold their value as the calls go by.
 class TensorValues {
 public:
@@ -82,12 +95,12 @@ public:
       states[given].isWritten = true;
   }
 
-  void write(int tensor, const std::string &call) {
+  void write(int tensor, const std::string &call, bool isCounted) {
     if (plan.tensors[tensor].role == Role::Temporary) {
       overwrite(bytesOf(tensor), concat("tensor ", tensor, " in ", call));
       intactByOffset[bytesOf(tensor).begin] = tensor;
     }
-    states[tensor] = {true, ""};
+    states[tensor] = {true, "", isCounted ? call : ""};
   }
 
   void overwrite(Range bytes, const std::string &culprit) {
@@ -107,10 +120,17 @@ public:
                   state.overwrittenBy, " overwrites it in the scratch arena");
   }
 
+  void requireEveryRow(const Place &place, int tensor) const {
+    const std::string &call = states[tensor].countedBy;
+    place.require(call.empty(), "it reads tensor ", tensor, ", which ", call,
+                  " writes only up to a row count; do both in one function");
+  }
+
 private:
   struct State {
     bool isWritten = false;
     std::string overwrittenBy;
+    std::string countedBy;
   };
 
   [[nodiscard]] Range bytesOf(int tensor) const {
@@ -166,8 +186,12 @@ private:
 void checkCalls(const Plan &plan) {
   std::vector<std::vector<Range>> scratchRanges;
   scratchRanges.reserve(plan.functions.size());
-  for (const Function &function : plan.functions)
+  std::vector<std::set<int>> countedBuffers;
+  countedBuffers.reserve(plan.functions.size());
+  for (const Function &function : plan.functions) {
     scratchRanges.push_back(scratchRangesOf(plan, function));
+    countedBuffers.push_back(countedBuffersOf(function));
+  }
 
   TensorValues values(plan);
   BlockOrders orders(plan);
@@ -183,9 +207,12 @@ void checkCalls(const Plan &plan) {
       const Place place(name, " (", function.name, ")");
       checkSignature(place, plan, pass, call);
       // Every argument is live for the whole call, so all must survive all that the call writes.
-      for (size_t argument = 0; argument < call.arguments.size(); ++argument)
+      for (int argument = 0; argument < std::ssize(call.arguments); ++argument)
         if (function.arguments[argument].isResult)
-          values.write(call.arguments[argument], name);
+          values.write(call.arguments[argument], name,
+                       countedBuffers[call.function].contains(argument));
+        else
+          values.requireEveryRow(place, call.arguments[argument]);
       for (const Range bytes : scratchRanges[call.function])
         values.overwrite(bytes, "a buffer of " + name);
       for (const int tensor : call.arguments) {

@@ -193,8 +193,7 @@ private:
 void checkInputs(const Place &place, const Plan &plan, const Graph &graph) {
   std::map<std::string_view, int64_t> columnsByName;
   for (const Tensor &tensor : plan.tensors)
-    if (tensor.role == Tensor::Role::Input && tensor.shape.space != RowSpace::Single &&
-        tensor.shape.element != DType::F32)
+    if (tensor.role == Tensor::Role::Input && tensor.shape.space != RowSpace::Single)
       columnsByName[tensor.name] = totalSize(tensor.shape.parts);
   for (const GraphNode &node : graph.nodes)
     if (node.kind == Kind::Input)
@@ -229,7 +228,7 @@ void checkResults(const Place &place, const Plan &plan, const Graph &graph) {
     const int64_t columns = totalSize(shape.parts);
     const bool isLoss = node.kind == Kind::CrossEntropy;
     place.require(isLoss == (shape.space == RowSpace::Single) &&
-                      shape.element == (isLoss ? std::optional(DType::F32) : std::nullopt),
+                      (isLoss ? shape.element == DType::F32 : shape.element != DType::I32),
                   "result ", index, " differs from its output in its rows or its elements");
     place.require(node.kind != Kind::Parameter && node.columns == columns, "result ", index,
                   " is not an activation of ", columns, " columns");

@@ -91,7 +91,7 @@ void checkGroups(const Place &place, const Plan &plan, const Function &function,
         .require(isGemm(variant.steps[group.steps[0]].operation), "it joins step ", group.steps[0],
                  ", which is not a GEMM");
     if (group.isMultiGemm) {
-      checkMultiGemm(place, function, variant, group);
+      checkMultiGemm(place, plan, function, variant, group);
       continue;
     }
     checkMembers(place, variant, group);

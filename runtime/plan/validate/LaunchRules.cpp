@@ -114,6 +114,17 @@ void checkRunSpaces(const LaunchScope &scope) {
   }
 }
 
+void checkRowCount(const LaunchScope &scope) {
+  const View count = scope.launch.rowCount;
+  scope.place.require(scope.launch.kernel->traits.takesRowCount,
+                      "this kernel takes no 'row_count'; leave it out");
+  const Shape &shape = scope.shapeOf(count.buffer);
+  const std::span<const Extent> parts = scope.partsOf(count);
+  scope.place.require(shape.space == RowSpace::Single && shape.element == DType::I32 &&
+                          shape.groups == 1 && parts.size() == 1 && parts.front() == Extent{1},
+                      "'row_count' must be one i32 column of a single row");
+}
+
 } // namespace
 
 std::string LaunchScope::nameOf(Operand operand) const {
@@ -166,6 +177,8 @@ void checkLaunch(const LaunchScope &scope) {
     checkOperand(scope, {index});
   for (int index = 0; index < std::ssize(kernel.attributes); ++index)
     checkAttribute(scope, kernel.attributes[index], scope.launch.attributes.find(index));
+  if (scope.launch.rowCount.isPresent())
+    checkRowCount(scope);
   if (kernel.traits.rowing == Rowing::Runs)
     checkRunSpaces(scope);
   kernel.verify(scope);

@@ -14,8 +14,8 @@ const Buffer *localBufferOf(const Function &function, const Variant &variant, in
 
 /// No step sees the GEMM's result or its end, and the activation's output is written while the GEMM
 /// still reads.
-void checkActivation(const Place &place, const Function &function, const Variant &variant,
-                     const FusedGroup &group, size_t stage) {
+void checkActivation(const Place &place, const Plan &plan, const Function &function,
+                     const Variant &variant, const FusedGroup &group, size_t stage) {
   const int product = group.steps[stage];
   const int index = group.activations[stage];
   const Step &step = variant.steps[index];
@@ -23,12 +23,17 @@ void checkActivation(const Place &place, const Function &function, const Variant
   const int result = gemm.output.buffer;
 
   const Place here = placeOf(place, variant, index);
+  here.require(!std::get<Launch>(step.operation).rowCount.isPresent(),
+               "in a multi-GEMM kernel, it cannot have a 'row_count'");
   here.require(
       step.rows == variant.steps[product].rows &&
           fitsEpilogue(step.operation, gemm, shapeOf(function, variant, result)),
       "in a multi-GEMM kernel, it must be silu, gelu, gelu_tanh or relu of the first half of step ",
       product, "'s result times the second");
   const int written = gatedActivationOf(step.operation).value().output.buffer;
+  const DType element = plan.elementOf(shapeOf(function, variant, written));
+  here.require(element == plan.dtype, "in a multi-GEMM kernel, it must write ",
+               toString(plan.dtype), ", not ", toString(element));
   const Buffer *input = localBufferOf(function, variant, gemm.input.buffer);
   const Buffer *output = localBufferOf(function, variant, written);
   here.require(written != gemm.input.buffer &&
@@ -61,8 +66,8 @@ void checkActivation(const Place &place, const Function &function, const Variant
 
 } // namespace
 
-void checkMultiGemm(const Place &place, const Function &function, const Variant &variant,
-                    const FusedGroup &group) {
+void checkMultiGemm(const Place &place, const Plan &plan, const Function &function,
+                    const Variant &variant, const FusedGroup &group) {
   const Place head = placeOf(place, variant, group.steps.front());
   head.requireCount("stages in its multi-GEMM kernel", group.steps.size(), 2, maxMultiGemmStages);
 
@@ -90,7 +95,7 @@ void checkMultiGemm(const Place &place, const Function &function, const Variant 
       here.require(activationOf(*first) == activationOf(stage),
                    "its activation differs from that of step ", group.steps[*first]);
     if (group.activations[stage] != FusedGroup::noActivation)
-      checkActivation(place, function, variant, group, stage);
+      checkActivation(place, plan, function, variant, group, stage);
   }
   head.requireCount("GEMMs in its multi-GEMM kernel", products.size(), 2, maxMultiGemmProducts);
 }

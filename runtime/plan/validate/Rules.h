@@ -80,8 +80,8 @@ void checkSteps(const Place &place, const Plan &plan, const Function &function,
                 const Variant &variant);
 void checkGroups(const Place &place, const Plan &plan, const Function &function,
                  const Variant &variant);
-void checkMultiGemm(const Place &place, const Function &function, const Variant &variant,
-                    const FusedGroup &group);
+void checkMultiGemm(const Place &place, const Plan &plan, const Function &function,
+                    const Variant &variant, const FusedGroup &group);
 void checkCalls(const Plan &plan);
 void checkGradients(const Plan &plan);
 void checkReference(const Plan &plan, const Graph &graph);

@@ -58,6 +58,8 @@ void checkKernel(const StepScope &scope, const Operands &operands) {
   }
   if (operands.inbox)
     buffers.push_back(*operands.inbox);
+  std::erase_if(buffers,
+                [&](int buffer) { return scope.shapeOf(buffer).space == RowSpace::Single; });
   if (operands.needsRowsBackToBack)
     checkBackToBack(scope, buffers);
 }

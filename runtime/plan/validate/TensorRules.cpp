@@ -85,7 +85,8 @@ void checkWeights(const Plan &plan) {
     for (const std::string &name : weight.names)
       place.requireName(name);
     checkSources(place, weight);
-    bytes += totalSize(weight.shape.parts) * weight.shape.columns.size * byteSize(plan.dtype);
+    bytes +=
+        totalSize(weight.shape.parts) * weight.shape.columns.size * plan.elementBytes(weight.shape);
     place.require(bytes <= limits::memoryBytes, "the weights pass the limit of ",
                   limits::memoryBytes, " bytes");
   }

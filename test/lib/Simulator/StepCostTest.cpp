@@ -132,6 +132,22 @@ TEST_F(StepCostTest, StepsWithNoRowsAreFree) {
   }
 }
 
+TEST_F(StepCostTest, WiderElementsTakeLonger) {
+  for (plan::Buffer &buffer : variant.buffers)
+    buffer.shape.element = DType::F32;
+  EXPECT_DOUBLE_EQ(micros(copyOwnRows(), {8, 8}), 2 + 16);
+  const double wide = micros(sendOwnRows({1}, 1), {8, 8});
+  variant.buffers[Tokens].shape.element.reset();
+  EXPECT_DOUBLE_EQ(wide, micros(sendOwnRows({1}, 1), {16, 16}));
+}
+
+TEST_F(StepCostTest, RowCountIsPricedAtItsBound) {
+  variant.buffers.push_back({.shape = {plan::RowSpace::Single, {{1}}, DType::I32}});
+  plan::Launch sum = plan::sumOf({Shard}, plan::noBuffer, plan::noBuffer, {Tokens});
+  sum.rowCount = {3};
+  EXPECT_DOUBLE_EQ(micros({sum, {0, 0}}, {8, 8}), 2 + 8);
+}
+
 TEST_F(StepCostTest, CopiesOfOneSendShareTheLink) {
   const StepCost cost = costOf(sendOwnRows({1, 2, 3}, 1), {2, 2, 2, 2});
   EXPECT_DOUBLE_EQ(cost.linkMicros, 3 * (1 + 10));

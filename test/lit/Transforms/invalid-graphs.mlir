@@ -37,10 +37,14 @@ func.func @main(%x: tensor<?x8xf32>, %s: !tpo.sequences, %t: !tpo.sequences) -> 
 
 // -----
 
-// expected-error @+1 {{the graph mixes 'f32' and 'f16'; use one element type}}
-func.func @main(%x: tensor<?x8xf32>, %y: tensor<?x8xf16>) -> tensor<?x8xf32> {
-  %0 = tpo.activate relu %x : tensor<?x8xf32>
-  return %0 : tensor<?x8xf32>
+func.func @main(%x: tensor<?x8xf32>, %y: tensor<?x8xf16>) -> (tensor<?x8xf32>, tensor<?x8xf16>) {
+  %g = tpo.parameter "g" : tensor<8xf32>
+  %w = tpo.parameter "w" : tensor<8x8xf16>
+  // expected-error @+1 {{'tpo.rms_norm' is given 'f32', but takes only the plan's element type, 'f16'; convert its operands with tpo.map}}
+  %0 = tpo.rms_norm %x, %g epsilon = 1.0e-6 : tensor<?x8xf32>, tensor<8xf32>
+  // expected-note @+1 {{this op gives the plan its element type}}
+  %1 = tpo.linear %y, %w : tensor<?x8xf16>, tensor<8x8xf16> -> tensor<?x8xf16>
+  return %0, %1 : tensor<?x8xf32>, tensor<?x8xf16>
 }
 
 // -----

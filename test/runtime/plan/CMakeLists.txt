@@ -17,6 +17,7 @@ tpo_add_gtest(PlanTests
     JsonTest.cpp
     MigrationTest.cpp
     RotaryTest.cpp
+    RowCountTest.cpp
     StepRulesTest.cpp
     StoredPlanTest.cpp
     TrainingPlanTest.cpp
