@@ -30,12 +30,15 @@ SmallVector<Type> getElementTypes(TypeRange types) {
 /// Of those tensors of `op` that must have the plan's type.
 SmallVector<Type> getBoundElementTypes(Operation *op) {
   SmallVector<Type> types;
+  // Spelling out a map's launch is slow, and would find nothing.
+  if (isa<MapOpInterface>(op))
+    return types;
   if (auto kernel = dyn_cast<KernelOpInterface>(op)) {
     const KernelUse use = kernel.getKernelUse();
     for (auto [spec, value] : llvm::zip_equal(use.kernel->operands, use.operands))
       if (value && !spec.takesAnyFloat && !spec.element)
         types.push_back(value.getType());
-  } else if (!isa<ParameterOp, AddOp, AllGatherOp, LocalRowsOp, PackOp, UnpackOp>(op)) {
+  } else if (!isa<ParameterOp, AddOp, BiasGradOp, AllGatherOp, LocalRowsOp, PackOp, UnpackOp>(op)) {
     llvm::append_range(types, op->getOperandTypes());
     llvm::append_range(types, op->getResultTypes());
   }

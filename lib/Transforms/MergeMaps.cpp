@@ -1,4 +1,5 @@
 #include "Graph.h"
+#include "Tpo/ElementTypes.h"
 #include "Tpo/Interfaces/Maps.h"
 #include "Tpo/Stack.h"
 #include "kernels/map/Activations.h"
@@ -54,6 +55,18 @@ MapDraft compose(Operation *producer, Operation *consumer) {
   return {program, inputs};
 }
 
+/// The kernel that runs a tpo.add takes only the plan's element type.
+void replaceOtherSums(func::FuncOp function) {
+  const Type element = getPlanElementType(function->getParentOfType<ModuleOp>());
+  for (AddOp sum : llvm::make_early_inc_range(function.getOps<AddOp>()))
+    if (cast<ShapedType>(sum.getType()).getElementType() != element) {
+      OpBuilder builder(sum);
+      const MapDraft draft(getFunctionOf(sum), sum->getOperands());
+      sum->replaceAllUsesWith(draft.build(builder, sum.getLoc(), sum.getType()));
+      sum.erase();
+    }
+}
+
 struct MergeMapsPass : impl::MergeMapsPassBase<MergeMapsPass> {
   using Base::Base;
 
@@ -68,6 +81,7 @@ struct MergeMapsPass : impl::MergeMapsPassBase<MergeMapsPass> {
         continue;
       if (failed(checkAndPruneGraph(function)) || failed(checkIsSharded(function)))
         return signalPassFailure();
+      replaceOtherSums(function);
       for (Operation &op : llvm::make_early_inc_range(function.front()))
         for (Operation *consumer = &op; isElementwise(consumer);)
           consumer = mergeOneProducer(consumer);
@@ -87,7 +101,7 @@ struct MergeMapsPass : impl::MergeMapsPassBase<MergeMapsPass> {
       OpBuilder builder(consumer);
       Operation *merged =
           draft.build(builder, builder.getFusedLoc({producer->getLoc(), consumer->getLoc()}),
-                      operand.getType());
+                      consumer->getResult(0).getType());
       consumer->replaceAllUsesWith(merged);
       consumer->erase();
       producer->erase();

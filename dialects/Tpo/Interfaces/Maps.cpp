@@ -6,6 +6,9 @@
 #include "kernels/map/Activations.h"
 #include "kernels/map/Map.h"
 
+#include "mlir/IR/TypeUtilities.h"
+#include "llvm/ADT/MapVector.h"
+
 using namespace mlir;
 
 namespace tpo {
@@ -33,7 +36,11 @@ ShardingRule getMapShardingRule(MapOpInterface op) {
   allow(Split0, Replicated);
   allow(Split1, Split0);
   // A product with a vector is linear too, but the vector's gradient would need the finished sum.
-  if (op->getNumResults() == 1 && llvm::none_of(op->getOperandTypes(), isVector) &&
+  // Only the plan's type can be reduced, so a partial sum is not converted either.
+  const auto isLikeResult = [&](Type type) {
+    return !isVector(type) && getElementTypeOrSelf(type) == getElementTypeOrSelf(op->getResult(0));
+  };
+  if (op->getNumResults() == 1 && llvm::all_of(op->getOperandTypes(), isLikeResult) &&
       op.getProgram().isLinear())
     allow(Partial, Replicated);
   return rule;
@@ -54,29 +61,39 @@ void differentiateMap(MapOpInterface op, Adjoints &adjoints) {
   scalar::Program derivative =
       scalar::differentiate(function, static_cast<int>(op->getNumOperands()));
   const std::vector<int> gradients = std::exchange(derivative.results, {});
-  const auto isSeed = [&](int node) {
-    return derivative.nodes[node].op == scalar::Op::Input && derivative.nodes[node].input < seeds;
-  };
+  // A map's results have one type, so each type of gradient takes a map of its own.
+  auto seedType = cast<RankedTensorType>(inputs.front().getType());
+  llvm::MapVector<Type, SmallVector<std::pair<Value, int>>> wantedByType;
   for (auto [operand, node] : llvm::zip_equal(op->getOperands(), gradients))
-    if (adjoints.isNeeded(operand) && !isSeed(node) &&
-        !llvm::is_contained(derivative.results, node))
-      derivative.results.push_back(node);
-  Operation *map = nullptr;
-  if (!derivative.results.empty())
-    map = MapDraft(derivative, inputs)
-              .build(adjoints.getBuilder(), op.getLoc(), inputs.front().getType());
+    if (adjoints.isNeeded(operand)) {
+      const bool keepsType = isVector(operand.getType());
+      const Type type = keepsType ? seedType : seedType.clone(getElementTypeOrSelf(operand));
+      wantedByType[type].emplace_back(operand, node);
+    }
 
-  for (auto [operand, node] : llvm::zip_equal(op->getOperands(), gradients)) {
-    if (!adjoints.isNeeded(operand))
-      continue;
-    const Value term =
-        isSeed(node)
-            ? inputs[derivative.nodes[node].input]
-            : map->getResult(llvm::find(derivative.results, node) - derivative.results.begin());
-    if (isVector(operand.getType()))
-      adjoints.create<BiasGradOp>(term, ValueRange(operand));
-    else
-      adjoints.add(operand, term);
+  for (const auto &[type, wanted] : wantedByType) {
+    const auto isSeed = [&](int node) {
+      return type == seedType && derivative.nodes[node].op == scalar::Op::Input &&
+             derivative.nodes[node].input < seeds;
+    };
+    derivative.results.clear();
+    for (const int node : llvm::make_second_range(wanted))
+      if (!isSeed(node) && !llvm::is_contained(derivative.results, node))
+        derivative.results.push_back(node);
+    Operation *map = nullptr;
+    if (!derivative.results.empty())
+      map = MapDraft(derivative, inputs).build(adjoints.getBuilder(), op.getLoc(), type);
+
+    for (const auto &[operand, node] : wanted) {
+      const Value term =
+          isSeed(node)
+              ? inputs[derivative.nodes[node].input]
+              : map->getResult(llvm::find(derivative.results, node) - derivative.results.begin());
+      if (isVector(operand.getType()))
+        adjoints.create<BiasGradOp>(term, ValueRange(operand));
+      else
+        adjoints.add(operand, term);
+    }
   }
 }
 

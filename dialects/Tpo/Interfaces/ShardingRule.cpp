@@ -85,8 +85,9 @@ LogicalResult verifyLayouts(ShardingOpInterface op) {
     tensors.push_back(op->getResult(0).getType());
 
   const ShardingRule rule = op.getShardingRule();
-  if (failed(verifyOneElementType(op, tensors)) || failed(verifyPartialUses(op, rule)) ||
-      failed(verifyUnits(op, rule.unit, tensors)))
+  const bool mixesTypes = isa<MapOpInterface>(*op);
+  if ((!mixesTypes && failed(verifyOneElementType(op, tensors))) ||
+      failed(verifyPartialUses(op, rule)) || failed(verifyUnits(op, rule.unit, tensors)))
     return failure();
 
   Signature actual;

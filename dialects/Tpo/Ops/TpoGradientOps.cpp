@@ -59,9 +59,12 @@ LogicalResult BiasGradOp::verify() {
   if (failed(verifyParts(*this, getOutputGrad(), getBiases())))
     return failure();
   for (auto [part, bias] :
-       llvm::zip_equal(getParts(getOutputGrad().getType()), getBiases().getTypes()))
-    if (failed(verifyPlacements(*this, {part, bias}, {{Split1, Split0}, {Split0, Replicated}})))
+       llvm::zip_equal(getParts(getOutputGrad().getType()), getBiases().getTypes())) {
+    // The gradient is f32, whatever the bias holds.
+    const Type layout = cast<ShapedType>(bias).clone(cast<ShapedType>(part).getElementType());
+    if (failed(verifyPlacements(*this, {part, layout}, {{Split1, Split0}, {Split0, Replicated}})))
       return failure();
+  }
   return success();
 }
 

@@ -81,7 +81,8 @@ def MergeMapsPass : Pass<"tpo-merge-maps", "::mlir::ModuleOp"> {
   let description = [{
     Merges a `tpo.map`, a short form of one or a `tpo.add` into the one such op that uses its
     results. The value between them then stays in `f32` registers. It runs on a sharded graph, so
-    it moves no collective.
+    it moves no collective. A `tpo.add` of another element type than the plan's always becomes a
+    map.
 
     It leaves apart two sums, an activation that a GEMM's epilogue can take, and whatever would
     exceed a map's limits. A module that already has regions is left as it is.

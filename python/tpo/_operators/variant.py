@@ -230,7 +230,10 @@ class Variant:
         """Each pass makes its copies again, so that none outlives it."""
         dtypes, stacks = self._dtypes, self._stacks
         place = tuple(map(torch.Tensor.data_ptr, parameters))
-        if place in self._in_place and [each.dtype for each in parameters] == self._parameter_dtypes:
+        if (
+            place in self._in_place
+            and [each.dtype for each in parameters] == self._parameter_dtypes
+        ):
             return self._in_place[place]
         weights = [
             stack_rows([parameters[number] for number in stacks[index]], dtypes[index])

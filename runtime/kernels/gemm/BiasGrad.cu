@@ -11,6 +11,24 @@ namespace {
 
 constexpr int biasWarps = 8;
 
+/// Loads f32 as a `Packet` does 16-bit elements.
+template <int Lanes>
+struct FloatPacket {
+  static constexpr int lanes = Lanes;
+
+  __device__ static Floats<Lanes> load(const Matrix &matrix, int64_t row, int column) {
+    return *reinterpret_cast<const Floats<Lanes> *>(rowOf<float>(matrix, row) + column);
+  }
+};
+
+template <typename Visit>
+void withAnyPacket(DType element, bool wide, Visit &&visit) {
+  if (element == DType::F32)
+    wide ? visit(FloatPacket<wideLanes>{}) : visit(FloatPacket<1>{});
+  else
+    withPacket(element, wide, visit);
+}
+
 struct BiasParameters {
   Matrix outputGrad;
   int rows;
@@ -41,10 +59,12 @@ __global__ void __launch_bounds__(biasWarps *warpLanes)
 Launcher BiasGrad::prepare(Context &context, const Arguments &shapes) const {
   const int64_t columns = shapes[outputGrad].columns;
   requireAtMost(columns, plan::partialFloats, "a bias's gradient");
-  withEachPacket(context.dtype, []<typename P>(P) { loadKernel(biasGradKernel<P>); });
+  for (const bool wide : {false, true})
+    withAnyPacket(shapes.at(outputGrad).element, wide,
+                  []<typename P>(P) { loadKernel(biasGradKernel<P>); });
   loadColumnSumKernel();
   return [this, &context, columns, partials = context.needPartials()](const Arguments &args) {
-    withPacket(context.dtype, isWide(args[outputGrad]), [&]<typename P>(P) {
+    withAnyPacket(args.at(outputGrad).element, isWide(args[outputGrad]), [&]<typename P>(P) {
       constexpr int64_t blocksThatFillGpu = 1024;
       const int64_t tiles = ceilDiv(columns / P::lanes, warpLanes);
       const int64_t count =

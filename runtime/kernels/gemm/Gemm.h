@@ -42,8 +42,10 @@ inline const WeightGrad weightGrad;
 struct BiasGrad : Kernel {
   BiasGrad() : Kernel("bias_grad") {}
 
-  BufferOperand outputGrad = reads("output_grad", {.takesInterleaved = true});
-  WeightOperand bias = addsToGradient("bias", {.like = outputGrad, .gradientFrom = outputGrad});
+  BufferOperand outputGrad =
+      reads("output_grad", {.takesAnyFloat = true, .takesInterleaved = true});
+  WeightOperand bias = addsToGradient(
+      "bias", {.like = outputGrad, .gradientFrom = outputGrad, .takesAnyFloat = true});
 
   void verify(const LaunchScope &scope) const override;
   Launcher prepare(cpu::Context &context, const Arguments &shapes) const;

@@ -127,10 +127,12 @@ Launcher WeightGrad::prepare(cpu::Context &context, const Arguments & /*shapes*/
   };
 }
 
-Launcher BiasGrad::prepare(cpu::Context &context, const Arguments & /*shapes*/) const {
-  return [this, &context](const Arguments &args) {
+Launcher BiasGrad::prepare(cpu::Context & /*context*/, const Arguments &shapes) const {
+  const cpu::Elements elements(shapes.at(outputGrad).element);
+  return [this,
+          values = cpu::Row(elements, shapes[outputGrad].columns)](const Arguments &args) mutable {
     for (int64_t row = 0; row < args.rows; ++row)
-      add(context.operand.load(args[outputGrad], row), args.at(bias).gradient);
+      add(values.load(args[outputGrad], row), args.at(bias).gradient);
   };
 }
 

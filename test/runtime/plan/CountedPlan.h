@@ -17,7 +17,7 @@ inline Plan makePlan() {
   const Shape tokens{RowSpace::Tokens, {{width}}};
   const Shape counts{RowSpace::Single, {{1}, {1}}, DType::I32};
   Launch twice = sumOf({0}, noBuffer, {0}, {3});
-  Launch thrice = sumOf({3}, noBuffer, {0}, {2});
+  Launch thrice = makeLaunch(kernels::map, {{3}, {2}}).set(kernels::map.body, "y0 = 1.5 * x0");
   twice.rowCount = thrice.rowCount = count;
   const Variant variant{
       .maxTokens = capacity, .buffers = {{tokens}}, .steps = {{twice}, {thrice, {}, 1, {0}}}};

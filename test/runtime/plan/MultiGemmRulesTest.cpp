@@ -85,6 +85,13 @@ TEST_F(MultiGemmRules, Activations) {
                  "it must be silu, gelu, gelu_tanh or relu of the first half of step 2's result "
                  "times the second");
   EXPECT_REFUSED(step(3).rows.block = 1, "of the first half of step 2's result");
+  EXPECT_REFUSED((variant().buffers.push_back({{RowSpace::Blocks, {{8}}, DType::F32}}),
+                  launch(3).set(map.y[0], {6})),
+                 "step 3 (map): in a multi-GEMM kernel, it must write bf16, not f32");
+  const Shape count{RowSpace::Single, {{1}}, DType::I32};
+  EXPECT_REFUSED((plan.functions[0].arguments[0].shape = count, step(0) = step(1) = step(8),
+                  launch(3).rowCount = {0}),
+                 "step 3 (map): in a multi-GEMM kernel, it cannot have a 'row_count'");
   EXPECT_REFUSED(variant().buffers[0].arena = Arena::Scratch,
                  "write to another arena than step 2 reads");
   EXPECT_REFUSED((step(1).lane = 1, step(3).after = {1}), "it comes after no step of another lane");

@@ -43,7 +43,7 @@ protected:
 
 TEST_F(TrainingRules, ElementsAndSingleRows) {
   EXPECT_REFUSED(shape(Back, op(copy, Back)[copy.output]).element = DType::I32,
-                 "(copy): 'output' holds i32, but must hold f32");
+                 "(copy): 'input' holds f32, but 'output' holds i32");
   EXPECT_REFUSED(shape(Back, op(copy, Back)[copy.output]).space = RowSpace::Single,
                  "'output' is a single row, where one for each token is needed");
   EXPECT_REFUSED(variantOf(plan, Back).buffers[0].shape.space = RowSpace::Single,
