@@ -14,9 +14,9 @@ add_library(TpoCuda STATIC
   Bypass.cpp ChosenRows.cu ColumnSums.cu CudaDevice.cpp CudaKernels.cpp Guards.cu Sequences.cu
   Sharing.cpp WaitKernel.cu fused/FusedGemm.cpp fused/Launcher.cpp fused/MultiGemm.cpp
   jit/DiskCache.cpp jit/Jit.cpp ${kernels} $<TARGET_OBJECTS:TpoFusedKernels>)
-# NVTX needs dlopen.
+# NVTX needs dlopen. CUDA::nvrtc would bring in the driver, which a machine with no GPU lacks.
 target_link_libraries(TpoCuda
-  PUBLIC TpoDevice CUDA::cudart_static CUDA::cublasLt CUDA::nvrtc ${CUDNN_LIBRARY}
+  PUBLIC TpoDevice CUDA::cudart_static CUDA::cublasLt ${CUDA_nvrtc_LIBRARY} ${CUDNN_LIBRARY}
   PRIVATE ${CMAKE_DL_LIBS})
 target_include_directories(TpoCuda SYSTEM
   PUBLIC ${CUDNN_INCLUDE_DIR} PRIVATE ${CUDNN_FRONTEND_INCLUDE_DIR})
