@@ -20,6 +20,7 @@ tpo_add_compiler_library(TpoDialect
   SOURCES KnownAttributes.cpp Layout.cpp RotaryScalingAttr.cpp Stack.cpp TpoAttrs.cpp TpoDialect.cpp
     TpoOps.cpp Interfaces/Adjoints.cpp Interfaces/ShardingRule.cpp Interfaces/WorkInterface.cpp
     Ops/Shapes.cpp Ops/TpoDerivatives.cpp Ops/TpoGradientOps.cpp Ops/TpoModelOps.cpp
+    Ops/TpoCustomCallOps.cpp ShardingRuleAttr.cpp
     Ops/TpoFusedOps.cpp Ops/TpoOpRules.cpp Ops/TpoOpSyntax.cpp
     Ops/TpoKernelUses.cpp ElementTypes.cpp
     Interfaces/Maps.cpp Ops/MapBody.cpp Ops/TpoMapOps.cpp

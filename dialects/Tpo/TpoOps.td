@@ -3,6 +3,7 @@
 #define TPO_OPS_TD
 
 include "Tpo/TpoBase.td"
+include "Tpo/Ops/TpoCustomCallOps.td"
 include "Tpo/Ops/TpoFusedOps.td"
 include "Tpo/Ops/TpoGradientOps.td"
 include "Tpo/Ops/TpoMapOps.td"

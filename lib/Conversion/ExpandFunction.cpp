@@ -89,7 +89,7 @@ LogicalResult checkReadyToSchedule(ModuleOp module) {
 
 bool isRegion(func::FuncOp function) {
   return function.isPrivate() &&
-         llvm::none_of(function.getOps(), [](Operation &op) { return op.hasTrait<WholeBatch>(); });
+         llvm::none_of(function.getOps(), [](Operation &op) { return needsWholeBatch(&op); });
 }
 
 void setTarget(ModuleOp module, StringRef cluster, int64_t maxTokens) {

@@ -78,6 +78,9 @@ ValueNames::Name ValueNames::nameResult(OpResult result) const {
   }
   if (isa<AttentionOp>(op))
     return {{kind, result.getResultNumber() == 0 ? "" : ".stats"}};
+  if (auto call = dyn_cast<CustomCallOp>(op))
+    return {{call.getTarget().str(),
+             op->getNumResults() == 1 ? "" : "." + std::to_string(result.getResultNumber())}};
   if (isa<PackOp>(op)) {
     Name parts;
     for (const Value operand : op->getOperands())
@@ -89,10 +92,12 @@ ValueNames::Name ValueNames::nameResult(OpResult result) const {
     return {{kind}};
 
   // A gradient op lists the output's gradient, and then the operands that its results belong to.
-  if (isa<AttentionGradOp>(op) ||
+  // That of a custom call starts with those operands.
+  if (isa<AttentionGradOp, CustomCallGradOp>(op) ||
       (isa<MapOp>(op) && op->getNumOperands() == op->getNumResults() + 1 &&
        StringRef(of(op->getOperand(0))).contains("grad"))) {
-    Name name = names.lookup(op->getOperand(1 + result.getResultNumber()));
+    const unsigned first = isa<CustomCallGradOp>(op) ? 0 : 1;
+    Name name = names.lookup(op->getOperand(first + result.getResultNumber()));
     for (Part &part : name)
       part.suffix += ".grad";
     return name;

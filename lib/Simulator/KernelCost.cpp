@@ -22,6 +22,10 @@ double mathMicros(const Cluster &cluster, double flops, double efficiency) {
   return flops / (cluster.gemm.teraflops * 1e6 * efficiency);
 }
 
+double bestGemmEfficiency(const Cluster &cluster) {
+  return std::ranges::max(cluster.gemm.tiles, {}, &GemmTile::efficiency).efficiency;
+}
+
 double tiledMicros(const Cluster &cluster, int64_t rows, int64_t columns, int64_t depth) {
   double micros = std::numeric_limits<double>::infinity();
   for (const GemmTile &tile : cluster.gemm.tiles) {
@@ -157,7 +161,10 @@ StepCost kernelCost(const Cluster &cluster, const plan::Binding &binding, const 
       step.rows.block == plan::Rows::allBlocks && traits.rowing == plan::Rowing::Runs;
   const auto launches = static_cast<double>(isByBlock ? binding.variant.blocks.size() : 1);
   const double bytes = (work.extraBytes + rowBytesOf(binding, launch)) * rows;
-  return onAllSms(launches * rowKernelMicros(cluster, bytes / launches),
+  const double arithmeticMicros =
+      mathMicros(cluster, work.flops * rows, bestGemmEfficiency(cluster));
+  return onAllSms(std::max(launches * rowKernelMicros(cluster, bytes / launches),
+                           (launches * cluster.kernel.launchMicros) + arithmeticMicros),
                   launches * cluster.host.kernelMicros);
 }
 

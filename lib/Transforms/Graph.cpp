@@ -133,7 +133,8 @@ func::FuncOp findBackward(ModuleOp module) {
 bool hasRegions(ModuleOp module) {
   return llvm::any_of(module.getOps<func::FuncOp>(), [](func::FuncOp function) {
     return function.isPrivate() && (function->hasAttr(TpoDialect::regionAttrName) ||
-                                    function->hasAttr(TpoDialect::attentionAttrName));
+                                    function->hasAttr(TpoDialect::attentionAttrName) ||
+                                    function->hasAttr(TpoDialect::wholeBatchAttrName));
   });
 }
 

@@ -14,14 +14,14 @@ Depths countAsWritten(Block &graph) {
   unsigned depth = 0;
   for (Operation &op : graph) {
     depths[&op] = depth;
-    if (op.hasTrait<WholeBatch>())
+    if (needsWholeBatch(&op))
       ++depth;
   }
   return depths;
 }
 
 bool staysWithItsUsers(Operation *op) {
-  return isa<UnpackOp>(op) || (op->getNumResults() == 1 &&
+  return isa<UnpackOp>(op) || (op->getNumResults() > 0 && isMemoryEffectFree(op) &&
                                getPlacement(op->getResult(0).getType()) == Placement::Partial);
 }
 
@@ -37,7 +37,7 @@ void moveOpsToTheirUsers(Block &graph, Depths &depths) {
       for (OpOperand &use : llvm::make_early_inc_range(result.getUses())) {
         // A whole-batch op reads a buffer of its own, which need be filled only once.
         Operation *user = use.getOwner();
-        const unsigned depth = depths.at(user->hasTrait<WholeBatch>() ? op : user);
+        const unsigned depth = depths.at(needsWholeBatch(user) ? op : user);
         Operation *&copy = copies[depth];
         if (copy == nullptr) {
           copy = builder.clone(*op);
@@ -58,7 +58,7 @@ Depths computeDepths(Block &graph) {
     unsigned depth = 0;
     for (const Value operand : op.getOperands())
       if (Operation *producer = operand.getDefiningOp())
-        depth = std::max(depth, depths.at(producer) + (producer->hasTrait<WholeBatch>() ? 1 : 0));
+        depth = std::max(depth, depths.at(producer) + (needsWholeBatch(producer) ? 1 : 0));
     depths[&op] = depth;
   }
   return depths;
@@ -72,7 +72,7 @@ SmallVector<Stage> cutIntoStages(Block &graph, StageOrder order) {
     if (isa<ParameterOp>(op))
       continue;
     Stage &stage = stages[depths.at(&op)];
-    (op.hasTrait<WholeBatch>() ? stage.wholeBatchOps : stage.region).push_back(&op);
+    (needsWholeBatch(&op) ? stage.wholeBatchOps : stage.region).push_back(&op);
   }
   return stages;
 }

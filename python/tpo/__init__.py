@@ -27,6 +27,7 @@ _NAMES_BY_MODULE = {
     "plan": ("AttentionInfo", "Part", "Plan", "Rows", "Signature", "TensorInfo"),
     "compiler": ("Graph", "compile"),
     "attention": ("Attention",),
+    "custom_call": ("CustomCall", "register_target"),
     "executable": ("Executable", "Weights"),
     "group": ("Group", "Link", "Ranks"),
     "function": ("Function",),
@@ -47,6 +48,7 @@ if TYPE_CHECKING:
     from tpo.causal_lm import ShardedCausalLM, shard
     from tpo.clipping import clip_grad_norm_
     from tpo.compiler import Graph, compile
+    from tpo.custom_call import CustomCall, register_target
     from tpo.executable import Executable, Weights
     from tpo.function import Function
     from tpo.group import Group, Link, Ranks
@@ -74,6 +76,7 @@ __all__ = [
     "Batch",
     "Choice",
     "CompileError",
+    "CustomCall",
     "DeviceError",
     "Error",
     "Executable",
@@ -107,6 +110,7 @@ __all__ = [
     "load_checkpoint",
     "load_full_state_dict",
     "nn",
+    "register_target",
     "report",
     "shard",
 ]

@@ -10,7 +10,7 @@ import torch
 
 from tpo._capi import ffi
 from tpo._runtime.memory import view_memory
-from tpo.batch import Batch
+from tpo.batch import Batch, read_batch
 from tpo.errors import ArgumentError
 
 
@@ -52,9 +52,7 @@ def attend(
     call: Any,
 ) -> None:
     """Gives `attention` the tensors of `call`, a tpo_attention_call_t."""
-    count, positions = call.batch.sequence_count, call.batch.first_positions
-    lengths = call.batch.sequence_lengths[0:count] if count else []
-    batch = Batch(lengths, None, positions[0:count] if positions else None)
+    batch = read_batch(call.batch)
 
     def view(name: str, heads: int) -> torch.Tensor:
         address, pitch = getattr(call, name), getattr(call, f"{name}_pitch")

@@ -3,7 +3,7 @@
 import itertools
 import operator
 from collections.abc import Iterable
-from typing import SupportsIndex
+from typing import Any, SupportsIndex
 
 from tpo._capi import ffi, struct
 from tpo.errors import ArgumentError
@@ -71,6 +71,13 @@ class Batch:
 
     def __repr__(self) -> str:
         return f"Batch({self.lengths}, {self.shards}, {self.first_positions}, {self.logit_rows})"
+
+
+def read_batch(batch: Any) -> Batch:
+    """The sequences of a tpo_batch_t."""
+    count, positions = batch.sequence_count, batch.first_positions
+    lengths = batch.sequence_lengths[0:count] if count else []
+    return Batch(lengths, None, positions[0:count] if positions else None)
 
 
 def as_counts(name: str, values: Iterable[SupportsIndex]) -> tuple[int, ...]:

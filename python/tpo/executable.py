@@ -19,6 +19,7 @@ from tpo._runtime.failures import set_recovering
 from tpo._runtime.memory import DTYPES, address_of, allocate_block
 from tpo.attention import Attention, attend, feature_bits
 from tpo.batch import Batch
+from tpo.custom_call import Target, find_target
 from tpo.errors import ArgumentError, Error
 from tpo.group import Group, Tag
 from tpo.plan import Plan, Rows, TensorInfo
@@ -55,6 +56,8 @@ class Executable:
         self._handle = ffi.new("tpo_executable_t **")
         #: The callback, its context, and what keeps the two alive.
         self._attention: tuple[Any, ...] | None = None
+        #: By name: each target that the runtime has, and its callbacks.
+        self._targets: dict[str, tuple[Target, Any, Any]] = {}
         self._is_captured = False
         #: What callbacks have raised in the current call.
         self._failures: list[BaseException] = []
@@ -242,6 +245,24 @@ class Executable:
         )
         self._attention = function, context, features, *owners
 
+    def _update_targets(self) -> None:
+        """Gives the runtime what is registered now."""
+        for name in self.plan.targets:
+            target = find_target(name)
+            if name in self._targets and self._targets[name][0] is target:
+                continue
+            forward, backward = (
+                callback(
+                    "tpo_custom_fn",
+                    functools.partial(run, self.group.device),
+                    self._failures.append,
+                )
+                for run in (target.run_forward, target.run_backward)
+            )
+            functions = struct("tpo_target_t", forward=forward, backward=backward)
+            library.tpo_executable_set_target(self._open(), name.encode(), functions)
+            self._targets[name] = target, forward, backward
+
     def _move_to(self, group_handle: Any) -> Any:
         """Returns the runtime's group that it is then on. A graph has fixed addresses in one."""
         if self.is_closed:
@@ -251,6 +272,7 @@ class Executable:
             library.tpo_executable_create(self.plan._handle, group_handle, moved)
             _destroy(self._handle)
             self._handle[0], self._group_handle = moved[0], group_handle
+            self._targets.clear()
             if self._attention:
                 self._set_attention(*self._attention)
         return self._group_handle
@@ -282,14 +304,16 @@ class Executable:
         group, handle = self.group, self._open()
         device = group.device
         stream = torch.cuda.current_stream(device).cuda_stream if device.type == "cuda" else 0
+        self._update_targets()
         group._guard.threads.add(threading.get_ident())
         group._begin(tag)
         try:
             function(handle, *arguments, stream)
         except Error:
-            if self._failures:
-                raise self._failures.pop() from None
-            raise
+            if not self._failures:
+                raise
+        if self._failures:  # Outside the handler, so that it keeps its own cause and context.
+            raise self._failures.pop()
         group.launches += 1
         group._refusals = 0
         set_recovering(False)

@@ -116,6 +116,8 @@ class Plan:
         self.scratch_bytes: int = info.scratch_bytes
         self.is_training = bool(info.is_training)
         self.max_positions: int = info.max_positions
+        #: The names of those that its custom calls have.
+        self.targets = tuple(map(self._name_target, range(info.target_count)))
         self._attention_count: int = info.attention_count
         self._counts: list[int] = [getattr(info, f"{kind}_count") for kind in _KINDS]
         self._signatures: dict[int, Signature] = {}
@@ -173,6 +175,11 @@ class Plan:
         count = ffi.new("int64_t *")
         library.tpo_plan_get_saved_bytes(self._handle, rank, batch._struct, count)
         return int(count[0])
+
+    def _name_target(self, index: int) -> str:
+        info = struct("tpo_target_info_t")
+        library.tpo_plan_get_target(self._handle, index, info)
+        return string_at(info.name)
 
     def _describe(self, rank: int, kind: int, index: int) -> TensorInfo:
         tensor, part = struct("tpo_tensor_info_t"), struct("tpo_part_info_t")

@@ -1,4 +1,5 @@
-add_library(TpoApi OBJECT Devices.cpp LaunchApi.cpp PlanApi.cpp Status.cpp TrainingApi.cpp)
+add_library(TpoApi OBJECT
+  CustomCallApi.cpp Devices.cpp LaunchApi.cpp PlanApi.cpp Status.cpp TrainingApi.cpp)
 target_link_libraries(TpoApi PUBLIC TpoExecutor PRIVATE TpoCpu)
 
 # What this project's own programs link.

@@ -9,6 +9,7 @@
 struct tpo_plan_t {
   /// Must be valid; see plan/Validate.h.
   std::shared_ptr<const tpo::plan::Plan> plan;
+  tpo::runtime::TargetUses targets = tpo::runtime::targetsOf(*plan);
 };
 
 struct tpo_group_t {

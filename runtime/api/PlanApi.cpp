@@ -1,6 +1,7 @@
 // The C API's plan functions.
 #include "api/Handles.h"
 #include "api/Sized.h"
+#include "executor/ElementTypes.h"
 #include "executor/EngineAttention.h"
 #include "plan/Binding.h"
 #include "plan/json/PlanJson.h"
@@ -8,6 +9,7 @@
 using namespace tpo;
 using namespace tpo::plan;
 using runtime::attentionsOf;
+using runtime::dtypeOf;
 using runtime::guarded;
 using runtime::readSized;
 using runtime::required;
@@ -66,20 +68,6 @@ int64_t rowsOf(const Plan &plan, const Tensor &tensor) {
   return shape.space == RowSpace::Shard ? TPO_ROWS_SHARD : TPO_ROWS_BATCH;
 }
 
-tpo_dtype_t dtypeOf(DType dtype) {
-  switch (dtype) {
-  case DType::BF16:
-    return TPO_BF16;
-  case DType::F16:
-    return TPO_F16;
-  case DType::F32:
-    return TPO_F32;
-  case DType::I32:
-    break;
-  }
-  return TPO_I32;
-}
-
 tpo_part_info_t describePart(const Weight &weight, int32_t part, int rank, int tp) {
   checkIndex("part", part, weight.names.size());
   const Range rows = weight.shape.parts[part].on(rank, tp);
@@ -131,7 +119,8 @@ tpo_status_t tpo_plan_get_info(const tpo_plan_t *plan, tpo_plan_info_t *info) {
                 .input_gradient_count = countOf(source, Tensor::Role::InputGradient),
                 .is_training = source.isTraining(),
                 .attention_count = static_cast<int32_t>(attentionsOf(source, 0).size()),
-                .max_positions = runtime::positionsOf(source)});
+                .max_positions = runtime::positionsOf(source),
+                .target_count = static_cast<int32_t>(plan->targets.size())});
   });
 }
 

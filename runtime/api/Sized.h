@@ -28,6 +28,10 @@ inline constexpr size_t firstSizeOf<tpo_part_info_t> = 80;
 template <>
 inline constexpr size_t firstSizeOf<tpo_plan_info_t> = 80;
 template <>
+inline constexpr size_t firstSizeOf<tpo_target_info_t> = 24;
+template <>
+inline constexpr size_t firstSizeOf<tpo_target_t> = 32;
+template <>
 inline constexpr size_t firstSizeOf<tpo_tensor_info_t> = 48;
 template <>
 inline constexpr size_t firstSizeOf<tpo_tensors_t> = 48;

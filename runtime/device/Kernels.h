@@ -8,6 +8,13 @@
 
 namespace tpo::runtime {
 
+/// A pass's sequences in the device's memory, as tpo_custom_call_t describes them.
+struct SequenceTables {
+  const int32_t *count = nullptr;
+  const int32_t *starts = nullptr;
+  const int32_t *positions = nullptr;
+};
+
 /// One rank's kernels for one plan. They are never called with no rows, and allocate nothing:
 /// whatever they need is made when they are created or prepared.
 class Kernels {
@@ -27,6 +34,9 @@ public:
   /// for the pass.
   virtual void setSequences(std::span<const int32_t> starts,
                             std::span<const int32_t> firstPositions) = 0;
+
+  /// Has `setSequences` fill these, which keep their addresses. `maxTokens` is the plan's.
+  virtual SequenceTables needSequenceTables(int64_t /*maxTokens*/) { lack("sequence table"); }
 
   /// Whether its attention can be captured once for all sequences within bounds.
   [[nodiscard]] virtual bool canReplayAttention() const { return true; }

@@ -1,8 +1,10 @@
 #include "executor/Executable.h"
 
+#include "kernels/custom_call/CustomCall.h"
 #include "plan/json/PlanJson.h"
 #include "support/Digest.h"
 #include "transport/ControlBlock.h"
+#include "transport/ReadyFlags.h"
 
 namespace tpo::runtime {
 namespace {
@@ -18,18 +20,22 @@ std::unique_ptr<Kernels> createKernelsFor(const plan::Plan &plan, const Group &g
   return group.device->createKernels(plan);
 }
 
-std::vector<std::vector<PreparedLaunches>> prepareLaunches(const plan::Plan &plan, int rank,
-                                                           Kernels &kernels) {
+std::vector<std::vector<PreparedLaunches>>
+prepareLaunches(const plan::Plan &plan, int rank, Kernels &kernels, CustomCalls &customCalls) {
   const plan::Window noRows;
   std::vector<std::vector<PreparedLaunches>> functions;
   for (const plan::Function &function : plan.functions) {
     auto &variants = functions.emplace_back();
     for (const plan::Variant &variant : function.variants) {
       PreparedLaunches &launches = variants.emplace_back(variant.steps.size());
-      for (size_t index = 0; index < launches.size(); ++index)
-        if (plan::isAnyOf<plan::Launch>(variant.steps[index].operation))
-          launches[index].emplace(plan::Binding(plan, function, variant, noRows, rank),
-                                  variant.steps[index], kernels);
+      const plan::Binding binding(plan, function, variant, noRows, rank);
+      for (size_t index = 0; index < launches.size(); ++index) {
+        const plan::Step &step = variant.steps[index];
+        if (plan::isAnyOf<plan::Launch>(step.operation))
+          launches[index].emplace(binding, step, kernels);
+        if (kernels::customCallOf(step.operation) != nullptr)
+          launches[index]->launcher = customCalls.prepare(binding, step);
+      }
     }
   }
   return functions;
@@ -46,9 +52,10 @@ Ordering orderingFor(Transport &transport) {
 Executable::Executable(std::shared_ptr<const plan::Plan> sharedPlan,
                        std::shared_ptr<Group> sharedGroup)
     : plan(std::move(sharedPlan)), group(std::move(sharedGroup)),
-      kernels(createKernelsFor(*plan, *group)),
-      launches(prepareLaunches(*plan, group->rank, *kernels)), runner(*group, *kernels),
-      gradientSum(*plan, *group, *kernels), planDigest(Digest().add(plan::toJson(*plan)).value()),
+      kernels(createKernelsFor(*plan, *group)), customCalls(*plan, *kernels),
+      launches(prepareLaunches(*plan, group->rank, *kernels, customCalls)),
+      runner(*group, *kernels), gradientSum(*plan, *group, *kernels),
+      planDigest(Digest().add(plan::toJson(*plan)).value()),
       prepared(prepare(orderingFor(*group->transport))), buckets(*plan, *group), batch(*plan),
       table(*plan, group->rank, *group->device) {
   kernels->setAbortFlag(group->abortFlag());
@@ -175,6 +182,7 @@ void Executable::accept(const tpo_batch_t &request) {
 void Executable::accept(const Pass &pass) {
   if (pass.isBackward() && !plan->isTraining())
     throw Error(ErrorKind::InvalidArgument, "the plan has no backward; compile with --mode train");
+  customCalls.requireTargets(pass);
   accept(pass.batch);
   table.locate(pass, batch);
 }
@@ -207,6 +215,7 @@ void Executable::enqueuePass(const Pass &pass, const PreparedFunctions &function
   frame.scratch = static_cast<std::byte *>(pass.tensors.scratch);
   if (engineAttention)
     engineAttention->begin(pass);
+  customCalls.begin(pass);
 
   if (pass.gradients)
     gradientSum.keepOneCopy(pass.gradients->weights);
@@ -243,6 +252,11 @@ void Executable::enqueueCall(const plan::Call &call, std::span<const int64_t> sh
     runner.run({*plan, function, function.variants[variant], window, group->rank},
                functions[call.function][variant], launches[call.function][variant], frame);
   }
+  // A thread that went on might launch a kernel that spins for the rows of one that is still in the
+  // engine's code. If that code loaded a module or synchronized, it would wait for the kernel.
+  if (ReadyFlags *flags = group->transport->readyFlags();
+      flags != nullptr && customCalls.isAnyIn(call.function))
+    flags->leave();
 }
 
 } // namespace tpo::runtime

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "executor/Buckets.h"
+#include "executor/CustomCalls.h"
 #include "executor/EngineAttention.h"
 #include "executor/GradientSum.h"
 #include "executor/StepRunner.h"
@@ -22,6 +23,10 @@ public:
   void prepareReplay(int64_t bucketTokens, const tpo_batch_t &request, void *stream);
   /// See tpo_executable_set_attention_with_features.
   void setAttention(tpo_attention_fn callback, void *context, uint32_t features = 0);
+  /// See tpo_executable_set_target.
+  void setTarget(std::string_view name, const tpo_target_t &target) {
+    customCalls.setTarget(name, target);
+  }
 
   [[nodiscard]] int64_t deviceBytes() const { return kernels->allocatedBytes(); }
 
@@ -49,6 +54,7 @@ private:
   std::shared_ptr<const plan::Plan> plan;
   std::shared_ptr<Group> group;
   std::unique_ptr<Kernels> kernels;
+  CustomCalls customCalls;
   /// By function, then variant.
   std::vector<std::vector<PreparedLaunches>> launches;
   StepRunner runner;

@@ -11,10 +11,11 @@ add_library(TpoHarness STATIC
   Slice.cpp StepTrace.cpp Values.cpp Verdict.cpp backend/Backend.cpp backend/CpuBackend.cpp
   backend/Threads.cpp files/Checkpoint.cpp files/Dump.cpp files/Mapping.cpp files/ResultFiles.cpp
   files/Safetensors.cpp files/TokenIds.cpp reference/Attention.cpp reference/Operators.cpp
-  reference/KernelNodes.cpp reference/Reference.cpp ${kernels})
+  reference/KernelNodes.cpp reference/Reference.cpp reference/CustomCalls.cpp Targets.cpp
+  ${kernels})
 target_link_libraries(TpoHarness
   PUBLIC TpoLengths TpoRuntime TpoCpu Threads::Threads
-  PRIVATE nlohmann_json::nlohmann_json)
+  PRIVATE nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 if(TPO_HAS_CUDA)
   # Apart, since nvcc cannot take the -isystem /usr/include that the JSON library brings.
   add_library(TpoHarnessTasks STATIC backend/CudaTasks.cu)

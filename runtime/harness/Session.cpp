@@ -66,6 +66,8 @@ Session::Session(std::shared_ptr<const plan::Plan> sharedPlan, const SessionOpti
   const tpo_plan_t handle{plan};
   runOnThreads(plan->tp, [&](int rank) {
     require(tpo_executable_create(&handle, ranks[rank]->group, &ranks[rank]->executable));
+    for (const auto &[name, target] : options.targets)
+      require(tpo_executable_set_target(ranks[rank]->executable, name.c_str(), &target));
   });
 }
 
@@ -198,12 +200,14 @@ Verdict Session::check(const Batch &batch, const std::vector<Output> &results,
       std::equal(results.begin(), results.begin() + repeatable, run(batch).begin());
 
   Backend &backend = *ranks.front()->backend;
-  std::vector<HostMatrix> exact = runReference(backend, *plan, values(), batch);
+  std::vector<HostMatrix> exact =
+      runReference(backend, *plan, values(), batch, std::nullopt, options.referenceTargets);
   std::vector<Expected> expected = expectResults(*plan, exact);
   std::ranges::copy(expectGradients(*plan, std::span(exact).subspan(expected.size())),
                     std::back_inserter(expected));
   Verdict verdict = judge(precisionOf(*plan), results, expected, [&](int sample) {
-    return runReference(backend, *plan, values(), batch, Rounding{precisionOf(*plan), sample});
+    return runReference(backend, *plan, values(), batch, Rounding{precisionOf(*plan), sample},
+                        options.referenceTargets);
   });
   verdict.isRerunIdentical = isRerunIdentical;
   if (gradientSums)
@@ -216,16 +220,16 @@ Verdict Session::checkAccumulation(std::span<const Batch> batches,
   zeroGradients();
   for (const Batch &batch : batches)
     accumulate(batch);
-  return judge(precisionOf(*plan), gradients(), expectGradients(*plan, gradientSums),
-               [&](int sample) {
-                 std::vector<HostMatrix> sums;
-                 for (const Batch &batch : batches)
-                   addGradients(*plan,
-                                runReference(*ranks.front()->backend, *plan, values(), batch,
-                                             Rounding{precisionOf(*plan), sample}),
-                                sums);
-                 return sums;
-               });
+  return judge(
+      precisionOf(*plan), gradients(), expectGradients(*plan, gradientSums), [&](int sample) {
+        std::vector<HostMatrix> sums;
+        for (const Batch &batch : batches)
+          addGradients(*plan,
+                       runReference(*ranks.front()->backend, *plan, values(), batch,
+                                    Rounding{precisionOf(*plan), sample}, options.referenceTargets),
+                       sums);
+        return sums;
+      });
 }
 
 bool Session::hasRepeatableGradients() const {

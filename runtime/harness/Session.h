@@ -1,6 +1,7 @@
 #pragma once
 
 #include "harness/RankTensors.h"
+#include "harness/Targets.h"
 #include "harness/Verdict.h"
 #include "support/Error.h"
 
@@ -16,6 +17,9 @@ struct SessionOptions {
       tpo_group_create;
   /// Null for seeded weights. It must outlive the session.
   const Checkpoint *checkpoint = nullptr;
+  /// For the plan's custom calls: the functions for `device`, and for a check those for the CPU.
+  Targets targets;
+  Targets referenceTargets;
 };
 
 /// What one rank made of one call.

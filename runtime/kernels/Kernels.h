@@ -3,6 +3,7 @@
 
 #include "kernels/attention/Attention.h"
 #include "kernels/copy/Copy.h"
+#include "kernels/custom_call/CustomCall.h"
 #include "kernels/embed/Embed.h"
 #include "kernels/gemm/Gemm.h"
 #include "kernels/loss/Loss.h"
@@ -15,8 +16,12 @@ namespace tpo::kernels {
 void forEachKernel(const auto &visit) {
   visit(attention);
   visit(attentionGrad);
+  visit(batchCustomCall);
+  visit(batchCustomCallGrad);
   visit(biasGrad);
   visit(copy);
+  visit(customCall);
+  visit(customCallGrad);
   visit(embed);
   visit(embedGrad);
   visit(gemm);

@@ -12,6 +12,10 @@ foreach(name IN ITEMS C_COMPILER CXX_COMPILER CXX_COMPILER_LAUNCHER CXX_FLAGS EX
   string(REPLACE ";" "$<SEMICOLON>" value "${CMAKE_${name}}")
   list(APPEND settings "-DCMAKE_${name}=${value}")
 endforeach()
+if(TPO_HAS_CUDA)
+  list(APPEND settings -DCMAKE_CUDA_COMPILER=${CMAKE_CUDA_COMPILER}
+    -DCMAKE_CUDA_HOST_COMPILER=${CMAKE_CUDA_HOST_COMPILER})
+endif()
 add_test(NAME out-of-tree.build
   COMMAND ${CMAKE_CTEST_COMMAND} --build-and-test ${PROJECT_SOURCE_DIR}/examples/out-of-tree ${example}
     --build-generator ${CMAKE_GENERATOR} --build-noclean --build-options ${settings})

@@ -70,6 +70,9 @@ void addFlags(CLI::App &app, Options &options) {
   app.add_option("--weights", options.weightsPath,
                  "A Hugging Face checkpoint in safetensors; the default is seeded weights")
       ->type_name("FOLDER");
+  app.add_option("--targets", options.targetsPath,
+                 "A shared library with the functions of the plan's custom calls")
+      ->type_name("FILE");
   app.add_option("-o,--output", options.outputFolder,
                  "Write outputs.safetensors and, in training, gradients.safetensors")
       ->type_name("FOLDER");
@@ -102,8 +105,8 @@ void requirePaths(const CLI::App &app) {
 
 void protectInputs(const Options &options) {
   std::error_code absent;
-  for (const std::string &input :
-       {options.planPath, options.lengthsFile, options.tokenIdsFile, options.weightsPath})
+  for (const std::string &input : {options.planPath, options.lengthsFile, options.tokenIdsFile,
+                                   options.weightsPath, options.targetsPath})
     if (std::filesystem::equivalent(options.tracePath, input, absent))
       throw Error(ErrorKind::InvalidArgument, "--trace would overwrite the input '", input,
                   "'; choose another path");

@@ -27,6 +27,7 @@ struct Options {
   int64_t deadlineMillis = 0;
   std::string dumpFolder;
   std::string weightsPath;
+  std::string targetsPath;
   std::string outputFolder;
   std::string tracePath;
 };

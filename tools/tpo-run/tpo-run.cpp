@@ -70,6 +70,10 @@ void runPlan(const Options &options) {
                                             .seed = options.seed,
                                             .deadlineMillis = options.deadlineMillis,
                                             .checkpoint = checkpoint.get()};
+  const harness::TargetLibrary library(options.targetsPath);
+  sessionOptions.targets = library.targetsFor(*plan, options.device);
+  if (options.check)
+    sessionOptions.referenceTargets = library.targetsForReference(*plan);
   std::optional<harness::StepTrace> trace;
   if (!options.tracePath.empty())
     trace.emplace(options.device, plan->tp).attach(sessionOptions);

@@ -80,9 +80,8 @@ LogicalResult verifyUnits(Operation *op, int64_t run, ArrayRef<Type> tensors) {
 LogicalResult verifyLayouts(ShardingOpInterface op) {
   SmallVector<Type> tensors =
       llvm::filter_to_vector(op->getOperandTypes(), llvm::IsaPred<RankedTensorType>);
-  const bool yieldsTensor = isa<RankedTensorType>(op->getResult(0).getType());
-  if (yieldsTensor)
-    tensors.push_back(op->getResult(0).getType());
+  const size_t operandCount = tensors.size();
+  llvm::copy_if(op->getResultTypes(), std::back_inserter(tensors), llvm::IsaPred<RankedTensorType>);
 
   const ShardingRule rule = op.getShardingRule();
   const bool mixesTypes = isa<MapOpInterface>(*op);
@@ -97,7 +96,9 @@ LogicalResult verifyLayouts(ShardingOpInterface op) {
       return success();
     actual.operands.push_back(*placement);
   }
-  if (yieldsTensor)
+  if (!llvm::all_equal(ArrayRef(actual.operands).drop_front(operandCount)))
+    return op.emitOpError("has results with different layouts; give them one");
+  while (actual.operands.size() > operandCount)
     actual.result = actual.operands.pop_back_val();
   return verifySignature(op, rule, actual);
 }

@@ -34,6 +34,9 @@ class Relayout : public mlir::OpTrait::TraitBase<ConcreteOp, Relayout> {};
 template <typename ConcreteOp>
 class WholeBatch : public mlir::OpTrait::TraitBase<ConcreteOp, WholeBatch> {};
 
+/// Whether `op` has that trait, or is a custom call that mixes tokens.
+bool needsWholeBatch(mlir::Operation *op);
+
 class Adjoints;
 
 } // namespace tpo

@@ -4,6 +4,7 @@
 #include "OrderSearch.h"
 #include "Scheduling/Fusion/Grouping.h"
 #include "Scheduling/Fusion/MultiGemm.h"
+#include "kernels/custom_call/CustomCall.h"
 #include "tpo/Simulator/FusedCost.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -132,6 +133,9 @@ std::optional<std::string> whyNotFusable(const CostModel &model, const plan::Var
   for (const plan::Step &step : variant.steps)
     if (isGemm(step.operation) && gemmOf(step.operation).transposesWeight)
       return inputGradientsNotFusable;
+  for (const plan::Step &step : variant.steps)
+    if (kernels::customCallOf(step.operation) != nullptr)
+      return "a custom call could deadlock with a kernel that spins on a flag";
   const plan::Window window = model.evenWindow(variant.maxTokens);
   // Ranks differ only in whether they take a remainder, as the first do.
   for (const int rank : {0, model.plan.tp - 1})

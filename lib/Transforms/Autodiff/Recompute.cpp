@@ -52,8 +52,7 @@ Value findFinalHiddenState(CrossEntropyOp loss) {
 void addWholeLayers(func::FuncOp forward, Values &recomputed) {
   const DenseMap<Operation *, unsigned> depths = computeDepths(forward.front());
   const auto bypassesAttention = [&](Operation &op) {
-    return !op.hasTrait<WholeBatch>() &&
-           getPlacement(op.getResult(0).getType()) != Placement::Partial &&
+    return !needsWholeBatch(&op) && getPlacement(op.getResult(0).getType()) != Placement::Partial &&
            llvm::any_of(op.getUsers(),
                         [&](Operation *user) { return depths.lookup(user) > depths.at(&op); });
   };
@@ -72,8 +71,8 @@ public:
   void rewriteOperands(Operation *user) {
     const SmallVector<Operation *> missing = findMissingOps(user);
     // An attention ends a region, so it goes where that cuts the fewest values in two.
-    const auto lastAttention = llvm::find_if(
-        llvm::reverse(missing), [](Operation *op) { return op->hasTrait<WholeBatch>(); });
+    const auto lastAttention =
+        llvm::find_if(llvm::reverse(missing), [](Operation *op) { return needsWholeBatch(op); });
     OpBuilder early(findQuietPoint(user));
     for (Operation *op : llvm::make_range(missing.begin(), lastAttention.base()))
       clone(early, op);
@@ -109,7 +108,7 @@ private:
     const auto isShard = [](Type type) { return getPlacement(type) == Placement::Split0; };
     for (Operation *previous = user->getPrevNode(); previous != nullptr;
          user = previous, previous = previous->getPrevNode())
-      if (clones.contains(previous) || previous->hasTrait<WholeBatch>() ||
+      if (clones.contains(previous) || needsWholeBatch(previous) ||
           llvm::any_of(previous->getResultTypes(), isShard))
         break;
     return user;

@@ -43,7 +43,7 @@ private:
     }
     // A stack's outputs share a buffer, which is saved whole. Attention and the loss read buffers
     // of their own.
-    if (!atHand.contains(value) && !user->hasTrait<WholeBatch>() && !isa<CrossEntropyGradOp>(user))
+    if (!atHand.contains(value) && !needsWholeBatch(user) && !isa<CrossEntropyGradOp>(user))
       if (const std::optional<Stack> stack = findStack(value); stack && stack->outputs.size() > 1) {
         if (!parts.contains(value))
           saveStack(*stack, user);

@@ -15,6 +15,12 @@ bool hasSeveralHolders(ParameterOp parameter, int64_t tp) {
   return (split ? split->units() : 1) < tp;
 }
 
+/// Whether each rank computes all that `user` adds to a gradient, and not a share of it.
+bool addsWholeGradient(Operation *user) {
+  auto call = dyn_cast<CustomCallOp>(user);
+  return call && call.isDifferentiatedOnEveryRank();
+}
+
 /// What the linears of a stack have in common, beside their input.
 struct StackKey {
   uint64_t writtenNumber = 0;
@@ -72,6 +78,7 @@ LogicalResult freezeParameters(func::FuncOp graph, StringRef pattern) {
 
 LogicalResult markGradients(func::FuncOp graph, int64_t tp) {
   llvm::StringMap<Type> types;
+  llvm::StringMap<bool> isWhole;
   for (ParameterOp parameter : graph.getOps<ParameterOp>()) {
     if (parameter.getFrozen())
       continue;
@@ -81,7 +88,16 @@ LogicalResult markGradients(func::FuncOp graph, int64_t tp) {
              << parameter.getName() << "' is used as both " << first << " and "
              << parameter.getType()
              << ", so no one array could hold its gradient; freeze it, or use it in one layout";
-    parameter.setGradient(hasSeveralHolders(parameter, tp) ? Gradient::Summed : Gradient::Local);
+    for (Operation *user : parameter->getUsers())
+      if (const bool whole = tp > 1 && addsWholeGradient(user);
+          isWhole.try_emplace(parameter.getName(), whole).first->second != whole)
+        return emitError(parameter.getLoc(), "parameter '")
+               << parameter.getName()
+               << "' gets its whole gradient on every rank from a replicated call that mixes "
+                  "tokens, and only a share from another use; freeze it, or untie its uses";
+    parameter.setGradient(hasSeveralHolders(parameter, tp) && !isWhole.lookup(parameter.getName())
+                              ? Gradient::Summed
+                              : Gradient::Local);
   }
   return success();
 }

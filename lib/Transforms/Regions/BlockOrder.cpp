@@ -20,7 +20,7 @@ bool readsTokenOrder(OpOperand &use) {
   Operation *user = use.getOwner();
   if (auto function = dyn_cast<func::FuncOp>(user->getParentOp()); isa<func::ReturnOp>(user))
     return !function.getResultAttr(use.getOperandNumber(), TpoDialect::savedAttrName);
-  return user->hasTrait<WholeBatch>() || isa<CrossEntropyOp, CrossEntropyGradOp>(user);
+  return needsWholeBatch(user) || isa<CrossEntropyOp, CrossEntropyGradOp>(user);
 }
 
 /// As far as the function that holds `value` is concerned.
@@ -29,7 +29,7 @@ bool allowsBlockOrder(Value value) {
   if (!isData(value.getType()) || !placement || placement == Placement::Split0)
     return false;
   if (Operation *producer = value.getDefiningOp())
-    if (producer->hasTrait<WholeBatch>() || worksOnHeads(producer))
+    if (needsWholeBatch(producer) || worksOnHeads(producer))
       return false;
   return llvm::none_of(value.getUses(), readsTokenOrder);
 }

@@ -49,11 +49,27 @@ bool holdsAttention(const Stage &stage) {
   return llvm::any_of(stage.wholeBatchOps, llvm::IsaPred<AttentionOp, AttentionGradOp>);
 }
 
+/// The target of a custom call, or of its gradient, that ends the stage. Empty if there is none.
+std::string getEndingTarget(const Stage &stage) {
+  for (Operation *op : stage.wholeBatchOps) {
+    if (auto call = dyn_cast<CustomCallOp>(op))
+      return call.getTarget().str();
+    if (auto gradient = dyn_cast<CustomCallGradOp>(op))
+      return "the gradient of " + gradient.getTarget().str();
+  }
+  return "";
+}
+
 /// Names a region by its place in the model, whichever way the pass runs.
 std::string getRegionLabel(ArrayRef<Stage> stages, size_t index, bool isBackward) {
   bool followsAttention = llvm::any_of(stages.take_front(index), holdsAttention);
   bool precedesAttention = llvm::any_of(stages.drop_front(index), holdsAttention);
   const std::string prefix = isBackward ? "backward, " : "";
+  const std::string previous = index > 0 ? getEndingTarget(stages[index - 1]) : "";
+  if (const std::string next = getEndingTarget(stages[index]); !next.empty())
+    return prefix + (previous.empty() ? "before " : "between " + previous + " and ") + next;
+  if (!previous.empty())
+    return prefix + "after " + previous;
   if (isBackward) {
     if (index > 0 && isa<AttentionOp>(stages[index - 1].wholeBatchOps.front()))
       return prefix + "after a recomputed attention";

@@ -28,7 +28,7 @@ Boundary findBoundary(ArrayRef<Operation *> ops) {
     // A whole-batch op has no buffers of its own, so even a result that is not used needs the
     // caller's.
     for (const Value result : op->getResults())
-      if (op->hasTrait<WholeBatch>() ||
+      if (needsWholeBatch(op) ||
           llvm::any_of(result.getUsers(), [&](Operation *user) { return !inside.contains(user); }))
         boundary.outputs.push_back(result);
   }

@@ -1,6 +1,7 @@
 #include "FeatureSplits.h"
 
 #include "SplitGroups.h"
+#include "Tpo/TpoOps.h"
 
 #include <numeric>
 
@@ -38,6 +39,29 @@ bool agreesWithLayouts(Operation *op, const Signature &signature) {
 }
 
 int64_t getRuleUnit(Operation *op) { return cast<ShardingOpInterface>(op).getShardingRule().unit; }
+
+/// The size that decides how a group can be split. A custom call may split dimensions of several
+/// sizes with it, and then every rank needs the same share of each.
+struct CommonWidth {
+  int64_t divisor = 0;
+  bool needsEvenShares = false;
+};
+
+CommonWidth findCommonWidth(const SplitGroup &group) {
+  const int64_t first = getWidth(group.members.front().getType());
+  CommonWidth common{first};
+  const auto isMember = [&](Value value) { return llvm::is_contained(group.members, value); };
+  for (Operation *op : llvm::make_filter_range(group.ops, llvm::IsaPred<CustomCallOp>))
+    for (const Signature &signature : cast<CustomCallOp>(op).getShardingRule().signatures)
+      for (auto [value, placement] : placedTensors(op, signature))
+        if (splitsFeatures(value.getType(), placement) &&
+            llvm::any_of(splitActivations(op, signature), isMember)) {
+          const int64_t size =
+              cast<ShapedType>(value.getType()).getDimSize(placement == Placement::Split1 ? 1 : 0);
+          common = {std::gcd(common.divisor, size), common.needsEvenShares || size != first};
+        }
+  return common;
+}
 
 class Chooser {
 public:
@@ -122,7 +146,7 @@ private:
     if (splits.units.contains(group.members.front()) ||
         llvm::any_of(group.members, llvm::IsaPred<BlockArgument>))
       return std::nullopt;
-    const int64_t width = getWidth(group.members.front().getType());
+    const auto [width, needsEvenShares] = findCommonWidth(group);
     int64_t unit = 1;
     for (Operation *op : group.ops)
       unit = std::lcm(unit, getRuleUnit(op));
@@ -131,6 +155,8 @@ private:
       return std::nullopt;
     if (unit == 1)
       unit = chooseFreeUnit(width, tp);
+    if (needsEvenShares && width % (unit * tp) != 0)
+      return std::nullopt;
 
     // Callers rely on the layout of a result, so it must not depend on how wide the input is.
     const bool isReturned = llvm::any_of(group.members, [](Value member) {
@@ -247,6 +273,8 @@ private:
   int64_t findUnit(Operation *op, const Signature &signature) const {
     if (const SmallVector<Value, 4> split = splitActivations(op, signature); !split.empty())
       return splits.units.at(split.front());
+    if (getRuleUnit(op) > 1)
+      return getWrittenUnit(op).value_or(getRuleUnit(op));
     // An embedding splits its table, and no activation.
     for (auto [type, placement] : llvm::zip(op->getOperandTypes(), signature.operands))
       if (isWeight(type) && placement == Placement::Split0)

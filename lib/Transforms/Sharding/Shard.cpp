@@ -32,8 +32,9 @@ int getCost(Operation *op, const Signature &signature) {
   for (auto [type, placement] : llvm::zip(op->getOperandTypes(), signature.operands))
     if (isActivation(type))
       cost += getConversionCost(getPlacement(type).value_or(placement), placement);
-  const Placement wanted = getPlacement(op->getResult(0).getType()).value_or(signature.result);
-  return cost + getConversionCost(signature.result, wanted);
+  for (const Type type : op->getResultTypes())
+    cost += getConversionCost(signature.result, getPlacement(type).value_or(signature.result));
+  return cost;
 }
 
 /// Writes layouts into the types in program order, and converts where an op needs another.

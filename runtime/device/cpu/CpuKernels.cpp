@@ -3,6 +3,7 @@
 #include "device/cpu/Context.h"
 
 #include <cstring>
+#include <numeric>
 
 namespace tpo::runtime {
 namespace {
@@ -21,6 +22,19 @@ public:
   void setSequences(std::span<const int32_t> starts,
                     std::span<const int32_t> firstPositions) override {
     context.sequences = {starts, firstPositions};
+    if (positions.empty())
+      return;
+    sequenceCount = static_cast<int32_t>(starts.size() - 1);
+    std::ranges::copy(starts, sequenceStarts.begin());
+    for (int32_t index = 0; index < sequenceCount; ++index)
+      std::iota(positions.begin() + starts[index], positions.begin() + starts[index + 1],
+                firstPositions.empty() ? 0 : firstPositions[index]);
+  }
+
+  SequenceTables needSequenceTables(int64_t maxTokens) override {
+    sequenceStarts.resize(maxTokens + 1);
+    positions.resize(maxTokens);
+    return {&sequenceCount, sequenceStarts.data(), positions.data()};
   }
 
   void setChosenRows(std::span<const int32_t> chosen) override { chosenRows = chosen; }
@@ -46,6 +60,10 @@ public:
 private:
   cpu::Context context;
   std::span<const int32_t> chosenRows;
+  // The `SequenceTables`.
+  int32_t sequenceCount = 0;
+  std::vector<int32_t> sequenceStarts;
+  std::vector<int32_t> positions;
 };
 
 } // namespace

@@ -68,6 +68,12 @@ public:
       context.sequences->upload(starts, firstPositions, lanes[plan::computeLane]);
   }
 
+  SequenceTables needSequenceTables(int64_t /*maxTokens*/) override {
+    const DeviceScope scope(ordinal);
+    const Sequences &sequences = context.needSequences();
+    return {sequences.countOnDevice(), sequences.startsOnDevice(), sequences.positions()};
+  }
+
   [[nodiscard]] bool canReplayAttention() const override { return context.canReplay; }
 
   void boundSequences(int64_t maxSequences, int64_t maxLength) override {

@@ -1,3 +1,4 @@
+#include "harness/reference/CustomCalls.h"
 #include "harness/reference/Operators.h"
 #include "kernels/Kernels.h"
 #include "support/Arithmetic.h"
@@ -52,7 +53,10 @@ void Operators::runKernel(const plan::GraphNode &node, Operands operands, float 
         view.isPresent()
             ? kernels::ReferenceMatrix{values[view.buffer], sums[view.buffer], columns[view.buffer]}
             : kernels::ReferenceMatrix());
-  runReferenceOf(call, differentiates);
+  if (const kernels::CustomCall *custom = kernels::customCallOf(*node.launch))
+    runCustomCall(*custom, call, targets, differentiates);
+  else
+    runReferenceOf(call, differentiates);
 
   if (!differentiates)
     backend.copy(output, values[own].data(), bytesOf(values[own]));

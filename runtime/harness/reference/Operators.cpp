@@ -46,8 +46,8 @@ bool isIds(const GraphNode &user, size_t operand) {
 } // namespace
 
 Operators::Operators(Backend &backend, const plan::Graph &graph, const Batch &batch,
-                     std::optional<Rounding> rounding)
-    : backend(backend), graph(graph), tokens(batch.tokens()), rounding(rounding) {
+                     std::optional<Rounding> rounding, const Targets &targets)
+    : backend(backend), graph(graph), tokens(batch.tokens()), rounding(rounding), targets(targets) {
   for (const int64_t length : batch.lengths)
     for (int32_t position = 0; position < length; ++position)
       hostPositions.push_back(position);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "harness/Batch.h"
+#include "harness/Targets.h"
 #include "harness/backend/Backend.h"
 
 namespace tpo::harness {
@@ -22,7 +23,7 @@ public:
 
   /// The batch must have tokens.
   Operators(Backend &backend, const plan::Graph &graph, const Batch &batch,
-            std::optional<Rounding> rounding);
+            std::optional<Rounding> rounding, const Targets &targets);
 
   [[nodiscard]] int64_t rowsOf(const plan::GraphNode &node) const;
   [[nodiscard]] int64_t elementsOf(const plan::GraphNode &node) const {
@@ -87,6 +88,7 @@ private:
   const plan::Graph &graph;
   int64_t tokens;
   std::optional<Rounding> rounding;
+  const Targets &targets;
   std::vector<int32_t> hostPositions;
   Buffer positions;
 };

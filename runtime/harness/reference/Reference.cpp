@@ -41,9 +41,9 @@ std::vector<size_t> lastUses(const plan::Plan &plan) {
 class Interpreter {
 public:
   Interpreter(Backend &backend, const plan::Plan &plan, const Values &given, const Batch &batch,
-              std::optional<Rounding> rounding)
+              std::optional<Rounding> rounding, const Targets &targets)
       : backend(backend), plan(plan), graph(graphOf(plan)), given(given), batch{batch},
-        operators(backend, graph, batch, rounding), values(graph.nodes.size()),
+        operators(backend, graph, batch, rounding, targets), values(graph.nodes.size()),
         grads(graph.nodes.size()) {
     this->batch.shardRows.clear();
     for (const Parameter &parameter : parametersOf(plan))
@@ -196,7 +196,8 @@ HostMatrix zeros(int64_t rows, int64_t columns) {
 } // namespace
 
 std::vector<HostMatrix> runReference(Backend &backend, const plan::Plan &plan, const Values &values,
-                                     const Batch &batch, std::optional<Rounding> rounding) {
+                                     const Batch &batch, std::optional<Rounding> rounding,
+                                     const Targets &targets) {
   const std::vector<const plan::Tensor *> tensors = resultTensorsOf(plan);
   const std::vector<Parameter> trained = trainedParametersOf(plan);
   std::vector<HostMatrix> results;
@@ -215,7 +216,7 @@ std::vector<HostMatrix> runReference(Backend &backend, const plan::Plan &plan, c
         &results.emplace_back(zeros(parameter.rows.size, parameter.columns.size));
 
   if (batch.tokens() > 0) {
-    Interpreter interpreter(backend, plan, values, batch, rounding);
+    Interpreter interpreter(backend, plan, values, batch, rounding, targets);
     interpreter.runForward(results);
     if (plan.isTraining())
       interpreter.runBackward(inputs, parameters);

@@ -13,7 +13,8 @@ namespace tpo::harness {
 /// carries no graph.
 std::vector<HostMatrix> runReference(Backend &backend, const plan::Plan &plan, const Values &values,
                                      const Batch &batch,
-                                     std::optional<Rounding> rounding = std::nullopt);
+                                     std::optional<Rounding> rounding = std::nullopt,
+                                     const Targets &targets = {});
 
 /// A bound on the device memory that `runReference` holds at once.
 struct ReferenceMemory {

@@ -80,6 +80,8 @@ typedef struct tpo_plan_info_t {
   int32_t attention_count;
   /** The longest sequence, counted from position 0, that the model has positions for. */
   int64_t max_positions;
+  /** How many different targets its custom calls have. */
+  int32_t target_count;
 } tpo_plan_info_t;
 
 #define TPO_ROWS_SHARD (-1)  /**< One row for each token of this rank's shard. */
@@ -138,6 +140,14 @@ typedef struct tpo_attention_info_t {
   int32_t is_causal;
 } tpo_attention_info_t;
 
+/** A target of the plan's custom calls. The plan owns the name. */
+typedef struct tpo_target_info_t {
+  size_t struct_size;
+  const char *name;
+  /** Whether the plan calls its backward function too. */
+  int32_t needs_backward;
+} tpo_target_info_t;
+
 /** Packed sequences, in host memory that is read before the function returns. */
 typedef struct tpo_batch_t {
   size_t struct_size;
@@ -169,6 +179,8 @@ tpo_status_t tpo_plan_get_part(const tpo_plan_t *plan, int32_t rank, tpo_tensor_
 /** What an engine needs to lay out its KV cache. `layer` counts the plan's attentions from 0. */
 tpo_status_t tpo_plan_get_attention(const tpo_plan_t *plan, int32_t rank, int32_t layer,
                                     tpo_attention_info_t *info);
+/** What an engine must give to tpo_executable_set_target, in the order of their names. */
+tpo_status_t tpo_plan_get_target(const tpo_plan_t *plan, int32_t index, tpo_target_info_t *info);
 /** The memory in which a forward of `batch` keeps what its backward needs. 0 for inference. */
 tpo_status_t tpo_plan_get_saved_bytes(const tpo_plan_t *plan, int32_t rank,
                                       const tpo_batch_t *batch, int64_t *bytes);
@@ -404,6 +416,81 @@ tpo_status_t tpo_executable_set_attention(tpo_executable_t *executable, tpo_atte
 tpo_status_t tpo_executable_set_attention_with_features(tpo_executable_t *executable,
                                                         tpo_attention_fn attention, void *context,
                                                         uint32_t features);
+
+/** This rank's slice of a tensor, row-major, in device memory that is aligned to its elements. A
+ * vector has one column. */
+typedef struct tpo_matrix_t {
+  size_t struct_size;
+  void *data;
+  tpo_dtype_t dtype;
+  int64_t rows;
+  int64_t columns;
+  /** Elements from one row to the next. */
+  int64_t pitch;
+  /** Where it starts in the whole model's tensor. Only a weight and its gradient give a row. */
+  int64_t first_row;
+  int64_t first_column;
+} tpo_matrix_t;
+
+/** One tpo.custom_call, for the engine to enqueue on `stream`. The library owns all that it points
+ * to. Host memory is valid until the function returns, and device memory for what it has enqueued.
+ *
+ * All activations have the same rows, and at least one. A row-wise call is made for each block of
+ * the schedule, whose tokens need not be neighbours. */
+typedef struct tpo_custom_call_t {
+  size_t struct_size;
+  /** The op's attribute. Never NULL. */
+  const char *opaque;
+  int32_t input_count;
+  int32_t weight_count;
+  int32_t output_count;
+  /** Both functions read these, and must not write them. */
+  const tpo_matrix_t *const *inputs;
+  const tpo_matrix_t *const *weights;
+  /** The forward overwrites all of these. The backward has none. */
+  const tpo_matrix_t *const *outputs;
+  /** Only the backward has the next three. An output that nothing uses has a NULL gradient, which
+   * stands for zeros. */
+  const tpo_matrix_t *const *output_gradients;
+  /** It overwrites all of these. */
+  const tpo_matrix_t *const *input_gradients;
+  /** It adds to these, which are f32, or NULL for a frozen weight. The library sums over ranks. */
+  const tpo_matrix_t *const *weight_gradients;
+  /** Only a call that mixes tokens has the next four. Its rows are the whole batch, in order. */
+  const tpo_batch_t *batch;
+  /** In device memory: how many sequences are not empty; the first row of each, and then the row
+   * count; and the position of each row. */
+  const int32_t *sequence_count;
+  const int32_t *sequence_starts;
+  const int32_t *positions;
+  /** The launch's own. */
+  tpo_stream_t stream;
+} tpo_custom_call_t;
+
+/** Returns 0 on success. Anything else breaks the group. It runs on the launching thread, and may
+ * load CUDA modules, allocate and synchronize, but must not wait for another rank. */
+typedef int (*tpo_custom_fn)(void *context, const tpo_custom_call_t *call);
+
+typedef struct tpo_target_t {
+  size_t struct_size;
+  tpo_custom_fn forward;
+  /** May be NULL unless the plan needs it. */
+  tpo_custom_fn backward;
+  /** It must stay valid while the executable may call either. */
+  void *context;
+} tpo_target_t;
+
+/** Has later launches call these functions for the plan's target `name`. It copies the struct, and
+ * NULL removes them. A launch that would call a missing one is refused as a bad argument.
+ *
+ * A capture calls them with the bucket as the batch, and a replay never does. What they enqueue
+ * then must read each replay's sequences from device memory, where any padding is a last one. */
+tpo_status_t tpo_executable_set_target(tpo_executable_t *executable, const char *name,
+                                       const tpo_target_t *target);
+
+/** What a library for `tpo-run --targets` exports as `tpo_find_target`. It returns NULL for a
+ * target that it lacks on `device`. The ranks' threads call its functions concurrently. */
+typedef const tpo_target_t *(*tpo_find_target_fn)(const char *name, tpo_device_t device);
 
 /** The stream must have finished the executable's calls, and graphs that captured one must have
  * been destroyed. */

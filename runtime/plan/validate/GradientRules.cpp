@@ -21,25 +21,41 @@ struct Use {
 };
 using Uses = std::map<WeightIndex, Use>;
 
+bool isWhole(const WeightShape &shape) {
+  return !shape.columns.isSplit() && std::ranges::none_of(shape.parts, &Extent::isSplit);
+}
+
+/// Whether a launch takes only the rank's own features of any operand.
+bool splitsFeatures(const Function &function, const Variant &variant, const Launch &launch) {
+  for (size_t index = 0; index < launch.operands.size(); ++index) {
+    const View view = launch.operands[index];
+    if (!view.isPresent())
+      continue;
+    if (launch.kernel->operands[index].isWeight()) {
+      if (!isWhole(function.weights[view.buffer]))
+        return true;
+      continue;
+    }
+    const std::vector<Extent> &parts = shapeOf(function, variant, view.buffer).parts;
+    if (view.part == View::allParts ? std::ranges::any_of(parts, &Extent::isSplit)
+                                    : parts[view.part].isSplit())
+      return true;
+  }
+  return false;
+}
+
 Uses usesOf(const Function &function, const Variant &variant) {
   Uses uses;
   for (const Step &step : variant.steps)
     for (const auto &[weight, source, isOptional, isToVector] :
          operandsOf(step.operation).contributions) {
-      const std::vector<Extent> &parts = shapeOf(function, variant, source.buffer).parts;
       Use &use = uses[weight];
       use.isRequired |= !isOptional;
       use.takesOwnRows &= step.rows.shard == 0;
-      use.takesOwnColumns |= source.part == View::allParts
-                                 ? std::ranges::any_of(parts, &Extent::isSplit)
-                                 : parts[source.part].isSplit();
+      use.takesOwnColumns |= splitsFeatures(function, variant, std::get<Launch>(step.operation));
       use.lanes.set(step.lane);
     }
   return uses;
-}
-
-bool isWhole(const WeightShape &shape) {
-  return !shape.columns.isSplit() && std::ranges::none_of(shape.parts, &Extent::isSplit);
 }
 
 void checkUse(const Place &place, const Plan &plan, const Weight &weight, const Use &use) {

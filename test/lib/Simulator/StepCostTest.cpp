@@ -118,6 +118,18 @@ TEST_F(StepCostTest, RowKernelsCountEachOperandInItsOwnType) {
   EXPECT_DOUBLE_EQ(micros(scatter, {5, 5}), (3 * 2) + 5 + 0.04 + 10);
 }
 
+TEST_F(StepCostTest, ACustomCallCostsTheRanksShareOfWhatItDeclares) {
+  const auto &kernel = kernels::customCall;
+  variant.buffers.push_back({.shape = {plan::RowSpace::Tokens, {{500, 1}}}});
+  plan::Launch call = makeLaunch(kernel, {{3}, {3}});
+  EXPECT_DOUBLE_EQ(micros({call}, {5, 5}), 2 + 10);
+  EXPECT_DOUBLE_EQ(micros({call.set(kernel.bytesPerRow, 4000)}, {5, 5}), 2 + 10 + 20);
+  cluster.gemm.teraflops = 1;
+  cluster.gemm.tiles.resize(1);
+  cluster.gemm.tiles[0].efficiency = 0.5;
+  EXPECT_DOUBLE_EQ(micros({call.set(kernel.flopsPerRow, 7'000'000)}, {5, 5}), 2 + 70);
+}
+
 TEST_F(StepCostTest, OneShotAllReduceMovesEveryRowToEveryPeer) {
   const plan::Step reduce{plan::Collective{CollectiveKind::AllReduce, Tokens, Inbox}};
   EXPECT_DOUBLE_EQ(micros(reduce, {1, 2}), micros(allGather(), {3, 3}));

@@ -24,6 +24,8 @@ class EveryKernel : public testing::TestWithParam<Trial> {};
 
 TEST_P(EveryKernel, TouchesWhatItDeclares) {
   const auto [device, kernel] = GetParam();
+  if (device != TPO_DEVICE_CPU && kernels::customCallOf(plan::Launch(*kernel)) != nullptr)
+    GTEST_SKIP() << "it has no code of its own for any device";
   if (tpo_device_probe(device) != TPO_OK) {
     skipWithoutGpu(tpo_last_error());
     return;

@@ -2,10 +2,12 @@
 
 #include "api/Devices.h"
 #include "device/cpu/Elements.h"
-#include "executor/StepOperands.h"
+#include "executor/CustomCalls.h"
 #include "harness/backend/Backend.h"
+#include "kernels/custom_call/CustomCall.h"
 #include "plan/Operands.h"
 #include "runtime/kernels/Allocations.h"
+#include "runtime/kernels/ProbeTarget.h"
 
 #include <cmath>
 #include <cstring>
@@ -46,7 +48,13 @@ public:
         backend(harness::createBackend(kind)), device(runtime::createDevice(kind, TPO_CURRENT_GPU)),
         binding(sample.plan, sample.function(), sample.variant(), window, rank),
         loaded(device->createKernels(sample.plan)), prepared(binding, sample.step(), *loaded),
-        operands(sample.plan.tp) {
+        customCalls(sample.plan, *loaded), operands(sample.plan.tp) {
+    if (const kernels::CustomCall *kernel = kernels::customCallOf(sample.step().operation)) {
+      customCalls.setTarget(sample.launch()[kernel->target],
+                            {sizeof(tpo_target_t), touchEverything, touchEverything});
+      customCalls.begin(pass);
+      prepared.launcher = customCalls.prepare(binding, sample.step());
+    }
     // Uneven shards, and sequences that end elsewhere. Rows stay free beyond the batch.
     const int32_t tokens = (8 * sample.plan.tp) + 3;
     starts = {0, 5, tokens - 7, tokens};
@@ -266,6 +274,10 @@ private:
   Binding binding;
   std::unique_ptr<runtime::Kernels> loaded;
   runtime::PreparedLaunch prepared;
+  runtime::CustomCalls customCalls;
+  tpo_batch_t batch{};
+  tpo_tensors_t tensors{};
+  runtime::Pass pass{batch, tensors};
   runtime::StepOperands operands;
   std::array<int32_t, 4> starts{};
 

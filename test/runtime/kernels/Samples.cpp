@@ -52,7 +52,9 @@ Launch guessLaunch(const Kernel &kernel, bool givesOptional) {
       launch.operands[index] = {0, isPart ? 1 : View::allParts};
   }
   for (int index = 0; const AttributeSpec &spec : kernel.attributes) {
-    if (spec.with.index >= 0 ? launch.has(spec.with) : !spec.isOptional)
+    if (spec.name == "target")
+      launch.attributes.set(index, std::string("probe"));
+    else if (spec.with.index >= 0 ? launch.has(spec.with) : !spec.isOptional)
       launch.attributes.set(index, std::holds_alternative<int64_t>(spec.sample)
                                        ? AttributeValue(width.size / 2)
                                        : spec.sample);
