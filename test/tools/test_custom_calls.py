@@ -137,6 +137,11 @@ def test_takes_one_rank_and_uneven_widths(tmp_path: Path, body: str, tp: int) ->
     check(plan, Device("cpu"), "--lengths", "70,1,130")
 
 
+def test_a_parameter_may_have_a_type_of_its_own(tmp_path: Path, device: Device) -> None:
+    body = (CONV + DOWN).replace("3xELEMENT", "3xf32")
+    check(compile_body(tmp_path, body, "--tp 3 --mode train", "bf16"), device)
+
+
 def test_only_the_regions_without_a_call_are_fused(tmp_path: Path, device: Device) -> None:
     second = """%down = tpo.linear %inner, %w_down : !i, !down -> !h
         %w2 = tpo.parameter "up2" : !up

@@ -1,5 +1,7 @@
 #include "Tpo/Interfaces/ShardingRule.h"
 
+#include "Tpo/TpoOps.h"
+
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/SmallVectorExtras.h"
 #include "llvm/ADT/StringExtras.h"
@@ -84,7 +86,7 @@ LogicalResult verifyLayouts(ShardingOpInterface op) {
   llvm::copy_if(op->getResultTypes(), std::back_inserter(tensors), llvm::IsaPred<RankedTensorType>);
 
   const ShardingRule rule = op.getShardingRule();
-  const bool mixesTypes = isa<MapOpInterface>(*op);
+  const bool mixesTypes = isa<MapOpInterface, CustomCallOp>(*op);
   if ((!mixesTypes && failed(verifyOneElementType(op, tensors))) ||
       failed(verifyPartialUses(op, rule)) || failed(verifyUnits(op, rule.unit, tensors)))
     return failure();

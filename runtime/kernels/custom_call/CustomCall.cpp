@@ -47,7 +47,8 @@ CustomCall::CustomCall(std::string name, Rowing rowing, bool isBackward)
   for (int index = 0; index < maxOperands; ++index)
     weights.push_back(
         readsWeight(concat("weight", index),
-                    optional({.gradientFrom = isBackward ? inputs.front() : BufferOperand()})));
+                    optional({.gradientFrom = isBackward ? inputs.front() : BufferOperand(),
+                              .takesAnyFloat = true})));
   for (int index = 0; index < maxOperands; ++index)
     outputs.push_back(isBackward ? reads(concat("output_grad", index), optional({}))
                                  : writes(concat("output", index), {.isOptional = index > 0}));
