@@ -18,6 +18,10 @@ def Tpo_ActivationOrPack : AnyTypeOf<[Tpo_ActivationTensor, Tpo_Pack]>;
 
 def Tpo_HeadDim : ConfinedAttr<I64Attr, [IntPositive]>;
 def Tpo_CountOrZero : DefaultValuedAttr<ConfinedAttr<I64Attr, [IntNonNegative]>, "0">;
+def Tpo_NumberOrZero : DefaultValuedAttr<F64Attr, "0.0"> {
+  let returnType = "double";
+  let convertFromStorage = "$_self.getValueAsDouble()";
+}
 
 // The settings that an op shares with its gradient, and their syntax.
 defvar Tpo_RotarySettings = (ins Tpo_HeadDim:$head_dim, F64Attr:$base,

@@ -64,6 +64,9 @@ def Tpo_Dialect : Dialect {
     static constexpr ::llvm::StringLiteral referenceModuleName = "reference";
 
     static constexpr int64_t maxTp = 128;
+
+    /// Reads `tpo.offset_rms_norm` as a `tpo.rms_norm`.
+    ::std::optional<ParseOpHook> getParseOperationHook(::llvm::StringRef name) const override;
   }];
 }
 

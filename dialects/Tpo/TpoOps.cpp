@@ -49,7 +49,7 @@ LogicalResult AddOp::verify() {
 }
 
 LogicalResult RmsNormOp::verify() {
-  if (failed(verifyNorm(*this, getInput(), getWeight(), getEpsilon())))
+  if (failed(verifyNorm(*this, getInput(), getWeight(), getEpsilon(), getOffset())))
     return failure();
   return verifyResultAndLayouts(*this);
 }

@@ -106,19 +106,24 @@ def Tpo_AddOp : Tpo_ComputeOp<"add"> {
 def Tpo_RmsNormOp : Tpo_ComputeOp<"rms_norm"> {
   let summary = "Root-mean-square normalisation";
   let description = [{
-    Each run `x` of columns as long as the weight becomes `x / sqrt(mean(x * x) + epsilon) * weight`.
-    A weight as long as a row gives the usual norm, and one as long as a head gives QK-norm.
+    Each run `x` of columns as long as the weight becomes
+    `x / sqrt(mean(x * x) + epsilon) * (offset + weight)`, computed in f32. A weight as long as a
+    row gives the usual norm, and one as long as a head gives QK-norm. Gemma's norm has
+    `offset = 1.0`, for which `tpo.offset_rms_norm`, with a function type, is another spelling.
 
     ```mlir
     %y = tpo.rms_norm %x, %w epsilon = 1.0e-6 : tensor<?x4096xbf16>, tensor<4096xbf16>
+    %z = tpo.rms_norm %q, %v epsilon = 1.0e-6 offset = 1.0 : tensor<?x4096xbf16>, tensor<256xbf16>
     ```
 
     The weight is replicated, and its length divides the input's width. The input is replicated,
     split<0>, or split<1> in units of whole runs. `epsilon` is finite and not negative.
   }];
-  let arguments = (ins Tpo_ActivationTensor:$input, Tpo_Vector:$weight, F64Attr:$epsilon);
+  let arguments = (ins Tpo_ActivationTensor:$input, Tpo_Vector:$weight, F64Attr:$epsilon,
+                       Tpo_NumberOrZero:$offset);
   let assemblyFormat = [{
-    $input `,` $weight `epsilon` `=` $epsilon attr-dict `:` type($input) `,` type($weight) ``
+    $input `,` $weight `epsilon` `=` $epsilon (`offset` `=` $offset^)? attr-dict
+    `:` type($input) `,` type($weight) ``
     custom<ResultType>(ref(type($input)), type($result))
   }];
 }

@@ -27,7 +27,9 @@ std::optional<Node> describe(Operation *op) {
       .Case([](BiasOp) { return Node{Kind::Bias}; })
       .Case([](AddOp) { return Node{Kind::Add}; })
       .Case([](RmsNormOp norm) {
-        return Node{.kind = Kind::RmsNorm, .epsilon = norm.getEpsilon().convertToDouble()};
+        return Node{.kind = Kind::RmsNorm,
+                    .epsilon = norm.getEpsilon().convertToDouble(),
+                    .scale = norm.getOffset()};
       })
       .Case([](LayerNormOp norm) {
         return Node{.kind = Kind::LayerNorm, .epsilon = norm.getEpsilon().convertToDouble()};

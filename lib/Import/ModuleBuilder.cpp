@@ -93,9 +93,8 @@ Value ModuleBuilder::norm(Value input, StringRef name, int64_t width) {
     const Value bias = spec.hasNormBias ? parameter(name + ".bias", width) : Value();
     return LayerNormOp::create(builder, input.getType(), input, weight, bias, epsilon);
   }
-  if (spec.hasNormOffset)
-    return OffsetRmsNormOp::create(builder, input.getType(), input, weight, epsilon);
-  return RmsNormOp::create(builder, input.getType(), input, weight, epsilon);
+  return RmsNormOp::create(builder, input.getType(), input, weight, epsilon,
+                           spec.hasNormOffset ? 1.0 : 0.0);
 }
 
 Value ModuleBuilder::add(Value lhs, Value rhs) {

@@ -45,7 +45,7 @@ Works listWork(Op op, const WorkSplit &split) {
 }
 
 template <typename Op>
-  requires llvm::is_one_of<Op, RmsNormOp, LayerNormOp, OffsetRmsNormOp, RouteOp, GateOp>::value
+  requires llvm::is_one_of<Op, RmsNormOp, LayerNormOp, RouteOp, GateOp>::value
 Works listWork(Op op, const WorkSplit &split) {
   return {describe(op, Rows, split, /*savesInputs=*/true)};
 }
@@ -154,8 +154,7 @@ void attach(MLIRContext &context) {
 void attachWorkInterface(MLIRContext &context) {
   attach<ActivateOp, AddOp, AdjustedAttentionOp, AllGatherOp, AllReduceOp, AttentionOp, BiasOp,
          ExpertsOp, GateOp, LatentAttentionOp, LayerNormOp, LinearOp, LocalRowsOp, MapOp, MulOp,
-         OffsetRmsNormOp, ReduceScatterOp, RmsNormOp, RotaryOp, RouteOp, ScaleOp, SoftCapOp>(
-      context);
+         ReduceScatterOp, RmsNormOp, RotaryOp, RouteOp, ScaleOp, SoftCapOp>(context);
 }
 
 } // namespace tpo

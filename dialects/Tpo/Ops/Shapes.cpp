@@ -39,7 +39,8 @@ LogicalResult verifyWidth(Operation *op, StringRef role, Type tensor, int64_t ex
   return op->emitOpError("expects its ") << role << " to be " << expected << " wide, not " << width;
 }
 
-LogicalResult verifyNorm(Operation *op, Value input, Value weight, const APFloat &epsilon) {
+LogicalResult verifyNorm(Operation *op, Value input, Value weight, const APFloat &epsilon,
+                         double offset) {
   const int64_t width = getWidth(input.getType());
   const int64_t run = getWidth(weight.getType());
   if (width % run != 0)
@@ -47,6 +48,8 @@ LogicalResult verifyNorm(Operation *op, Value input, Value weight, const APFloat
            << run << ", to divide the width of its input, " << width;
   if (!epsilon.isFinite() || epsilon.convertToDouble() < 0)
     return op->emitOpError("expects epsilon to be finite and not negative");
+  if (!std::isfinite(offset))
+    return op->emitOpError("expects offset to be finite");
   return success();
 }
 

@@ -10,7 +10,7 @@ llvm::LogicalResult verifyWidth(mlir::Operation *op, llvm::StringRef role, mlir:
                                 int64_t expected);
 
 llvm::LogicalResult verifyNorm(mlir::Operation *op, mlir::Value input, mlir::Value weight,
-                               const llvm::APFloat &epsilon);
+                               const llvm::APFloat &epsilon, double offset = 0);
 
 llvm::LogicalResult verifyRotary(mlir::Operation *op, mlir::Value input, int64_t headDim,
                                  int64_t rotaryDim, const llvm::APFloat &base);

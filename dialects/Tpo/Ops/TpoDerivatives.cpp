@@ -10,11 +10,11 @@ namespace tpo {
 namespace {
 
 void differentiateNorm(Adjoints &adjoints, Value result, Value input, Value weight, Value bias,
-                       const APFloat &epsilon, bool isCentered) {
+                       const APFloat &epsilon, bool isCentered, double offset) {
   const Value outputGrad = adjoints.sum(result);
   adjoints.add(input, adjoints.create<NormGradOp>(outputGrad.getType(), outputGrad,
                                                   adjoints.ownRows(input), weight, bias, epsilon,
-                                                  isCentered));
+                                                  isCentered, offset));
 }
 
 } // namespace
@@ -58,12 +58,12 @@ void AddOp::differentiate(Adjoints &adjoints) {
 
 void RmsNormOp::differentiate(Adjoints &adjoints) {
   differentiateNorm(adjoints, getResult(), getInput(), getWeight(), /*bias=*/Value(), getEpsilon(),
-                    /*isCentered=*/false);
+                    /*isCentered=*/false, getOffset());
 }
 
 void LayerNormOp::differentiate(Adjoints &adjoints) {
   differentiateNorm(adjoints, getResult(), getInput(), getWeight(), getBias(), getEpsilon(),
-                    /*isCentered=*/true);
+                    /*isCentered=*/true, /*offset=*/0);
 }
 
 void RotaryOp::differentiate(Adjoints &adjoints) {

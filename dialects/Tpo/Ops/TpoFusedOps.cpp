@@ -68,6 +68,8 @@ private:
 template <typename Kernel, typename Norm>
 void setRowNorm(KernelUse &use, const Kernel &kernel, Norm norm) {
   use.set(kernel.norm, norm.getWeight()).set(kernel.epsilon, norm.getEpsilon().convertToDouble());
+  if constexpr (!std::is_same_v<Norm, LayerNormOp>)
+    use.set(kernel.offset, norm.getOffset());
 }
 
 /// Either op may be null.
@@ -76,7 +78,8 @@ void setHeadFunction(KernelUse &use, const kernels::HeadFunction &function, Norm
                      Rotary rotary) {
   if (norm)
     use.set(function.norm, norm.getWeight())
-        .set(function.epsilon, norm.getEpsilon().convertToDouble());
+        .set(function.epsilon, norm.getEpsilon().convertToDouble())
+        .set(function.offset, norm.getOffset());
   if (!rotary)
     return;
   use.set(function.rotaryBase, rotary.getBase().convertToDouble())

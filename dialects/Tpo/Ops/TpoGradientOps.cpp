@@ -70,7 +70,7 @@ LogicalResult BiasGradOp::verify() {
 
 LogicalResult NormGradOp::verify() {
   const Type weight = getWeight().getType();
-  if (failed(verifyNorm(*this, getInput(), getWeight(), getEpsilon())))
+  if (failed(verifyNorm(*this, getInput(), getWeight(), getEpsilon(), getOffset())))
     return failure();
   if (getCentered()) {
     if (failed(verifyWidth(*this, "weight", weight, getWidth(getType()))))

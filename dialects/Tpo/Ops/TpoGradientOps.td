@@ -84,11 +84,11 @@ def Tpo_NormGradOp
   }];
   let arguments = (ins Tpo_ActivationTensor:$output_grad, Tpo_ActivationTensor:$input,
                        Tpo_Vector:$weight, Optional<Tpo_Vector>:$bias, F64Attr:$epsilon,
-                       UnitAttr:$centered);
+                       UnitAttr:$centered, Tpo_NumberOrZero:$offset);
   let results = (outs Tpo_ActivationTensor:$result);
   let assemblyFormat = [{
     $output_grad `,` $input `,` $weight (`,` $bias^)? `epsilon` `=` $epsilon
-    (`centered` $centered^)? attr-dict `:` type($input) `,` type($weight)
+    (`offset` `=` $offset^)? (`centered` $centered^)? attr-dict `:` type($input) `,` type($weight)
   }];
 }
 

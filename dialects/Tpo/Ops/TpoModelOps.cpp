@@ -16,10 +16,6 @@ LogicalResult verifyTopK(Operation *op, IntegerAttr topK, Value scores) {
          << topK.getInt() << " of " << getWidth(scores.getType()) << " experts; lower top_k";
 }
 
-ShardingRule elementRule() {
-  return {.signatures = {{{Replicated}, Replicated}, {{Split0}, Split0}, {{Split1}, Split1}}};
-}
-
 } // namespace
 
 LogicalResult refuseAdviceOnlyOps(Operation *root) {
@@ -31,20 +27,6 @@ LogicalResult refuseAdviceOnlyOps(Operation *root) {
            << "' is not supported by the runtime; remove it, or use `tpo advise` on its model";
   });
   return failure(walk.wasInterrupted());
-}
-
-LogicalResult OffsetRmsNormOp::verify() {
-  if (failed(verifyNorm(*this, getInput(), getWeight(), getEpsilon())))
-    return failure();
-  return verifyResultAndLayouts(*this);
-}
-
-ShardingRule OffsetRmsNormOp::getShardingRule() {
-  ShardingRule rule = elementRule();
-  for (Signature &signature : rule.signatures)
-    signature.operands.push_back(Replicated);
-  rule.unit = getWidth(getWeight().getType());
-  return rule;
 }
 
 LogicalResult AdjustedAttentionOp::verify() {

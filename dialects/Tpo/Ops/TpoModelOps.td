@@ -15,22 +15,6 @@ class Tpo_ModelOp<string mnemonic, list<string> overrides = []>
   let results = (outs Tpo_ActivationTensor:$result);
 }
 
-def Tpo_OffsetRmsNormOp : Tpo_ModelOp<"offset_rms_norm"> {
-  let summary = "Gemma's normalisation (advice only)";
-  let description = [{
-    As `tpo.rms_norm`, with the same layouts, but it multiplies by `1 + weight`.
-
-    ```mlir
-    %y = tpo.offset_rms_norm %x, %w epsilon = 1.0e-6
-        : (tensor<?x3584xbf16>, tensor<3584xbf16>) -> tensor<?x3584xbf16>
-    ```
-  }];
-  let arguments = (ins Tpo_ActivationTensor:$input, Tpo_Vector:$weight, F64Attr:$epsilon);
-  let assemblyFormat = [{
-    $input `,` $weight `epsilon` `=` $epsilon attr-dict `:` functional-type(operands, results)
-  }];
-}
-
 def Tpo_AdjustedAttentionOp : Tpo_ModelOp<"adjusted_attention", ["checkRankCount"]> {
   let summary = "Attention with ALiBi or sinks (advice only)";
   let description = [{

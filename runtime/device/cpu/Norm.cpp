@@ -33,12 +33,17 @@ float standardize(const Norm &norm, std::span<float> run) {
   return factor;
 }
 
+void multiplyByWeight(const Norm &norm, float *run) {
+  for (const float factor : norm.weight)
+    *run++ *= static_cast<float>(norm.offset) + factor;
+}
+
 } // namespace
 
 void Norm::apply(std::span<float> values) const {
   for (size_t begin = 0; !weight.empty() && begin < values.size(); begin += weight.size()) {
     standardize(*this, values.subspan(begin, weight.size()));
-    multiply(weight, &values[begin]);
+    multiplyByWeight(*this, &values[begin]);
   }
 }
 
@@ -52,7 +57,7 @@ void Norm::differentiate(std::span<float> inputs, std::span<float> grads, float 
         weightGrad[index] += grad[index] * standard[index];
 
     // The norm cannot move its output along itself nor, if centered, along a row of ones.
-    multiply(weight, grad.data());
+    multiplyByWeight(*this, grad.data());
     const auto along = static_cast<float>(meanProductOf(grad, standard));
     if (isCentered)
       center(grad);

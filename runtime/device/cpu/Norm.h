@@ -10,6 +10,8 @@ struct Norm {
   std::span<const float> weight;
   double epsilon = 0;
   bool isCentered = false;
+  /// Added to the weight.
+  double offset = 0;
 
   void apply(std::span<float> values) const;
   /// Turns the output's gradient into the input's, and overwrites `inputs`. Adds to `weightGrad`

@@ -70,8 +70,13 @@ void Operators::round(float *data, int64_t elements) const {
 }
 
 NormTask Operators::normOf(const GraphNode &node, Operands operands) const {
-  return {floats(operands[0]),     floats(operands[1]), optionalOperand(operands, 2),
-          operandOf(node, 1).rows, node.epsilon,        node.kind == Kind::LayerNorm};
+  return {.input = floats(operands[0]),
+          .weight = floats(operands[1]),
+          .bias = optionalOperand(operands, 2),
+          .length = operandOf(node, 1).rows,
+          .epsilon = node.epsilon,
+          .isCentered = node.kind == Kind::LayerNorm,
+          .offset = static_cast<float>(node.scale)};
 }
 
 LookUpTask Operators::lookUpOf(const GraphNode &node, Operands operands) const {

@@ -44,7 +44,13 @@ struct NormTask {
   int64_t length = 0;
   double epsilon = 0;
   bool isCentered = false;
+  /// Added to the weight.
+  float offset = 0;
   float *output = nullptr;
+
+  [[nodiscard]] TPO_HOST_DEVICE float factorAt(int64_t index) const {
+    return weight ? offset + weight[index] : 1.0F;
+  }
 
   struct Moments {
     double mean = 0;
@@ -68,8 +74,7 @@ struct NormTask {
     for (int64_t index = 0; index < length; ++index) {
       const auto standard =
           static_cast<float>((input[(run * length) + index] - moments.mean) / moments.deviation);
-      output[(run * length) + index] =
-          (standard * (weight ? weight[index] : 1.0F)) + (bias ? bias[index] : 0.0F);
+      output[(run * length) + index] = (standard * factorAt(index)) + (bias ? bias[index] : 0.0F);
     }
   }
 };

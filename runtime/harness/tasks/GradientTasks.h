@@ -20,14 +20,14 @@ struct NormGradTask {
     double meanGrad = 0;
     double varianceGrad = 0;
     for (int64_t index = 0; index < norm.length; ++index) {
-      const double direct = outputGrad[first + index] * norm.weight[index] / moments.deviation;
+      const double direct = outputGrad[first + index] * norm.factorAt(index) / moments.deviation;
       meanGrad -= norm.isCentered ? direct / count : 0;
       varianceGrad -= direct * (norm.input[first + index] - moments.mean) /
                       (2 * moments.deviation * moments.deviation * count);
     }
     for (int64_t index = 0; index < norm.length; ++index)
       inputGrad[first + index] = static_cast<float>(
-          (outputGrad[first + index] * norm.weight[index] / moments.deviation) + meanGrad +
+          (outputGrad[first + index] * norm.factorAt(index) / moments.deviation) + meanGrad +
           (2 * (norm.input[first + index] - moments.mean) * varianceGrad));
   }
 };

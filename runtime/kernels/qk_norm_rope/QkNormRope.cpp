@@ -19,6 +19,8 @@ void HeadKernel::verifySection(const LaunchScope &scope, BufferOperand heads,
   scope.place.require(rotates ||
                           (launch[function.rotaryDim] == 0 && !launch[function.isInterleaved]),
                       "a partial or interleaved rotation needs a rotary base");
+  scope.place.require(launch.has(function.norm) || launch[function.offset] == 0,
+                      "an offset needs a norm");
   if (!launch.has(heads)) {
     scope.place.require(!launch.has(function.norm) && !rotates, "it lacks ", scope.nameOf(heads));
     return;

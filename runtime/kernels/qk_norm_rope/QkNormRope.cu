@@ -18,6 +18,7 @@ struct Section {
   float rotaryFactor;
   RotaryForm form;
   float epsilon;
+  float offset;
   Interleaving inputInterleaving;
   Interleaving outputInterleaving;
   int firstHead;
@@ -75,6 +76,7 @@ __device__ void transformHead(const Parameters &call, const Section &section, Ro
     }
     scale *= rsqrtf(__fdividef(teamSum(squares, teamSize), call.headDim) + section.epsilon);
   }
+  const float shift = scale * section.offset;
 
 #pragma unroll 1
   for (int index = first; index < half; load(index += stride)) {
@@ -82,8 +84,8 @@ __device__ void transformHead(const Parameters &call, const Section &section, Ro
     Floats<P::lanes> high;
 #pragma unroll
     for (int lane = 0; lane < P::lanes; ++lane) {
-      low[lane] = values.low[lane] * (IsNormed ? scale * weight.low[lane] : scale);
-      high[lane] = values.high[lane] * (IsNormed ? scale * weight.high[lane] : scale);
+      low[lane] = values.low[lane] * (IsNormed ? fmaf(scale, weight.low[lane], shift) : scale);
+      high[lane] = values.high[lane] * (IsNormed ? fmaf(scale, weight.high[lane], shift) : scale);
       if constexpr (IsRotated && IsByHalves)
         Rotation(position, frequencies[lane]).turn(low[lane], high[lane]);
     }
@@ -218,6 +220,7 @@ Launcher QkNormRope::prepare(cuda::Context &context, const Arguments &shapes) co
                                     .rotaryFactor = rotations.tables[index].factor,
                                     .form = rotations.tables[index].form,
                                     .epsilon = static_cast<float>(args[section.function.epsilon]),
+                                    .offset = static_cast<float>(args[section.function.offset]),
                                     .inputInterleaving = args.at(section.input).interleaving};
     }
     cuda::launch(context.dtype, parameters, args.runs, context.queue);

@@ -9,6 +9,8 @@ namespace tpo::kernels {
 struct HeadFunction {
   WeightOperand norm;
   Attribute<double> epsilon;
+  /// Added to the norm's weight, in f32.
+  Attribute<double> offset;
   Attribute<double> rotaryBase;
   Attribute<plan::RotaryScaling> scaling;
   /// Only this many of a head's first elements turn. By default all do.
@@ -36,6 +38,7 @@ protected:
         readsWeight("norm" + number, optional({.gradientFrom = gradientFrom, .isVector = true}));
     return {norm,
             needs<double>("epsilon" + number, norm),
+            takes<double>("offset" + number),
             takes<double>("rotary_base" + number),
             takes<plan::RotaryScaling>("scaling" + number),
             takes<int64_t>("rotary_dim" + number),

@@ -51,7 +51,8 @@ Launcher forEachHeadRow(Context &context, const Arguments &shapes, const auto &k
     for (size_t index = 0; index < rotations.size(); ++index) {
       const auto &section = kernel.sections[index];
       const Norm norm{context.factors.load(args[section.function.norm], headDim),
-                      args[section.function.epsilon]};
+                      args[section.function.epsilon], /*isCentered=*/false,
+                      args[section.function.offset]};
       forEachRow(args.runs,
                  [&](const RowRun &row) { run(args, section, norm, rotations[index], row); });
     }

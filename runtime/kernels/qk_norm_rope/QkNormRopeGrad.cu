@@ -28,6 +28,7 @@ struct Section {
   float rotaryFactor;
   RotaryForm form;
   float epsilon;
+  float offset;
   int heads;
   int firstHead;
   bool wantsWeightGradient;
@@ -96,18 +97,18 @@ struct Share {
       pairing.turn(position, frequencies, index, low, high);
   }
 
-  __device__ void addTo(Moments &moments) const {
+  __device__ void addTo(Moments &moments, float offset) const {
     moments.squares += input.squares();
 #pragma unroll
     for (int lane = 0; lane < P::lanes; ++lane) {
-      moments.products += low[lane] * input.low[lane] * weight.low[lane];
-      moments.products += high[lane] * input.high[lane] * weight.high[lane];
+      moments.products += low[lane] * input.low[lane] * (offset + weight.low[lane]);
+      moments.products += high[lane] * input.high[lane] * (offset + weight.high[lane]);
     }
   }
 
   /// Also adds the weight's gradient to `sums`, unless that is null.
-  __device__ static P throughNorm(const Sums &grad, const P &values, const P &weights, float scale,
-                                  float alongInput, float *sums) {
+  __device__ static P throughNorm(const Sums &grad, const P &values, const P &weights, float offset,
+                                  float scale, float alongInput, float *sums) {
     if (IsNormed && sums) {
       Sums terms = *reinterpret_cast<Sums *>(sums);
 #pragma unroll
@@ -116,7 +117,8 @@ struct Share {
       *reinterpret_cast<Sums *>(sums) = terms;
     }
     return P::from([&](int lane) {
-      return (IsNormed ? grad[lane] * weights[lane] - values[lane] * alongInput : grad[lane]) *
+      return (IsNormed ? grad[lane] * (offset + weights[lane]) - values[lane] * alongInput
+                       : grad[lane]) *
              scale;
     });
   }
@@ -150,7 +152,7 @@ __device__ void differentiateHeads(const Parameters &call, const Section &sectio
 #pragma unroll 1
       while (index + stride < half) {
         share.load(call, section, pairing, place, columns, index += stride);
-        share.addTo(moments);
+        share.addTo(moments, section.offset);
       }
       moments.complete(call, section);
     } else {
@@ -164,10 +166,10 @@ __device__ void differentiateHeads(const Parameters &call, const Section &sectio
         share.load(call, section, pairing, place, columns, index);
       float *const low = section.wantsWeightGradient ? weightSums + pairing.low(index) : nullptr;
       float *const high = low && pairing.hasHigh(index) ? low + pairing.distance(index) : nullptr;
-      const Pair<P> result{Part::throughNorm(share.low, share.input.low, share.weight.low, scale,
-                                             moments.alongInput, low),
-                           Part::throughNorm(share.high, share.input.high, share.weight.high, scale,
-                                             moments.alongInput, high)};
+      const Pair<P> result{Part::throughNorm(share.low, share.input.low, share.weight.low,
+                                             section.offset, scale, moments.alongInput, low),
+                           Part::throughNorm(share.high, share.input.high, share.weight.high,
+                                             section.offset, scale, moments.alongInput, high)};
       result.store(section.inputGrad.data,
                    place.outputRow * section.inputGrad.pitch + columns.inputGrad, pairing, index);
     }
@@ -254,6 +256,7 @@ void launchHeadsGrad(plan::DType dtype, const Arguments &args, const Rotations &
                rotations.tables[index].factor,
                rotations.tables[index].form,
                static_cast<float>(args[function.epsilon]),
+               static_cast<float>(args[function.offset]),
                static_cast<int>(args[outputGrad].columns / headDim),
                parameters.heads,
                args.at(function.norm).gradient != nullptr,

@@ -27,6 +27,7 @@ struct Parameters {
   float *biasPartials;
   int rows;
   float epsilon;
+  float offset;
   bool isCentered;
 };
 
@@ -87,8 +88,9 @@ __global__ void __launch_bounds__(maxThreads, 2)
       for (int lane = 0; lane < P::lanes; ++lane) {
         const float centered = input[lane] - mean;
         squares += centered * centered;
-        products += grad[lane] * weight[lane] * centered;
-        weighted += grad[lane] * weight[lane];
+        const float direct = grad[lane] * (call.offset + weight[lane]);
+        products += direct * centered;
+        weighted += direct;
       }
     });
     sumOverBlock(moments);
@@ -106,7 +108,8 @@ __global__ void __launch_bounds__(maxThreads, 2)
       P::from([&](int lane) {
         const float normed = (input[lane] - mean) * scale;
         weightTerms[lane] = grad[lane] * normed;
-        return (grad[lane] * weight[lane] - alongMean - normed * alongRow) * scale + residual[lane];
+        const float factor = call.offset + weight[lane];
+        return (grad[lane] * factor - alongMean - normed * alongRow) * scale + residual[lane];
       }).store(call.inputGrad, row, column);
       if (call.weightPartials)
         weightSums[packet] += weightTerms;
@@ -149,6 +152,7 @@ void launchNormGrad(plan::DType dtype, const Arguments &args, float *partials, Q
                                 .biasPartials = biasGrad ? biasPartials : nullptr,
                                 .rows = static_cast<int>(args.rows),
                                 .epsilon = static_cast<float>(args[kernel.epsilon]),
+                                .offset = static_cast<float>(args[kernel.offset]),
                                 .isCentered = args[kernel.isCentered]};
     // Started early, its few long blocks would crowd onto the SMs that come free first.
     launchKernel<normGradKernel<P>>(blocks, threads, columns * sharedBytesPerColumn(gradients),

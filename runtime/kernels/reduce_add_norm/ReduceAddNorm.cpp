@@ -9,6 +9,7 @@ void ReduceAddNorm::verify(const LaunchScope &scope) const {
                       "it writes nothing; give it 'sum', 'normed' or both");
   scope.place.require(launch.has(norm) || !(launch.has(normBias) || launch[isCentered]),
                       "'norm_bias' and 'is_centered' need a 'norm'");
+  scope.place.require(launch.has(norm) || launch[offset] == 0, "'offset' needs a 'norm'");
   scope.place.requireEpsilon(launch[epsilon]);
 }
 

@@ -32,6 +32,7 @@ struct Parameters {
   const void *normBias;
   bool isCentered;
   float epsilon;
+  float offset;
   Matrix normed;
   bool isCached;
   const int32_t *rowCount;
@@ -112,7 +113,7 @@ __global__ void __launch_bounds__(maxThreads, IsLean ? 2 : 1)
     const P weight = P::load(call.normWeight, column);
     const P bias = call.normBias ? P::load(call.normBias, column) : P{};
     P::from([&](int lane) {
-      return (sum[lane] - mean) * scale * weight[lane] + bias[lane];
+      return (sum[lane] - mean) * scale * (call.offset + weight[lane]) + bias[lane];
     }).store(call.normed, row, column);
   }
 }
@@ -136,6 +137,7 @@ void launchWith(const Arguments &args, Queue queue) {
                                   .normBias = args[kernel.normBias],
                                   .isCentered = args[kernel.isCentered],
                                   .epsilon = static_cast<float>(args[kernel.epsilon]),
+                                  .offset = static_cast<float>(args[kernel.offset]),
                                   .normed = args[kernel.normed],
                                   .isCached = fitsInCache(args, queue),
                                   .rowCount = args.rowCount,

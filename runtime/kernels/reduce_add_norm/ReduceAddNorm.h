@@ -5,8 +5,9 @@
 namespace tpo::kernels {
 
 /// One pass that computes sum = input + bias + residual in f32, rounds it to the plan's type, and
-/// gives normed = sum / sqrt(mean(sum^2) + epsilon) * norm + normBias. With an `inbox` this is the
-/// reduce step: `input` is this rank's partial sum, and all ranks' are added in rank order first.
+/// gives normed = sum / sqrt(mean(sum^2) + epsilon) * (offset + norm) + normBias. With an `inbox`
+/// this is the reduce step: `input` is this rank's partial sum, and all ranks' are added in rank
+/// order first.
 struct ReduceAddNorm : Kernel {
   ReduceAddNorm()
       : Kernel("reduce_add_norm",
@@ -23,6 +24,7 @@ struct ReduceAddNorm : Kernel {
   Attribute<double> epsilon = needs<double>("epsilon", norm);
   /// The sum has its mean subtracted first, which makes the norm a LayerNorm.
   Attribute<bool> isCentered = takes<bool>("is_centered");
+  Attribute<double> offset = takes<double>("offset");
 
   void verify(const LaunchScope &scope) const override;
   Launcher prepare(cpu::Context &context, const Arguments &shapes) const;
@@ -45,6 +47,7 @@ struct NormGrad : Kernel {
   BufferOperand inputGrad = writes("input_grad", {.like = input});
   Attribute<double> epsilon = needs<double>("epsilon");
   Attribute<bool> isCentered = takes<bool>("is_centered");
+  Attribute<double> offset = takes<double>("offset");
 
   void verify(const LaunchScope &scope) const override;
   Launcher prepare(cpu::Context &context, const Arguments &shapes) const;

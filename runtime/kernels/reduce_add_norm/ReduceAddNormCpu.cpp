@@ -10,7 +10,8 @@ Launcher ReduceAddNorm::prepare(Context &context, const Arguments & /*shapes*/) 
   return [this, &context](const Arguments &args) {
     const Elements &elements = context.elements;
     const int64_t columns = args[input].columns;
-    const Norm rowNorm{context.factors.load(args[norm], columns), args[epsilon], args[isCentered]};
+    const Norm rowNorm{context.factors.load(args[norm], columns), args[epsilon], args[isCentered],
+                       args[offset]};
     const int64_t rows = args.rowCount ? std::min<int64_t>(args.rows, *args.rowCount) : args.rows;
     for (int64_t row = 0; row < rows; ++row) {
       const std::span<float> values = context.sumOf(args.partials, row);
@@ -31,7 +32,7 @@ Launcher ReduceAddNorm::prepare(Context &context, const Arguments & /*shapes*/) 
 Launcher NormGrad::prepare(Context &context, const Arguments & /*shapes*/) const {
   return [this, &context](const Arguments &args) {
     const Norm rowNorm{context.factors.load(args[norm], args[input].columns), args[epsilon],
-                       args[isCentered]};
+                       args[isCentered], args[offset]};
     for (int64_t row = 0; row < args.rows; ++row) {
       const std::span<float> grad = context.sumOf(args.partials, row);
       if (float *gradient = args.at(normBias).gradient)
