@@ -117,7 +117,7 @@ ValueNames::Name ValueNames::nameResult(OpResult result) const {
     return {{source.front().stem, ".grad_sum"}};
   if (!hasWeight)
     return {{source.front().stem, "." + kind}};
-  return {{source.front().stem, isa<InputGradOp, NormGradOp>(op) ? ".input_grad" : ""}};
+  return {{source.front().stem, kind.ends_with("_grad") ? ".input_grad" : ""}};
 }
 
 } // namespace tpo

@@ -138,23 +138,41 @@ Works listWork(ExpertsOp op, const WorkSplit &split) {
 }
 
 template <typename Op>
+concept ListsWork = requires(Op op) { listWork(op, WorkSplit()); };
+
+/// Any other op of a model that is one kernel moves its rows once, and saves its inputs.
+template <typename Op>
+concept HasDefaultWork = Op::template hasTrait<KernelOpInterface::Trait>() &&
+                         Op::template hasTrait<ShardingOpInterface::Trait>();
+
+template <typename Op>
 struct WorkModel : WorkOpInterface::ExternalModel<WorkModel<Op>, Op> {
   [[nodiscard]] Works getWork(Operation *op, const WorkSplit &split) const {
-    return listWork(cast<Op>(op), split);
+    if constexpr (ListsWork<Op>)
+      return listWork(cast<Op>(op), split);
+    else
+      return {describe(op, Rows, split, /*savesInputs=*/true)};
   }
 };
 
+template <typename Op>
+void attachIfKnown(MLIRContext &context) {
+  if constexpr (ListsWork<Op> || HasDefaultWork<Op>)
+    Op::template attachInterface<WorkModel<Op>>(context);
+}
+
 template <typename... Ops>
 void attach(MLIRContext &context) {
-  (Ops::template attachInterface<WorkModel<Ops>>(context), ...);
+  (attachIfKnown<Ops>(context), ...);
 }
 
 } // namespace
 
 void attachWorkInterface(MLIRContext &context) {
-  attach<ActivateOp, AddOp, AdjustedAttentionOp, AllGatherOp, AllReduceOp, AttentionOp, BiasOp,
-         ExpertsOp, GateOp, LatentAttentionOp, LayerNormOp, LinearOp, LocalRowsOp, MapOp, MulOp,
-         ReduceScatterOp, RmsNormOp, RotaryOp, RouteOp, ScaleOp, SoftCapOp>(context);
+  attach<
+#define GET_OP_LIST
+#include "Tpo/TpoOps.cpp.inc"
+      >(context);
 }
 
 } // namespace tpo
