@@ -116,11 +116,23 @@ def Tpo_RmsNormOp : Tpo_ComputeOp<"rms_norm"> {
     %z = tpo.rms_norm %q, %v epsilon = 1.0e-6 offset = 1.0 : tensor<?x4096xbf16>, tensor<256xbf16>
     ```
 
-    The weight is replicated, and its length divides the input's width. The input is replicated,
-    split<0>, or split<1> in units of whole runs. `epsilon` is finite and not negative.
+    The weight's length divides the input's width. `epsilon` is finite and not negative.
+
+    | input | weight | |
+    |---|---|---|
+    | replicated or split<0> | replicated | |
+    | split<1>, in units of whole runs | replicated | |
+    | split<1> | split<0>, as long as a row | The ranks exchange each row's sum of squares. |
+
+    `--tpo-shard` takes the last only where another op needs the split, as attention does after
+    OLMo 2's norms of Q and K.
   }];
   let arguments = (ins Tpo_ActivationTensor:$input, Tpo_Vector:$weight, F64Attr:$epsilon,
                        Tpo_NumberOrZero:$offset);
+  let extraClassDeclaration = [{
+    /// Whether a run's columns, and so the weight, are split over the ranks.
+    bool spansRanks() { return getFeatureSplit(getWeight().getType()).has_value(); }
+  }];
   let assemblyFormat = [{
     $input `,` $weight `epsilon` `=` $epsilon (`offset` `=` $offset^)? attr-dict
     `:` type($input) `,` type($weight) ``

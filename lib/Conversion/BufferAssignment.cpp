@@ -100,7 +100,7 @@ Value BufferAssignment::placeStack(ValueRange values) {
 Value BufferAssignment::newBuffer(plan::Arena arena, RowSpace space, ValueRange values,
                                   StringRef suffix) {
   return steps.buffer(arena, getShape(values.getTypes(), space, steps.dtype()),
-                      function.names ? function.names->of(values, suffix) : "");
+                      nameOf(values, suffix));
 }
 
 Value BufferAssignment::newGatherBuffer(Value value, RowSpace space) {

@@ -42,7 +42,10 @@ public:
   /// The function's output that is to hold `value`, if there is one and a kernel can reach it.
   [[nodiscard]] mlir::Value findOutput(mlir::Value value, bool canScatter = false) const;
 
-  /// It is named after the values, and `suffix` tells it from their other buffers.
+  /// For a buffer that belongs to the values. `suffix` tells it from their other buffers.
+  [[nodiscard]] std::string nameOf(mlir::ValueRange values, llvm::StringRef suffix) const {
+    return function.names ? function.names->of(values, suffix) : "";
+  }
   mlir::Value newBuffer(plan::Arena arena, plan::RowSpace space, mlir::ValueRange values,
                         llvm::StringRef suffix = "");
   mlir::Value newGatherBuffer(mlir::Value value, plan::RowSpace space);

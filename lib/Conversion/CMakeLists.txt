@@ -1,4 +1,4 @@
 tpo_add_compiler_library(TpoConversion
-  SOURCES BufferAssignment.cpp ExpandEntries.cpp ExpandFunction.cpp ExpandGemms.cpp PlanShapes.cpp
-    StepBuilder.cpp ValueNames.cpp VariantExpander.cpp
+  SOURCES BufferAssignment.cpp ExpandEntries.cpp ExpandFunction.cpp ExpandGemms.cpp
+    ExpandSplitNorms.cpp PlanShapes.cpp StepBuilder.cpp ValueNames.cpp VariantExpander.cpp
   LIBRARIES MLIRFuncDialect SchedDialect TpoDialect TpoStrategies)

@@ -73,6 +73,10 @@ LogicalResult checkReadyToSchedule(ModuleOp module) {
   for (auto function : module.getOps<func::FuncOp>()) {
     if (failed(checkSignature(function)))
       return failure();
+    for (RmsNormOp norm : function.getOps<RmsNormOp>())
+      if (norm.spansRanks() && module->hasAttr(TpoDialect::interleavedQkvAttrName))
+        return emitError(norm.getLoc(), "a norm that spans the ranks cannot be used with "
+                                        "tpo.interleaved_qkv; store Q, K and V one after another");
     const bool isEntry = function.isPublic();
     for (Operation &op : function.getBody().front().without_terminator()) {
       if (isa<ParameterOp, func::CallOp>(op) != isEntry)

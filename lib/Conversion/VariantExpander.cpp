@@ -26,11 +26,11 @@ LogicalResult VariantExpander::run() {
     const bool isExpanded =
         TypeSwitch<Operation *, bool>(&op)
             .Case<FusedGemmOp, InputGradOp, WeightGradOp, BiasGradOp, FusedReduceAddNormOp,
-                  CrossEntropyOp, AllGatherOp, LocalRowsOp, PackOp, UnpackOp, KernelOpInterface>(
-                [&](auto known) {
-                  expand(known);
-                  return true;
-                })
+                  RmsNormOp, NormGradOp, CrossEntropyOp, AllGatherOp, LocalRowsOp, PackOp, UnpackOp,
+                  KernelOpInterface>([&](auto known) {
+              expand(known);
+              return true;
+            })
             .Default(false);
     if (!isExpanded)
       return emitError(op.getLoc()) << "cannot schedule '" << op.getName()

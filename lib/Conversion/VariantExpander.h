@@ -35,6 +35,13 @@ private:
                mlir::ValueRange outputs, bool transposesWeight);
   [[nodiscard]] llvm::SmallVector<plan::Rows> gemmRows(mlir::Value input, mlir::Value output) const;
 
+  // In ExpandSplitNorms.cpp. Only a norm that spans the ranks is left out of the fused ops.
+  void expand(RmsNormOp op);
+  void expand(NormGradOp op);
+  /// Sums the rows and exchanges the sums. Returns `kernel` with them and the norm's operands.
+  template <typename Op, typename Finish>
+  KernelUse beginSplitNorm(Op op, const Finish &kernel, mlir::Value outputGrad);
+
   void expandInTwoShots(KernelUse use);
   /// Sends each block of `partial` to a new inbox of this kind on every peer, and returns that
   /// inbox. One rank needs none.

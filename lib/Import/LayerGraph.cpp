@@ -13,12 +13,12 @@ public:
       : ops(ops), builder(ops.builder), spec(ops.spec), layer(layer), sequences(sequences) {}
 
   Value build(Value input) {
-    const Value normed = norm(input, ops.names.attentionNorm);
+    const Value normed = inputNorm(input, ops.names.attentionNorm);
     const Value heads = spec.latent ? latentHeads(normed, *spec.latent) : plainHeads(normed);
     const Value attended = ops.linear(heads, ops.names.output, spec.hiddenSize, spec.hasOutputBias);
     if (spec.hasOutputNorms) {
       const Value middle = ops.add(input, norm(attended, "post_attention_layernorm"));
-      const Value fed = feedForward(norm(middle, "pre_feedforward_layernorm"));
+      const Value fed = feedForward(inputNorm(middle, "pre_feedforward_layernorm"));
       return ops.add(middle, norm(fed, "post_feedforward_layernorm"));
     }
     const Value middle = ops.add(input, attended);
@@ -29,6 +29,10 @@ public:
 private:
   Value norm(Value input, StringRef name) {
     return ops.norm(input, name, getWidth(input.getType()));
+  }
+
+  Value inputNorm(Value input, StringRef name) {
+    return spec.hasInputNorms ? norm(input, name) : input;
   }
 
   SmallVector<Value, 3> projectHeads(Value input) {
@@ -51,6 +55,9 @@ private:
     if (spec.hasQkNorm) {
       query = ops.norm(query, "self_attn.q_norm", spec.headDim);
       key = ops.norm(key, "self_attn.k_norm", spec.headDim);
+    } else if (spec.hasWideQkNorm) {
+      query = norm(query, "self_attn.q_norm");
+      key = norm(key, "self_attn.k_norm");
     }
     if (spec.positions == PositionKind::Rotary) {
       query = rotary(query);

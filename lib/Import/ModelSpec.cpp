@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <utility>
 
 namespace tpo {
 
@@ -23,8 +24,6 @@ std::vector<std::string> listFeaturesWithoutOps(const ModelSpec &spec) {
   note(anyLayer(std::mem_fn(&LayerSpec::isChunked)), "chunked attention");
   note(spec.hasOutputGate, "a gate on attention's result");
   note(spec.globalKv.has_value(), "heads that differ between layers");
-  note(spec.hasWideQkNorm, "a norm over all heads of the queries and keys");
-  note(!spec.hasInputNorms, "blocks with no norm before them");
   note(!spec.hasNormWeight, "norms without weights");
   note(spec.experts && spec.experts->latentSize > 0, "experts in a latent space");
   note(spec.experts && spec.experts->hasOwnNorms, "norms around the experts");
@@ -37,11 +36,8 @@ ModelSpec dropFeaturesWithoutOps(ModelSpec spec) {
   spec.recurrent.reset();
   spec.indexer.reset();
   spec.globalKv.reset();
-  // A norm takes as long before its block as after it, and over one head as over all.
-  spec.hasQkNorm |= spec.hasWideQkNorm;
-  spec.hasOutputNorms &= spec.hasInputNorms;
-  spec.hasOutputGate = spec.hasWideQkNorm = false;
-  spec.hasInputNorms = spec.hasNormWeight = true;
+  spec.hasOutputGate = false;
+  spec.hasNormWeight = true;
   if (spec.experts) {
     spec.experts->latentSize = 0;
     spec.experts->hasOwnNorms = false;
@@ -64,7 +60,7 @@ std::vector<std::string> listUnsupportedFeatures(const ModelSpec &spec) {
   note(spec.positions == PositionKind::None, "attention without positions");
   note(spec.embeddingScale != 1, "scaled embeddings");
   note(spec.hasNormOffset, "norms that scale by 1 + weight");
-  note(spec.hasOutputNorms, "norms after attention and the MLP");
+  note(spec.hasOutputNorms && spec.hasInputNorms, "norms after attention and the MLP");
   note(spec.hasParallelMlp, "an MLP beside attention");
   note(spec.hasHeadBias, "a bias on the logits");
   for (const std::vector<std::string> &more : {listFeaturesWithoutOps(spec), spec.otherFeatures})
@@ -92,6 +88,9 @@ ModelSpec makeStandIn(ModelSpec spec) {
   spec.embeddingScale = 1;
   spec.hasSinks = spec.hasNormOffset = spec.hasOutputNorms = false;
   spec.hasParallelMlp = spec.hasHeadBias = false;
+  // A norm takes as long before its block as after it, and about as long over one head as over all.
+  spec.hasInputNorms = true;
+  spec.hasQkNorm |= std::exchange(spec.hasWideQkNorm, false);
   spec.dropout = {};
   spec.otherFeatures.clear();
   return spec;

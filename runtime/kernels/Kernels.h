@@ -10,6 +10,7 @@
 #include "kernels/map/Map.h"
 #include "kernels/qk_norm_rope/QkNormRope.h"
 #include "kernels/reduce_add_norm/ReduceAddNorm.h"
+#include "kernels/split_norm/SplitNorm.h"
 
 namespace tpo::kernels {
 
@@ -31,9 +32,12 @@ void forEachKernel(const auto &visit) {
   visit(lossSum);
   visit(map);
   visit(normGrad);
+  visit(normSums);
   visit(qkNormRope);
   visit(qkNormRopeGrad);
   visit(reduceAddNorm);
+  visit(splitNorm);
+  visit(splitNormGrad);
   visit(weightGrad);
 }
 

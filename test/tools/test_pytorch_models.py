@@ -45,6 +45,9 @@ LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_fr
 PHI3 = {"model_type": "phi3", "architectures": ["Phi3ForCausalLM"], "pad_token_id": None}
 SEED_OSS = {"model_type": "seed_oss", "architectures": ["SeedOssForCausalLM"]}
 SEED_OSS |= {"attention_bias": True, "attention_dropout": 0, "residual_dropout": 0}
+OLMO2 = {"model_type": "olmo2", "architectures": ["Olmo2ForCausalLM"], "eos_token_id": 0}
+OLMO3 = OLMO2 | {"model_type": "olmo3", "architectures": ["Olmo3ForCausalLM"], "rope_theta": 5e5}
+OLMO3 |= {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 24}
 ORIGINAL = {"original_max_position_embeddings": 64}
 
 
@@ -75,6 +78,12 @@ MODELS: dict[str, tuple[Json, list[int]]] = {
     ),
     "qwen3": (small("qwen3", num_key_value_heads=2, tie_word_embeddings=True), [2, 8, 8, 4]),
     "seed_oss": (small("qwen3") | SEED_OSS, [2, 4, 8, 4]),
+    # Their norms of Q and K span the ranks, which from tp=4 on hold copies of a KV head.
+    "olmo2": (small("qwen3", num_key_value_heads=2) | OLMO2, [1, 8, 2, 4]),
+    "olmo3": (
+        small("qwen3", rope_scaling={"rope_type": "yarn", "factor": 8.0} | ORIGINAL) | OLMO3,
+        [8, 2, 4, 4],
+    ),
     # Its checkpoint stacks Q, K and V in one tensor, and gate and up in another.
     "phi3": (small("mistral", head_dim=8) | PHI3, [2, 4, 8, 4]),
     "gpt2": (TINY_GPT2 | {"vocab_size": VOCABULARY}, [4, 6, 3, 2]),
@@ -158,6 +167,8 @@ def test_small_model(tmp_path: Path, saved_model: Any, name: str, strategy: str)
         ("qwen3", "--recompute selective", None),
         ("qwen3", "--recompute full", None),
         ("qwen3", "--regather", None),
+        ("olmo2", "--recompute selective --regather", "k_norm"),
+        ("olmo2", "--recompute full", None),
         ("gpt2", "--recompute selective --regather", None),
         ("gpt2", "--recompute full", "wte|ln_1"),
         ("llama", "", r"k_proj|up_proj\.weight|lm_head"),

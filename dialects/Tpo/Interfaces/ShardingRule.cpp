@@ -77,6 +77,18 @@ LogicalResult verifyUnits(Operation *op, int64_t run, ArrayRef<Type> tensors) {
   return success();
 }
 
+/// Whether the layouts that `op` has so far leave it a signature that spans the ranks.
+bool maySpanRanks(Operation *op, const ShardingRule &rule) {
+  const auto allows = [](Type type, Placement placement) {
+    return getPlacement(type).value_or(placement) == placement;
+  };
+  return llvm::any_of(rule.signatures, [&](const Signature &signature) {
+    return signature.spansRanks &&
+           llvm::all_of_zip(op->getOperands().take_front(signature.operands.size()).getTypes(),
+                            signature.operands, allows);
+  });
+}
+
 } // namespace
 
 LogicalResult verifyLayouts(ShardingOpInterface op) {
@@ -88,7 +100,8 @@ LogicalResult verifyLayouts(ShardingOpInterface op) {
   const ShardingRule rule = op.getShardingRule();
   const bool mixesTypes = isa<MapOpInterface, CustomCallOp>(*op);
   if ((!mixesTypes && failed(verifyOneElementType(op, tensors))) ||
-      failed(verifyPartialUses(op, rule)) || failed(verifyUnits(op, rule.unit, tensors)))
+      failed(verifyPartialUses(op, rule)) ||
+      failed(verifyUnits(op, maySpanRanks(op, rule) ? 1 : rule.unit, tensors)))
     return failure();
 
   Signature actual;

@@ -9,12 +9,14 @@
 
 namespace tpo {
 
-/// Placements under which an op computes its result with no communication.
+/// Placements under which an op computes its result with no collective on its tensors.
 struct Signature {
   /// One for each tensor operand. Tensors come before an op's other operands.
   llvm::SmallVector<Placement, 3> operands;
   /// Of every activation that it yields. A result that is no tensor counts as replicated.
   Placement result = Placement::Replicated;
+  /// The rule's `unit` does not apply, since the ranks exchange statistics of each row.
+  bool spansRanks = false;
 };
 
 struct ShardingRule {
@@ -24,6 +26,8 @@ struct ShardingRule {
   int64_t unit = 1;
   /// Operands that may have fewer units than there are ranks.
   llvm::SmallVector<unsigned, 2> copyableOperands;
+  /// Its features are split unless there are fewer than ranks, whatever that gains.
+  bool prefersSplit = false;
 };
 
 /// Marks an op that changes how the ranks hold a tensor, and not its value.

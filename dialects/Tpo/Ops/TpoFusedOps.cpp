@@ -230,7 +230,7 @@ bool isRowNorm(Operation *op) {
 
 int64_t getHeadSize(Operation *op) {
   if (const Value weight = getNormWeight(op))
-    return isRowNorm(op) ? 0 : getWidth(weight.getType());
+    return isRowNorm(op) || getFeatureSplit(weight.getType()) ? 0 : getWidth(weight.getType());
   return TypeSwitch<Operation *, int64_t>(op)
       .Case<RotaryOp, RotaryGradOp>([](auto rotary) { return rotary.getHeadDim(); })
       .Default(int64_t{0});

@@ -79,6 +79,8 @@ LogicalResult NormGradOp::verify() {
   }
   if (getBias())
     return emitOpError("has a bias, which only a layer norm has; mark it centered");
+  if (spansRanks() && getWidth(weight) == getWidth(getType()))
+    return verifyPlacements(*this, {getType(), weight}, {{Split1, Split0}});
   return verifyPlacements(*this, {getType(), weight}, {{Split0, Replicated}, {Split1, Replicated}},
                           getWidth(weight));
 }
@@ -100,7 +102,7 @@ LogicalResult AttentionGradOp::verify() {
 }
 
 LogicalResult CrossEntropyGradOp::verify() {
-  return verifyPlacements(*this, getType(), {{Split1}});
+  return verifyPlacements(*this, getType(), {{Split1}, {Replicated}});
 }
 
 LogicalResult EmbeddingGradOp::verify() {

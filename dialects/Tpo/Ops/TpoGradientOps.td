@@ -79,13 +79,18 @@ def Tpo_NormGradOp
     %dx = tpo.norm_grad %dy, %x, %w epsilon = 1.0e-6 : !shard, tensor<4096xbf16, #tpo.replicated>
     ```
 
-    The weight is replicated. The activations are split<0>, or split<1> in units of whole runs. Only
-    a centered norm has a bias, and it takes whole rows.
+    With a replicated weight, the activations are split<0>, or split<1> in units of whole runs. With
+    a split one they are split<1>, and the ranks exchange two sums for each row. Only a centered
+    norm has a bias, and it takes whole rows.
   }];
   let arguments = (ins Tpo_ActivationTensor:$output_grad, Tpo_ActivationTensor:$input,
                        Tpo_Vector:$weight, Optional<Tpo_Vector>:$bias, F64Attr:$epsilon,
                        UnitAttr:$centered, Tpo_NumberOrZero:$offset);
   let results = (outs Tpo_ActivationTensor:$result);
+  let extraClassDeclaration = [{
+    /// Whether a run's columns, and so the weight, are split over the ranks.
+    bool spansRanks() { return getFeatureSplit(getWeight().getType()).has_value(); }
+  }];
   let assemblyFormat = [{
     $output_grad `,` $input `,` $weight (`,` $bias^)? `epsilon` `=` $epsilon
     (`offset` `=` $offset^)? (`centered` $centered^)? attr-dict `:` type($input) `,` type($weight)
@@ -152,7 +157,8 @@ def Tpo_CrossEntropyGradOp
     %dlogits = tpo.cross_entropy_grad %logits, %labels, %losses, %scale : !vocabulary
     ```
 
-    The logits are split<1>. No communication is needed, since `losses` holds each logsumexp.
+    The logits are split<1> or replicated. No communication is needed, since `losses` holds each
+    logsumexp.
   }];
   let arguments = (ins Tpo_ActivationTensor:$logits, Tpo_IdsType:$labels, Tpo_LossesType:$losses,
                        Tpo_TotalsType:$scale);

@@ -37,10 +37,13 @@ ShardingRule AddOp::getShardingRule() {
 }
 
 ShardingRule RmsNormOp::getShardingRule() {
-  return {.signatures = {{{Replicated, Replicated}, Replicated},
-                         {{Split0, Replicated}, Split0},
-                         {{Split1, Replicated}, Split1}},
-          .unit = getWidth(getWeight().getType())};
+  ShardingRule rule{.signatures = {{{Replicated, Replicated}, Replicated},
+                                   {{Split0, Replicated}, Split0},
+                                   {{Split1, Replicated}, Split1}},
+                    .unit = getWidth(getWeight().getType())};
+  if (rule.unit == getWidth(getType()))
+    rule.signatures.push_back({{Split1, Split0}, Split1, /*spansRanks=*/true});
+  return rule;
 }
 
 ShardingRule LayerNormOp::getShardingRule() {
@@ -91,6 +94,8 @@ ShardingRule PositionsOp::getShardingRule() {
   return {.signatures = {{{Replicated}, Replicated}, {{Replicated}, Split0}}};
 }
 
-ShardingRule CrossEntropyOp::getShardingRule() { return {.signatures = {{{Split1}, Replicated}}}; }
+ShardingRule CrossEntropyOp::getShardingRule() {
+  return {.signatures = {{{Split1}, Replicated}, {{Replicated}, Replicated}}, .prefersSplit = true};
+}
 
 } // namespace tpo

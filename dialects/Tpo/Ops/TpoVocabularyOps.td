@@ -46,7 +46,7 @@ def Tpo_CrossEntropyOp : Tpo_ComputeOp<"cross_entropy"> {
     ```
 
     The logits are split<1>, by vocabulary, and are never gathered: the ranks exchange two numbers
-    for each token.
+    for each token. With fewer classes than ranks, as a classifier has, they are replicated.
   }];
   let arguments = (ins Tpo_ActivationTensor:$logits, Tpo_IdsType:$labels);
   let results = (outs Tpo_LossesType:$result);

@@ -74,7 +74,7 @@ constexpr auto families = std::to_array<Family>({
      .defaults = R"({"vocab_size": 50304, "rms_norm_eps": 1e-5, "rope_theta": 5e5,
                      "sliding_window": 4096, "sliding_window_pattern": 4})",
      .attentionBias = Bias::IfConfigured, .windows = Windows::Pattern,
-     .traits = {wideQkNorm, noInputNorms, outputNorms}},
+     .traits = {wideQkNorm, noInputNorms, outputNorms}, .readers = {readOlmo3Keys}},
     {.modelType = "olmoe", .nestedSizes = {16, 2048, 2048, 16},
      .defaults = R"({"vocab_size": 50304, "max_position_embeddings": 4096, "rms_norm_eps": 1e-5,
                      "num_local_experts": 64, "num_experts_per_tok": 8})",

@@ -102,6 +102,7 @@ void readGlmMoeKeys(const ConfigObject &json, ModelSpec &spec);
 void readGpt2Keys(const ConfigObject &json, ModelSpec &spec);
 void readGraniteKeys(const ConfigObject &json, ModelSpec &spec);
 void readMptKeys(const ConfigObject &json, ModelSpec &spec);
+void readOlmo3Keys(const ConfigObject &json, ModelSpec &spec);
 void readPhiKeys(const ConfigObject &json, ModelSpec &spec);
 void readPhiMoeKeys(const ConfigObject &json, ModelSpec &spec);
 void readQwen2MoeKeys(const ConfigObject &json, ModelSpec &spec);

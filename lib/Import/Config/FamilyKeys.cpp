@@ -42,6 +42,11 @@ void readGlmMoeKeys(const ConfigObject &json, ModelSpec &spec) {
   spec.hasQkNorm = json.boolean("use_qk_norm").value_or(false);
 }
 
+void readOlmo3Keys(const ConfigObject &json, ModelSpec &spec) {
+  // "rope_scaling" applies only to the layers with no window.
+  spec.windowRotary = readWindowRotary(json, spec, "rope_theta");
+}
+
 void readGraniteKeys(const ConfigObject &json, ModelSpec &spec) {
   spec.embeddingScale = json.positiveNumber("embedding_multiplier").value_or(1);
   spec.scoreScale = json.positiveNumber("attention_multiplier").value_or(1);

@@ -112,9 +112,9 @@ RotarySpec readRotary(const ConfigObject &json, ModelSpec &spec) {
   return rotary;
 }
 
-RotarySpec readWindowRotary(const ConfigObject &json, ModelSpec &spec) {
+RotarySpec readWindowRotary(const ConfigObject &json, ModelSpec &spec, StringRef baseKey) {
   RotarySpec rotary;
-  rotary.base = json.positiveNumber("rope_local_base_freq").value_or(rotary.base);
+  rotary.base = json.positiveNumber(baseKey).value_or(rotary.base);
   if (const std::optional<ConfigObject> rope = findParameters(json, "sliding_attention")) {
     rotary.base = rope->positiveNumber("rope_theta").value_or(rotary.base);
     rotary.scaling = readScaling(json, *rope, spec);

@@ -79,6 +79,21 @@ DenseSet<Value> findNeededValues(func::FuncOp forward) {
   return needed;
 }
 
+/// Whether a cross-entropy reads `value`, in any layout.
+bool feedsLoss(Value value) {
+  while (value.getDefiningOp() && value.getDefiningOp()->hasTrait<Relayout>())
+    value = value.getDefiningOp()->getOperand(0);
+  SmallVector<Operation *> users(value.getUsers());
+  while (!users.empty()) {
+    Operation *user = users.pop_back_val();
+    if (isa<CrossEntropyOp>(user))
+      return true;
+    if (user->hasTrait<Relayout>())
+      llvm::append_range(users, user->getUsers());
+  }
+  return false;
+}
+
 /// Writes a backward pass that reads the forward's values directly.
 class BackwardWriter {
 public:
@@ -106,8 +121,7 @@ private:
   SmallVector<DictionaryAttr> takeOutputGradients() {
     SmallVector<DictionaryAttr> names;
     for (auto [index, result] : llvm::enumerate(forward.front().getTerminator()->getOperands())) {
-      if (!adjoints.isNeeded(result) ||
-          llvm::any_of(result.getUsers(), llvm::IsaPred<CrossEntropyOp>))
+      if (!adjoints.isNeeded(result) || feedsLoss(result))
         continue;
       adjoints.add(result, backward.front().addArgument(result.getType(), result.getLoc()));
       names.push_back(nameGradient(forward.getResultAttr(index, TpoDialect::nameAttrName)));

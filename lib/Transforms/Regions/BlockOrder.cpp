@@ -12,8 +12,9 @@ bool worksOnHeads(Operation *op) {
   if (!isa<RmsNormOp, NormGradOp>(op))
     return isa<RotaryOp, RotaryGradOp>(op);
   const Type result = op->getResult(0).getType();
-  return getPlacement(result) == Placement::Split1 ||
-         getWidth(op->getOperands().back().getType()) != getWidth(result);
+  const Type weight = op->getOperands().back().getType();
+  return !getFeatureSplit(weight) &&
+         (getPlacement(result) == Placement::Split1 || getWidth(weight) != getWidth(result));
 }
 
 bool readsTokenOrder(OpOperand &use) {

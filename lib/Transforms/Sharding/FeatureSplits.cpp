@@ -73,6 +73,8 @@ public:
       llvm::erase_if(signatures, [&](const Signature &s) { return !agreesWithLayouts(op, s); });
       if (signatures.empty())
         return reportConflict(op);
+      if (op.getShardingRule().prefersSplit)
+        insistOnSplit(op, signatures);
     }
     const SmallVector<SplitGroup> groups = formSplitGroups(entry);
     for (const SplitGroup &group : groups)
@@ -98,6 +100,16 @@ private:
            << op->getName()
            << "' has no layout that fits the tensors around it, since only a linear can split or "
               "rejoin features; add one, or change the layouts written in the graph";
+  }
+
+  /// Leaves only the signatures that split features, if every rank can have some.
+  void insistOnSplit(Operation *op, SmallVectorImpl<Signature> &signatures) const {
+    const auto isLeftWhole = [&](const Signature &signature) {
+      const SmallVector<Value, 4> split = splitActivations(op, signature);
+      return split.empty() || getWidth(split.front().getType()) < tp;
+    };
+    if (!llvm::all_of(signatures, isLeftWhole))
+      llvm::erase_if(signatures, isLeftWhole);
   }
 
   /// Whether each of the op's signatures splits one of `members`.
@@ -132,7 +144,7 @@ private:
     if (!unit)
       unit = chooseFreeUnit(getWidth(group.members.front().getType()), tp);
     for (Operation *op : group.ops)
-      if (*unit % getRuleUnit(op) != 0)
+      if (*unit % getRuleUnit(op) != 0 && !trySpanningRanks(op))
         return emitError(op->getLoc(), "'")
                << op->getName() << "' works on runs of " << getRuleUnit(op)
                << " columns, but they are split in units of " << *unit
@@ -140,6 +152,13 @@ private:
     for (const Value member : group.members)
       splits.units[member] = *unit;
     return success();
+  }
+
+  /// Leaves `op` only the signatures whose splits may cut its runs, if it has any.
+  bool trySpanningRanks(Operation *op) {
+    auto &signatures = splits.choices[op].signatures;
+    llvm::erase_if(signatures, [](const Signature &signature) { return !signature.spansRanks; });
+    return !signatures.empty();
   }
 
   [[nodiscard]] std::optional<Option> findOption(const SplitGroup &group) const {
@@ -150,7 +169,7 @@ private:
     int64_t unit = 1;
     for (Operation *op : group.ops)
       unit = std::lcm(unit, getRuleUnit(op));
-    // A norm over the whole row leaves one unit. It needs whole rows at any tp, 1 included.
+    // A norm over the whole row leaves one unit, at any tp. It spans ranks only where it must.
     if (width / unit < tp || (unit > 1 && width == unit))
       return std::nullopt;
     if (unit == 1)

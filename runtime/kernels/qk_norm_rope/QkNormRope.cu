@@ -76,7 +76,6 @@ __device__ void transformHead(const Parameters &call, const Section &section, Ro
     }
     scale *= rsqrtf(__fdividef(teamSum(squares, teamSize), call.headDim) + section.epsilon);
   }
-  const float shift = scale * section.offset;
 
 #pragma unroll 1
   for (int index = first; index < half; load(index += stride)) {
@@ -84,8 +83,10 @@ __device__ void transformHead(const Parameters &call, const Section &section, Ro
     Floats<P::lanes> high;
 #pragma unroll
     for (int lane = 0; lane < P::lanes; ++lane) {
-      low[lane] = values.low[lane] * (IsNormed ? fmaf(scale, weight.low[lane], shift) : scale);
-      high[lane] = values.high[lane] * (IsNormed ? fmaf(scale, weight.high[lane], shift) : scale);
+      low[lane] =
+          values.low[lane] * (IsNormed ? scale * (section.offset + weight.low[lane]) : scale);
+      high[lane] =
+          values.high[lane] * (IsNormed ? scale * (section.offset + weight.high[lane]) : scale);
       if constexpr (IsRotated && IsByHalves)
         Rotation(position, frequencies[lane]).turn(low[lane], high[lane]);
     }

@@ -241,11 +241,11 @@ func.func @whole_heads(%x: !whole, %l: !tpo.stats<2>, %s: !tpo.sequences) {
 
 // -----
 
-!whole = tensor<?x8xf32, #tpo.replicated>
+!shard = tensor<?x8xf32, #tpo.split<0>>
 
-func.func @gathered_logits(%x: !whole, %ids: !tpo.ids, %l: !tpo.losses, %g: !tpo.totals) {
-  // expected-error @+1 {{cannot take (replicated); use (split<1>)}}
-  %0 = tpo.cross_entropy_grad %x, %ids, %l, %g : !whole
+func.func @logits_of_own_rows(%x: !shard, %ids: !tpo.ids, %l: !tpo.losses, %g: !tpo.totals) {
+  // expected-error @+1 {{cannot take (split<0>); use (split<1>) or (replicated)}}
+  %0 = tpo.cross_entropy_grad %x, %ids, %l, %g : !shard
   return
 }
 

@@ -197,3 +197,11 @@ func.func @collective_width(%x: tensor<?x8xf32, #tpo.split<0>>) {
   %0 = tpo.all_gather %x : tensor<?x8xf32, #tpo.split<0>> -> tensor<?x4xf32, #tpo.replicated>
   return
 }
+
+// -----
+
+func.func @norm_offset(%x: tensor<?x8xf32>, %w: tensor<8xf32>) {
+  // expected-error @+1 {{expects offset to be finite}}
+  %0 = tpo.rms_norm %x, %w epsilon = 1.0e-5 offset = 0x7FF0000000000000 : tensor<?x8xf32>, tensor<8xf32>
+  return
+}

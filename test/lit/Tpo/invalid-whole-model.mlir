@@ -195,11 +195,11 @@ func.func @split_positions(%table: !rows, %s: !tpo.sequences) {
 
 // -----
 
-!whole = tensor<?x8xf32, #tpo.replicated>
+!shard = tensor<?x8xf32, #tpo.split<0>>
 
-func.func @gathered_logits(%logits: !whole, %labels: !tpo.ids) {
-  // expected-error @+1 {{cannot compute (replicated) -> replicated; use (split<1>) -> replicated}}
-  %0 = tpo.cross_entropy %logits, %labels : !whole
+func.func @logits_of_own_rows(%logits: !shard, %labels: !tpo.ids) {
+  // expected-error @+1 {{cannot compute (split<0>) -> replicated; use (split<1>) -> replicated or (replicated) -> replicated}}
+  %0 = tpo.cross_entropy %logits, %labels : !shard
   return
 }
 

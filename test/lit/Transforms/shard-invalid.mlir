@@ -67,10 +67,10 @@ func.func @no_output_projection(%x: tensor<?x16xf32>, %s: !tpo.sequences) -> ten
 // -----
 
 func.func @norm_across_heads(%x: tensor<?x16xf32>, %s: !tpo.sequences) -> tensor<?x16xf32> {
-  %w = tpo.parameter "w" : tensor<16xf32>
+  %w = tpo.parameter "w" : tensor<8xf32>
   %0 = tpo.attention %x, %x, %x, %s head_dim = 2 : tensor<?x16xf32>, tensor<?x16xf32>
-  // expected-error @+1 {{'tpo.rms_norm' works on runs of 16 columns, but they are split in units of 2; make the runs divide the unit}}
-  %1 = tpo.rms_norm %0, %w epsilon = 1.0e-5 : tensor<?x16xf32>, tensor<16xf32>
+  // expected-error @+1 {{'tpo.rms_norm' works on runs of 8 columns, but they are split in units of 2; make the runs divide the unit}}
+  %1 = tpo.rms_norm %0, %w epsilon = 1.0e-5 : tensor<?x16xf32>, tensor<8xf32>
   return %1 : tensor<?x16xf32>
 }
 

@@ -42,6 +42,7 @@ TEST_P(KernelTest, ReduceAddNorm) {
                      .set(reduceAddNorm.norm, rig.weight(columns))
                      .set(reduceAddNorm.normBias, isCentered ? rig.weight(columns) : Matrix{})
                      .set(reduceAddNorm.epsilon, 0.25)
+                     .set(reduceAddNorm.offset, isCentered ? 0 : 1)
                      .set(reduceAddNorm.isCentered, isCentered)});
       });
 }
@@ -63,6 +64,7 @@ TEST_P(KernelTest, NormGrad) {
                  .setPartials(addends)
                  .set(normGrad.residual, residual)
                  .set(normGrad.epsilon, 0.25)
+                 .set(normGrad.offset, isCentered ? 0 : 1)
                  .set(normGrad.isCentered, isCentered)
                  .setGradient(normGrad.norm, rig.gradient(columns, roundings))
                  .setGradient(normGrad.normBias,
@@ -91,6 +93,43 @@ TEST_F(GpuTest, RefusesANormTooWideToDifferentiate) {
   rig.load(1);
   EXPECT_THAT([&] { rig.prepare(call); },
               ThrowsMessage<Error>(HasSubstr("a norm's gradient over 23992 columns is wider")));
+}
+
+TEST_P(KernelTest, SplitNormAndItsGradient) {
+  for (const NormSize &size : normSizes)
+    for (const bool isFrozen : {false, true})
+      compare([&](Rig &rig) {
+        const auto [rows, columns, ranks] = size;
+        const Matrix input = rig.input(rows, columns);
+        const Matrix grad = rig.input(rows, columns);
+        const Matrix weight = rig.weight(columns);
+        // The peers' columns are like this rank's, so their sums of squares are positive.
+        std::vector<Matrix> sums{rig.floatOutput(rows, 2)};
+        const auto typical = static_cast<float>(columns);
+        while (std::ssize(sums) < ranks)
+          sums.push_back({rig.floats(rig.draw(2 * rows, typical / 2, typical)).data, 2, 2});
+        const auto finish = [&](const auto &kernel) {
+          return KernelCall(kernel, rows, {})
+              .set(kernel.input, input)
+              .setShare(kernel.input, {{0, columns}, ranks * columns})
+              .set(kernel.sums, sums[0])
+              .setPartials(sums)
+              .set(kernel.norm, weight)
+              .set(kernel.epsilon, 0.25)
+              .set(kernel.offset, 1);
+        };
+        rig.load(rows);
+        rig.run({KernelCall(normSums, rows, {input, rig.floatOutput(rows, 2)}),
+                 KernelCall(normSums, rows, {input, sums[0]})
+                     .set(normSums.outputGrad, grad)
+                     .set(normSums.norm, weight)
+                     .set(normSums.offset, 1),
+                 finish(splitNorm).set(splitNorm.output, rig.output(rows, columns)),
+                 finish(splitNormGrad)
+                     .set(splitNormGrad.outputGrad, grad)
+                     .set(splitNormGrad.inputGrad, rig.output(rows, columns))
+                     .setGradient(splitNormGrad.norm, isFrozen ? nullptr : rig.gradient(columns))});
+      });
 }
 
 TEST_P(KernelTest, BiasGrad) {
@@ -145,7 +184,9 @@ constexpr std::array<RotaryCase, 9> otherRotaryForms{{{6, 2},
 void setFunction(Rig &rig, KernelCall &call, const HeadFunction &function,
                  const HeadSection &section, int64_t headDim) {
   if (section.isNormed)
-    call.set(function.norm, rig.weight(headDim)).set(function.epsilon, section.epsilon);
+    call.set(function.norm, rig.weight(headDim))
+        .set(function.epsilon, section.epsilon)
+        .set(function.offset, section.heads > 1 ? 1 : 0);
   if (section.isRotated)
     call.set(function.rotaryBase, rotaryBase)
         .set(function.scaling, yarn)

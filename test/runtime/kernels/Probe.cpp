@@ -194,8 +194,10 @@ private:
         continue;
       }
       std::vector<float> values(count);
+      // Statistics in f32, such as sums of squares, may have to be positive.
+      const float least = area.element == DType::F32 ? 0.0005F : -0.9995F;
       for (float &value : values)
-        value = (static_cast<float>(random() % 2000) / 1000) - 0.9995F;
+        value = least + (static_cast<float>(random() % 2000) / 1000);
       runtime::cpu::Elements(area.element).store(values, &bytes[range.begin]);
     }
   }
