@@ -6,8 +6,8 @@ block()
   set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/tpo)
   # These are included by short paths, such as "Sched/SchedOps.h", so they get a root of their own.
   set(ir_dir ${CMAKE_INSTALL_INCLUDEDIR}/tpo/ir)
-  set(libraries SchedDialect TpoConversion TpoDialect TpoDriver TpoExport TpoImport TpoNetwork
-    TpoPlan TpoProgram TpoScheduling TpoSimulator TpoStrategies TpoSupport TpoTransforms)
+  set(libraries SchedDialect TpoCompileModel TpoConversion TpoDialect TpoDriver TpoExport TpoImport
+    TpoNetwork TpoPlan TpoProgram TpoScheduling TpoSimulator TpoStrategies TpoSupport TpoTransforms)
 
   add_library(TpoCompiler INTERFACE)
   add_library(tpo::compiler ALIAS TpoCompiler)
@@ -27,7 +27,8 @@ block()
   install(EXPORT tpo-compiler NAMESPACE tpo:: FILE tpo-compiler-targets.cmake
     DESTINATION ${package_dir} COMPONENT compiler)
 
-  install(DIRECTORY include/ TYPE INCLUDE COMPONENT compiler PATTERN Advisor EXCLUDE)
+  install(DIRECTORY include/ TYPE INCLUDE COMPONENT compiler
+    REGEX "/tpo/(Advisor|Profiling|Reports|SelfTest)$" EXCLUDE)
   install(DIRECTORY dialects/ runtime/kernels runtime/plan runtime/support DESTINATION ${ir_dir}
     COMPONENT compiler FILES_MATCHING REGEX "\\.(h|td)$" PATTERN cuda EXCLUDE)
   install(FILES runtime/device/Arguments.h runtime/device/InKernelWaits.h runtime/device/Matrix.h

@@ -9,6 +9,6 @@ tpo_add_compiler_library(TpoAdvisor
     Costs/CallTimes.cpp Costs/CompiledModel.cpp Costs/Compiler.cpp Costs/ExtraWork.cpp
     Costs/LayerCosts.cpp Costs/LayerWork.cpp Costs/Lengths.cpp Costs/Links.cpp Costs/OpPrices.cpp
     Costs/Pipeline.cpp Costs/Rates.cpp Costs/Timeline.cpp Megatron/WriteFlags.cpp
-    Megatron/WriteOverlapConfig.cpp
-  LIBRARIES MLIRParser TpoScheduling TpoImport TpoMegatron TpoSimulator TpoTransforms)
+    Megatron/WriteOverlapConfig.cpp Request.cpp
+  LIBRARIES MLIRParser TpoScheduling TpoImport TpoLengths TpoMegatron TpoSimulator TpoTransforms)
 target_include_directories(TpoAdvisor SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -23,3 +23,7 @@ if(TPO_HAS_CUDA)
   target_sources(TpoHarness PRIVATE backend/CudaBackend.cpp backend/CudaClock.cpp)
   target_link_libraries(TpoHarness PRIVATE TpoHarnessTasks CUDA::cublas)
 endif()
+
+# What tpo-run does.
+add_library(TpoRun STATIC run/Batches.cpp run/Report.cpp run/RunPlan.cpp)
+target_link_libraries(TpoRun PUBLIC TpoHarness PRIVATE nlohmann_json::nlohmann_json)

@@ -1,8 +1,8 @@
-#include "AdviceReport.h"
+#include "tpo/Reports/AdviceReport.h"
 #include "JobFiles.h"
-#include "Output.h"
-#include "Trace.h"
-#include "html/Report.h"
+#include "tpo/Reports/Output.h"
+#include "tpo/Reports/Trace.h"
+#include "tpo/Reports/HtmlReport.h"
 
 namespace cl = llvm::cl;
 
@@ -30,29 +30,15 @@ cl::opt<bool> isStepOnly("step-only", inCommand,
                          cl::desc("Skip the verdict, and print the step as one JSON object"));
 cl::opt<bool> json("json", inCommand, cl::desc("Print one JSON object"));
 
-void requireRunnable(JobRequest &request) {
-  Recipe &recipe = request.job.recipe;
-  if (const std::optional<Unsupported> unsupported = whyUnsupported(request.job, recipe))
-    refuse(unsupported->message);
-  // Frameworks go on without it, and say nothing.
-  if (const std::string reason = whyNoOverlap(request.job, recipe, recipe.overlap);
-      !reason.empty()) {
-    request.notes.push_back(
-        concat("Overlap by ", toString(recipe.overlap), " stays off: ", reason, "."));
-    recipe.overlap = Overlap::Off;
-  }
-}
-
 } // namespace
 
 void runAdvise() {
   constexpr double mostMillis = 1e9;
   std::optional<double> measuredMicros;
-  if (measuredStep.getNumOccurrences() > 0)
+  if (isGiven(measuredStep))
     measuredMicros = 1e3 * parseAmount(measuredStep, 1e-3, mostMillis);
   JobRequest request = jobOptions.read(/*isSearch=*/false);
-  requireRunnable(request);
-  addModelAssumptions(request.job);
+  prepareAdvice(request);
 
   Estimator estimator(request.job);
   JobFiles files(jobOptions);

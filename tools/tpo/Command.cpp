@@ -61,6 +61,12 @@ std::vector<int64_t> parseCounts(const TextOption &option, int64_t least, int64_
   return values;
 }
 
+void requireValues(std::initializer_list<const TextOption *> options) {
+  for (const TextOption *option : options)
+    if (isGiven(*option) && option->empty())
+      refuse(flagOf(*option), " is empty; give it a value, or leave it out");
+}
+
 void requireOneOf(const TextOption &option, llvm::ArrayRef<const char *> values) {
   if (!llvm::is_contained(values, option.getValue()))
     refuse(flagOf(option), " cannot be '", option.getValue(), "'; use one of ",
@@ -113,13 +119,6 @@ bool parseCommandLine(int argc, char **argv, const char *overview, const char *h
     refuse(line.split(": ").second.split("  Try").first.rtrim(".!").str(), "; see ", help);
   }
   return false;
-}
-
-Cluster requireCluster(llvm::StringRef nameOrPath) {
-  llvm::Expected<Cluster> cluster = loadCluster(nameOrPath);
-  if (!cluster)
-    refuse(llvm::toString(cluster.takeError()));
-  return std::move(*cluster);
 }
 
 } // namespace tpo

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "support/Error.h"
-#include "tpo/Simulator/Cluster.h"
+#include "tpo/Simulator/ChooseCluster.h"
 
 #include "llvm/Support/CommandLine.h"
 
@@ -37,12 +37,16 @@ bool parseCommandLine(int argc, char **argv, const char *overview, const char *h
 /// Options are read as text and checked by these, whose messages name a remedy.
 using TextOption = llvm::cl::opt<std::string>;
 
+inline bool isGiven(const llvm::cl::Option &option) { return option.getNumOccurrences() > 0; }
+
 /// For counts whose real limit depends on the model or the plan.
 constexpr int64_t largestCount = std::numeric_limits<int32_t>::max();
 
 int64_t parseCount(const TextOption &option, int64_t least, int64_t most);
 /// Reads a list such as "7,300,41".
 std::vector<int64_t> parseCounts(const TextOption &option, int64_t least, int64_t most);
+/// An empty value, as from an unset shell variable, must not pass for a flag that was left out.
+void requireValues(std::initializer_list<const TextOption *> options);
 void requireOneOf(const TextOption &option, llvm::ArrayRef<const char *> values);
 size_t findChoice(const TextOption &option, llvm::ArrayRef<const char *> names);
 /// The enumerator whose entry in `names` the option gives, in any case.
@@ -57,8 +61,6 @@ int64_t parseSize(const TextOption &option, int64_t least, int64_t most);
 double parseAmount(const TextOption &option, double least, double most);
 /// Refuses to write `output` over a file that the command reads, or to "-", where the report goes.
 void requireDistinct(const TextOption &output, llvm::StringRef input);
-
-Cluster requireCluster(llvm::StringRef nameOrPath);
 
 template <typename... Pieces>
 [[noreturn]] void refuse(const Pieces &...pieces) {

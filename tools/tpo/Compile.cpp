@@ -1,14 +1,8 @@
 #include "Command.h"
-#include "CompileReport.h"
-#include "LinkOptions.h"
 #include "plan/Limits.h"
 #include "plan/json/PlanJson.h"
-#include "plan/validate/Validate.h"
 #include "support/Files.h"
-#include "tpo/Export/ExportPlan.h"
-#include "tpo/Import/GraphFile.h"
-#include "tpo/Import/HfConfig.h"
-#include "tpo/Scheduling/Pipeline.h"
+#include "tpo/Reports/CompileReport.h"
 
 namespace cl = llvm::cl;
 
@@ -66,10 +60,8 @@ cl::opt<bool> table("table", inCommand,
                     cl::desc("Also print each region's schedule for each range of token counts"));
 cl::opt<bool> json("json", inCommand, cl::desc("Print the report as one JSON object"));
 
-bool isGraphFile() { return llvm::StringRef(model).ends_with_insensitive(".mlir"); }
-
 std::string chooseCluster() {
-  if (gpu.empty() || clusterName.getNumOccurrences() > 0)
+  if (gpu.empty() || isGiven(clusterName))
     return clusterName;
   if (const llvm::StringRef profile = builtinProfileFor(gpu); !profile.empty())
     return profile.str();
@@ -92,7 +84,7 @@ CompileOptions readCompileOptions() {
   requireOneOf(strategy, {"auto", "serial", "chunked", "pipelined", "fused"});
   requireOneOf(sequenceParallel, {"on", "off"});
   requireOneOf(recompute, recomputeNames);
-  if (freeze.getNumOccurrences() > 0 && freeze.empty())
+  if (isGiven(freeze) && freeze.empty())
     refuse("--freeze is empty; give a regular expression, or leave it out");
 
   CompileOptions options{.tp = static_cast<int>(parseCount(tp, 1, plan::maxRanks)),
@@ -113,79 +105,21 @@ CompileOptions readCompileOptions() {
   return options;
 }
 
-mlir::OwningOpRef<mlir::ModuleOp> readModel(mlir::MLIRContext &context, bool isTraining) {
-  const auto isGiven = [](const cl::Option *option) { return option->getNumOccurrences() > 0; };
-  if (isGraphFile()) {
-    for (const cl::Option *option : std::initializer_list<cl::Option *>{
-             &layers, &layerRange, &ends, &dtype, &noDropout, &noLoss})
-      if (isGiven(option))
-        refuse("an .mlir graph states its own layers and types; leave out --",
-               option->ArgStr.str());
-    return importGraph(model, &context);
-  }
-  ImportOptions options{
-      .dtype = dtype, .isTraining = isTraining, .ignoresDropout = noDropout, .omitsLoss = noLoss};
-  if (isGiven(&layers))
-    options.layers = parseCount(layers, 1, largestCount);
-  if (isGiven(&layerRange))
-    options.range = parseLayerRange(layerRange);
-  if (isGiven(&ends))
-    options.ends = parseEnds(ends);
-  return importModel(model, options, &context);
-}
-
-/// One line, which starts with a position where the user wrote the IR.
-std::string describe(const mlir::Diagnostic &diagnostic) {
-  const auto position = diagnostic.getLocation()->findInstanceOf<mlir::FileLineColLoc>();
-  std::string message = llvm::StringRef(diagnostic.str()).split('\n').first.str();
-  if (!position || !isGraphFile())
-    return message;
-  return concat(position.getFilename().str(), ":", position.getLine(), ":", position.getColumn(),
-                ": ", message);
-}
-
-plan::Plan compile(const CompileOptions &options, std::vector<Choice> &choices) {
-  mlir::DialectRegistry registry;
-  registerDialects(registry);
-  mlir::MLIRContext context(registry, mlir::MLIRContext::Threading::DISABLED);
-
-  // Later errors follow from the first.
-  std::string firstError;
-  const mlir::ScopedDiagnosticHandler handler(&context, [&](mlir::Diagnostic &diagnostic) {
-    if (diagnostic.getSeverity() == mlir::DiagnosticSeverity::Error && firstError.empty())
-      firstError = describe(diagnostic);
-    if (diagnostic.getSeverity() == mlir::DiagnosticSeverity::Warning)
-      llvm::errs() << "warning: " << describe(diagnostic) << "\n";
-  });
-
-  mlir::PassManager passes(&context);
-  buildPipeline(passes, options, &choices);
-  const mlir::OwningOpRef<mlir::ModuleOp> module = readModel(context, options.isTraining);
-  if (!module || mlir::failed(passes.run(*module)))
-    refuse(firstError);
-  mlir::FailureOr<plan::Plan> plan = exportPlan(*module);
-  if (mlir::failed(plan))
-    refuse(firstError);
-  plan::validate(*plan);
-  return std::move(*plan);
-}
-
-/// A full recompute saves no gathered input, so there is nothing to regather.
-std::vector<RecomputeAlternative> compileAlternatives(const Cluster &cluster,
-                                                      CompileOptions options) {
-  options.mustFit = false;
-  std::vector<RecomputeAlternative> alternatives;
-  for (const Recompute amount : {Recompute::None, Recompute::Selective, Recompute::Full})
-    for (const bool regathers : {false, true}) {
-      if (amount == Recompute::Full && regathers)
-        continue;
-      options.recompute = amount;
-      options.regathers = regathers;
-      std::vector<Choice> choices;
-      const plan::Plan plan = compile(options, choices);
-      alternatives.push_back({amount, regathers, {cluster, plan, choices}});
-    }
-  return alternatives;
+ModelSource readModel(bool isTraining) {
+  ModelSource source{
+      model,
+      {.dtype = dtype, .isTraining = isTraining, .ignoresDropout = noDropout, .omitsLoss = noLoss}};
+  for (const cl::Option *option : std::initializer_list<cl::Option *>{
+           &layers, &layerRange, &ends, &dtype, &noDropout, &noLoss})
+    if (source.isGraphFile() && isGiven(*option))
+      refuse("an .mlir graph states its own layers and types; leave out --", option->ArgStr.str());
+  if (isGiven(layers))
+    source.options.layers = parseCount(layers, 1, largestCount);
+  if (isGiven(layerRange))
+    source.options.range = parseLayerRange(layerRange);
+  if (isGiven(ends))
+    source.options.ends = parseEnds(ends);
+  return source;
 }
 
 } // namespace
@@ -193,10 +127,11 @@ std::vector<RecomputeAlternative> compileAlternatives(const Cluster &cluster,
 void runCompile() {
   const CompileOptions options = readCompileOptions();
   const Cluster cluster = requireCluster(options.cluster);
+  const ModelSource source = readModel(options.isTraining);
   std::vector<Choice> choices;
-  const plan::Plan plan = compile(options, choices);
+  const plan::Plan plan = compileModel(source, options, choices);
   const std::vector<RecomputeAlternative> alternatives =
-      compare ? compileAlternatives(cluster, options) : std::vector<RecomputeAlternative>();
+      compare ? compileAlternatives(cluster, source, options) : std::vector<RecomputeAlternative>();
   const CompileReport report(cluster, plan, options, choices, alternatives, output);
 
   writeFileAtomically(output, plan::toJson(plan));

@@ -11,7 +11,7 @@ namespace fs = llvm::sys::fs;
 namespace tpo {
 
 void JobFiles::add(const TextOption &path, llvm::function_ref<std::string()> make) {
-  if (path.getNumOccurrences() == 0)
+  if (!isGiven(path))
     return;
   inputs.protectInputs(path);
   llvm::SmallString<128> whole(path.getValue());
@@ -36,7 +36,7 @@ MegatronOutputs::MegatronOutputs(cl::SubCommand &command)
       configPath("overlap-cfg", cl::sub(command), cl::value_desc("FILE"),
                  cl::desc("Write a tp_comm_overlap_cfg file for the layout")) {}
 
-void MegatronOutputs::addTo(JobFiles &files, JobRequest &request,
+void MegatronOutputs::addTo(JobFiles &files, advisor::JobRequest &request,
                             const advisor::Recipe &recipe) const {
   const advisor::Job &job = request.job;
   if (!flagsPath.empty())

@@ -26,7 +26,7 @@ public:
 
   [[nodiscard]] bool isWanted() const { return !flagsPath.empty() || !configPath.empty(); }
   /// Notes in `request` where the flags differ from the prediction.
-  void addTo(JobFiles &files, JobRequest &request, const advisor::Recipe &recipe) const;
+  void addTo(JobFiles &files, advisor::JobRequest &request, const advisor::Recipe &recipe) const;
 
 private:
   TextOption flagsPath, configPath;

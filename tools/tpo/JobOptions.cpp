@@ -1,9 +1,5 @@
 #include "JobOptions.h"
 
-#include "Output.h"
-#include "harness/files/Lengths.h"
-#include "support/Files.h"
-
 #include "llvm/ADT/StringExtras.h"
 
 namespace cl = llvm::cl;
@@ -23,8 +19,6 @@ TextOption option(cl::SubCommand &command, llvm::StringRef name, llvm::StringRef
                   llvm::StringRef description) {
   return TextOption(name, cl::sub(command), cl::value_desc(value), cl::desc(description));
 }
-
-bool isGiven(const TextOption &option) { return option.getNumOccurrences() > 0; }
 
 void require(const TextOption &option, const char *example, bool isKnown = false) {
   if (!isKnown && !isGiven(option))
@@ -61,23 +55,6 @@ void readModules(const TextOption &option, auto &modules, const auto &table) {
              llvm::join(names, ","));
     modules.*table[found - names.begin()].second = true;
   }
-}
-
-void noteModelLimits(JobRequest &request) {
-  const Job &job = request.job;
-  const ModelSpec &model = job.model;
-  // Each packed document counts its positions from 0.
-  const int64_t longest = job.lengths.empty()
-                              ? job.sequenceTokens
-                              : std::min(job.sequenceTokens, *llvm::max_element(job.lengths));
-  if (longest <= model.maxPositions || model.maxPositions <= 1)
-    return;
-  request.notes.push_back(
-      concat("A sequence of ", formatCount(longest), " tokens is longer than the model's ",
-             formatCount(model.maxPositions),
-             model.positions == PositionKind::Learned
-                 ? " learned positions; it runs only with a larger table of them."
-                 : " positions; it runs, but the model was not made for it."));
 }
 
 } // namespace
@@ -157,7 +134,7 @@ JobOptions::JobOptions(cl::SubCommand &in)
 MegatronOverrides JobOptions::readOverrides() const {
   MegatronOverrides overrides{.flags = megatronFlags, .scriptArguments = scriptArgs};
   for (const auto &[name, each] : command.OptionsMap)
-    if (each->getNumOccurrences() > 0)
+    if (isGiven(*each))
       overrides.given[name.str()] = std::nullopt;
   for (const TextOption *size : {&tp, &pp, &sequence})
     if (isGiven(*size))
@@ -188,19 +165,10 @@ MegatronJob JobOptions::readModel() const {
 void JobOptions::readCluster(Job &job, std::optional<int64_t> hostGpus) const {
   require(cluster, "h100-sxm");
   job.cluster = requireCluster(cluster);
-  // The link scale stays apart, since the simulator applies it to peer copies too.
-  const network::Topology whole = links.topologyOf(job.cluster).scaled(1 / job.cluster.linkScale);
-  int64_t nodeGpus = hostGpus.value_or(whole.gpusPerNode);
-  if (whole.hostsPerNode() > 1) {
-    const int64_t hosts = llvm::divideCeilSigned(job.gpus, whole.hostGpus());
-    const int64_t racks = whole.joinHosts({job.gpus, hosts}).nodes;
-    nodeGpus = racks == 1 ? whole.gpusPerNode : hosts / racks * whole.hostGpus();
-    if (hosts > 1 && !isGiven(gpusPerNode))
-      job.assumptions.push_back(concat("NVLink joins ", std::min(nodeGpus, job.gpus),
-                                       " of the GPUs in each rack (--gpus-per-node sets it)"));
-  }
+  const network::Topology changed = links.topologyOf(job.cluster);
+  std::optional<int64_t> nodeGpus;
   readSize(gpusPerNode, nodeGpus, 1024);
-  job.cluster.topology = whole.withNodesOf(nodeGpus);
+  placeOnLinks(job, changed, hostGpus, nodeGpus);
 }
 
 void JobOptions::readStages(Recipe &recipe) const {
@@ -297,8 +265,7 @@ void JobOptions::forgetPastedLayout(Recipe &recipe) const {
 }
 
 void JobOptions::readLengths(JobRequest &request) const {
-  Job &job = request.job;
-  readChoice(packing, job.packing, packingNames);
+  readChoice(packing, request.job.packing, packingNames);
   if (!isGiven(lengthsFile)) {
     if (isGiven(lengthsColumn))
       refuse("--lengths-column names a column of a file; give that with --lengths-file");
@@ -307,18 +274,7 @@ void JobOptions::readLengths(JobRequest &request) const {
           "--packing changes nothing without --lengths-file: each document fills its sequence.");
     return;
   }
-  const harness::LengthsFile file =
-      harness::parseLengths(readTextFile(lengthsFile, harness::maxLengthsFileBytes, "lengths file"),
-                            lengthsFile, {lengthsColumn, "--lengths-column"});
-  for (const harness::LengthsFile::Entry &entry : file.entries)
-    if (entry.length > 0)
-      job.lengths.push_back(entry.length);
-  if (job.lengths.empty())
-    refuse("every length in ", file.title, " is 0; give the documents' token counts");
-  if (const auto cut =
-          llvm::count_if(job.lengths, [&](int64_t length) { return length > job.sequenceTokens; }))
-    request.notes.push_back(concat(cut, " of the ", job.lengths.size(),
-                                   " documents are longer than --seq, and were cut to it."));
+  loadLengths(request, lengthsFile, lengthsColumn);
 }
 
 void JobOptions::refuseTrainingFlags() const {
@@ -398,7 +354,6 @@ JobRequest JobOptions::read(bool isSearch) const {
   if (isTraining && !isGiven(globalBatch) && !pasted.hasGlobalBatch)
     job.assumptions.emplace_back("a step is one micro-batch, as in Megatron (--gbs sets it)");
   readLengths(request);
-  noteModelLimits(request);
   return request;
 }
 

@@ -3,28 +3,17 @@
 
 #include "LinkOptions.h"
 #include "tpo/Advisor/Megatron.h"
+#include "tpo/Advisor/Request.h"
 #include "tpo/Advisor/Search.h"
 
 namespace tpo {
-
-struct JobRequest {
-  advisor::Job job;
-  /// As the flags and the script give it, before anything is dropped from the job's.
-  advisor::Recipe asGiven;
-  bool isFromScript = false;
-  /// Nothing gave the global batch, so it follows the micro-batch.
-  bool hasDefaultBatch = false;
-  std::optional<double> totalTokens;
-  /// What the job has that the prediction leaves out, as sentences.
-  std::vector<std::string> notes;
-};
 
 class JobOptions {
 public:
   explicit JobOptions(llvm::cl::SubCommand &in);
 
   /// A search may leave out the micro-batch. The recipe may still be unsupported.
-  [[nodiscard]] JobRequest read(bool isSearch) const;
+  [[nodiscard]] advisor::JobRequest read(bool isSearch) const;
   /// A search keeps the settings that were given.
   [[nodiscard]] advisor::SearchSpace searchSpace() const;
   /// Refuses to write `output` over any file that describes the job.
@@ -42,7 +31,7 @@ private:
   void readOverlap(advisor::Recipe &recipe) const;
   void readTuning(advisor::Recipe &recipe) const;
   void forgetPastedLayout(advisor::Recipe &recipe) const;
-  void readLengths(JobRequest &request) const;
+  void readLengths(advisor::JobRequest &request) const;
   void refuseTrainingFlags() const;
 
   TextOption model, megatronArgs, cluster, gpus, gpusPerNode, stack, mode;

@@ -8,8 +8,6 @@ namespace tpo {
 
 using network::Nics;
 
-/// 100 Gbit/s. A slower link is taken to have no RDMA, unless the user says so.
-constexpr double slowestRdmaGigabytesPerSecond = 12.5;
 constexpr int64_t mostRanks = 1 << 20;
 
 LinkOptions::LinkOptions(cl::SubCommand &command)
@@ -25,43 +23,27 @@ LinkOptions::LinkOptions(cl::SubCommand &command)
 
 const TextOption *LinkOptions::firstGiven() const {
   for (const TextOption *option : {&link, &transport, &nics, &mtu, &overlayBytes})
-    if (option->getNumOccurrences() > 0)
+    if (isGiven(*option))
       return option;
   return nullptr;
 }
 
-network::Topology LinkOptions::topologyOf(const Cluster &cluster) const {
-  network::Topology topology = cluster.topology.scaled(cluster.linkScale);
+network::LinkChanges LinkOptions::read() const {
   requireValues({&link, &transport, &nics, &mtu, &overlayBytes});
-  if (!firstGiven())
-    return topology;
-
-  // What was measured between nodes was measured on another network.
-  std::erase_if(topology.curves, [](const network::Curve &curve) { return curve.group.nodes > 1; });
-  Nics &given = topology.nics;
-  Nics::Kind kind = given.kind;
-  if (!link.empty()) {
-    given.lineGigabytesPerSecond = network::parseRate(link, "--link");
-    given.efficiency = Nics::usual(kind, given.lineGigabytesPerSecond).efficiency;
-    if (given.lineGigabytesPerSecond < slowestRdmaGigabytesPerSecond)
-      kind = Nics::Kind::Tcp;
-  }
-  if (!transport.empty()) {
+  network::LinkChanges changes;
+  if (isGiven(link))
+    changes.lineGigabytesPerSecond = network::parseRate(link, "--link");
+  if (isGiven(transport)) {
     requireOneOf(transport, {"infiniband", "roce", "tcp"});
-    kind = *network::parseNicKind(transport);
+    changes.kind = network::parseNicKind(transport);
   }
-  if (kind != given.kind) {
-    const int64_t perNode = kind == Nics::Kind::Tcp ? topology.hostsPerNode() : given.perNode;
-    given = Nics::usual(kind, given.lineGigabytesPerSecond);
-    given.perNode = perNode;
-  }
-  if (!nics.empty())
-    given.perNode = parseCount(nics, 1, 1024) * topology.hostsPerNode();
-  if (!mtu.empty())
-    given.mtuBytes = parseCount(mtu, Nics::leastMtuBytes, Nics::mostMtuBytes);
-  if (!overlayBytes.empty())
-    given.overlayBytes = parseCount(overlayBytes, 0, Nics::mostOverlayBytes);
-  return topology;
+  if (isGiven(nics))
+    changes.nicsPerHost = parseCount(nics, 1, 1024);
+  if (isGiven(mtu))
+    changes.mtuBytes = parseCount(mtu, Nics::leastMtuBytes, Nics::mostMtuBytes);
+  if (isGiven(overlayBytes))
+    changes.overlayBytes = parseCount(overlayBytes, 0, Nics::mostOverlayBytes);
+  return changes;
 }
 
 GroupOptions::GroupOptions(cl::SubCommand &command)
@@ -94,19 +76,6 @@ network::LogHints GroupOptions::read(int64_t gpusPerNode) const {
            " nodes; make --ranks, which counts the GPUs of all nodes, a multiple of --nodes");
   given.group = group;
   return given;
-}
-
-void requireValues(std::initializer_list<const TextOption *> options) {
-  for (const TextOption *option : options)
-    if (option->getNumOccurrences() > 0 && option->empty())
-      refuse(option->ArgStr.size() == 1 ? "-" : "--", option->ArgStr.str(),
-             " is empty; give it a value, or leave it out");
-}
-
-Cluster requireClusterFor(llvm::StringRef name, llvm::StringRef gpu) {
-  if (name.empty())
-    name = builtinProfileFor(gpu);
-  return requireCluster(name.empty() ? "h100-sxm" : name);
 }
 
 } // namespace tpo

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "Command.h"
+#include "tpo/Network/LinkChanges.h"
 #include "tpo/Network/NcclLog.h"
 
 namespace tpo {
@@ -11,13 +12,14 @@ class LinkOptions {
 public:
   explicit LinkOptions(llvm::cl::SubCommand &command);
 
+  [[nodiscard]] network::LinkChanges read() const;
   /// The profile's links at its link scale, as the flags change them.
-  [[nodiscard]] network::Topology topologyOf(const Cluster &cluster) const;
+  [[nodiscard]] network::Topology topologyOf(const Cluster &cluster) const {
+ return read().applyTo(cluster.topology.scaled(cluster.linkScale));
+}
 
   /// The first of the flags that was given, or null.
   [[nodiscard]] const TextOption *firstGiven() const;
-  [[nodiscard]] bool givesLineRate() const { return !link.empty(); }
-  [[nodiscard]] bool givesTransport() const { return !transport.empty(); }
 
 private:
   TextOption link, transport, nics, mtu, overlayBytes;
@@ -35,9 +37,4 @@ private:
   TextOption op, ranks, nodes;
 };
 
-/// An empty value, as from an unset shell variable, must not pass for a flag that was left out.
-void requireValues(std::initializer_list<const TextOption *> options);
-
-/// The profile called `name`, or without one, the built-in profile for the GPU that a log names.
-Cluster requireClusterFor(llvm::StringRef name, llvm::StringRef gpu);
 } // namespace tpo

@@ -1,9 +1,7 @@
 #include "LinkOptions.h"
-#include "NetworkReport.h"
-#include "Output.h"
+#include "tpo/Reports/NetworkReport.h"
+#include "tpo/Reports/Output.h"
 #include "tpo/Network/Experts.h"
-
-#include "llvm/ADT/StringExtras.h"
 
 namespace cl = llvm::cl;
 
@@ -43,7 +41,7 @@ cl::opt<bool> json("json", inCommand, cl::desc("Print one JSON object"));
 
 void refuseIfGiven(std::initializer_list<const TextOption *> options, const char *reason) {
   for (const TextOption *option : options)
-    if (option->getNumOccurrences() > 0)
+    if (isGiven(*option))
       refuse("--", option->ArgStr.str(), " ", reason, "; leave it out");
 }
 
@@ -66,7 +64,7 @@ void readExperts(Transfer &transfer) {
   transfer.bytes = static_cast<double>(parseCount(tokens, 1, largestCount) * tokenBytes);
 }
 
-NetworkReport reportOnFlags() {
+NetworkReport readFlags() {
   const Cluster cluster = requireClusterFor(clusterName, "");
   const auto [op, group] = groupOptions.read(cluster.topology.hostGpus());
   if (!op || !group)
@@ -77,15 +75,15 @@ NetworkReport reportOnFlags() {
     readExperts(report.transfer);
   else
     report.transfer.bytes =
-        parseBytes(bytes.getNumOccurrences() ? bytes.c_str() : "256MiB", "--bytes");
+        parseBytes(isGiven(bytes) ? bytes.c_str() : "256MiB", "--bytes");
 
   const std::string subject = toString(*op);
-  if (measuredAlgbw.getNumOccurrences() > 0) {
+  if (isGiven(measuredAlgbw)) {
     refuseIfGiven({&measuredBusbw}, "is a second measurement");
     report.measuredGigabytesPerSecond = parseRate(measuredAlgbw, "--measured-algbw");
     report.assumption =
         "This assumes that the figure is the algorithm bandwidth (size / time) of " + subject + ".";
-  } else if (measuredBusbw.getNumOccurrences() > 0) {
+  } else if (isGiven(measuredBusbw)) {
     report.measuredGigabytesPerSecond =
         parseRate(measuredBusbw, "--measured-busbw") / busFactor(*op, report.transfer.group);
     report.assumption = "This assumes that the figure is the bus bandwidth of " + subject + ".";
@@ -93,46 +91,10 @@ NetworkReport reportOnFlags() {
   return report;
 }
 
-/// Between nodes the network mostly sets the pace. Within one, only the GPU's own links do.
-void admitUnknownGpu(NetworkReport &report, const std::string &gpu) {
-  const Transfer &transfer = report.transfer;
-  if (transfer.group.nodes == 1)
-    refuse(gpu, " has no built-in profile, so its bus bandwidth of ",
-           formatFigure(report.measuredGigabytesPerSecond.value_or(0) *
-                        busFactor(transfer.op, transfer.group)),
-           " GB/s cannot be judged; give --cluster with a GPU that has the same links, one of ",
-           llvm::join(builtinClusterNames(), ", "));
-  report.notes.push_back(concat(gpu, " has no built-in profile, so the links are those of ",
-                                report.clusterName, "; choose another with --cluster."));
-}
-
-NetworkReport reportOnLog() {
+NetworkReport readLog() {
   refuseIfGiven({&bytes, &measuredAlgbw, &measuredBusbw}, "comes from the log");
   const LogHints hints = groupOptions.read(requireClusterFor(clusterName, "").topology.hostGpus());
-  Measurements measurements = readNcclLogs({logPath}, hints);
-  std::erase_if(measurements.tests, [&](const MeasuredTest &test) {
-    return test.op != hints.op.value_or(test.op) || test.group != hints.group.value_or(test.group);
-  });
-  if (measurements.tests.size() != 1)
-    refuse(logPath.getValue(), " has ", measurements.tests.size(),
-           " tests that could be meant; pick one with --op, --ranks and --nodes, or see them all ",
-           "with tpo calibrate");
-
-  const MeasuredTest &test = measurements.tests.front();
-  const CurvePoint peak = test.peak();
-  const Cluster cluster = requireClusterFor(clusterName, measurements.gpu);
-  NetworkReport report{cluster.name,
-                       linkOptions.topologyOf(cluster),
-                       {test.op, test.group, peak.bytes},
-                       rateOf(peak.bytes, peak.micros),
-                       "That is the peak of " + test.origin + ".",
-                       measurements.evidence,
-                       measurements.notes()};
-  report.joinHosts();
-  if (clusterName.empty() && !measurements.gpu.empty() &&
-      builtinProfileFor(measurements.gpu).empty())
-    admitUnknownGpu(report, measurements.gpu);
-  return report;
+  return reportOnLog(logPath, hints, clusterName, linkOptions.read());
 }
 
 void requireNetworkForItsFlags(const Group &group) {
@@ -149,7 +111,7 @@ void requireNetworkForItsFlags(const Group &group) {
 
 void runNetwork() {
   requireValues({&clusterName, &logPath, &nodeLimit, &dtype});
-  NetworkReport report = logPath.empty() ? reportOnFlags() : reportOnLog();
+  NetworkReport report = logPath.empty() ? readFlags() : readLog();
   if (!isForExperts(report.transfer.op))
     refuseIfGiven({&tokens, &hidden, &experts, &topK, &nodeLimit, &dtype},
                   "is only for dispatch and combine");

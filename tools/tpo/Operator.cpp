@@ -1,7 +1,8 @@
 #include "tpo/Advisor/Operator.h"
 
 #include "Command.h"
-#include "Output.h"
+#include "tpo/Reports/Output.h"
+#include "tpo/Reports/OperatorReport.h"
 #include "plan/Plan.h"
 #include "tpo/Advisor/Job.h"
 
@@ -33,7 +34,7 @@ cl::opt<bool> json("json", inCommand, cl::desc("Print one JSON object"));
 
 Operator readOperator() {
   for (const TextOption *option : {&kind, &tp, &rows, &columns, &depth})
-    if (option->getNumOccurrences() == 0)
+    if (!isGiven(*option))
       refuse("--", option->ArgStr.str(),
              " is missing; give --op, --tp, --rows, --columns and --depth");
   constexpr int64_t mostRows = 1 << 24;
@@ -47,53 +48,15 @@ Operator readOperator() {
               Precision::Fp8};
 }
 
-llvm::json::Object toJson(const OperatorTimes &times) {
-  llvm::json::Object overlapped;
-  llvm::json::Object ranges;
-  for (const auto &[name, micros, worst] :
-       llvm::zip_equal(methodNames, times.overlappedMicros, times.worstMicros)) {
-    if (micros)
-      overlapped[name] = *micros;
-    if (micros && worst)
-      ranges[name] = llvm::json::Array{*micros, *worst};
-  }
-  return llvm::json::Object{{"gemm_us", times.gemmMicros},
-                            {"unoverlapped_us", times.unoverlappedMicros},
-                            {"overlapped_us", std::move(overlapped)},
-                            {"overlapped_us_range", std::move(ranges)}};
-}
-
-void print(llvm::raw_ostream &out, const OperatorTimes &times) {
-  out << "With no overlap it takes " << formatTime(times.unoverlappedMicros)
-      << ", of which the GEMM takes " << formatTime(times.gemmMicros) << " (simulated).\n\n";
-  const auto gainAt = [&](double micros) {
-    return formatGain((times.unoverlappedMicros / micros) - 1);
-  };
-  Table table({{"overlap", Table::Align::Left}, {"time"}, {"gain"}});
-  for (const auto &[name, micros, worst] :
-       llvm::zip_equal(methodNames, times.overlappedMicros, times.worstMicros)) {
-    if (!micros)
-      table.addRow({name, "not available", ""});
-    else if (worst)
-      table.addRow({name, formatTime(*micros) + " to " + formatTime(*worst),
-                    gainAt(*micros) + " to " + gainAt(*worst)});
-    else
-      table.addRow({name, formatTime(*micros), gainAt(*micros)});
-  }
-  table.print(out);
-  if (llvm::any_of(times.worstMicros, [](const auto &worst) { return worst.has_value(); }))
-    out << "  A range runs from what the library's authors measure to what its users have.\n";
-}
-
 } // namespace
 
 void runOperator() {
   const Operator op = readOperator();
   const OperatorTimes times = timeOperator(requireCluster(clusterName), loadStack(stackName), op);
   if (json)
-    printJsonObject(llvm::outs(), toJson(times));
+    printJsonObject(llvm::outs(), operatorToJson(times));
   else
-    print(llvm::outs(), times);
+    printOperator(llvm::outs(), times);
 }
 
 } // namespace tpo

@@ -1,10 +1,6 @@
-#include "AdviceReport.h"
 #include "JobFiles.h"
-#include "JobSummary.h"
-#include "Output.h"
-
-#include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/FormatVariadic.h"
+#include "tpo/Reports/Output.h"
+#include "tpo/Reports/SearchReport.h"
 
 namespace cl = llvm::cl;
 
@@ -24,126 +20,15 @@ TextOption top("top", inCommand, cl::value_desc("N"),
                cl::desc("How many layouts to list (default 10, and in JSON 100)"));
 cl::opt<bool> json("json", inCommand, cl::desc("Print one JSON object"));
 
-/// Whatever a layout leaves at its default, `tpo advise` needs no flag for.
-std::string flagsOf(const JobRequest &request, const Recipe &recipe) {
-  // A script has defaults of its own, which the flags must override.
-  if (request.isFromScript) {
-    const std::string flags = flagsFor(request, recipe);
-    return flags.empty() ? concat("--tp ", recipe.tp) : flags;
-  }
-  return flagsBetween({.microBatch = 0, .globalBatch = recipe.globalBatch}, recipe);
-}
-
-/// Either way of moving the memory could change which layouts fit.
-Doubts doubtsOf(const Job &job) {
-  Doubts doubts = findDoubts(job, /*fits=*/true);
-  for (std::string &setting : findDoubts(job, /*fits=*/false).ofFitting)
-    if (!llvm::is_contained(doubts.ofFitting, setting))
-      doubts.ofFitting.push_back(std::move(setting));
-  return doubts;
-}
-
-llvm::json::Object toJson(const JobRequest &request, const SearchResult &result) {
-  llvm::json::Array layouts;
-  for (const auto &[recipe, estimate] : result.layouts) {
-    llvm::json::Object layout = layoutToJson(request, recipe, estimate);
-    layout["flags"] = flagsOf(request, recipe);
-    layouts.push_back(std::move(layout));
-  }
-  llvm::json::Array dropped;
-  for (const Dropped &group : result.dropped)
-    dropped.push_back(llvm::json::Object{
-        {"reason", group.reason}, {"count", group.count}, {"example", jsonText(group.example)}});
-  llvm::json::Object object{{"parameters", countParameters(request.job.model)},
-                            {"candidates", result.candidates},
-                            {"layouts", std::move(layouts)},
-                            {"dropped", std::move(dropped)},
-                            {"notes", llvm::json::Array(llvm::map_range(request.notes, jsonText))}};
-  addCaveats(object, request.job, doubtsOf(request.job));
-  return object;
-}
-
-void printLayouts(llvm::raw_ostream &out, const JobRequest &request, const SearchResult &result) {
-  const Job &job = request.job;
-  const bool hasExperts = job.model.experts.has_value();
-  const bool isTraining = job.mode == Mode::Train;
-  std::optional<Table> table;
-  for (const auto &[recipe, estimate] : result.layouts) {
-    std::vector<Table::Column> columns;
-    std::vector<std::string> cells;
-    const auto add = [&](bool isShown, Table::Column column, std::string cell) {
-      if (!isShown)
-        return;
-      columns.push_back(std::move(column));
-      cells.push_back(std::move(cell));
-    };
-    constexpr Table::Align left = Table::Align::Left;
-    add(true, {"tp"}, formatCount(recipe.tp));
-    add(true, {"pp"}, formatCount(recipe.pp));
-    add(isTraining, {"vpp"}, formatCount(recipe.vpp));
-    add(true, {"cp"}, formatCount(recipe.cp));
-    add(hasExperts, {"ep"}, formatCount(recipe.ep));
-    add(hasExperts, {"expert tp"}, formatCount(expertTpOf(job, recipe)));
-    add(true, {"dp"}, formatCount(dataParallelRanks(job, recipe)));
-    add(true, {"mbs"}, formatCount(recipe.microBatch));
-    add(isTraining, {"sharding", left}, toString(recipe.sharding));
-    add(isTraining, {"recompute", left}, toString(recipe.recompute));
-    add(true, {"overlap", left}, toString(recipe.overlap));
-    add(true, {"step"}, formatLongTime(estimate.stepMicros()));
-    add(true, {"tokens/s a GPU"}, formatPace(job, estimate));
-    add(true, {"memory"}, formatGibibytes(estimate.memory.totalBytes()));
-    add(request.totalTokens.has_value(), {"days"}, formatDays(request, estimate));
-    if (!table)
-      table.emplace(std::move(columns));
-    table->addRow(std::move(cells));
-  }
-  if (table)
-    table->print(out << "\n");
-}
-
-void print(llvm::raw_ostream &out, const JobRequest &request, const SearchResult &result) {
-  out << llvm::join(summarizeJob(request.job, SummaryOf::Search), "\n") << "\n\n";
-  const Doubts doubts = doubtsOf(request.job);
-  if (!doubts.ofFitting.empty())
-    out << "Cannot tell which layouts fit: " << describeDoubt(doubts.ofFitting) << ".\n";
-  if (!doubts.ofTime.empty())
-    out << "Cannot tell which layout is fastest: " << describeDoubt(doubts.ofTime) << ".\n";
-  if (!doubts.ofFitting.empty() || !doubts.ofTime.empty())
-    out << "What follows is without that.\n";
-  if (result.layouts.empty()) {
-    out << "No layout fits " << formatCount(request.job.gpus) << " x " << request.job.cluster.name
-        << ". Use more GPUs, a shorter sequence or another global batch.\n";
-  } else {
-    const auto &[recipe, estimate] = result.layouts.front();
-    out << "The fastest layout is " << flagsOf(request, recipe) << ": "
-        << formatLongTime(estimate.stepMicros()) << " a step"
-        << (request.totalTokens ? ", and " + formatDays(request, estimate) + " days in all" : "")
-        << " (simulated).\n";
-  }
-  for (const std::string &note : request.notes)
-    out << note << "\n";
-  printLayouts(out, request, result);
-
-  if (!result.dropped.empty())
-    out << "\nOf " << formatCount(result.candidates) << " layouts, these were dropped:\n";
-  for (const Dropped &group : result.dropped)
-    out << llvm::formatv("  {0,7}  {1}{2}\n", formatCount(group.count), group.reason,
-                         group.example.empty() ? "" : " (" + group.example + ")");
-}
-
 } // namespace
 
 void runSearch() {
   const int64_t usualLimit = json ? 100 : 10;
-  const int64_t limit = top.getNumOccurrences() > 0 ? parseSize(top, 1, 1 << 20) : usualLimit;
+  const int64_t limit = isGiven(top) ? parseSize(top, 1, 1 << 20) : usualLimit;
   JobRequest request = jobOptions.read(/*isSearch=*/true);
-  addModelAssumptions(request.job);
-  const Job &job = request.job;
-  if (const std::string caveat = findTpoCaveat(job, job.recipe);
-      job.recipe.overlap == Overlap::Tpo && !caveat.empty())
-    request.notes.push_back("Layouts are ranked without tpo's gain, since " + caveat + ".");
+  prepareSearch(request);
 
-  Estimator estimator(job);
+  Estimator estimator(request.job);
   const SearchResult result = search(estimator, jobOptions.searchSpace(), limit);
   if (megatronOutputs.isWanted()) {
     if (result.layouts.empty())
@@ -153,9 +38,9 @@ void runSearch() {
     files.write();
   }
   if (json)
-    printJsonObject(llvm::outs(), toJson(request, result));
+    printJsonObject(llvm::outs(), searchToJson(request, result));
   else
-    print(llvm::outs(), request, result);
+    printSearch(llvm::outs(), request, result);
 }
 
 } // namespace tpo

@@ -1,7 +1,7 @@
 #include "Command.h"
-#include "Output.h"
-#include "Prediction.h"
-#include "Trace.h"
+#include "tpo/Reports/Output.h"
+#include "tpo/Reports/PredictionReport.h"
+#include "tpo/Reports/Trace.h"
 #include "plan/Plan.h"
 #include "plan/Window.h"
 #include "plan/json/PlanJson.h"
@@ -64,48 +64,6 @@ std::vector<Batch> readBatches(const plan::Plan &plan) {
   return batches;
 }
 
-void print(const Prediction &prediction, const Cluster &cluster) {
-  constexpr auto left = Table::Align::Left;
-  Table table({{"function", left},
-               {"calls"},
-               {"strategy", left},
-               {"blocks", left},
-               {"one call"},
-               {"compute"},
-               {"transfer"},
-               {"host"}});
-  for (const auto &[function, variant, calls, timing] : prediction.functions)
-    table.addRow({function->name, formatCount(calls), variant->strategy,
-                  formatBlocks(variant->blocks), formatTime(timing.micros),
-                  formatTime(timing.computeMicros), formatTime(timing.transferMicros),
-                  formatTime(timing.hostMicros)});
-  llvm::outs() << formatCount(prediction.tokens) << " tokens take "
-               << formatTime(prediction.totalMicros) << " on " << cluster.name << " (simulated)";
-  if (prediction.backwardMicros > 0)
-    llvm::outs() << ": " << formatTime(prediction.totalMicros - prediction.backwardMicros)
-                 << " forward and " << formatTime(prediction.backwardMicros) << " backward";
-  llvm::outs() << ".\n";
-  table.print(llvm::outs());
-}
-
-llvm::json::Value resultJson(const Prediction &prediction) {
-  llvm::json::Array functions;
-  for (const auto &[function, variant, calls, timing] : prediction.functions)
-    functions.push_back(llvm::json::Object{{"name", function->name},
-                                           {"calls", calls},
-                                           {"strategy", variant->strategy},
-                                           {"blocks", variant->blocks},
-                                           {"predicted_us", timing.micros},
-                                           {"compute_us", timing.computeMicros},
-                                           {"transfer_us", timing.transferMicros},
-                                           {"host_us", timing.hostMicros}});
-  return llvm::json::Object{{"tokens", prediction.tokens},
-                            {"total_us", prediction.totalMicros},
-                            {"forward_us", prediction.totalMicros - prediction.backwardMicros},
-                            {"backward_us", prediction.backwardMicros},
-                            {"functions", std::move(functions)}};
-}
-
 } // namespace
 
 void runSimulate() {
@@ -128,15 +86,10 @@ void runSimulate() {
   predictions.reserve(batches.size());
   for (const Batch &batch : batches)
     predictions.push_back(predict(cluster, plan, batch));
-  if (json) {
-    printJsonObject(llvm::outs(),
-                    llvm::json::Object{
-                        {"cluster", jsonText(cluster.name)},
-                        {"results", llvm::json::Array(llvm::map_range(predictions, resultJson))}});
-    return;
-  }
-  llvm::interleave(
-      predictions, llvm::outs(), [&](const Prediction &each) { print(each, cluster); }, "\n");
+  if (json)
+    printJsonObject(llvm::outs(), predictionsToJson(predictions, cluster));
+  else
+    printPredictions(llvm::outs(), predictions, cluster);
 }
 
 } // namespace tpo

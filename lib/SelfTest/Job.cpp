@@ -1,0 +1,204 @@
+#include "tpo/SelfTest/Job.h"
+
+#include "transport/nccl/Sockets.h"
+
+#include <charconv>
+#include <cstring>
+#include <netdb.h>
+#include <sys/un.h>
+#include <thread>
+
+namespace tpo::selftest {
+namespace {
+
+using namespace std::chrono_literals;
+using runtime::receiveAll;
+using runtime::sendAll;
+
+constexpr std::chrono::seconds timeToJoin = 2min;
+/// As the runtime's default deadline.
+constexpr std::chrono::seconds timeToAnswer = 10min;
+
+/// The variables that it sets.
+struct Launcher {
+  const char *rank;
+  const char *size;
+  const char *localRank;
+  /// Differs between jobs on one host. Where it is not set, their parent process does.
+  const char *job;
+};
+
+/// Each may run inside one that follows it.
+constexpr Launcher launchers[] = {
+    {"RANK", "WORLD_SIZE", "LOCAL_RANK", "MASTER_PORT"},
+    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK",
+     "PMIX_NAMESPACE"},
+    {"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "PMI_JOBID"},
+    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "SLURM_SRUN_COMM_PORT"}};
+
+const Launcher &findLauncher() {
+  for (const Launcher &each : launchers)
+    if (std::getenv(each.rank) && std::getenv(each.size) && std::getenv(each.localRank))
+      return each;
+  throw Error(ErrorKind::InvalidArgument,
+              "no launcher has set this process's rank; run torchrun --nproc-per-node N "
+              "--no-python tpo-selftest, or mpirun -n N tpo-selftest");
+}
+
+int readVariable(const char *name, int least, int most) {
+  const std::string_view text = std::getenv(name);
+  int value = 0;
+  const auto [end, fault] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (fault != std::errc() || end != text.data() + text.size() || value < least || value > most)
+    throw Error(ErrorKind::InvalidArgument, name, " is '", text,
+                "'; start the job so that it is from ", least, " to ", most);
+  return value;
+}
+
+Descriptor limitWaits(int number, std::chrono::seconds limit) {
+  Descriptor socket(checkSystem(number, "open a socket"));
+  const timeval patience{limit.count(), 0};
+  for (const int option : {SO_SNDTIMEO, SO_RCVTIMEO})
+    checkSystem(setsockopt(number, SOL_SOCKET, option, &patience, sizeof(patience)),
+                "limit a socket's waits");
+  return socket;
+}
+
+} // namespace
+
+struct Job::Address {
+  static Address onThisHost(const Launcher &launcher) {
+    const char *job = std::getenv(launcher.job);
+    Address address{concat("tpo-selftest-", geteuid(), "-", job ? job : concat(getppid()))};
+    auto &local = reinterpret_cast<sockaddr_un &>(address.storage);
+    local.sun_family = AF_UNIX;
+    // A name that starts with a zero is in no file system.
+    address.name.copy(local.sun_path + 1, sizeof(local.sun_path) - 1);
+    address.bytes = sizeof(local);
+    return address;
+  }
+
+  static Address parse(const std::string &text) {
+    const size_t colon = text.rfind(':');
+    const addrinfo wanted{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+    addrinfo *found = nullptr;
+    if (colon == std::string::npos || colon + 1 == text.size() ||
+        getaddrinfo(text.substr(0, colon).c_str(), &text[colon + 1], &wanted, &found) != 0)
+      throw Error(ErrorKind::InvalidArgument, "--address cannot be '", text,
+                  "'; give rank 0's host and a free port, as HOST:PORT");
+    Address address{text, {}, found->ai_addrlen};
+    std::memcpy(&address.storage, found->ai_addr, found->ai_addrlen);
+    freeaddrinfo(found);
+    return address;
+  }
+
+  [[nodiscard]] const sockaddr *generic() const {
+    return reinterpret_cast<const sockaddr *>(&storage);
+  }
+
+  [[nodiscard]] Descriptor open(std::chrono::seconds limit) const {
+    return limitWaits(socket(storage.ss_family, SOCK_STREAM | SOCK_CLOEXEC, 0), limit);
+  }
+
+  /// TCP cannot tell.
+  [[nodiscard]] bool isOwnUser(const Descriptor &socket) const {
+    ucred peer{};
+    socklen_t length = sizeof(peer);
+    return storage.ss_family != AF_UNIX ||
+           (getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 &&
+            peer.uid == geteuid());
+  }
+
+  std::string name;
+  sockaddr_storage storage{};
+  socklen_t bytes = 0;
+};
+
+Job::Job(const std::string &address) {
+  const Launcher &launcher = findLauncher();
+  size = readVariable(launcher.size, 2, plan::maxRanks);
+  rank = readVariable(launcher.rank, 0, size - 1);
+  localRank = readVariable(launcher.localRank, 0, size - 1);
+  if (address.empty() && localRank != rank)
+    throw Error(ErrorKind::InvalidArgument, "rank ", rank,
+                " is in a job on several hosts; give every rank --address HOST:PORT, with rank 0's "
+                "host and a free port");
+  const Address place = address.empty() ? Address::onThisHost(launcher) : Address::parse(address);
+  rank == 0 ? admitRanks(place) : joinRankZero(place);
+}
+
+void Job::admitRanks(const Address &address) {
+  const Descriptor listener = address.open(timeToJoin);
+  const std::string action = "listen at " + address.name;
+  const int on = 1;
+  checkSystem(setsockopt(listener.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)), action);
+  checkSystem(bind(listener.get(), address.generic(), address.bytes), action);
+  checkSystem(listen(listener.get(), size), action);
+
+  sockets.resize(size - 1);
+  const auto missing = [&] { return std::ranges::find_if(sockets, std::logical_not()); };
+  while (missing() != sockets.end()) {
+    const int number = accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC);
+    if (number < 0)
+      throw Error(ErrorKind::Timeout, "rank ", missing() - sockets.begin() + 1, " did not join in ",
+                  timeToJoin.count(), " s; on several hosts, give every rank one --address");
+    Descriptor socket = limitWaits(number, timeToAnswer);
+    int guest = 0;
+    if (address.isOwnUser(socket) && receiveAll(socket, &guest, sizeof(guest)) && guest > 0 &&
+        guest < size && !sockets[guest - 1])
+      sockets[guest - 1] = std::move(socket);
+  }
+}
+
+void Job::joinRankZero(const Address &address) {
+  for (const auto end = std::chrono::steady_clock::now() + timeToJoin;
+       std::chrono::steady_clock::now() < end; std::this_thread::sleep_for(20ms)) {
+    Descriptor socket = address.open(timeToAnswer);
+    if (connect(socket.get(), address.generic(), address.bytes) == 0 && address.isOwnUser(socket) &&
+        sendAll(socket, &rank, sizeof(rank))) {
+      sockets.push_back(std::move(socket));
+      return;
+    }
+  }
+  throw Error(ErrorKind::Timeout, "rank 0 did not answer at ", address.name, " in ",
+              timeToJoin.count(), " s; on several hosts, give every rank one --address");
+}
+
+bool Job::broadcast(void *data, size_t bytes) const {
+  return std::ranges::all_of(sockets, [&](const Descriptor &socket) {
+    return rank == 0 ? sendAll(socket, data, bytes) : receiveAll(socket, data, bytes);
+  });
+}
+
+std::string Job::broadcast(std::string text) const {
+  size_t bytes = text.size();
+  if (broadcast(&bytes, sizeof(bytes))) {
+    text.resize(bytes);
+    if (broadcast(text.data(), bytes))
+      return text;
+  }
+  throw Error(ErrorKind::Timeout, "rank ", rank, " has lost another rank; see that one's message");
+}
+
+bool Job::allGather(const void *mine, void *everyone, size_t bytes) const {
+  auto *next = static_cast<char *>(std::memcpy(everyone, mine, bytes));
+  return std::ranges::all_of(sockets,
+                             [&](const Descriptor &socket) {
+                               return rank == 0 ? receiveAll(socket, next += bytes, bytes)
+                                                : sendAll(socket, mine, bytes);
+                             }) &&
+         broadcast(everyone, size * bytes);
+}
+
+tpo_group_options_t Job::groupOptions() {
+  return {.struct_size = sizeof(tpo_group_options_t),
+          .rank = rank,
+          .size = size,
+          .all_gather =
+              [](void *job, const void *mine, void *everyone, size_t bytes) {
+                return static_cast<Job *>(job)->allGather(mine, everyone, bytes) ? 0 : 1;
+              },
+          .all_gather_context = this};
+}
+
+} // namespace tpo::selftest

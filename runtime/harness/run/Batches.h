@@ -1,0 +1,11 @@
+#pragma once
+
+#include "harness/run/Options.h"
+#include "harness/Batch.h"
+
+namespace tpo::run {
+
+/// The batches that `options` describe. Throws unless `plan` can run them all.
+std::vector<harness::Batch> batchesOf(const Options &options, const plan::Plan &plan);
+
+} // namespace tpo::run
