@@ -2,6 +2,7 @@
 
 #include "tpo/Reports/SelfTestReport.h"
 #include "api/Handles.h"
+#include "harness/Compare.h"
 #include "harness/RankTensors.h"
 #include "tpo/Simulator/Cluster.h"
 #include "transport/Bootstrap.h"

@@ -1,8 +1,9 @@
 #pragma once
 
-#include "harness/Compare.h"
-
 #include "llvm/Support/raw_ostream.h"
+
+#include <string>
+#include <vector>
 
 namespace tpo::selftest {
 

@@ -3,6 +3,7 @@
 
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/Regex.h"
 #include "llvm/ADT/StringMap.h"
 
 #include <array>
@@ -17,34 +18,19 @@ constexpr size_t maxQuotedBytes = 80;
 
 using SettingsByName = llvm::MapVector<std::string, Setting, llvm::StringMap<unsigned>>;
 
-/// Undoes what chat programs, word processors and Windows do to a command.
-std::string straighten(StringRef text) {
-  static constexpr auto replacements = std::to_array<std::pair<StringRef, StringRef>>({
-      {"\r\n", "\n"},
-      {"\r", "\n"},
-      {"\u00a0", " "},
-      {"\u200b", ""},
-      {"\u2013-", "--"},
-      {"\u2013", "--"},
-      {"\u2014", "--"},
-      {"\u2018", "'"},
-      {"\u2019", "'"},
-      {"\u201c", "\""},
-      {"\u201d", "\""},
-  });
-  std::string plain;
-  while (!text.empty()) {
-    const auto *match = llvm::find_if(
-        replacements, [&](const auto &entry) { return text.starts_with(entry.first); });
-    const bool isPlain = match == replacements.end();
-    plain += isPlain ? text.take_front() : match->second;
-    text = text.drop_front(isPlain ? 1 : match->first.size());
-  }
+/// Ends lines in LF, and drops what is common in pasted commands but breaks them in a shell:
+/// Markdown fences, and spaces after a backslash.
+std::string cleanLines(StringRef text) {
+  // A flag with one of these would pass for some other word, and be left out in silence.
+  static const llvm::Regex typeset("(^|[ \t\"'(])(\u2013|\u2014)-?[a-z]|(\u2018|\u201c)--|"
+                                   "(\u00a0|\u200b).*--|--.*(\u00a0|\u200b)");
   std::string lines;
-  for (const StringRef line : llvm::split(plain, '\n')) {
-    // Spaces after a backslash break a command in a shell, but are common in pasted text.
+  for (auto [index, line] : llvm::enumerate(llvm::split(text, text.contains('\n') ? '\n' : '\r'))) {
+    if (typeset.match(line.split('#').first))
+      throw errorAtLine(index + 1, "a flag has a typographic dash or quote, or a no-break or "
+                                   "zero-width space; retype it in ASCII");
     if (!line.ltrim().starts_with("```"))
-      lines += line.rtrim().ends_with('\\') ? line.rtrim() : line;
+      lines += line.rtrim().ends_with('\\') ? line.rtrim() : line.rtrim('\r');
     lines += '\n';
   }
   return lines;
@@ -52,7 +38,7 @@ std::string straighten(StringRef text) {
 
 Alternatives readAnyForm(StringRef text, StringRef given) {
   const bool isLog = text.size() > maxScriptBytes;
-  const std::string plain = isLog ? "" : straighten(text);
+  const std::string plain = isLog ? "" : cleanLines(text);
   if (Alternatives tables = readArgumentTable(isLog ? text : plain); !tables.empty())
     return tables;
   if (isLog)

@@ -39,24 +39,12 @@ int prepareJson(std::string &text) {
   return depth;
 }
 
-/// Drops a line of text above the object, such as a pasted file name, and keeps its line break so
-/// that errors still give the right line.
-StringRef dropHeaderLine(StringRef text) {
-  const StringRef header = text.ltrim().take_until([](char next) { return next == '\n'; });
-  const StringRef rest = text.ltrim().drop_front(header.size());
-  const bool isHeader = header.find_first_of("{[") == StringRef::npos;
-  return isHeader && rest.ltrim().starts_with("{") ? rest : text;
-}
-
 } // namespace
 
 ConfigObject ConfigObject::parse(StringRef text) {
   if (text.trim().empty())
     throw badConfig("the input is empty; download it again, or check the command that wrote it");
-  text = dropHeaderLine(text).rtrim();
-  // The end of a Markdown block, whose start was the header.
-  text.consume_back("```");
-  std::string prepared = text.str();
+  std::string prepared = text.rtrim().str();
   const int openBrackets = prepareJson(prepared);
   Expected<json::Value> value = json::parse(prepared);
   if (!value) {

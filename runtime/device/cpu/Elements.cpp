@@ -1,24 +1,11 @@
 #include "device/cpu/Elements.h"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 
 namespace tpo::runtime::cpu {
 namespace {
-
-constexpr uint16_t signBit = 0x8000;
-constexpr uint16_t quietNaN = 0x7FFF;
-constexpr uint16_t f16Infinity = 0x7C00;
-constexpr uint16_t f16SmallestNormal = 0x0400;
-/// f32 has this many more mantissa bits than f16...
-constexpr unsigned f16DroppedBits = 13;
-/// ...and its exponent bias is larger by this much.
-constexpr uint32_t f16Rebias = (127U - 15U) << 23U;
-
-uint16_t shiftRightToEven(uint32_t bits, unsigned count) {
-  const uint32_t isOdd = (bits >> count) & 1U;
-  return static_cast<uint16_t>((bits + (1U << (count - 1)) - 1 + isOdd) >> count);
-}
 
 template <float (*Widen)(uint16_t)>
 void widenAll(const void *source, std::span<float> values) {
@@ -28,33 +15,19 @@ void widenAll(const void *source, std::span<float> values) {
 
 } // namespace
 
+// GCC 12 has no __bf16.
 uint16_t roundToBf16(float value) {
-  return std::isnan(value) ? quietNaN : shiftRightToEven(std::bit_cast<uint32_t>(value), 16);
+  constexpr uint16_t quietNaN = 0x7FFF;
+  const auto bits = std::bit_cast<uint32_t>(value);
+  const uint32_t isOdd = (bits >> 16U) & 1U;
+  return std::isnan(value) ? quietNaN : static_cast<uint16_t>((bits + 0x7FFF + isOdd) >> 16U);
 }
 
 float widenBf16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16U); }
 
-uint16_t roundToF16(float value) {
-  if (std::isnan(value))
-    return quietNaN;
-  const uint16_t sign = std::signbit(value) ? signBit : 0;
-  const float magnitude = std::abs(value);
-  if (magnitude >= 0x1p16F)
-    return sign | f16Infinity;
-  if (magnitude < 0x1p-14F)
-    return sign | static_cast<uint16_t>(std::lrint(magnitude * 0x1p24F));
-  return sign | shiftRightToEven(std::bit_cast<uint32_t>(magnitude) - f16Rebias, f16DroppedBits);
-}
+uint16_t roundToF16(float value) { return std::bit_cast<uint16_t>(static_cast<_Float16>(value)); }
 
-float widenF16(uint16_t bits) {
-  const uint32_t unsignedBits = bits & (signBit - 1U);
-  auto magnitude = std::bit_cast<float>((unsignedBits << f16DroppedBits) + f16Rebias);
-  if (unsignedBits < f16SmallestNormal)
-    magnitude = static_cast<float>(unsignedBits) * 0x1p-24F;
-  else if (unsignedBits >= f16Infinity)
-    magnitude = unsignedBits == f16Infinity ? INFINITY : NAN;
-  return (bits & signBit) != 0 ? -magnitude : magnitude;
-}
+float widenF16(uint16_t bits) { return static_cast<float>(std::bit_cast<_Float16>(bits)); }
 
 void Elements::load(const void *source, std::span<float> values) const {
   if (dtype == plan::DType::BF16)

@@ -36,7 +36,7 @@ TEST(MegatronText, EveryFormGivesOneRecipe) {
   for (const char *text : {
            "--tensor-model-parallel-size=4 \\ \r\n--sequence-parallel \\\r\n--fp16 # --bf16",
            "--tensor-model-parallel-size\n4\n--sequence-parallel\n--fp16\n",
-           "Here's what I run: \u2014tensor-model-parallel-size\u00a04 --sequence-parallel --fp16",
+           "Here's what I run: --tensor-model-parallel-size 4 --sequence-parallel --fp16",
            R"(["--tensor-model-parallel-size", "4", "--sequence-parallel", "--fp16"])",
            "args:\n - --tensor-model-parallel-size\n - '4'\n - --sequence-parallel\n - --fp16",
            "MODEL_ARGS:\n  --tensor-model-parallel-size: 4\n  --sequence-parallel: true\n"
@@ -50,6 +50,15 @@ TEST(MegatronText, EveryFormGivesOneRecipe) {
            "else\n A=--bf16\nfi\npython t.py $A --tensor-model-parallel-size 4 --sequence-parallel",
        })
     EXPECT_EQ(readMegatronArgs(text).recipe, expected) << text;
+}
+
+TEST(MegatronText, RefusesATypesetFlagButNotTypesetProse) {
+  for (const std::string line : {"\u2014fp16", "\u2013-fp16", "A=\u201c--fp16\u201d",
+                                 "--seq-length\u00a08", "\u200b--fp16"})
+    EXPECT_EQ(refusal("--sequence-parallel\n" + line),
+              "line 2: a flag has a typographic dash or quote, or a no-break or zero-width space; "
+              "retype it in ASCII");
+  EXPECT_EQ(refusal("echo it\u2019s on \u2014 wait\npython t.py --fp16 # not \u2014bf16"), "accepted");
 }
 
 TEST(MegatronText, RefusesWhatOnlyRunningWouldTell) {
