@@ -1,7 +1,4 @@
 add_subdirectory(tpo-run)
-if(TPO_HAS_CUDA)
-  add_subdirectory(timing)
-endif()
 if(TPO_COMPILER)
   add_subdirectory(tpo)
   add_subdirectory(tpo-lsp-server)

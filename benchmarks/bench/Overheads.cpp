@@ -1,4 +1,4 @@
-#include "timing/Overheads.h"
+#include "Profiling/Timing/Overheads.h"
 
 #include "bench/Benchmarks.h"
 

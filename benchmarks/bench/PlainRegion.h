@@ -4,7 +4,7 @@
 #include "bench/Timing.h"
 #include "device/GemmCalls.h"
 #include "harness/backend/Backend.h"
-#include "timing/GpuKernels.h"
+#include "Profiling/Timing/GpuKernels.h"
 
 namespace tpo::bench {
 

@@ -1,9 +1,9 @@
 // What every benchmark takes from the timing library.
 #pragma once
 
-#include "timing/HostLink.h"
-#include "timing/RandomFill.h"
-#include "timing/Stopwatch.h"
+#include "Profiling/Timing/HostLink.h"
+#include "Profiling/Timing/RandomFill.h"
+#include "Profiling/Timing/Stopwatch.h"
 
 namespace tpo::bench {
 

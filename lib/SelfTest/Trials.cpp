@@ -4,7 +4,7 @@
 #include "tpo/Simulator/Prediction.h"
 #include "harness/reference/Reference.h"
 #include "plan/Window.h"
-#include "timing/Median.h"
+#include "Profiling/Timing/Median.h"
 #include "tpo/Simulator/StepCost.h"
 
 #include <chrono>

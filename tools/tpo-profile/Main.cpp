@@ -1,11 +1,8 @@
 // Times this machine's GPU, and writes a cluster profile that fits it.
-#include "Fit.h"
-#include "Measure.h"
-#include "ProfileText.h"
-#include "Report.h"
-#include "plan/json/PlanJson.h"
 #include "support/Error.h"
 #include "support/Files.h"
+#include "tpo/Profiling/GpuProfile.h"
+#include "tpo/Reports/ProfileReport.h"
 
 #include "llvm/ADT/StringExtras.h"
 
@@ -23,12 +20,6 @@ struct Options {
   std::vector<std::string> plans;
   bool json = false;
 };
-
-Cluster orThrow(llvm::Expected<Cluster> cluster) {
-  if (!cluster)
-    throw std::runtime_error(llvm::toString(cluster.takeError()));
-  return std::move(*cluster);
-}
 
 /// Finds bad flags before the measurements, and not after them.
 void requireValid(const Options &options) {
@@ -52,43 +43,6 @@ void requireValid(const Options &options) {
                 llvm::join(builtinClusterNames(), ", "));
 }
 
-Cluster loadBase(const Options &options, const Gpu &gpu) {
-  const llvm::StringRef name = options.base.empty() ? builtinProfileFor(gpu.name) : options.base;
-  if (name.empty())
-    throw Error(ErrorKind::InvalidArgument, "no built-in profile is for the ", gpu.name,
-                "; give --cluster the one that is most like this machine, of ",
-                llvm::join(builtinClusterNames(), ", "));
-  return orThrow(loadCluster(name));
-}
-
-std::set<GemmFamily> gemmsToTune(const Options &options) {
-  std::set<GemmFamily> families;
-  for (const std::string &path : options.plans)
-    families.merge(gemmsOf(plan::loadPlan(path)));
-  return options.plans.empty() ? usualGemms() : families;
-}
-
-void profileGpu(const Options &options) {
-  requireValid(options);
-  const std::set<GemmFamily> families = gemmsToTune(options);
-  Measurements measured{queryGpu()};
-  const Cluster base = loadBase(options, measured.gpu);
-  measureKernels(measured);
-  measureAlgorithms(measured, families);
-  measureOrdering(measured);
-  measurePeerLink(measured);
-
-  const std::string text = profileText(base, fitCluster(base, measured), measured);
-  // Only a profile that the compiler takes is written, and the report judges it as it was rounded.
-  const Cluster fitted = orThrow(parseCluster(text, options.output));
-  writeFileAtomically(options.output, text);
-  const Report report{measured, base, fitted};
-  if (options.json)
-    report.printJson(std::cout);
-  else
-    report.printText(std::cout);
-}
-
 int run(int argc, char **argv) {
   CLI::App app("Times the first GPU, and writes a cluster profile for tpo compile --cluster.");
   app.set_version_flag("--version", "tpo " TPO_VERSION_TEXT);
@@ -107,7 +61,11 @@ int run(int argc, char **argv) {
   } catch (const CLI::ParseError &error) {
     throw Error(ErrorKind::InvalidArgument, error.what(), "; see tpo-profile --help");
   }
-  profileGpu(options);
+  requireValid(options);
+  const GpuProfile profile = profileGpu(options.base, options.plans, options.output);
+  writeFileAtomically(options.output, profile.text);
+  const Report report{profile.measured, profile.base, profile.fitted};
+  options.json ? report.printJson(std::cout) : report.printText(std::cout);
   return 0;
 }
 

@@ -1,7 +1,7 @@
 // Which cuBLASLt algorithms to time, and which to keep. Nothing here needs CUDA.
 #pragma once
 
-#include "Measurements.h"
+#include "tpo/Profiling/Measurements.h"
 #include "plan/Plan.h"
 #include "tpo/Simulator/Cluster.h"
 

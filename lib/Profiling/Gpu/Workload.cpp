@@ -1,7 +1,7 @@
 #include "Workload.h"
 
+#include "Profiling/Timing/RandomFill.h"
 #include "kernels/map/Activations.h"
-#include "timing/RandomFill.h"
 
 namespace tpo::profile {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "device/cuda/CudaSupport.h"
-#include "timing/Median.h"
+#include "Median.h"
 
 #include <functional>
 #include <map>

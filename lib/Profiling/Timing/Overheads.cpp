@@ -1,8 +1,8 @@
-#include "timing/Overheads.h"
+#include "Overheads.h"
 
 #include "device/cuda/CudaDevice.h"
 #include "kernels/copy/cuda/Moves.h"
-#include "timing/HostLink.h"
+#include "HostLink.h"
 
 namespace tpo::timing {
 

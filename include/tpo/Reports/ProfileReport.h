@@ -1,6 +1,6 @@
 #pragma once
 
-#include "Measurements.h"
+#include "tpo/Profiling/Measurements.h"
 #include "tpo/Simulator/Cluster.h"
 
 #include <ostream>

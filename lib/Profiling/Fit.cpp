@@ -1,6 +1,6 @@
-#include "Fit.h"
+#include "tpo/Profiling/Fit.h"
 
-#include "Algorithms.h"
+#include "tpo/Profiling/Algorithms.h"
 #include "tpo/Simulator/FusedCost.h"
 #include "tpo/Simulator/MultiGemmCost.h"
 

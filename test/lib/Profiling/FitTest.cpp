@@ -1,8 +1,8 @@
-#include "tpo-profile/Fit.h"
+#include "tpo/Profiling/Fit.h"
 
-#include "tpo-profile/Algorithms.h"
-#include "tpo-profile/ProfileText.h"
-#include "tpo-profile/Report.h"
+#include "tpo/Profiling/Algorithms.h"
+#include "tpo/Profiling/ProfileText.h"
+#include "tpo/Reports/ProfileReport.h"
 
 #include <gmock/gmock.h>
 #include <random>

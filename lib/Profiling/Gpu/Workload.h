@@ -1,12 +1,12 @@
 #pragma once
 
-#include "Measurements.h"
+#include "tpo/Profiling/Measurements.h"
 #include "device/cuda/fused/FusedGemm.h"
 #include "device/cuda/fused/MultiGemm.h"
 #include "harness/backend/Backend.h"
 #include "kernels/Kernels.h"
 #include "kernels/gemm/cuda/Gemms.h"
-#include "timing/GpuKernels.h"
+#include "Profiling/Timing/GpuKernels.h"
 
 namespace tpo::profile {
 

@@ -1,4 +1,4 @@
-#include "ProfileText.h"
+#include "tpo/Profiling/ProfileText.h"
 
 #include "plan/Plan.h"
 

@@ -2,7 +2,7 @@
 
 #include "Progress.h"
 #include "device/cuda/CudaDevice.h"
-#include "timing/Overheads.h"
+#include "Profiling/Timing/Overheads.h"
 
 namespace tpo::profile {
 

@@ -1,7 +1,7 @@
 // The part of tpo-profile that needs a GPU. It times the first one that CUDA lists.
 #pragma once
 
-#include "Algorithms.h"
+#include "tpo/Profiling/Algorithms.h"
 
 namespace tpo::profile {
 

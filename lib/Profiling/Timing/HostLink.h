@@ -1,7 +1,7 @@
 #pragma once
 
 #include "device/Device.h"
-#include "timing/Stopwatch.h"
+#include "Stopwatch.h"
 
 namespace tpo::timing {
 

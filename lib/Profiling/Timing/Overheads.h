@@ -1,6 +1,6 @@
 #pragma once
 
-#include "timing/Stopwatch.h"
+#include "Stopwatch.h"
 
 #include <array>
 

@@ -1,4 +1,4 @@
-#include "Algorithms.h"
+#include "tpo/Profiling/Algorithms.h"
 
 #include "plan/Binding.h"
 

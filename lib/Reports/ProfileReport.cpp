@@ -1,6 +1,6 @@
-#include "Report.h"
+#include "tpo/Reports/ProfileReport.h"
 
-#include "Fit.h"
+#include "tpo/Profiling/Fit.h"
 #include "support/Error.h"
 
 #include <cmath>

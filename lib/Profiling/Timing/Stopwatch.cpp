@@ -1,4 +1,4 @@
-#include "timing/Stopwatch.h"
+#include "Stopwatch.h"
 
 #include <chrono>
 #include <cmath>

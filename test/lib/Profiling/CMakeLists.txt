@@ -1,0 +1,1 @@
+tpo_add_gtest(ProfileTests SOURCES FitTest.cpp LIBRARIES TpoMeasuredReports)

@@ -1,1 +1,0 @@
-tpo_add_gtest(ProfileTests SOURCES FitTest.cpp LIBRARIES TpoProfileFit)
