@@ -1,10 +1,10 @@
 #pragma once
 
+#include "Profiling/Timing/GpuKernels.h"
 #include "bench/PlainGemm.h"
 #include "bench/Timing.h"
 #include "device/GemmCalls.h"
 #include "harness/backend/Backend.h"
-#include "Profiling/Timing/GpuKernels.h"
 
 namespace tpo::bench {
 

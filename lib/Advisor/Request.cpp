@@ -19,12 +19,12 @@ void noteModelLimits(JobRequest &request) {
                               : std::min(job.sequenceTokens, *llvm::max_element(job.lengths));
   if (longest <= model.maxPositions || model.maxPositions <= 1)
     return;
-  request.notes.push_back(
-      concat("A sequence of ", llvm::formatv("{0:N}", longest).str(), " tokens is longer than the model's ",
-             llvm::formatv("{0:N}", model.maxPositions).str(),
-             model.positions == PositionKind::Learned
-                 ? " learned positions; it runs only with a larger table of them."
-                 : " positions; it runs, but the model was not made for it."));
+  request.notes.push_back(concat(
+      "A sequence of ", llvm::formatv("{0:N}", longest).str(),
+      " tokens is longer than the model's ", llvm::formatv("{0:N}", model.maxPositions).str(),
+      model.positions == PositionKind::Learned
+          ? " learned positions; it runs only with a larger table of them."
+          : " positions; it runs, but the model was not made for it."));
 }
 
 } // namespace
@@ -48,13 +48,14 @@ void placeOnLinks(Job &job, const network::Topology &links, std::optional<int64_
 void loadLengths(JobRequest &request, const std::string &path, const std::string &column) {
   Job &job = request.job;
   const harness::LengthsFile file =
-      harness::parseLengths(readTextFile(path, harness::maxLengthsFileBytes, "lengths file"),
-                            path, {column, "--lengths-column"});
+      harness::parseLengths(readTextFile(path, harness::maxLengthsFileBytes, "lengths file"), path,
+                            {column, "--lengths-column"});
   for (const harness::LengthsFile::Entry &entry : file.entries)
     if (entry.length > 0)
       job.lengths.push_back(entry.length);
   if (job.lengths.empty())
-    throw Error(ErrorKind::InvalidArgument, "every length in ", file.title, " is 0; give the documents' token counts");
+    throw Error(ErrorKind::InvalidArgument, "every length in ", file.title,
+                " is 0; give the documents' token counts");
   if (const auto cut =
           llvm::count_if(job.lengths, [&](int64_t length) { return length > job.sequenceTokens; }))
     request.notes.push_back(concat(cut, " of the ", job.lengths.size(),

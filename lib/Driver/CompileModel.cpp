@@ -20,7 +20,8 @@ std::string describe(const mlir::Diagnostic &diagnostic, const ModelSource &sour
 
 } // namespace
 
-plan::Plan compileModel(const ModelSource &source, const CompileOptions &options, std::vector<Choice> &choices) {
+plan::Plan compileModel(const ModelSource &source, const CompileOptions &options,
+                        std::vector<Choice> &choices) {
   mlir::DialectRegistry registry;
   registerDialects(registry);
   mlir::MLIRContext context(registry, mlir::MLIRContext::Threading::DISABLED);
@@ -36,7 +37,9 @@ plan::Plan compileModel(const ModelSource &source, const CompileOptions &options
 
   mlir::PassManager passes(&context);
   buildPipeline(passes, options, &choices);
-  const mlir::OwningOpRef<mlir::ModuleOp> module = source.isGraphFile() ? importGraph(source.name, &context) : importModel(source.name, source.options, &context);
+  const mlir::OwningOpRef<mlir::ModuleOp> module =
+      source.isGraphFile() ? importGraph(source.name, &context)
+                           : importModel(source.name, source.options, &context);
   if (!module || mlir::failed(passes.run(*module)))
     throw Error(ErrorKind::InvalidArgument, firstError);
   mlir::FailureOr<plan::Plan> plan = exportPlan(*module);

@@ -14,9 +14,10 @@ using network::Nics;
 LinkFit::LinkFit(network::Measurements logs, LinkFitOptions given)
     : measurements(std::move(logs)), options(std::move(given)) {
   if (!measurements.otherGpu.empty() && options.base.empty())
-    throw Error(ErrorKind::InvalidArgument, "the ranks mix ", measurements.gpu, " and ", measurements.otherGpu,
-           ", which are different machines, and a profile has one kind of GPU; test each kind "
-           "apart, or choose the base with --cluster");
+    throw Error(ErrorKind::InvalidArgument, "the ranks mix ", measurements.gpu, " and ",
+                measurements.otherGpu,
+                ", which are different machines, and a profile has one kind of GPU; test each kind "
+                "apart, or choose the base with --cluster");
   cluster = requireClusterFor(options.base, measurements.gpu);
   const network::LinkChanges &changes = options.changes;
   base = changes.applyTo(cluster.topology.scaled(cluster.linkScale));
@@ -36,10 +37,11 @@ LinkFit::LinkFit(network::Measurements logs, LinkFitOptions given)
   const Nics &nics = fitted.nics;
   if (const double stated = start.nics.lineGigabytesPerSecond;
       changes.lineGigabytesPerSecond && nics.lineGigabytesPerSecond != stated)
-    throw Error(ErrorKind::InvalidArgument, "--link is ", formatLineRate(stated), ", but with ", nics.perNode,
-           nics.perNode == 1 ? " NIC" : " NICs", " a node the tests show a line rate of ",
-           formatLineRate(nics.lineGigabytesPerSecond * nics.efficiency),
-           "; correct --link or --nics, or leave --link out");
+    throw Error(ErrorKind::InvalidArgument, "--link is ", formatLineRate(stated), ", but with ",
+                nics.perNode, nics.perNode == 1 ? " NIC" : " NICs",
+                " a node the tests show a line rate of ",
+                formatLineRate(nics.lineGigabytesPerSecond * nics.efficiency),
+                "; correct --link or --nics, or leave --link out");
   fitted.gpusPerNode = options.gpusPerNode.value_or(fitted.gpusPerNode);
 }
 
@@ -57,7 +59,8 @@ std::string LinkFit::toYaml() const {
   std::string yaml = "# Written by tpo calibrate. The links are fitted to nccl-tests logs.\n" +
                      profileWithTopology(cluster, fitted);
   if (llvm::Expected<Cluster> reread = parseCluster(yaml, "from these logs"); !reread)
-    throw Error(ErrorKind::InvalidArgument, "no real links give these times (", llvm::toString(reread.takeError()), ")");
+    throw Error(ErrorKind::InvalidArgument, "no real links give these times (",
+                llvm::toString(reread.takeError()), ")");
   return yaml;
 }
 

@@ -1,5 +1,5 @@
-#include "tpo/Reports/AdviceReport.h"
 #include "JobSummary.h"
+#include "tpo/Reports/AdviceReport.h"
 #include "tpo/Reports/Output.h"
 
 namespace tpo {

@@ -1,11 +1,11 @@
 #include "tpo/Reports/AdviceReport.h"
 
 #include "JobSummary.h"
-#include "tpo/Reports/Output.h"
 #include "support/Error.h"
 #include "tpo/Advisor/Megatron.h"
 #include "tpo/Advisor/Search.h"
 #include "tpo/Network/Units.h"
+#include "tpo/Reports/Output.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"

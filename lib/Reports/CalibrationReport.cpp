@@ -33,10 +33,12 @@ void addNetworkNotes(const LinkFit &fit, std::vector<std::string> &notes) {
   const std::string lineRate = formatLineRate(nics.lineGigabytesPerSecond);
   const bool isTcp = nics.kind == Nics::Kind::Tcp;
   if (fit.takesTcpFromLog())
-    notes.push_back(concat(
-        "NCCL used sockets, so the profile has ", nics.perNode,
-        " x TCP a node in place of the base's RDMA, at a line rate of ", lineRate,
-        fit.options.changes.lineGigabytesPerSecond ? "." : "; that is a guess, so correct it with --link."));
+    notes.push_back(concat("NCCL used sockets, so the profile has ", nics.perNode,
+                           " x TCP a node in place of the base's RDMA, at a line rate of ",
+                           lineRate,
+                           fit.options.changes.lineGigabytesPerSecond
+                               ? "."
+                               : "; that is a guess, so correct it with --link."));
   else if (nics.lineGigabytesPerSecond != fit.base.nics.lineGigabytesPerSecond)
     notes.push_back(
         concat("The base's NICs cannot give these times, so the profile has a line rate of ",
@@ -61,7 +63,8 @@ std::vector<std::string> notesOn(const LinkFit &fit) {
   if (fit.fitted.gpusPerNode != fit.base.gpusPerNode && !fit.options.gpusPerNode)
     notes.push_back(concat("The profile takes gpus_per_node: ", fit.fitted.gpusPerNode,
                            " from the tests; correct it with --gpus-per-node."));
-  if (const double share = fit.fitted.nodeLink.gigabytesPerSecond / fit.base.nodeLink.gigabytesPerSecond;
+  if (const double share =
+          fit.fitted.nodeLink.gigabytesPerSecond / fit.base.nodeLink.gigabytesPerSecond;
       share < doubtfulShare || share > 1 / doubtfulShare)
     notes.push_back(concat("Within a node the tests reach ", formatFigure(100 * share),
                            "% of the base's rate, but the profile keeps its kind of link, ",
@@ -146,7 +149,8 @@ llvm::json::Value testToJson(const LinkFit &fit, const MeasuredTest &test) {
 
 void printCalibration(llvm::raw_ostream &out, const LinkFit &fit, const std::string &profilePath) {
   out << (profilePath.empty() ? "Fitted a profile" : "Wrote " + profilePath) << " on the base "
-      << fit.cluster.name << (profilePath.empty() ? "; write it with -o.\n" : "; use it as --cluster.\n");
+      << fit.cluster.name
+      << (profilePath.empty() ? "; write it with -o.\n" : "; use it as --cluster.\n");
   printSummary(out, fit);
   for (const std::string &note : notesOn(fit))
     out << note << "\n";

@@ -1,10 +1,10 @@
 #include "tpo/Reports/CompileReport.h"
 
-#include "tpo/Reports/Output.h"
-#include "tpo/Simulator/Prediction.h"
 #include "plan/Plan.h"
 #include "plan/Window.h"
 #include "support/Error.h"
+#include "tpo/Reports/Output.h"
+#include "tpo/Simulator/Prediction.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -134,8 +134,8 @@ PlanCost::PlanCost(const Cluster &cluster, const plan::Plan &plan, llvm::ArrayRe
   addUp(plan.backwardCalls, backward);
 }
 
-std::vector<RecomputeAlternative> compileAlternatives(const Cluster &cluster, const ModelSource &source,
-                                                      CompileOptions options) {
+std::vector<RecomputeAlternative>
+compileAlternatives(const Cluster &cluster, const ModelSource &source, CompileOptions options) {
   options.mustFit = false;
   std::vector<RecomputeAlternative> alternatives;
   for (const Recompute amount : {Recompute::None, Recompute::Selective, Recompute::Full})

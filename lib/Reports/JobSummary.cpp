@@ -1,7 +1,7 @@
 #include "JobSummary.h"
 
-#include "tpo/Reports/Output.h"
 #include "support/Error.h"
+#include "tpo/Reports/Output.h"
 
 #include "llvm/ADT/StringExtras.h"
 

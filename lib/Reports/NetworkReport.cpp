@@ -1,8 +1,8 @@
 #include "tpo/Reports/NetworkReport.h"
 
-#include "tpo/Reports/Output.h"
 #include "support/Error.h"
 #include "tpo/Network/Experts.h"
+#include "tpo/Reports/Output.h"
 #include "tpo/Simulator/ChooseCluster.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -157,26 +157,29 @@ void addVerdict(llvm::json::Object &object, const NetworkReport &report) {
 void admitUnknownGpu(NetworkReport &report, const std::string &gpu) {
   const Transfer &transfer = report.transfer;
   if (transfer.group.nodes == 1)
-    throw Error(ErrorKind::InvalidArgument, gpu, " has no built-in profile, so its bus bandwidth of ",
-           formatFigure(report.measuredGigabytesPerSecond.value_or(0) *
-                        busFactor(transfer.op, transfer.group)),
-           " GB/s cannot be judged; give --cluster with a GPU that has the same links, one of ",
-           llvm::join(builtinClusterNames(), ", "));
+    throw Error(
+        ErrorKind::InvalidArgument, gpu, " has no built-in profile, so its bus bandwidth of ",
+        formatFigure(report.measuredGigabytesPerSecond.value_or(0) *
+                     busFactor(transfer.op, transfer.group)),
+        " GB/s cannot be judged; give --cluster with a GPU that has the same links, one of ",
+        llvm::join(builtinClusterNames(), ", "));
   report.notes.push_back(concat(gpu, " has no built-in profile, so the links are those of ",
                                 report.clusterName, "; choose another with --cluster."));
 }
 
 } // namespace
 
-NetworkReport reportOnLog(const std::string &path, const LogHints &hints, const std::string &clusterName, const LinkChanges &changes) {
+NetworkReport reportOnLog(const std::string &path, const LogHints &hints,
+                          const std::string &clusterName, const LinkChanges &changes) {
   Measurements measurements = readNcclLogs({path}, hints);
   std::erase_if(measurements.tests, [&](const MeasuredTest &test) {
     return test.op != hints.op.value_or(test.op) || test.group != hints.group.value_or(test.group);
   });
   if (measurements.tests.size() != 1)
-    throw Error(ErrorKind::InvalidArgument, path, " has ", measurements.tests.size(),
-           " tests that could be meant; pick one with --op, --ranks and --nodes, or see them all ",
-           "with tpo calibrate");
+    throw Error(
+        ErrorKind::InvalidArgument, path, " has ", measurements.tests.size(),
+        " tests that could be meant; pick one with --op, --ranks and --nodes, or see them all ",
+        "with tpo calibrate");
 
   const MeasuredTest &test = measurements.tests.front();
   const CurvePoint peak = test.peak();

@@ -20,11 +20,11 @@ void printPrediction(llvm::raw_ostream &out, const Prediction &prediction, const
                   formatBlocks(variant->blocks), formatTime(timing.micros),
                   formatTime(timing.computeMicros), formatTime(timing.transferMicros),
                   formatTime(timing.hostMicros)});
-  out << formatCount(prediction.tokens) << " tokens take "
-               << formatTime(prediction.totalMicros) << " on " << cluster.name << " (simulated)";
+  out << formatCount(prediction.tokens) << " tokens take " << formatTime(prediction.totalMicros)
+      << " on " << cluster.name << " (simulated)";
   if (prediction.backwardMicros > 0)
-    out << ": " << formatTime(prediction.totalMicros - prediction.backwardMicros)
-                 << " forward and " << formatTime(prediction.backwardMicros) << " backward";
+    out << ": " << formatTime(prediction.totalMicros - prediction.backwardMicros) << " forward and "
+        << formatTime(prediction.backwardMicros) << " backward";
   out << ".\n";
   table.print(out);
 }
@@ -49,13 +49,17 @@ llvm::json::Value resultJson(const Prediction &prediction) {
 
 } // namespace
 
-void printPredictions(llvm::raw_ostream &out, llvm::ArrayRef<Prediction> predictions, const Cluster &cluster) {
-  llvm::interleave(predictions, out, [&](const Prediction &each) { printPrediction(out, each, cluster); }, "\n");
+void printPredictions(llvm::raw_ostream &out, llvm::ArrayRef<Prediction> predictions,
+                      const Cluster &cluster) {
+  llvm::interleave(
+      predictions, out, [&](const Prediction &each) { printPrediction(out, each, cluster); }, "\n");
 }
 
-llvm::json::Object predictionsToJson(llvm::ArrayRef<Prediction> predictions, const Cluster &cluster) {
-  return llvm::json::Object{{"cluster", jsonText(cluster.name)},
-                        {"results", llvm::json::Array(llvm::map_range(predictions, resultJson))}};
+llvm::json::Object predictionsToJson(llvm::ArrayRef<Prediction> predictions,
+                                     const Cluster &cluster) {
+  return llvm::json::Object{
+      {"cluster", jsonText(cluster.name)},
+      {"results", llvm::json::Array(llvm::map_range(predictions, resultJson))}};
 }
 
 } // namespace tpo

@@ -1,7 +1,7 @@
 #include "tpo/Reports/ProfileReport.h"
 
-#include "tpo/Profiling/Fit.h"
 #include "support/Error.h"
+#include "tpo/Profiling/Fit.h"
 
 #include <cmath>
 #include <iomanip>

@@ -49,8 +49,8 @@ Report testJob(Job &job, const Options &options) {
   bootstrap.together([&] {
     gpu = isGpu ? chooseGpu(job.localRank) : "";
     if (job.rank == 0)
-      texts =
-          compilePlans({options.model, options.cluster, gpu, job.size, std::ranges::max(counts)}, strategies);
+      texts = compilePlans(
+          {options.model, options.cluster, gpu, job.size, std::ranges::max(counts)}, strategies);
   });
   std::vector<std::shared_ptr<const plan::Plan>> plans;
   for (const std::string &text : texts) {

@@ -1,10 +1,10 @@
 #include "Trials.h"
 
 #include "Plans.h"
-#include "tpo/Simulator/Prediction.h"
+#include "Profiling/Timing/Median.h"
 #include "harness/reference/Reference.h"
 #include "plan/Window.h"
-#include "Profiling/Timing/Median.h"
+#include "tpo/Simulator/Prediction.h"
 #include "tpo/Simulator/StepCost.h"
 
 #include <chrono>
@@ -48,9 +48,8 @@ Batch raggedBatch(int64_t tokens, int ranks) {
 struct Trials::Loaded {
   Loaded(const std::shared_ptr<const plan::Plan> &plan, harness::Backend &backend,
          const tpo_group_t &group)
-      : plan(*plan), seeds(*plan, 0),
-        tensors(backend, *plan, {seeds}, group.group->rank), handle{{plan, group.group}},
-        stream(backend.stream()) {}
+      : plan(*plan), seeds(*plan, 0), tensors(backend, *plan, {seeds}, group.group->rank),
+        handle{{plan, group.group}}, stream(backend.stream()) {}
 
   void launch(const Batch &batch) {
     const tpo_batch_t request = batch.view();

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "tpo/Reports/SelfTestReport.h"
 #include "api/Handles.h"
 #include "harness/Compare.h"
 #include "harness/RankTensors.h"
+#include "tpo/Reports/SelfTestReport.h"
 #include "tpo/Simulator/Cluster.h"
 #include "transport/Bootstrap.h"
 

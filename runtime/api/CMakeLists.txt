@@ -20,7 +20,7 @@ set_target_properties(tpo-runtime PROPERTIES
 if(TPO_HAS_CUDA)
   target_compile_definitions(TpoApi PUBLIC TPO_HAS_CUDA)
   target_link_libraries(TpoRuntime PUBLIC TpoCuda)
-  target_sources(tpo-runtime PRIVATE ../device/cuda/ModuleLoader.cpp)
+  target_sources(tpo-runtime PRIVATE ../device/cuda/module/ModuleLoader.cpp)
   target_compile_definitions(tpo-runtime PRIVATE
     TPO_CUDA_MODULE_NAME="$<TARGET_FILE_NAME:tpo-cuda>")
   add_dependencies(tpo-runtime tpo-cuda)

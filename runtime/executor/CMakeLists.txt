@@ -1,5 +1,5 @@
 add_library(TpoExecutor STATIC
-  Batch.cpp Buckets.cpp EngineAttention.cpp Executable.cpp FusedSteps.cpp GradientSum.cpp Group.cpp
-  PreparedVariant.cpp StepGroups.cpp StepMessages.cpp StepOperands.cpp StepRunner.cpp
-  CustomCalls.cpp TensorTable.cpp)
+  Batch.cpp Buckets.cpp CustomCalls.cpp EngineAttention.cpp Executable.cpp GradientSum.cpp Group.cpp
+  PreparedVariant.cpp TensorTable.cpp steps/FusedSteps.cpp steps/StepGroups.cpp
+  steps/StepMessages.cpp steps/StepOperands.cpp steps/StepRunner.cpp)
 target_link_libraries(TpoExecutor PUBLIC TpoTransport)

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "executor/Pass.h"
-#include "executor/StepOperands.h"
+#include "executor/steps/StepOperands.h"
 
 #include <map>
 

@@ -4,7 +4,7 @@
 #include "executor/CustomCalls.h"
 #include "executor/EngineAttention.h"
 #include "executor/GradientSum.h"
-#include "executor/StepRunner.h"
+#include "executor/steps/StepRunner.h"
 
 namespace tpo::runtime {
 

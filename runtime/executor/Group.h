@@ -1,6 +1,6 @@
 #pragma once
 
-#include "executor/FusedSteps.h"
+#include "executor/steps/FusedSteps.h"
 #include "transport/Transport.h"
 
 #include <functional>

@@ -1,6 +1,6 @@
 // Runs every rank of a plan in one process, and can check the results.
-#include "harness/run/RunPlan.h"
 #include "harness/files/Lengths.h"
+#include "harness/run/RunPlan.h"
 #include "support/Error.h"
 
 #include <CLI/CLI.hpp>

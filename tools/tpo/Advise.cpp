@@ -1,8 +1,8 @@
-#include "tpo/Reports/AdviceReport.h"
 #include "JobFiles.h"
+#include "tpo/Reports/AdviceReport.h"
+#include "tpo/Reports/HtmlReport.h"
 #include "tpo/Reports/Output.h"
 #include "tpo/Reports/Trace.h"
-#include "tpo/Reports/HtmlReport.h"
 
 namespace cl = llvm::cl;
 

@@ -109,8 +109,8 @@ ModelSource readModel(bool isTraining) {
   ModelSource source{
       model,
       {.dtype = dtype, .isTraining = isTraining, .ignoresDropout = noDropout, .omitsLoss = noLoss}};
-  for (const cl::Option *option : std::initializer_list<cl::Option *>{
-           &layers, &layerRange, &ends, &dtype, &noDropout, &noLoss})
+  for (const cl::Option *option : std::initializer_list<cl::Option *>{&layers, &layerRange, &ends,
+                                                                      &dtype, &noDropout, &noLoss})
     if (source.isGraphFile() && isGiven(*option))
       refuse("an .mlir graph states its own layers and types; leave out --", option->ArgStr.str());
   if (isGiven(layers))

@@ -15,8 +15,8 @@ public:
   [[nodiscard]] network::LinkChanges read() const;
   /// The profile's links at its link scale, as the flags change them.
   [[nodiscard]] network::Topology topologyOf(const Cluster &cluster) const {
- return read().applyTo(cluster.topology.scaled(cluster.linkScale));
-}
+    return read().applyTo(cluster.topology.scaled(cluster.linkScale));
+  }
 
   /// The first of the flags that was given, or null.
   [[nodiscard]] const TextOption *firstGiven() const;

@@ -1,7 +1,7 @@
 #include "LinkOptions.h"
+#include "tpo/Network/Experts.h"
 #include "tpo/Reports/NetworkReport.h"
 #include "tpo/Reports/Output.h"
-#include "tpo/Network/Experts.h"
 
 namespace cl = llvm::cl;
 
@@ -74,8 +74,7 @@ NetworkReport readFlags() {
   if (isForExperts(*op))
     readExperts(report.transfer);
   else
-    report.transfer.bytes =
-        parseBytes(isGiven(bytes) ? bytes.c_str() : "256MiB", "--bytes");
+    report.transfer.bytes = parseBytes(isGiven(bytes) ? bytes.c_str() : "256MiB", "--bytes");
 
   const std::string subject = toString(*op);
   if (isGiven(measuredAlgbw)) {

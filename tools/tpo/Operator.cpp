@@ -1,10 +1,10 @@
 #include "tpo/Advisor/Operator.h"
 
 #include "Command.h"
-#include "tpo/Reports/Output.h"
-#include "tpo/Reports/OperatorReport.h"
 #include "plan/Plan.h"
 #include "tpo/Advisor/Job.h"
+#include "tpo/Reports/OperatorReport.h"
+#include "tpo/Reports/Output.h"
 
 namespace cl = llvm::cl;
 

@@ -1,11 +1,11 @@
 #include "Command.h"
-#include "tpo/Reports/Output.h"
-#include "tpo/Reports/PredictionReport.h"
-#include "tpo/Reports/Trace.h"
 #include "plan/Plan.h"
 #include "plan/Window.h"
 #include "plan/json/PlanJson.h"
 #include "support/Files.h"
+#include "tpo/Reports/Output.h"
+#include "tpo/Reports/PredictionReport.h"
+#include "tpo/Reports/Trace.h"
 
 #include <numeric>
 

@@ -1,8 +1,8 @@
 // Which cuBLASLt algorithms to time, and which to keep. Nothing here needs CUDA.
 #pragma once
 
-#include "tpo/Profiling/Measurements.h"
 #include "plan/Plan.h"
+#include "tpo/Profiling/Measurements.h"
 #include "tpo/Simulator/Cluster.h"
 
 #include <set>

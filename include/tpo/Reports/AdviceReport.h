@@ -1,7 +1,7 @@
 #pragma once
 
-#include "tpo/Advisor/Request.h"
 #include "tpo/Advisor/Advice.h"
+#include "tpo/Advisor/Request.h"
 
 #include "llvm/Support/JSON.h"
 
@@ -25,7 +25,8 @@ llvm::json::Object layoutToJson(const advisor::JobRequest &request, const adviso
                                 const advisor::Estimate &estimate);
 
 /// Those, and the job with its breakdowns: all but the verdict.
-llvm::json::Object stepToJson(const advisor::JobRequest &request, const advisor::Estimate &estimate);
+llvm::json::Object stepToJson(const advisor::JobRequest &request,
+                              const advisor::Estimate &estimate);
 
 /// The flags that give `recipe` when they follow those of the request, such as "--tp 4 --mbs 2".
 std::string flagsFor(const advisor::JobRequest &request, const advisor::Recipe &recipe);

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "plan/memory/Footprint.h"
-#include "tpo/Scheduling/Choices.h"
 #include "tpo/Driver/CompileModel.h"
+#include "tpo/Scheduling/Choices.h"
 #include "tpo/Simulator/Cluster.h"
 
 #include "llvm/ADT/ArrayRef.h"
@@ -37,7 +37,8 @@ struct RecomputeAlternative {
 };
 
 /// Compiles the model once for each.
-std::vector<RecomputeAlternative> compileAlternatives(const Cluster &cluster, const ModelSource &source, CompileOptions options);
+std::vector<RecomputeAlternative>
+compileAlternatives(const Cluster &cluster, const ModelSource &source, CompileOptions options);
 
 /// What `tpo compile` prints: the gain at full capacity, the memory and, on request, each choice.
 class CompileReport {

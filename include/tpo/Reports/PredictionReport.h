@@ -7,7 +7,9 @@
 
 namespace tpo {
 
-void printPredictions(llvm::raw_ostream &out, llvm::ArrayRef<Prediction> predictions, const Cluster &cluster);
-llvm::json::Object predictionsToJson(llvm::ArrayRef<Prediction> predictions, const Cluster &cluster);
+void printPredictions(llvm::raw_ostream &out, llvm::ArrayRef<Prediction> predictions,
+                      const Cluster &cluster);
+llvm::json::Object predictionsToJson(llvm::ArrayRef<Prediction> predictions,
+                                     const Cluster &cluster);
 
 } // namespace tpo

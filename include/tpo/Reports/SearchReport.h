@@ -8,7 +8,9 @@
 
 namespace tpo {
 
-void printSearch(llvm::raw_ostream &out, const advisor::JobRequest &request, const advisor::SearchResult &result);
-llvm::json::Object searchToJson(const advisor::JobRequest &request, const advisor::SearchResult &result);
+void printSearch(llvm::raw_ostream &out, const advisor::JobRequest &request,
+                 const advisor::SearchResult &result);
+llvm::json::Object searchToJson(const advisor::JobRequest &request,
+                                const advisor::SearchResult &result);
 
 } // namespace tpo

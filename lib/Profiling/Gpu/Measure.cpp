@@ -1,8 +1,8 @@
 #include "Measure.h"
 
+#include "Profiling/Timing/Overheads.h"
 #include "Progress.h"
 #include "device/cuda/CudaDevice.h"
-#include "Profiling/Timing/Overheads.h"
 
 namespace tpo::profile {
 

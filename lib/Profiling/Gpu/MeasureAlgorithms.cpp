@@ -1,7 +1,7 @@
 #include "Measure.h"
+#include "Profiling/Timing/Stopwatch.h"
 #include "Progress.h"
 #include "Workload.h"
-#include "Profiling/Timing/Stopwatch.h"
 
 namespace tpo::profile {
 namespace {

@@ -1,12 +1,12 @@
 #pragma once
 
-#include "tpo/Profiling/Measurements.h"
+#include "Profiling/Timing/GpuKernels.h"
 #include "device/cuda/fused/FusedGemm.h"
 #include "device/cuda/fused/MultiGemm.h"
 #include "harness/backend/Backend.h"
 #include "kernels/Kernels.h"
 #include "kernels/gemm/cuda/Gemms.h"
-#include "Profiling/Timing/GpuKernels.h"
+#include "tpo/Profiling/Measurements.h"
 
 namespace tpo::profile {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "device/Device.h"
 #include "Stopwatch.h"
+#include "device/Device.h"
 
 namespace tpo::timing {
 

@@ -1,8 +1,8 @@
 #include "Overheads.h"
 
+#include "HostLink.h"
 #include "device/cuda/CudaDevice.h"
 #include "kernels/copy/cuda/Moves.h"
-#include "HostLink.h"
 
 namespace tpo::timing {
 

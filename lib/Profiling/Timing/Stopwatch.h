@@ -1,7 +1,7 @@
 #pragma once
 
-#include "device/cuda/CudaSupport.h"
 #include "Median.h"
+#include "device/cuda/CudaSupport.h"
 
 #include <functional>
 #include <map>

@@ -1,9 +1,9 @@
 #include "Charts.h"
 
-#include "tpo/Reports/AdviceReport.h"
-#include "tpo/Reports/Output.h"
 #include "Drawing.h"
 #include "support/Error.h"
+#include "tpo/Reports/AdviceReport.h"
+#include "tpo/Reports/Output.h"
 
 #include <cmath>
 

@@ -1,10 +1,10 @@
 #include "tpo/Reports/HtmlReport.h"
 
+#include "Charts.h"
 #include "Reports/JobSummary.h"
+#include "support/Error.h"
 #include "tpo/Reports/Output.h"
 #include "tpo/Reports/Trace.h"
-#include "Charts.h"
-#include "support/Error.h"
 
 #include "llvm/ADT/StringExtras.h"
 

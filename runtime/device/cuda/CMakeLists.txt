@@ -11,9 +11,9 @@ target_include_directories(TpoFusedKernels SYSTEM PRIVATE ${CUTLASS_INCLUDE_DIR}
 tpo_kernel_sources(kernels cuda)
 list(REMOVE_ITEM kernels ${thin_kernel})
 add_library(TpoCuda STATIC
-  Bypass.cpp ChosenRows.cu ColumnSums.cu CudaDevice.cpp CudaKernels.cpp Guards.cu Sequences.cu
-  Sharing.cpp WaitKernel.cu fused/FusedGemm.cpp fused/Launcher.cpp fused/MultiGemm.cpp
-  jit/DiskCache.cpp jit/Jit.cpp ${kernels} $<TARGET_OBJECTS:TpoFusedKernels>)
+  ChosenRows.cu ColumnSums.cu CudaDevice.cpp CudaKernels.cpp Guards.cu Sequences.cu
+  fused/FusedGemm.cpp fused/Launcher.cpp fused/MultiGemm.cpp jit/DiskCache.cpp jit/Jit.cpp
+  peer/Bypass.cpp peer/Sharing.cpp peer/WaitKernel.cu ${kernels} $<TARGET_OBJECTS:TpoFusedKernels>)
 # NVTX needs dlopen. CUDA::nvrtc would bring in the driver, which a machine with no GPU lacks.
 target_link_libraries(TpoCuda
   PUBLIC TpoDevice CUDA::cudart_static CUDA::cublasLt ${CUDA_nvrtc_LIBRARY} ${CUDNN_LIBRARY}
@@ -26,7 +26,7 @@ set_source_files_properties(../../kernels/attention/cuda/AttentionGraph.cpp PROP
   COMPILE_DEFINITIONS CUDNN_FRONTEND_SKIP_JSON_LIB
   COMPILE_OPTIONS "-O1;-ffunction-sections")
 
-add_library(tpo-cuda MODULE Module.cpp)
+add_library(tpo-cuda MODULE module/Module.cpp)
 target_link_libraries(tpo-cuda PRIVATE TpoCuda)
 target_link_options(tpo-cuda PRIVATE
-  LINKER:--no-undefined LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+  LINKER:--no-undefined LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/module/exports.map)

@@ -1,11 +1,11 @@
 #include "device/cuda/CudaDevice.h"
 
-#include "device/cuda/Bypass.h"
 #include "device/cuda/CudaKernels.h"
 #include "device/cuda/CudaSupport.h"
 #include "device/cuda/DeviceScope.h"
 #include "device/cuda/Guards.h"
-#include "device/cuda/Sharing.h"
+#include "device/cuda/peer/Bypass.h"
+#include "device/cuda/peer/Sharing.h"
 #include "tpo/tpo.h"
 
 #include <array>

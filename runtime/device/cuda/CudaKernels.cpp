@@ -4,9 +4,9 @@
 #include "device/cuda/ColumnSums.h"
 #include "device/cuda/Context.h"
 #include "device/cuda/DeviceScope.h"
-#include "device/cuda/WaitKernel.h"
 #include "device/cuda/fused/FusedGemm.h"
 #include "device/cuda/fused/MultiGemm.h"
+#include "device/cuda/peer/WaitKernel.h"
 #include "plan/Head.h"
 
 #include <cstdlib>

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "harness/run/Options.h"
 #include "harness/Batch.h"
+#include "harness/run/Options.h"
 
 namespace tpo::run {
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "harness/run/Options.h"
 #include "harness/Session.h"
 #include "harness/files/ResultFiles.h"
+#include "harness/run/Options.h"
 
 #include <iosfwd>
 

@@ -1,10 +1,10 @@
 #include "harness/run/RunPlan.h"
 
-#include "harness/run/Batches.h"
-#include "harness/run/Report.h"
 #include "harness/Memory.h"
 #include "harness/StepTrace.h"
 #include "harness/files/Dump.h"
+#include "harness/run/Batches.h"
+#include "harness/run/Report.h"
 #include "plan/json/PlanJson.h"
 #include "support/Error.h"
 #include "support/Files.h"

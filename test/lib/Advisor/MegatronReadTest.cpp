@@ -53,12 +53,13 @@ TEST(MegatronText, EveryFormGivesOneRecipe) {
 }
 
 TEST(MegatronText, RefusesATypesetFlagButNotTypesetProse) {
-  for (const std::string line : {"\u2014fp16", "\u2013-fp16", "A=\u201c--fp16\u201d",
-                                 "--seq-length\u00a08", "\u200b--fp16"})
+  for (const std::string line :
+       {"\u2014fp16", "\u2013-fp16", "A=\u201c--fp16\u201d", "--seq-length\u00a08", "\u200b--fp16"})
     EXPECT_EQ(refusal("--sequence-parallel\n" + line),
               "line 2: a flag has a typographic dash or quote, or a no-break or zero-width space; "
               "retype it in ASCII");
-  EXPECT_EQ(refusal("echo it\u2019s on \u2014 wait\npython t.py --fp16 # not \u2014bf16"), "accepted");
+  EXPECT_EQ(refusal("echo it\u2019s on \u2014 wait\npython t.py --fp16 # not \u2014bf16"),
+            "accepted");
 }
 
 TEST(MegatronText, RefusesWhatOnlyRunningWouldTell) {

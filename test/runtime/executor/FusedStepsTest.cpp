@@ -1,4 +1,4 @@
-#include "executor/FusedSteps.h"
+#include "executor/steps/FusedSteps.h"
 
 #include "runtime/plan/Launches.h"
 

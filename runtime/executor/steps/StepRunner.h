@@ -2,7 +2,7 @@
 
 #include "executor/Group.h"
 #include "executor/PreparedVariant.h"
-#include "executor/StepOperands.h"
+#include "executor/steps/StepOperands.h"
 
 namespace tpo::runtime {
 

@@ -1,4 +1,4 @@
-#include "device/cuda/Sharing.h"
+#include "device/cuda/peer/Sharing.h"
 
 #include "device/cuda/DeviceScope.h"
 

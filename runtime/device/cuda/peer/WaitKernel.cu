@@ -1,7 +1,7 @@
 // A wait for ready flags that no other kernel polls for itself.
 #include "device/cuda/InKernelWait.cuh"
 #include "device/cuda/Packet.cuh"
-#include "device/cuda/WaitKernel.h"
+#include "device/cuda/peer/WaitKernel.h"
 #include "plan/Plan.h"
 
 namespace tpo::runtime::cuda {

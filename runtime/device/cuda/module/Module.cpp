@@ -1,4 +1,4 @@
-#include "device/cuda/Module.h"
+#include "device/cuda/module/Module.h"
 
 #include "device/cuda/CudaDevice.h"
 #include "tpo/tpo.h"

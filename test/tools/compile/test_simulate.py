@@ -63,7 +63,7 @@ def test_slower_link_lengthens_only_transfers(compiled: Json, tmp_path: Path) ->
 
 @pytest.mark.parametrize("model", ["qwen3-32b", "llama-3-70b"])
 def test_auto_does_not_lose_to_serial_on_a_slow_host(tmp_path: Path, model: str) -> None:
-    base = (Path(__file__).parents[2] / "clusters" / "h100-sxm.yaml").read_text()
+    base = (Path(__file__).parents[3] / "clusters" / "h100-sxm.yaml").read_text()
     section = base[base.index("\nhost:") : base.index("\npeer_copy:")]
     doubled = {key: 2 * float(us) for key, us in re.findall(r"(\w+_us): ([\d.]+)", section)}
     profile = tmp_path / "slow.yaml"

@@ -1,6 +1,6 @@
 // The shared library's `createCudaDevice`; see Module.h.
 #include "device/cuda/CudaDevice.h"
-#include "device/cuda/Module.h"
+#include "device/cuda/module/Module.h"
 #include "tpo/tpo.h"
 
 #include <dlfcn.h>

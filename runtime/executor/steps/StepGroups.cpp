@@ -1,5 +1,5 @@
 // The part of `StepRunner` that launches fused groups and multi-GEMM kernels.
-#include "executor/StepRunner.h"
+#include "executor/steps/StepRunner.h"
 
 #include <limits>
 

@@ -1,5 +1,5 @@
 // The part of `StepRunner` that hands sends, signals, waits and collectives to the transport.
-#include "executor/StepRunner.h"
+#include "executor/steps/StepRunner.h"
 #include "transport/ReadyFlags.h"
 
 namespace tpo::runtime {

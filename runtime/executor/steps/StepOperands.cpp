@@ -1,4 +1,4 @@
-#include "executor/StepOperands.h"
+#include "executor/steps/StepOperands.h"
 
 #include "kernels/attention/Attention.h"
 

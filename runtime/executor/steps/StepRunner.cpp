@@ -1,5 +1,5 @@
 // The part of `StepRunner` that orders steps: lanes, events and failures.
-#include "executor/StepRunner.h"
+#include "executor/steps/StepRunner.h"
 
 #include "plan/Limits.h"
 #include "transport/ReadyFlags.h"

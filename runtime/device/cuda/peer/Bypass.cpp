@@ -1,4 +1,4 @@
-#include "device/cuda/Bypass.h"
+#include "device/cuda/peer/Bypass.h"
 
 #include "device/cuda/Guards.h"
 
