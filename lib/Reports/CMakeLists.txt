@@ -1,6 +1,8 @@
 find_package(nlohmann_json REQUIRED CONFIG)
 
-tpo_add_compiler_library(TpoOutput SOURCES Output.cpp LIBRARIES LLVMSupport)
+add_library(TpoOutput STATIC Output.cpp)
+target_include_directories(TpoOutput PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(TpoOutput PUBLIC TpoLlvmHeaders LLVMSupport)
 
 tpo_add_compiler_library(TpoReports
   SOURCES AdviceJson.cpp AdviceReport.cpp CalibrationReport.cpp CompileReport.cpp JobSummary.cpp

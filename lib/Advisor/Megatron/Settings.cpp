@@ -25,10 +25,12 @@ std::string cleanLines(StringRef text) {
   static const llvm::Regex typeset("(^|[ \t\"'(])(\u2013|\u2014)-?[a-z]|(\u2018|\u201c)--|"
                                    "(\u00a0|\u200b).*--|--.*(\u00a0|\u200b)");
   std::string lines;
-  for (auto [index, line] : llvm::enumerate(llvm::split(text, text.contains('\n') ? '\n' : '\r'))) {
+  int64_t number = 0;
+  for (const StringRef line : llvm::split(text, text.contains('\n') ? '\n' : '\r')) {
+    ++number;
     if (typeset.match(line.split('#').first))
-      throw errorAtLine(index + 1, "a flag has a typographic dash or quote, or a no-break or "
-                                   "zero-width space; retype it in ASCII");
+      throw errorAtLine(number, "a flag has a typographic dash or quote, or a no-break or "
+                                "zero-width space; retype it in ASCII");
     if (!line.ltrim().starts_with("```"))
       lines += line.rtrim().ends_with('\\') ? line.rtrim() : line.rtrim('\r');
     lines += '\n';
