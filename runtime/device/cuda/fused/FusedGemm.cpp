@@ -1,5 +1,7 @@
 #include "device/cuda/fused/FusedGemm.h"
 
+#include "plan/Gemm.h"
+
 namespace tpo::runtime::cuda {
 namespace {
 
