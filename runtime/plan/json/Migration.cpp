@@ -2,8 +2,6 @@
 // activations, and gives every operand and attribute a key of its own.
 #include "plan/json/Migration.h"
 
-#include "kernels/map/Activations.h"
-
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
@@ -39,39 +37,6 @@ void flattenSections(Json &step) {
     for (const auto &[key, value] : sections[index].items())
       step[key + std::to_string(index)] = value;
   }
-}
-
-/// A step with no known function stays, so that the reader refuses it.
-void migrateActivation(Json &step) {
-  const Json op = step.value("op", Json());
-  const Json name = step.value("function", Json());
-  const auto function =
-      name.is_string() ? fromString<Activation>(name.get<std::string>()) : std::nullopt;
-  if (!function || (op != "activate" && op != "activate_grad"))
-    return;
-  const auto renameAs = [&](const char *stem, std::initializer_list<const char *> keys) {
-    for (int index = 0; const char *key : keys) {
-      if (step.contains(key))
-        step[stem + std::to_string(index)] = step[key];
-      step.erase(key);
-      ++index;
-    }
-  };
-  const scalar::Activation activation(*function, step.contains("multiplier"));
-  if (op == "activate") {
-    step["body"] = activation.body();
-    renameAs("x", {"input", "multiplier"});
-    renameAs("y", {"output"});
-  } else {
-    scalar::Program gradient = activation.gradient();
-    if (!step.contains("multiplier_grad"))
-      gradient.results.resize(1);
-    step["body"] = toText(gradient);
-    renameAs("x", {"output_grad", "input", "multiplier"});
-    renameAs("y", {"input_grad", "multiplier_grad"});
-  }
-  step.erase("function");
-  step["op"] = "map";
 }
 
 void migrateStep(Json &step) {

@@ -8,4 +8,8 @@ namespace tpo::plan {
 /// the reader to refuse.
 void migrateToVersion4(nlohmann::json &plan);
 
+/// Turns an `activate` step, or its gradient, into a map. One with no known function stays. It is
+/// defined in kernels/map, which knows the functions' bodies.
+void migrateActivation(nlohmann::json &step);
+
 } // namespace tpo::plan
