@@ -1,7 +1,7 @@
 #include "bench/Benchmarks.h"
 #include "bench/PlainRegion.h"
 #include "device/cuda/fused/FusedGemm.h"
-#include "harness/Compare.h"
+#include "harness/check/Compare.h"
 #include "kernels/gemm/cuda/Gemms.h"
 
 namespace tpo::bench {

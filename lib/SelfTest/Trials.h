@@ -1,8 +1,8 @@
 #pragma once
 
 #include "api/Handles.h"
-#include "harness/Compare.h"
 #include "harness/RankTensors.h"
+#include "harness/check/Compare.h"
 #include "tpo/Reports/SelfTestReport.h"
 #include "tpo/Simulator/Cluster.h"
 #include "transport/Bootstrap.h"

@@ -1,7 +1,7 @@
 #include "harness/RankTensors.h"
 #include "support/Arithmetic.h"
 
-#include "harness/Reach.h"
+#include "harness/check/Reach.h"
 
 namespace tpo::harness {
 namespace {

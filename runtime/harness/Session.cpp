@@ -1,8 +1,8 @@
 #include "harness/Session.h"
 
 #include "api/Handles.h"
-#include "harness/Reach.h"
 #include "harness/backend/Threads.h"
+#include "harness/check/Reach.h"
 #include "harness/reference/Reference.h"
 
 namespace tpo::harness {

@@ -2,7 +2,7 @@
 
 #include "harness/RankTensors.h"
 #include "harness/Targets.h"
-#include "harness/Verdict.h"
+#include "harness/check/Verdict.h"
 #include "support/Error.h"
 
 namespace tpo::harness {

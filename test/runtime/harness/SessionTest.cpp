@@ -1,7 +1,7 @@
 #include "harness/Session.h"
 
 #include "api/Handles.h"
-#include "harness/Reach.h"
+#include "harness/check/Reach.h"
 #include "plan/validate/Validate.h"
 #include "runtime/plan/TrainingExample.h"
 

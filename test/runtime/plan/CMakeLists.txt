@@ -10,7 +10,6 @@ tpo_add_gtest(PlanTests
   SOURCES
     BindingTest.cpp
     Bounds.cpp
-    MultiGemmRulesTest.cpp
     CheckerTest.cpp
     FilesTest.cpp
     FusedTilesTest.cpp FusionTest.cpp
@@ -18,11 +17,12 @@ tpo_add_gtest(PlanTests
     MigrationTest.cpp
     RotaryTest.cpp
     RowCountTest.cpp
-    StepRulesTest.cpp
     StoredPlanTest.cpp
     TrainingPlanTest.cpp
-    TrainingRulesTest.cpp
-    ValidateTest.cpp
+    validate/MultiGemmRulesTest.cpp
+    validate/StepRulesTest.cpp
+    validate/TrainingRulesTest.cpp
+    validate/ValidateTest.cpp
   LIBRARIES PlanExamples nlohmann_json::nlohmann_json)
 target_compile_definitions(PlanTests PRIVATE
   TPO_INPUTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}/Inputs" ${released_definition})

@@ -1,7 +1,7 @@
 #include "runtime/transport/Engine.h"
 
 #include "api/Handles.h"
-#include "harness/Compare.h"
+#include "harness/check/Compare.h"
 #include "harness/reference/Reference.h"
 #include "plan/json/PlanJson.h"
 #include "transport/watchdog/Watchdog.h"

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from running import ALL_STRATEGIES, TOLERANCE, Device, compile_model
 
-GRAPH = Path(__file__).parent / "Inputs" / "mixed-types.mlir"
+GRAPH = Path(__file__).parents[1] / "Inputs" / "mixed-types.mlir"
 BATCHES = [[1], [150, 7, 99], [37]]
 
 

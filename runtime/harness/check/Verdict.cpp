@@ -1,4 +1,4 @@
-#include "harness/Verdict.h"
+#include "harness/check/Verdict.h"
 
 #include <cmath>
 #include <utility>

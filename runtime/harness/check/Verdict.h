@@ -2,7 +2,7 @@
 // much the terms of a sum cancel.
 #pragma once
 
-#include "harness/Compare.h"
+#include "harness/check/Compare.h"
 
 namespace tpo::harness {
 

@@ -1,4 +1,4 @@
-#include "harness/Compare.h"
+#include "harness/check/Compare.h"
 
 #include "harness/Model.h"
 

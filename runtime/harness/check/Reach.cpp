@@ -1,4 +1,4 @@
-#include "harness/Reach.h"
+#include "harness/check/Reach.h"
 
 namespace tpo::harness {
 namespace {
