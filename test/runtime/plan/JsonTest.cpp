@@ -103,7 +103,7 @@ TEST(Json, Types) {
   EXPECT_THAT(refusalOfEdit(R"("f32")", R"("i32")"),
               HasSubstr("its dtype must be bf16, f16 or f32"));
   EXPECT_THAT(refusalOfEdit(R"("gelu")", R"("swish")"),
-              HasSubstr("function must be one of silu, gelu, gelu_tanh, relu"));
+              HasSubstr(R"(function: expected one of "silu", "gelu", "gelu_tanh", "relu")"));
   EXPECT_THAT(refusalOfEdit(R"("example")", "null"), HasSubstr("expected a string, found null"));
   EXPECT_THAT(refusalOfEdit("true", "1"), HasSubstr("is_result: expected true or false, found 1"));
   EXPECT_THAT(refusalOfEdit("1e-06", "[]"), HasSubstr("epsilon: expected a number, found a list"));

@@ -50,7 +50,8 @@ TEST(StoredPlan, Version3OpensWithItsBackwardPass) {
 TEST(StoredPlan, TogetherTheyHaveEveryStepOfVersion3) {
   std::multiset<std::string> kinds = kindsIn(loadPlan(version1));
   kinds.merge(kindsIn(loadPlan(version3)));
-  EXPECT_EQ(std::set(kinds.begin(), kinds.end()).size(), 22U);
+  // Of its 22 kinds, the activation and its gradient both become maps.
+  EXPECT_EQ(std::set(kinds.begin(), kinds.end()).size(), 21U);
 }
 
 TEST(StoredPlan, Version2OpensWithItsGroups) {
