@@ -1,5 +1,6 @@
 #include "Tpo/Interfaces/ShardingRule.h"
 
+#include "Tpo/Interfaces/FusedKernel.h"
 #include "Tpo/TpoOps.h"
 
 #include "mlir/IR/TypeUtilities.h"
@@ -32,6 +33,23 @@ LogicalResult verifyOneElementType(Operation *op, ArrayRef<Type> tensors) {
   return success();
 }
 
+/// Ops of other dialects, such as a return, have no rule of their own to object with.
+LogicalResult verifyUsersHaveRules(Value partial) {
+  for (OpOperand &use : partial.getUses()) {
+    Operation *user = use.getOwner();
+    Operation *parent = user->getParentOp();
+    const unsigned index = use.getOperandNumber();
+    if (user->hasTrait<OpTrait::IsTerminator>() && parent->hasTrait<FusedKernel>()) {
+      if (index < parent->getNumResults() && failed(verifyUsersHaveRules(parent->getResult(index))))
+        return failure();
+    } else if (!isa<ShardingOpInterface>(user)) {
+      return user->emitOpError("uses a partial sum; reduce it first with tpo.all_reduce or "
+                               "tpo.reduce_scatter");
+    }
+  }
+  return success();
+}
+
 LogicalResult verifyPartialUses(Operation *op, const ShardingRule &rule) {
   const bool acceptsPartial = llvm::any_of(rule.signatures, [](const Signature &signature) {
     return llvm::is_contained(signature.operands, Placement::Partial);
@@ -39,14 +57,7 @@ LogicalResult verifyPartialUses(Operation *op, const ShardingRule &rule) {
   if (!acceptsPartial && llvm::any_of(op->getOperandTypes(), isPartial))
     return op->emitOpError("uses a partial sum; reduce it first with tpo.all_reduce or "
                            "tpo.reduce_scatter");
-  if (!isPartial(op->getResult(0).getType()))
-    return success();
-  // Ops of other dialects, such as a return, have no rule of their own to object with.
-  for (Operation *user : op->getUsers())
-    if (!isa<ShardingOpInterface>(user))
-      return user->emitOpError("uses a partial sum; reduce it first with tpo.all_reduce or "
-                               "tpo.reduce_scatter");
-  return success();
+  return isPartial(op->getResult(0).getType()) ? verifyUsersHaveRules(op->getResult(0)) : success();
 }
 
 LogicalResult verifySignature(Operation *op, const ShardingRule &rule, const Signature &actual) {

@@ -180,3 +180,17 @@ func.func @f() {
   // expected-error @below {{can only end the body of a tpo.fused op}}
   tpo.fused.yield
 }
+
+// -----
+
+!inner = tensor<?x8xf32, #tpo.split<1>>
+!weight = tensor<8x8xf32, #tpo.split<1>>
+!partial = tensor<?x8xf32, #tpo.partial>
+func.func @f(%x: !inner, %w: !weight) -> !partial {
+  %0 = tpo.fused.gemm -> !partial {
+    %1 = tpo.linear %x, %w : !inner, !weight -> !partial
+    tpo.fused.yield %1 : !partial
+  }
+  // expected-error @below {{uses a partial sum; reduce it first with tpo.all_reduce or tpo.reduce_scatter}}
+  return %0 : !partial
+}

@@ -65,8 +65,10 @@ func.func private @keeps_stacks_apart(%x: !whole, %a: !columns, %b: !columns) ->
 // CHECK-LABEL: @keeps_partial_sums_apart
 // CHECK-COUNT-2: %{{[0-9]+}} = tpo.fused.gemm
 func.func private @keeps_partial_sums_apart(%x: !inner, %a: !rows, %b: !rows)
-    -> (!partial, !partial) {
+    -> !whole {
   %0 = tpo.linear %x, %a : !inner, !rows -> !partial
   %1 = tpo.linear %x, %b : !inner, !rows -> !partial
-  return %0, %1 : !partial, !partial
+  %2 = tpo.add %0, %1 : !partial
+  %3 = tpo.all_reduce %2 : !partial -> !whole
+  return %3 : !whole
 }
