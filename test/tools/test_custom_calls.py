@@ -18,14 +18,14 @@ TYPES = """
 !wide = tensor<?x192xELEMENT>
 !up = tensor<96x64xELEMENT>
 !down = tensor<64x96xELEMENT>
-!one = tensor<1xELEMENT>
+!short = tensor<8xELEMENT>
 !hv = tensor<64xELEMENT>
 !iv = tensor<96xELEMENT>
 """
 MLP = """
 func.func @main(%x: !h) -> !h {
   %n = tpo.parameter "norm" : !hv
-  %s = tpo.parameter "custom.scalar" : !one
+  %s = tpo.parameter "custom.short" : !short
   %w = tpo.parameter "custom.vector" : !iv
   %w_gate = tpo.parameter "gate" : !up
   %w_up = tpo.parameter "up" : !up
@@ -42,7 +42,7 @@ DOWN = "%out = tpo.linear %inner, %w_down : !i, !down -> !h"
 PLAIN = "%inner = tpo.activate silu %gate, %up : !i"
 GATE = """%a, %b = tpo.custom_call "gate"(%gate, %up, %w, %s) {rule = #tpo.sharding_rule<
     (split<1>, split<1>, split<0>, replicated) -> split<1>, unit = 8>}
-    : (!i, !i, !iv, !one) -> (!i, !i)
+    : (!i, !i, !iv, !short) -> (!i, !i)
 """
 FOLD = f"""%w_wide = tpo.parameter "wide" : tensor<192x64xELEMENT>
   %wide = tpo.linear %normed, %w_wide : !h, tensor<192x64xELEMENT> -> !wide
@@ -64,15 +64,15 @@ BODIES = {
     "narrower result": FOLD,
     "own rows": f"""{PLAIN} %down = tpo.linear %inner, %w_down : !i, !down -> !h
         %v = tpo.parameter "custom.row" : !hv
-        %a, %b = tpo.custom_call "gate"(%down, %x, %v, %s) : (!h, !h, !hv, !one) -> (!h, !h)
+        %a, %b = tpo.custom_call "gate"(%down, %x, %v, %s) : (!h, !h, !hv, !short) -> (!h, !h)
         %out = tpo.add %a, %b : !h""",
     "two linears": """%w_in = tpo.parameter "custom.in" : !up
         %inner = tpo.custom_call "linear"(%normed, %w_in, %s)
             {rule = #tpo.sharding_rule<(replicated, split<0>, replicated) -> split<1>>}
-            : (!h, !up, !one) -> !i
+            : (!h, !up, !short) -> !i
         %out = tpo.custom_call "linear"(%inner, %w_down, %s)
             {rule = #tpo.sharding_rule<(split<1>, split<1>, replicated) -> partial>}
-            : (!i, !down, !one) -> !h""",
+            : (!i, !down, !short) -> !h""",
     "mixes split": CONV + DOWN,
     "mixes replicated": f"""{PLAIN} %down = tpo.linear %inner, %w_down : !i, !down -> !h
         %taps = tpo.parameter "custom.taps" : tensor<64x3xELEMENT>
@@ -121,7 +121,7 @@ def test_trains_in_a_pipeline(tmp_path: Path, device: Device, body: str) -> None
     "flags",
     [
         "--strategy chunked",
-        "--mode train --strategy serial --no-sequence-parallel",
+        "--strategy pipelined --sequence-parallel off",
         "--mode train --strategy pipelined --recompute full --regather",
         "--mode train --strategy pipelined --recompute selective --freeze custom",
     ],

@@ -16,26 +16,26 @@ using testing::HasSubstr;
 constexpr int tp = 2;
 
 plan::Plan makeCallingPlan() {
-  using kernels::activate, kernels::activateGrad, kernels::customCall, kernels::customCallGrad;
+  using kernels::customCall, kernels::customCallGrad, kernels::map;
   plan::Plan source = training::makePlan(tp);
   for (plan::Function &function : source.functions)
     for (plan::Step &step : function.variants[0].steps)
-      if (const plan::Launch *forward = launchOf(activate, step.operation))
+      if (const plan::Launch *forward = launchOf(map, step.operation);
+          forward && !forward->has(map.y[1]))
         step.operation = plan::Launch(customCall)
-                             .set(customCall.inputs[0], (*forward)[activate.input])
-                             .set(customCall.inputs[1], (*forward)[activate.multiplier])
-                             .set(customCall.outputs[0], (*forward)[activate.output])
+                             .set(customCall.inputs[0], (*forward)[map.x[0]])
+                             .set(customCall.inputs[1], (*forward)[map.x[1]])
+                             .set(customCall.outputs[0], (*forward)[map.y[0]])
                              .set(customCall.target, "a name too long to be stored in place")
                              .set(customCall.opaque, "as is this string for the function");
-      else if (const plan::Launch *backward = launchOf(activateGrad, step.operation))
-        step.operation =
-            plan::Launch(customCallGrad)
-                .set(customCallGrad.inputs[0], (*backward)[activateGrad.input])
-                .set(customCallGrad.inputs[1], (*backward)[activateGrad.multiplier])
-                .set(customCallGrad.outputs[0], (*backward)[activateGrad.outputGrad])
-                .set(customCallGrad.inputGrads[0], (*backward)[activateGrad.inputGrad])
-                .set(customCallGrad.inputGrads[1], (*backward)[activateGrad.multiplierGrad])
-                .set(customCallGrad.target, "a name too long to be stored in place");
+      else if (const plan::Launch *backward = launchOf(map, step.operation))
+        step.operation = plan::Launch(customCallGrad)
+                             .set(customCallGrad.inputs[0], (*backward)[map.x[1]])
+                             .set(customCallGrad.inputs[1], (*backward)[map.x[2]])
+                             .set(customCallGrad.outputs[0], (*backward)[map.x[0]])
+                             .set(customCallGrad.inputGrads[0], (*backward)[map.y[0]])
+                             .set(customCallGrad.inputGrads[1], (*backward)[map.y[1]])
+                             .set(customCallGrad.target, "a name too long to be stored in place");
   return source;
 }
 

@@ -41,17 +41,18 @@ DType typeOf(const tpo_matrix_t &matrix) {
   return matrix.dtype == TPO_F16 ? DType::F16 : DType::BF16;
 }
 
-std::vector<float> load(tpo_device_t device, const tpo_matrix_t &matrix) {
+std::vector<double> load(tpo_device_t device, const tpo_matrix_t &matrix) {
   const int64_t size = byteSize(typeOf(matrix));
   std::vector<float> values(matrix.rows * matrix.columns);
   std::vector<std::byte> bytes(values.size() * size);
   copyRows(device, bytes.data(), matrix.columns * size, matrix.data, matrix.pitch * size,
            matrix.columns * size, matrix.rows);
   tpo::runtime::cpu::Elements(typeOf(matrix)).load(bytes.data(), values);
-  return values;
+  return {values.begin(), values.end()};
 }
 
-void store(tpo_device_t device, std::span<const float> values, const tpo_matrix_t &matrix) {
+void store(tpo_device_t device, std::span<const double> exact, const tpo_matrix_t &matrix) {
+  const std::vector<float> values(exact.begin(), exact.end());
   const int64_t size = byteSize(typeOf(matrix));
   std::vector<std::byte> bytes(values.size() * size);
   tpo::runtime::cpu::Elements(typeOf(matrix)).store(values, bytes.data());
@@ -60,8 +61,8 @@ void store(tpo_device_t device, std::span<const float> values, const tpo_matrix_
 }
 
 struct Element {
-  float *value;
-  float *grad;
+  double *value;
+  double *grad;
 };
 
 /// A matrix and its gradient, on the host. It is empty for an output that nothing uses.
@@ -74,8 +75,8 @@ struct Tensor {
 
   int64_t rows = 0;
   int64_t columns = 0;
-  std::vector<float> values = std::vector<float>(rows * columns);
-  std::vector<float> grads = values;
+  std::vector<double> values = std::vector<double>(rows * columns);
+  std::vector<double> grads = values;
 };
 
 class Call {
@@ -100,7 +101,7 @@ public:
     if (output.value == nullptr)
       return;
     const auto productWithout = [&](const Element *left) {
-      float product = 1;
+      double product = 1;
       for (const Element &factor : factors)
         product *= &factor == left ? 1 : *factor.value;
       return product;
@@ -120,7 +121,7 @@ public:
       store(device, operands[index].grads, *call.input_gradients[index]);
     for (int index = 0; index < call.weight_count; ++index)
       if (const tpo_matrix_t *gradient = call.weight_gradients[index]) {
-        std::vector<float> sum = load(device, *gradient);
+        std::vector<double> sum = load(device, *gradient);
         std::ranges::transform(sum, operands[call.input_count + index].grads, sum.begin(),
                                std::plus());
         store(device, sum, *gradient);
@@ -140,6 +141,11 @@ public:
         visit(row, column);
   }
 
+  /// Of a short, whole vector that repeats along the whole model's row.
+  Element repeated(Tensor &vector, int64_t column) const {
+    return vector((call.inputs[0]->first_column + column) % vector.rows);
+  }
+
   tpo_device_t device;
   const tpo_custom_call_t &call;
   /// The inputs, and then the weights.
@@ -147,22 +153,23 @@ public:
   std::vector<Tensor> outputs;
 };
 
-/// (x, y, a vector w, a scalar s) -> (x w + y s, x y)
+/// (x, y, a vector w, a repeated s) -> (x w + y s, x y)
 void gate(Call &call) {
   std::vector<Tensor> &in = call.operands;
   call.forEachElement([&](int64_t row, int64_t column) {
     Call::add(call.outputs.at(0)(row, column), {in[0](row, column), in[2](column)});
-    Call::add(call.outputs.at(0)(row, column), {in[1](row, column), in[3](0)});
+    Call::add(call.outputs.at(0)(row, column), {in[1](row, column), call.repeated(in[3], column)});
     Call::add(call.outputs.at(1)(row, column), {in[0](row, column), in[1](row, column)});
   });
 }
 
-/// (x, a weight W, a scalar s) -> s x W^T
+/// (x, a weight W, a repeated s) -> (x s) W^T
 void linear(Call &call) {
   std::vector<Tensor> &in = call.operands;
   call.forEachElement([&](int64_t row, int64_t depth) {
     for (int64_t column = 0; column < in[1].rows; ++column)
-      Call::add(call.outputs[0](row, column), {in[0](row, depth), in[1](column, depth), in[2](0)});
+      Call::add(call.outputs[0](row, column),
+                {in[0](row, depth), in[1](column, depth), call.repeated(in[2], depth)});
   });
 }
 
