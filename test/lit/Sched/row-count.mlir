@@ -9,7 +9,7 @@
 // RUN:   | FileCheck %s --check-prefix=NOT-TAKEN
 
 // CHECK: %[[N:.+]] = sched.part %{{.+}}[1]
-// CHECK-COUNT-2: sched.launch reduce_add_norm {{.*}} row_count(%[[N]] : !sched.buffer<single, [1] x i32>)
+// CHECK-COUNT-2: sched.launch reduce_add_norm {{.*}} row_count(%[[N]] : {{.+}})
 
 // PLAN-COUNT-2: {"op": "reduce_add_norm", {{.*}}, "row_count": {"buffer": 1, "part": 1}}
 

@@ -1,12 +1,14 @@
 """A graph with f32 tensors in a bf16 plan, against PyTorch."""
 
+from pathlib import Path
+
 import pytest
 import torch
 from comparing import expect_close, group_on
-from test_run_types import GRAPH
 
 import tpo
 
+GRAPH = Path(__file__).parents[2] / "tools" / "Inputs" / "mixed-types.mlir"
 SHAPES = {"norm": [64], "up": [200, 64], "shift": [200], "down": [64, 200], "gamma": [64]}
 SHARDS = [5, 12]
 
