@@ -139,7 +139,7 @@ void Workload::multiGemm(const GemmSample &sample) {
   up.output.columns = up.output.pitch = sample.columns / 2;
   GemmCall down = callOf(sample.rows, sample.depth, up.output.columns);
   down.input = up.output;
-  const std::array products{MultiGemmProduct{up, true}, MultiGemmProduct{down}};
+  const std::array products{MultiGemmProduct{up, plan::Activation::Silu}, MultiGemmProduct{down}};
   std::array<MultiGemmStage, size_t{2} * multiGemmBlocks> stages;
   for (int stage = 0; stage < std::ssize(stages); ++stage)
     stages[stage] = {.product = stage / multiGemmBlocks,
