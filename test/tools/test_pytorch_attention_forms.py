@@ -48,7 +48,7 @@ class Form:
     scaling: str = "default"
     has_norm: bool = False
 
-    def compile(self, folder: Path, flags: str) -> Path:
+    def compile(self, folder: Path, dtype: str, mode: str) -> Path:
         rotary = f"head_dim = {HEAD_DIM} base = 1.0e4 rotary_dim = {self.rotary_dim}"
         rotary += " interleaved" * self.is_interleaved
         fields = SCALINGS[self.scaling][0]
@@ -58,16 +58,16 @@ class Form:
         scores += f" soft_cap = {self.soft_cap}" if self.soft_cap else ""
         scores += "" if self.is_causal else " {causal = false}"
         width, key_width = HEADS * HEAD_DIM, KEY_HEADS * HEAD_DIM
-        norm = f"""%wn = tpo.parameter "norm" : tensor<{HEAD_DIM}x!element>
-          %qn = tpo.rms_norm %q, %wn epsilon = 1.0e-6 : !q, tensor<{HEAD_DIM}x!element>"""
+        norm = f"""%wn = tpo.parameter "norm" : tensor<{HEAD_DIM}x{dtype}>
+          %qn = tpo.rms_norm %q, %wn epsilon = 1.0e-6 : !q, tensor<{HEAD_DIM}x{dtype}>"""
         graph = folder / "graph.mlir"
         graph.write_text(f"""
-        !x = tensor<?x{HIDDEN}x!element>
-        !q = tensor<?x{width}x!element>
-        !k = tensor<?x{key_width}x!element>
-        !wq = tensor<{width}x{HIDDEN}x!element>
-        !wk = tensor<{key_width}x{HIDDEN}x!element>
-        !wo = tensor<{HIDDEN}x{width}x!element>
+        !x = tensor<?x{HIDDEN}x{dtype}>
+        !q = tensor<?x{width}x{dtype}>
+        !k = tensor<?x{key_width}x{dtype}>
+        !wq = tensor<{width}x{HIDDEN}x{dtype}>
+        !wk = tensor<{key_width}x{HIDDEN}x{dtype}>
+        !wo = tensor<{HIDDEN}x{width}x{dtype}>
         func.func @main(%x: !x {{tpo.name = "x"}}, %s: !tpo.sequences) -> (!x {{tpo.name = "y"}}) {{
           %wq = tpo.parameter "q" : !wq
           %wk = tpo.parameter "k" : !wk
@@ -83,7 +83,7 @@ class Form:
           %y = tpo.linear %heads, %wo : !q, !wo -> !x
           return %y : !x
         }}""")
-        return compile_model(folder, graph, f"--tp 2 --max-tokens 512 {flags}")
+        return compile_model(folder, graph, f"--tp 2 --max-tokens 512 --mode {mode}")
 
     def rotate(self, heads: Any) -> Any:
         """`heads` is [tokens, heads, head_dim], as in all that follows."""
@@ -156,7 +156,7 @@ def error_of(actual: Any, expected: Any) -> float:
 @pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
 def test_trains_as_pytorch_does(tmp_path: Path, device: Device, form: Form) -> None:
     x, state = form.random_tensors()
-    plan = form.compile(tmp_path, f"--mode train --dtype {device.dtype}")
+    plan = form.compile(tmp_path, device.dtype, "train")
     y_gradient = torch.randn_like(x)
     with contextlib.closing(Engine(plan, device.name)) as engine:
         engine.load(state)
@@ -176,7 +176,7 @@ def test_trains_as_pytorch_does(tmp_path: Path, device: Device, form: Form) -> N
 def test_a_callback_must_declare_each_feature(tmp_path: Path, device: Device) -> None:
     form, features = FORMS["everything"], {"scale", "soft_cap", "non_causal"}
     x, state = form.random_tensors()
-    plan = form.compile(tmp_path, f"--dtype {device.dtype}")
+    plan = form.compile(tmp_path, device.dtype, "infer")
     assert tpo.Plan.load(plan).attentions(1) == [
         tpo.AttentionInfo(2, 1, HEAD_DIM, window=40, scale=0.4, soft_cap=2.0, is_causal=False)
     ]
