@@ -4,7 +4,9 @@
 #include "support/Count.h"
 #include "tpo/Scheduling/Passes.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Transforms/Passes.h"
 
 using namespace mlir;
@@ -129,7 +131,8 @@ void buildPipeline(OpPassManager &passes, const CompileOptions &options,
 }
 
 void registerDialects(DialectRegistry &registry) {
-  registry.insert<TpoDialect, sched::SchedDialect, func::FuncDialect>();
+  registry.insert<TpoDialect, sched::SchedDialect, arith::ArithDialect, func::FuncDialect,
+                  math::MathDialect>();
 }
 
 void registerSchedulingPasses() {
