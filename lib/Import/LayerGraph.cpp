@@ -21,9 +21,9 @@ public:
       const Value fed = feedForward(inputNorm(middle, "pre_feedforward_layernorm"));
       return ops.add(middle, norm(fed, "post_feedforward_layernorm"));
     }
-    const Value middle = ops.add(input, attended);
-    return ops.add(middle,
-                   feedForward(spec.hasParallelMlp ? normed : norm(middle, ops.names.mlpNorm)));
+    const Value middle = ops.add(input, ops.scale(attended, spec.branchScale));
+    const Value fed = feedForward(spec.hasParallelMlp ? normed : norm(middle, ops.names.mlpNorm));
+    return ops.add(middle, ops.scale(fed, spec.branchScale));
   }
 
 private:
@@ -86,7 +86,7 @@ private:
             ? RotaryScalingAttr()
             : RotaryScalingAttr::get(builder.getContext(), rotary.scaling);
     return RotaryOp::create(builder, input.getType(), input, sequences, spec.headDim,
-                            APFloat(rotary.base), scaling);
+                            APFloat(rotary.base), scaling, rotary.dim);
   }
 
   Value latentHeads(Value input, const LatentSpec &latent) {

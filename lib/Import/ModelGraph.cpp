@@ -16,13 +16,15 @@ Value loadTable(ModuleBuilder &ops, StringRef name, int64_t rows) {
 
 Value embed(ModuleBuilder &ops, Value ids, Value sequences) {
   const ModelSpec &spec = ops.spec;
-  const Type type = ops.activationType(spec.hiddenSize);
+  const RankedTensorType type = ops.activationType(spec.hiddenSize);
   const IntegerAttr padding =
       spec.paddingId ? ops.builder.getI64IntegerAttr(*spec.paddingId) : IntegerAttr();
   Value hidden = EmbeddingOp::create(
       ops.builder, type, loadTable(ops, ops.names.embedding, spec.vocabSize), ids, padding);
-  if (spec.embeddingScale != 1)
-    hidden = ScaleOp::create(ops.builder, type, hidden, APFloat(spec.embeddingScale));
+  hidden = ops.scale(
+      hidden, spec.roundsEmbeddingScale
+                  ? FloatAttr::get(type.getElementType(), spec.embeddingScale).getValueAsDouble()
+                  : spec.embeddingScale);
   if (spec.positions != PositionKind::Learned)
     return hidden;
   const Value table = loadTable(ops, ops.names.positions, spec.maxPositions);
@@ -39,6 +41,7 @@ Value predict(ModuleBuilder &ops, Value hidden) {
   if (spec.hasHeadBias)
     logits =
         BiasOp::create(ops.builder, type, logits, ops.parameter("lm_head.bias", spec.vocabSize));
+  logits = ops.scale(logits, spec.logitScale);
   if (spec.logitSoftCap != 0)
     logits = SoftCapOp::create(ops.builder, type, logits, APFloat(spec.logitSoftCap));
   return logits;

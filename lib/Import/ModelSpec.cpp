@@ -54,15 +54,8 @@ std::vector<std::string> listUnsupportedFeatures(const ModelSpec &spec) {
   note(std::ranges::any_of(spec.layers, &LayerSpec::hasExperts), "a mixture of experts (MoE)");
   note(spec.latent.has_value(), "latent attention (MLA)");
   note(spec.hasSinks, "attention sinks");
-  note(spec.scoreSoftCap != 0 || spec.logitSoftCap != 0, "logit soft-capping");
-  note(spec.scoreScale.has_value(), "a custom scale of attention scores");
   note(spec.positions == PositionKind::Alibi, "ALiBi");
   note(spec.positions == PositionKind::None, "attention without positions");
-  note(spec.embeddingScale != 1, "scaled embeddings");
-  note(spec.hasNormOffset, "norms that scale by 1 + weight");
-  note(spec.hasOutputNorms && spec.hasInputNorms, "norms after attention and the MLP");
-  note(spec.hasParallelMlp, "an MLP beside attention");
-  note(spec.hasHeadBias, "a bias on the logits");
   for (const std::vector<std::string> &more : {listFeaturesWithoutOps(spec), spec.otherFeatures})
     features.insert(features.end(), more.begin(), more.end());
   return features;
@@ -85,7 +78,7 @@ ModelSpec makeStandIn(ModelSpec spec) {
   spec.latent.reset();
   spec.scoreScale.reset();
   spec.scoreSoftCap = spec.logitSoftCap = 0;
-  spec.embeddingScale = 1;
+  spec.embeddingScale = spec.branchScale = spec.logitScale = 1;
   spec.hasSinks = spec.hasNormOffset = spec.hasOutputNorms = false;
   spec.hasParallelMlp = spec.hasHeadBias = false;
   // A norm takes as long before its block as after it, and about as long over one head as over all.

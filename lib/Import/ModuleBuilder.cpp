@@ -10,6 +10,11 @@ CheckpointNames getCheckpointNames(CheckpointKind kind) {
   switch (kind) {
   case CheckpointKind::Llama:
     return {};
+  case CheckpointKind::Phi:
+    return {.finalNorm = "model.final_layernorm",
+            .output = "self_attn.dense",
+            .up = "mlp.fc1",
+            .down = "mlp.fc2"};
   case CheckpointKind::Phi3:
     return {.fusedQkv = "self_attn.qkv_proj", .fusedGateUp = "mlp.gate_up_proj"};
   case CheckpointKind::Gpt2:
@@ -95,6 +100,10 @@ Value ModuleBuilder::norm(Value input, StringRef name, int64_t width) {
   }
   return RmsNormOp::create(builder, input.getType(), input, weight, epsilon,
                            spec.hasNormOffset ? 1.0 : 0.0);
+}
+
+Value ModuleBuilder::scale(Value input, double factor) {
+  return factor == 1 ? input : ScaleOp::create(builder, input.getType(), input, APFloat(factor));
 }
 
 Value ModuleBuilder::add(Value lhs, Value rhs) {

@@ -47,6 +47,8 @@ public:
                                                  llvm::ArrayRef<Part> parts, bool hasBias);
   /// The model's kind of norm, over runs of `width` columns.
   mlir::Value norm(mlir::Value input, llvm::StringRef name, int64_t width);
+  /// Adds no op for a factor of 1.
+  mlir::Value scale(mlir::Value input, double factor);
   mlir::Value add(mlir::Value lhs, mlir::Value rhs);
 
   [[nodiscard]] mlir::RankedTensorType activationType(int64_t width) const;

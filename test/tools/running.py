@@ -72,6 +72,22 @@ def tiny_config(family: str = "qwen3", **changes: Any) -> Json:
     }
 
 
+def tiny_family(model_type: str, name: str, **changes: Any) -> Json:
+    names = {"model_type": model_type, "architectures": [f"{name}ForCausalLM"]}
+    return tiny_config(num_key_value_heads=2, pad_token_id=0, eos_token_id=0) | names | changes
+
+
+# Their caps, scales and windows are small enough to matter. Only eager attention caps its scores.
+_GEMMA = {"hidden_activation": "gelu_pytorch_tanh", "query_pre_attn_scalar": 24}
+_GEMMA |= {"sliding_window": 17, "attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0}
+_GEMMA |= {"attn_implementation": "eager", "tie_word_embeddings": True, "hidden_size": 48}
+TINY_GEMMA2 = tiny_family("gemma2", "Gemma2", **_GEMMA)
+TINY_GEMMA3 = tiny_family("gemma3_text", "Gemma3", **_GEMMA, sliding_window_pattern=2)
+TINY_GEMMA3 |= {"rope_theta": 1e6, "rope_scaling": {"rope_type": "linear", "factor": 8.0}}
+TINY_PHI = tiny_family("phi", "Phi", hidden_act="gelu_new", hidden_size=128)
+TINY_PHI |= {"partial_rotary_factor": 0.4, "tie_word_embeddings": False}
+
+
 def ragged(tokens: int, pattern: Sequence[int] = (150, 1, 37, 64, 9)) -> list[int]:
     """Uneven sequence lengths that add up to `tokens`."""
     lengths: list[int] = []

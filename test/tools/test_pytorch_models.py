@@ -11,7 +11,10 @@ from typing import Any
 import pytest
 from running import (
     ALL_STRATEGIES,
+    TINY_GEMMA2,
+    TINY_GEMMA3,
     TINY_GPT2,
+    TINY_PHI,
     TOLERANCE,
     Device,
     Json,
@@ -19,6 +22,7 @@ from running import (
     expect_strategy,
     report_of,
     tiny_config,
+    tiny_family,
 )
 
 torch = pytest.importorskip("torch", reason="comparing with PyTorch needs torch")
@@ -48,6 +52,9 @@ SEED_OSS |= {"attention_bias": True, "attention_dropout": 0, "residual_dropout":
 OLMO2 = {"model_type": "olmo2", "architectures": ["Olmo2ForCausalLM"], "eos_token_id": 0}
 OLMO3 = OLMO2 | {"model_type": "olmo3", "architectures": ["Olmo3ForCausalLM"], "rope_theta": 5e5}
 OLMO3 |= {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 24}
+GRANITE = {"embedding_multiplier": 3.0, "attention_multiplier": 0.1}
+GRANITE |= {"residual_multiplier": 0.22, "logits_scaling": 2.0}
+WORDS = {"vocab_size": VOCABULARY}
 ORIGINAL = {"original_max_position_embeddings": 64}
 
 
@@ -86,7 +93,16 @@ MODELS: dict[str, tuple[Json, list[int]]] = {
     ),
     # Its checkpoint stacks Q, K and V in one tensor, and gate and up in another.
     "phi3": (small("mistral", head_dim=8) | PHI3, [2, 4, 8, 4]),
-    "gpt2": (TINY_GPT2 | {"vocab_size": VOCABULARY}, [4, 6, 3, 2]),
+    "phi3-partial": (
+        small("mistral", head_dim=8, partial_rotary_factor=0.75) | PHI3,
+        [4, 2, 4, 8],
+    ),
+    "phi": (TINY_PHI | WORDS, [1, 2, 4, 8]),
+    "gemma": (tiny_family("gemma", "Gemma", hidden_act="gelu", **WORDS), [2, 4, 2, 8]),
+    "gemma2": (TINY_GEMMA2 | WORDS, [1, 2, 4, 8]),
+    "gemma3": (TINY_GEMMA3 | WORDS, [8, 1, 2, 4]),
+    "granite": (tiny_family("granite", "Granite", **GRANITE, **WORDS), [4, 2, 8, 2]),
+    "gpt2": (TINY_GPT2 | WORDS, [4, 6, 3, 2]),
 }
 REAL_MODELS = {"openai-community/gpt2": [2, 3, 4], "HuggingFaceTB/SmolLM2-135M-Instruct": [3]}
 TEXTS = [
@@ -169,6 +185,8 @@ def test_small_model(tmp_path: Path, saved_model: Any, name: str, strategy: str)
         ("qwen3", "--regather", None),
         ("olmo2", "--recompute selective --regather", "k_norm"),
         ("olmo2", "--recompute full", None),
+        ("gemma2", "--recompute selective --regather", "post_"),
+        ("phi", "--recompute full", "lm_head"),
         ("gpt2", "--recompute selective --regather", None),
         ("gpt2", "--recompute full", "wte|ln_1"),
         ("llama", "", r"k_proj|up_proj\.weight|lm_head"),
@@ -190,7 +208,7 @@ def test_memory_options_and_frozen_weights(
 
 
 @pytest.mark.parametrize("sequence_parallel", ["on", "off"])
-@pytest.mark.parametrize("name", ["mistral", "qwen3", "gpt2"])
+@pytest.mark.parametrize("name", ["mistral", "qwen3", "gpt2", "gemma2", "gemma3", "phi"])
 def test_inference(
     tmp_path: Path, saved_model: Any, device: Device, name: str, sequence_parallel: str
 ) -> None:

@@ -34,6 +34,8 @@ struct LayerSpec {
 struct RotarySpec {
   double base = 10000;
   plan::RotaryScaling scaling;
+  /// How many of a head's first elements turn; 0 for all.
+  int64_t dim = 0;
 };
 
 /// Multi-head latent attention. Queries and keys are `ModelSpec::headDim` wide.
@@ -134,7 +136,7 @@ struct DropoutSpec {
 enum class PositionKind : uint8_t { Rotary, Learned, Alibi, None };
 
 /// Whose names and arrangement of tensors a checkpoint has.
-enum class CheckpointKind : uint8_t { Llama, Phi3, Gpt2, Mpt };
+enum class CheckpointKind : uint8_t { Llama, Phi, Phi3, Gpt2, Mpt };
 
 struct ModelSpec {
   std::string name;
@@ -152,6 +154,11 @@ struct ModelSpec {
   bool tiesEmbeddings = false;
   bool hasHeadBias = false;
   double embeddingScale = 1;
+  /// Gemma rounds that scale to the model's type before it multiplies.
+  bool roundsEmbeddingScale = false;
+  /// Multiplies the results of attention and of the MLP before they join the residual.
+  double branchScale = 1;
+  double logitScale = 1;
   /// 0 for none.
   double logitSoftCap = 0;
   /// Extra layers that predict later tokens in training. No count includes them.

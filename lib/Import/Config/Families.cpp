@@ -221,7 +221,7 @@ constexpr auto families = std::to_array<Family>({
     {.modelType = "phi", .nestedSizes = {24, 2048, 8192, 32},
      .defaults = R"({"vocab_size": 51200, "hidden_act": "gelu_new", "layer_norm_eps": 1e-5,
                      "partial_rotary_factor": 0.5})",
-     .keys = {.epsilon = "layer_norm_eps"},
+     .keys = {.epsilon = "layer_norm_eps"}, .checkpoint = CheckpointKind::Phi,
      .attentionBias = Bias::Always, .mlpBias = Bias::Always, .readers = {readPhiKeys}},
     {.modelType = "phi3", .nestedSizes = {32, 3072, 8192, 32},
      .defaults = R"({"vocab_size": 32064, "max_position_embeddings": 4096, "rms_norm_eps": 1e-5,

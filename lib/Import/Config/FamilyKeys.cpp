@@ -50,10 +50,8 @@ void readOlmo3Keys(const ConfigObject &json, ModelSpec &spec) {
 void readGraniteKeys(const ConfigObject &json, ModelSpec &spec) {
   spec.embeddingScale = json.positiveNumber("embedding_multiplier").value_or(1);
   spec.scoreScale = json.positiveNumber("attention_multiplier").value_or(1);
-  for (const auto &[key, feature] : {std::pair("residual_multiplier", "scaled residuals"),
-                                     std::pair("logits_scaling", "scaled logits")})
-    if (json.positiveNumber(key).value_or(1) != 1)
-      spec.otherFeatures.push_back(json.describeFeature(feature, key));
+  spec.branchScale = json.positiveNumber("residual_multiplier").value_or(1);
+  spec.logitScale = 1 / json.positiveNumber("logits_scaling").value_or(1);
 }
 
 void readSeedOssKeys(const ConfigObject &json, ModelSpec &spec) {
@@ -73,9 +71,7 @@ void readSmolLm3Keys(const ConfigObject &json, ModelSpec &spec) {
 void readGemmaKeys(const ConfigObject & /*json*/, ModelSpec &spec) {
   spec.embeddingScale = std::sqrt(static_cast<double>(spec.hiddenSize));
   spec.hasNormOffset = true;
-  // The first releases say "gelu" and mean its approximation.
-  if (spec.activation == plan::Activation::Gelu)
-    spec.activation = plan::Activation::GeluTanh;
+  spec.roundsEmbeddingScale = true;
 }
 
 void readGemma2Keys(const ConfigObject &json, ModelSpec &spec) {
@@ -90,6 +86,8 @@ void readGemma2Keys(const ConfigObject &json, ModelSpec &spec) {
 
 void readGemma3Keys(const ConfigObject &json, ModelSpec &spec) {
   readGemma2Keys(json, spec);
+  // The key is in its config, but its attention never reads it.
+  spec.scoreSoftCap = 0;
   spec.windowRotary = readWindowRotary(json, spec);
 }
 

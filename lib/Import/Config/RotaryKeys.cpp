@@ -98,8 +98,16 @@ RotarySpec readRotary(const ConfigObject &json, ModelSpec &spec) {
 
   constexpr StringRef partialKey = "partial_rotary_factor";
   const ConfigObject &partial = rope && rope->has(partialKey) ? *rope : json;
-  if (partial.positiveNumber(partialKey).value_or(1) != 1)
-    spec.otherFeatures.push_back(partial.describeFeature("partial rotary embedding", partialKey));
+  if (const double share = partial.positiveNumber(partialKey).value_or(1); share != 1) {
+    const bool isPhi =
+        llvm::is_contained({CheckpointKind::Phi, CheckpointKind::Phi3}, spec.checkpoint);
+    const auto dim = static_cast<int64_t>(static_cast<double>(spec.headDim) * std::min(share, 1.0));
+    // Other families ignore the key, or pair their elements in ways of their own.
+    if (isPhi && share < 1 && dim > 0 && dim % 2 == 0)
+      rotary.dim = dim;
+    else
+      spec.otherFeatures.push_back(partial.describeFeature("partial rotary embedding", partialKey));
+  }
   if (!rope)
     return rotary;
 

@@ -37,6 +37,7 @@ _IDLE_KEYS = (
     *("_name_or_path", "architectures", "transformers_version", "dtype", "use_cache"),
     *("bos_token_id", "eos_token_id", "return_dict"),
 )
+_ACTIVATION_KEYS = ("activation_function", "hidden_activation", "hidden_act")
 #: What a plan computes for each name. The compiler refuses the others.
 _ACTIVATIONS: dict[object, Any] = {
     **dict.fromkeys(["silu", "swish"], nn.functional.silu),
@@ -91,11 +92,13 @@ class Audit:
             self._watch(hooks, dict(hooks))
             if not all(map(is_stock, hooks.values())):
                 _refuse("a global hook applies to every module", "remove it")
-        rope = (getattr(model.config, "rope_parameters", None) or {}).get("rope_type")
-        if rope in ROPE_INIT_FUNCTIONS:
-            self._check_function(f"the rope scaling {rope!r}", ROPE_INIT_FUNCTIONS[rope])
+        ropes = getattr(model.config, "rope_parameters", None) or {}
+        # Gemma 3 has one for each kind of layer.
+        for each in (ropes, *ropes.values()):
+            if isinstance(each, dict) and (rope := each.get("rope_type")) in ROPE_INIT_FUNCTIONS:
+                self._check_function(f"the rope scaling {rope!r}", ROPE_INIT_FUNCTIONS[rope])
         keys = vars(model.config)
-        self._activation = keys.get("activation_function") or keys.get("hidden_act")
+        self._activation = next(filter(None, map(keys.get, _ACTIVATION_KEYS)), None)
         twin = _build_twin(stock, _describe(model.config))
         try:
             self._check_code(stock)
@@ -283,7 +286,7 @@ def _describe(config: Any) -> str:
 
 @functools.lru_cache(maxsize=4)
 def _build_twin(stock: Any, description: str) -> nn.Module:
-    """Only its rotary tables hold values."""
+    """Only its buffers, such as rotary tables, hold values."""
     keys = json.loads(description) | {"pad_token_id": None}
     try:
         config = stock.config_class.from_dict(keys, attn_implementation="eager")
@@ -293,7 +296,9 @@ def _build_twin(stock: Any, description: str) -> nn.Module:
         raise ArgumentError(f"transformers builds no model from the config: {error}") from error
     with torch.device("cpu"):
         for module in twin.modules():
-            if module._buffers:
+            if hasattr(module, "scalar_embed_scale"):
+                module._buffers["embed_scale"] = torch.tensor(module.scalar_embed_scale)
+            elif module._buffers:
                 module._buffers = type(module)(config)._buffers
     return twin
 

@@ -8,6 +8,7 @@ import torch
 import torch.distributed as dist
 from comparing import dtype_for, expect_all_close, expect_close, gradients_of
 from oracle import random_examples, random_model, run_transformers
+from running import TINY_GEMMA2, TINY_GEMMA3, TINY_PHI
 from sharding import GPT2, LLAMA, PHI, QWEN, VOCABULARY, WINDOWED, flattened, shard
 from torch.distributed.tensor import DTensor
 
@@ -59,8 +60,11 @@ def check_packed(device, config, frozen, options):
         (GPT2, "^$", {"layers_per_call": 1}),
         (PHI, "^$", {}),
         (WINDOWED, "k_proj.bias", {"layers_per_call": 2}),
+        (TINY_GEMMA2 | {"vocab_size": VOCABULARY}, "^$", {"layers_per_call": 1}),
+        (TINY_GEMMA3 | {"vocab_size": VOCABULARY}, "^$", {}),
+        (TINY_PHI | {"vocab_size": VOCABULARY}, "^$", {}),
     ],
-    ids=["qwen3", "llama-frozen", "gpt2", "phi3", "qwen2-windows"],
+    ids=["qwen3", "llama-frozen", "gpt2", "phi3", "qwen2-windows", "gemma2", "gemma3", "phi"],
 )
 def test_packed_training(four_ranks, device, slow_cluster, config, frozen, options):
     options = {"cluster": slow_cluster, "strategy": "pipelined", **options}
