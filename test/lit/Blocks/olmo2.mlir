@@ -14,11 +14,11 @@
 // RUN: tpo-opt %s --tpo-shard=tp=4 | FileCheck %s
 // CHECK: tpo.rms_norm {{.*}} : tensor<?x64xf32, #tpo.split<1, unit = 16>>, tensor<64xf32, #tpo.split<0, unit = 16>>
 
-// The first block's norm runs before the last block's sums are taken.
+// The sums travel block by block, so no block's norm has to wait for a later block.
 // RUN: tpo-opt %s | sh %S/../Inputs/set-schedules.sh '#tpo.schedule<pipelined, up_to = 4096, blocks = [1, 1, 1]>' \
 // RUN:   | tpo-opt --tpo-pipeline="tp=4 max-tokens=4096" | FileCheck %s --check-prefix=BLOCKS
-// BLOCKS: sched.launch split_norm <block 0 of all>
-// BLOCKS: sched.launch norm_sums <block 2 of all>
+// BLOCKS-DAG: sched.send <block 0 of all> source(%q_norm.sums
+// BLOCKS-DAG: sched.send <block 2 of all> source(%q_norm.sums
 
 !rows = tensor<?x64xf32>
 !inner = tensor<?x128xf32>
