@@ -1,6 +1,5 @@
 #include "Tpo/Interfaces/ShardingRule.h"
 
-#include "Tpo/Interfaces/FusedKernel.h"
 #include "Tpo/TpoOps.h"
 
 #include "mlir/IR/TypeUtilities.h"
@@ -39,7 +38,7 @@ LogicalResult verifyUsersHaveRules(Value partial) {
     Operation *user = use.getOwner();
     Operation *parent = user->getParentOp();
     const unsigned index = use.getOperandNumber();
-    if (user->hasTrait<OpTrait::IsTerminator>() && parent->hasTrait<FusedKernel>()) {
+    if (isa<FusedYieldOp>(user)) {
       if (index < parent->getNumResults() && failed(verifyUsersHaveRules(parent->getResult(index))))
         return failure();
     } else if (!isa<ShardingOpInterface>(user)) {
