@@ -72,17 +72,16 @@ struct Liar : Honest {
 };
 
 TEST(LyingDescriptor, CallsAWriteARead) {
-  Liar<kernels::ActivateGrad> liar;
+  Liar<kernels::ReduceAddNorm> liar;
   EXPECT_THAT(liar.faults(), IsEmpty());
-  liar[liar.multiplierGrad].access = plan::Access::Read;
-  EXPECT_THAT(liar.faults(), Contains("it writes undeclared bytes in or near 'multiplier_grad'"));
+  liar[liar.sum].access = plan::Access::Read;
+  EXPECT_THAT(liar.faults(), Contains("it writes undeclared bytes in or near 'sum'"));
 }
 
 TEST(LyingDescriptor, CallsAReadAWrite) {
-  Liar<kernels::Activate> liar;
-  liar[liar.multiplier].access = plan::Access::Write;
-  EXPECT_THAT(liar.faults(),
-              Contains("'output' depends on memory that it does not declare as read"));
+  Liar<kernels::ReduceAddNorm> liar;
+  liar[liar.residual].access = plan::Access::Write;
+  EXPECT_THAT(liar.faults(), Contains("'sum' depends on memory that it does not declare as read"));
 }
 
 TEST(LyingDescriptor, DeclaresOperandsThatItIgnores) {
@@ -145,8 +144,8 @@ TEST(Names, DoNotCollide) {
 }
 
 TEST(Names, ThatCollideAreFound) {
-  for (const char *name : {"input", "function", "after", "op", "with", "two words"}) {
-    Liar<kernels::Activate> liar;
+  for (const char *name : {"input", "epsilon", "after", "op", "with", "two words"}) {
+    Liar<kernels::ReduceAddNorm> liar;
     liar.reads(name);
     EXPECT_THAT(badNamesOf(liar), Contains(name));
   }
