@@ -142,6 +142,51 @@ def test_a_parameter_may_have_a_type_of_its_own(tmp_path: Path, device: Device) 
     check(compile_body(tmp_path, body, "--tp 3 --mode train", "bf16"), device)
 
 
+AROUND_ATTENTION = """
+func.func @main(%x: !h, %sequences: !tpo.sequences) -> (!h, !h) {
+  %s = tpo.parameter "short" : !short
+  %taps = tpo.parameter "taps" : tensor<64x3xELEMENT>
+  %w_q = tpo.parameter "q" : !up
+  %w_k = tpo.parameter "k" : tensor<16x64xELEMENT>
+  %w_v = tpo.parameter "v" : tensor<16x64xELEMENT>
+  %w = tpo.parameter "w" : tensor<16xELEMENT>
+  %w_o = tpo.parameter "o" : !down
+  %mixed = tpo.custom_call "conv"(%x, %taps) {rule = #tpo.sharding_rule<mixes_tokens>}
+      : (!h, tensor<64x3xELEMENT>) -> !h
+  %q = tpo.custom_call "linear"(%mixed, %w_q, %s)
+      {rule = #tpo.sharding_rule<(replicated, split<0>, replicated) -> split<1>>}
+      : (!h, !up, !short) -> !i
+  %k = tpo.linear %mixed, %w_k : !h, tensor<16x64xELEMENT> -> !kv
+  %v = tpo.linear %mixed, %w_v : !h, tensor<16x64xELEMENT> -> !kv
+  %a, %b = tpo.custom_call "gate"(%k, %v, %w, %s)
+      {rule = #tpo.sharding_rule<(split<1>, split<1>, split<0>, replicated) -> split<1>>}
+      : (!kv, !kv, tensor<16xELEMENT>, !short) -> (!kv, !kv)
+  %attended = tpo.attention %q, %a, %b, %sequences head_dim = 16 : !i, !kv
+  %o = tpo.linear %attended, %w_o : !i, !down -> !h
+  %y = tpo.add %mixed, %o : !h
+  return %y, %mixed : !h, !h
+}
+"""
+
+
+@pytest.mark.parametrize("flags", ["", "--recompute full --regather"])
+def test_trains_around_attention_on_copies_of_a_head(tmp_path: Path, flags: str) -> None:
+    graph = tmp_path / "graph.mlir"
+    graph.write_text(f"{TYPES} !kv = tensor<?x16xf32> {AROUND_ATTENTION}".replace("ELEMENT", "f32"))
+    flags += " --max-tokens 256 --tp 3 --mode train --strategy pipelined"
+    check(compile_model(tmp_path, graph, flags), Device("cpu"))
+
+
+def test_the_out_of_tree_kernel_trains(tmp_path: Path, device: Device) -> None:
+    body = f"""%inner = tpo.custom_call "example.swish"(%gate, %w)
+        {{rule = #tpo.sharding_rule<(split<1>, split<0>) -> split<1>>}} : (!i, !iv) -> !i {DOWN}"""
+    dtype = "f32" if device.name == "cpu" else "bf16"
+    plan = compile_body(tmp_path, body, "--tp 3 --mode train --strategy pipelined", dtype)
+    library = LIBRARY.with_name("libtpo-example-targets.so")
+    result = device.run(plan, "--targets", library, "--check", *BATCHES)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
 def test_only_the_regions_without_a_call_are_fused(tmp_path: Path, device: Device) -> None:
     second = """%down = tpo.linear %inner, %w_down : !i, !down -> !h
         %w2 = tpo.parameter "up2" : !up
