@@ -14,8 +14,8 @@ SHARDS = [5, 12]
 
 
 def reference(x, norm, up, shift, down, gamma):
-    inner = torch.nn.functional.rms_norm(x, [64], norm, 1e-6) @ up.T + shift
-    return x * gamma + torch.nn.functional.silu(inner) @ down.T, x * gamma
+    inner = torch.nn.functional.rms_norm(x.sigmoid(), [64], norm, 1e-6) @ up.T + shift
+    return x * gamma + x.sigmoid() * (torch.nn.functional.silu(inner) @ down.T), x * gamma
 
 
 def check_mixed_graph(device):

@@ -13,25 +13,20 @@ func.func @main(%x: !wide {tpo.name = "x"})
   %down = tpo.parameter "down" : tensor<64x200xbf16>
   %gamma = tpo.parameter "gamma" : tensor<64xf32>
 
-  %0 = tpo.map (%a = %x) : (!wide) -> !narrow {
+  // Two ops read it, so it is stored, and saved for the backward pass.
+  %gate = tpo.activate sigmoid %x : !wide
+  %0 = tpo.map (%a = %gate) : (!wide) -> !narrow {
     tpo.yield %a
   }
   %1 = tpo.rms_norm %0, %norm epsilon = 1.0e-6 : !narrow, tensor<64xbf16>
   %2 = tpo.linear %1, %up : !narrow, tensor<200x64xbf16> -> !inner
-  // Two ops read it, so it is stored.
   %shifted = tpo.map (%a = %2, %b = %shift) : (!inner, tensor<200xf32>) -> !wide_inner {
     %sum = arith.addf %a, %b : f32
     tpo.yield %sum
   }
-  %gate = tpo.activate sigmoid %shifted : !wide_inner
-  %3 = tpo.map (%a = %shifted, %b = %gate) : (!wide_inner, !wide_inner) -> !inner {
-    %product = arith.mulf %a, %b : f32
-    tpo.yield %product
-  }
+  %3 = tpo.activate silu %shifted : !wide_inner -> !inner
   %4 = tpo.linear %3, %down : !inner, tensor<64x200xbf16> -> !narrow
-  %5 = tpo.map (%a = %4) : (!narrow) -> !wide {
-    tpo.yield %a
-  }
+  %5 = tpo.mul %gate, %4 : !wide, !narrow
   %scaled = tpo.mul %x, %gamma : !wide, tensor<64xf32>
   %y = tpo.add %scaled, %5 : !wide
   %gathered = tpo.map (%a = %scaled) : (!wide) -> !whole {

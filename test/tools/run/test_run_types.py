@@ -28,6 +28,8 @@ def test_f32_tensors_in_a_bf16_plan(tmp_path: Path, device: Device, flags: str) 
     }
     tensors = {each["name"]: each.get("element") for each in contents["tensors"]}
     assert [tensors[name] for name in ("x", "y", "scaled")] == ["f32"] * 3
+    if "--strategy" in flags:
+        assert "f32" in [element for name, element in tensors.items() if name.startswith("saved.")]
     device.expect_correct(plan, BATCHES)
 
 
