@@ -3,6 +3,7 @@
 #include "llvm/ADT/SmallString.h"
 #include "llvm/ADT/StringSet.h"
 #include "llvm/Support/Casting.h"
+#include "llvm/Support/JSON.h"
 #include "llvm/Support/SourceMgr.h"
 #include "llvm/Support/YAMLParser.h"
 
@@ -99,6 +100,9 @@ const YamlNode *YamlNode::find(llvm::StringRef childKey) const {
   return nullptr;
 }
 
-YamlNode parseYaml(llvm::StringRef text) { return TreeBuilder().build(text); }
+YamlNode parseYaml(llvm::StringRef text) {
+  // The scanner takes only UTF-8, even in a comment.
+  return TreeBuilder().build(llvm::json::isUTF8(text) ? text.str() : llvm::json::fixUTF8(text));
+}
 
 } // namespace tpo

@@ -4,6 +4,7 @@
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringMap.h"
+#include "llvm/Support/JSON.h"
 #include "llvm/Support/Regex.h"
 
 #include <array>
@@ -35,7 +36,8 @@ std::string cleanLines(StringRef text) {
       lines += line.rtrim().ends_with('\\') ? line.rtrim() : line.rtrim('\r');
     lines += '\n';
   }
-  return lines;
+  // The YAML scanner takes only UTF-8, even in a comment.
+  return llvm::json::isUTF8(lines) ? lines : llvm::json::fixUTF8(lines);
 }
 
 Alternatives readAnyForm(StringRef text, StringRef given) {

@@ -39,6 +39,7 @@ TEST(MegatronText, EveryFormGivesOneRecipe) {
            "Here's what I run: --tensor-model-parallel-size 4 --sequence-parallel --fp16",
            R"(["--tensor-model-parallel-size", "4", "--sequence-parallel", "--fp16"])",
            "args:\n - --tensor-model-parallel-size\n - '4'\n - --sequence-parallel\n - --fp16",
+           "# caf\xE9\ntensor_model_parallel_size: 4\nsequence_parallel: true\nfp16: true",
            "MODEL_ARGS:\n  --tensor-model-parallel-size: 4\n  --sequence-parallel: true\n"
            "  --fp16: true\n  --bf16: false",
            "TP=${TP:-\"4\"}\nA=(\n \"--tensor-model-parallel-size $TP\" # 8 is slower\n)\n"

@@ -86,9 +86,9 @@ TEST(ClusterTest, OpensAReleasedProfile) {
               1e-6);
 }
 
-TEST(ClusterTest, ReadsByteOrderMarkAndCrlf) {
+TEST(ClusterTest, ReadsByteOrderMarkCrlfAndLatin1Comments) {
   const std::string path = writeFile(
-      "windows.yaml", "\xEF\xBB\xBFversion: 1\r\n\r\nbase: h200\r\ngpu:\r\n  sms: 7 # few\r\n");
+      "windows.yaml", "\xEF\xBB\xBFversion: 1\r\n\r\nbase: h200\r\ngpu:\r\n  sms: 7 # caf\xE9\r\n");
   EXPECT_EQ(llvm::cantFail(loadCluster(path)).multiprocessors, 7);
 }
 
