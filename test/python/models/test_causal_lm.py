@@ -17,6 +17,10 @@ import tpo
 # As in any f16 training. Without it, the gradient of attention's scores underflows.
 LOSS_SCALE = 256
 
+# Its norm of K spans the ranks, which hold copies of its two heads.
+OLMO2 = {"model_type": "olmo2", "architectures": ["Olmo2ForCausalLM"], "num_key_value_heads": 2}
+OLMO2 |= {"eos_token_id": 0}
+
 
 def check_packed(device, config, frozen, options):
     original, dtype = random_model(config), dtype_for(device)
@@ -58,13 +62,24 @@ def check_packed(device, config, frozen, options):
         (QWEN, "^$", {}),
         (LLAMA, "k_proj|embed|layers.0", {"recompute": "full", "layers_per_call": 1}),
         (GPT2, "^$", {"layers_per_call": 1}),
+        (QWEN | OLMO2, "^$", {}),
         (PHI, "^$", {}),
         (WINDOWED, "k_proj.bias", {"layers_per_call": 2}),
         (TINY_GEMMA2 | {"vocab_size": VOCABULARY}, "^$", {"layers_per_call": 1}),
         (TINY_GEMMA3 | {"vocab_size": VOCABULARY}, "^$", {}),
         (TINY_PHI | {"vocab_size": VOCABULARY}, "^$", {}),
     ],
-    ids=["qwen3", "llama-frozen", "gpt2", "phi3", "qwen2-windows", "gemma2", "gemma3", "phi"],
+    ids=[
+        "qwen3",
+        "llama-frozen",
+        "gpt2",
+        "olmo2",
+        "phi3",
+        "qwen2-windows",
+        "gemma2",
+        "gemma3",
+        "phi",
+    ],
 )
 def test_packed_training(four_ranks, device, slow_cluster, config, frozen, options):
     options = {"cluster": slow_cluster, "strategy": "pipelined", **options}
