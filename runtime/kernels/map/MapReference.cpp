@@ -1,6 +1,7 @@
 // In f64, one element at a time, with a tape of slopes in place of the generated derivative.
 #include "kernels/map/Map.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
@@ -118,20 +119,26 @@ void Map::evaluate(const ReferenceCall &call) const {
 void Map::differentiate(const ReferenceCall &call) const {
   const scalar::Program program = scalar::parse(call[body]);
   std::vector<double> adjoints;
+  // A vector's gradient is a sum over all rows.
+  std::vector<std::vector<double>> sums(y[0].index);
+  for (size_t input = 0; input < sums.size(); ++input)
+    sums[input].assign(call.operands[input].grads.begin(), call.operands[input].grads.end());
   forEachTape(call, program, [&](size_t element, std::span<const TapeEntry> tape) {
     adjoints.assign(tape.size(), 0);
     for (size_t index = 0; index < program.results.size(); ++index)
       adjoints[program.results[index]] += call[y[index]].grads[element];
     for (size_t index = tape.size(); index-- > 0;) {
       const scalar::Node &node = program.nodes[index];
-      if (const std::span<float> grads = call.operands[node.input].grads;
-          node.op == scalar::Op::Input)
-        grads[element % grads.size()] += static_cast<float>(adjoints[index]);
+      if (node.op == scalar::Op::Input)
+        sums[node.input][element % sums[node.input].size()] += adjoints[index];
       for (int position = 0; position < arityOf(node.op); ++position)
         if (const double slope = tape[index].slopes[position]; slope != 0 && adjoints[index] != 0)
           adjoints[node.arguments[position]] += adjoints[index] * slope;
     }
   });
+  for (size_t input = 0; input < sums.size(); ++input)
+    std::ranges::transform(sums[input], call.operands[input].grads.begin(),
+                           [](double sum) { return static_cast<float>(sum); });
 }
 
 } // namespace tpo::kernels

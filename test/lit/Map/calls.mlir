@@ -8,7 +8,7 @@
 // INLINED:        math.exp
 // INLINED:        tpo.yield
 // EARLY: this call is not inlined; run --tpo-inline-calls first
-// CHECK: sched.launch map {{.*}} x0(%gate {{.*}} x1(%up {{.*}} {body = "y0 = x0 * sigmoid(x0) * x1"}
+// CHECK: sched.launch map {{.*}} x0(%gate{{.*}} x1(%up{{.*}} {body = "y0 = x0 * sigmoid(x0) * x1"}
 
 !x = tensor<?x16xf32>
 !w = tensor<16x16xf32>
