@@ -100,7 +100,7 @@ MODELS: dict[str, tuple[Json, list[int]]] = {
     "phi": (TINY_PHI | WORDS, [1, 2, 4, 8]),
     "gemma": (tiny_family("gemma", "Gemma", hidden_act="gelu", **WORDS), [2, 4, 2, 8]),
     "gemma2": (TINY_GEMMA2 | WORDS, [1, 2, 4, 8]),
-    "gemma3": (TINY_GEMMA3 | WORDS, [8, 1, 2, 4]),
+    "gemma3": (TINY_GEMMA3 | WORDS, [1, 8, 2, 4]),
     "granite": (tiny_family("granite", "Granite", **GRANITE, **WORDS), [4, 2, 8, 2]),
     "gpt2": (TINY_GPT2 | WORDS, [4, 6, 3, 2]),
 }
