@@ -161,9 +161,9 @@ def test_trains_as_pytorch_does(tmp_path: Path, device: Device, form: Form) -> N
     with contextlib.closing(Engine(plan, device.name)) as engine:
         engine.load(state)
         outputs, calls = engine.forward(tpo.Batch(LENGTHS), {"x": x})
-        gradients = engine.backward(calls, {"y": y_gradient}) | engine.take_gradients(state)
+        gradients = engine.backward(calls, {"grad.y": y_gradient}) | engine.take_gradients(state)
 
-    leaves = {name: tensor.requires_grad_() for name, tensor in (state | {"x": x}).items()}
+    leaves = {name: tensor.requires_grad_() for name, tensor in (state | {"grad.x": x}).items()}
     y = form.run(x, state)
     y.backward(y_gradient)
     assert error_of(outputs["y"], y) <= TOLERANCE[device.dtype]
