@@ -18,7 +18,7 @@ PRECOMPILED = re.compile(r" (-Xclang )?-include(-pch)? (-Xclang )?(\S*|\"[^\"]*)
 
 def commands_of(build: Path) -> dict[str, list[str]]:
     """By source. Those that the build itself compiles alone are left out."""
-    commands = {}
+    commands: dict[str, list[str]] = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         file = Path(entry["file"])
         command, precompiled = PRECOMPILED.subn("", entry["command"])

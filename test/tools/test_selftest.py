@@ -79,7 +79,7 @@ def test_a_wrong_result_fails_it(tmp_path):
     compiler = tmp_path / "tpo"
     compiler.write_text(f"""#!/bin/sh
 '{BIN_DIR / "tpo"}' "$@" || exit
-for word; do case $word in -o=*chunked*) sed -i s/silu/relu/ "${{word#-o=}}";; esac; done
+for word; do case $word in -o=*chunked*) sed -i s/sigmoid/tanh/ "${{word#-o=}}";; esac; done
 """)
     compiler.chmod(0o755)
     first, _ = start(TORCHRUN, 2, *BRIEFLY, program=program)
