@@ -11,7 +11,7 @@ transformers = pytest.importorskip("transformers")
 
 import ranks  # noqa: E402
 from oracle import random_model  # noqa: E402
-from running import ALL_STRATEGIES, BIN_DIR, TINY_GPT2, TOLERANCE, Device, tiny_config  # noqa: E402
+from running import ALL_STRATEGIES, BIN_DIR, TINY_GEMMA2, TINY_GPT2, TOLERANCE, Device, tiny_config  # noqa: E402
 from serving import __main__ as command  # noqa: E402
 from serving.engine import DTYPES, Engine  # noqa: E402
 from serving.scheduler import Limits, Request, Scheduler  # noqa: E402
@@ -44,6 +44,7 @@ TINY = {
     "mistral": tiny_config("mistral", vocab_size=VOCABULARY),
     "qwen2": tiny_config("qwen2", vocab_size=VOCABULARY, tie_word_embeddings=True),
     "gpt2": TINY_GPT2 | {"vocab_size": VOCABULARY},
+    "gemma2": TINY_GEMMA2 | {"vocab_size": VOCABULARY},
 }
 # Too few pages for the requests together.
 TIGHT = Limits(step_tokens=16, sequences=6, length=64, pages=24, page_tokens=4)
@@ -139,7 +140,7 @@ def test_every_step_has_the_logits_of_transformers(name, device, two_ranks):
     two_ranks.run(compare_with_transformers, name, device, None)
 
 
-@pytest.mark.parametrize("name", ["qwen3", "mistral"])
+@pytest.mark.parametrize("name", ["qwen3", "mistral", "gemma2"])
 def test_the_c_attention_has_them_too(name, two_ranks):
     two_ranks.run(compare_with_transformers, name, Device("cpu"), C_ATTENTION)
 
