@@ -21,15 +21,22 @@ add_executable(example-opt
 target_include_directories(example-opt SYSTEM PRIVATE ${PROJECT_BINARY_DIR})
 target_link_libraries(example-opt PRIVATE tpo::compiler)
 
-# The kernel needs only the types of the C API's header.
-add_library(example-targets MODULE SwishCpu.cpp Targets.cpp)
-target_compile_features(example-targets PRIVATE cxx_std_17)
-target_include_directories(example-targets SYSTEM PRIVATE ${tpo_INCLUDE_DIRS})
 include(CheckLanguage)
 check_language(CUDA)
 if(CMAKE_CUDA_COMPILER)
-  set(CMAKE_CUDA_ARCHITECTURES 80 90 CACHE STRING "GPU architectures")
   enable_language(CUDA)
+endif()
+
+# The kernel needs only the types of the C API's header.
+set(runtime_headers $<TARGET_PROPERTY:tpo::runtime,INTERFACE_INCLUDE_DIRECTORIES>)
+add_library(example-targets MODULE SwishCpu.cpp Targets.cpp)
+target_compile_features(example-targets PRIVATE cxx_std_17)
+target_include_directories(example-targets PRIVATE ${runtime_headers})
+if(CMAKE_CUDA_COMPILER)
+  find_package(CUDAToolkit REQUIRED)
+  set_target_properties(example-targets PROPERTIES
+    CUDA_ARCHITECTURES "80;90" CUDA_RUNTIME_LIBRARY None)
+  target_link_libraries(example-targets PRIVATE CUDA::cudart_static)
   target_sources(example-targets PRIVATE SwishCuda.cu)
   target_compile_definitions(example-targets PRIVATE EXAMPLE_HAS_CUDA)
 endif()

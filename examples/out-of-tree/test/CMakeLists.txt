@@ -6,7 +6,7 @@ cmake_path(GET FILECHECK PARENT_PATH TEST_TOOLS_DIR)
 
 add_executable(swish-slopes SwishSlopes.cpp)
 target_compile_features(swish-slopes PRIVATE cxx_std_17)
-target_include_directories(swish-slopes SYSTEM PRIVATE ${tpo_INCLUDE_DIRS})
+target_include_directories(swish-slopes PRIVATE ${runtime_headers})
 
 configure_file(lit.site.cfg.py.in lit.site.cfg.py @ONLY)
 add_test(NAME lit COMMAND ${LIT} --verbose ${CMAKE_CURRENT_BINARY_DIR})
