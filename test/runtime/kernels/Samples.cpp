@@ -40,6 +40,9 @@ Sample isolate(std::string origin, int tp, std::vector<int64_t> blocks, Rows row
 }
 
 constexpr Extent width{64};
+constexpr const char *bodyOfEveryOperand =
+    "y0 = x0 + v0; y1 = x1 * v1; y2 = x2 - v2; y3 = x3 * v3; "
+    "y4 = x7; y5 = -x6; y6 = x4 + x5; y7 = x5";
 
 /// Every buffer is the middle one of three parts, if it can be, and every count is half its width.
 Launch guessLaunch(const Kernel &kernel, bool givesOptional) {
@@ -54,6 +57,8 @@ Launch guessLaunch(const Kernel &kernel, bool givesOptional) {
   for (int index = 0; const AttributeSpec &spec : kernel.attributes) {
     if (spec.name == "target")
       launch.attributes.set(index, std::string("probe"));
+    else if (spec.name == "body")
+      launch.attributes.set(index, std::string(givesOptional ? bodyOfEveryOperand : "y0 = -x0"));
     else if (spec.with.index >= 0 ? launch.has(spec.with) : !spec.isOptional)
       launch.attributes.set(index, std::holds_alternative<int64_t>(spec.sample)
                                        ? AttributeValue(width.size / 2)
