@@ -34,7 +34,7 @@ void Buckets::clearPadding(plan::Tensor::Role role, const TensorTable &table,
   const auto own = bucket.shardRows.begin() + group.rank;
   const plan::Range shard{std::reduce(bucket.shardRows.begin(), own), *own};
   for (const int index : plan.tensorsWith(role)) {
-    // Past its chosen rows, the head multiplies zeros.
+    // Past its chosen rows, the head reads zeros.
     if (bucket.choosesLogits && bucket.head && index == bucket.head->logits)
       continue;
     const plan::Shape &shape = plan.tensors[index].shape;

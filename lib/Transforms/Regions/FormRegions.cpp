@@ -102,27 +102,44 @@ void outlineStages(Outliner &outliner, ArrayRef<Stage> stages, bool isBackward,
   }
 }
 
-/// Takes the linear that gives the logits out of its stage, if nothing else reads them. In a
-/// function of its own, it can run on just the rows that a launch asks for.
-Operation *takeHead(func::FuncOp entry, MutableArrayRef<Stage> stages) {
+/// The linear that `logits` come from, then each bias or element-wise function of its result alone.
+/// Empty if anything else reads one of their results.
+SmallVector<Operation *> findHeadOps(Value logits) {
+  SmallVector<Operation *> ops;
+  for (Value value = logits; value.hasOneUse() && value.getDefiningOp();) {
+    Operation *op = value.getDefiningOp();
+    ops.insert(ops.begin(), op);
+    if (isa<LinearOp>(op))
+      return ops;
+    const auto activations = llvm::filter_to_vector(
+        op->getOperands(), [](Value operand) { return isActivation(operand.getType()); });
+    if (!isa<BiasOp, MapOpInterface>(op) || op->getNumResults() != 1 || activations.size() != 1)
+      break;
+    value = activations.front();
+  }
+  return {};
+}
+
+/// Takes the ops that give the logits out of their stage. In a function of their own, they can run
+/// on just the rows that a launch asks for.
+SmallVector<Operation *> takeHead(func::FuncOp entry, MutableArrayRef<Stage> stages) {
   for (auto [index, result] : llvm::enumerate(entry.front().getTerminator()->getOperands())) {
     const auto name = entry.getResultAttrOfType<StringAttr>(index, TpoDialect::nameAttrName);
-    auto head = result.getDefiningOp<LinearOp>();
-    if (!name || name.getValue() != "logits" || !head || !result.hasOneUse() ||
-        getPlacement(result.getType()) == Placement::Split0)
+    if (!name || name.getValue() != "logits" || getPlacement(result.getType()) == Placement::Split0)
       continue;
+    SmallVector<Operation *> head = findHeadOps(result);
     for (Stage &stage : stages)
-      llvm::erase(stage.region, head);
+      llvm::erase_if(stage.region, [&](Operation *op) { return llvm::is_contained(head, op); });
     return head;
   }
-  return nullptr;
+  return {};
 }
 
 /// `backward` may be null.
 void formRegions(ModuleOp module, func::FuncOp forward, func::FuncOp backward) {
   const Attribute schedules = forward->removeAttr(TpoDialect::schedulesAttrName);
   SmallVector<Stage> forwardStages = cutIntoStages(forward.front(), StageOrder::Earliest);
-  Operation *head = backward ? nullptr : takeHead(forward, forwardStages);
+  const auto head = backward ? SmallVector<Operation *>() : takeHead(forward, forwardStages);
   SmallVector<Stage> backwardStages;
   if (backward)
     backwardStages = cutIntoStages(backward.front(), StageOrder::AsWritten);
@@ -130,7 +147,7 @@ void formRegions(ModuleOp module, func::FuncOp forward, func::FuncOp backward) {
   Outliner outliner(module,
                     backward ? findValuesInBlockOrder(forward, backward) : DenseSet<Value>());
   outlineStages(outliner, forwardStages, /*isBackward=*/false, schedules);
-  if (head != nullptr)
+  if (!head.empty())
     outliner.outline(head, {"head", TpoDialect::regionAttrName, "the logits"});
   moveParametersToTheirCalls(forward.front());
   if (!backward)
