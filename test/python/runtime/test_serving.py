@@ -11,7 +11,16 @@ transformers = pytest.importorskip("transformers")
 
 import ranks  # noqa: E402
 from oracle import random_model  # noqa: E402
-from running import ALL_STRATEGIES, BIN_DIR, TINY_GEMMA2, TINY_GPT2, TOLERANCE, Device, tiny_config  # noqa: E402
+from running import (  # noqa: E402
+    ALL_STRATEGIES,
+    BIN_DIR,
+    TINY_GEMMA2,
+    TINY_GPT2,
+    TINY_PHI,
+    TOLERANCE,
+    Device,
+    tiny_config,
+)
 from serving import __main__ as command  # noqa: E402
 from serving.engine import DTYPES, Engine  # noqa: E402
 from serving.scheduler import Limits, Request, Scheduler  # noqa: E402
@@ -227,11 +236,11 @@ def test_the_scheduler_finishes_every_request_within_its_limits(seed):
     assert len(scheduler.free_pages) == limits.pages
 
 
-def start_whole_model(group, dtype, **options):
+def start_whole_model(group, dtype, config=TINY["qwen3"], **options):
     """Gives an executable with the built-in attention, its weights and 1,200 token ids."""
-    plan = tpo.compile(TINY["qwen3"], tp=group.size, dtype=dtype, max_tokens=1200, **options)
+    plan = tpo.compile(config, tp=group.size, dtype=dtype, max_tokens=1200, **options)
     executable = tpo.Executable(plan, group)
-    weights = executable.load_weights(random_model(TINY["qwen3"]).state_dict())
+    weights = executable.load_weights(random_model(config).state_dict())
     return executable, weights, torch.randint(VOCABULARY, (1200,)).to(group.device, torch.int32)
 
 
@@ -254,6 +263,12 @@ def compare_chosen_rows_with_all(device, options):
 )
 def test_chosen_rows_have_the_logits_of_the_whole_batch(options, device, two_ranks, slow_cluster):
     two_ranks.run(compare_chosen_rows_with_all, device, options | {"cluster": slow_cluster})
+
+
+@pytest.mark.parametrize("config", [TINY_GEMMA2, TINY_PHI], ids=["soft_cap", "bias"])
+def test_rows_can_be_chosen_whatever_follows_the_head(config, device, two_ranks):
+    options = {"config": config | {"vocab_size": VOCABULARY}}
+    two_ranks.run(compare_chosen_rows_with_all, device, options)
 
 
 def test_bad_rows_are_refused_and_leave_the_group_usable():
