@@ -1,4 +1,6 @@
-"""Parses each C++ source by itself, so that no unity file or precompiled header hides an include.
+"""Parses each C++ source by itself, so that no unity file hides a missing include.
+
+The precompiled headers stay. They hold only MLIR and GoogleTest, which would take most of the time.
 
 Usage: compile_alone.py BUILD JOBS
 """
@@ -12,21 +14,15 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-# As CMake passes a precompiled header to Clang and to GCC.
-PRECOMPILED = re.compile(r" (-Xclang )?-include(-pch)? (-Xclang )?(\S*|\"[^\"]*)cmake_pch\S*")
-
 
 def commands_of(build: Path) -> dict[str, list[str]]:
     """By source. Those that the build itself compiles alone are left out."""
     commands: dict[str, list[str]] = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         file = Path(entry["file"])
-        command, precompiled = PRECOMPILED.subn("", entry["command"])
-        sources = [str(file)] if file.suffix == ".cpp" else []
         if file.match("Unity/*.cxx"):
             sources = re.findall(r'^#include "(.*)"', file.read_text(), re.MULTILINE)
-        if precompiled or len(sources) > 1:
-            words = shlex.split(command)
+            words = shlex.split(entry["command"])
             flags = words[: words.index("-o")]
             commands |= {source: [*flags, "-fsyntax-only", "-c", source] for source in sources}
     return commands

@@ -43,16 +43,12 @@ def test_a_folder_may_hold_25_files(tmp_path: Path) -> None:
     )
 
 
-@pytest.mark.parametrize("hider", ["unity", "precompiled"])
-def test_a_source_must_include_what_it_uses(tmp_path: Path, hider: str) -> None:
+def test_a_source_must_include_what_it_uses(tmp_path: Path) -> None:
     first, second = tmp_path / "First.cpp", tmp_path / "Second.cpp"
     write(first, "#include <cstddef>")
-    write(tmp_path / "cmake_pch.hxx", "#include <cstddef>")
-    file, flags = second, f"-include {tmp_path}/cmake_pch.hxx"
-    if hider == "unity":
-        file, flags = tmp_path / "Unity/unity_0_cxx.cxx", ""
-        write(file, f'#include "{first}"\n#include "{second}"\n')
-    command = f"{cached('CMAKE_CXX_COMPILER')} {flags} -o out.o -c {file}"
+    file = tmp_path / "Unity/unity_0_cxx.cxx"
+    write(file, f'#include "{first}"\n#include "{second}"\n')
+    command = f"{cached('CMAKE_CXX_COMPILER')} -o out.o -c {file}"
     write(tmp_path / "compile_commands.json", json.dumps([{"file": str(file), "command": command}]))
 
     write(second, "std::size_t count;")
