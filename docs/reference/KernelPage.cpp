@@ -59,21 +59,18 @@ std::string attributesOf(const Kernel &kernel) {
   static_assert(types.size() == std::variant_size_v<AttributeValue>);
   std::string list;
   for (const AttributeSpec &spec : kernel.attributes) {
-    std::string choices;
-    for (const std::string choice : spec.choices)
-      append(choices, "`" + choice + "`");
-    append(list, entry(kernel, spec, choices.empty() ? types[spec.sample.index()] : choices));
+    append(list, entry(kernel, spec, types[spec.sample.index()]));
   }
   return list;
 }
 
-const char *describe(Rowing rowing) {
-  switch (rowing) {
-  case Rowing::BackToBack:
+const char *describe(RowMode rowMode) {
+  switch (rowMode) {
+  case RowMode::BackToBack:
     return "Back to back";
-  case Rowing::Runs:
+  case RowMode::Runs:
     return "Runs";
-  case Rowing::WholeBatch:
+  case RowMode::WholeBatch:
     return "Whole batch";
   }
   return "";
@@ -86,7 +83,7 @@ void writeRow(std::ostream &page, const Kernel &kernel) {
   const auto isWritten = [](const OperandSpec &spec) { return spec.access == Access::Write; };
   const auto isWeightRead = [](const OperandSpec &spec) { return spec.access == Access::Weight; };
   const auto takesGradient = [](const OperandSpec &spec) { return spec.gradientFrom.index >= 0; };
-  page << "| `" << kernel.name << "` | " << describe(kernel.traits.rowing) << " |";
+  page << "| `" << kernel.name << "` | " << describe(kernel.traits.rowMode) << " |";
   for (const std::string &cell : {operandsWhere(kernel, isRead), operandsWhere(kernel, isWritten),
                                   operandsWhere(kernel, isWeightRead),
                                   operandsWhere(kernel, takesGradient), attributesOf(kernel)})

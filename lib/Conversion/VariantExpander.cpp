@@ -43,9 +43,9 @@ LogicalResult VariantExpander::run() {
 void VariantExpander::expand(KernelOpInterface op) {
   KernelUse use = op.getKernelUse();
   const plan::Kernel &kernel = *use.kernel;
-  const plan::Rowing rowing = kernel.traits.rowing;
+  const plan::RowMode rowMode = kernel.traits.rowMode;
   // What it reads at its output rows would have to be reordered to follow them.
-  const bool canScatter = rowing != plan::Rowing::BackToBack &&
+  const bool canScatter = rowMode != plan::RowMode::BackToBack &&
                           llvm::none_of(kernel.operands, [](const plan::OperandSpec &spec) {
                             return spec.addressing == plan::Addressing::OutputRows;
                           });
@@ -65,11 +65,11 @@ void VariantExpander::expand(KernelOpInterface op) {
     Value view;
     if (writes)
       view = buffers.place(value, canScatter);
-    else if (rowing == plan::Rowing::BackToBack)
+    else if (rowMode == plan::RowMode::BackToBack)
       view = buffers.readContiguous(value);
     else
-      view =
-          space && rowing == plan::Rowing::Runs ? buffers.readIn(value, *space) : buffers.at(value);
+      view = space && rowMode == plan::RowMode::Runs ? buffers.readIn(value, *space)
+                                                     : buffers.at(value);
     space = space.value_or(getRowSpace(view));
     return view;
   };
@@ -84,7 +84,7 @@ void VariantExpander::expand(KernelOpInterface op) {
   assignWhere([](const plan::OperandSpec &spec) {
     return spec.isAtOutputRows() && spec.access != plan::Access::Write;
   });
-  steps.launch(rowing == plan::Rowing::WholeBatch ? SmallVector{Rows()} : buffers.rowsOf(paced),
+  steps.launch(rowMode == plan::RowMode::WholeBatch ? SmallVector{Rows()} : buffers.rowsOf(paced),
                use);
 }
 

@@ -29,7 +29,7 @@ std::optional<Node> describe(Operation *op) {
       .Case([](RmsNormOp norm) {
         return Node{.kind = Kind::RmsNorm,
                     .epsilon = norm.getEpsilon().convertToDouble(),
-                    .scale = norm.getOffset()};
+                    .offset = norm.getOffset()};
       })
       .Case([](LayerNormOp norm) {
         return Node{.kind = Kind::LayerNorm, .epsilon = norm.getEpsilon().convertToDouble()};

@@ -158,7 +158,7 @@ StepCost kernelCost(const Cluster &cluster, const plan::Binding &binding, const 
 
   // A kernel that takes runs has room for one block's.
   const bool isByBlock =
-      step.rows.block == plan::Rows::allBlocks && traits.rowing == plan::Rowing::Runs;
+      step.rows.block == plan::Rows::allBlocks && traits.rowMode == plan::RowMode::Runs;
   const auto launches = static_cast<double>(isByBlock ? binding.variant.blocks.size() : 1);
   const double bytes = (work.extraBytes + rowBytesOf(binding, launch)) * rows;
   const double arithmeticMicros =

@@ -17,7 +17,7 @@ using plan::Attribute;
 using plan::BufferOperand;
 using plan::DType;
 using plan::Kernel;
-using plan::Rowing;
+using plan::RowMode;
 using plan::WeightOperand;
 using plan::rules::LaunchScope;
 using runtime::Arguments;

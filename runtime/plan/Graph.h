@@ -39,6 +39,8 @@ struct GraphNode {
   int64_t headDim = 0;
   int64_t window = 0;
   double epsilon = 0;
+  /// An RMS norm multiplies by this plus its weight.
+  double offset = 0;
   double rotaryBase = 0;
   Activation function = Activation::Silu;
   RotaryScaling scaling;

@@ -27,7 +27,6 @@ struct Operand {
 struct BufferOperand : Operand {};
 struct WeightOperand : Operand {};
 
-/// An enumeration is held by its name.
 using AttributeValue = std::variant<bool, int64_t, double, std::string, RotaryScaling>;
 
 template <typename T>
@@ -51,26 +50,16 @@ public:
   template <typename T>
   [[nodiscard]] T operator[](const Attribute<T> &attribute) const {
     const AttributeValue *value = find(attribute.index);
-    if (value == nullptr)
-      return attribute.fallback.value_or(T());
-    if constexpr (std::is_enum_v<T>)
-      return fromString<T>(std::get<std::string>(*value)).value();
-    else
-      return std::get<T>(*value);
+    return value == nullptr ? attribute.fallback.value_or(T()) : std::get<T>(*value);
   }
 
+  /// The fallback leaves it out.
   template <typename T>
   void set(const Attribute<T> &attribute, const std::type_identity_t<T> &value) {
-    if (value != attribute.fallback)
-      set(attribute.index, hold(value));
-  }
-
-  template <typename T>
-  static AttributeValue hold(const T &value) {
-    if constexpr (std::is_enum_v<T>)
-      return std::string(toString(value));
+    if (value == attribute.fallback)
+      std::erase_if(given, [&](const Entry &entry) { return entry.first == attribute.index; });
     else
-      return value;
+      set(attribute.index, AttributeValue(value));
   }
 
   bool operator==(const Attributes &) const = default;
@@ -110,7 +99,7 @@ struct OperandRule {
   /// It has the columns of this earlier buffer. A vector has as many elements.
   BufferOperand like;
   /// For a weight: the kernel adds a sum over this operand's rows to its gradient, in an order that
-  /// is the same on every run. If it also reads the weight, it leaves that out where it is frozen.
+  /// is the same on every run. Unless that is all it does, the weight may be frozen.
   BufferOperand gradientFrom;
   Addressing addressing = Addressing::StepRows;
   /// The plan's type by default.
@@ -147,12 +136,10 @@ struct AttributeSpec {
   bool isOptional = false;
   /// It is given if, and only if, this operand is.
   Operand with;
-  /// The names that an enumeration takes.
-  std::vector<const char *> choices;
 };
 
 /// How a kernel is told its rows.
-enum class Rowing {
+enum class RowMode {
   /// A first row and a count for each buffer, so the step's rows must lie back to back in all.
   BackToBack,
   /// A list of runs, so its inputs may be in one row space and its outputs in another.
@@ -166,7 +153,7 @@ enum class Rowing {
 enum class KernelClass { Memory, Gemm, Attention };
 
 struct KernelTraits {
-  Rowing rowing = Rowing::BackToBack;
+  RowMode rowMode = RowMode::BackToBack;
   KernelClass kind = KernelClass::Memory;
   /// Each output element depends only on the same element of each input. It follows its GEMM on the
   /// compute lane, and its blocks merge as a GEMM's do.
@@ -243,11 +230,11 @@ protected:
 
   template <typename T>
   Attribute<T> needs(std::string key, Operand with = {}) {
-    return declare<T>({std::move(key), Attributes::hold(T()), false, with}, std::nullopt);
+    return declare<T>({std::move(key), T(), false, with}, std::nullopt);
   }
   template <typename T>
   Attribute<T> takes(std::string key, T fallback = {}) {
-    return declare<T>({std::move(key), Attributes::hold(T()), true}, fallback);
+    return declare<T>({std::move(key), T(), true}, fallback);
   }
 
 private:
@@ -255,9 +242,6 @@ private:
 
   template <typename T>
   Attribute<T> declare(AttributeSpec spec, std::optional<T> fallback) {
-    if constexpr (std::is_enum_v<T>)
-      for (const char *choice : namesOf(T()))
-        spec.choices.push_back(choice);
     attributes.push_back(std::move(spec));
     return {static_cast<int>(attributes.size()) - 1, std::move(fallback)};
   }

@@ -6,7 +6,7 @@ Operands operandsOf(const Operation &operation) {
   const auto *launch = std::get_if<Launch>(&operation);
   if (launch == nullptr)
     return {};
-  Operands operands{.needsRowsBackToBack = launch->kernel->traits.rowing != Rowing::Runs};
+  Operands operands{.needsRowsBackToBack = launch->kernel->traits.rowMode != RowMode::Runs};
   for (size_t index = 0; index < launch->operands.size(); ++index) {
     const OperandSpec &spec = launch->kernel->operands[index];
     const View view = launch->operands[index];

@@ -16,7 +16,7 @@ int64_t alignedBytes(const Plan &plan, const Shape &shape, int64_t rows) {
 }
 
 bool needsWholeBatch(const Step &step) {
-  return traitsOf(step.operation).rowing == Rowing::WholeBatch;
+  return traitsOf(step.operation).rowMode == RowMode::WholeBatch;
 }
 
 int64_t elementsOn(const WeightShape &shape, int rank, int tp) {

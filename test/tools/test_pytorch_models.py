@@ -97,7 +97,7 @@ MODELS: dict[str, tuple[Json, list[int]]] = {
         small("mistral", head_dim=8, partial_rotary_factor=0.75) | PHI3,
         [4, 2, 4, 8],
     ),
-    "phi": (TINY_PHI | WORDS, [1, 2, 4, 8]),
+    "phi": (TINY_PHI | {"vocab_size": 256}, [1, 2, 4, 8]),
     "gemma": (tiny_family("gemma", "Gemma", hidden_act="gelu", **WORDS), [2, 4, 2, 8]),
     "gemma2": (TINY_GEMMA2 | WORDS, [1, 2, 4, 8]),
     "gemma3": (TINY_GEMMA3 | WORDS, [1, 8, 2, 4]),

@@ -171,9 +171,10 @@ enum class Start {
   InTurn,
 };
 
-template <auto Kernel, typename Parameters>
-void launchKernel(int64_t blocks, int threads, size_t sharedBytes, Queue queue,
-                  const Parameters &parameters, Start start = Start::Early) {
+/// `startsEarly` needs a kernel whose `awaitPreviousKernel` waits.
+inline cudaError_t launchFunction(const void *kernel, int64_t blocks, int threads,
+                                  size_t sharedBytes, Queue queue, const void *parameters,
+                                  bool startsEarly) {
   std::array<cudaLaunchAttribute, 2> attributes{};
   unsigned count = 0;
   if (queue.isBesideGemm || blocks <= mostBlocksOfSmallLaunch) {
@@ -181,7 +182,7 @@ void launchKernel(int64_t blocks, int threads, size_t sharedBytes, Queue queue,
     attributes[count].id = cudaLaunchAttributePreferredSharedMemoryCarveout;
     attributes[count++].val.sharedMemCarveout = cudaSharedmemCarveoutMaxShared;
   }
-  if (!queue.isBesideGemm && start == Start::Early && canLaunchEarly<Kernel>()) {
+  if (!queue.isBesideGemm && startsEarly) {
     attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[count++].val.programmaticStreamSerializationAllowed = 1;
   }
@@ -192,7 +193,18 @@ void launchKernel(int64_t blocks, int threads, size_t sharedBytes, Queue queue,
   configuration.stream = queue.stream;
   configuration.attrs = attributes.data();
   configuration.numAttrs = count;
-  check(cudaLaunchKernelEx(&configuration, Kernel, parameters), "launch a kernel");
+  void *argument = const_cast<void *>(parameters);
+  return cudaLaunchKernelExC(&configuration, kernel, &argument);
+}
+
+template <auto Kernel, typename Parameters>
+void launchKernel(int64_t blocks, int threads, size_t sharedBytes, Queue queue,
+                  const Parameters &parameters, Start start = Start::Early) {
+  void (*const function)(Parameters) = Kernel;
+  const bool startsEarly = !queue.isBesideGemm && start == Start::Early && canLaunchEarly<Kernel>();
+  check(launchFunction(reinterpret_cast<const void *>(function), blocks, threads, sharedBytes,
+                       queue, &parameters, startsEarly),
+        "launch a kernel");
 }
 
 /// Deals whole rows to thread blocks, several where they are short.

@@ -70,7 +70,7 @@ void StepOperands::launch(const Step &step, PreparedLaunch &prepared, const InKe
   if (launch.rowCount.isPresent())
     arguments.rowCount = static_cast<const int32_t *>(matrixAt(launch.rowCount, 0).data);
 
-  const bool takesRuns = launch.kernel->traits.rowing == Rowing::Runs;
+  const bool takesRuns = launch.kernel->traits.rowMode == RowMode::Runs;
   const auto firstRowOf = [&](int buffer) {
     return takesRuns ? bound->windowRow(buffer) : bound->firstRow(buffer, step.rows);
   };

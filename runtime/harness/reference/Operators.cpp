@@ -76,7 +76,7 @@ NormTask Operators::normOf(const GraphNode &node, Operands operands) const {
           .length = operandOf(node, 1).rows,
           .epsilon = node.epsilon,
           .isCentered = node.kind == Kind::LayerNorm,
-          .offset = static_cast<float>(node.scale)};
+          .offset = static_cast<float>(node.offset)};
 }
 
 LookUpTask Operators::lookUpOf(const GraphNode &node, Operands operands) const {

@@ -60,7 +60,7 @@ struct AttentionKernel : Kernel {
 protected:
   explicit AttentionKernel(std::string name)
       : Kernel(std::move(name),
-               {.rowing = Rowing::WholeBatch, .kind = plan::KernelClass::Attention}) {}
+               {.rowMode = RowMode::WholeBatch, .kind = plan::KernelClass::Attention}) {}
 };
 
 /// Grouped-query attention over packed sequences.

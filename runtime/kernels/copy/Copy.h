@@ -10,7 +10,7 @@ struct Copy : Kernel {
     return {.like = like, .element = DType::I32, .takesAnyFloat = true, .takesInterleaved = true};
   }
 
-  Copy() : Kernel("copy", {.rowing = Rowing::Runs, .suitsSideLane = true}) {}
+  Copy() : Kernel("copy", {.rowMode = RowMode::Runs, .suitsSideLane = true}) {}
 
   BufferOperand input = reads("input", anyBuffer({}));
   BufferOperand output = writes("output", anyBuffer(input));

@@ -40,8 +40,8 @@ double shareOfFeatures(const plan::Binding &binding, const plan::Launch &launch)
 
 } // namespace
 
-CustomCall::CustomCall(std::string name, Rowing rowing, bool isBackward)
-    : Kernel(std::move(name), {.rowing = rowing}), isBackward(isBackward) {
+CustomCall::CustomCall(std::string name, RowMode rowMode, bool isBackward)
+    : Kernel(std::move(name), {.rowMode = rowMode}), isBackward(isBackward) {
   for (int index = 0; index < maxOperands; ++index)
     inputs.push_back(reads(concat("input", index), {.isOptional = index > 0}));
   for (int index = 0; index < maxOperands; ++index)

@@ -11,9 +11,9 @@ struct CustomCall : Kernel {
   /// Of its inputs, of its weights and of its outputs.
   static constexpr int maxOperands = 8;
 
-  CustomCall(std::string name, Rowing rowing, bool isBackward);
+  CustomCall(std::string name, RowMode rowMode, bool isBackward);
 
-  [[nodiscard]] bool mixesTokens() const { return traits.rowing == Rowing::WholeBatch; }
+  [[nodiscard]] bool mixesTokens() const { return traits.rowMode == RowMode::WholeBatch; }
 
   const bool isBackward;
   std::vector<BufferOperand> inputs;
@@ -36,10 +36,10 @@ struct CustomCall : Kernel {
   /// No device has code for it. `runtime::CustomCalls` supplies the launcher.
   Launcher prepare(auto & /*context*/, const Arguments & /*shapes*/) const { return {}; }
 };
-inline const CustomCall customCall("custom_call", Rowing::BackToBack, false);
-inline const CustomCall customCallGrad("custom_call_grad", Rowing::BackToBack, true);
-inline const CustomCall batchCustomCall("batch_custom_call", Rowing::WholeBatch, false);
-inline const CustomCall batchCustomCallGrad("batch_custom_call_grad", Rowing::WholeBatch, true);
+inline const CustomCall customCall("custom_call", RowMode::BackToBack, false);
+inline const CustomCall customCallGrad("custom_call_grad", RowMode::BackToBack, true);
+inline const CustomCall batchCustomCall("batch_custom_call", RowMode::WholeBatch, false);
+inline const CustomCall batchCustomCallGrad("batch_custom_call_grad", RowMode::WholeBatch, true);
 
 /// Null unless the operation launches one of these.
 const CustomCall *customCallOf(const plan::Operation &operation);

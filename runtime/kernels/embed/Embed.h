@@ -10,7 +10,7 @@ namespace tpo::kernels {
 /// zeros, so the output is a partial sum. An id outside the vocabulary gives NaN. Without `ids`,
 /// the table is whole on every rank, and the token's position picks the row.
 struct Embed : Kernel {
-  Embed() : Kernel("embed", {.rowing = Rowing::Runs}) {}
+  Embed() : Kernel("embed", {.rowMode = RowMode::Runs}) {}
 
   BufferOperand ids = reads("ids", optional(idsRule));
   WeightOperand table = readsWeight("table");
@@ -25,7 +25,7 @@ inline const Embed embed;
 
 /// Adds each row to the gradient of the table's row that `Embed` took, if this rank holds it.
 struct EmbedGrad : Kernel {
-  EmbedGrad() : Kernel("embed_grad", {.rowing = Rowing::Runs}) {}
+  EmbedGrad() : Kernel("embed_grad", {.rowMode = RowMode::Runs}) {}
 
   BufferOperand ids = reads("ids", optional(idsRule));
   BufferOperand outputGrad = reads("output_grad");

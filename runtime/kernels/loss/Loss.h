@@ -12,7 +12,7 @@ constexpr plan::OperandRule totalsRule{
 /// What this rank's columns of the logits give to the loss. For each row, `stats` gets the
 /// logsumexp of those columns, and the label's logit or, if the label is not among them, 0.
 struct LogitStats : Kernel {
-  LogitStats() : Kernel("logit_stats", {.rowing = Rowing::Runs}) {}
+  LogitStats() : Kernel("logit_stats", {.rowMode = RowMode::Runs}) {}
 
   /// One part, whose extent is the vocabulary.
   BufferOperand logits = reads("logits");
@@ -29,7 +29,7 @@ inline const LogitStats logitStats;
 /// vocabulary, and the token's loss. That is 0 for an ignored label, and NaN for any other label
 /// outside the vocabulary.
 struct Loss : Kernel {
-  Loss() : Kernel("loss", {.rowing = Rowing::Runs, .suitsSideLane = true}) {}
+  Loss() : Kernel("loss", {.rowMode = RowMode::Runs, .suitsSideLane = true}) {}
 
   BufferOperand stats = reads("stats", pairsRule);
   /// Absent only if every rank has the whole vocabulary.
@@ -47,7 +47,7 @@ inline const Loss loss;
 /// Adds up the results of `Loss` in a fixed order. `totals` gets the sum of the losses, and the
 /// count of labels that are not ignored.
 struct LossSum : Kernel {
-  LossSum() : Kernel("loss_sum", {.rowing = Rowing::WholeBatch}) {}
+  LossSum() : Kernel("loss_sum", {.rowMode = RowMode::WholeBatch}) {}
 
   BufferOperand losses = reads("losses", pairsRule);
   BufferOperand labels = reads("labels", idsRule);
@@ -61,7 +61,7 @@ inline const LossSum lossSum;
 /// logitsGrad = (softmax(logits) - onehot(label)) * scale, on this rank's columns. A row whose
 /// label is ignored gets zeros, and one with any other label outside the vocabulary gets NaN.
 struct LossGrad : Kernel {
-  LossGrad() : Kernel("loss_grad", {.rowing = Rowing::Runs}) {}
+  LossGrad() : Kernel("loss_grad", {.rowMode = RowMode::Runs}) {}
 
   BufferOperand logits = reads("logits");
   BufferOperand labels = reads("labels", idsRule);

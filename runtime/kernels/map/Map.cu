@@ -10,24 +10,10 @@ using namespace runtime::cuda;
 
 namespace {
 
-void launchMap(const JitKernel &kernel, int64_t blocks, Queue queue, MapCall &call) {
-  std::array<cudaLaunchAttribute, 2> attributes{};
-  cudaLaunchConfig_t configuration{};
-  configuration.gridDim = static_cast<unsigned>(blocks);
-  configuration.blockDim = RowTiling::threads;
-  configuration.stream = queue.stream;
-  configuration.attrs = attributes.data();
-  unsigned &count = configuration.numAttrs;
-  if (queue.isBesideGemm || blocks <= mostBlocksOfSmallLaunch) {
-    attributes[count].id = cudaLaunchAttributePreferredSharedMemoryCarveout;
-    attributes[count++].val.sharedMemCarveout = cudaSharedmemCarveoutMaxShared;
-  }
-  if (!queue.isBesideGemm && kernel.architecture >= 90) {
-    attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    attributes[count++].val.programmaticStreamSerializationAllowed = 1;
-  }
-  void *parameter = &call;
-  check(cudaLaunchKernelExC(&configuration, kernel.handle, &parameter), "launch a map");
+void launchMap(const JitKernel &kernel, int64_t blocks, Queue queue, const MapCall &call) {
+  check(launchFunction(kernel.handle, blocks, RowTiling::threads, 0, queue, &call,
+                       /*startsEarly=*/kernel.architecture >= 90),
+        "launch a map");
 }
 
 } // namespace

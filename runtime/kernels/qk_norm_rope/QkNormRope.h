@@ -31,7 +31,7 @@ struct HeadKernel : Kernel {
 
 protected:
   explicit HeadKernel(std::string name)
-      : Kernel(std::move(name), {.rowing = Rowing::Runs, .suitsSideLane = true}) {}
+      : Kernel(std::move(name), {.rowMode = RowMode::Runs, .suitsSideLane = true}) {}
 
   HeadFunction declareFunction(const std::string &number, BufferOperand gradientFrom = {}) {
     const WeightOperand norm =

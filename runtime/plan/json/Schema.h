@@ -98,6 +98,7 @@ void fields(auto &io, GraphNode &node) {
   io.optional("soft_cap", node.softCap);
   io.optional("causal", node.isCausal, true);
   io.optional("epsilon", node.epsilon);
+  io.optional("offset", node.offset);
   io.optional("rotary_base", node.rotaryBase);
   io.optional("rotary_dim", node.rotaryDim);
   io.optional("interleaved", node.isInterleaved);

@@ -43,7 +43,7 @@ void checkBufferOperand(const LaunchScope &scope, BufferOperand operand, const O
   if (spec.addressing == Addressing::ByToken)
     place.require(isArgument && shape.space == RowSpace::Tokens, name,
                   " must be an argument in token order");
-  if (scope.launch.kernel->traits.rowing == Rowing::WholeBatch)
+  if (scope.launch.kernel->traits.rowMode == RowMode::WholeBatch)
     place.require(isArgument, name, " must be an argument, since the kernel takes the whole batch");
   if (spec.access == Access::ReadPeers) {
     place.require(isInbox(shape.space), name, " is not an inbox");
@@ -88,13 +88,6 @@ void checkAttribute(const LaunchScope &scope, const AttributeSpec &spec,
     place.require(*count >= 0, spec.name, " is ", *count, ", but cannot be negative");
   if (const auto *number = std::get_if<double>(value))
     place.require(std::isfinite(*number), spec.name, " is ", *number, ", but must be finite");
-  const auto *text = std::get_if<std::string>(value);
-  if (text == nullptr || spec.choices.empty() || std::ranges::count(spec.choices, *text) > 0)
-    return;
-  std::string choices;
-  for (const char *choice : spec.choices)
-    choices += concat(choices.empty() ? "" : ", ", choice);
-  place.fail(spec.name, " must be one of ", choices);
 }
 
 /// A run has one input row and one output row, for all operands.
@@ -171,7 +164,7 @@ void LaunchScope::requireInterleavedAlike(BufferOperand operand, Operand other) 
 
 void checkLaunch(const LaunchScope &scope) {
   const Kernel &kernel = *scope.launch.kernel;
-  scope.place.require(kernel.traits.rowing != Rowing::WholeBatch || scope.step.rows == Rows{},
+  scope.place.require(kernel.traits.rowMode != RowMode::WholeBatch || scope.step.rows == Rows{},
                       "it takes the whole batch, so its rows are block 0 of all shards");
   for (int index = 0; index < std::ssize(kernel.operands); ++index)
     checkOperand(scope, {index});
@@ -179,7 +172,7 @@ void checkLaunch(const LaunchScope &scope) {
     checkAttribute(scope, kernel.attributes[index], scope.launch.attributes.find(index));
   if (scope.launch.rowCount.isPresent())
     checkRowCount(scope);
-  if (kernel.traits.rowing == Rowing::Runs)
+  if (kernel.traits.rowMode == RowMode::Runs)
     checkRunSpaces(scope);
   kernel.verify(scope);
 }

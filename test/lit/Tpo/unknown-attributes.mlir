@@ -1,16 +1,16 @@
 // RUN: tpo-opt %s --split-input-file --tpo-keep-reference --verify-diagnostics
 
 func.func @main(%x: tensor<?x8xf32>, %s: !tpo.sequences) -> tensor<?x8xf32> {
-  // expected-error @+1 {{unknown attribute causal on 'tpo.attention'; remove it, or use one of head_dim, window}}
-  %0 = tpo.attention %x, %x, %x, %s head_dim = 2 {causal = false} : tensor<?x8xf32>, tensor<?x8xf32>
+  // expected-error @+1 {{unknown attribute dropout on 'tpo.attention'; remove it, or use one of causal, head_dim, scale, soft_cap, window}}
+  %0 = tpo.attention %x, %x, %x, %s head_dim = 2 {dropout = 0.1} : tensor<?x8xf32>, tensor<?x8xf32>
   return %0 : tensor<?x8xf32>
 }
 
 // -----
 
 func.func @main(%x: tensor<?x8xf32>, %s: !tpo.sequences) -> tensor<?x8xf32> {
-  // expected-error @+1 {{unknown attribute causal; remove it}}
-  %0 = "tpo.attention"(%x, %x, %x, %s) <{head_dim = 2, causal = false}> : (tensor<?x8xf32>, tensor<?x8xf32>, tensor<?x8xf32>, !tpo.sequences) -> tensor<?x8xf32>
+  // expected-error @+1 {{unknown attribute dropout; remove it}}
+  %0 = "tpo.attention"(%x, %x, %x, %s) <{head_dim = 2, dropout = 0.1}> : (tensor<?x8xf32>, tensor<?x8xf32>, tensor<?x8xf32>, !tpo.sequences) -> tensor<?x8xf32>
   return %0 : tensor<?x8xf32>
 }
 

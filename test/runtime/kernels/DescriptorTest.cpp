@@ -20,12 +20,21 @@ std::string withoutNumber(const std::string &name) {
 
 using Trial = std::tuple<tpo_device_t, const plan::Kernel *>;
 
+std::vector<Trial> allTrials() {
+  std::vector<Trial> trials;
+  for (const plan::Kernel *kernel : plan::allKernels()) {
+    trials.emplace_back(TPO_DEVICE_CPU, kernel);
+    // A custom call runs the engine's code, and the probe's stand-in for that is CPU code.
+    if (kernels::customCallOf(plan::Launch(*kernel)) == nullptr)
+      trials.emplace_back(TPO_DEVICE_CUDA, kernel);
+  }
+  return trials;
+}
+
 class EveryKernel : public testing::TestWithParam<Trial> {};
 
 TEST_P(EveryKernel, TouchesWhatItDeclares) {
   const auto [device, kernel] = GetParam();
-  if (device != TPO_DEVICE_CPU && kernels::customCallOf(plan::Launch(*kernel)) != nullptr)
-    GTEST_SKIP() << "it has no code of its own for any device";
   if (tpo_device_probe(device) != TPO_OK) {
     skipWithoutGpu(tpo_last_error());
     return;
@@ -50,10 +59,7 @@ TEST_P(EveryKernel, TouchesWhatItDeclares) {
         << "'; add one to a plan that examplePlans() lists in test/runtime/kernels/Samples.cpp";
 }
 
-INSTANTIATE_TEST_SUITE_P(Devices, EveryKernel,
-                         testing::Combine(testing::Values(TPO_DEVICE_CPU, TPO_DEVICE_CUDA),
-                                          testing::ValuesIn(plan::allKernels().begin(),
-                                                            plan::allKernels().end())),
+INSTANTIATE_TEST_SUITE_P(Devices, EveryKernel, testing::ValuesIn(allTrials()),
                          [](const testing::TestParamInfo<Trial> &info) {
                            return (std::get<0>(info.param) == TPO_DEVICE_CPU ? "cpu_" : "cuda_") +
                                   std::get<1>(info.param)->name;

@@ -69,7 +69,7 @@ Launch guessLaunch(const Kernel &kernel, bool givesOptional) {
 }
 
 Sample guess(const Kernel &kernel, bool givesOptional, bool interleaves) {
-  const bool takesBatch = kernel.traits.rowing == Rowing::WholeBatch;
+  const bool takesBatch = kernel.traits.rowMode == RowMode::WholeBatch;
   const auto shapeOf = [&](size_t index) -> Shape {
     const OperandSpec &spec = kernel.operands[index];
     if (spec.access == Access::ReadPeers) {
