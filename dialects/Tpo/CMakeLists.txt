@@ -17,13 +17,12 @@ tpo_tablegen(TpoDialectIncGen TpoOps.td
   TpoOps.cpp.inc -gen-op-defs)
 
 tpo_add_compiler_library(TpoDialect
-  SOURCES KnownAttributes.cpp Layout.cpp RotaryScalingAttr.cpp Stack.cpp TpoAttrs.cpp TpoDialect.cpp
-    TpoOps.cpp Interfaces/Adjoints.cpp Interfaces/ShardingRule.cpp Interfaces/WorkInterface.cpp
-    Ops/Shapes.cpp Ops/TpoDerivatives.cpp Ops/TpoGradientOps.cpp Ops/TpoModelOps.cpp
-    Ops/TpoCustomCallOps.cpp ShardingRuleAttr.cpp
-    Ops/TpoFusedOps.cpp Ops/TpoOpRules.cpp Ops/TpoOpSyntax.cpp
-    Ops/TpoKernelUses.cpp ElementTypes.cpp
-    Interfaces/Maps.cpp Ops/MapBody.cpp Ops/TpoMapOps.cpp
+  SOURCES ElementTypes.cpp KnownAttributes.cpp Layout.cpp RotaryScalingAttr.cpp ShardingRuleAttr.cpp
+    Stack.cpp TpoAttrs.cpp TpoDialect.cpp TpoOps.cpp Interfaces/Adjoints.cpp Interfaces/Maps.cpp
+    Interfaces/ShardingRule.cpp Interfaces/WorkInterface.cpp Ops/MapBody.cpp Ops/Shapes.cpp
+    Ops/TpoCustomCallOps.cpp Ops/TpoDerivatives.cpp Ops/TpoFusedOps.cpp Ops/TpoGradientOps.cpp
+    Ops/TpoKernelUses.cpp Ops/TpoMapOps.cpp Ops/TpoModelOps.cpp Ops/TpoOpAliases.cpp
+    Ops/TpoOpRules.cpp Ops/TpoOpSyntax.cpp
   LIBRARIES MLIRArithDialect MLIRControlFlowInterfaces MLIRFunctionInterfaces MLIRIR MLIRMathDialect
     MLIRSideEffectInterfaces TpoPlan
   DEPENDS TpoDialectIncGen TpoInterfacesIncGen TpoWorkInterfaceIncGen)

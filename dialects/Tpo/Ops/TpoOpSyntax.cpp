@@ -52,31 +52,7 @@ void printResultType(OpAsmPrinter &printer, Operation * /*op*/, Type usual, Type
     printer << " -> " << type;
 }
 
-ParseResult parseOffsetRmsNorm(OpAsmParser &parser, OperationState &state) {
-  const SMLoc loc = parser.getCurrentLocation();
-  SmallVector<OpAsmParser::UnresolvedOperand> operands;
-  FloatAttr epsilon;
-  FunctionType type;
-  if (parser.parseOperandList(operands, 2) || parser.parseKeyword("epsilon") ||
-      parser.parseEqual() || parser.parseAttribute(epsilon, parser.getBuilder().getF64Type()) ||
-      parser.parseOptionalAttrDict(state.attributes) || parser.parseColonType(type))
-    return failure();
-  state.name = OperationName(RmsNormOp::getOperationName(), parser.getContext());
-  state.addTypes(type.getResults());
-  auto &properties = state.getOrAddProperties<RmsNormOp::Properties>();
-  properties.epsilon = epsilon;
-  properties.offset = parser.getBuilder().getF64FloatAttr(1);
-  return parser.resolveOperands(operands, type.getInputs(), loc, state.operands);
-}
-
 } // namespace
-
-std::optional<Dialect::ParseOpHook> TpoDialect::getParseOperationHook(StringRef name) const {
-  if (name != "tpo.offset_rms_norm")
-    return std::nullopt;
-  return ParseOpHook(parseOffsetRmsNorm);
-}
-
 } // namespace tpo
 
 #define GET_OP_CLASSES
