@@ -27,12 +27,11 @@ ParseResult parseKind(AsmParser &parser, Kind &kind) {
   StringRef name;
   if (parser.parseKeyword(&name))
     return failure();
-  const auto names = plan::namesOf(kind);
-  const auto *found = llvm::find(names, name);
-  if (found == names.end())
+  const std::optional<Kind> found = plan::fromString<Kind>(name);
+  if (!found)
     return parser.emitError(start, "unknown rotary scaling '")
            << name << "'; use linear, llama3 or yarn";
-  kind = static_cast<Kind>(found - names.begin());
+  kind = *found;
   return success();
 }
 

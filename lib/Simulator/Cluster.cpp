@@ -53,22 +53,21 @@ std::vector<GemmTile> readFusedTiles(const YamlNode &node) {
 }
 
 std::vector<TimedGemmChoice> readGemmChoices(const YamlNode &node) {
-  constexpr auto kinds = plan::namesOf(plan::GemmKind{});
   std::vector<TimedGemmChoice> choices;
   for (const YamlNode &row : rowsOf(node, 7,
                                     "[kind, input columns, output columns, least rows, most rows, "
                                     "algorithm, share of time]")) {
     const std::vector<YamlNode> &cells = row.children;
-    const auto *const kind = llvm::find(kinds, cells[0].text);
-    if (kind == kinds.end())
+    const auto kind = plan::fromString<plan::GemmKind>(cells[0].text);
+    if (!kind)
       cells[0].fail("a GEMM's kind cannot be '", cells[0].text,
                     "'; use one of forward, input_grad, weight_grad");
     const auto whole = [&](size_t cell, double least) {
       return static_cast<int64_t>(readNumber(cells[cell], {least, plan::limits::tokens, true}));
     };
     const int64_t leastRows = whole(3, 1);
-    choices.push_back({{static_cast<plan::GemmKind>(kind - kinds.begin()), whole(1, 1), whole(2, 1),
-                        leastRows, whole(4, static_cast<double>(leastRows)), cells[5].text},
+    choices.push_back({{*kind, whole(1, 1), whole(2, 1), leastRows,
+                        whole(4, static_cast<double>(leastRows)), cells[5].text},
                        readNumber(cells[6], share)});
   }
   return choices;

@@ -87,7 +87,7 @@ private:
 
   [[nodiscard]] GemmRole roleOf(Run gemm) const {
     if (follows(gemm, isOnGemmPath) || feeds(gemm, isOnGemmPath))
-      return GemmRole::Chained;
+      return GemmRole::Inner;
     return feeds(gemm, plan::isAnyOf<plan::Send>) ? GemmRole::Leading : GemmRole::Trailing;
   }
 
@@ -161,7 +161,7 @@ llvm::SmallVector<Cuts> proposeCuts(const plan::Variant &variant, GemmRole role)
   const auto near = [&](double share) { return boundaryNear(variant.blocks, share); };
   propose({near(0.5)});
   switch (role) {
-  case GemmRole::Chained:
+  case GemmRole::Inner:
     propose({near(0.33), near(0.67)});
     propose({near(0.25), near(0.5), near(0.75)});
     propose(llvm::to_vector<4>(llvm::seq(1, blocks)));

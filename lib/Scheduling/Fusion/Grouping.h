@@ -13,13 +13,13 @@ namespace tpo {
 enum class GemmRole : uint8_t {
   /// It feeds another GEMM, or is fed by one, as in the MLP. Its first rows can leave only when all
   /// of these GEMMs have run on them.
-  Chained,
+  Inner,
   /// Its rows are sent, as the output projection's are.
   Leading,
   /// Any other, such as QKV.
   Trailing,
 };
-constexpr std::array gemmRoles{GemmRole::Chained, GemmRole::Leading, GemmRole::Trailing};
+constexpr std::array gemmRoles{GemmRole::Inner, GemmRole::Leading, GemmRole::Trailing};
 
 /// The blocks that start a run, other than the first. A GEMM's steps within one run form a group.
 using Cuts = llvm::SmallVector<int, 4>;

@@ -11,6 +11,12 @@ namespace {
 
 constexpr std::string_view gating = " * x1";
 
+constexpr auto epilogueNames = namesOf(plan::Activation());
+static_assert(std::ranges::mismatch(epilogueNames, namedFunctions, std::equal_to(), {},
+                                    &NamedFunction::name)
+                      .in1 == epilogueNames.end(),
+              "a plan::Activation indexes namedFunctions");
+
 std::string normalFormOf(const Program &program, int index);
 
 /// The terms of a sum or the factors of a product, however it is bracketed.
