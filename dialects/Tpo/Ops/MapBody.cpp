@@ -166,7 +166,9 @@ scalar::Program readMapBody(Block &body) {
 }
 
 void writeMapBody(const scalar::Program &program, Block &body, Location loc) {
-  auto builder = ImplicitLocOpBuilder::atBlockEnd(loc, &body);
+  // While it is being parsed, the block has no op to take a context from.
+  ImplicitLocOpBuilder builder(loc, loc.getContext());
+  builder.setInsertionPointToEnd(&body);
   SmallVector<Value> values;
   const auto valuesOf = [&](ArrayRef<int> nodes) {
     return llvm::map_to_vector(nodes, [&](int node) { return values[node]; });
