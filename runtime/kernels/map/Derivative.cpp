@@ -74,11 +74,12 @@ private:
   }
 
   /// The chain rule. A zero adjoint must stay zero where the slope overflows: on the side of a
-  /// select that is not taken, and under a function that has saturated.
+  /// select that is not taken, and under a function that has saturated. Either may be in a later
+  /// map, whose zero arrives as a seed.
   void chain(Term value, Term adjoint, Term slope) {
     const Term zero = constant(0);
     const Term share = adjoint * slope;
-    const bool isSafe = growthOf(slope) <= 1 || adjoint.is(Op::Input);
+    const bool isSafe = growthOf(slope) <= 1;
     addTo(value, isSafe ? share : compute(Op::Select, compute(Op::Eq, adjoint, zero), zero, share));
   }
 

@@ -130,6 +130,14 @@ TEST(MapDerivative, IsFiniteWhereTheTrueOneIs) {
   EXPECT_THAT(slopesOf("y0 = pow(x0, 2) + pow(x0, 0)", {-3, 0}), isNear({-6, 0}));
 }
 
+TEST(MapDerivative, KeepsAZeroThatALaterMapGivesIt) {
+  for (const char *body :
+       {"y0 = sqrt(x0)", "y0 = log(x0)", "y0 = 1 / x0", "y0 = exp(x0)", "y0 = x0 * x0 * x0"})
+    EXPECT_EQ(runMap(differentiate(scalar::parse(body), 1), {{0, 0, 0}, {-1, 0, 1e30F}}),
+              (Columns{{0, 0, 0}}))
+        << body;
+}
+
 TEST(MapDerivative, GivesATieToAConstantAndSharesItBetweenVariables) {
   EXPECT_THAT(slopesOf("y0 = max(0, x0)", {0}), isNear({0}));
   EXPECT_THAT(slopesOf("y0 = max(x0, 2 * x0)", {0}), isNear({1.5F}));
