@@ -40,6 +40,8 @@ from oracle import (  # noqa: E402
 )
 from safetensors.torch import load_file  # noqa: E402
 
+import tpo  # noqa: E402
+
 VOCABULARY = 203
 CAPACITY = 512
 # The first fills a batch. The second has fewer tokens than most plans have ranks.
@@ -218,6 +220,33 @@ def test_inference(
     logits = run_tpo(device, plan, checkpoint, random_batches(LENGTHS)).logits
     error = (logits - expected.logits).norm() / expected.logits.norm()
     assert error <= TOLERANCE[device.dtype]
+
+
+@pytest.mark.parametrize("has_original_names", [True, False])
+def test_gemma3_runs_text_from_beside_its_vision_tower(
+    tmp_path: Path, has_original_names: bool
+) -> None:
+    text = random_model(MODELS["gemma3"][0])
+    tower = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
+    tower |= {"num_attention_heads": 1, "image_size": 4, "patch_size": 2}
+    config = transformers.Gemma3Config(
+        text_config=text.config.to_dict(), vision_config=tower, mm_tokens_per_image=4
+    )
+    model = transformers.Gemma3ForConditionalGeneration(config).eval()
+    model.model.language_model.load_state_dict(text.model.state_dict())
+    checkpoint = tmp_path / "checkpoint"
+    model.save_pretrained(checkpoint, save_original_format=has_original_names)
+    (example,) = batch = random_examples([70], VOCABULARY, 0)
+    plan = compile_model(tmp_path, checkpoint, "--tp 2 --dtype f32 --max-tokens 128")
+    logits = run_tpo(Device("cpu"), plan, checkpoint, [batch]).logits
+    expected = model(torch.tensor([example.input_ids])).logits[0]
+    assert (logits - expected).norm() / expected.norm() <= TOLERANCE["f32"]
+
+    with (
+        tpo.Group(tpo.Ranks(0, 1, lambda mine: [mine]), device="cpu") as group,
+        pytest.raises(tpo.ArgumentError, match=r"has a vision tower.*Gemma3ForCausalLM"),
+    ):
+        tpo.shard(model, group)
 
 
 @pytest.fixture(scope="module")

@@ -63,7 +63,9 @@ void readPackaging(const ConfigObject &json, ModelSpec &spec) {
   for (const auto &[key, tower] :
        {std::pair("vision_config", "a vision tower"), std::pair("audio_config", "an audio tower")})
     if (json.has(key)) {
-      spec.otherFeatures.push_back(concat(tower, " (\"", key, "\")"));
+      // Gemma 3 has no config without a tower above 1B, and is used for text as Gemma3ForCausalLM.
+      if (spec.family != "gemma3")
+        spec.otherFeatures.push_back(concat(tower, " (\"", key, "\")"));
       spec.assumptions.push_back(
           concat("the input is text alone: the config has ", tower, ", which is not counted"));
     }

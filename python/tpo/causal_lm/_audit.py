@@ -62,6 +62,11 @@ def stock_class_of(model: object) -> Any:
             f"{type(model).__name__} is none of transformers' own causal language models; load it "
             "with AutoModelForCausalLM, without trust_remote_code"
         )
+    if getattr(model.config, "vision_config", None) is not None:
+        raise ArgumentError(
+            f"{type(model).__name__} has a vision tower, which tpo does not run; load its language "
+            "model alone, with a class such as Gemma3ForCausalLM"
+        )
     return stock
 
 

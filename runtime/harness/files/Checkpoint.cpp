@@ -51,10 +51,13 @@ fs::path findEntry(const fs::path &folder) {
                            : "download the model's weights into it");
 }
 
-/// A model that was saved without its head, as GPT-2 was, lacks the first word of every name.
+/// A model that was saved without its head, as GPT-2 was, lacks the first word of every name. One
+/// that was saved beside a vision tower, as Gemma 3 was, has a word more.
 std::optional<std::string> findName(const std::map<std::string, std::string> &tensors,
                                     const std::string &name) {
-  for (const std::string &spelling : {name, name.substr(name.find('.') + 1)})
+  const std::string rest = name.substr(name.find('.') + 1);
+  for (const std::string &spelling :
+       {name, rest, "language_model." + name, "model.language_model." + rest})
     if (tensors.contains(spelling))
       return spelling;
   return std::nullopt;
