@@ -284,6 +284,9 @@ ModelSpec parseModelSpec(std::string_view text) {
   ModelSpec spec = readLanguageModel(*nested, family);
   readPackaging(outer, spec);
   spec.tiesEmbeddings |= isTiedInside;
+  // Gemma3ForConditionalGeneration has a head of its own, which never reads the cap.
+  if (spec.family == "gemma3")
+    spec.logitSoftCap = 0;
   return spec;
 }
 
