@@ -65,7 +65,7 @@ def Tpo_Dialect : Dialect {
 
     static constexpr int64_t maxTp = 128;
 
-    /// Reads `tpo.offset_rms_norm` as a `tpo.rms_norm`.
+    /// Reads the names of Ops/TpoOpAliases.cpp as other ops.
     ::std::optional<ParseOpHook> getParseOperationHook(::llvm::StringRef name) const override;
   }];
 }

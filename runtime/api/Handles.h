@@ -7,7 +7,7 @@
 
 // NOLINTBEGIN(readability-identifier-naming): the C API names these.
 struct tpo_plan_t {
-  /// Must be valid; see plan/Validate.h.
+  /// Must be valid; see plan/validate/Validate.h.
   std::shared_ptr<const tpo::plan::Plan> plan;
   tpo::runtime::TargetUses targets = tpo::runtime::targetsOf(*plan);
 };

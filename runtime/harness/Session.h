@@ -33,7 +33,7 @@ struct Outcome {
 /// GPU 0, each with its own stream. A training plan runs its forward, then its backward.
 class Session {
 public:
-  /// `plan` must be valid; see plan/Validate.h.
+  /// `plan` must be valid; see plan/validate/Validate.h.
   explicit Session(std::shared_ptr<const plan::Plan> plan, const SessionOptions &options = {});
   ~Session();
 

@@ -360,7 +360,8 @@ tpo_status_t tpo_executable_backward(tpo_executable_t *executable, const tpo_bat
  *
  * The shards stay the bucket's, so `shard_rows` must be NULL. The rows after the batch's last token
  * are padding: the replay overwrites them with zeros, in the inputs and in the outputs. The batch
- * chooses logits if the bucket did, and those after its last one are padding too. */
+ * chooses logits if the bucket did. The rows after its last one hold what the head makes of zeros,
+ * which is zeros unless the head has a bias. */
 tpo_status_t tpo_executable_prepare_replay(tpo_executable_t *executable, int64_t bucket_tokens,
                                            const tpo_batch_t *batch, tpo_stream_t stream);
 
