@@ -163,6 +163,8 @@ struct KernelTraits {
   bool suitsSideLane = false;
   /// It can spin on ready flags before it reads, in place of a wait on its lane.
   bool takesWaits = false;
+  /// It runs the engine's code, which could deadlock with a kernel that spins on a flag.
+  bool runsEngineCode = false;
   /// It honours `Launch::rowCount`.
   bool takesRowCount = false;
 };

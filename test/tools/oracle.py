@@ -56,12 +56,14 @@ def random_model(config: Json) -> Any:
     model = transformers.AutoModelForCausalLM.from_config(
         transformers.AutoConfig.for_model(**copy.deepcopy(config)), dtype=torch.float32
     )
+    # Gemma's norms multiply by one plus their weight.
+    norm_mean = 0 if config["model_type"].startswith("gemma") else 1
     with torch.no_grad():
         for name, parameter in model.named_parameters():
             if parameter.dim() == 2:
                 parameter.normal_(0, model.config.hidden_size**-0.5)
             else:
-                parameter.normal_(0 if name.endswith("bias") else 1, 0.25)
+                parameter.normal_(0 if name.endswith("bias") else norm_mean, 0.25)
             # Every type then holds the same model.
             parameter.copy_(parameter.bfloat16())
     return model.eval()

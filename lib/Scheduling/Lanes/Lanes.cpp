@@ -4,7 +4,6 @@
 #include "OrderSearch.h"
 #include "Scheduling/Fusion/Grouping.h"
 #include "Scheduling/Fusion/MultiGemm.h"
-#include "kernels/custom_call/CustomCall.h"
 #include "tpo/Simulator/FusedCost.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -134,7 +133,7 @@ std::optional<std::string> whyNotFusable(const CostModel &model, const plan::Var
     if (isGemm(step.operation) && gemmOf(step.operation).transposesWeight)
       return inputGradientsNotFusable;
   for (const plan::Step &step : variant.steps)
-    if (kernels::customCallOf(step.operation) != nullptr)
+    if (traitsOf(step.operation).runsEngineCode)
       return "a custom call could deadlock with a kernel that spins on a flag";
   const plan::Window window = model.evenWindow(variant.maxTokens);
   // Ranks differ only in whether they take a remainder, as the first do.

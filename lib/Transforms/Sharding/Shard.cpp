@@ -193,8 +193,10 @@ Value findNarrowestSplit(func::FuncOp entry) {
   int64_t fewestUnits = std::numeric_limits<int64_t>::max();
   for (const Value value : values) {
     const std::optional<FeatureSplit> split = getFeatureSplit(value.getType());
+    // An op may have a result that nothing needs, beside others.
+    const bool isIdleInput = isa<BlockArgument>(value) && value.use_empty();
     if (!split || split->units() >= fewestUnits ||
-        (!value.use_empty() && llvm::all_of(value.getUses(), allowsCopies)))
+        (!isIdleInput && llvm::all_of(value.getUses(), allowsCopies)))
       continue;
     narrowest = value;
     fewestUnits = split->units();

@@ -20,7 +20,7 @@ sched.plan "m" tp 2 dtype bf16 max_tokens 8 max_shard_rows 8 cluster "h200" {
     sched.variant serial up_to 8 {
       // expected-error @below {{there is no kernel 'combine'; use one of attention, attention_grad, }}
       %0 = "sched.launch"(%x) <{kernel = "combine", rows = #sched.rows<block 0 of all>,
-          names = ["input"], operandSegmentSizes = array<i32: 1, 0>}>
+          names = ["input"], operandSegmentSizes = array<i32: 1, 0, 0>}>
           : (!x) -> !sched.token
     }
   }
@@ -46,7 +46,7 @@ sched.plan "m" tp 2 dtype bf16 max_tokens 8 max_shard_rows 8 cluster "h200" {
     sched.variant serial up_to 8 {
       // expected-error @below {{cannot take "result"; copy takes input, output, once each}}
       %0 = "sched.launch"(%x, %x) <{kernel = "copy", rows = #sched.rows<block 0 of all>,
-          names = ["input", "result"], operandSegmentSizes = array<i32: 2, 0>}>
+          names = ["input", "result"], operandSegmentSizes = array<i32: 2, 0, 0>}>
           : (!x, !x) -> !sched.token
     }
   }
@@ -72,7 +72,7 @@ sched.plan "m" tp 2 dtype bf16 max_tokens 8 max_shard_rows 8 cluster "h200" {
     sched.variant serial up_to 8 {
       // expected-error @below {{needs a name for each of its operands}}
       %0 = "sched.launch"(%x, %x) <{kernel = "copy", rows = #sched.rows<block 0 of all>,
-          names = ["input"], operandSegmentSizes = array<i32: 2, 0>}>
+          names = ["input"], operandSegmentSizes = array<i32: 2, 0, 0>}>
           : (!x, !x) -> !sched.token
     }
   }
@@ -209,7 +209,7 @@ sched.plan "m" tp 2 dtype bf16 max_tokens 8 max_shard_rows 8 cluster "h200" {
 sched.plan "m" tp 2 dtype bf16 max_tokens 8 max_shard_rows 8 cluster "h200" {
   sched.function @f inputs(%x: !x, %floats: !floats) {
     sched.variant serial up_to 8 {
-      // expected-error @below {{copy: 'output' holds f32, but must hold bf16}}
+      // expected-error @below {{copy: 'input' holds bf16, but 'output' holds f32; convert it with a map}}
       sched.launch copy <block 0 of all> input(%x : !x) output(%floats : !floats)
     }
   }

@@ -127,8 +127,8 @@ Graph makeReference() {
            {Linear, {2, 5}, "", 0, k},                          // 8
            {Parameter, {}, "q_norm", headDim, 1},               // 9
            {RmsNorm, {6, 9}, "", 0, q, 0, 0, epsilon},          // 10
-           {Rotary, {10}, "", 0, q, headDim, 0, 0, rotaryBase}, // 11
-           {Rotary, {7}, "", 0, k, headDim, 0, 0, rotaryBase},  // 12
+           {Rotary, {10}, "", 0, q, headDim, 0, 0, 0, rotaryBase}, // 11
+           {Rotary, {7}, "", 0, k, headDim, 0, 0, 0, rotaryBase},  // 12
            {Attention, {11, 12, 8}, "", 0, q, headDim, 16},     // 13
            {.kind = Activate, .operands = {13, 13}, .columns = q, .function = Activation::Gelu},
            {Parameter, {}, "o", hidden, q},    // 15
