@@ -60,10 +60,10 @@ def Tpo_YieldOp : Tpo_Op<"yield", [HasParent<"MapOp">, ReturnLike, Terminator]> 
     tpo.yield %first, %second
     ```
 
-    There is one `f32` for each of the map's results.
+    There is one `f32` for each of the map's results. The types may follow a colon.
   }];
   let arguments = (ins Variadic<F32>:$values);
-  let assemblyFormat = "$values attr-dict";
+  let assemblyFormat = "$values attr-dict `` custom<ScalarTypes>(ref($values), type($values))";
 }
 
 def Tpo_ActivateOp : Tpo_MapLikeOp<"activate"> {

@@ -42,6 +42,19 @@ void printOptionalOperandType(OpAsmPrinter &printer, Operation *op, Type usual, 
     printOperandType(printer, op, usual, type);
 }
 
+/// They are all f32, but MLIR's other terminators spell theirs out, so people do here.
+ParseResult parseScalarTypes(OpAsmParser &parser, ArrayRef<OpAsmParser::UnresolvedOperand> values,
+                             SmallVectorImpl<Type> &types) {
+  if (parser.parseOptionalColonTypeList(types))
+    return failure();
+  if (types.empty())
+    types.assign(values.size(), parser.getBuilder().getF32Type());
+  return success();
+}
+
+void printScalarTypes(OpAsmPrinter & /*printer*/, Operation * /*op*/, ValueRange /*values*/,
+                      TypeRange /*types*/) {}
+
 ParseResult parseResultType(OpAsmParser &parser, Type usual, Type &type) {
   type = usual;
   return succeeded(parser.parseOptionalArrow()) ? parser.parseType(type) : ParseResult::success();

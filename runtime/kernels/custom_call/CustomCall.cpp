@@ -41,7 +41,8 @@ double shareOfFeatures(const plan::Binding &binding, const plan::Launch &launch)
 } // namespace
 
 CustomCall::CustomCall(std::string name, RowMode rowMode, bool isBackward)
-    : Kernel(std::move(name), {.rowMode = rowMode, .runsEngineCode = true}), isBackward(isBackward) {
+    : Kernel(std::move(name), {.rowMode = rowMode, .runsEngineCode = true}),
+      isBackward(isBackward) {
   for (int index = 0; index < maxOperands; ++index)
     inputs.push_back(reads(concat("input", index), {.isOptional = index > 0}));
   for (int index = 0; index < maxOperands; ++index)

@@ -62,7 +62,7 @@ func.func @main(%x: !x, %z: !x) -> (!x, !x, !x, !x, !x, !x) {
     %7 = arith.select %uge, %a, %b : f32
     %8 = arith.select %une, %v, %one : f32
     %y5 = arith.select %oge, %7, %8 : f32
-    tpo.yield %y0, %y1, %y2, %y3, %y4, %y5
+    tpo.yield %y0, %y1, %y2, %y3, %y4, %y5 : f32, f32, f32, f32, f32, f32
   }
   return %y#0, %y#1, %y#2, %y#3, %y#4, %y#5 : !x, !x, !x, !x, !x, !x
 }

@@ -68,7 +68,8 @@ TEST_F(MapCompilation, MovesSixteenBytesAndWaitsForThePreviousKernelOnHopper) {
       sourceOf(scalar::Activation(plan::Activation::Silu, true).body(),
                {{map.x[0], DType::BF16}, {map.x[1], DType::BF16}, {map.y[0], DType::BF16}});
   const std::string hopper = compileJitSource(source, 90, /*isPtx=*/true);
-  for (const char *wanted : {"ld.global.v4", "st.global.v4", "griddepcontrol.wait", ".maxntid 1024"})
+  for (const char *wanted :
+       {"ld.global.v4", "st.global.v4", "griddepcontrol.wait", ".maxntid 1024"})
     EXPECT_THAT(hopper, HasSubstr(wanted));
   EXPECT_LT(hopper.find("griddepcontrol.wait"), hopper.find("ld.global"));
   EXPECT_THAT(hopper, Not(HasSubstr(".local")));
@@ -97,6 +98,18 @@ TEST_F(MapCompilation, ComesFromTheDiskUnlessTheEntryIsDamaged) {
     EXPECT_EQ(compileJitSource(source, 90), image);
     EXPECT_EQ(readCachedKernel(key), image);
   }
+}
+
+TEST_F(MapCompilation, DropsItsOldestEntries) {
+  writeCachedKernel("old", "image");
+  last_write_time(onlyEntry(), last_write_time(onlyEntry()) - std::chrono::hours(1));
+  for (size_t index = 1; index < mostCachedKernels; ++index)
+    writeCachedKernel(std::to_string(index), "image");
+  EXPECT_EQ(readCachedKernel("old"), "image");
+  writeCachedKernel("new", "image");
+  EXPECT_EQ(readCachedKernel("old"), std::nullopt);
+  EXPECT_EQ(readCachedKernel("1"), "image");
+  EXPECT_EQ(readCachedKernel("new"), "image");
 }
 
 TEST_F(MapCompilation, NeedsNoCacheFolder) {

@@ -116,20 +116,20 @@ Graph makeReference() {
   using enum GraphNode::Kind;
   const int64_t q = queries.size;
   const int64_t k = keys.size;
-  return {{{Input, {}, "x", 0, hidden},                         // 0
-           {Parameter, {}, "norm", hidden, 1},                  // 1
-           {RmsNorm, {0, 1}, "", 0, hidden, 0, 0, epsilon},     // 2
-           {Parameter, {}, "q", q, hidden},                     // 3
-           {Parameter, {}, "k", k, hidden},                     // 4
-           {Parameter, {}, "v", k, hidden},                     // 5
-           {Linear, {2, 3}, "", 0, q},                          // 6
-           {Linear, {2, 4}, "", 0, k},                          // 7
-           {Linear, {2, 5}, "", 0, k},                          // 8
-           {Parameter, {}, "q_norm", headDim, 1},               // 9
-           {RmsNorm, {6, 9}, "", 0, q, 0, 0, epsilon},          // 10
+  return {{{Input, {}, "x", 0, hidden},                            // 0
+           {Parameter, {}, "norm", hidden, 1},                     // 1
+           {RmsNorm, {0, 1}, "", 0, hidden, 0, 0, epsilon},        // 2
+           {Parameter, {}, "q", q, hidden},                        // 3
+           {Parameter, {}, "k", k, hidden},                        // 4
+           {Parameter, {}, "v", k, hidden},                        // 5
+           {Linear, {2, 3}, "", 0, q},                             // 6
+           {Linear, {2, 4}, "", 0, k},                             // 7
+           {Linear, {2, 5}, "", 0, k},                             // 8
+           {Parameter, {}, "q_norm", headDim, 1},                  // 9
+           {RmsNorm, {6, 9}, "", 0, q, 0, 0, epsilon},             // 10
            {Rotary, {10}, "", 0, q, headDim, 0, 0, 0, rotaryBase}, // 11
            {Rotary, {7}, "", 0, k, headDim, 0, 0, 0, rotaryBase},  // 12
-           {Attention, {11, 12, 8}, "", 0, q, headDim, 16},     // 13
+           {Attention, {11, 12, 8}, "", 0, q, headDim, 16},        // 13
            {.kind = Activate, .operands = {13, 13}, .columns = q, .function = Activation::Gelu},
            {Parameter, {}, "o", hidden, q},    // 15
            {Linear, {14, 15}, "", 0, hidden},  // 16

@@ -5,9 +5,11 @@
 #include "support/Error.h"
 #include "support/Files.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <iomanip>
+#include <vector>
 
 namespace tpo::runtime::cuda {
 namespace {
@@ -29,6 +31,16 @@ std::filesystem::path cachePathOf(const std::string &key) {
   return {};
 }
 
+void removeOldestEntries(const std::filesystem::path &folder) {
+  std::vector<std::pair<std::filesystem::file_time_type, std::filesystem::path>> entries;
+  for (const auto &entry : std::filesystem::directory_iterator(folder))
+    if (entry.is_regular_file() && entry.path().filename().string().size() == checksumDigits)
+      entries.emplace_back(entry.last_write_time(), entry.path());
+  std::ranges::sort(entries, std::greater());
+  for (size_t index = mostCachedKernels; index < entries.size(); ++index)
+    std::filesystem::remove(entries[index].second);
+}
+
 } // namespace
 
 std::optional<std::string> readCachedKernel(const std::string &key) try {
@@ -48,6 +60,7 @@ void writeCachedKernel(const std::string &key, const std::string &image) try {
   std::filesystem::create_directories(path.parent_path());
   if (!std::filesystem::is_other(path))
     writeFileAtomically(path, key + checksumOf(image) + image);
+  removeOldestEntries(path.parent_path());
 } catch (const std::runtime_error &) { // NOLINT(bugprone-empty-catch): the next process compiles.
 }
 

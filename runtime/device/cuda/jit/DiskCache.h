@@ -7,6 +7,9 @@
 
 namespace tpo::runtime::cuda {
 
+/// Beyond this many, the oldest go.
+constexpr size_t mostCachedKernels = 512;
+
 /// `key` is all that the image depends on. Empty unless a whole entry has exactly that key.
 std::optional<std::string> readCachedKernel(const std::string &key);
 void writeCachedKernel(const std::string &key, const std::string &image);
