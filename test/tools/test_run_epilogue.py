@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 from running import Device, compile_model, ragged, tiny_config
 
-
 SMOOTH = [("silu", True), ("gelu", True), ("gelu_pytorch_tanh", False)]
 
 

@@ -5,6 +5,8 @@
 namespace tpo::runtime::cpu {
 namespace {
 
+using namespace kernels;
+
 /// One head of size 1.
 std::vector<float> attend(const std::vector<float> &queries, const std::vector<float> &keys,
                           const std::vector<float> &values, const std::vector<int32_t> &starts,

@@ -3,6 +3,8 @@
 namespace tpo::runtime::cpu {
 namespace {
 
+using namespace kernels;
+
 TEST(Elements, Bf16RoundsTiesToEven) {
   EXPECT_EQ(roundToBf16(1.0F), 0x3F80);
   EXPECT_EQ(roundToBf16(1 + 0x1p-8F), 0x3F80);

@@ -3,6 +3,8 @@
 namespace tpo::runtime::cpu {
 namespace {
 
+using namespace kernels;
+
 TEST(CpuGemm, MultipliesPartsOfWiderRowsAndAddsTheBias) {
   for (const plan::DType dtype : {F32, BF16, F16}) {
     Stored input(3, {NAN, 1, 2, NAN, 3, 4}, dtype);

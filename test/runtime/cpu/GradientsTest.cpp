@@ -4,6 +4,8 @@
 namespace tpo::runtime::cpu {
 namespace {
 
+using namespace kernels;
+
 Stored random(int64_t rows, int64_t columns) { return {columns, randomValues(rows * columns)}; }
 
 /// Gradients of weights are added to, so they start at 1.

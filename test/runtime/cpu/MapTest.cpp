@@ -5,6 +5,8 @@
 namespace tpo::runtime::cpu {
 namespace {
 
+using namespace kernels;
+
 using Columns = std::vector<std::vector<float>>;
 
 /// One row of each result, from one row of each activation.

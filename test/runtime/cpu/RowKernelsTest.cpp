@@ -3,6 +3,8 @@
 namespace tpo::runtime::cpu {
 namespace {
 
+using namespace kernels;
+
 TEST(CpuReduceAddNorm, AddsInPlaceThenNormalises) {
   Stored first(2, {1, 2});
   Stored second(2, {1, -1});

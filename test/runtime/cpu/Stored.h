@@ -13,7 +13,6 @@
 
 namespace tpo::runtime::cpu {
 
-using namespace kernels;
 using enum plan::DType;
 
 /// A dense matrix in a plan's element type.

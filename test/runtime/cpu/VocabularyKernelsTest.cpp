@@ -4,6 +4,8 @@
 namespace tpo::runtime::cpu {
 namespace {
 
+using namespace kernels;
+
 TEST(CpuEmbed, GivesItsOwnRowsZerosForOtherRanksAndNaNForNobody) {
   const std::array ids{3, 2, 1, 4, 5, -1};
   Stored table(1, {20, 30}, BF16);

@@ -9,6 +9,8 @@
 namespace tpo::runtime::cuda {
 namespace {
 
+using namespace kernels;
+
 using plan::DType;
 /// cuDNN rounds the probabilities, and the gradients of the scores and of each query head's keys.
 constexpr float roundings = 4;

@@ -10,6 +10,8 @@
 namespace tpo::runtime::cuda {
 namespace {
 
+using namespace kernels;
+
 double applyExactly(plan::Activation function, double x) {
   switch (function) {
   case plan::Activation::Silu:

@@ -3,6 +3,8 @@
 namespace tpo::runtime::cuda {
 namespace {
 
+using namespace kernels;
+
 /// A linear layer's three GEMMs, on fewer rows than the kernels were made for.
 void runLayer(Rig &rig, int64_t rows, int64_t inputs, int64_t outputs) {
   const Operand input = rig.input(rows, inputs);

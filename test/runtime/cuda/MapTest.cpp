@@ -12,6 +12,8 @@
 namespace tpo::runtime::cuda {
 namespace {
 
+using namespace kernels;
+
 using testing::HasSubstr;
 
 /// These need no GPU. Each has a cache folder of its own.

@@ -12,8 +12,6 @@
 
 namespace tpo::runtime::cuda {
 
-using namespace kernels;
-
 /// A matrix as a step names it, and as a call does.
 struct Operand : Matrix, plan::View {
   [[nodiscard]] Matrix matrix() const { return *this; }

@@ -5,6 +5,8 @@
 namespace tpo::runtime::cuda {
 namespace {
 
+using namespace kernels;
+
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 

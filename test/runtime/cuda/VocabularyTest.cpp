@@ -5,6 +5,8 @@
 namespace tpo::runtime::cuda {
 namespace {
 
+using namespace kernels;
+
 /// A third of them are the same, as a frequent token is. The first few are `special`.
 std::vector<int32_t> drawIds(Rig &rig, int64_t count, int64_t vocabulary,
                              const std::vector<int32_t> &special) {

@@ -88,7 +88,10 @@ def test_an_mlp_narrower_than_the_group_stays_whole() -> None:
 
 def write_chain(path: str, ops: int) -> None:
     rows = "tensor<?x8xf32>"
-    body = "".join(f"%x{op + 1} = tpo.activate relu %x{op} : {rows}\n" for op in range(ops))
+    body = '%w = tpo.parameter "w" : tensor<8xf32>\n' + "".join(
+        f"%x{op + 1} = tpo.rms_norm %x{op}, %w epsilon = 1.0e-05 : {rows}, tensor<8xf32>\n"
+        for op in range(ops)
+    )
     Path(path).write_text(
         f"func.func @main(%x0: {rows}) -> {rows} {{\n{body}return %x{ops} : {rows}\n}}\n"
     )
@@ -99,7 +102,7 @@ def test_limits_the_ops_in_a_region() -> None:
     succeed("tpo-opt chain.mlir --tpo-shard=tp=2 --tpo-form-regions")
     write_chain("chain.mlir", 513)
     assert refusal("tpo compile chain.mlir --tp 2 -o plan") == (
-        "chain.mlir:2:7: the region that starts here has 513 ops, collectives included, over the "
+        "chain.mlir:3:7: the region that starts here has 513 ops, collectives included, over the "
         "limit of 512; compile the graph in parts, and launch their plans in turn"
     )
 

@@ -9,6 +9,7 @@
 #include <map>
 #include <mutex>
 #include <nvrtc.h>
+#include <span>
 #include <vector>
 
 namespace tpo::runtime::cuda {
