@@ -38,7 +38,9 @@ inline bool isSwish(const tpo_custom_call_t &call) {
          output->columns == call.inputs[0]->columns;
 }
 
+// NOLINTBEGIN(bugprone-dynamic-static-initializers): both are constants.
 extern const tpo_target_t swishOnCpu;
 extern const tpo_target_t swishOnCuda;
+// NOLINTEND(bugprone-dynamic-static-initializers)
 
 } // namespace example

@@ -51,7 +51,7 @@ int launch(void * /*context*/, const tpo_custom_call_t *call) {
     return 1;
   const dim3 grid(static_cast<unsigned>((x.columns + tileColumns - 1) / tileColumns));
   const dim3 block(tileColumns, tileRows);
-  const auto stream = static_cast<cudaStream_t>(call->stream);
+  auto *const stream = static_cast<cudaStream_t>(call->stream);
   if (call->outputs != nullptr) {
     forwardKernel<<<grid, block, 0, stream>>>(x, *call->weights[0], *call->outputs[0]);
   } else {

@@ -102,6 +102,12 @@ ValueNames::Name ValueNames::nameResult(OpResult result) const {
       part.suffix += ".grad";
     return name;
   }
+  return nameAfterOperand(result);
+}
+
+ValueNames::Name ValueNames::nameAfterOperand(OpResult result) const {
+  Operation *op = result.getOwner();
+  const std::string kind = op->getName().stripDialect().str();
   const auto weight = llvm::find_if(op->getOperands(), isParameter);
   const bool hasWeight = weight != op->getOperands().end();
   // Of a residual and a branch, the branch says more.

@@ -28,6 +28,7 @@ private:
   void addResults(mlir::Operation &op);
   void addCall(mlir::func::CallOp call);
   [[nodiscard]] Name nameResult(mlir::OpResult result) const;
+  [[nodiscard]] Name nameAfterOperand(mlir::OpResult result) const;
 
   llvm::DenseMap<mlir::Value, Name> names;
   /// By the tpo.name under which the backward entry takes them.

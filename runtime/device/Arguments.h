@@ -63,11 +63,13 @@ struct Arguments {
 /// Enqueues a prepared kernel on the lane in use. It allocates nothing.
 using Launcher = std::function<void(const Arguments &)>;
 
+// NOLINTBEGIN(bugprone-forward-declaration-namespace): each device has its own.
 namespace cpu {
 struct Context;
 } // namespace cpu
 namespace cuda {
 struct Context;
 } // namespace cuda
+// NOLINTEND(bugprone-forward-declaration-namespace)
 
 } // namespace tpo::runtime

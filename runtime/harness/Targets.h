@@ -15,7 +15,7 @@ using Targets = std::map<std::string, tpo_target_t, std::less<>>;
 class TargetLibrary {
 public:
   /// An empty path stands for a library with no targets.
-  explicit TargetLibrary(std::string path);
+  explicit TargetLibrary(std::string file);
 
   /// These throw `Error` unless it has every function that the plan calls.
   [[nodiscard]] Targets targetsFor(const plan::Plan &plan, tpo_device_t device) const;

@@ -21,6 +21,19 @@ scalar::Program renumber(const scalar::Program &function, ArrayRef<int> inputs) 
   return program;
 }
 
+/// The operands that need a gradient, each with its node of the derivative, by the gradient's type.
+auto neededByType(Operation *op, ArrayRef<int> gradients, RankedTensorType seedType,
+                  Adjoints &adjoints) {
+  llvm::MapVector<Type, SmallVector<std::pair<Value, int>>> needed;
+  for (auto [operand, node] : llvm::zip_equal(op->getOperands(), gradients))
+    if (adjoints.isNeeded(operand)) {
+      const bool keepsType = isVector(operand.getType());
+      const Type type = keepsType ? seedType : seedType.clone(getElementTypeOrSelf(operand));
+      needed[type].emplace_back(operand, node);
+    }
+  return needed;
+}
+
 } // namespace
 
 ShardingRule getMapShardingRule(MapOpInterface op) {
@@ -61,17 +74,10 @@ void differentiateMap(MapOpInterface op, Adjoints &adjoints) {
   scalar::Program derivative =
       scalar::differentiate(function, static_cast<int>(op->getNumOperands()));
   const std::vector<int> gradients = std::exchange(derivative.results, {});
-  // A map's results have one type, so each type of gradient takes a map of its own.
   auto seedType = cast<RankedTensorType>(inputs.front().getType());
-  llvm::MapVector<Type, SmallVector<std::pair<Value, int>>> wantedByType;
-  for (auto [operand, node] : llvm::zip_equal(op->getOperands(), gradients))
-    if (adjoints.isNeeded(operand)) {
-      const bool keepsType = isVector(operand.getType());
-      const Type type = keepsType ? seedType : seedType.clone(getElementTypeOrSelf(operand));
-      wantedByType[type].emplace_back(operand, node);
-    }
 
-  for (const auto &[type, wanted] : wantedByType) {
+  // A map's results have one type, so each type of gradient takes a map of its own.
+  for (const auto &[type, wanted] : neededByType(op, gradients, seedType, adjoints)) {
     const auto isSeed = [&](int node) {
       return type == seedType && derivative.nodes[node].op == scalar::Op::Input &&
              derivative.nodes[node].input < seeds;

@@ -39,7 +39,7 @@ public:
 
   /// What a `tpo.add` adds to the chain, if one is next.
   Value takeResidual() {
-    AddOp add = take<AddOp>();
+    auto add = take<AddOp>();
     if (!add)
       return {};
     return add.getLhs() == previous ? add.getRhs() : add.getLhs();
@@ -94,11 +94,11 @@ KernelUse readReduceAddNorm(ChainReader &body) {
   KernelUse use(kernel);
   if (body.take<ReduceScatterOp>() || body.take<AllReduceOp>())
     use.set(kernel.inbox, body.getLast());
-  if (BiasOp bias = body.take<BiasOp>())
+  if (auto bias = body.take<BiasOp>())
     use.set(kernel.bias, bias.getBias());
   use.set(kernel.residual, body.takeResidual());
   use.set(kernel.sum, body.getResult());
-  if (LayerNormOp centered = body.take<LayerNormOp>()) {
+  if (auto centered = body.take<LayerNormOp>()) {
     setRowNorm(use, kernel, centered);
     use.set(kernel.normBias, centered.getBias()).set(kernel.isCentered, true);
   } else if (const RmsNormOp norm = isRowNorm(body.peek()) ? body.take<RmsNormOp>() : nullptr) {
@@ -131,7 +131,7 @@ KernelUse readQkNormRope(ChainReader &body) {
   for (const auto &section : kernel.sections) {
     body.startChain();
     if (!body.take<CopyOp>()) {
-      const RmsNormOp norm = body.take<RmsNormOp>();
+      const auto norm = body.take<RmsNormOp>();
       setHeadFunction(use, section.function, norm, body.take<RotaryOp>());
     }
     use.set(section.input, body.getInput()).set(section.output, body.getResult());
@@ -146,8 +146,8 @@ KernelUse readQkNormRopeGrad(ChainReader &body) {
   for (const auto &section : kernel.sections) {
     body.startChain();
     if (!body.take<CopyOp>()) {
-      const RotaryGradOp rotary = body.take<RotaryGradOp>();
-      NormGradOp norm = body.take<NormGradOp>();
+      const auto rotary = body.take<RotaryGradOp>();
+      auto norm = body.take<NormGradOp>();
       setHeadFunction(use, section.function, norm, rotary);
       use.set(section.input, norm ? norm.getInput() : Value());
     }

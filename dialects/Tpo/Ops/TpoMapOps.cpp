@@ -26,18 +26,18 @@ LogicalResult verifyMapSize(Operation *op, const MapSize &size) {
 
 } // namespace
 
-ParseResult MapOp::parse(OpAsmParser &parser, OperationState &state) {
+ParseResult MapOp::parse(OpAsmParser &parser, OperationState &result) {
   SmallVector<OpAsmParser::Argument> arguments;
   SmallVector<OpAsmParser::UnresolvedOperand> operands;
   FunctionType type;
   if (parser.parseAssignmentList(arguments, operands) ||
-      parser.parseOptionalAttrDict(state.attributes) || parser.parseColonType(type) ||
-      parser.resolveOperands(operands, type.getInputs(), parser.getNameLoc(), state.operands))
+      parser.parseOptionalAttrDict(result.attributes) || parser.parseColonType(type) ||
+      parser.resolveOperands(operands, type.getInputs(), parser.getNameLoc(), result.operands))
     return failure();
-  state.addTypes(type.getResults());
+  result.addTypes(type.getResults());
   for (OpAsmParser::Argument &argument : arguments)
     argument.type = parser.getBuilder().getF32Type();
-  return parser.parseRegion(*state.addRegion(), arguments, /*enableNameShadowing=*/true);
+  return parser.parseRegion(*result.addRegion(), arguments, /*enableNameShadowing=*/true);
 }
 
 void MapOp::print(OpAsmPrinter &printer) {

@@ -18,7 +18,7 @@ size_t HappensBefore::slot(int distance, int lane) const {
 
 void HappensBefore::merge(Clock clock, llvm::ArrayRef<int> peer, int distance) const {
   const auto raise = [](Clock target, llvm::ArrayRef<int> source) {
-    std::transform(source.begin(), source.end(), target.begin(), target.begin(), std::ranges::max);
+    std::ranges::transform(source, target, target.begin(), std::ranges::max);
   };
   // The peer's clock, rotated by its distance.
   const size_t shift = slot(distance, 0);

@@ -6,6 +6,7 @@
 #include "Transforms/Fusion/FuseKernels.h"
 #include "plan/Limits.h"
 #include "support/Count.h"
+#include "support/Error.h"
 #include "tpo/Conversion/Strategy.h"
 #include "tpo/Scheduling/Passes.h"
 

@@ -97,12 +97,11 @@ void StepOperands::launch(const Step &step, PreparedLaunch &prepared, const InKe
 
   const Launcher &launcher =
       prepared.isAttention && memory->attention ? memory->attention : prepared.launcher;
+  if (!takesRuns)
+    return launcher(arguments);
   const auto [input, output] = sides;
-  if (takesRuns)
-    launchRuns(step.rows, input == View::absent ? output : input,
-               output == View::absent ? input : output, arguments, launcher);
-  else
-    launcher(arguments);
+  launchRuns(step.rows, input == View::absent ? output : input,
+             output == View::absent ? input : output, arguments, launcher);
 }
 
 std::byte *StepOperands::baseOf(int buffer) const {

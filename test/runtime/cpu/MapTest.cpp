@@ -26,7 +26,7 @@ Columns runMap(const scalar::Program &program, const Columns &inputs) {
   return results;
 }
 
-std::vector<float> slopesOf(const char *body, const std::vector<float> &x) {
+std::vector<float> slopesOf(std::string_view body, const std::vector<float> &x) {
   return runMap(differentiate(scalar::parse(body), 1), {std::vector<float>(x.size(), 1), x})[0];
 }
 
@@ -125,7 +125,7 @@ TEST(MapDerivative, IsFiniteWhereTheTrueOneIs) {
                            "y0 = erf(x0)", "y0 = tanh(exp(x0))"})
     EXPECT_THAT(slopesOf(body, far), isNear({0, 0, 0, 0})) << body;
   for (const scalar::NamedFunction &function : std::span(scalar::namedFunctions).first(4))
-    EXPECT_THAT(slopesOf(function.body.data(), far), isNear({0, 0, 1, 1})) << function.name;
+    EXPECT_THAT(slopesOf(function.body, far), isNear({0, 0, 1, 1})) << function.name;
   EXPECT_THAT(slopesOf("y0 = select(lt(20, x0), x0, log1p(exp(x0)))", far), isNear({0, 0, 1, 1}));
   EXPECT_THAT(slopesOf("y0 = select(lt(0, x0), x0 * log(x0), 0)", {-1, 0, 1}), isNear({0, 0, 1}));
   EXPECT_THAT(slopesOf("y0 = sqrt(max(x0, 0))", {-1, 4}), isNear({0, 0.25F}));

@@ -220,6 +220,7 @@ int run(void * /*context*/, const tpo_custom_call_t *request) {
 }
 
 template <Body Compute, tpo_device_t Device>
+// NOLINTNEXTLINE(modernize-avoid-c-style-cast): it takes the enum argument for one.
 constexpr tpo_target_t target{sizeof(tpo_target_t), run<Compute, Device>, run<Compute, Device>};
 
 template <tpo_device_t Device>
