@@ -102,10 +102,8 @@ Json timeDecodeSteps(const Request &request) {
     // Under it the host gets ahead, as it does under an engine's previous step.
     stopwatch.leadWith(read);
     stopwatch.add("read", read, layers);
-    stopwatch.add(
-        "unbroken", [&] { replay(unbroken); }, layers);
-    stopwatch.add(
-        "interrupted", [&] { replay(interrupted); }, layers);
+    stopwatch.add("unbroken", [&] { replay(unbroken); }, layers);
+    stopwatch.add("interrupted", [&] { replay(interrupted); }, layers);
     const auto times = stopwatch.run(request.rounds);
     replay(unbroken);
     rank.requireFiniteOutputs();

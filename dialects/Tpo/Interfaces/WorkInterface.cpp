@@ -39,13 +39,14 @@ OpWork describe(Operation *op, OpWork::Kind kind, const WorkSplit &split, bool s
 
 /// A linear map needs nothing for its backward.
 template <typename Op>
-requires llvm::is_one_of<Op, AddOp, RotaryOp>::value Works listWork(Op op, const WorkSplit &split) {
+  requires llvm::is_one_of<Op, AddOp, RotaryOp>::value
+Works listWork(Op op, const WorkSplit &split) {
   return {describe(op, Rows, split, /*savesInputs=*/false)};
 }
 
 template <typename Op>
-requires llvm::is_one_of<Op, RmsNormOp, LayerNormOp, RouteOp, GateOp>::value Works
-listWork(Op op, const WorkSplit &split) {
+  requires llvm::is_one_of<Op, RmsNormOp, LayerNormOp, RouteOp, GateOp>::value
+Works listWork(Op op, const WorkSplit &split) {
   return {describe(op, Rows, split, /*savesInputs=*/true)};
 }
 
@@ -57,14 +58,14 @@ Works listWork(MapOpInterface op, const WorkSplit &split) {
 
 /// A bias joins the kernel before or after it, and local rows are a view.
 template <typename Op>
-requires llvm::is_one_of<Op, BiasOp, LocalRowsOp>::value Works
-listWork(Op /*op*/, const WorkSplit & /*split*/) {
+  requires llvm::is_one_of<Op, BiasOp, LocalRowsOp>::value
+Works listWork(Op /*op*/, const WorkSplit & /*split*/) {
   return {};
 }
 
 template <typename Op>
-requires llvm::is_one_of<Op, AllGatherOp, ReduceScatterOp, AllReduceOp>::value Works
-listWork(Op op, const WorkSplit &split) {
+  requires llvm::is_one_of<Op, AllGatherOp, ReduceScatterOp, AllReduceOp>::value
+Works listWork(Op op, const WorkSplit &split) {
   if (split.tp == 1)
     return {};
   constexpr OpWork::Kind reduction = std::is_same_v<Op, AllReduceOp> ? AllReduce : ReduceScatter;
@@ -81,8 +82,8 @@ Works listWork(LinearOp op, const WorkSplit &split) {
 }
 
 template <typename Op>
-requires llvm::is_one_of<Op, AttentionOp, AdjustedAttentionOp>::value Works
-listWork(Op op, const WorkSplit &split) {
+  requires llvm::is_one_of<Op, AttentionOp, AdjustedAttentionOp>::value
+Works listWork(Op op, const WorkSplit &split) {
   OpWork work = describe(op, Attention, split, /*savesInputs=*/true);
   work.keyDim = work.valueDim = op.getHeadDimAttr().getInt();
   work.heads = getLocalWidth(op.getQuery(), split) / work.keyDim;
@@ -137,14 +138,12 @@ Works listWork(ExpertsOp op, const WorkSplit &split) {
 }
 
 template <typename Op>
-concept ListsWork = requires(Op op) {
-  listWork(op, WorkSplit());
-};
+concept ListsWork = requires(Op op) { listWork(op, WorkSplit()); };
 
 /// Any other op of a model that is one kernel moves its rows once, and saves its inputs.
 template <typename Op>
 concept HasDefaultWork = std::derived_from<Op, KernelOpInterface::Trait<Op>> &&
-    std::derived_from<Op, ShardingOpInterface::Trait<Op>>;
+                         std::derived_from<Op, ShardingOpInterface::Trait<Op>>;
 
 template <typename Op>
 struct WorkModel : WorkOpInterface::ExternalModel<WorkModel<Op>, Op> {

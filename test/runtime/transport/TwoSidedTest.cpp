@@ -122,12 +122,11 @@ protected:
                                         .all_gather = harness::Rendezvous::allGather,
                                         .all_gather_context = rendezvous.contextOf(index)};
       Rank &rank = members[index];
-      rank.watchdog.emplace(createRelay(index, rank.controlBlock,
-                                        connectSockets(Bootstrap(options), /*isOneHost=*/true)),
-                            Watchdog::Hooks{[&rank] {
-                                              return Watchdog::Observation{rank.mark, rank.mark};
-                                            },
-                                            [&rank] { rank.isReleased = true; }});
+      rank.watchdog.emplace(
+          createRelay(index, rank.controlBlock,
+                      connectSockets(Bootstrap(options), /*isOneHost=*/true)),
+          Watchdog::Hooks{[&rank] { return Watchdog::Observation{rank.mark, rank.mark}; },
+                          [&rank] { rank.isReleased = true; }});
     });
   }
 

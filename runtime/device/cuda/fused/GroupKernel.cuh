@@ -88,9 +88,7 @@ __global__ void __cluster_dims__(2) __maxnreg__(128)
         if (cute::elect_one_sync())
           loadGroup(call, shared);
       },
-      [&](int warp) {
-        multiplyGroup<Element, Width>(call, {shared, warp});
-      });
+      [&](int warp) { multiplyGroup<Element, Width>(call, {shared, warp}); });
 }
 
 template <typename Element, size_t... Index>
