@@ -69,6 +69,17 @@ double meanSquareOf(const HostMatrix &matrix) {
   return sum / static_cast<double>(matrix.values.size());
 }
 
+void allowForVanishing(std::span<Expected> gradients) {
+  std::vector<double> meanSquares;
+  double usual = 0;
+  for (const Expected &gradient : gradients)
+    usual += meanSquares.emplace_back(meanSquareOf(gradient.values)) /
+             static_cast<double>(gradients.size());
+  for (size_t index = 0; index < gradients.size(); ++index)
+    if (meanSquares[index] < vanishingShare * vanishingShare * usual)
+      gradients[index].leastSquare = usual;
+}
+
 Comparison worstOf(std::span<const Output> actual, std::span<const Expected> expected) {
   Comparison worst;
   for (size_t index = 0; index < expected.size(); ++index)
@@ -112,24 +123,17 @@ std::vector<Expected> expectResults(const plan::Plan &plan, std::span<const Host
   std::vector<Expected> expected;
   for (const plan::Tensor *tensor : resultTensorsOf(plan))
     expected.push_back({tensor->name, results[expected.size()]});
+  allowForVanishing(
+      std::span(expected).last(plan.tensorsWith(plan::Tensor::Role::InputGradient).size()));
   return expected;
 }
 
 std::vector<Expected> expectGradients(const plan::Plan &plan,
                                       std::span<const HostMatrix> gradients) {
-  std::vector<double> meanSquares;
-  double usual = 0;
-  for (const HostMatrix &gradient : gradients)
-    usual +=
-        meanSquares.emplace_back(meanSquareOf(gradient)) / static_cast<double>(gradients.size());
-
   std::vector<Expected> expected;
-  for (const Parameter &parameter : trainedParametersOf(plan)) {
-    const size_t index = expected.size();
-    const bool vanishes = meanSquares[index] < vanishingShare * vanishingShare * usual;
-    expected.push_back(
-        {plan::gradientName(parameter.name), gradients[index], vanishes ? usual : 0});
-  }
+  for (const Parameter &parameter : trainedParametersOf(plan))
+    expected.push_back({plan::gradientName(parameter.name), gradients[expected.size()]});
+  allowForVanishing(expected);
   return expected;
 }
 

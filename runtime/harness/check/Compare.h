@@ -43,7 +43,8 @@ struct Expected {
   [[nodiscard]] Comparison compareWith(std::span<const Slice> slices) const;
 };
 
-/// Takes a matrix for each of `resultTensorsOf(plan)`.
+/// Takes a matrix for each of `resultTensorsOf(plan)`. An input's gradient that is zero but for
+/// rounding, as that of a lone token's key is, is judged against the other inputs'.
 std::vector<Expected> expectResults(const plan::Plan &plan, std::span<const HostMatrix> results);
 /// Takes a matrix for each of `trainedParametersOf(plan)`. A gradient that is zero but for
 /// rounding, as a key bias's is, is judged against the size of the others.

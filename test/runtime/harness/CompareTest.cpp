@@ -70,5 +70,24 @@ TEST(Compare, JudgesAGradientThatVanishesByTheOthers) {
   EXPECT_NEAR(errorOfKey(2e-3F, 1e-3F), 1, 1e-6);
 }
 
+TEST(Compare, JudgesAnInputsGradientThatVanishesByTheOtherInputs) {
+  using enum plan::Tensor::Role;
+  plan::Plan plan;
+  plan.tensors = {{.name = "y", .role = Output},
+                  {.name = "grad.value", .role = InputGradient},
+                  {.name = "grad.key", .role = InputGradient}};
+  const auto errorOf = [&](float output, float key) {
+    const harness::Output results[] = {{sliceOf({0, 1}, {0, 1}, {output})},
+                                       {sliceOf({0, 1}, {0, 1}, {2})},
+                                       {sliceOf({0, 1}, {0, 1}, {key})}};
+    const HostMatrix expected[] = {{1, 1, {0}}, {1, 1, {2}}, {1, 1, {0}}};
+    return compareResults(plan, results, expected).relativeError;
+  };
+  EXPECT_NEAR(errorOf(0, 1e-7F), 1e-7 / std::sqrt(2.0), 1e-9);
+  EXPECT_NEAR(errorOf(0, 1), 1 / std::sqrt(2.0), 1e-9);
+  // An output gets no such allowance.
+  EXPECT_TRUE(std::isinf(errorOf(1e-7F, 0)));
+}
+
 } // namespace
 } // namespace tpo::harness
