@@ -8,6 +8,7 @@
 
 #include <gtest/gtest.h>
 #include <rapidcheck/gtest.h>
+#include <regex>
 
 namespace tpo::property {
 namespace {
@@ -40,6 +41,10 @@ RC_GTEST_PROP(CompiledPlan, MatchesTheReferenceOnTheCpu, ()) {
   // Only in f32 are such narrow gradients always within the fixed tolerance.
   if (job.isTraining)
     job.graph = withElement(job.graph, "f32");
+  // A norm of one feature has one weight, whose gradient cancels under a later norm: the
+  // reference's own rounding then exceeds that tolerance. The next test covers such graphs.
+  static const std::regex normOfOne("rms_norm.*tensor<1x!element>");
+  RC_PRE(!job.isTraining || !std::regex_search(job.graph, normOfOne));
   const auto plan = std::make_shared<const plan::Plan>(compileOrDiscard(job));
   harness::Session session(plan, {.deadlineMillis = 20000});
   for (int count = 0; count < 2; ++count) {
