@@ -30,7 +30,7 @@ ParseResult parseKind(AsmParser &parser, Kind &kind) {
   const std::optional<Kind> found = plan::fromString<Kind>(name);
   if (!found)
     return parser.emitError(start, "unknown rotary scaling '")
-           << name << "'; use linear, llama3 or yarn";
+           << name << "'; use linear, llama3, yarn or listed";
   kind = *found;
   return success();
 }
@@ -44,12 +44,16 @@ ParseResult parseField(AsmParser &parser, RotaryScaling &scaling) {
     return parser.parseInteger(scaling.originalPositions);
   if (key == "truncates")
     return parser.parseInteger(scaling.truncates);
+  if (key == "frequencies")
+    return parser.parseCommaSeparatedList(AsmParser::Delimiter::Square, [&] {
+      return parser.parseFloat(scaling.frequencies.emplace_back());
+    });
   for (const auto &[name, field] : reals)
     if (key == name)
       return parser.parseFloat(scaling.*field);
   return parser.emitError(start, "unknown key '")
          << key << "'; use " << llvm::join(llvm::make_first_range(reals), ", ")
-         << ", original_positions or truncates";
+         << ", original_positions, truncates or frequencies";
 }
 
 } // namespace
@@ -61,11 +65,16 @@ llvm::hash_code plan::hash_value(const RotaryScaling &scaling) {
 LogicalResult RotaryScalingAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                                         RotaryScaling value) {
   if (value.kind == Kind::None)
-    return emitError() << "a rotary scaling needs a kind; use linear, llama3 or yarn";
+    return emitError() << "a rotary scaling needs a kind; use linear, llama3, yarn or listed";
   for (const auto &[name, field] : reals)
     if (!std::isfinite(value.*field) || value.*field <= 0)
       return emitError() << "expected " << name << " to be finite and positive";
-  if (value.kind != Kind::Linear && value.originalPositions < 1)
+  if ((value.kind == Kind::Listed) == value.frequencies.empty())
+    return emitError() << "expected frequencies with the kind listed, and with no other";
+  for (const double frequency : value.frequencies)
+    if (!std::isfinite(static_cast<float>(frequency)))
+      return emitError() << "expected frequencies to be finite as an f32";
+  if ((value.kind == Kind::Llama3 || value.kind == Kind::Yarn) && value.originalPositions < 1)
     return emitError() << "expected a positive original_positions, the length of first training";
   if (value.highFreqFactor <= value.lowFreqFactor)
     return emitError() << "expected high_freq_factor to be above low_freq_factor";
@@ -86,7 +95,7 @@ Attribute RotaryScalingAttr::parse(AsmParser &parser, Type /*type*/) {
 }
 
 void RotaryScalingAttr::print(AsmPrinter &printer) const {
-  constexpr RotaryScaling usual;
+  const RotaryScaling usual;
   const RotaryScaling scaling = getValue();
   printer << "<" << plan::toString(scaling.kind);
   for (const auto &[name, field] : reals)
@@ -96,6 +105,11 @@ void RotaryScalingAttr::print(AsmPrinter &printer) const {
     printer << ", original_positions = " << scaling.originalPositions;
   if (!scaling.truncates)
     printer << ", truncates = false";
+  if (!scaling.frequencies.empty()) {
+    printer << ", frequencies = [";
+    llvm::interleaveComma(scaling.frequencies, printer);
+    printer << "]";
+  }
   printer << ">";
 }
 

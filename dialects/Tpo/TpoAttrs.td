@@ -92,7 +92,11 @@ def Tpo_RotaryScalingAttr : Tpo_Attr<"RotaryScaling", "rotary_scaling"> {
                         high_freq_factor = 4.0>
     #tpo.rotary_scaling<yarn, factor = 4.0, original_positions = 32768, beta_fast = 32.0,
                         beta_slow = 1.0, truncates = false, attention_factor = 1.14>
+    #tpo.rotary_scaling<listed, frequencies = [1.0, 0.25, 0.01], attention_factor = 1.14>
     ```
+
+    `listed` covers any other rule. It gives the radians per position for each pair of columns that
+    turns, and the op's `base` then has no effect.
   }];
   let parameters = (ins "::tpo::plan::RotaryScaling":$value);
   let hasCustomAssemblyFormat = 1;

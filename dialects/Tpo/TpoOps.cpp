@@ -64,7 +64,8 @@ LogicalResult LayerNormOp::verify() {
 }
 
 LogicalResult RotaryOp::verify() {
-  if (failed(verifyRotary(*this, getInput(), getHeadDimAttr().getInt(), getRotaryDim(), getBase())))
+  if (failed(verifyRotary(*this, getInput(), getHeadDimAttr().getInt(), getRotaryDim(), getBase(),
+                          getScalingAttr())))
     return failure();
   return verifyResultAndLayouts(*this);
 }

@@ -35,6 +35,7 @@ double slowedShare(const RotaryScaling &scaling, double base, int64_t headDim, s
                    double frequency) {
   switch (scaling.kind) {
   case RotaryScaling::Kind::None:
+  case RotaryScaling::Kind::Listed:
     break;
   case RotaryScaling::Kind::Linear:
     return 1;
@@ -50,6 +51,8 @@ double slowedShare(const RotaryScaling &scaling, double base, int64_t headDim, s
 } // namespace
 
 std::vector<float> rotaryFrequencies(double base, int64_t headDim, const RotaryScaling &scaling) {
+  if (scaling.kind == RotaryScaling::Kind::Listed)
+    return {scaling.frequencies.begin(), scaling.frequencies.end()};
   std::vector<float> frequencies(headDim / 2);
   for (size_t pair = 0; pair < frequencies.size(); ++pair) {
     const float exponent = static_cast<float>(2 * pair) / static_cast<float>(headDim);

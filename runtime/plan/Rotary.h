@@ -10,7 +10,7 @@ namespace tpo::plan {
 /// How a model stretches its rotary embedding to longer sequences. The fields mean what the keys of
 /// `rope_scaling` mean in transformers; those that a kind does not use keep their defaults.
 struct RotaryScaling {
-  enum class Kind { None, Linear, Llama3, Yarn };
+  enum class Kind { None, Linear, Llama3, Yarn, Listed };
 
   Kind kind = Kind::None;
   double factor = 1;
@@ -25,11 +25,13 @@ struct RotaryScaling {
   bool truncates = true;
   /// Multiplies every cosine and sine. Whoever makes the plan works out Yarn's default.
   double attentionFactor = 1;
+  /// Listed: radians per position for each pair, in place of those that the base gives.
+  std::vector<double> frequencies;
 
   auto operator<=>(const RotaryScaling &) const = default;
 };
 constexpr auto namesOf(RotaryScaling::Kind /*tag*/) {
-  return std::array{"none", "linear", "llama3", "yarn"};
+  return std::array{"none", "linear", "llama3", "yarn", "listed"};
 }
 
 /// Radians per position for each of a head's `headDim / 2` pairs. An angle is the f32 product of a

@@ -54,7 +54,7 @@ LogicalResult verifyNorm(Operation *op, Value input, Value weight, const APFloat
 }
 
 LogicalResult verifyRotary(Operation *op, Value input, int64_t headDim, int64_t rotaryDim,
-                           const APFloat &base) {
+                           const APFloat &base, RotaryScalingAttr scaling) {
   if (headDim % 2 != 0)
     return op->emitOpError("rotates pairs of columns, so head_dim must be even, not ") << headDim;
   if (rotaryDim % 2 != 0 || rotaryDim > headDim)
@@ -64,6 +64,11 @@ LogicalResult verifyRotary(Operation *op, Value input, int64_t headDim, int64_t 
     return failure();
   if (!base.isFinite() || base.convertToDouble() <= 0)
     return op->emitOpError("expects base to be finite and positive");
+  const int64_t pairs = (rotaryDim == 0 ? headDim : rotaryDim) / 2;
+  const int64_t listed = scaling ? std::ssize(scaling.getValue().frequencies) : 0;
+  if (listed != 0 && listed != pairs)
+    return op->emitOpError("turns ") << pairs << " pairs of columns in a head, but lists " << listed
+                                     << " frequencies; give one for each pair";
   return success();
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "Tpo/Interfaces/ShardingRule.h"
+#include "Tpo/TpoDialect.h"
 
 namespace tpo {
 
@@ -12,8 +13,10 @@ llvm::LogicalResult verifyWidth(mlir::Operation *op, llvm::StringRef role, mlir:
 llvm::LogicalResult verifyNorm(mlir::Operation *op, mlir::Value input, mlir::Value weight,
                                const llvm::APFloat &epsilon, double offset = 0);
 
+/// `scaling` may be null.
 llvm::LogicalResult verifyRotary(mlir::Operation *op, mlir::Value input, int64_t headDim,
-                                 int64_t rotaryDim, const llvm::APFloat &base);
+                                 int64_t rotaryDim, const llvm::APFloat &base,
+                                 RotaryScalingAttr scaling);
 
 /// Attention's `scale` and `soft_cap`. Either may be null.
 llvm::LogicalResult verifyScores(mlir::Operation *op, mlir::FloatAttr scale,

@@ -87,7 +87,8 @@ LogicalResult NormGradOp::verify() {
 
 LogicalResult RotaryGradOp::verify() {
   const int64_t headDim = getHeadDimAttr().getInt();
-  if (failed(verifyRotary(*this, getOutputGrad(), headDim, getRotaryDim(), getBase())))
+  if (failed(verifyRotary(*this, getOutputGrad(), headDim, getRotaryDim(), getBase(),
+                          getScalingAttr())))
     return failure();
   return verifyPlacements(*this, getType(), {{Replicated}, {Split1}}, headDim);
 }

@@ -31,7 +31,7 @@ void fields(auto &io, View &view) {
 }
 
 void fields(auto &io, RotaryScaling &scaling) {
-  constexpr RotaryScaling usual;
+  const RotaryScaling usual;
   io.required("kind", scaling.kind);
   io.required("factor", scaling.factor);
   io.optional("low_freq_factor", scaling.lowFreqFactor, usual.lowFreqFactor);
@@ -41,6 +41,7 @@ void fields(auto &io, RotaryScaling &scaling) {
   io.optional("beta_slow", scaling.betaSlow, usual.betaSlow);
   io.optional("truncates", scaling.truncates, usual.truncates);
   io.optional("attention_factor", scaling.attentionFactor, usual.attentionFactor);
+  io.optional("frequencies", scaling.frequencies);
 }
 
 void fields(auto &io, Launch &launch) {

@@ -91,6 +91,13 @@ void Place::requireRotary(double base, int64_t headDim, int64_t rotaryDim,
   requireAbove("attention_factor", scaling.attentionFactor, 0);
   if (scaling.kind == Kind::Llama3 || scaling.kind == Kind::Yarn)
     requireWithin("original_positions", scaling.originalPositions, 1, limits::tokens);
+  const int64_t pairs = (rotaryDim == 0 ? headDim : rotaryDim) / 2;
+  require(std::ssize(scaling.frequencies) == (scaling.kind == Kind::Listed ? pairs : 0),
+          "the scaling lists ", scaling.frequencies.size(), " frequencies; one of kind listed has ",
+          pairs, ", and any other has none");
+  for (const double frequency : scaling.frequencies)
+    require(std::isfinite(static_cast<float>(frequency)), "a frequency of ", frequency,
+            " is not finite as an f32");
 }
 
 void Place::requireNoCopies(std::string_view what, const Extent &extent, int tp) const {

@@ -53,7 +53,7 @@ func.func @transposed_vector() {
 !x = tensor<?x8xf32>
 
 func.func @unknown_kind(%x: !x, %s: !tpo.sequences) {
-  // expected-error @+1 {{unknown rotary scaling 'dynamic'; use linear, llama3 or yarn}}
+  // expected-error @+1 {{unknown rotary scaling 'dynamic'; use linear, llama3, yarn or listed}}
   %0 = tpo.rotary %x, %s head_dim = 4 base = 1.0e4 : !x scaling #tpo.rotary_scaling<dynamic>
   return
 }
@@ -63,7 +63,7 @@ func.func @unknown_kind(%x: !x, %s: !tpo.sequences) {
 !x = tensor<?x8xf32>
 
 func.func @no_kind(%x: !x, %s: !tpo.sequences) {
-  // expected-error @+1 {{a rotary scaling needs a kind; use linear, llama3 or yarn}}
+  // expected-error @+1 {{a rotary scaling needs a kind; use linear, llama3, yarn or listed}}
   %0 = tpo.rotary %x, %s head_dim = 4 base = 1.0e4 : !x scaling #tpo.rotary_scaling<none>
   return
 }
@@ -73,7 +73,7 @@ func.func @no_kind(%x: !x, %s: !tpo.sequences) {
 !x = tensor<?x8xf32>
 
 func.func @unknown_key(%x: !x, %s: !tpo.sequences) {
-  // expected-error @+1 {{unknown key 'mscale'; use factor, low_freq_factor, high_freq_factor, beta_fast, beta_slow, attention_factor, original_positions or truncates}}
+  // expected-error @+1 {{unknown key 'mscale'; use factor, low_freq_factor, high_freq_factor, beta_fast, beta_slow, attention_factor, original_positions, truncates or frequencies}}
   %0 = tpo.rotary %x, %s head_dim = 4 base = 1.0e4 : !x scaling #tpo.rotary_scaling<yarn, mscale = 1.0>
   return
 }
@@ -85,6 +85,46 @@ func.func @unknown_key(%x: !x, %s: !tpo.sequences) {
 func.func @zero_factor(%x: !x, %s: !tpo.sequences) {
   // expected-error @+1 {{expected factor to be finite and positive}}
   %0 = tpo.rotary %x, %s head_dim = 4 base = 1.0e4 : !x scaling #tpo.rotary_scaling<linear, factor = 0.0>
+  return
+}
+
+// -----
+
+!x = tensor<?x8xf32>
+
+func.func @empty_list(%x: !x, %s: !tpo.sequences) {
+  // expected-error @+1 {{expected frequencies with the kind listed, and with no other}}
+  %0 = tpo.rotary %x, %s head_dim = 4 base = 1.0e4 : !x scaling #tpo.rotary_scaling<listed>
+  return
+}
+
+// -----
+
+!x = tensor<?x8xf32>
+
+func.func @stray_list(%x: !x, %s: !tpo.sequences) {
+  // expected-error @+1 {{expected frequencies with the kind listed, and with no other}}
+  %0 = tpo.rotary %x, %s head_dim = 4 base = 1.0e4 : !x scaling #tpo.rotary_scaling<linear, frequencies = [1.0, 0.5]>
+  return
+}
+
+// -----
+
+!x = tensor<?x8xf32>
+
+func.func @huge_frequency(%x: !x, %s: !tpo.sequences) {
+  // expected-error @+1 {{expected frequencies to be finite as an f32}}
+  %0 = tpo.rotary %x, %s head_dim = 4 base = 1.0e4 : !x scaling #tpo.rotary_scaling<listed, frequencies = [1.0, 1.0e39]>
+  return
+}
+
+// -----
+
+!x = tensor<?x8xf32>
+
+func.func @short_list(%x: !x, %s: !tpo.sequences) {
+  // expected-error @+1 {{turns 2 pairs of columns in a head, but lists 1 frequencies; give one for each pair}}
+  %0 = tpo.rotary %x, %s head_dim = 4 base = 1.0e4 : !x scaling #tpo.rotary_scaling<listed, frequencies = [1.0]>
   return
 }
 

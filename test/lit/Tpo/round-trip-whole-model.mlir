@@ -53,5 +53,9 @@ func.func @scalings(%x: !x, %s: !tpo.sequences) {
   %2 = tpo.rotary %x, %s head_dim = 4 base = 1.0e4 : !x
       scaling #tpo.rotary_scaling<yarn, original_positions = 64, beta_fast = 16.0,
                                   truncates = false, attention_factor = 1.1386294361119891>
+  // CHECK-NEXT: <listed, attention_factor = 1.500000e+00, frequencies = [-1.000000e+00, 0.10000000149011612]>
+  %3 = tpo.rotary %x, %s head_dim = 4 base = 1.0e4 : !x
+      scaling #tpo.rotary_scaling<listed, frequencies = [-1.0, 0.10000000149011612],
+                                  attention_factor = 1.5>
   return
 }

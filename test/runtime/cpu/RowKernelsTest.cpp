@@ -105,6 +105,18 @@ TEST(CpuQkNormRope, StartsAtTheFirstPositionAndScales) {
   EXPECT_THAT(values.values(), isNear({3 * std::cos(2.0F), 3 * std::sin(2.0F)}));
 }
 
+TEST(CpuQkNormRope, TurnsByListedFrequencies) {
+  const plan::RotaryScaling listed{.kind = plan::RotaryScaling::Kind::Listed,
+                                   .frequencies = {0.5, -0.125}};
+  Stored values(4, {1, 1, 0, 0});
+  run(oneSection({.token = 2, .rows = 1}, 4, values, values)
+          .set(firstHead.rotaryBase, 9)
+          .set(firstHead.scaling, listed),
+      F32, {std::array{0, 3}});
+  EXPECT_THAT(values.values(),
+              isNear({std::cos(1.0F), std::cos(0.25F), std::sin(1.0F), -std::sin(0.25F)}));
+}
+
 TEST(CpuCopy, MovesEachRun) {
   Stored input(2, {1, 2, 3, 4, 5, 6}, F16);
   Stored output = Stored::unwritten(4, 1, F16);

@@ -143,10 +143,10 @@ TEST_P(KernelTest, BiasGrad) {
     });
 }
 
-constexpr plan::RotaryScaling yarn{.kind = plan::RotaryScaling::Kind::Yarn,
-                                   .factor = 4,
-                                   .originalPositions = 256,
-                                   .attentionFactor = 1.14};
+const plan::RotaryScaling yarn{.kind = plan::RotaryScaling::Kind::Yarn,
+                               .factor = 4,
+                               .originalPositions = 256,
+                               .attentionFactor = 1.14};
 constexpr double rotaryBase = 1e4;
 
 struct HeadSection {
@@ -228,6 +228,23 @@ TEST_P(KernelTest, QkNormRope) {
 TEST_P(KernelTest, QkNormRopePartialOrInterleaved) {
   for (const RotaryCase &form : otherRotaryForms)
     compare([&](Rig &rig) { transformHeads(rig, form.headDim, form.sections()); });
+}
+
+TEST_P(KernelTest, QkNormRopeListedFrequencies) {
+  const plan::RotaryScaling listed{.kind = plan::RotaryScaling::Kind::Listed,
+                                   .attentionFactor = 1.25,
+                                   .frequencies = {1, -0.3, 0.007, 0}};
+  compare([&](Rig &rig) {
+    constexpr int64_t rows = 350;
+    constexpr int64_t headDim = 8;
+    const auto &[input, function, output] = qkNormRope.sections[0];
+    KernelCall call(qkNormRope, shuffledRuns(rows), {});
+    call.set(input, rig.input(rows, 3 * headDim))
+        .set(function.rotaryBase, rotaryBase)
+        .set(function.scaling, listed)
+        .set(output, rig.output(rows, 3 * headDim));
+    runOnManySequences(rig, rows, call.set(qkNormRope.headDim, headDim));
+  });
 }
 
 void differentiateHeads(Rig &rig, int32_t rows, int64_t headDim,

@@ -36,5 +36,10 @@ TEST(Rotary, YarnBlendsByPair) {
                            1.329574e-05, 2.578346e-06});
 }
 
+TEST(Rotary, ListedIgnoresTheBase) {
+  const std::vector<double> listed{3, 1, 0.5, -0.25, 0.1, 1e-3, 1e-5, 1e-9};
+  expectFrequencies({.kind = Kind::Listed, .frequencies = listed}, listed);
+}
+
 } // namespace
 } // namespace tpo::plan

@@ -14,10 +14,10 @@ constexpr Extent queries{4 * headDim, headDim};
 constexpr Extent keys{2 * headDim, headDim};
 constexpr double epsilon = 1e-2;
 constexpr double base = 100;
-constexpr RotaryScaling yarn{.kind = RotaryScaling::Kind::Yarn,
-                             .factor = 4,
-                             .originalPositions = 12,
-                             .attentionFactor = 1.125};
+const RotaryScaling yarn{.kind = RotaryScaling::Kind::Yarn,
+                         .factor = 4,
+                         .originalPositions = 12,
+                         .attentionFactor = 1.125};
 constexpr Rows everything{Rows::allBlocks};
 
 std::vector<Tensor> makeTensors() {

@@ -45,6 +45,15 @@ TEST_F(TrainingPlan, PassesTheChecker) {
 
 TEST_F(TrainingPlan, SurvivesJson) { EXPECT_TRUE(parsePlan(toJson(plan)) == plan); }
 
+TEST_F(TrainingPlan, ListedFrequenciesSurviveJson) {
+  const RotaryScaling listed{.kind = RotaryScaling::Kind::Listed, .frequencies = {0.1F, -1e-7F}};
+  std::get<Launch>(stepOf(plan, Front, "qk_norm_rope").operation)
+      .set(kernels::qkNormRope.sections[0].function.scaling, listed);
+  const std::string json = toJson(plan);
+  EXPECT_THAT(json, HasSubstr(R"("kind": "listed")"));
+  EXPECT_TRUE(parsePlan(json) == plan);
+}
+
 TEST_F(TrainingPlan, ALaterWindowFollowsTheFirstInBlockOrder) {
   const Shards shards{41, 3, 0, 6};
   const Function &function = plan.functions[Back];

@@ -101,6 +101,20 @@ TEST_F(TrainingRules, NormsAndRotations) {
   EXPECT_REFUSED(scale(&RotaryScaling::originalPositions, 0), "original_positions is 0");
 }
 
+TEST_F(TrainingRules, ListedFrequencies) {
+  using enum RotaryScaling::Kind;
+  const auto list = [&](RotaryScaling::Kind kind, const std::vector<double> &frequencies) {
+    op(qkNormRope, Front)
+        .set(qkNormRope.sections[0].function.scaling,
+             RotaryScaling{.kind = kind, .frequencies = frequencies});
+  };
+  EXPECT_REFUSED(
+      list(Listed, {1}),
+      "the scaling lists 1 frequencies; one of kind listed has 2, and any other has none");
+  EXPECT_REFUSED(list(Linear, {1, 0.5}), "the scaling lists 2 frequencies");
+  EXPECT_REFUSED(list(Listed, {1, 1e39}), "a frequency of 1e+39 is not finite as an f32");
+}
+
 TEST_F(TrainingRules, Embeddings) {
   EXPECT_REFUSED(op(embed, Front).set(embed.table, Qkv), "the table must be one part");
   EXPECT_REFUSED(op(embed, Front).set(embed.table, NormBias),
