@@ -22,7 +22,7 @@ tpo_add_compiler_library(TpoDialect
     Interfaces/ShardingRule.cpp Interfaces/WorkInterface.cpp Ops/MapBody.cpp Ops/Shapes.cpp
     Ops/TpoCustomCallOps.cpp Ops/TpoDerivatives.cpp Ops/TpoFusedOps.cpp Ops/TpoGradientOps.cpp
     Ops/TpoKernelUses.cpp Ops/TpoMapOps.cpp Ops/TpoModelOps.cpp Ops/TpoOpAliases.cpp
-    Ops/TpoOpRules.cpp Ops/TpoOpSyntax.cpp
+    Ops/TpoOpRules.cpp Ops/TpoOpSyntax.cpp Ops/TpoPrimitiveOps.cpp
   LIBRARIES MLIRArithDialect MLIRControlFlowInterfaces MLIRFunctionInterfaces MLIRIR MLIRMathDialect
     MLIRSideEffectInterfaces TpoPlan
   DEPENDS TpoDialectIncGen TpoInterfacesIncGen TpoWorkInterfaceIncGen)

@@ -9,6 +9,7 @@ include "Tpo/Ops/TpoGradientOps.td"
 include "Tpo/Ops/TpoMapOps.td"
 include "Tpo/Ops/TpoModelOps.td"
 include "Tpo/Ops/TpoMovementOps.td"
+include "Tpo/Ops/TpoPrimitiveOps.td"
 include "Tpo/Ops/TpoVocabularyOps.td"
 
 def Tpo_ParameterOp : Tpo_Op<"parameter"> {

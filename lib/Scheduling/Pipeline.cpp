@@ -121,6 +121,7 @@ void addGraphPasses(OpPassManager &passes, const CompileOptions &options) {
 
 void buildPipeline(OpPassManager &passes, const CompileOptions &options,
                    std::vector<Choice> *choices) {
+  passes.addPass(createRaisePass());
   passes.addPass(createInlineCallsPass());
   passes.addPass(createKeepReferencePass());
   addGraphPasses(passes, options);

@@ -7,6 +7,8 @@ tpo_add_compiler_library(TpoTransforms
     Autodiff/Recompute.cpp Autodiff/SavedValues.cpp Autodiff/TrainedParameters.cpp
     Fusion/FuseKernels.cpp Fusion/Gemm.cpp Fusion/Patterns.cpp Fusion/QkNormRope.cpp
     Fusion/ReduceAddNorm.cpp
+    Raise/Activations.cpp Raise/ColumnTerms.cpp Raise/Leftovers.cpp Raise/Maps.cpp Raise/Norms.cpp
+    Raise/Primitives.cpp Raise/Raise.cpp Raise/Rotary.cpp Raise/ShortForms.cpp Raise/Simplify.cpp
     Regions/BlockOrder.cpp Regions/FormRegions.cpp Regions/Outliner.cpp
     Sharding/DecomposeAllReduce.cpp Sharding/FeatureSplits.cpp Sharding/Shard.cpp
     Sharding/SplitGroups.cpp

@@ -133,6 +133,12 @@ Value writeNode(ImplicitLocOpBuilder &builder, const scalar::Node &node, ValueRa
 
 } // namespace
 
+bool isMapArithmetic(Operation &op) {
+  if (auto compare = dyn_cast<arith::CmpFOp>(op))
+    return findComparison(compare) != nullptr;
+  return isa<arith::SelectOp>(op) || findBodyOp(op) != nullptr;
+}
+
 LogicalResult verifyMapBody(Block &body) {
   return success(llvm::all_of(body.without_terminator(),
                               [](Operation &op) { return succeeded(verifyBodyOp(op)); }));

@@ -7,6 +7,8 @@
 
 namespace tpo {
 
+/// Whether a body can hold an op of this name and predicate. Constants and calls do not count.
+bool isMapArithmetic(mlir::Operation &op);
 /// Reports the first op that no program can hold.
 llvm::LogicalResult verifyMapBody(mlir::Block &body);
 /// Input N is the block's argument N.

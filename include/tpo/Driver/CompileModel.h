@@ -18,7 +18,8 @@ struct ModelSource {
 };
 
 /// Imports a model, runs the whole pipeline, and appends its schedule choices to `choices`. Prints
-/// warnings on standard error, and throws the first error as an `Error`.
+/// warnings on standard error, and throws the first error as an `Error`. Errors at locations that
+/// name a module are all printed first, as `file.py:LINE:0: error: in 'module.path': ...`.
 plan::Plan compileModel(const ModelSource &source, const CompileOptions &options,
                         std::vector<Choice> &choices);
 

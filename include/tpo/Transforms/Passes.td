@@ -3,6 +3,39 @@
 
 include "mlir/Pass/PassBase.td"
 
+def RaisePass : Pass<"tpo-raise", "::mlir::ModuleOp"> {
+  let summary = "Turn primitives into the ops that have kernels";
+  let description = [{
+    The primitives are `tpo.splat`, `tpo.tile`, `tpo.mean`, `tpo.repeat`, `tpo.columns`,
+    `tpo.sinusoid`, and `arith` and `math` ops on activations. They state a model as its source code
+    does. Each function is raised on its own, by these stages in turn:
+
+    | Written as | Becomes |
+    |---|---|
+    | `x * 1`, `x + 0`; `x` to the power of 1/2, -1/2 or a whole number from -8 to 8 | `x`; roots and products |
+    | `x * rsqrt(mean(x * x) + epsilon) * (offset + weight)` in any order, or with a division by `sqrt`. The weight is as long as the mean's run. | `tpo.rms_norm` |
+    | The same of `x - mean(x)`, over whole rows and with no offset; plus a vector or not | `tpo.layer_norm` |
+    | Any sums, products and moves of columns that turn each head's pairs by sinusoids | `tpo.rotary` |
+    | `x * sigmoid(x)`, and GELU with `erf` or `tanh` | `tpo.activate` |
+    | `cap * tanh(x / cap)` | `tpo.soft_cap` |
+    | A `tpo.activate` times an activation | A gated `tpo.activate` |
+    | A sum of two activations, a sum with a vector, and a product with a constant | `tpo.add`, `tpo.bias` and `tpo.scale` |
+    | Other element-wise ops | `tpo.map` |
+
+    A rotation gets the roundest `base` that gives its frequencies to within f32's rounding, or else
+    lists them. If several head sizes fit, it takes that of the attention that follows.
+
+    A sum or a product that only element-wise ops read goes into their map, unless it is a linear's
+    bias. A map takes in the ops that only it reads, for as long as it and its derivative stay
+    within a map's limits. It also computes its own copy of each comparison, and of each function of
+    constants and vectors alone.
+
+    Every primitive that is then left is an error at its own location. A function with no primitives
+    is left as it is, and so is the body of a `tpo.map`.
+  }];
+  let dependentDialects = ["::tpo::TpoDialect"];
+}
+
 def InlineCallsPass : Pass<"tpo-inline-calls", "::mlir::ModuleOp"> {
   let summary = "Replace each func.call with the ops of its callee";
   let description = [{
