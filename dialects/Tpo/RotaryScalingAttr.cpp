@@ -62,6 +62,7 @@ llvm::hash_code plan::hash_value(const RotaryScaling &scaling) {
   return llvm::hash_combine(scaling.kind, APFloat(scaling.factor), scaling.originalPositions);
 }
 
+// NOLINTBEGIN(performance-unnecessary-value-param): TableGen declares it.
 LogicalResult RotaryScalingAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                                         RotaryScaling value) {
   if (value.kind == Kind::None)
@@ -80,6 +81,7 @@ LogicalResult RotaryScalingAttr::verify(function_ref<InFlightDiagnostic()> emitE
     return emitError() << "expected high_freq_factor to be above low_freq_factor";
   return success();
 }
+// NOLINTEND(performance-unnecessary-value-param)
 
 Attribute RotaryScalingAttr::parse(AsmParser &parser, Type /*type*/) {
   const SMLoc start = parser.getCurrentLocation();
