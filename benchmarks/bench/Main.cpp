@@ -5,7 +5,9 @@
 
 using namespace tpo::bench;
 
-int main(int argc, char **argv) {
+namespace {
+
+int run(int argc, char **argv) {
   CLI::App app("Times compiled plans on one GPU, and prints JSON. benchmarks/gpu drives it.");
   app.set_version_flag("--version", "tpo " TPO_VERSION_TEXT);
   std::string measurement;
@@ -30,39 +32,46 @@ int main(int argc, char **argv) {
       ->check(CLI::PositiveNumber);
   CLI11_PARSE(app, argc, argv);
 
+  auto loaded = tpo::loadCluster(cluster);
+  if (!loaded)
+    throw std::runtime_error(llvm::toString(loaded.takeError()));
+  request.cluster = *loaded;
+  request.plans.insert(plans.begin(), plans.end());
+  if (measurement == "overheads")
+    std::cout << timeOverheads(request.rounds) << '\n';
+  else if (measurement == "fused")
+    std::cout << timeFusedGemms(request.rounds) << '\n';
+  else if (measurement == "batches" && request.plans.size() != 1)
+    throw std::runtime_error("batches times one plan; give --plan once");
+  else if (measurement == "batches")
+    std::cout << timePackedBatches(request) << '\n';
+  else if (!request.plans.contains("serial"))
+    throw std::runtime_error("there is no baseline; add --plan serial FILE");
+  else if (measurement == "replay")
+    std::cout << checkPcieReplays(request) << '\n';
+  else if (measurement == "layer")
+    std::cout << timeLayers(request) << '\n';
+  else if (measurement == "host")
+    std::cout << timeHost(request) << '\n';
+  else if (measurement == "decode")
+    std::cout << timeDecodeSteps(request) << '\n';
+  else if (measurement == "kernels")
+    std::cout << timeKernels(request) << '\n';
+  else
+    std::cout << (measurement == "paced" ? timePacedRegions : timePcieRegions)(request) << '\n';
+  return 0;
+}
+
+} // namespace
+
+int main(int argc, char **argv) {
   try {
-    auto loaded = tpo::loadCluster(cluster);
-    if (!loaded)
-      throw std::runtime_error(llvm::toString(loaded.takeError()));
-    request.cluster = *loaded;
-    request.plans.insert(plans.begin(), plans.end());
-    if (measurement == "overheads")
-      std::cout << timeOverheads(request.rounds) << '\n';
-    else if (measurement == "fused")
-      std::cout << timeFusedGemms(request.rounds) << '\n';
-    else if (measurement == "batches" && request.plans.size() != 1)
-      throw std::runtime_error("batches times one plan; give --plan once");
-    else if (measurement == "batches")
-      std::cout << timePackedBatches(request) << '\n';
-    else if (!request.plans.contains("serial"))
-      throw std::runtime_error("there is no baseline; add --plan serial FILE");
-    else if (measurement == "replay")
-      std::cout << checkPcieReplays(request) << '\n';
-    else if (measurement == "layer")
-      std::cout << timeLayers(request) << '\n';
-    else if (measurement == "host")
-      std::cout << timeHost(request) << '\n';
-    else if (measurement == "decode")
-      std::cout << timeDecodeSteps(request) << '\n';
-    else if (measurement == "kernels")
-      std::cout << timeKernels(request) << '\n';
-    else
-      std::cout << (measurement == "paced" ? timePacedRegions : timePcieRegions)(request) << '\n';
+    const int status = run(argc, argv);
     if (!std::cout.flush())
       throw std::runtime_error("cannot write the report; check where standard output leads");
+    return status;
   } catch (const std::exception &error) {
     std::cerr << "error: " << error.what() << '\n';
     return 1;
   }
-  return 0;
 }

@@ -51,14 +51,10 @@ def test_k_is_1024(plan):
 @pytest.mark.parametrize(
     "command",
     [
-        "tpo --help",
+        *(f"{program} {flag}" for program in PROGRAMS for flag in ["--help", "--version"]),
         "tpo simulate {plan} --tokens 8",
-        "tpo-lsp-server --version",
         "tpo-opt {graph}",
-        "tpo-opt --help",
         "tpo-run {plan} --lengths 8",
-        "tpo-run --version",
-        "tpo-selftest --help",
         "tpo-translate --import-hf-config qwen3-0.6b",
     ],
 )
