@@ -3,6 +3,7 @@
 #include <cstring>
 #include <fcntl.h>
 #include <filesystem>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
@@ -63,6 +64,8 @@ std::shared_ptr<SharedPages> SharedPages::open(const MemoryHandle &handle) {
   if (status.st_uid != geteuid())
     throw Error(ErrorKind::Unsupported, "process ", location.process,
                 " belongs to another user; run all ranks as one user");
+  // This kind of lock is apart from the creator's, and is counted for each opening.
+  checkSystem(::flock(file.get(), LOCK_SH), "lock " + path);
   return std::make_shared<SharedPages>(std::move(file), status.st_size, handle);
 }
 
@@ -73,7 +76,15 @@ SharedPages::SharedPages(Descriptor descriptor, int64_t bytes, const MemoryHandl
   checkSystem(address == MAP_FAILED ? -1 : 0, "map shared memory");
 }
 
-SharedPages::~SharedPages() { munmap(address, bytes); }
+SharedPages::~SharedPages() {
+  munmap(address, bytes);
+  // A forked child's copy of the descriptor would keep the lock.
+  ::flock(file.get(), LOCK_UN);
+}
+
+bool SharedPages::isOpenElsewhere() const {
+  return ::flock(file.get(), LOCK_EX | LOCK_NB) != 0 || ::flock(file.get(), LOCK_UN) != 0;
+}
 
 bool SharedPages::isOrphaned() const {
   struct flock lock = wholeFileLock();

@@ -22,6 +22,8 @@ public:
   [[nodiscard]] const MemoryHandle &handle() const { return origin; }
   /// For pages that were opened: whether their creator has dropped them, or has died.
   [[nodiscard]] bool isOrphaned() const;
+  /// For pages that were created: whether a process that has opened them still holds them.
+  [[nodiscard]] bool isOpenElsewhere() const;
 
 private:
   Descriptor file;

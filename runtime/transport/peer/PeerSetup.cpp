@@ -1,9 +1,13 @@
 // The half of `PeerTransport` that maps every rank's arena and control block into every other rank.
 #include "device/SharedPages.h"
+#include "transport/peer/Loans.h"
 #include "transport/peer/PeerTransport.h"
 
 namespace tpo::runtime {
 namespace {
+
+/// How long a rank that leaves waits for its peers to unmap its arena.
+constexpr std::chrono::seconds unmapPatience(1);
 
 /// One rank's memory. Its peers share ownership, so it can leave while they still signal.
 struct Member {
@@ -18,6 +22,14 @@ struct Offer {
   const Member *member = nullptr;
   MemoryHandle arena{};
   MemoryHandle controlBlock{};
+  /// The arena's, if it lies on a GPU. Host memory may be freed in any order.
+  std::optional<MemoryHandle> lease;
+};
+
+/// The foreign ones go first, or two processes would each wait for the other to unmap.
+struct HeldArenas {
+  std::vector<Memory> local;
+  std::vector<Memory> foreign;
 };
 
 class MappedRoster final : public Roster {
@@ -48,7 +60,13 @@ Member createForThreads(Device &device, int64_t arenaBytes) {
 }
 
 Member createForProcesses(Device &device, int64_t arenaBytes, Offer &offer) {
-  const SharedMemory arena = device.allocateShared(arenaBytes);
+  freeReturnedLoans();
+  SharedMemory arena = device.allocateShared(arenaBytes);
+  if (device.isAsynchronous()) {
+    const Loan loan = lend(arena.memory, unmapPatience);
+    arena.memory = loan.memory;
+    offer.lease = loan.lease;
+  }
   const auto pages = SharedPages::create(sizeof(ControlBlock));
   offer.arena = arena.handle;
   offer.controlBlock = pages->handle();
@@ -57,7 +75,8 @@ Member createForProcesses(Device &device, int64_t arenaBytes, Offer &offer) {
 
 Member mapForeign(Device &device, const Offer &offer) {
   const auto pages = SharedPages::open(offer.controlBlock);
-  return {device.mapShared(offer.arena),
+  const Memory arena = device.mapShared(offer.arena);
+  return {offer.lease ? borrow(arena, *offer.lease) : arena,
           pinControlBlock(device, {pages, reinterpret_cast<ControlBlock *>(pages->data())}), pages};
 }
 
@@ -87,6 +106,7 @@ std::unique_ptr<Transport> PeerTransport::connect(const Bootstrap &bootstrap,
   // This also keeps `self` in place until every peer has taken its share of it.
   std::unique_ptr<Transport> transport;
   bootstrap.together([&] {
+    const auto held = std::make_shared<HeldArenas>();
     std::vector<Memory> arenas;
     std::vector<std::shared_ptr<ControlBlock>> controlBlocks;
     std::vector<std::shared_ptr<SharedPages>> foreignPages;
@@ -95,7 +115,8 @@ std::unique_ptr<Transport> PeerTransport::connect(const Bootstrap &bootstrap,
       if (isLocal)
         device->connect(places[peer].device);
       const Member member = isLocal ? *offers[peer].member : mapForeign(*device, offers[peer]);
-      arenas.push_back(member.arena);
+      (isLocal ? held->local : held->foreign).push_back(member.arena);
+      arenas.emplace_back(held, member.arena.get());
       controlBlocks.push_back(member.controlBlock);
       foreignPages.push_back(member.foreignPages);
     }

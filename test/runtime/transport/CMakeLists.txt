@@ -28,6 +28,7 @@ tpo_add_gtest(TransportTests
     FaultTest.cpp
     Gpu.cpp
     GroupTest.cpp
+    LoanTest.cpp
     OperandTest.cpp
     Processes.cpp
     TwoSidedTest.cpp
