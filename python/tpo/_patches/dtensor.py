@@ -27,14 +27,18 @@ from tpo.errors import ArgumentError
 _TRACKED_DRAWS = ("bernoulli_", "normal_", "uniform_")
 _DRAWS = (*_TRACKED_DRAWS, "cauchy_", "exponential_", "geometric_", "log_normal_", "random_")
 _SUMS = ("__add__", "__radd__", "__sub__", "__rsub__")
+_ACCUMULATIONS = ("__iadd__", "__isub__")
 #: DTensor's methods that `install` replaces.
-METHODS = (*_SUMS, *_DRAWS, "__setitem__", "__format__", "tolist")
+METHODS = (*_SUMS, *_ACCUMULATIONS, *_DRAWS, "__setitem__", "__format__", "tolist")
 _DATA: Any = torch.Tensor.data
 
 
 @functools.cache
 def install() -> None:
     replace(_SUMS, _add)
+    replace(_ACCUMULATIONS, _add_to_penalty)
+    for name in _ACCUMULATIONS:
+        setattr(torch.Tensor, name, _taking_penalties(getattr(torch.Tensor, name)))
     replace(_DRAWS, _draw)
     replace(["__setitem__"], _assign)
     replace(["__format__"], _format)
@@ -90,8 +94,30 @@ def _total_norm(stock: Any, tensors: Any, *arguments: Any, **keywords: Any) -> A
 
 def _add(stock: Any, tensor: DTensor, other: Any) -> Any:
     """A penalty on weights is added to a plain loss, whose backward pass takes no DTensor."""
-    is_loss = type(other) is torch.Tensor and other.requires_grad
-    return stock(whole_of(tensor) if is_loss else tensor, other)
+    return stock(whole_of(tensor) if _is_loss(other) else tensor, other)
+
+
+def _is_loss(value: object) -> bool:
+    return type(value) is torch.Tensor and value.requires_grad
+
+
+def _add_to_penalty(stock: Any, tensor: DTensor, other: Any) -> Any:
+    """`penalty += loss` gives a plain tensor, as their sum does."""
+    is_penalty = not tensor.dim() and torch.is_grad_enabled() and _is_loss(other)
+    return stock(whole_of(tensor).clone() if is_penalty else tensor, other)
+
+
+def _taking_penalties(stock: Any) -> Any:
+    """For `loss += penalty`, Python asks only the plain tensor."""
+
+    @functools.wraps(stock)
+    def accumulate(tensor: torch.Tensor, other: Any) -> Any:
+        is_mixed = isinstance(other, DTensor) and not isinstance(tensor, DTensor)
+        if is_mixed and not torch.compiler.is_compiling() and is_ours(other):
+            other = whole_of(other)
+        return stock(tensor, other)
+
+    return accumulate
 
 
 def _set_data(stock: Any, tensor: DTensor, value: Any) -> None:

@@ -1,32 +1,31 @@
 """Keeps a view of one of tpo's DTensors and that tensor alike.
 
 Across a split dimension, DTensor's view is a gathered copy. Autograd still knows its base, and how
-to take it again. A write is caught in the methods that work in place, and where the view came from
-a method, in every function too. Such a view is also gathered again when it is read after its base
-has changed.
+to take it again. Every method and function that takes a view ends in DTensor's dispatcher, so that
+is where such a copy gets a class of its own. It is then gathered again when it is read after its
+base has changed, and a write to it is passed on.
 """
 
 from __future__ import annotations
 
+import copy
 import functools
-from operator import attrgetter
+import types
+import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch._dynamo.eval_frame import skip_code
 from torch.distributed.tensor import DTensor
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.distributed.tensor._dispatch import OpDispatcher
+from torch.utils._pytree import tree_leaves
 
 from tpo._patches import dtensor
-from tpo._patches.dtensor import replace
 from tpo._patches.optimizers import count_steps
-from tpo._sharding.slices import fill, local_of, slice_of
+from tpo._sharding.slices import count_writes, fill, local_of, note_write, slice_of, storage_of
 from tpo._sharding.whole import is_ours, whole_of
 
-_VIEWS = (
-    *("__getitem__", "chunk", "diagonal", "flatten", "hsplit", "narrow", "ravel", "reshape"),
-    *("reshape_as", "select", "split", "split_with_sizes", "squeeze", "tensor_split", "unbind"),
-    *("unflatten", "view", "view_as", "vsplit"),
-)
 _ASSIGNMENTS = (
     *("__setitem__", "__iadd__", "__isub__", "__imul__", "__idiv__", "__itruediv__"),
     *("__ifloordiv__", "__imod__", "__ipow__", "__iand__", "__ior__", "__ixor__"),
@@ -36,15 +35,81 @@ _NO_WRITES = ("detach_", "rename_", "requires_grad_", "share_memory_")
 #: These read no value. The first is any property, and what it returns checks for itself.
 _NO_READS = ("__get__", "__hash__", "__len__", "dim", "numel", "size", "stride")
 
+#: The memory that was gathered for views, with the revision that it was gathered at.
+_gathered: weakref.WeakKeyDictionary[torch.UntypedStorage, list[int]] = weakref.WeakKeyDictionary()
+
 
 @functools.cache
 def install() -> None:
-    dtensor.install()  # Its methods write too, so they are wrapped.
-    writes = [name for name in dir(torch.Tensor) if _is_write(name) and not name.startswith("_")]
-    replace([*writes, *_ASSIGNMENTS], _write, _is_gathered)
-    replace(_VIEWS, _view)
-    for name in (*_VIEWS, *dtensor.METHODS):  # Through `__torch_function__`, like all others.
-        setattr(_Copy, name, getattr(torch.Tensor, name))
+    dtensor.install()
+    # These reach the slice without a call of `__torch_function__`.
+    for name in (*dtensor.METHODS, "redistribute", "to_local"):
+        setattr(_Copy, name, _through_torch_function(getattr(DTensor, name)))
+    _intercept(OpDispatcher._dispatch_get_local_results_slow_path, _note_gather)
+
+
+@functools.cache
+def _watch_all_operators() -> None:
+    """It slows each a little, so it waits for the first gathered view."""
+    _intercept(OpDispatcher.wrap, _mark_copies)
+    _intercept(OpDispatcher._dispatch_fast_path_python_tail, _note_writes)
+
+
+def _intercept(function: Any, wrapper: Any) -> None:
+    """`wrapper` gets the original first.
+
+    The dispatcher's C++ half keeps each function from its first call on, and so would not see a
+    replacement. The function itself must change.
+    """
+    stock = types.FunctionType(function.__code__, function.__globals__)
+    function.__kwdefaults__ = {"to": torch.compiler.disable(functools.partial(wrapper, stock))}
+    function.__code__ = _forward.__code__
+    skip_code(_forward.__code__)
+
+
+def _forward(*arguments: Any, to: Any) -> Any:
+    return to(*arguments)
+
+
+def _note_gather(stock: Any, dispatcher: Any, operator: Any, arguments: Any, *rest: Any) -> Any:
+    """Any operator that redistributes an argument comes here."""
+    results = stock(dispatcher, operator, arguments, *rest)
+    if operator.is_view and is_ours(base := arguments[0]) and not base.is_inference():
+        for result in tree_leaves(results):
+            if not _shares_memory(result, base):
+                _gathered[result.untyped_storage()] = _revision_of([base])
+                _watch_all_operators()
+    return results
+
+
+def _mark_copies(stock: Any, local: Any, spec: Any) -> Any:
+    """Every new result comes here, and so does each of a list."""
+    result = stock(local, spec)
+    storage = storage_of(result) if isinstance(result, DTensor) else None
+    if storage is not None and storage in _gathered:
+        marked: Any = result
+        marked.__class__, marked.revision = _Copy, _gathered[storage]
+    return result
+
+
+def _note_writes(
+    stock: Any, dispatcher: Any, operator: Any, arguments: Any, keywords: Any, *rest: Any
+) -> Any:
+    """Any operator that works in place, or has an `out`, comes here."""
+    if operator._schema.is_mutable:
+        for tensor in tree_leaves(keywords.get("out", arguments[0])):
+            note_write(tensor)
+    return stock(dispatcher, operator, arguments, keywords, *rest)
+
+
+def _through_torch_function(stock: Any) -> Any:
+    @functools.wraps(stock)
+    def method(*arguments: Any, **keywords: Any) -> Any:
+        if torch._C._is_torch_function_enabled():
+            return _Copy.__torch_function__(stock, (), arguments, keywords)
+        return stock(*arguments, **keywords)
+
+    return method
 
 
 def _is_write(name: str) -> bool:
@@ -52,10 +117,9 @@ def _is_write(name: str) -> bool:
     return is_in_place or name in _ASSIGNMENTS
 
 
-def _is_gathered(tensor: Any) -> bool:
-    if type(tensor) is not DTensor or not isinstance(base := tensor._base, DTensor):
-        return False
-    return is_ours(base) and not _shares_memory(tensor, base)
+def _is_gathered(tensor: DTensor) -> bool:
+    base = tensor._base
+    return isinstance(base, DTensor) and is_ours(base) and not _shares_memory(tensor, base)
 
 
 def _shares_memory(first: torch.Tensor, second: torch.Tensor) -> bool:
@@ -75,79 +139,76 @@ def _write_back(view: Any) -> None:
     fill(view._base, whole)
 
 
-def _revision_of(path: tuple[DTensor, ...]) -> list[int]:
+def _revision_of(bases: Sequence[Any]) -> list[int]:
     """It changes on all ranks alike, so that they gather together."""
-    return [count_steps(path[0]), *(view._version for view in path)]
+    return [count_steps(bases[0]), *(base._version for base in bases), *map(count_writes, bases)]
 
 
-def _write(stock: Any, view: DTensor, *arguments: Any, **keywords: Any) -> Any:
-    _refresh(view)
-    result = stock(view, *arguments, **keywords)
-    _write_back(view)
-    return result
-
-
-def _view(stock: Any, tensor: DTensor, *arguments: Any, **keywords: Any) -> Any:
-    result = stock(tensor, *arguments, **keywords)
-    return tree_map_only(_is_gathered, lambda each: _Copy.of(each, (each,)), result)
+def _copies_in(tree: object) -> list[_Copy]:
+    return [each for each in tree_leaves(tree) if isinstance(each, _Copy)]
 
 
 class _Copy(DTensor):
-    """Stands for a gathered view, or for what shares its memory, such as its `data`."""
+    """A gathered view, or what shares its memory, such as its `data`."""
 
-    wrapped: DTensor
-    #: The gathered views that a write passes through. The last has the memory of `wrapped`.
-    path: tuple[DTensor, ...]
-    #: `_revision_of(path)` when its values were last right.
+    #: The gathered views that lie between it and the tensor that it shows.
+    through: tuple[DTensor, ...] = ()
+    #: Whether it has the memory of the last of those.
+    is_alias = False
+    #: That of the bases along its path, when its values were last right.
     revision: list[int]
-
-    @classmethod
-    def of(cls, inner: Any, path: tuple[DTensor, ...], revision: list[int] | None = None) -> _Copy:
-        copy: Any = DTensor.__new__(
-            cls, inner._local_tensor.detach(), inner._spec, requires_grad=False
-        )
-        copy.wrapped, copy.path, copy.revision = inner, path, revision or _revision_of(path)
-        return copy  # type: ignore[no-any-return]
-
-    def to_local(self, **options: Any) -> torch.Tensor:
-        return self._read().to_local(**options)
-
-    def redistribute(self, *arguments: Any, **options: Any) -> DTensor:
-        return self._read().redistribute(*arguments, **options)
 
     @classmethod
     def __torch_function__(
         cls, function: Any, _types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        kwargs, name = kwargs or {}, getattr(function, "__name__", "")
-        unwrap = attrgetter("wrapped") if name in _NO_READS else cls._read
-        inner, keywords = tree_map_only(cls, unwrap, (args, kwargs))
-        if function is getattr(torch.Tensor, name, None) and name in dtensor.METHODS:
-            function = getattr(DTensor, name)
+        kwargs, name = kwargs or {}, getattr(function, "__name__", "").partition(".")[0]
         first = next(iter(args or kwargs.values()), None)
-        changed: Any = first if _is_write(name) or kwargs.get("inplace") else kwargs.get("out")
-        views = [view for each in tree_leaves(changed) if type(each) is cls for view in each.path]
-        for view in views:
-            _refresh(view)
-        result = function(*inner, **keywords)
-        for view in reversed(views):
-            _write_back(view)
-        if isinstance(changed, cls):
-            return changed
-        return tree_map_only(DTensor, first._derive, result) if isinstance(first, cls) else result
+        changed = first if _is_write(name) or kwargs.get("inplace") else kwargs.get("out")
+        with torch._C.DisableTorchFunctionSubclass():
+            if name not in _NO_READS:
+                for each in _copies_in((args, kwargs)):
+                    each._read()
+            views = [view for each in _copies_in(changed) for view in each._path()]
+            for view in views:
+                _refresh(view)
+            result = function(*args, **kwargs)
+            for view in reversed(views):
+                _write_back(view)
+            if isinstance(first, cls) and changed is None:
+                for each in _copies_in(result):
+                    first._hand_down(each)
+        return result
 
-    def _read(self) -> DTensor:
-        if (revision := _revision_of(self.path)) != self.revision:
-            for view in self.path:
+    def __deepcopy__(self, memo: dict[int, object]) -> DTensor:
+        return copy.deepcopy(self._plain(), memo)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self._plain().__reduce_ex__(protocol)
+
+    def _plain(self) -> DTensor:
+        local = self.to_local().detach().clone()
+        return DTensor.__new__(DTensor, local, self._spec, requires_grad=self.requires_grad)
+
+    def _path(self) -> tuple[DTensor, ...]:
+        """The gathered views that a write passes through. The last has this tensor's memory."""
+        if self.is_alias:
+            return self.through
+        return (*self.through, self) if _is_gathered(self) else ()
+
+    def _read(self) -> None:
+        path = self._path()
+        if path and (revision := _revision_of([view._base for view in path])) != self.revision:
+            for view in path:
                 _refresh(view)
             self.revision = revision
-        return self.wrapped
 
-    def _derive(self, result: DTensor) -> DTensor:
-        if _shares_memory(result, self.wrapped):
-            return self.of(result, self.path, self.revision)
-        if not _is_gathered(result):
-            return result
-        base: Any = result._base
-        before = self.path if _shares_memory(base, self.wrapped) else self.path[:-1]
-        return self.of(result, (*before, result))
+    def _hand_down(self, result: _Copy) -> None:
+        path, base = self._path(), result._base
+        if not path or any(result is each for each in (self, self._base, *path)):
+            return
+        if _shares_memory(result, self):
+            result.through, result.is_alias, result.revision = path, True, self.revision
+        elif base is not None and _is_gathered(result):
+            result.through = path if _shares_memory(base, self) else path[:-1]
+            result.revision = _revision_of([view._base for view in result._path()])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterable
 from typing import Any, cast
 
@@ -11,6 +12,8 @@ from torch.distributed.tensor._utils import compute_local_shape_and_global_offse
 
 from tpo._runtime.memory import without_offset
 from tpo.errors import ArgumentError
+
+_writes: weakref.WeakKeyDictionary[torch.UntypedStorage, int] = weakref.WeakKeyDictionary()
 
 
 def is_fully_sharded(parameter: torch.Tensor) -> bool:
@@ -61,6 +64,24 @@ def fill(tensor: torch.Tensor, whole: Any) -> None:
     with torch.no_grad():
         local_of(tensor).copy_(slice_of(whole, tensor))
     torch.autograd.graph.increment_version(tensor)
+    note_write(tensor)
+
+
+def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
+    """This rank's. A sparse tensor has none."""
+    local = local_of(tensor)
+    return local.untyped_storage() if torch._C._has_storage(local) else None
+
+
+def count_writes(tensor: torch.Tensor) -> int:
+    """Since this was first asked of its memory. Unlike a version, it is shared with `data`."""
+    storage = storage_of(tensor)
+    return 0 if storage is None else _writes.setdefault(storage, 0)
+
+
+def note_write(tensor: torch.Tensor) -> None:
+    if _writes and (storage := storage_of(tensor)) is not None and storage in _writes:
+        _writes[storage] += 1
 
 
 def require_loadable(name: str, given: torch.Tensor, own: torch.Tensor) -> None:

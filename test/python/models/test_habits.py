@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import io
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from oracle import random_model
 from ranks import Pool
 from sharding import AWKWARD, batch_of, fsdp, mesh_of, shard_on
 from torch import nn
+from torch.distributed.tensor import Shard, distribute_tensor
 
 import tpo
 
@@ -62,6 +64,19 @@ def write_through_other_views(model):
     head(model)[14:18].data[:, 2:5].fill_(1)
 
 
+def write_through_views_from_functions(model):
+    weight = head(model)
+    torch.relu_(torch.narrow(weight, 0, 2, 5))
+    torch.narrow(weight, 0, 8, 3).data.add_(1)
+    nn.functional.relu(torch.select(weight, 0, 12), inplace=True)
+    torch._foreach_mul_(list(torch.unbind(torch.narrow(weight, 0, 13, 2))), 2)
+    torch.mul(torch.select(weight, 0, 15), 2, out=torch.select(weight, 0, 16))
+    torch.clamp_(torch.split(weight, 20)[1], 0, 0.01)
+    torch.fill_(torch.diagonal(weight), 0.5)
+    torch.ops.aten.mul_.Scalar(torch.ops.aten.slice(weight, 0, 60, 64), 3)
+    torch.neg_(weight[70:75, 2])
+
+
 def write_through_kept_views(model):
     first, second = head(model)[:8], torch.narrow(head(model), 0, 4, 8)
     head(model).mul_(2)
@@ -105,6 +120,7 @@ def check_habit(habit, wrap):
 
 
 VIEWS = [write_through_views, write_through_other_views, write_through_kept_views]
+VIEWS += [write_through_views_from_functions]
 IN_PLACE = [average_new_tokens, *VIEWS, clip_by_hand, start_afresh]
 
 
@@ -165,6 +181,142 @@ def check_kept_views(make):
 )
 def test_a_kept_view_follows_its_parameter(two_ranks, make):
     two_ranks.run(check_kept_views, make)
+
+
+def views_from_functions(weight):
+    return [
+        torch.narrow(weight, 0, 4, 50),
+        torch.select(weight, 0, 3),
+        torch.diagonal(weight),
+        torch.chunk(weight, 3)[1],
+        torch.split(weight, [5, len(weight) - 5])[1],
+        torch.tensor_split(weight, 5)[2],
+        torch.unbind(torch.narrow(weight, 0, 60, 3))[1],
+        torch.narrow(input=weight, dim=0, start=1, length=2).T.detach(),
+        torch.ops.aten.slice(weight, 0, 10, 20),
+    ]
+
+
+def check_kept_views_from_functions(wrap):
+    mesh, original = mesh_of(2), random_model(AWKWARD)
+    model = shard_on(mesh, original)
+    if wrap:
+        wrap(model, mesh)
+    weights = head(model), head(original)
+    kept = [
+        views_from_functions(each.detach()) + views_from_functions(each.data) for each in weights
+    ]
+    for each in (model, original):
+        each(**batch_of(0)).loss.backward()
+    changes = [
+        lambda weight: DescentByData([weight]).step(),
+        lambda weight: weight.detach().add_(1),
+        lambda weight: weight.data.mul_(2),
+        lambda weight: weight.data.__setitem__(slice(0, 70), 3),
+        lambda weight: torch.neg(weight.data, out=weight.data),
+    ]
+    for change in changes:
+        for weight in weights:
+            change(weight)
+        for ours, theirs in zip(*kept, strict=True):
+            expect_close(torch.mul(ours, 2).full_tensor(), theirs * 2, torch.float32)
+
+
+def test_a_kept_view_from_a_function_follows_its_parameter(two_ranks, four_ranks):
+    two_ranks.run(check_kept_views_from_functions, None)
+    four_ranks.run(check_kept_views_from_functions, fsdp)
+
+
+def check_view_after_other_dtensors():
+    other = distribute_tensor(torch.ones(4, 4), mesh_of(2)["tp"], [Shard(0)]).mul_(2)
+    assert torch.narrow(other, 0, 1, 2).sum() == 16
+    layer = tpo.nn.ParallelMLP(16, 32, group=group_on("cpu"), max_tokens=64)
+    rows = torch.narrow(layer.up_proj.weight.detach(), 0, 10, 12)
+    layer.up_proj.weight.data.fill_(3)
+    assert torch.equal(rows.full_tensor(), torch.full((12, 16), 3.0))
+
+
+def test_views_follow_where_dtensor_was_in_use_before_tpo():
+    with Pool(2) as pool:
+        pool.run(check_view_after_other_dtensors)
+
+
+def check_copied_view():
+    weight = head(shard_on(mesh_of(2), random_model(AWKWARD))).detach()
+    view = torch.narrow(weight, 0, 4, 50)
+    expected = weight.mul_(2).full_tensor()[4:54]
+    torch.save(view, file := io.BytesIO())
+    copies = copy.deepcopy(view), torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+    weight.zero_()
+    for each in copies:
+        assert type(each) is type(weight)
+        assert torch.equal(each.to_local(), expected)
+
+
+def test_a_saved_view_has_the_values_of_that_moment(two_ranks):
+    two_ranks.run(check_copied_view)
+
+
+def squares(model):
+    return sum(each.square().sum() for each in model.parameters())
+
+
+def add_to_the_loss(loss, model):
+    kept = loss
+    loss += 0.01 * squares(model)
+    loss -= head(model).abs().mean()
+    assert loss is kept
+    return loss
+
+
+def add_to_zero(loss, model):
+    penalty = torch.zeros(())
+    for each in model.parameters():
+        penalty += each.norm()
+    return loss + 0.01 * penalty
+
+
+def add_to_the_penalty(loss, model):
+    total = 0.01 * squares(model)
+    total += loss
+    return total
+
+
+def check_penalty(penalize):
+    original = random_model(AWKWARD)
+    model = shard_on(mesh_of(2), original)
+    losses = [penalize(each(**batch_of(0)).loss, each) for each in (model, original)]
+    assert type(losses[0]) is torch.Tensor
+    expect_close(*losses, torch.float32)
+    sum(losses).backward()
+    for (name, ours), theirs in zip(model.named_parameters(), original.parameters(), strict=True):
+        expect_close(ours.grad.full_tensor(), theirs.grad, torch.float32, name)
+
+
+@pytest.mark.parametrize("penalize", [add_to_the_loss, add_to_zero, add_to_the_penalty])
+def test_a_penalty_may_be_added_in_place(two_ranks, penalize):
+    two_ranks.run(check_penalty, penalize)
+
+
+def check_compiled_terms():
+    def terms(loss, weight):
+        total = loss * 2
+        total += loss
+        return total, torch.narrow(weight, 0, 10, 12).square().sum()
+
+    weight = tpo.nn.ParallelMLP(16, 32, group=group_on("cpu"), max_tokens=64).up_proj.weight
+    row, whole = weight[3], weight.detach().full_tensor().requires_grad_()
+    compiled = torch.compile(terms, backend="aot_eager", fullgraph=True)
+    total, penalty = compiled(torch.ones((), requires_grad=True), weight)
+    total += penalty + row.sum()
+    expected = sum(terms(torch.ones(()), whole)) + whole[3].sum()
+    (total + expected).backward()
+    expect_close(total, expected, torch.float32)
+    expect_close(weight.grad.full_tensor(), whole.grad, torch.float32)
+
+
+def test_views_and_sums_still_compile_into_one_graph(two_ranks):
+    two_ranks.run(check_compiled_terms)
 
 
 def check_failed_step():
