@@ -11,11 +11,19 @@ from pathlib import Path
 from advisor.cases import FURTHER_STEPS, TABLES, read_cases, read_unseen_cases
 from advisor.constants import write_values
 from advisor.fitting import Fit
-from advisor.report import Report, unseen_table, with_sections
+from advisor.report import Report, Target, unseen_table, with_sections
 
 
 def replace_sections(page: Path, sections: dict[str, str]) -> None:
     page.write_text(with_sections(page.read_text(), sections))
+
+
+def misses_of(targets: list[Target]) -> list[str]:
+    rows = [target.cells() for target in targets if not target.is_met_by(target.left_out)]
+    return [
+        f"{what}: {left_out} with its model left out; the target is {bound}"
+        for what, _, bound, _, left_out in rows
+    ]
 
 
 def main() -> int:
@@ -46,7 +54,9 @@ def main() -> int:
     print("".join(f"\nLeft blank: {blank}" for blank in blanks))
     if arguments.update:
         replace_sections(arguments.update, sections)
-    return 0 if all(target.is_met_by(target.left_out) for target in report.targets()) else 1
+    misses = misses_of(report.targets())
+    sys.stderr.writelines(f"error: {miss}\n" for miss in misses)
+    return 1 if misses else 0
 
 
 if __name__ == "__main__":

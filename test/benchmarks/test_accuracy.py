@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from accuracy import replace_sections
+from accuracy import misses_of, replace_sections
 from advisor.cases import Case, read_cases
 from advisor.fitting import Fit
-from advisor.report import Report
+from advisor.report import Report, Target
 
 SHAPES = [(8192, 1024, 8192), (4096, 6144, 12288), (16384, 3584, 8192), (8192, 7168, 4096)]
 
@@ -60,3 +60,10 @@ def test_a_page_keeps_its_words_and_gets_new_tables(tmp_path: Path) -> None:
     page.write_text("Before\n<!-- sets -->\nold\n<!-- end -->\nAfter\n")
     replace_sections(page, {"sets": "| new |"})
     assert page.read_text() == "Before\n<!-- sets -->\n| new |\n<!-- end -->\nAfter\n"
+
+
+def test_a_missed_target_is_named() -> None:
+    met, missed = (Target("Step time", 36, 0.04, 0.025, figure) for figure in (0.039, 0.042))
+    assert misses_of([met, missed]) == [
+        "Step time: 4.2%, missed with its model left out; the target is at most 4%"
+    ]
