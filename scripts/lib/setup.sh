@@ -5,6 +5,7 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 build=$(realpath -m "${TPO_BUILD_DIR:-$root/build}")
 environments=${XDG_CACHE_HOME:-${HOME:-$build}/.cache}/tpo
+python=$build/venv/bin/python
 jobs=${TPO_JOBS:-$(nproc)}
 cmake_arguments=()
 
@@ -26,10 +27,33 @@ has() { command -v "$1" >/dev/null; }
 
 # Runs a command, and shows its output only if it fails.
 quietly() {
-  "$@" >"$build/setup.log" 2>&1 && return
-  tail -n 40 "$build/setup.log" >&2
-  fail "$1 failed; its whole output is in $build/setup.log"
+  local log=$build/setup-$BASHPID.log
+  "$@" >"$log" 2>&1 && rm "$log" && return
+  tail -n 40 "$log" >&2
+  fail "$1 failed; its whole output is in $log"
 }
+
+# start NAME COMMAND...
+# Runs a command in the background. `finish NAME` waits for it, shows its output and has its status.
+declare -A started
+start() {
+  # Bash would have it ignore Ctrl-C.
+  (
+    trap - INT QUIT
+    "${@:2}"
+  ) >"$build/$1.log" 2>&1 &
+  started[$1]=$!
+}
+finish() {
+  local status=0
+  wait "${started[$1]}" || status=$?
+  cat "$build/$1.log"
+  return "$status"
+}
+
+# exclusively NAME COMMAND...
+# scripts/test and scripts/lint may run side by side. They take turns at what they both write.
+exclusively() { flock --close "$build/$1.lock" "${@:2}"; }
 
 # Succeeds if the packages are installed, or could be.
 install_debian_packages() {
@@ -122,7 +146,6 @@ choose_toolchain() {
 # Makes build/venv hold the pinned Python tools.
 install_python_tools() {
   local requirements=$root/scripts/lib/requirements.txt
-  python=$build/venv/bin/python
   cmp -s "$requirements" "$build/venv/requirements.txt" && [[ -x $python ]] && return
   say "Installing Python tools into $build/venv"
   quietly python3 -m venv --clear "$build/venv"
@@ -197,9 +220,33 @@ configure() {
     say "Building without the CUDA executor, which needs the CUDA 13 toolkit and cuDNN 9"
 }
 
+build_targets() {
+  say "Building"
+  exclusively ninja cmake --build "$build" --parallel "$jobs" --target "$@" >&2
+}
+
 # build_project [TARGET...]
 build_project() {
   configure
-  say "Building"
-  cmake --build "$build" --parallel "$jobs" --target "${@:-all}" >&2
+  build_targets "${@:-all}"
+}
+
+install_for_tests() {
+  install_python_tools
+  install_debian_packages chromium-headless-shell || say "The HTML report's test needs Chromium"
+  install_debian_packages openmpi-bin || say "The self-test's run under mpirun needs Open MPI"
+  if has_conda_client; then
+    create_conda_environment pytorch
+    fetch_validators
+  fi
+}
+
+# Builds, and meanwhile installs what the tests need.
+prepare_tests() {
+  local status=0
+  configure
+  start install install_for_tests
+  build_targets all || status=1
+  finish install >&2 || status=1
+  return "$status"
 }
