@@ -32,7 +32,7 @@ def site(tmp_path_factory):
         pytest.skip("packaging needs the build folder that scripts/test makes")
     source, target = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("site")
     for name in ("python", "scripts"):
-        shutil.copytree(ROOT / name, source / name)
+        shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", ".gitignore"):
         shutil.copy(ROOT / name, source)
     author = "-c", "user.name=test", "-c", "user.email=test@localhost"
