@@ -14,16 +14,17 @@ from megatron.core.transformer import attention, mlp
 from megatron.core.transformer.transformer_layer import TransformerLayer
 
 from tpo._sharding.hooks import GLOBAL_HOOKS, HOOKS, hooks_of
-from tpo.megatron._modules import Owner
+from tpo.megatron._modules import Owner, local_name_of
 from tpo.megatron._settings import SettingError
 
 _COMPUTING_METHODS = re.compile("_?forward.*|get_query_key_value_tensors")
 #: What Megatron's modules compute with. A layer's own `forward` runs, whoever wrote it.
 _COMPUTING_FUNCTIONS: list[tuple[type | ModuleType, str]] = [
     (TransformerLayer, "forward"),
-    (attention, "apply_rotary_pos_emb"),
     *((mlp, f"bias_{name}_impl") for name in ("gelu", "geglu", "swiglu")),
 ]
+#: These run as in stock where Megatron's attention module stays, so any edit to them holds.
+_INSIDE_ATTENTION = re.compile(r"self_attention\.(core_attention|[qk]_layernorm)(\..*)?")
 _STOCK_PACKAGES = ("megatron.core.", "torch.", "tpo.")
 #: PyTorch's own, and those that do not change what a layer computes.
 _FREE_ATTRIBUTES = {*vars(torch.nn.Module()), "gradient_accumulation_fusion"}
@@ -35,10 +36,10 @@ def is_megatrons_hook(hook: object) -> bool:
     return bool(getattr(hook, "__module__", None) == DistributedDataParallel.__module__)
 
 
-def has_hooks_on_input(module: torch.nn.Module) -> bool:
-    """For a module that is called with keywords, which a plain forward hook does not get."""
+def has_hooks_on_input(module: torch.nn.Module, is_positional: bool) -> bool:
+    """A plain forward hook does not get an input that is passed as a keyword."""
     return bool(
-        module._forward_hooks_with_kwargs
+        (module._forward_hooks if is_positional else module._forward_hooks_with_kwargs)
         or module._backward_pre_hooks
         or module._backward_hooks
         or not all(map(is_megatrons_hook, module._forward_pre_hooks.values()))
@@ -48,15 +49,25 @@ def has_hooks_on_input(module: torch.nn.Module) -> bool:
 class Interior:
     """A layer's modules as they were built, and their parameters as they are."""
 
-    def __init__(self, layer: torch.nn.Module) -> None:
-        self._modules = dict(layer.named_modules())
-        self._built = {path: _settings_of(each) for path, each in self._modules.items()}
+    def __init__(self, layer: torch.nn.Module, keeps_attention: bool) -> None:
+        def is_watched(path: str) -> bool:
+            return not (keeps_attention and _INSIDE_ATTENTION.fullmatch(path))
+
+        self._modules = {path: each for path, each in layer.named_modules() if is_watched(path)}
+        self._built = {
+            path: {
+                name: value
+                for name, value in _settings_of(each).items()
+                if is_watched(_join(path, name))
+            }
+            for path, each in self._modules.items()
+        }
         del self._built[""]["layer_number"], self._built[""]["__class__"]
         self._owners = {
             path: each for path, each in self._modules.items() if isinstance(each, Owner)
         }
         self._keys = [
-            (f"{path}.{name}", owner, name)
+            (local_name_of(f"{path}.{name}"), owner, name)
             for path, owner in self._owners.items()
             for name, _ in owner.named_parameters()
         ]
@@ -70,6 +81,8 @@ class Interior:
             for path, each in self._modules.items()
             for name in self._methods[path]
         ]
+        if not keeps_attention:
+            self._functions.append((attention, "apply_rotary_pos_emb"))
         self._attributes = [
             (vars(each), [*self._built[path].keys() & vars(each), *self._methods[path], *HOOKS])
             for path, each in self._modules.items()
@@ -78,7 +91,7 @@ class Interior:
         self._accepted: list[object] = []
 
     def fetch(self) -> dict[str, torch.Tensor]:
-        """The parameters by key, once the optimizer has gathered them. Refuses any edit."""
+        """The parameters by local name, once the optimizer has gathered them. Refuses any edit."""
         if any(GLOBAL_HOOKS):
             raise _refusal("a hook on all modules")
         state = self._state()
@@ -107,7 +120,7 @@ class Interior:
                 "DistributedDataParallel with use_distributed_optimizer"
             )
         for path, module in self._modules.items():
-            if path and (module._forward_hooks or has_hooks_on_input(module)):
+            if path and has_hooks_on_input(module, is_positional=True):
                 raise _refusal(f"a hook on {path}")
             _compare(path, _settings_of(module), self._built[path])
             for name in self._methods[path]:

@@ -6,6 +6,7 @@ users edit `block.layers`, subclass the block and call layers themselves. So the
 the only proof. A caller that is not recognized costs overlap, and never a result.
 """
 
+import sys
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any
@@ -13,8 +14,16 @@ from typing import Any
 import torch
 from megatron.core.transformer import transformer_block
 
-#: The block's plain and recomputing loops, and the variable in which each counts its layers.
-_COUNTERS = {"forward": "l_no", "custom_forward": "index"}
+from tpo.megatron._settings import SettingError
+
+#: From megatron-core 0.18 on, the recomputing loop has a module of its own.
+_RECOMPUTING = getattr(transformer_block, "checkpointed_forward", None)
+_RECOMPUTING_GLOBALS = getattr(_RECOMPUTING, "__globals__", vars(transformer_block))
+#: The block's plain and recomputing loops: their modules, and the variables that count layers.
+_LOOPS = {
+    "forward": (vars(transformer_block), "l_no"),
+    "custom_forward": (_RECOMPUTING_GLOBALS, "index"),
+}
 
 
 @dataclass(frozen=True)
@@ -24,14 +33,16 @@ class Place:
     successor: torch.nn.Module | None
     #: Whether a recomputed stretch of layers begins or ends before the successor.
     is_at_edge: bool
+    #: Whether the loop passes the hidden states by position.
+    is_positional: bool
 
 
-def place_of(layer: torch.nn.Module, caller: FrameType) -> Place | None:
-    """None unless `caller` is one of the block's own loops."""
+def place_of(layer: torch.nn.Module, caller: FrameType, is_positional: bool) -> Place | None:
+    """None unless `caller` is one of the block's own loops, and shows no layer's result."""
     while caller.f_back and caller.f_globals.get("__name__", "").startswith("torch._dynamo."):
         caller = caller.f_back
-    counter = _COUNTERS.get(caller.f_code.co_name)
-    if caller.f_globals is not vars(transformer_block) or counter is None:
+    home, counter = _LOOPS.get(caller.f_code.co_name, (None, ""))
+    if caller.f_globals is not home:
         return None
     variables = caller.f_locals
     block, index = variables["self"], variables.get(counter)
@@ -39,13 +50,40 @@ def place_of(layer: torch.nn.Module, caller: FrameType) -> Place | None:
         return None
     layers = list(block.layers)
     if counter == "index":
-        if getattr(block._get_layer, "__globals__", None) is not caller.f_globals:
+        if getattr(block._get_layer, "__globals__", None) is not vars(transformer_block):
             return None
+        _refuse_readers(caller)
         layers = layers[: block.num_layers_per_pipeline_rank]
+    elif _reader_of_results(variables):
+        return None
     if layers[index : index + 1] != [layer]:
         return None
     predecessor, _, successor = [None, *layers, None][index : index + 3]
-    return Place(predecessor, successor, is_recompute_edge(block.config, index + 1))
+    return Place(predecessor, successor, is_recompute_edge(block.config, index + 1), is_positional)
+
+
+def _reader_of_results(variables: dict[str, Any]) -> str | None:
+    """What has a call of the block, with these variables, look between its layers."""
+    if variables.get("extract_layer_indices"):
+        return "extract_layer_indices"
+    observation = sys.modules.get("megatron.core.tensor_observation")
+    for kind in ("residual_accumulator", "residual_contribution"):
+        if observation and observation.is_observing_tensor(kind):
+            return f"a tensor metric of {kind}"
+    return None
+
+
+def _refuse_readers(loop: FrameType) -> None:
+    """The backward pass could not tell that there was one, and would form other runs."""
+    frame: FrameType | None = loop
+    while frame and not (
+        frame.f_globals is vars(transformer_block) and frame.f_code.co_name == "forward"
+    ):
+        frame = frame.f_back
+    if frame and (reader := _reader_of_results(frame.f_locals)):
+        raise SettingError(
+            f"tpo cannot honour {reader} with recompute_granularity='full'; leave out one of them"
+        )
 
 
 def is_recompute_edge(config: Any, index: int) -> bool:

@@ -10,7 +10,7 @@ from megatron.core.models.common.embeddings.yarn_rotary_pos_embedding import (
     _yarn_get_concentration_factor_from_config as attention_factor_of,
 )
 
-from tpo.megatron._settings import SettingError
+from tpo.megatron._settings import KEEP_ATTENTION, SettingError
 
 _SAME_ARGUMENTS = "give block_spec the same position arguments as GPTModel"
 
@@ -18,6 +18,8 @@ _SAME_ARGUMENTS = "give block_spec the same position arguments as GPTModel"
 @dataclass(frozen=True)
 class Rotary:
     base: float
+    #: How many of each head's first columns turn.
+    width: int
     #: The kind and the numbers of a `#tpo.rotary_scaling`.
     scaling: tuple[str, dict[str, float | int]] | None
     #: Megatron's own module for the same arguments.
@@ -39,21 +41,30 @@ def rotary_of(
     if kind not in ("rope", "yarn"):
         raise SettingError(
             f"tpo cannot honour position_embedding_type={kind!r}; "
-            "use 'rope', 'yarn', 'learned_absolute' or 'none'"
+            f"use 'rope', 'yarn', 'learned_absolute' or 'none', or {KEEP_ATTENTION}"
         )
-    if rotary_percent != 1:
-        raise SettingError(f"tpo cannot honour rotary_percent={rotary_percent}; leave it at 1.0")
     if kind == "yarn":
+        if rotary_percent != 1 or config.rotary_interleaved:
+            raise SettingError(
+                f"tpo cannot honour rotary_percent={rotary_percent} and rotary_interleaved="
+                f"{config.rotary_interleaved} with 'yarn'; use 1.0 and False, or {KEEP_ATTENTION}"
+            )
         return _yarn(config, rotary_base)
     if attention_factor_of(config) != 1:
         raise SettingError(
             f"tpo cannot honour yarn_rotary_scaling_factor={config.yarn_rotary_scaling_factor} "
-            "with position_embedding_type='rope'; use 'yarn'"
+            f"with position_embedding_type='rope'; use 'yarn', or {KEEP_ATTENTION}"
         )
     if rope_scaling and seq_len_interpolation_factor is not None:
         raise SettingError(
             f"tpo cannot honour seq_len_interpolation_factor={seq_len_interpolation_factor} "
-            "with rope_scaling=True; use one of them"
+            f"with rope_scaling=True; use one of them, or {KEEP_ATTENTION}"
+        )
+    width = int(config.kv_channels * min(rotary_percent, 1))
+    if width <= 0 or width % 2:
+        raise SettingError(
+            f"tpo cannot honour rotary_percent={rotary_percent}, which turns {width} of a head's "
+            f"{config.kv_channels} columns; make that even and positive, or {KEEP_ATTENTION}"
         )
 
     scaling: tuple[str, dict[str, float | int]] | None = None
@@ -64,13 +75,14 @@ def rotary_of(
     reference = RotaryEmbedding(
         config.kv_channels,
         rotary_percent,
+        rotary_interleaved=config.rotary_interleaved,
         seq_len_interpolation_factor=seq_len_interpolation_factor,
         rotary_base=rotary_base,
         rope_scaling=rope_scaling,
         rope_scaling_factor=rope_scaling_factor,
         use_cpu_initialization=True,
     )
-    return Rotary(float(rotary_base), scaling, reference)
+    return Rotary(float(rotary_base), width, scaling, reference)
 
 
 class AngleCheck:
@@ -147,4 +159,4 @@ def _yarn(config: Any, base: float) -> Rotary:
         correction_range_round_to_int=bool(numbers["truncates"]),
         use_cpu_initialization=True,
     )
-    return Rotary(float(base), ("yarn", numbers), reference)
+    return Rotary(float(base), config.kv_channels, ("yarn", numbers), reference)

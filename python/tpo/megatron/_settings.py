@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import itertools
 import re
 from collections.abc import Iterator
@@ -19,6 +20,8 @@ class SettingError(Error, ValueError):
     """Megatron was asked for something that tpo cannot do. The message names the setting."""
 
 
+KEEP_ATTENTION = "give attention='megatron'"
+
 # These shape the plan, or `_objections` judges them.
 _PLAN_FIELDS = re.compile(
     "|".join(
@@ -27,12 +30,17 @@ _PLAN_FIELDS = re.compile(
             "normalization|layernorm_epsilon|qk_layernorm|add_bias_linear|add_qkv_bias",
             "gated_linear_unit|activation_func|window_size|window_attn_skip_freq|no_rope_freq",
             "bias_activation_fusion|use_te_activation_func",
-            "softmax_scale|hidden_dropout|attention_dropout|fp16|bf16|params_dtype",
+            "rotary_interleaved|softmax_scale|hidden_dropout|attention_dropout|fp16|bf16|params_dtype",
             "tensor_model_parallel_size|sequence_parallel|deterministic_mode",
         )
     )
 )
-# Any field in neither list must keep its default, so one that a later release adds is refused.
+# Megatron's attention module acts on these. A plan's attention needs their defaults.
+_ATTENTION_FIELDS = re.compile(
+    "context_parallel_size|hierarchical_context_parallel_sizes|softmax_type|attention_output_gate"
+    "|qk_l2_norm|attn_logit_softcapping"
+)
+# Any field in no list must keep its default, so one that a later release adds is refused.
 _FREE_FIELDS = re.compile(
     "|".join(
         (
@@ -50,9 +58,10 @@ _FREE_FIELDS = re.compile(
             "cross_entropy_(loss_fusion|fusion_impl)|calculate_per_token_loss",
             "defer_embedding_wgrad_compute|wgrad_deferral_limit|clone_scatter_output_in_embedding",
             "config_logger_dir|hetereogenous_dist_checkpoint|inference_sampling_seed",
+            "max_seq_length_per_sample",
             # These choose among kernels that compute the same.
             "(gradient_accumulation|masked_softmax|bias_dropout|apply_rope)_fusion",
-            "attention_backend|transformer_impl",
+            "attention_backend|flash_attention_version|transformer_impl|fused_residual_rmsnorm",
             "persist_layer_norm|memory_efficient_layer_norm|fused_single_qkv_rope",
             "apply_query_key_layer_scaling|attention_softmax_in_fp32",
             "disable_bf16_reduced_precision_matmul|disable_parameter_transpose_cache",
@@ -62,7 +71,10 @@ _FREE_FIELDS = re.compile(
             "fp8_.*|fp4_.*|tp_only_amax_red|first_last_layers_bf16|autocast_dtype",
             "num_layers_at_(start|end)_in_bf16",
             "cuda_graph_(?!impl).*|_?cpu_offloading_.*|offload_modules|min_offloaded_tensor_size",
-            "mtp_loss_scaling_factor|qk_clip_.*|dsa_.*|mamba_.*|use_mamba_.*",
+            "(expert_)?tensor_parallel_num_weight_shards|hash_moe_vocab_size|inference_moe_.*",
+            "inference_(cuda_graph_scope|grouped_gemm_backend)|batch_invariant_(?!mode).*",
+            "mtp_(loss_scaling_factor|grad_scale_func)|csa_.*|gd[np]_.*|mhc_.*",
+            "qk_clip_.*|dsa_.*|mamba_.*|use_mamba_.*",
             "linear_(attention_freq|conv_kernel_dim|(key|value)_head_dim|num_(key|value)_heads)",
         )
     )
@@ -97,11 +109,13 @@ class Settings:
         return list(map(vars(self.config).get, self._names))
 
 
-def check_config(config: Any) -> None:
+def check_config(config: Any, keeps_attention: bool) -> None:
     """Raises one `SettingError` that names every setting in the way."""
-    lines = [
-        f"  {name}={getattr(config, name)!r}: {remedy}" for name, remedy in _objections(config)
-    ]
+    objections = list(_objections(config))
+    if not keeps_attention:
+        for name, remedy in attention_objections(config):
+            objections.append((name, f"{remedy}, or {KEEP_ATTENTION}"))
+    lines = [f"  {name}={getattr(config, name)!r}: {remedy}" for name, remedy in objections]
     if lines:
         raise SettingError("\n".join(["tpo cannot honour these Megatron settings:", *lines]))
 
@@ -127,33 +141,52 @@ def dtype_of(config: Any) -> torch.dtype:
     return dtype
 
 
-def _objections(config: Any) -> Iterator[tuple[str, str]]:
-    for field in dataclasses.fields(TransformerConfig):
-        make_default = field.default_factory
-        default = field.default if make_default is dataclasses.MISSING else make_default()
-        is_listed = _PLAN_FIELDS.fullmatch(field.name) or _FREE_FIELDS.fullmatch(field.name)
-        if not is_listed and getattr(config, field.name) != default:
-            yield field.name, f"leave it at {default!r}"
-
-    tp = config.tensor_model_parallel_size
-    for name in ("hidden_dropout", "attention_dropout"):
-        if getattr(config, name):
-            yield name, "set it to 0"
-    if tp > 1 and not config.sequence_parallel:
-        yield "sequence_parallel", "set it to True"
-    if config.num_query_groups % tp:
+def attention_objections(config: Any) -> Iterator[tuple[str, str]]:
+    """The settings that only Megatron's attention module honours, each with a remedy."""
+    for name, remedy in _changed_fields(config):
+        if _ATTENTION_FIELDS.fullmatch(name):
+            yield name, remedy
+    if config.attention_dropout:
+        yield "attention_dropout", "set it to 0"
+    if config.num_query_groups % (tp := config.tensor_model_parallel_size):
         yield "num_query_groups", f"use a tensor_model_parallel_size that divides it, not {tp}"
-    if config.normalization not in ("LayerNorm", "RMSNorm"):
-        yield "normalization", "use 'LayerNorm' or 'RMSNorm'"
     if config.qk_layernorm and config.normalization != "RMSNorm":
-        yield "qk_layernorm", "it needs normalization='RMSNorm'"
-    if activation_of(config) is None:
-        yield "activation_func", "use F.silu, F.gelu, F.relu or Megatron's fast_gelu"
+        yield "qk_layernorm", "use normalization='RMSNorm'"
     scale = config.softmax_scale
     if scale is not None and abs(scale * config.kv_channels**0.5 - 1) > 1e-6:
         yield "softmax_scale", "leave it at None, which is 1 / sqrt(kv_channels)"
     if config.window_size and (config.window_size[0] < 0 or config.window_size[1] != 0):
-        yield "window_size", "use None, or a causal window (N, 0)"
+        yield "window_size", "use None or a causal window (N, 0)"
+
+
+@functools.cache
+def _plain_config() -> Any:
+    return TransformerConfig(num_layers=1, hidden_size=8, num_attention_heads=1)
+
+
+def _changed_fields(config: Any) -> Iterator[tuple[str, str]]:
+    """A config rewrites some defaults as it is made, so what a plain one holds counts as one."""
+    for field in dataclasses.fields(TransformerConfig):
+        make_default = field.default_factory
+        default = field.default if make_default is dataclasses.MISSING else make_default()
+        if getattr(config, field.name) not in (default, getattr(_plain_config(), field.name)):
+            yield field.name, f"leave it at {default!r}"
+
+
+def _objections(config: Any) -> Iterator[tuple[str, str]]:
+    for name, remedy in _changed_fields(config):
+        if not any(
+            each.fullmatch(name) for each in (_PLAN_FIELDS, _ATTENTION_FIELDS, _FREE_FIELDS)
+        ):
+            yield name, remedy
+    if config.hidden_dropout:
+        yield "hidden_dropout", "set it to 0"
+    if config.tensor_model_parallel_size > 1 and not config.sequence_parallel:
+        yield "sequence_parallel", "set it to True"
+    if config.normalization not in ("LayerNorm", "RMSNorm"):
+        yield "normalization", "use 'LayerNorm' or 'RMSNorm'"
+    if activation_of(config) is None:
+        yield "activation_func", "use F.silu, F.gelu, F.relu or Megatron's fast_gelu"
     if config.recompute_granularity == "selective" and set(config.recompute_modules) - {
         "core_attn"
     }:

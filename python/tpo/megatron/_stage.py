@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tpo.compiler import Option
+from tpo.compiler import Graph, Option
 from tpo.executable import Executable
 from tpo.group import GroupLike
 from tpo.megatron._batches import Reader
-from tpo.megatron._graph import graph_of, pattern_of
+from tpo.megatron._graph import graph_between, graph_of, pattern_of
 from tpo.megatron._groups import Shared, group_for
 from tpo.megatron._rotary import AngleCheck, rotary_of
 from tpo.megatron._settings import Settings, check_config, dtype_of
@@ -20,6 +20,9 @@ class Spec:
 
     #: What `rotary_of` takes after the config.
     positions: tuple[Any, ...]
+    #: None if plans attend.
+    core_attention: type | None
+    names: str
     layers_per_call: int
     group: GroupLike
     options: Mapping[str, Option]
@@ -33,12 +36,25 @@ class Spec:
         return stage
 
 
+@dataclass(frozen=True)
+class Gap:
+    """What lies between two of Megatron's attentions, or between one and an end of the run."""
+
+    ends_layer: bool
+    begins_layer: bool
+
+
+#: What one plan computes: a gap, or whole layers by their numbers.
+Stretch = Gap | tuple[int, ...]
+
+
 class Stage:
     def __init__(self, spec: Spec, config: Any, process_groups: Any) -> None:
-        check_config(config)
+        self.keeps_attention = spec.core_attention is not None
+        check_config(config, self.keeps_attention)
         self.settings, self.layers_per_call = Settings(config), spec.layers_per_call
         self._process_groups = process_groups
-        self._rotary = rotary_of(config, *spec.positions)
+        self._rotary = None if self.keeps_attention else rotary_of(config, *spec.positions)
         self._options = {"deterministic": config.deterministic_mode, **spec.options}
         self.group = group_for(process_groups.tp, spec.group)
         if replicas := getattr(process_groups, "dp_cp", None):
@@ -50,8 +66,12 @@ class Stage:
         is_same = config is self.settings.config and process_groups is self._process_groups
         return is_same and self.settings.is_current()
 
-    def executable(self, layer_numbers: Sequence[int], frozen: Sequence[str]) -> Executable:
-        config = self.settings.config
-        graph = graph_of(config, self._rotary, layer_numbers)
+    def executable(self, stretch: Stretch, frozen: Sequence[str]) -> Executable:
         options = {**self._options, "freeze": pattern_of(frozen) if frozen else None}
-        return self.shared.executable(graph, self.group, dtype_of(config), options)
+        dtype = dtype_of(self.settings.config)
+        return self.shared.executable(self._graph_of(stretch), self.group, dtype, options)
+
+    def _graph_of(self, stretch: Stretch) -> Graph:
+        if isinstance(stretch, Gap):
+            return graph_between(self.settings.config, stretch.ends_layer, stretch.begins_layer)
+        return graph_of(self.settings.config, self._rotary, stretch)

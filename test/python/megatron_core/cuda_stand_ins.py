@@ -2,8 +2,10 @@
 
 import functools
 import logging
+from unittest import mock
 
 import torch
+from megatron.core.models.common.embeddings import rotary_pos_embedding
 from megatron.core.pipeline_parallel import p2p_communication
 from megatron.core.tensor_parallel import random
 
@@ -13,9 +15,20 @@ def _on_cpu(factory):
     def make(*arguments, **options):
         if options.get("device") == "cuda":
             options["device"] = "cpu"
+        options.pop("pin_memory", None)
         return factory(*arguments, **options)
 
     return make
+
+
+class _TorchOnCpu:
+    """For a module that builds a `torch.device`, which as a type cannot be replaced for all."""
+
+    def __getattr__(self, name):
+        return getattr(torch, name)
+
+    def device(self, *_):
+        return torch.device("cpu")
 
 
 @functools.cache
@@ -30,6 +43,10 @@ def install():
     torch.cuda.is_available = lambda: False
     torch.cuda.current_device = lambda: "cpu"
     torch.cuda.synchronize = lambda *_: None
+    torch.cuda.is_current_stream_capturing = lambda: False
+    stream = mock.Mock()
+    torch.cuda.current_stream = lambda *_: stream
+    rotary_pos_embedding.torch = _TorchOnCpu()
 
     # Megatron swaps states of the device's generator in and out.
     torch.cuda.manual_seed = torch.default_generator.manual_seed

@@ -36,6 +36,11 @@ PIPELINE = {
     "deallocate_pipeline_outputs": True,
 }
 LONGEST = 1024
+#: Where the local spec and Transformer Engine's name a parameter differently.
+RENAMED = {
+    "input_layernorm.": "self_attention.linear_qkv.layer_norm_",
+    "pre_mlp_layernorm.": "mlp.linear_fc1.layer_norm_",
+}
 
 _layout = None
 
@@ -58,15 +63,15 @@ def leave_layout():
         dist.destroy_process_group(group)
 
 
-def use_layout(tp, pp=1, chunks=None):
+def use_layout(tp, pp=1, chunks=None, cp=1):
     global _layout
     torch.compiler.set_stance("force_eager")  # Megatron's loss would compile for every length.
     if not on_gpu():
         cuda_stand_ins.install()
-    if _layout != (tp, pp, chunks):
+    if _layout != (tp, pp, chunks, cp):
         leave_layout()
-        parallel_state.initialize_model_parallel(tp, pp, chunks)
-        _layout = tp, pp, chunks
+        parallel_state.initialize_model_parallel(tp, pp, chunks, context_parallel_size=cp)
+        _layout = tp, pp, chunks, cp
 
 
 def config_of(settings):
@@ -84,11 +89,18 @@ def build(settings, positions=ROPE, *, stock=False, seed=1, vp_stage=None, **opt
     tensor_parallel.model_parallel_cuda_manual_seed(seed)
     if stock:
         config = config_of({**settings, "sequence_parallel": False})
-        spec = get_gpt_layer_local_spec(qk_layernorm=config.qk_layernorm)
+        spec = get_gpt_layer_local_spec(
+            qk_layernorm=config.qk_layernorm, qk_l2_norm=config.qk_l2_norm
+        )
+        if isinstance(options.get("attention"), type):
+            spec.submodules.self_attention.submodules.core_attention = options["attention"]
     else:
         config = config_of(settings)
-        options = {"max_tokens": 256, "strategy": "serial", **positions, **options}
-        spec = tpo.megatron.block_spec(config, vp_stage=vp_stage, **options)
+        spec = options.pop("spec", None) or tpo.megatron.block_spec(
+            config,
+            vp_stage=vp_stage,
+            **{"max_tokens": 256, "strategy": "serial", **positions, **options},
+        )
     stage = {"ignore_virtual": False, "vp_stage": vp_stage}
     model = GPTModel(
         config,
@@ -105,13 +117,20 @@ def build(settings, positions=ROPE, *, stock=False, seed=1, vp_stage=None, **opt
 
 def build_twins(settings, positions=ROPE, **options):
     """Norms and biases are moved off 1 and 0, where leaving one out would not show."""
-    stock = build(settings, positions, stock=True, vp_stage=options.get("vp_stage"))
+    stock = build(settings, positions, stock=True, **options)
     generator = torch.Generator().manual_seed(2)
     for vector in (each.data for each in stock.parameters() if each.dim() == 1):
         vector += 0.2 * torch.randn(vector.shape, generator=generator).to(vector)
     ours = build(settings, positions, seed=3, **options)
-    ours.load_state_dict(stock.state_dict())
+    state = {engine_name_of(name): each for name, each in stock.state_dict().items()}
+    ours.load_state_dict({name: state[engine_name_of(name)] for name in ours.state_dict()})
     return stock, ours
+
+
+def engine_name_of(name):
+    for local, renamed in RENAMED.items():
+        name = name.replace(local, renamed)
+    return name
 
 
 def pad(documents, multiple=1):
@@ -140,22 +159,26 @@ def draw_step(step, longest=60, microbatches=2, ours=pack):
 
 def gradients_of(*chunks):
     return {
-        f"{index}.{name}": getattr(parameter, "main_grad", parameter.grad).float().clone()
+        f"{index}.{engine_name_of(name)}": getattr(each, "main_grad", each.grad).float().clone()
         for index, chunk in enumerate(chunks)
-        for name, parameter in chunk.named_parameters()
-        if parameter.requires_grad
+        for name, each in chunk.named_parameters()
+        if each.requires_grad
     }
 
 
-def worst_error(found, expected):
-    """The largest ||found - expected|| / ||expected|| of any tensor, and its name."""
+def errors_of(found, expected):
+    """Each tensor's ||found - expected|| / ||expected||."""
     assert found.keys() == expected.keys()
     errors = {
         name: float((found[name] - tensor).norm() / tensor.norm())
         for name, tensor in expected.items()
     }
     assert all(error >= 0 for error in errors.values()), errors
-    return max((error, name) for name, error in errors.items())
+    return errors
+
+
+def worst_error(found, expected):
+    return max((error, name) for name, error in errors_of(found, expected).items())
 
 
 def tolerance():

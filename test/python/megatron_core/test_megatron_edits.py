@@ -306,7 +306,8 @@ def edits_before_building():
     with pytest.raises(SettingError, match=r"attention_dropout=0\.1: set it to 0"):
         make()
     config.attention_dropout = 0.0
-    spec.layer_specs[0].submodules.mlp.submodules.linear_fc1 = torch.nn.Linear
+    mlp = spec.layer_specs[0].submodules.mlp
+    getattr(mlp, "keywords", vars(mlp))["submodules"].linear_fc1 = torch.nn.Linear
     with pytest.raises(SettingError, match="a layer spec whose submodules or dropout were edited"):
         make()
 

@@ -42,7 +42,6 @@ INTERLEAVED = {"pipeline_model_parallel_size": 2, "virtual_pipeline_model_parall
         {"fp32_residual_connection": True},
         {"apply_residual_connection_post_layernorm": True},
         {"layernorm_zero_centered_gamma": True},
-        {"rotary_interleaved": True},
         {"multi_latent_attention": True},
         {"attention_output_gate": True},
         {"mtp_num_layers": 1},
@@ -63,7 +62,7 @@ def test_a_setting_that_cannot_be_honoured_is_named(setting):
     config = llama_config(tensor_model_parallel_size=2)
     vars(config).update(setting)
     with pytest.raises(SettingError) as caught:
-        tpo.megatron.block_spec(config, max_tokens=64)
+        tpo.megatron.block_spec(config, max_tokens=64, attention="tpo")
     _, line = str(caught.value).splitlines()
     name, value = next(iter(setting.items()))
     assert line.startswith(f"  {name}={value!r}: ")
@@ -73,7 +72,10 @@ def test_a_setting_that_cannot_be_honoured_is_named(setting):
     ("arguments", "message"),
     [
         ({"position_embedding_type": "mrope"}, "position_embedding_type='mrope'; use 'rope'"),
-        ({**ROPE, "rotary_percent": 0.5}, "rotary_percent=0.5; leave it at 1.0"),
+        ({**ROPE, "rotary_percent": 0.3}, "rotary_percent=0.3, which turns 19 of a head's 64"),
+        ({"position_embedding_type": "yarn", "rotary_percent": 0.5}, "with 'yarn'; use 1.0"),
+        ({"attention": "flash"}, "attention is 'flash'; give 'auto'"),
+        ({"names": "te"}, "names is 'te'; give 'local' or 'transformer_engine'"),
         ({**ROPE, "rope_scaling": True, "seq_len_interpolation_factor": 2}, "use one of them"),
         ({"dtype": "f16"}, "dtype follows from"),
         ({"sequence_parallel": False}, "sequence_parallel follows from the config"),
@@ -81,10 +83,9 @@ def test_a_setting_that_cannot_be_honoured_is_named(setting):
     ],
 )
 def test_bad_arguments(arguments, message):
+    config = llama_config(tensor_model_parallel_size=2)
     with pytest.raises(tpo.Error, match=message):
-        tpo.megatron.block_spec(
-            llama_config(tensor_model_parallel_size=2), max_tokens=64, **arguments
-        )
+        tpo.megatron.block_spec(config, max_tokens=64, **{"attention": "tpo", **arguments})
 
 
 def bad_calls():

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import itertools
 import multiprocessing
 
 import pytest
@@ -157,6 +158,8 @@ def one_step(settings, positions, options, is_packed):
             {"recompute": "selective"},
             True,
         ),
+        ({**QWEN, "rotary_interleaved": True}, {**ROPE, "rotary_percent": 0.5}, {}, True),
+        (GPT, {**ROPE, "rotary_percent": 0.25, "rope_scaling": True}, {}, True),
         (YARN, {**ROPE, "position_embedding_type": "yarn"}, {"regather": True}, True),
         (
             {"window_size": (7, 0), "window_attn_skip_freq": 2, "no_rope_freq": 2},
@@ -183,7 +186,10 @@ def one_step(settings, positions, options, is_packed):
             True,
         ),
     ],
-    ids=["gpt", "[s, b, h]", "geglu", "qwen", "yarn", "windows", "block", "uniform"],
+    ids=[
+        *("gpt", "[s, b, h]", "geglu", "qwen", "interleaved", "partial", "yarn", "windows"),
+        *("block", "uniform"),
+    ],
 )
 def test_gradients_match(two, settings, positions, options, is_packed):
     two.run(one_step, settings, positions, options, is_packed)
@@ -367,16 +373,17 @@ def checkpoints(folder):
         return float((model(**batch).detach() * batch["loss_mask"]).sum())
 
     settings, documents = tiny(**QWEN), draw_documents(0, 60)
-    for is_stock, saving_tp in [(True, 1), (False, 2)]:
-        path = folder / str(saving_tp)
+    ways = [(True, 1), (False, 2)]
+    for names, (is_stock, saving_tp) in itertools.product(["local", "transformer_engine"], ways):
+        path = folder / f"{names}-{saving_tp}"
         path.mkdir(exist_ok=True)
         dist.barrier()
         use_layout(saving_tp)
-        saver = build_twins(settings)[0 if is_stock else 1]
+        saver = build_twins(settings, names=names)[0 if is_stock else 1]
         dist_checkpointing.save(sharded(saver), path)
         expected = loss_of(saver, documents, is_stock)
         use_layout(3 - saving_tp)
-        loader = build(settings, stock=not is_stock, seed=9)
+        loader = build(settings, stock=not is_stock, seed=9, names=names)
         assert loss_of(loader, documents, not is_stock) != pytest.approx(expected, rel=1e-3)
         state = dist_checkpointing.load(sharded(loader), path, strict="raise_all")
         loader.load_state_dict(state)
