@@ -22,7 +22,7 @@ from tpo.megatron._settings import SettingError
 # Megatron's data- and pipeline-parallel transfers must be able to start beside a waiting kernel.
 _SMS_FOR_OTHER_GROUPS = 8
 
-#: By their members. Megatron never destroys a process group, even when it makes them all anew.
+#: By their members. Older releases of Megatron make process groups anew, and destroy none.
 _defaults: dict[tuple[int, ...], Group] = {}
 _shared: weakref.WeakKeyDictionary[Group, "Shared"] = weakref.WeakKeyDictionary()
 

@@ -52,7 +52,8 @@ def install():
     torch.cuda.manual_seed = torch.default_generator.manual_seed
     torch.cuda.get_rng_state = lambda *_, **__: torch.get_rng_state()
     torch.cuda.random.get_rng_state = torch.cuda.get_rng_state
-    random._set_cuda_rng_state = lambda state, *_, **__: torch.set_rng_state(state)
+    torch.cuda.set_rng_state = lambda state, *_, **__: torch.set_rng_state(state)
+    random._set_cuda_rng_state = torch.cuda.set_rng_state
     logging.getLogger(random.__name__).setLevel(logging.ERROR)
 
     # Megatron frees an output while it is being sent. NCCL keeps its memory, and gloo an alias's.

@@ -5,6 +5,7 @@ A function without `test_` runs on every rank.
 
 import contextlib
 import functools
+import inspect
 from unittest import mock
 
 import pytest
@@ -19,6 +20,7 @@ pytest.importorskip("megatron.core", reason="megatron-core is not installed")
 from megatron.core.models.gpt import GPTModel
 from megatron.core.transformer import TransformerLayer, attention
 from megatron.core.transformer.mlp import MLP
+from megatron.core.transformer.transformer_block import TransformerBlock
 from megatron_gpt import Trainer, pack
 from megatron_twins import (
     ROPE,
@@ -48,9 +50,9 @@ RECOMPUTE = {
 
 
 class Wrapper(torch.nn.Module):
-    def __init__(self, call, *inner):
+    def __init__(self, block, call, *inner):
         super().__init__()
-        self.call, self.inner = call, torch.nn.ModuleList(inner)
+        self.config, self.call, self.inner = block.config, call, torch.nn.ModuleList(inner)
 
     def forward(self, hidden_states, **others):
         return self.call(hidden_states, others)
@@ -66,17 +68,24 @@ def forward_hook(block):
 
 def forward_pre_hook(block):
     def hook(_, arguments, keywords):
+        if arguments:
+            return (arguments[0].tanh(),), keywords
         return arguments, {**keywords, "hidden_states": keywords["hidden_states"].tanh()}
 
     block.layers[1].register_forward_pre_hook(hook, with_kwargs=True)
 
 
 def hook_on_both_ends(block):
-    def hook(_, __, keywords, result):
-        return result[0] - keywords["hidden_states"] / 2, None
+    def hook(_, arguments, keywords, result):
+        return result[0] - (arguments[0] if arguments else keywords["hidden_states"]) / 2, None
 
     block.layers[1].register_forward_hook(hook, with_kwargs=True)
     block.layers[2].register_forward_hook(lambda _, __, result: bend(result))
+
+
+def hook_on_positional_input(block):
+    """Some releases pass the hidden states by position, where a plain hook sees them."""
+    block.layers[1].register_forward_hook(lambda _, given, result: (result[0] + sum(given), None))
 
 
 def backward_hook(block):
@@ -102,24 +111,24 @@ def repeat(block):
 
 
 def skip(block):
-    block.layers[1] = Wrapper(lambda hidden, _: (hidden.flip(2), None))
+    block.layers[1] = Wrapper(block, lambda hidden, _: (hidden.flip(2), None))
 
 
 def wrap(block):
     layer = block.layers[1]
-    block.layers[1] = Wrapper(lambda hidden, others: bend(layer(hidden, **others)), layer)
+    block.layers[1] = Wrapper(block, lambda hidden, others: bend(layer(hidden, **others)), layer)
 
 
 def torch_checkpoint(block):
     layer = block.layers[1]
     block.layers[1] = Wrapper(
-        lambda hidden, others: checkpoint(layer, hidden, use_reentrant=False, **others), layer
+        block, lambda hidden, others: checkpoint(layer, hidden, use_reentrant=False, **others), layer
     )
 
 
 def replace_forward(block):
     forward = block.layers[1].forward
-    block.layers[1].forward = lambda **keywords: bend(forward(**keywords))
+    block.layers[1].forward = lambda *given, **keywords: bend(forward(*given, **keywords))
 
 
 def own_loop(block):
@@ -160,7 +169,7 @@ def edited(edit, settings):
 EDITS = [
     *(forward_hook, forward_pre_hook, backward_hook, delete_last, delete_first, reorder, repeat),
     *(hook_on_both_ends, skip, wrap, torch_checkpoint, replace_forward, own_loop),
-    *(replace_parameter, share_parameter, recompute_later),
+    *(replace_parameter, share_parameter, recompute_later, hook_on_positional_input),
 ]
 
 
@@ -204,7 +213,7 @@ def test_a_hook_sees_its_layers_rows_and_splits_the_run_only_while_it_is_there(t
 def hook_on_one_rank():
     use_layout(2)
     model = build(tiny(), layers_per_call=1)
-    documents, seen = [torch.arange(9), torch.arange(20, 27)], []
+    documents, seen, positional = [torch.arange(9), torch.arange(20, 27)], [], []
     first, last = model.decoder.layers
 
     def call(layer, batch):
@@ -215,7 +224,10 @@ def hook_on_one_rank():
 
     packed, padded = pack(documents, 2), pad(documents, 2)
     assert torch.equal(call(first, packed), model(**packed))
-    assert torch.equal(call(last, padded), model(**padded))
+    with last.register_forward_hook(lambda _, given, __: positional.extend(given)):
+        model(**padded)
+    batch = packed if positional else padded  # A hook that sees an input needs it in its order.
+    assert torch.equal(call(last, batch), model(**batch))
     assert seen == ([] if dist.get_rank() else [first, last])
     with pytest.raises(tpo.MismatchError, match=r"Hooks on layers, .* ranks need the same"):
         call(first, padded)
@@ -224,6 +236,63 @@ def hook_on_one_rank():
 
 def test_a_hook_on_one_rank_runs_if_the_plans_stay_alike_and_is_named_if_not(two):
     two.run(hook_on_one_rank)
+
+
+def recomputed_runs():
+    use_layout(2)
+    settings = {**RECOMPUTE, "recompute_method": "uniform", "num_layers": 4}
+    model = build(tiny(**settings))
+    model(**pack([torch.arange(9)], 2))
+    return [layer.executable is not None for layer in model.decoder.layers]
+
+
+def test_the_recomputing_loop_runs_each_stretch_as_one_plan(two):
+    assert two.run(recomputed_runs)[0] == [False, True, False, True]
+
+
+def extracted_layers():
+    use_layout(2)
+    stock, ours = build_twins(tiny(**THREE_LAYERS))
+    generator = torch.Generator().manual_seed(0)
+    hidden = torch.randn(8, 2, 64, generator=generator).to(ours.config.params_dtype).cuda()
+    options = {"rotary_pos_emb": ours.rotary_pos_emb(8), "extract_layer_indices": {1}}
+    _, (whole,) = stock.decoder(hidden, None, **options)
+    own, expected = (each.chunk(2)[dist.get_rank()] for each in (hidden, whole))
+    _, (found,) = ours.decoder(own, None, **options)
+    assert (found - expected).norm() <= tolerance() * expected.norm()
+    recompute_later(ours.decoder)
+    with pytest.raises(SettingError, match="extract_layer_indices with recompute_granularity"):
+        ours.decoder(own, None, **options)
+
+
+@pytest.mark.skipif(
+    "extract_layer_indices" not in inspect.signature(TransformerBlock.forward).parameters,
+    reason="this megatron-core cannot extract layers",
+)
+def test_an_extracted_layers_result_matches_stock(two):
+    two.run(extracted_layers)
+
+
+def observed_residuals():
+    from megatron.core.tensor_observation import capture_tensor_observations
+
+    use_layout(2)
+    models, seen = build_twins(tiny()), []
+    batch, kinds = pad([torch.arange(9), torch.arange(20, 27)], 2), {"residual_contribution"}
+    with capture_tensor_observations(lambda *call: seen.append(call[3]), frozenset(kinds)):
+        for model in models:
+            model(**batch)
+        recompute_later(models[1].decoder)
+        with pytest.raises(SettingError, match="a tensor metric of residual_contribution with"):
+            models[1](**batch)
+    for whole, found in zip(seen[:2], seen[2:], strict=True):
+        expected = whole.chunk(2)[dist.get_rank()]
+        assert (found - expected).norm() <= tolerance() * expected.norm()
+
+
+def test_tensor_metrics_see_each_layers_residuals(two):
+    pytest.importorskip("megatron.core.tensor_observation", reason="this megatron-core has none")
+    two.run(observed_residuals)
 
 
 def inner_edits():

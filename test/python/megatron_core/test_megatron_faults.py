@@ -8,6 +8,7 @@ import torch
 
 pytest.importorskip("megatron.core", reason="megatron-core is not installed")
 
+from megatron.core import parallel_state
 from megatron.core.activations import squared_relu
 from megatron.core.models.gpt import GPTModel
 from megatron_gpt import llama_config, pack
@@ -68,6 +69,22 @@ def test_a_setting_that_cannot_be_honoured_is_named(setting):
     assert line.startswith(f"  {name}={value!r}: ")
 
 
+def test_the_advice_for_each_setting_can_be_followed():
+    settings = {"tp_comm_overlap": True, "softmax_type": "learnable", "attention_dropout": 0.1}
+    with pytest.raises(SettingError) as caught:
+        tpo.megatron.block_spec(
+            llama_config(tensor_model_parallel_size=2, **settings), max_tokens=64, attention="tpo"
+        )
+    assert str(caught.value).splitlines()[1:] == [
+        "  tp_comm_overlap=True: leave it at False",
+        "  softmax_type='learnable': leave it at 'vanilla', or give attention='megatron'",
+        "  attention_dropout=0.1: set it to 0, or give attention='megatron'",
+    ]
+    config = llama_config(tensor_model_parallel_size=2, **settings | {"tp_comm_overlap": False})
+    spec = tpo.megatron.block_spec(config, max_tokens=64, attention="megatron", pp_rank=0)
+    assert len(spec.layer_specs) == config.num_layers
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -107,7 +124,8 @@ def bad_calls():
     causal = torch.ones(1, 1, 12, 12, dtype=torch.bool).triu(1).cuda()
     refuse("attention_mask that is not causal", attention_mask=torch.zeros_like(causal))
     refuse("attention_bias", extra_block_kwargs={"attention_bias": causal})
-    refuse("local_cp_size", **packed(local_cp_size=2))
+    members = parallel_state.get_tensor_model_parallel_group()
+    refuse("local_cp_size", **packed(local_cp_size=2, cp_group=members))
     refuse("qkv_format='sbhd'", **packed(qkv_format="sbhd"))
     refuse("differs from the keys' offsets", **packed(cu_seqlens_kv=torch.tensor([0, 12])))
     refuse(r"is \[0, 7, 13\], but must rise from 0 to at most 12", **offsets(0, 7, 13))

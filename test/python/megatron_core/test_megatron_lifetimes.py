@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from unittest import mock
 
 import pytest
 import ranks
@@ -74,7 +75,8 @@ def process_groups_made_anew():
     first = build(tiny())
     expected, group = first(**batch()), first.decoder.layers[-1].executable.group
     for _ in range(2):
-        parallel_state.destroy_model_parallel()
+        with mock.patch("torch.distributed.destroy_process_group"):  # Newer releases call it.
+            parallel_state.destroy_model_parallel()
         parallel_state.initialize_model_parallel(2)
         assert train_and_drop()[-1]() is group
     assert torch.equal(first(**batch()), expected)

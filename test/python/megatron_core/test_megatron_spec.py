@@ -28,6 +28,7 @@ from megatron_twins import (
     build,
     build_twins,
     draw_step,
+    errors_of,
     expect_alike,
     gradients_of,
     leave_layout,
@@ -86,7 +87,7 @@ def twenty_steps(transport, options):
         if step == 0:
             truth.accumulate(padded)
             theirs, mine, true = (gradients_of(*each.chunks) for each in (stock, ours, truth))
-            errors = [worst_error(*pair) for pair in [(mine, theirs), (mine, true), (theirs, true)]]
+            errors = [errors_of(*pair) for pair in [(mine, theirs), (mine, true), (theirs, true)]]
         stock.optimizer.step()
         ours.optimizer.step()
     group.synchronize()
@@ -95,49 +96,70 @@ def twenty_steps(transport, options):
     return losses, errors, tokens, strategies, group.link.report
 
 
-@functools.cache
-def results_of_twenty_steps(pool, cluster, transport, strategy):
-    return pool.run(twenty_steps, transport, {"strategy": strategy, "cluster": cluster})
+def expect_rounding_like_stocks(ours, stock):
+    """Each tensor's error against f32, in bf16.
+
+    Some tensors are ill-conditioned enough that stock misses the tolerance itself, so there stock's
+    error in the same tensor is the bound. An error is the norm of n independent roundings, so two
+    equally exact results differ in it by about 1 / sqrt(n). The smallest tensor, a head's norm, has
+    n = 64, which puts a factor of 1.5 three standard deviations away.
+    """
+    bounds = {name: max(TOLERANCE["bf16"], 1.5 * error) for name, error in stock.items()}
+    assert not {name: (error, stock[name]) for name, error in ours.items() if error > bounds[name]}
+    assert 0 < max(ours.values()) <= 1.5 * max(stock.values())
 
 
-def twenty_step_cases(*cases):
-    on_nccl = [("nccl", "nccl", "pipelined"), ("nccl", "peer", "fused")]
-    cases += tuple(pytest.param(*case, marks=pytest.mark.gpu) for case in on_nccl)
-    names = ("two", "transport", "strategy")
-    return pytest.mark.parametrize(names, cases, indirect=["two"], scope="module")
-
-
-@twenty_step_cases(("gloo", "peer", "pipelined"))
+@pytest.mark.parametrize(
+    ("two", "transport", "strategy"),
+    [
+        ("gloo", "peer", "pipelined"),
+        pytest.param("nccl", "nccl", "pipelined", marks=pytest.mark.gpu),
+        pytest.param("nccl", "peer", "fused", marks=pytest.mark.gpu),
+    ],
+    indirect=["two"],
+    scope="module",
+)
 def test_twenty_steps_of_changing_length_follow_stock(two, slow_cluster, transport, strategy):
-    results = results_of_twenty_steps(two, slow_cluster, transport, strategy)
+    results = two.run(twenty_steps, transport, {"strategy": strategy, "cluster": slow_cluster})
     for losses, (to_stock, to_f32, stock_to_f32), tokens, strategies, link in results:
         gap = max(abs(ours / stock - 1) for stock, ours in losses)
+        worst = max(to_f32, key=to_f32.get)
         print(
             f"\n{link}\n{min(tokens)} to {max(tokens)} tokens; loss from {losses[0]} to "
-            f"{losses[-1]}, at most {gap:.3%} apart\nfirst gradients: {to_stock} from stock, "
-            f"{to_f32} from f32, where stock is {stock_to_f32}"
+            f"{losses[-1]}, at most {gap:.3%} apart\nfirst gradients: {worst} is "
+            f"{to_f32[worst]:.3%} from f32, where stock's is {stock_to_f32[worst]:.3%}"
         )
         assert strategy in strategies
         assert len(set(tokens)) > 20
         assert all(abs(ours / stock - 1) <= 0.01 for stock, ours in losses)
         assert losses[-1][0] < 0.95 * losses[0][0]
         if two.backend == "gloo":
-            assert 0 < to_stock[0] <= TOLERANCE["f32"]
+            assert 0 < max(to_stock.values()) <= TOLERANCE["f32"]
             continue
         # Each side rounds by itself, so the two may be twice as far apart as either is from f32.
-        assert 0 < to_stock[0] <= 2 * TOLERANCE["bf16"]
-        assert to_f32[0] <= 1.5 * stock_to_f32[0]
+        assert 0 < max(to_stock.values()) <= 2 * TOLERANCE["bf16"]
+        expect_rounding_like_stocks(to_f32, stock_to_f32)
 
 
-@pytest.mark.xfail(
-    raises=AssertionError,
-    strict=True,
-    reason="a K norm's gradient misses it, and stock's is at the bound; see docs/megatron-core.md",
-)
-@twenty_step_cases()
-def test_first_gradients_are_within_the_bf16_tolerance(two, slow_cluster, transport, strategy):
-    for _, (_, to_f32, _), *_ in results_of_twenty_steps(two, slow_cluster, transport, strategy):
-        assert to_f32[0] <= TOLERANCE["bf16"]
+def errors_in_bf16(seed):
+    use_layout(2)
+    settings = {**TINY, **QWEN, "kv_channels": 64, "num_attention_heads": 4, "num_query_groups": 2}
+    stock, ours = build_twins(settings)
+    truth = build({**settings, **F32}, stock=True)
+    truth.load_state_dict(stock.state_dict())
+    padded, packed = draw_step(seed, longest=40, microbatches=1)
+    for model, batches in [(stock, padded), (ours, packed), (truth, padded)]:
+        Trainer(model).accumulate(batches)
+    return [errors_of(gradients_of(each), gradients_of(truth)) for each in (ours, stock)]
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+@pytest.mark.parametrize("two", ["gloo"], indirect=True)
+def test_gradients_in_bf16_are_as_near_to_f32_as_stocks(two, seed):
+    for ours, stock in two.run(errors_in_bf16, seed):
+        ratio = max(error / stock[name] for name, error in ours.items())
+        print(f"\n{max(ours.values()):.2%}, stock {max(stock.values()):.2%}; ratios to {ratio:.2f}")
+        expect_rounding_like_stocks(ours, stock)
 
 
 def one_step(settings, positions, options, is_packed):

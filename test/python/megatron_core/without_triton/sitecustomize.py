@@ -11,5 +11,6 @@ if not importlib.util.find_spec("triton"):
         "transformer.moe.ops.virtual_expert_triton",
         "inference.sampling.request_seed_noise",
         "ssm.ops.common.causal_conv1d_varlen",
+        "ssm.ops.mamba2.batch_invariant_decode",
     ):
         sys.modules[f"megatron.core.{name}"] = mock.MagicMock()

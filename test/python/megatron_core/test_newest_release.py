@@ -1,0 +1,36 @@
+"""This folder's tests once more, on the newest megatron-core that scripts/test has unpacked."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from packaging.version import Version
+from running import BIN_DIR
+
+FOLDER = Path(__file__).parent
+RELEASES = Path(os.environ.get("TPO_VALIDATORS", BIN_DIR.parent / "validators"))
+
+
+def version_of(metadata):
+    return Version(metadata.stem.partition("-")[2])
+
+
+def test_everything_holds_on_the_newest_release():
+    unpacked = list(RELEASES.glob("*/megatron_core-*.dist-info"))
+    if not unpacked:
+        pytest.skip(f"{RELEASES} holds no megatron-core; scripts/test unpacks it")
+    newest = max(unpacked, key=version_of)
+    paths = [newest.parent, FOLDER / "without_triton", os.environ.get("PYTHONPATH")]
+    result = subprocess.run(
+        [sys.executable, "-m", "pytest", "-v", "-x", "--show-capture=no", "--tb=short", "-m", "not gpu", "-p", "no:cacheprovider"]
+        + [str(each) for each in sorted(FOLDER.glob("test_megatron_*.py"))],
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, filter(None, paths)))},
+        capture_output=True,
+        text=True,
+    )
+    output = f"megatron-core {version_of(newest)}:\n{result.stdout[-8000:]}{result.stderr[-2000:]}"
+    assert result.returncode == 0, output
+    # A release that cannot be imported skips every test, and the installed one skips this.
+    assert "test_the_spec_trains_as_stock_does_and_resumes PASSED" in result.stdout, output
