@@ -172,7 +172,8 @@ def main() -> None:
     if not torch.cuda.is_available():
         raise SystemExit("error: this benchmark needs a GPU")
     torch.cuda.set_device(0)
-    dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
+    store = dist.HashStore()  # type: ignore[attr-defined]
+    dist.init_process_group("nccl", store=store, rank=0, world_size=1)
     parallel_state.initialize_model_parallel(1)
     torch.manual_seed(0)
     lines = measure(sizes)

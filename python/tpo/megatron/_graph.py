@@ -103,7 +103,7 @@ class _Writer:
         return self.end_layer(x, self._heads(normed, f"{prefix}self_attention.", number), prefix)
 
     def begin_layer(self, x: _Value, prefix: str) -> _Value:
-        """Megatron splits the merged rows evenly, even through a head, and sorts them out itself."""
+        """Megatron splits the merged rows evenly, even through a head, and regroups them."""
         config = self.config
         queries = config.num_attention_heads * (2 if config.attention_output_gate else 1)
         width = (queries + 2 * config.num_query_groups) * config.kv_channels

@@ -127,7 +127,7 @@ class Layer(TransformerLayer):  # type: ignore[misc]
         run.layers.append(self)
         if self._stage.keeps_attention:
             merged = self._project(run, parameters)
-            with projections_in_plans():
+            with projections_in_plans(self.self_attention):
                 run.heads, _ = self.self_attention(
                     merged,
                     attention_mask=attention_mask,

@@ -14,24 +14,24 @@ from megatron.core.transformer.identity_op import IdentityOp
 
 from tpo.megatron._settings import SettingError
 
-_is_projected = contextvars.ContextVar("is_projected", default=False)
+_passing = contextvars.ContextVar[tuple[torch.nn.Module, ...]]("passing", default=())
 
 
 @contextlib.contextmanager
-def projections_in_plans() -> Iterator[None]:
-    """Meanwhile a `SelfAttention` takes the result of `linear_qkv`, and returns the heads."""
-    token = _is_projected.set(True)
+def projections_in_plans(attention: Any) -> Iterator[None]:
+    """Meanwhile this `SelfAttention` takes the result of `linear_qkv`, and returns the heads."""
+    token = _passing.set((attention.linear_qkv, attention.linear_proj))
     try:
         yield
     finally:
-        _is_projected.reset(token)
+        _passing.reset(token)
 
 
 class Owner(torch.nn.Module):
     """A plan does this module's arithmetic."""
 
     def forward(self, rows: object = None, *_: object, **__: object) -> tuple[object, None]:
-        if _is_projected.get():
+        if self in _passing.get():
             return rows, None
         raise SettingError(
             "tpo cannot honour a call of a layer's inner module, since a plan does its work; call "

@@ -4,6 +4,9 @@ Without Transformer Engine, stock Megatron has neither packing nor sequence para
 runs without, on one padded row for each document, which is the same mathematics.
 """
 
+import contextlib
+import multiprocessing
+
 import cuda_stand_ins
 import pytest
 import torch
@@ -72,6 +75,17 @@ def use_layout(tp, pp=1, chunks=None, cp=1):
         leave_layout()
         parallel_state.initialize_model_parallel(tp, pp, chunks, context_parallel_size=cp)
         _layout = tp, pp, chunks, cp
+
+
+@contextlib.contextmanager
+def child_processes():
+    """Megatron writes checkpoints from children, and leaves one running."""
+    multiprocessing.current_process().daemon = False
+    try:
+        yield
+    finally:
+        for child in multiprocessing.active_children():
+            child.kill()
 
 
 def config_of(settings):

@@ -45,6 +45,7 @@ CASES = {
         ROPE,
         {"names": "transformer_engine", "regather": True},
     ),
+    "window": ({"window_size": (5, 2)}, ROPE, {}),
     "dropout": ({"attention_dropout": 0.3}, ROPE, {}),
     "selective": ({"recompute_granularity": "selective"}, {}, {**KEPT, "recompute": "selective"}),
     "uniform": ({**RECOMPUTE, "recompute_method": "uniform"}, ROPE, KEPT),
@@ -195,6 +196,8 @@ def edits():
             pytest.raises(SettingError, match=f"cannot honour a hook on {path},"),
         ):
             ours(**batches[1][0])
+    with pytest.raises(AssertionError, match="Attention bias is not supported for DotProductAtt"):
+        ours(**batches[1][0], extra_block_kwargs={"attention_bias": torch.zeros(1).cuda()})
     with pytest.raises(SettingError, match="a call of a layer's inner module"):
         third.self_attention(torch.ones(4, 1, 64).cuda(), None)
 

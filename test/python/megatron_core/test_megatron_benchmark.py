@@ -7,8 +7,9 @@ import ranks
 
 pytest.importorskip("megatron.core", reason="megatron-core is not installed")
 
-import megatron_step
 from megatron_twins import use_layout
+
+import megatron_step
 
 ranks.preload(__name__)
 

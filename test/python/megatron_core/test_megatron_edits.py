@@ -122,7 +122,9 @@ def wrap(block):
 def torch_checkpoint(block):
     layer = block.layers[1]
     block.layers[1] = Wrapper(
-        block, lambda hidden, others: checkpoint(layer, hidden, use_reentrant=False, **others), layer
+        block,
+        lambda hidden, others: checkpoint(layer, hidden, use_reentrant=False, **others),
+        layer,
     )
 
 

@@ -4,7 +4,6 @@ A function without `test_` runs on every rank.
 """
 
 import functools
-import multiprocessing
 import os
 import sys
 from unittest import mock
@@ -20,7 +19,7 @@ from megatron.core import tensor_parallel
 from megatron.core.enums import ModelType
 from megatron.training import argument_utils, arguments, global_vars, initialize, training
 from megatron_gpt import VOCABULARY
-from megatron_twins import pad, use_layout
+from megatron_twins import child_processes, pad, use_layout
 
 ranks.preload(__name__)
 
@@ -39,11 +38,11 @@ FLAGS = f"""
 STOCK, OURS = "--transformer-impl local", "--spec tpo.megatron spec --sequence-parallel"
 
 
+@child_processes()
 def pretrain(flags, first_sample):
     """Returns each micro-batch's loss, and the names of the parameters."""
     use_layout(2)
     tensor_parallel.model_parallel_cuda_manual_seed(1)
-    multiprocessing.current_process().daemon = False  # Megatron writes checkpoints from children.
     losses, names = [], set()
 
     def provide_data(*_, **__):
@@ -64,9 +63,10 @@ def pretrain(flags, first_sample):
         return model(**batch), reduce
 
     provide_data.is_distributed = True
-    # These compile kernels, or ask a GPU about itself.
+    # These compile kernels, or need a GPU.
     torch.cuda.get_device_properties = lambda *_: mock.Mock(major=9, total_memory=2**36)
     torch.cuda.get_device_capability = lambda *_: (9, 0)
+    torch.cuda.Stream = torch.cuda.stream = mock.MagicMock()
     initialize._compile_dependencies = training.set_jit_fusion_options = mock.Mock()
     training.warmup_training_kernels = training.report_memory = mock.Mock()
     training.initialize_megatron = functools.partial(

@@ -1,10 +1,8 @@
 """tpo.megatron against stock Megatron. A function without `test_` runs on every rank."""
 
-import contextlib
 import dataclasses
 import functools
 import itertools
-import multiprocessing
 
 import pytest
 import ranks
@@ -27,6 +25,7 @@ from megatron_twins import (
     TINY,
     build,
     build_twins,
+    child_processes,
     draw_step,
     errors_of,
     expect_alike,
@@ -371,17 +370,6 @@ def pipelined_stages(chunks):
 @pytest.mark.parametrize("chunks", [None, 2])
 def test_pipeline_stages(four, chunks):
     four.run(pipelined_stages, chunks)
-
-
-@contextlib.contextmanager
-def child_processes():
-    """Megatron writes checkpoints from children, and leaves one running."""
-    multiprocessing.current_process().daemon = False
-    try:
-        yield
-    finally:
-        for child in multiprocessing.active_children():
-            child.kill()
 
 
 @child_processes()

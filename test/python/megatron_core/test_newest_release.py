@@ -24,7 +24,19 @@ def test_everything_holds_on_the_newest_release():
     newest = max(unpacked, key=version_of)
     paths = [newest.parent, FOLDER / "without_triton", os.environ.get("PYTHONPATH")]
     result = subprocess.run(
-        [sys.executable, "-m", "pytest", "-v", "-x", "--show-capture=no", "--tb=short", "-m", "not gpu", "-p", "no:cacheprovider"]
+        [
+            sys.executable,
+            "-m",
+            "pytest",
+            "-v",
+            "-x",
+            "--show-capture=no",
+            "--tb=short",
+            "-m",
+            "not gpu",
+            "-p",
+            "no:cacheprovider",
+        ]
         + [str(each) for each in sorted(FOLDER.glob("test_megatron_*.py"))],
         env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, filter(None, paths)))},
         capture_output=True,

@@ -1,4 +1,4 @@
-"""On PYTHONPATH, lets megatron-core 0.18 and later be imported beside a PyTorch for the CPU."""
+"""On PYTHONPATH, lets megatron-core 0.19 and later be imported beside a PyTorch for the CPU."""
 
 import importlib.util
 import sys
