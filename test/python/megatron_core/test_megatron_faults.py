@@ -8,6 +8,7 @@ import torch
 
 pytest.importorskip("megatron.core", reason="megatron-core is not installed")
 
+from megatron.core import parallel_state
 from megatron.core.activations import squared_relu
 from megatron.core.models.gpt import GPTModel
 from megatron_gpt import llama_config, pack
@@ -42,7 +43,6 @@ INTERLEAVED = {"pipeline_model_parallel_size": 2, "virtual_pipeline_model_parall
         {"fp32_residual_connection": True},
         {"apply_residual_connection_post_layernorm": True},
         {"layernorm_zero_centered_gamma": True},
-        {"rotary_interleaved": True},
         {"multi_latent_attention": True},
         {"attention_output_gate": True},
         {"mtp_num_layers": 1},
@@ -63,17 +63,36 @@ def test_a_setting_that_cannot_be_honoured_is_named(setting):
     config = llama_config(tensor_model_parallel_size=2)
     vars(config).update(setting)
     with pytest.raises(SettingError) as caught:
-        tpo.megatron.block_spec(config, max_tokens=64)
+        tpo.megatron.block_spec(config, max_tokens=64, attention="tpo")
     _, line = str(caught.value).splitlines()
     name, value = next(iter(setting.items()))
     assert line.startswith(f"  {name}={value!r}: ")
+
+
+def test_the_advice_for_each_setting_can_be_followed():
+    settings = {"tp_comm_overlap": True, "softmax_type": "learnable", "attention_dropout": 0.1}
+    with pytest.raises(SettingError) as caught:
+        tpo.megatron.block_spec(
+            llama_config(tensor_model_parallel_size=2, **settings), max_tokens=64, attention="tpo"
+        )
+    assert str(caught.value).splitlines()[1:] == [
+        "  tp_comm_overlap=True: leave it at False",
+        "  softmax_type='learnable': leave it at 'vanilla', or give attention='megatron'",
+        "  attention_dropout=0.1: set it to 0, or give attention='megatron'",
+    ]
+    config = llama_config(tensor_model_parallel_size=2, **settings | {"tp_comm_overlap": False})
+    spec = tpo.megatron.block_spec(config, max_tokens=64, attention="megatron", pp_rank=0)
+    assert len(spec.layer_specs) == config.num_layers
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ({"position_embedding_type": "mrope"}, "position_embedding_type='mrope'; use 'rope'"),
-        ({**ROPE, "rotary_percent": 0.5}, "rotary_percent=0.5; leave it at 1.0"),
+        ({**ROPE, "rotary_percent": 0.3}, "rotary_percent=0.3, which turns 19 of a head's 64"),
+        ({"position_embedding_type": "yarn", "rotary_percent": 0.5}, "with 'yarn'; use 1.0"),
+        ({"attention": "flash"}, "attention is 'flash'; give 'auto'"),
+        ({"names": "te"}, "names is 'te'; give 'local' or 'transformer_engine'"),
         ({**ROPE, "rope_scaling": True, "seq_len_interpolation_factor": 2}, "use one of them"),
         ({"dtype": "f16"}, "dtype follows from"),
         ({"sequence_parallel": False}, "sequence_parallel follows from the config"),
@@ -81,10 +100,9 @@ def test_a_setting_that_cannot_be_honoured_is_named(setting):
     ],
 )
 def test_bad_arguments(arguments, message):
+    config = llama_config(tensor_model_parallel_size=2)
     with pytest.raises(tpo.Error, match=message):
-        tpo.megatron.block_spec(
-            llama_config(tensor_model_parallel_size=2), max_tokens=64, **arguments
-        )
+        tpo.megatron.block_spec(config, max_tokens=64, **{"attention": "tpo", **arguments})
 
 
 def bad_calls():
@@ -106,7 +124,8 @@ def bad_calls():
     causal = torch.ones(1, 1, 12, 12, dtype=torch.bool).triu(1).cuda()
     refuse("attention_mask that is not causal", attention_mask=torch.zeros_like(causal))
     refuse("attention_bias", extra_block_kwargs={"attention_bias": causal})
-    refuse("local_cp_size", **packed(local_cp_size=2))
+    members = parallel_state.get_tensor_model_parallel_group()
+    refuse("local_cp_size", **packed(local_cp_size=2, cp_group=members))
     refuse("qkv_format='sbhd'", **packed(qkv_format="sbhd"))
     refuse("differs from the keys' offsets", **packed(cu_seqlens_kv=torch.tensor([0, 12])))
     refuse(r"is \[0, 7, 13\], but must rise from 0 to at most 12", **offsets(0, 7, 13))
