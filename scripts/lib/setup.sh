@@ -166,11 +166,13 @@ fetch_headers() {
     --python-version 3.11 --upgrade --target "$target" "$2==$3"
 }
 
-# Unpacks the releases whose own checks the tests apply to what the advisor writes.
+# Unpacks the releases whose own checks the tests apply to what the advisor writes, and the newest
+# megatron-core, on which tpo's layers are tested too.
 fetch_validators() {
   local package target
-  for package in megatron-core==0.19.2 transformer-engine==2.20.2; do
+  for package in megatron-core==0.19.2 transformer-engine==2.20.2 megatron-core==0.21.0; do
     target=$build/validators/${package%==*}
+    [[ $package == megatron-core==0.21.0 ]] && target+=-newest
     [[ -f $target/$package ]] && continue
     say "Fetching $package"
     rm -rf "$target"
