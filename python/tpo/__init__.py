@@ -31,12 +31,12 @@ _NAMES_BY_MODULE = {
     "executable": ("Executable", "Weights"),
     "group": ("Group", "Link", "Ranks"),
     "function": ("Function",),
-    "module": ("ShardedModule",),
+    "module": ("CallReport", "ShardedModule"),
     "state": ("full_state_dict", "load_checkpoint", "load_full_state_dict"),
     "clipping": ("clip_grad_norm_",),
     "nn": (),
     "trainer": ("Trainer", "TrainerMixin"),
-    "causal_lm": ("ShardedCausalLM", "shard"),
+    "models": ("ShardedCausalLM", "ShardedModel", "export", "shard"),
     "reporting": ("Choice", "Report", "report"),
 }
 
@@ -45,14 +45,14 @@ if TYPE_CHECKING:
     from tpo._cache import cache_folder
     from tpo.attention import Attention
     from tpo.batch import Batch, even_shards
-    from tpo.causal_lm import ShardedCausalLM, shard
     from tpo.clipping import clip_grad_norm_
     from tpo.compiler import Graph, compile
     from tpo.custom_call import CustomCall, register_target
     from tpo.executable import Executable, Weights
     from tpo.function import Function
     from tpo.group import Group, Link, Ranks
-    from tpo.module import ShardedModule
+    from tpo.models import ShardedCausalLM, ShardedModel, export, shard
+    from tpo.module import CallReport, ShardedModule
     from tpo.plan import AttentionInfo, Part, Plan, Rows, Signature, TensorInfo
     from tpo.reporting import Choice, Report, report
     from tpo.state import full_state_dict, load_checkpoint, load_full_state_dict
@@ -74,6 +74,7 @@ __all__ = [
     "Attention",
     "AttentionInfo",
     "Batch",
+    "CallReport",
     "Choice",
     "CompileError",
     "CustomCall",
@@ -95,6 +96,7 @@ __all__ = [
     "Report",
     "Rows",
     "ShardedCausalLM",
+    "ShardedModel",
     "ShardedModule",
     "Signature",
     "TensorInfo",
@@ -106,6 +108,7 @@ __all__ = [
     "clip_grad_norm_",
     "compile",
     "even_shards",
+    "export",
     "full_state_dict",
     "load_checkpoint",
     "load_full_state_dict",

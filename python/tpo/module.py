@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -15,6 +16,23 @@ from tpo._sharding.agreement import Identity, all_or_none
 from tpo._sharding.slices import as_slice, is_fully_sharded, local_of
 from tpo.group import Group
 from tpo.plan import Plan
+
+
+@dataclass(frozen=True)
+class CallReport:
+    """Code of a model's that no kernel of tpo's runs, and that stays PyTorch's inside the plan."""
+
+    module: str
+    #: As `file:line`.
+    location: str
+    operators: tuple[str, ...]
+    #: If so, it runs once for each sequence, and no transfer hides under it.
+    mixes_tokens: bool
+    #: Whether it can run on a rank's own heads. If not, the linears around it stay whole.
+    splits_by_heads: bool
+    #: Over all ranks, in the forward pass of a short sequence, counted from its operators.
+    flops_per_token: int
+    bytes_per_token: int
 
 
 class ShardedModule(nn.Module):
@@ -36,6 +54,10 @@ class ShardedModule(nn.Module):
     def current_plans(self) -> list[Plan]:
         """Those of the latest call, or before one, those that a call would now run."""
         raise NotImplementedError
+
+    def custom_calls(self) -> list[CallReport]:
+        """Those of `current_plans`, once for each time that a forward pass makes them."""
+        return []
 
     def _choose_dtype(self, parameters: Sequence[torch.Tensor]) -> torch.dtype:
         if torch.is_autocast_enabled(self.group.device.type):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -11,7 +12,7 @@ from torch import nn
 from tpo.errors import ArgumentError
 from tpo.executable import Executable
 from tpo.group import Group
-from tpo.module import sharded_modules
+from tpo.module import CallReport, sharded_modules
 from tpo.plan import Plan
 
 
@@ -39,6 +40,8 @@ class Report:
     choices: tuple[Choice, ...]
     #: Each plan's profile and predicted gain, each transport, and what limits them here.
     notes: tuple[str, ...]
+    #: Each custom call, with how often a forward pass makes it.
+    calls: tuple[tuple[CallReport, int], ...] = ()
 
     def __str__(self) -> str:
         lines = list(self.notes)
@@ -50,6 +53,15 @@ class Report:
                 tokens = f"{each.from_tokens:,}-{each.up_to_tokens:,} tokens"
                 verdict = "overlapped" if each.is_overlapped else "not overlapped"
                 lines.append(f"  {tokens:>20}  {verdict:<14}  {each.strategy:<9}  {each.reason}")
+        lines += ["", "These stay PyTorch's, as custom calls:"] * bool(self.calls)
+        for call, count in self.calls:
+            rows = "on each sequence" if call.mixes_tokens else "on each block of rows"
+            heads = "split by heads" if call.splits_by_heads else "with whole features"
+            lines.append(f"  {call.module}, {call.location}: {', '.join(call.operators)}")
+            lines.append(
+                f"    {count} in a pass, {rows}, {heads}; for each token {call.flops_per_token:,} "
+                f"FLOPs and {call.bytes_per_token:,} bytes"
+            )
         return "\n".join(lines)
 
 
@@ -60,6 +72,7 @@ def report(subject: nn.Module | Plan, tokens: int | None = None) -> Report:
     """
     users: dict[Plan, list[str]] = {}
     groups: dict[Group, None] = {}
+    calls: Counter[CallReport] = Counter()
     if isinstance(subject, Plan):
         users[subject] = []
     else:
@@ -67,6 +80,7 @@ def report(subject: nn.Module | Plan, tokens: int | None = None) -> Report:
             for plan in module.current_plans():
                 users.setdefault(plan, []).append(name or type(module).__name__)
             groups[module.group] = None
+            calls.update(module.custom_calls())
         for name, each in subject.named_modules():
             if isinstance(executable := getattr(each, "executable", None), Executable):
                 users.setdefault(executable.plan, []).append(name or type(each).__name__)
@@ -105,7 +119,7 @@ def report(subject: nn.Module | Plan, tokens: int | None = None) -> Report:
             and (tokens is None or choice["from_tokens"] <= tokens <= choice["up_to_tokens"])
         ]
     notes += [note for group in groups for note in _describe(group)]
-    return Report(tuple(choices), tuple(dict.fromkeys(notes)))
+    return Report(tuple(choices), tuple(dict.fromkeys(notes)), tuple(calls.items()))
 
 
 def _describe(group: Group) -> Iterator[str]:

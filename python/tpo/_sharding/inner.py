@@ -10,10 +10,12 @@ from typing import Any
 import torch
 from torch import nn
 
-from tpo._sharding.hooks import is_fsdp_hook
+from tpo._sharding.hooks import HOOKS, is_fsdp_hook
 from tpo.errors import ArgumentError
 
 Work = Callable[[torch.Tensor], torch.Tensor]
+#: The attribute in which a module keeps a `forward` of its own, once `inner_forward` replaces it.
+REPLACED_FORWARD = "_replaced_forward"
 
 
 @dataclass(frozen=True)
@@ -31,13 +33,30 @@ def inner_forward(*arguments: Any, **_: Any) -> torch.Tensor:
     return arguments[0].work(arguments[1])
 
 
+class StandIn:
+    """A forward pass that does its module's work through a plan."""
+
+
+def is_stand_in(forward: object) -> bool:
+    return forward is inner_forward or isinstance(forward, StandIn)
+
+
 def run_inside(modules: Sequence[nn.Module], work: Work, x: torch.Tensor) -> torch.Tensor:
     """Runs `work` as the forward pass of all of `modules`, so that FSDP's hooks surround it."""
     if not modules:
         return work(x)
     rest = functools.partial(run_inside, modules[1:], work)
-    # `__call__` may checkpoint or compile, and the plan does both itself.
-    result: torch.Tensor = modules[0]._call_impl(_Resumption(rest), x)
+    # The plan has the user's hooks in it. `__call__` may checkpoint or compile, and it does both.
+    state = vars(modules[0])
+    own = {name: state[name] for name in (*HOOKS, "forward") if name in state}
+    for name in HOOKS:
+        state[name] = {key: each for key, each in own[name].items() if is_fsdp_hook(each)}
+    state["forward"] = inner_forward
+    try:
+        result: torch.Tensor = modules[0]._call_impl(_Resumption(rest), x)
+    finally:
+        del state["forward"]
+        state.update(own)
     return result
 
 

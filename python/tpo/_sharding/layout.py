@@ -68,6 +68,8 @@ class Layout:
         return Box(*spans)
 
     def local_shape(self, rank: int, ranks: int) -> tuple[int, ...]:
+        if self.dimension is None:
+            return self.shape
         return (*map(len, self.box(rank, ranks)), *self.shape[2:])[: len(self.shape)]
 
 

@@ -12,7 +12,7 @@ from transformers.trainer import OPTIMIZER_NAME, SCHEDULER_NAME
 
 from tpo._patches.optimizers import slice_state
 from tpo._sharding.agreement import all_or_none
-from tpo.causal_lm import ShardedCausalLM
+from tpo.models import ShardedModel
 from tpo.errors import ArgumentError
 from tpo.state import gather_all, load_checkpoint
 from tpo.trainer._accelerator import GroupAccelerator
@@ -124,7 +124,7 @@ def _wait_for_all() -> None:
 
 
 def _check_job(model: object, arguments: Any) -> None:
-    if not isinstance(model, ShardedCausalLM):
+    if not isinstance(model, ShardedModel):
         raise ArgumentError("tpo.Trainer takes as its model what tpo.shard returns")
     if arguments.device.type != model.group.device.type or (
         arguments.device.type == "cuda" and arguments.device != model.group.device

@@ -14,6 +14,8 @@ from tpo.errors import ArgumentError
 IGNORED_LABEL = -100
 #: What transformers' collators add, to say again where packed sequences start.
 BOUNDARY_ARGUMENTS = ("cu_seq_lens_q", "cu_seq_lens_k", "seq_idx")
+#: Positions with this many axes have the text's first, and then time, height and width.
+_TEXT_AND_IMAGE_AXES = 4
 
 
 @dataclass(frozen=True)
@@ -24,9 +26,20 @@ class Packing:
     #: Which places of the batch hold a token. None if all do.
     is_token: torch.Tensor | None
     lengths: list[int]
+    #: Each token's, along the last dimension. None if each sequence counts up from 0.
+    positions: torch.Tensor | None = None
+
+    def pack(self, rows: torch.Tensor) -> torch.Tensor:
+        """Undoes `pad`."""
+        if self.is_token is None:
+            return rows.flatten(0, len(self.shape) - 1)
+        return rows[self.is_token.to(rows.device)]
+
+    def pack_integers(self, name: str, values: Any) -> torch.Tensor:
+        return self.pack(_integers(name, values, self.shape))
 
     def pack_ids(self, input_ids: Any, vocabulary: int) -> torch.Tensor:
-        ids = _select(_integers("input_ids", input_ids, self.shape), self.is_token)
+        ids = self.pack_integers("input_ids", input_ids)
         _require_range("input_ids", ids, vocabulary)
         return ids.int()
 
@@ -60,33 +73,28 @@ class Packing:
 
 
 def find_packing(
-    input_ids: torch.Tensor | None,
+    shape: torch.Size,
     attention_mask: torch.Tensor | None,
     position_ids: torch.Tensor | None,
     lengths: Sequence[int] | torch.Tensor | None,
     others: Mapping[str, Any],
 ) -> Packing:
     """Each row is a sequence, unless arguments say where sequences start. Those must agree."""
-    if not isinstance(input_ids, torch.Tensor) or input_ids.dim() not in (1, 2):
-        raise ArgumentError("input_ids must be a tensor of [tokens] or of [batch, tokens]")
-    shape = input_ids.shape
     is_token = None if attention_mask is None else _find_tokens(attention_mask, shape)
     rows = [shape[-1]] * shape[:-1].numel()
     if is_token is not None:
         rows = torch.atleast_2d(is_token).sum(1).tolist()
 
     said: dict[str, Sequence[int]] = {}
-    if position_ids is not None:
-        if isinstance(position_ids, torch.Tensor) and position_ids.shape == (1, shape[-1]):
-            position_ids = position_ids[0].expand(shape)
-        positions = _select(_integers("position_ids", position_ids, shape), is_token)
-        starts = _with_rows(positions != positions.roll(1) + 1, rows)
-        if positions[starts].any():
-            raise ArgumentError(
-                f"a sequence starts at position {int(positions[starts].abs().max())}; position_ids "
-                "must count up from 0 in each sequence"
-            )
-        said["position_ids"] = _lengths_from(starts)
+    positions = None if position_ids is None else _find_positions(position_ids, shape, is_token)
+    if positions is not None and (positions.dim() == 1 or len(positions) == _TEXT_AND_IMAGE_AXES):
+        counted = torch.atleast_2d(positions)[0]
+        starts = _with_rows(counted != counted.roll(1) + 1, rows)
+        is_told = any(e is not None for e in (lengths, *map(others.get, BOUNDARY_ARGUMENTS)))
+        if not (is_told and counted[starts].any()):
+            # As in transformers, a jump starts a sequence unless there is a mask.
+            starts = starts if attention_mask is None else _with_rows(counted == 0, rows)
+            said["position_ids"] = _lengths_from(starts)
     if lengths is not None:
         said["lengths"] = as_counts("lengths", lengths)
     for name in ("cu_seq_lens_q", "cu_seq_lens_k"):
@@ -105,7 +113,21 @@ def find_packing(
             )
         if [count for count in counts if count] != agreed:
             raise ArgumentError(f"{first} and {name} disagree on where sequences start; pass one")
+    if positions is not None and agreed:
+        counts = torch.tensor(agreed, device="cpu")
+        firsts = (counts.cumsum(0) - counts).repeat_interleave(counts)
+        if not torch.equal(positions, torch.arange(sum(agreed), device="cpu") - firsts):
+            return Packing(shape, is_token, agreed, positions)
     return Packing(shape, is_token, agreed)
+
+
+def _find_positions(given: Any, shape: torch.Size, is_token: torch.Tensor | None) -> torch.Tensor:
+    """A vision-language model's have a first dimension of axes."""
+    if isinstance(given, torch.Tensor) and given.dim() == 3:
+        return torch.stack([_find_positions(each, shape, is_token) for each in given])
+    if isinstance(given, torch.Tensor) and given.shape == (1, shape[-1]):
+        given = given[0].expand(shape)
+    return _select(_integers("position_ids", given, shape), is_token)
 
 
 def _find_tokens(attention_mask: torch.Tensor, shape: torch.Size) -> torch.Tensor | None:

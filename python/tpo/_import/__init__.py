@@ -1,0 +1,1 @@
+"""Turns PyTorch code into graphs of the `tpo` dialect."""
