@@ -27,7 +27,8 @@ from tpo.errors import CompileError
 _MOST_OPERANDS = 8
 #: A side input with no tokens is repeated for each. One that is wider is another sequence.
 _MOST_SIDE_WIDTH = 1 << 16
-#: What follows one of these is not put in its call, lest two calls both need it.
+#: What follows one of these is not put in its call, lest two calls both need it. The nameless are
+#: leaves, and the parts of a split, after which a norm and a rotary embedding usually come.
 _COSTLY = {"conv1d", "matmul", "bmm", "einsum", "linear", "scaled_dot_product_attention", ""}
 
 
@@ -110,9 +111,8 @@ class _Lowering:
                     self._rows[node] = self._lower(node)
                 except UnfitError:
                     waiting = [each for each in node.inputs if each not in self._rows]
-                    if node.name in _COSTLY and not views.is_split_off(node):
+                    if node.name in _COSTLY or costly.intersection(waiting):
                         costly.add(node)
-                    costly |= {node} if costly.intersection(waiting) else set()
                     if node in costly and _is_activation(node):
                         self._demand(node)
         value = self._demand(result).value()

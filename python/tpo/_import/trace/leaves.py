@@ -132,8 +132,9 @@ class Leaves:
             if each is not None
         ]
         # A plan keeps its leaves, and must not keep the model's weights alive.
-        original, names = Twin(self._twin.originals[path]).root, [slot[:2] for slot in slots]
-        if 2 * sum(slot[2].numel() for slot in slots) > self._twin.count_weights_around(path):
+        original = aside(lambda: Twin(self._twin.originals[path]).root)
+        names, count = [slot[:2] for slot in slots], sum(slot[2].numel() for slot in slots)
+        if 2 * count > aside(lambda: self._twin.count_weights_around(path)):
             raise RefusalError(
                 f"{type(original).__name__} cannot be exported, and holds most of its block's "
                 "weights, so little would be sharded; move what branches on values into a function"

@@ -16,6 +16,7 @@ import torch
 from torch import nn
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils._pytree import tree_leaves
+from torch.utils._sympy.functions import Mod, PythonMod
 
 from tpo._import.nodes import Place
 
@@ -53,7 +54,7 @@ class UntraceableError(Exception):
 
     def __init__(self, reason: str, site: Site | None = None, is_bound: bool = False) -> None:
         super().__init__(reason)
-        #: With `is_bound`, the code only compares the length with a limit.
+        #: With `is_bound`, the trace can also go on, for the lengths that export finds it to hold for.
         self.site, self.is_bound = site, is_bound
 
 
@@ -140,6 +141,10 @@ class Recorder(torch.overrides.TorchFunctionMode):
                     "it reads a tensor that needs a gradient, but not as a parameter of a module; "
                     "register the tensor with the module, and read it from there"
                 )
+            # Code that pads to whole chunks goes on to loop over them, and is slow to trace.
+            is_chunked = isinstance(each, torch.SymInt) and each.node.expr.has(Mod, PythonMod)
+            if is_chunked and self.here().place not in self._bounds:
+                raise UntraceableError("it cuts the tokens into chunks", self.here(), True)
         for frame in _frames():
             if frame.f_code is torch.autograd.Function.apply.__code__:
                 outer = self.site_of((each, each.f_lineno) for each in _frames(frame))
