@@ -147,8 +147,12 @@ def _find_unfit(program: Program, context: Context) -> set[Place]:
     except CompileError as error:
         found = _LOCATED_ERROR.findall(str(error))
         places = {Place(module, file, int(line)) for file, line, module in found}
-        places -= set(context.opaque)
-        if not places or any(context.attentions.get(each, 0) % context.ranks for each in places):
+        if any(context.attentions.get(each, 0) % context.ranks for each in places):
+            raise
+        if places and places <= set(context.opaque):
+            # A call needs whole features, which `tpo.attention` does not take or give.
+            places = set(context.attentions)
+        if not (places := places - set(context.opaque)):
             raise
         return places
     return set()

@@ -162,6 +162,7 @@ class _Main:
         else:
             name = own if step.block is None or not self._renumbers else f"shared.{own}"
             name = self._tied.setdefault((self._identify(own), weight.is_transposed), name)
+        name += f"#{weight.use}" * (self._renumbers and weight.use > 0)
         stored = (weight.stored_rows, *weight.shape[1:])[:: -1 if weight.is_transposed else 1]
         if self.shapes.get(name, stored) != stored:
             name = f"{name}.{len(stored)}d"

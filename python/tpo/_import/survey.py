@@ -14,7 +14,7 @@ import logging
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, EllipsisType, FunctionType, MethodType, ModuleType, NoneType
 from typing import Any
 
 import torch
@@ -23,7 +23,7 @@ from torch import nn
 from tpo._import.modules import Scope, is_config, join, origin_of, own_attributes, own_class
 from tpo._sharding.hooks import GLOBAL_HOOKS, HOOKS
 
-_PLAIN = (bool, int, float, complex, str, bytes, type(None), torch.dtype, enum.Enum, range, slice)
+_PLAIN = (int, float, complex, str, bytes, NoneType, EllipsisType, torch.dtype, enum.Enum, range, slice)
 #: Their versions stand for their code.
 _LIBRARIES = {"tpo", "torch", "transformers", "kernels", "numpy", *sys.stdlib_module_names}
 #: But people patch these.
@@ -167,7 +167,9 @@ class Survey:
             yield again(value.func), again(value.args), again(value.keywords)
         elif isinstance(value, property | staticmethod | classmethod):
             yield again(value.fget if isinstance(value, property) else value.__func__)
-        elif isinstance(value, ModuleType) or inspect.isroutine(value):
+        elif isinstance(value, ModuleType):
+            yield value.__name__
+        elif inspect.isroutine(value):
             yield getattr(value, "__name__", ""), again(getattr(value, "__wrapped__", None))
         else:
             yield from self._parts_of_object(value, depth)

@@ -133,7 +133,8 @@ def _rehearse(model: Any, path: str | None, examples: Examples | None) -> tuple[
         _prepare(module, device, model._settings.allows_dropout)
     model._stack = stack = Stack(path)
     for block in blocks.children():
-        stand_in(block, BlockForward(model, block))
+        if next(block.parameters(), None) is not None:
+            stand_in(block, BlockForward(model, block))
     args, kwargs = split_examples(model, examples, device)
     saved = [(each, each.clone()) for each in model.buffers()]
     stack.is_rehearsal = True

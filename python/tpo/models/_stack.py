@@ -62,7 +62,7 @@ class Stack:
         self.is_rehearsal = False
         self._survey: Survey | None = None
         self._calls: dict[object, Call] = {}
-        self._previous = ""
+        self._blocks, self._previous = nn.ModuleDict(), 0
 
     def __deepcopy__(self, _: dict[int, Any]) -> Stack:
         stack = Stack(self.path)
@@ -72,21 +72,28 @@ class Stack:
     def forget(self) -> None:
         self._survey, self._calls = None, {}
 
+    def _refresh(self, children: dict[str, Any], is_new_pass: bool) -> Survey:
+        """The list's own attributes do not matter, so the survey is of another with its blocks."""
+        survey = self._survey
+        if survey and is_new_pass and not (children == self._blocks._modules and survey.is_current()):
+            survey = None
+        if survey is None:
+            self._blocks, self._calls = nn.ModuleDict(children), {}
+            survey = self._survey = Survey(self._blocks, Scope(tuple(children), tuple(children)))
+        return survey
+
     def run(self, model: Any, block: nn.Module, args: Any, kwargs: Any) -> Any:
-        blocks = model.get_submodule(self.path)
-        names = list(blocks._modules)
-        name = next((key for key, each in blocks._modules.items() if each is block), None)
+        children = model.get_submodule(self.path)._modules
+        names = list(children)
+        name = next((key for key, each in children.items() if each is block), None)
         if name is None:
             raise ArgumentError(f"a block was moved out of {self.path}; do that before tpo.shard")
-        path = join(self.path, name)
+        path, number = join(self.path, name), names.index(name)
         arguments = self.reader.read(path, args, kwargs)
-        # Once in a pass is enough.
-        is_next = self._previous in names and names.index(self._previous) + 1 == names.index(name)
-        if self._survey is None or not (is_next or self._survey.is_current()):
-            self._survey, self._calls = Survey(blocks, Scope(tuple(names), tuple(names))), {}
-        self._previous = name
+        survey = self._refresh(children, is_new_pass=number != self._previous + 1)
+        self._previous = number
         if (key := (name, arguments.structure, arguments.pattern)) not in self._calls:
-            program = import_block(blocks, self.path, self._survey, name, arguments, model.group.size)
+            program = import_block(self._blocks, self.path, survey, name, arguments, model.group.size)
             steps = [Step(each.piece, path) for each in program.steps]
             self._calls[key] = Call(model, program, steps, model.group, model._settings, (True, True), path)
         self.latest[path] = call = self._calls[key]
@@ -95,7 +102,7 @@ class Stack:
             width = call.program.pieces[0].output_width
             result = arguments.x.new_zeros(*arguments.x.shape[:-1], width)
         else:
-            result = _run_call(model, call, arguments, names.index(name))
+            result = _run_call(model, call, arguments, number)
         count = call.program.findings
         return result if count is None else (result, *[None] * (count - 1))
 

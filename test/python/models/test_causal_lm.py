@@ -118,6 +118,31 @@ def test_padded_evaluation(two_ranks, device):
     two_ranks.run(check_padded, device.name)
 
 
+def check_given_inputs(config):
+    original = random_model(config)
+    model, ids = shard(original, "cpu"), torch.arange(3, 23).view(2, 10)
+    positions = torch.tensor([[5, 6, 7, 9, 9, 9, 20, 21, 40, 41], [1] * 10])
+    given = {"position_ids": positions, "attention_mask": torch.ones_like(ids), "labels": ids}
+    given |= {"token_type_ids": ids % 2} if config is GPT2 else {}
+    torch.manual_seed(1)
+    embeddings, results = torch.randn(2, 10, 64), []
+    for each in (model, original):
+        x = embeddings.clone().requires_grad_()
+        loss = each(inputs_embeds=x, **given).loss + each(ids, **given).loss
+        loss.backward()
+        # Without a mask, a jump starts a sequence.
+        logits = each(ids[:1], position_ids=ids[:1] % 7 + 2, use_cache=False).logits
+        results.append({"loss": loss, "x": x.grad, "logits": logits})
+    expect_all_close(*results, torch.float32)
+    gradients = tpo.full_state_dict(model, gradients=True)
+    expect_all_close(gradients, gradients_of(original), torch.float32)
+
+
+@pytest.mark.parametrize("config", [QWEN, GPT2], ids=["qwen3", "gpt2"])
+def test_given_embeddings_and_positions(two_ranks, config):
+    two_ranks.run(check_given_inputs, config)
+
+
 def check_meta_device():
     original = random_model(QWEN)
     with torch.device("meta"):
@@ -152,23 +177,20 @@ def check_mistakes():
         "takes only is_causal=True": lambda: model(ids, is_causal=False),
         "takes only use_cache=False": lambda: model(ids, use_cache=True),
         "takes only output_hidden_states=False": lambda: model(ids, output_hidden_states=True),
-        "does not take inputs_embeds": lambda: model(inputs_embeds=torch.ones(1, 8, 64)),
-        "does not take token_type_ids": lambda: shard(random_model(GPT2), "cpu")(
-            ids, token_type_ids=ids
-        ),
+        "inputs_embeds must have 64": lambda: model(inputs_embeds=torch.ones(1, 8, 65)),
+        "input_ids or inputs_embeds, not both": lambda: model(ids, inputs_embeds=ids[..., None]),
         "has no KV cache": lambda: model.generate(ids),
         "cannot be called alone": lambda: model.model(ids),
         "resize the embedding before": lambda: model.resize_token_embeddings(200),
         "is sharded already": lambda: shard(model, "cpu"),
         "layers_per_call must be a positive": lambda: shard(original, "cpu", layers_per_call=0),
         "layers follows from the model": lambda: shard(original, "cpu", layers=1),
-        "Qwen3Model is none of transformers' own causal": lambda: shard(original.model, "cpu"),
+        "each block of this model is one": lambda: shard(original.model, "cpu", layers_per_call=2),
         "input_ids holds 101, but the vocabulary has 101 ids": lambda: model(ids + 94),
         "labels holds -1, but": lambda: model(ids, labels=ids - 2),
         "labels must be a tensor of [1, 8], not [8]": lambda: model(ids, labels=ids[0]),
         "input_ids must hold integers": lambda: model(ids.float()),
         "padding between tokens": lambda: model(ids, ids % 2),
-        "a sequence starts at position 3": lambda: model(ids, position_ids=ids + 3),
         "lengths must add up to the 8 tokens, not to 7": lambda: model(ids, lengths=[3, 4]),
         "lengths holds -1, which is not a count": lambda: model(ids, labels=ids, lengths=[9, -1]),
         "lengths must be a sequence of integers, not 8": lambda: model(ids, lengths=8),
@@ -177,7 +199,7 @@ def check_mistakes():
         "does not take past_key_values": lambda: model(ids, past_key_values=()),
         "400 tokens, but the plan was compiled for 384": lambda: model(ids.repeat(50, 1)),
         "rank 1 holds another model.norm.weight than rank 0": lambda: shard(other, "cpu"),
-        "takes a transformers model, not Linear": lambda: shard(original.lm_head, "cpu"),
+        "Linear has no ModuleList of blocks": lambda: shard(original.lm_head, "cpu"),
         "no_dropout": lambda: dropping.train()(ids, labels=ids),
     }
     for message, mistake in mistakes.items():

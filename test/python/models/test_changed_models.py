@@ -13,10 +13,10 @@ from ranks import preload
 from sharding import GPT2, LLAMA, VOCABULARY, shard
 from torch import nn
 from torch.nn.utils import parametrize, prune
-from transformers.activations import ACT2FN
 from transformers.models.llama import modeling_llama
 
 import tpo
+from tpo.models._language import survey_language_model
 
 preload("peft", "transformers.models.llama.modeling_llama")
 
@@ -28,8 +28,53 @@ class OwnMLP(modeling_llama.LlamaMLP):
         return super().forward(x).tanh()
 
 
-def own_attention(*arguments, **keywords):
-    return modeling_llama.eager_attention_forward(*arguments, **keywords)
+class Counting(modeling_llama.LlamaMLP):
+    calls = 0
+
+    def forward(self, x):
+        self.calls += 1
+        return super().forward(x) * self.calls
+
+
+class Noisy(modeling_llama.LlamaMLP):
+    def forward(self, x):
+        return super().forward(x + torch.randn_like(x))
+
+
+class Numbered(modeling_llama.LlamaAttention):
+    def forward(self, *arguments, **keywords):
+        output, weights = super().forward(*arguments, **keywords)
+        return output / (1 + self.layer_idx), weights
+
+
+class Branching(modeling_llama.LlamaMLP):
+    def forward(self, x):
+        return super().forward(x) * (2 if x.sum() > 0 else 3)
+
+
+class HalfGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(_, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(_, gradient):
+        return gradient / 2
+
+
+halve_gradient = HalfGradient.apply
+
+
+def damp(_module, _inputs, output):
+    return halve_gradient(output)
+
+
+def straight_through(_module, _inputs, output):
+    return output + (output.bfloat16().float().sign() - output).detach()
+
+
+def own_attention(module, query, *arguments, **keywords):
+    return modeling_llama.eager_attention_forward(module, 2 * query.tanh(), *arguments, **keywords)
 
 
 def mlp(model):
@@ -40,8 +85,22 @@ def ignore(*_):
     pass
 
 
+RECORDED = []
+
+
+def record(_module, _inputs, output):
+    RECORDED.append(1)
+    return 2 * output
+
+
+STEERING = torch.linspace(-1, 1, 64)
+TRAINED_STEERING = torch.ones(64, requires_grad=True)
+
+
 def use_own_attention(model, patch):
     patch.setitem(transformers.AttentionInterface._global_mapping, "own", own_attention)
+    masks = transformers.AttentionMaskInterface._global_mapping
+    patch.setitem(masks, "own", masks["eager"])
     model.config._attn_implementation = "own"
 
 
@@ -49,85 +108,103 @@ def hook_everything(_, patch):
     patch.setitem(nn.modules.module._global_forward_hooks, -1, ignore)
 
 
-def adapt(model, **options):
-    peft.inject_adapter_in_model(peft.LoraConfig(r=4, **options), model)
+def number_layers(model, _):
+    for layer in model.model.layers:
+        layer.self_attn.__class__ = Numbered
 
 
 # Each takes the model and a MonkeyPatch, and is refused with its key in the message.
 REFUSED = {
-    "layers.1.mlp is a OwnMLP": lambda m, _: setattr(mlp(m), "__class__", OwnMLP),
-    "mlp.act_fn is a Tanh": lambda m, _: setattr(mlp(m), "act_fn", nn.Tanh()),
-    "mlp.forward was replaced": lambda m, _: setattr(mlp(m), "forward", torch.tanh),
-    "layers.1.mlp has a hook": lambda m, _: mlp(m).register_forward_hook(ignore),
+    "layers.1.mlp has a hook that changes nothing": lambda m, _: mlp(m).register_forward_hook(ignore),
     "lm_head has a hook": lambda m, _: m.lm_head.register_forward_pre_hook(ignore),
-    "model.norm has a hook": lambda m, _: m.model.norm.register_full_backward_hook(ignore),
+    "model.norm has a backward hook": lambda m, _: m.model.norm.register_full_backward_hook(ignore),
+    "changes an object outside it": lambda m, _: mlp(m).register_forward_hook(record),
     "a global hook": hook_everything,
-    "model.layers.1 is missing": lambda m, _: m.model.layers.pop(1),
-    "model.layers.1 was added": lambda m, _: setattr(m.config, "num_hidden_layers", 1),
-    "mlp.extra was added": lambda m, _: mlp(m).add_module("extra", nn.Identity()),
-    "lm_head.bias is [101], but by the config absent": lambda m, _: setattr(
-        m.lm_head, "bias", nn.Parameter(torch.ones(101))
+    "layers.1.mlp changes its calls": lambda m, _: setattr(mlp(m), "__class__", Counting),
+    "randn_like draws random numbers": lambda m, _: setattr(mlp(m), "__class__", Noisy),
+    "Branching cannot be exported": lambda m, _: setattr(mlp(m), "__class__", Branching),
+    "reads a tensor that needs a gradient": lambda m, _: mlp(m).register_forward_hook(
+        lambda _module, _inputs, output: output * TRAINED_STEERING
     ),
-    "up_proj is a ParametrizedLinear": lambda m, _: parametrize.register_parametrization(
-        mlp(m).up_proj, "weight", nn.Identity()
-    ),
-    "down_proj has a hook": lambda m, _: prune.identity(mlp(m).down_proj, "weight"),
-    "q_proj is a peft.tuners.lora.layer.Linear": lambda m, _: adapt(m, target_modules=["q_proj"]),
-    "v_proj is a ParamWrapper": lambda m, _: adapt(
-        m, target_modules=[], target_parameters=["v_proj.weight"]
-    ),
-    "scaling is 1, but": lambda m, _: setattr(m.model.layers[0].self_attn, "scaling", 1),
     "is_causal is False": lambda m, _: setattr(m.model.layers[0].self_attn, "is_causal", False),
-    "max_norm is 1": lambda m, _: setattr(m.model.embed_tokens, "max_norm", 1),
-    "inv_freq is not what": lambda m, _: m.model.rotary_emb.inv_freq.data.mul_(0.5),
-    "rotary_emb.inv_freq is not": lambda m, _: m.config.rope_parameters.update(rope_theta=99.0),
-    "variance_epsilon is 1e-05, but by the config 0.1": lambda m, _: setattr(
-        m.config, "rms_norm_eps", 0.1
-    ),
-    "but by the config a ReLU": lambda m, _: setattr(m.config, "hidden_act", "relu"),
-    "is 101, but by the config 102": lambda m, _: setattr(m.config, "vocab_size", 102),
-    "is_causal": lambda m, _: setattr(m.config, "is_causal", False),
+    "writes to a weight": lambda m, _: setattr(m.model.embed_tokens, "max_norm", 1),
     "output_hidden_states=False": lambda m, _: setattr(m.config, "output_hidden_states", True),
-    "the attention 'own'": use_own_attention,
-    "LlamaMLP.forward comes from test_changed_models": lambda _, patch: patch.setattr(
-        modeling_llama.LlamaMLP, "forward", OwnMLP.forward
-    ),
-    "LlamaForCausalLM.forward comes from": lambda _, patch: patch.setattr(
-        modeling_llama.LlamaForCausalLM, "forward", ignore
-    ),
-    "rotate_half comes from": lambda _, patch: patch.setattr(modeling_llama, "rotate_half", ignore),
+}
+
+# These take effect. Those of one group are made together.
+EDITS = {
+    "modules": [
+        lambda m, _: setattr(mlp(m), "__class__", OwnMLP),
+        lambda m, _: setattr(mlp(m), "act_fn", nn.Mish()),
+        lambda m, _: setattr(m.model.layers[0].mlp, "forward", torch.tanh),
+        lambda m, _: setattr(m.model.layers[0].self_attn, "scaling", 1),
+        lambda m, _: m.model.rotary_emb.inv_freq.data[1:].mul_(0.5),
+        lambda m, _: mlp(m).add_module("extra", nn.Identity()),
+    ],
+    "hooks": [
+        lambda m, _: m.model.layers[0].register_forward_hook(lambda *each: each[2] + STEERING),
+        lambda m, _: m.model.norm.register_forward_pre_hook(lambda _, x: x[0].cumsum(1)),
+        lambda m, _: mlp(m).act_fn.register_forward_hook(damp),
+        lambda m, _: mlp(m).register_forward_hook(straight_through),
+        lambda m, _: m.lm_head.register_forward_hook(lambda *each: each[2].clamp_(max=1)),
+    ],
+    "patches": [
+        use_own_attention,
+        lambda _, patch: patch.setattr(modeling_llama, "rotate_half", torch.neg),
+        lambda _, patch: patch.setattr(nn.functional, "silu", lambda x, **_: x.sin()),
+    ],
+    "numbers": [number_layers, lambda m, _: setattr(m.config, "is_causal", False)],
 }
 
 
-def scale_by_width(self, *arguments, construct=modeling_llama.LlamaAttention.__init__, **keywords):
-    construct(self, *arguments, **keywords)
-    self.scaling = 1 / self.head_dim
+def check_edits(name, is_before):
+    original = random_model(LLAMA)
+    model = None if is_before else shard(original, "cpu")
+    with pytest.MonkeyPatch.context() as patch:
+        for each in [original] if is_before else [original, model]:
+            each(IDS)
+            for edit in EDITS[name]:
+                edit(each, patch)
+        expect_same(model or shard(original, "cpu"), original)
 
 
-def check_patched_construction():
-    config = LLAMA | {"rope_parameters": {"rope_type": "linear", "factor": 2.0, "rope_theta": 1e4}}
-    tables = transformers.modeling_rope_utils.ROPE_INIT_FUNCTIONS
-    for message, change in {
-        "does not compute silu": lambda p: p.setitem(ACT2FN, "silu", nn.ReLU),
-        "the rope scaling 'linear' comes from": lambda p: p.setitem(
-            tables, "linear", lambda *_: (torch.ones(8), 1.0)
-        ),
-        "LlamaAttention.__init__ comes from": lambda p: p.setattr(
-            modeling_llama.LlamaAttention, "__init__", scale_by_width
-        ),
-    }.items():
-        with pytest.MonkeyPatch.context() as patch:
-            change(patch)
-            original = random_model(config)
-            with pytest.raises(tpo.ArgumentError, match=message):
-                shard(original, "cpu")
-        with pytest.raises(tpo.ArgumentError, match="would not follow"):
-            shard(original, "cpu")
-    expect_same(shard(original := random_model(config), "cpu"), original)
+@pytest.mark.parametrize("is_before", [True, False], ids=["before", "after"])
+@pytest.mark.parametrize("name", EDITS)
+def test_edited_code_is_compiled(two_ranks, name, is_before):
+    two_ranks.run(check_edits, name, is_before)
 
 
-def test_code_that_would_build_the_twin_alike_is_refused(two_ranks):
-    two_ranks.run(check_patched_construction)
+def check_each_edit_is_noticed():
+    model = shard(random_model(LLAMA), "cpu")
+    with pytest.MonkeyPatch.context() as patch:
+        for edit in (each for group in EDITS.values() for each in group):
+            survey = survey_language_model(model, transformers.LlamaForCausalLM)
+            assert survey.is_current()
+            edit(model, patch)
+            assert not survey.is_current()
+            assert survey_language_model(model, survey.scope.kind).digest != survey.digest
+
+
+def test_each_edit_is_noticed(two_ranks):
+    two_ranks.run(check_each_edit_is_noticed)
+
+
+def check_added_parameters():
+    original = random_model(LLAMA)
+    original.lm_head.bias = nn.Parameter(torch.randn(VOCABULARY))
+    prune.l1_unstructured(original.model.layers[0].self_attn.o_proj, "weight", 0.5)
+    parametrize.register_parametrization(original.model.norm, "weight", nn.Tanh())
+    expect_same(shard(original, "cpu"), original)
+    original = random_model(LLAMA)
+    config = peft.LoraConfig(r=4, lora_alpha=12, target_modules="all-linear", init_lora_weights=False)
+    peft.inject_adapter_in_model(config, original)
+    model = shard(original, "cpu")
+    expect_same(model, original)
+    assert not tpo.report(model).calls
+
+
+def test_adapters_and_parametrizations_from_before_are_compiled(two_ranks):
+    two_ranks.run(check_added_parameters)
 
 
 def check_refused(is_before):
@@ -249,8 +326,7 @@ def check_subclasses():
         shard(original, "cpu")
     original = random_model(LLAMA)
     original.__class__ = Reaching
-    with pytest.raises(tpo.ArgumentError, match="cannot be called alone"):
-        shard(original, "cpu")(IDS)
+    expect_close(shard(original, "cpu")(IDS), original(IDS), torch.float32)
 
 
 def test_a_subclass_of_the_model_runs_its_own_forward_pass(two_ranks):
@@ -311,7 +387,7 @@ def check_dropout():
     model = shard(original, "cpu").train()
     expect_same(model, original)
     model.transformer.h[1].mlp.dropout.p = 0.1
-    with torch.no_grad(), pytest.raises(tpo.CompileError, match=r"h\.1\.mlp\.dropout\.p is 0\.1"):
+    with torch.no_grad(), pytest.raises(tpo.CompileError, match=r"h\.1\.mlp\.dropout has a dropout of 0\.1"):
         model(IDS)
     expect_same(model.eval(), original)
 

@@ -23,6 +23,8 @@ class Weight:
     stored_rows: int
     first_row: int = 0
     is_transposed: bool = False
+    #: Tells apart the uses that a plan must take for different parameters. Autograd adds them up.
+    use: int = 0
 
     @property
     def type(self) -> str:

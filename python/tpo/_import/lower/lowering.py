@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections import defaultdict
 from collections.abc import Collection
@@ -218,7 +219,9 @@ class _Lowering:
             _refuse(node, f"a custom call takes at most {_MOST_OPERANDS} inputs and parameters")
         operands = [(self._rows.get(each) or self._side(each)).sources[0] for each in inputs]
         call = self._call(Code(nodes, inputs, parameters))
-        weights = map(self._weights.whole, parameters)
+        # If it runs on whole features, each rank gets all of their gradients, and not a share.
+        use = (len(self._calls) + 1) * call.mixes_tokens
+        weights = [dataclasses.replace(self._weights.whole(each), use=use) for each in parameters]
         value = Value(math.prod(node.row_shape), call.form, (*operands, *weights), call.place)
         self._rows[node], self._calls[value] = Rows.of(value, node), call
         return self._rows[node]

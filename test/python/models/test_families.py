@@ -1,0 +1,139 @@
+"""Families that tpo knows nothing of, and real checkpoints, compiled from their code."""
+
+import copy
+
+import pytest
+import torch
+import transformers
+from comparing import group_on
+from families import errors_of, ragged_examples, run_alone, run_packed, small_config, small_model
+from oracle import Example
+from ranks import preload
+
+import tpo
+
+preload("tpo.models", "transformers.modeling_utils")
+
+#: For each, the lines of its code that stay PyTorch's.
+FAMILIES = {
+    **dict.fromkeys(["llama", "mistral", "qwen2", "qwen3", "gemma2", "gemma3_text", "phi3"], 0),
+    **dict.fromkeys(["granite", "olmo2", "olmo3", "smollm3", "glm4", "seed_oss", "cohere"], 0),
+    "ministral3": 1,
+    "qwen3_5_text": 7,
+}
+CHANGES = {
+    # With the usual epsilon, transformers' own gradients move by 2e-4 with a weight's last bit.
+    "qwen3_5_text": {"rms_norm_eps": 1e-2},
+    # So that its scale of queries grows within the batch's lengths.
+    "ministral3": {
+        "rope_parameters": {
+            **transformers.Ministral3Config().rope_parameters,
+            "original_max_position_embeddings": 16,
+        }
+    },
+}
+TEXT = (
+    "A compiler for tensor parallelism cuts the rows of a batch into blocks, so that one block can "
+    "travel while another is multiplied. It must still give the numbers that the model gave."
+)
+
+
+def family_model(name):
+    return small_model(small_config(name, **CHANGES.get(name, {})))
+
+
+def expect_within(actual, expected, tolerance):
+    errors = errors_of(actual, expected)
+    assert {name: each for name, each in errors.items() if not each <= tolerance} == {}
+
+
+def check_family(name, cluster):
+    original, examples = family_model(name), ragged_examples()
+    options = {"max_tokens": 128, "cluster": cluster, "strategy": "pipelined"}
+    model = tpo.shard(original, group_on("cpu"), **options)
+    expect_within(run_packed(model, examples), run_alone(original, examples), 1e-4)
+    report = tpo.report(model, tokens=100)
+    assert len(report.calls) == FAMILIES[name]
+    assert all(each.splits_by_heads for each, _ in report.calls)
+    assert any(each.is_overlapped for each in report.choices)
+    for parameter_name, parameter in model.named_parameters():
+        if parameter_name.endswith(("o_proj.weight", "out_proj.weight", "down_proj.weight")):
+            assert parameter.placements[0].is_shard(1), parameter_name
+
+
+@pytest.mark.parametrize("ranks", ["two_ranks", "four_ranks"])
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_family_matches_transformers(request, slow_cluster, ranks, name):
+    request.getfixturevalue(ranks).run(check_family, name, slow_cluster)
+
+
+def check_bfloat16(name):
+    # cuDNN's attention takes heads in multiples of 8, and the rotary kernel halves of those.
+    original = small_model(small_config(name, **CHANGES.get(name, {}))).cuda()
+    examples = ragged_examples((200, 1, 183))
+    exact, narrow = run_alone(original, examples), copy.deepcopy(original)
+    for each in narrow.parameters():
+        each.data = each.data.bfloat16()
+    model = tpo.shard(narrow, group_on("cuda"), max_tokens=384)
+    ours, theirs = (
+        errors_of(each, exact) for each in (run_packed(model, examples), run_alone(narrow, examples))
+    )
+    gradients = [each for each in ours if each not in ("logits", "loss")]
+    ratios = [ours["logits"] / theirs["logits"]]
+    ratios.append(sum(map(ours.get, gradients)) / sum(map(theirs.get, gradients)))
+    assert max(ratios) <= 1.5, ratios
+    return ratios
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", FAMILIES)
+def test_bfloat16_is_as_exact_as_in_transformers(two_ranks, name):
+    print(name, two_ranks.run(check_bfloat16, name)[0])
+
+
+def check_checkpoint(name):
+    original = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    ids = transformers.AutoTokenizer.from_pretrained(name)(TEXT).input_ids
+    examples = [Example(each, each) for each in (ids[:23], ids[23:24], ids[24:])]
+    model = tpo.shard(original, group_on("cpu"), max_tokens=64)
+    actual = run_packed(model, examples)
+    if torch.distributed.get_rank() == 0:
+        expect_within(actual, run_alone(original, examples), 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "count"), [("openai-community/gpt2", 2), ("HuggingFaceTB/SmolLM2-135M-Instruct", 3)]
+)
+def test_a_real_checkpoint_matches_transformers(name, count):
+    from ranks import Pool
+
+    with Pool(count) as pool:
+        pool.run(check_checkpoint, name)
+
+
+def check_refusals():
+    with pytest.raises(tpo.CompileError, match="heads"):
+        tpo.shard(
+            small_model(small_config("llama", hidden_size=48, num_attention_heads=3, num_key_value_heads=3)),
+            group_on("cpu"),
+        )
+    with pytest.raises(tpo.Error, match="most of its block's weights"):
+        tpo.shard(small_model(small_config("mixtral")), group_on("cpu"))
+
+
+def test_what_would_stay_unsharded_is_refused(two_ranks):
+    two_ranks.run(check_refusals)
+
+
+def check_length_logic():
+    """Dynamic scaling changes the rotary table once a sequence is longer than 32."""
+    rope = {"rope_type": "dynamic", "factor": 4.0, "rope_theta": 100.0}
+    config = small_config("llama", rope_parameters=rope, max_position_embeddings=32)
+    original, examples = small_model(config), ragged_examples()
+    model = tpo.shard(original, group_on("cpu"), max_tokens=128)
+    expect_within(run_packed(model, examples), run_alone(original, examples), 1e-4)
+    assert "on each sequence, split by heads" in str(tpo.report(model))
+
+
+def test_code_that_branches_on_the_length_runs_for_each_sequence(two_ranks):
+    two_ranks.run(check_length_logic)
