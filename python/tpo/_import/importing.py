@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import itertools
 import math
@@ -30,7 +31,8 @@ _PROGRAMS_KEPT = 32
 _PATIENCE_S = 60
 _LOCATED_ERROR = re.compile(r"^(.*):(\d+):0: error: in '(.*?)': ", re.MULTILINE)
 
-_programs: OrderedDict[str, Program] = OrderedDict()
+#: Each with the objects whose ids are in its key.
+_programs: OrderedDict[object, tuple[Program, object]] = OrderedDict()
 _serials = itertools.count()
 _lock = threading.Lock()
 
@@ -43,29 +45,34 @@ def import_program(
     subject: Subject, identity: object, ranks: int, conclude: Callable[[Trace], Any]
 ) -> Program:
     """`identity` tells the subject from any other. `conclude` gives `Program.findings`."""
-    sources = sorted(Path(__file__).parent.parent.rglob("*.py"))
-    own = [(each.name, hashlib.sha256(each.read_bytes()).digest()) for each in sources]
-    is_known = subject.survey.is_complete
-    key = repr([identity, list(subject.inputs.items()), ranks, own, is_known or next(_serials)])
-    name = hashlib.sha256(key.encode()).hexdigest()[:16]
+    unknown = subject.survey.unknown
+    text = repr([identity, list(subject.inputs.items()), ranks, _digest_own_code()])
+    key = text, *map(id, unknown)
     made: list[Program] = []
 
     def make() -> bytes:
+        # All ranks must give their custom calls the same names.
+        name = hashlib.sha256(f"{text}{unknown and next(_serials)}".encode()).hexdigest()[:16]
         made.append(aside(lambda: _import(subject, name, ranks, conclude)))
         return made[0].to_bytes()
 
     with _lock:
         if key not in _programs:
-            stored = compiler.fingerprint(Graph(key), {})
-            if content := _cache.cached(stored, make, _PATIENCE_S) if is_known else b"":
-                made.append(Program.from_bytes(content))
-            elif not made:
-                make()
-            _programs[key] = made[0]
+            stored = compiler.fingerprint(Graph(text), {})
+            content = b"" if unknown else _cache.cached(stored, make, _PATIENCE_S)
+            if not made:
+                made.append(Program.from_bytes(content)) if content else make()
+            _programs[key] = made[0], unknown
             if len(_programs) > _PROGRAMS_KEPT:
                 _programs.popitem(last=False)
         _programs.move_to_end(key)
-        return _programs[key]
+        return _programs[key][0]
+
+
+@functools.cache
+def _digest_own_code() -> str:
+    sources = sorted(Path(__file__).parent.parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(each.read_bytes() for each in sources)).hexdigest()
 
 
 def _import(subject: Subject, name: str, ranks: int, conclude: Callable[[Trace], Any]) -> Program:

@@ -11,19 +11,22 @@ import functools
 import hashlib
 import inspect
 import logging
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from types import CodeType, EllipsisType, FunctionType, MethodType, ModuleType, NoneType
+from types import CodeType, EllipsisType, FunctionType, MethodType, ModuleType, NoneType, UnionType
 from typing import Any
 
 import torch
 from torch import nn
 
-from tpo._import.modules import Scope, is_config, join, origin_of, own_attributes, own_class
+from tpo._import.modules import Scope, is_config, is_stock, join, origin_of, own_attributes, own_class
 from tpo._sharding.hooks import GLOBAL_HOOKS, HOOKS
+from tpo.errors import ArgumentError
 
-_PLAIN = (int, float, complex, str, bytes, NoneType, EllipsisType, torch.dtype, enum.Enum, range, slice)
+_PLAIN: tuple[type, ...] = (int, float, complex, str, bytes, NoneType, EllipsisType, enum.Enum, range, slice)
+_PLAIN += (torch.dtype, torch.memory_format, torch.layout, UnionType, re.Pattern)
 #: Their versions stand for their code.
 _LIBRARIES = {"tpo", "torch", "transformers", "kernels", "numpy", *sys.stdlib_module_names}
 #: But people patch these.
@@ -50,14 +53,16 @@ class Survey:
         self._modules = list(model.modules())
         self._paths = {id(each): path for path, each in model.named_modules()}
         self._paths |= {id(each): name for name, each in model.named_parameters()}
-        #: Whether the description tells it from every other model, in any process.
-        self.is_complete = True
+        #: The objects that it could not describe. With any, it holds only in this process.
+        self.unknown: list[object] = []
         self._attributes = {
             path: self._describe_module(each, path)
             for path, each in model.named_modules(remove_duplicate=False)
         }
         for hooks in GLOBAL_HOOKS:
             self._watch(hooks)
+            if not all(map(is_stock, hooks.values())):
+                raise ArgumentError("a global hook would run only while tpo traces; remove it")
         libraries = [getattr(sys.modules.get(each), "__version__", "") for each in _VERSIONED]
         common = _digest([libraries, self._describe_registries()])
         self.digest = _digest([common, scope.blocks, self._attributes])
@@ -156,7 +161,7 @@ class Survey:
             if isinstance(value, list | set | dict):
                 self._watch(value)
             if isinstance(value, dict):
-                yield [(again(key), again(each)) for key, each in value.items()]
+                yield [(again(key), again(each)) for key, each in dict.items(value)]
             else:
                 yield (list if isinstance(value, list | tuple) else sorted)(map(again, value))
         elif isinstance(value, FunctionType):
@@ -186,7 +191,6 @@ class Survey:
         if isinstance(value, logging.Logger | torch.device) or kind.__module__ == "typing":
             return
         if hasattr(kind, "tobytes"):
-            self.is_complete = False
             yield value.tobytes()
         elif is_config(value):
             self._watch(vars(value))
@@ -199,7 +203,7 @@ class Survey:
         elif depth < _MOST_DEPTH and hasattr(value, "__dict__"):
             yield self._describe(kind, depth), self._describe(vars(value), depth + 1)
         else:
-            self.is_complete = False
+            self.unknown.append(value)
 
     def _parts_of_class(self, kind: type, depth: int) -> Iterator[object]:
         for base in kind.__mro__:
@@ -238,7 +242,7 @@ class Survey:
 
     def _watch(self, live: Any) -> None:
         self._live.append(live)
-        self._copies.append(live.copy() if type(live) in (list, set) else _plain_copy(live))
+        self._copies.append(_plain_copy(live))
 
     def _bind(self, names: Any, name: str) -> Any:
         owner = id(names) if isinstance(names, dict) else len(self._bindings)
@@ -268,7 +272,10 @@ class _Cell:
 
 
 def _plain_copy(live: Any) -> Any:
-    return dict(live) if isinstance(live, dict) else list(live)
+    """A subclass may make its values anew on each read."""
+    if isinstance(live, dict):
+        return dict(dict.items(live))
+    return set(live) if isinstance(live, set) else list(live)
 
 
 def _is_fixed(origin: str) -> bool:

@@ -163,11 +163,11 @@ def _read_mask(given: torch.Tensor, shape: torch.Size) -> tuple[Mask, Packing] |
     starts = is_token & ~goes_on
     numbers, positions = starts.cumsum(1), torch.arange(tokens, device=given.device)
     allowed = allowed & is_token[:, :, None]
-    lengths = (starts.flatten().cumsum(0)[is_token.flatten()] - 1).bincount().tolist()
+    lengths = (starts.flatten().cumsum(0)[is_token.flatten()]).bincount()[1:].tolist()
     distances = (positions[:, None] - positions).where(allowed.any(0), 0)
     reach = int(distances.abs().max()) + 1
     mask = Mask(int(distances.min()) == 0, reach if reach < max(lengths, default=0) else 0)
     together = (numbers[:, :, None] == numbers[:, None]) & is_token[:, :, None] & is_token[:, None]
-    if not torch.equal(allowed, together & mask.allows(positions[:, None], positions)):
+    if sum(lengths) != is_token.sum() or not torch.equal(allowed, together & mask.allows(positions[:, None], positions)):
         return None
     return mask, Packing(shape, None if is_token.all() else is_token.view(shape).cpu(), lengths)

@@ -18,8 +18,8 @@ _SIZES = {
     "attention_hidden_size|lru_width|hidden_size_global": 64,
     "(shared_|dense_|prefix_dense_)?intermediate_size(_mlp)?|.*ffn_dim|n_inner|d_inner|dff": 96,
     "ffn_hidden_size|feed_forward_size|dim_ff": 96,
-    "num_hidden_layers|n_layers?|num_layers|(num_)?decoder_layers|num_blocks": LAYERS,
-    "(num|decoder|num_decoder)_attention_heads|n_heads?|num_heads": 8,
+    "num_hidden_layers|n_layers?|num_layers|(num_)?(de|en)coder_layers|num_blocks": LAYERS,
+    "(num|(num_)?(de|en)coder)_attention_heads|n_heads?|num_heads": 8,
     "num_key_value_heads|num_kv_heads|num_global_key_value_heads": 4,
     "(global_|v_|attention_)?head_dim|d_head|dim_head|linear_(key|value)_head_dim": 8,
     "rotary_dim|qk_(no|ro)pe_head_dim|linear_num_key_heads": 4,
@@ -34,6 +34,7 @@ _SIZES = {
     "(pad|bos|eos|decoder_start)_token_id": 1,
     "num_kv_shared_layers": 0,
 }
+_OPTIONAL = ("num_key_value_heads", "head_dim")
 #: What a config works out from the others.
 _DERIVED = re.compile(r".*layer_types|no_rope_layers|layers_block_type|attention_layers")
 
@@ -41,11 +42,11 @@ _DERIVED = re.compile(r".*layer_types|no_rope_layers|layers_block_type|attention
 def small_config(model_type, **changes):
     usual = transformers.AutoConfig.for_model(model_type)
     if (text := usual.get_text_config(decoder=True)) is not usual and text.model_type:
-        usual = text
+        usual = text if type(text) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING else usual
     keys = {"is_decoder": True} if hasattr(usual, "is_decoder") else {}
     for key, value in usual.to_dict().items():
         size = next((size for pattern, size in _SIZES.items() if re.fullmatch(pattern, key)), None)
-        if size is not None and (isinstance(value, int) or key == "num_key_value_heads"):
+        if size is not None and (isinstance(value, int) or key in _OPTIONAL):
             keys[key] = size
         elif isinstance(value, list) and len(value) == getattr(usual, "num_hidden_layers", 0):
             keys |= {} if _DERIVED.fullmatch(key) else {key: value[:LAYERS]}
@@ -57,11 +58,13 @@ def small_model(config, auto_class=transformers.AutoModelForCausalLM):
     torch.manual_seed(0)
     model = auto_class.from_config(copy.deepcopy(config), dtype=torch.float32)
     with torch.no_grad():
-        for parameter in model.parameters():
+        for name, parameter in model.named_parameters():
             if parameter.dim() == 2 and min(parameter.shape) > 8:
                 parameter.normal_(0, 64**-0.5)
             else:
                 parameter.add_(torch.randn_like(parameter) / 4)
+            if name.endswith("dt_bias"):  # A state that decays at once has gradients of noise.
+                parameter.normal_(-4, 0.25)
             parameter.copy_(parameter.bfloat16())  # Every type then holds the same model.
     return model.eval()
 

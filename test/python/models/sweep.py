@@ -23,6 +23,21 @@ import tpo
 preload("tpo.models", "transformers.modeling_utils")
 
 MOST_WEIGHTS = 30_000_000
+_LATENT = {"num_key_value_heads": 8, "head_dim": 4}
+_HYBRID = {"layers_block_type": ["mamba", "hybrid"] * 2, "num_key_value_heads": 8}
+_DECODER = {"decoder_layers": 4, "decoder_attention_heads": 8, "decoder_ffn_dim": 96}
+#: What a family's config needs beyond the usual small sizes, for transformers to build it.
+CHANGES = {
+    **dict.fromkeys(["bart", "blenderbot", "marian", "plbart", "whisper"], _DECODER),
+    "falcon_h1": {"mamba_d_ssm": 128},
+    "gpt_neo": {"attention_types": [[["global", "local"], 2]]},
+    "mamba2": {"num_heads": 16},
+    "minicpm3": _LATENT,
+    "xmod": {"default_language": "en_XX"},
+    "youtu": _LATENT,
+    "zamba": _HYBRID | {"attention_hidden_size": 128, "attention_head_dim": 16},
+    "zamba2": _HYBRID | {"n_mamba_heads": 8, "attention_head_dim": 16, "attention_hidden_size": 128},
+}
 
 
 def has_experts(model):
@@ -34,7 +49,7 @@ def check_family(name):
     transformers.logging.set_verbosity_error()
     examples = ragged_examples()
     try:
-        config = small_config(name)
+        config = small_config(name, **CHANGES.get(name, {}))
         with torch.device("meta"):
             empty = transformers.AutoModelForCausalLM.from_config(config)
         if has_experts(empty):

@@ -19,11 +19,9 @@ FAMILIES = {
     **dict.fromkeys(["llama", "mistral", "qwen2", "qwen3", "gemma2", "gemma3_text", "phi3"], 0),
     **dict.fromkeys(["granite", "olmo2", "olmo3", "smollm3", "glm4", "seed_oss", "cohere"], 0),
     "ministral3": 1,
-    "qwen3_5_text": 7,
+    "qwen3_5_text": 5,
 }
 CHANGES = {
-    # With the usual epsilon, transformers' own gradients move by 2e-4 with a weight's last bit.
-    "qwen3_5_text": {"rms_norm_eps": 1e-2},
     # So that its scale of queries grows within the batch's lengths.
     "ministral3": {
         "rope_parameters": {
@@ -44,7 +42,8 @@ def family_model(name):
 
 def expect_within(actual, expected, tolerance):
     errors = errors_of(actual, expected)
-    assert {name: each for name, each in errors.items() if not each <= tolerance} == {}
+    wrong = {name: each for name, each in errors.items() if not each <= tolerance}
+    assert not wrong, wrong
 
 
 def check_family(name, cluster):
@@ -53,7 +52,7 @@ def check_family(name, cluster):
     model = tpo.shard(original, group_on("cpu"), **options)
     expect_within(run_packed(model, examples), run_alone(original, examples), 1e-4)
     report = tpo.report(model, tokens=100)
-    assert len(report.calls) == FAMILIES[name]
+    assert len(report.calls) == FAMILIES[name], str(report)
     assert all(each.splits_by_heads for each, _ in report.calls)
     assert any(each.is_overlapped for each in report.choices)
     for parameter_name, parameter in model.named_parameters():

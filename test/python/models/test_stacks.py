@@ -153,7 +153,7 @@ def check_mistakes():
     bert = shard(small_model(small_config("bert", is_decoder=False), transformers.AutoModel))
     ids, gaps = torch.arange(6)[None], (torch.arange(36) % 5 > 0).view(1, 1, 6, 6)
     noisy = shard(nn.Sequential(nn.Dropout(), original), example_inputs=x, blocks="1.layers")
-    torch.manual_seed(torch.distributed.get_rank())
+    rank = torch.distributed.get_rank()
     mistakes = {
         "give example_inputs": lambda: shard(original),
         "no ModuleList of blocks at norm": lambda: shard(original, example_inputs=x, blocks="norm"),
@@ -161,7 +161,7 @@ def check_mistakes():
         "returns more than its activation": lambda: shard(streams, example_inputs=examples),
         "a mask that tpo cannot follow": lambda: bert(ids, attention_mask=gaps),
         "has a dropout of 0.1": lambda: bert.train()(ids),
-        "seed the ranks of a group alike": lambda: noisy(x),
+        "seed the ranks of a group alike": lambda: (torch.manual_seed(rank), noisy(x)),
     }
     for message, mistake in mistakes.items():
         with pytest.raises((tpo.ArgumentError, tpo.CompileError), match=re.escape(message)):

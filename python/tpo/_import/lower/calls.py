@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -76,8 +77,9 @@ class Call:
 
     @property
     def operators(self) -> tuple[str, ...]:
-        names = [each.name or getattr(each.op, "name", "") for each in _working(self.code)]
-        return tuple(dict.fromkeys(filter(None, names))) or ("copy",)
+        ops = [each for each in _working(self.code) if each.op is not operator.getitem]
+        names = [e.name or getattr(e.op, "__name__", type(e.op).__name__.lower()) for e in ops]
+        return tuple(dict.fromkeys(names)) or ("copy",)
 
     @property
     def form(self) -> str:

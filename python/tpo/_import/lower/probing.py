@@ -64,23 +64,32 @@ def leading_dimension(node: Node) -> int:
 
 def mixes_tokens(code: Code) -> bool:
     """Sizes such as `tokens - 128` may hide from a short probe, so any of them counts."""
+    if any(each.token_dimension is None for each in code.inputs):
+        return True
     for node in code.nodes:
-        if Reads.ROWS in node.reads or Reads.LENGTH in node.reads or node in code.inputs:
-            if node in code.inputs and node.token_dimension is None:
-                return True
-            if not node.name and node.inputs and node not in code.inputs and node.shape is None:
-                return True
-            free = [size for size in node.shape or () if not isinstance(size, int)]
-            is_rowlike = len(free) == 1 and isinstance(free[0], Size) and free[0].is_proportional
-            is_rowlike &= bool(node.reads & (Reads.ROWS | Reads.GIVEN))
-            if node.shape is not None and not is_rowlike:
-                return True
+        if node.reads & (Reads.ROWS | Reads.LENGTH) and not _has_rows(node):
+            return True
+    return not _holds_in_blocks(code)
+
+
+def _has_rows(node: Node) -> bool:
+    """A leaf never does, since nothing is known of its code."""
+    if node.shape is None:
+        return bool(node.name)
+    free = [size for size in node.shape if not isinstance(size, int)]
+    is_rowlike = len(free) == 1 and isinstance(free[0], Size) and free[0].is_proportional
+    return is_rowlike and bool(node.reads & (Reads.ROWS | Reads.GIVEN))
+
+
+@torch.enable_grad()
+def _holds_in_blocks(code: Code) -> bool:
     given, parts = code.sample(Run(7)), []
+    leaves = [each.requires_grad_() for each in given.values() if each.is_floating_point()]
     for start, count in ((0, 3), (3, 4)):
         rows = {e: given[e].narrow(e.token_dimension or 0, start, count) for e in code.inputs}
         parts.append(Run(count).evaluate(code.nodes, given | rows)[code.output])
     whole = Run(7).evaluate(code.nodes, given)[code.output]
-    return not is_close(torch.cat(parts, code.output.token_dimension or 0), whole)
+    return _agree(torch.cat(parts, code.output.token_dimension or 0), whole, leaves)
 
 
 def find_split(code: Code, inputs: Sequence[Node], ranks: int) -> Split | None:
@@ -105,16 +114,37 @@ def find_split(code: Code, inputs: Sequence[Node], ranks: int) -> Split | None:
         edits[node] = trial
         for values, result in zip(local, results, strict=True):
             values[node] = result
-    split, given = Split(ranks, frozenset(inputs), edits), code.sample(second)
-    expected = second.evaluate(code.nodes, given)[code.output].chunk(ranks, ends[-1][1])
+    split = Split(ranks, frozenset(inputs), edits)
     try:
-        for rank in tried:
-            result = split.evaluate(code, second, given | _shares(given, inputs, rank, ranks), rank)
-            if not is_close(result, expected[rank]):
-                return None
+        return split if _holds_with_gradients(code, split, second) else None
     except Exception:
         return None
-    return split
+
+
+@torch.enable_grad()
+def _holds_with_gradients(code: Code, split: Split, run: Run) -> bool:
+    """At another length, and on all ranks. Equal values may yet have other gradients."""
+    given, ranks = code.sample(run), split.ranks
+    leaves = [each.requires_grad_() for each in given.values() if each.is_floating_point()]
+    whole = run.evaluate(code.nodes, given)[code.output]
+    parts = [
+        split.evaluate(code, run, given | _shares(given, list(split.inputs), rank, ranks), rank)
+        for rank in range(ranks)
+    ]
+    return _agree(torch.cat(parts, leading_dimension(code.output)), whole, leaves)
+
+
+def _agree(actual: torch.Tensor, expected: torch.Tensor, leaves: list[torch.Tensor]) -> bool:
+    if not is_close(actual.detach(), expected.detach()):
+        return False
+    if not expected.requires_grad:
+        return True
+    weights = torch.randn(expected.shape, generator=torch.Generator().manual_seed(1))
+    ours, theirs = (
+        torch.autograd.grad(each, leaves, weights.to(each), materialize_grads=True)
+        for each in (actual, expected)
+    )
+    return all((a - b).norm() <= 1e-3 * b.norm() + 1e-5 for a, b in zip(ours, theirs, strict=True))
 
 
 def _shares(whole: Mapping[Node, Any], nodes: Sequence[Node], rank: int, ranks: int) -> Any:

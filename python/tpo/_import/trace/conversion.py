@@ -124,6 +124,10 @@ class Conversion:
         if name in _FILLS or name in ("full_like", "new_full"):
             fill = _FILLS.get(name, named.get("fill_value"))
             return self._make(source, aten.full.default, shape, fill, dtype=node.dtype, device=_CPU)
+        if name == "copy":  # Functionalization makes these, which have no derivative.
+            cast = self._make(source.all_input_nodes[-1], aten.to.dtype, node.args[1], node.dtype)
+            cast.dtype = node.dtype
+            return self._make(source, aten.expand.default, cast, shape)
         if name == "expand_as":
             return self._make(source, aten.expand.default, node.args[0], shape)
         if name in _RESHAPES and node.op is not aten.view.dtype:  # Strides may differ in a call.

@@ -32,7 +32,7 @@ class Interfaces:
         config's own attention."""
         self._twin, self._recorder, self._makes_masks = twin, recorder, makes_masks
         self._thread = threading.get_ident()
-        self._masks: list[tuple[torch.Tensor, Mask]] = []
+        self._masks: list[tuple[torch.Tensor, Mask | None]] = []
         #: Whether the model's attention takes the module's word on causality, given no mask.
         self._asks_module = False
 
@@ -50,6 +50,7 @@ class Interfaces:
         functions = modeling.ALL_ATTENTION_FUNCTIONS
         masking = importlib.import_module("transformers.masking_utils")
         for config in self._twin.configs:
+            config.output_hidden_states = config.output_attentions = False
             name = config._attn_implementation
             if name in functions and is_stock(functions[name]):
                 self._asks_module = True
@@ -81,7 +82,8 @@ class Interfaces:
         is_plain &= keywords.get("attention_mask") is None and not keywords.get("use_vmap")
         if is_plain and (mask := aside(lambda: _recognize_mask(keywords["mask_function"]))):
             return self.mark_mask(mask, keywords["dtype"])
-        return original(**keywords)
+        self._masks.append((original(**keywords), None))
+        return self._masks[-1][0]
 
     def _find_attention(self, original: Any, name: str, eager: Any) -> Any:
         chosen = original(name, eager)
@@ -100,6 +102,12 @@ class Interfaces:
             raise RefusalError(
                 "is_causal is False under a causal mask, so transformers attends both ways in some "
                 "batches and not in others; set is_causal in the config"
+            )
+        is_derived = given is not None and all(tensor is not given for tensor, _ in self._masks)
+        if self._asks_module and self._makes_masks and is_derived:
+            raise RefusalError(
+                "it makes its own mask from transformers', which only eager attention always "
+                'gets; load the model with attn_implementation="eager"'
             )
         if given is None:
             mask = Mask(self._asks_module and bool(is_causal))

@@ -6,16 +6,19 @@ import contextlib
 import functools
 import inspect
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from types import CodeType
 from typing import Any
 from unittest import mock
 
 import torch
 from torch import nn
+from torch._C import _FunctionBase
+from torch._subclasses.fake_tensor import is_fake
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
-from tpo._import.modules import join
+from tpo._import.modules import join, layers_of
 from tpo._import.nodes import TOKEN_SYMBOL, TOKENS, Size
 from tpo._import.trace.markers import Result, mark
 from tpo._import.trace.recorder import RefusalError, Frame, Recorder, UntraceableError, aside
@@ -38,13 +41,20 @@ class Callee:
     @classmethod
     def of(cls, frame: Frame, twin: Twin) -> Callee | None:
         """None if callers do not find the frame's function by its name."""
-        name, origin = frame.code.co_name, frame.namespace["__name__"]
         if frame.owner is not None:
             kind = type(twin.modules[frame.owner])
-            return cls(kind, name, "", {}) if inspect.isfunction(getattr(kind, name, 0)) else None
-        function = inspect.unwrap(frame.namespace.get(name, len))
-        is_it = getattr(function, "__code__", None) is frame.code
-        return cls(None, name, origin, frame.namespace) if is_it else None
+            name = _find_name(inspect.getmembers_static(kind, inspect.isfunction), frame.code)
+            return cls(kind, name, "", {}) if name else None
+        name = _find_name([(frame.code.co_name, frame.namespace.get(frame.code.co_name))], frame.code)
+        return cls(None, name, frame.namespace["__name__"], frame.namespace) if name else None
+
+
+def _find_name(functions: Iterable[tuple[str, Any]], code: CodeType) -> str | None:
+    """Of the one that has this code, or a decorator with it."""
+    for name, function in functions:
+        if any(getattr(each, "__code__", None) is code for each in layers_of(function)):
+            return name
+    return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +67,10 @@ class Leaf:
     #: Flat. Each tensor is `...`, or a `Blank`.
     arguments: list[Any]
     structure: Any
+
+    @property
+    def __name__(self) -> str:
+        return self.name
 
     def __call__(self, *operands: Any) -> list[torch.Tensor]:
         return [each for each in tree_leaves(self.run(*operands)) if isinstance(each, torch.Tensor)]
@@ -108,7 +122,16 @@ class Leaves:
 
     @contextlib.contextmanager
     def installed(self, callees: Collection[Callee]) -> Iterator[None]:
+        # Export would drop an autograd function's backward. `apply` goes on to its base's.
+        base, apply = torch.autograd.function._SingleLevelFunction, vars(_FunctionBase)["apply"]
+
+        def apply_function(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if threading.get_ident() != self._thread:
+                return apply.__get__(None, kind)(*args, **kwargs)
+            return self._mark(kind.__name__, lambda *_: kind.apply, [], args, kwargs)
+
         with contextlib.ExitStack() as stack:
+            stack.enter_context(mock.patch.object(base, "apply", classmethod(apply_function)))
             for callee in callees:
                 if callee.kind is None:
                     stub = functools.partial(self._call_function, callee.namespace[callee.name])
@@ -235,6 +258,8 @@ def _try_out(leaf: Leaf, blanks: list[Blank], count: int) -> tuple[list[Any], se
         if not torch.equal(state, torch.get_rng_state()):
             torch.set_rng_state(state)
             raise RefusalError(f"{leaf.name} draws random numbers; call eval(), or remove that")
+        if any(map(is_fake, tree_leaves(outputs[-1]))):
+            raise UntraceableError("it reads a tensor that is none of its arguments")
         read = reads.read | set(map(id, tree_leaves(outputs[-1])))
         unread -= {index for index, each in enumerate(reads.given) if id(each) in read}
     return outputs, unread

@@ -110,6 +110,8 @@ class Recorder(torch.overrides.TorchFunctionMode):
 
     def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, getattr(func, "__name__", "")
+        if func == torch.Tensor.requires_grad.__get__:  # type: ignore[attr-defined]
+            self._check_gradient_test()
         if name in ("__get__", "size", "dim"):
             return func(*args, **kwargs)
         if name in ("lt", "__lt__") and any(args[0] is each for each in self._draws):
@@ -134,6 +136,12 @@ class Recorder(torch.overrides.TorchFunctionMode):
                 break
             node.meta["custom"] = {"site": len(self.sites) - 1}
 
+    def _check_gradient_test(self) -> None:
+        """No traced tensor requires a gradient, so a hook on one would be left out."""
+        caller = next(each for each in _frames() if each.f_code.co_filename != __file__)
+        if not _is_plumbing(caller) and "register_hook" in caller.f_code.co_names:
+            raise UntraceableError("it hooks a gradient", self.here())
+
     def _check_operands(self, operands: list[Any]) -> None:
         for each in operands:
             if isinstance(each, nn.Parameter) or getattr(each, "requires_grad", False) is True:
@@ -145,10 +153,6 @@ class Recorder(torch.overrides.TorchFunctionMode):
             is_chunked = isinstance(each, torch.SymInt) and each.node.expr.has(Mod, PythonMod)
             if is_chunked and self.here().place not in self._bounds:
                 raise UntraceableError("it cuts the tokens into chunks", self.here(), True)
-        for frame in _frames():
-            if frame.f_code is torch.autograd.Function.apply.__code__:
-                outer = self.site_of((each, each.f_lineno) for each in _frames(frame))
-                raise UntraceableError("it has a backward function of its own", outer)
 
     @contextlib.contextmanager
     def watching_sizes(self) -> Iterator[None]:
@@ -176,7 +180,7 @@ class Recorder(torch.overrides.TorchFunctionMode):
         return guarded
 
 
-def _frames(frame: FrameType | None = None) -> Iterator[FrameType]:
-    frame = frame or inspect.currentframe()
+def _frames() -> Iterator[FrameType]:
+    frame = inspect.currentframe()
     while frame := frame and frame.f_back:
         yield frame

@@ -16,7 +16,6 @@ from typing import Any
 import torch
 from torch import nn
 
-from tpo._import.modules import is_stock
 from tpo._import.nodes import TOKENS, Input, Node, Place, Shape
 from tpo._import.survey import Survey
 from tpo._import.trace import markers
@@ -26,7 +25,6 @@ from tpo._import.trace.hugging_face import Interfaces
 from tpo._import.trace.leaves import Callee, Leaves
 from tpo._import.trace.recorder import RefusalError, Recorder, Site, UntraceableError
 from tpo._import.trace.twin import Twin, state_of
-from tpo._sharding.hooks import GLOBAL_HOOKS
 from tpo.errors import ArgumentError, CompileError
 
 _EXAMPLE_TOKENS = 23
@@ -62,8 +60,6 @@ class Trace:
 
 def trace(subject: Subject) -> Trace:
     """Each failure makes the innermost function around it a leaf, for the next attempt."""
-    if not all(is_stock(each) for hooks in GLOBAL_HOOKS for each in hooks.values()):
-        raise ArgumentError("a global hook would run only once, while tpo traces; remove it")
     callees: list[Callee] = []
     bounds: set[Place] = set()
     while True:
@@ -151,11 +147,13 @@ class _Attempt:
     def enclosing(self, site: Site) -> Callee | None:
         """The innermost function there that could be a leaf, and is not one yet."""
         for frame in site.frames:
-            if frame.owner is not None and frame.code.co_name == "forward":
-                wholes = [f"{each}." for each in self._subject.survey.kinds]
-                if not frame.owner or any(e.startswith(f"{frame.owner}.") for e in wholes):
+            if (callee := Callee.of(frame, self._twin)) is None:
+                continue
+            if callee.kind is not None and callee.name == "forward":
+                blocks = [f"{each}." for each in self._subject.survey.kinds]
+                if not frame.owner or any(e.startswith(f"{frame.owner}.") for e in blocks):
                     return None
-            if (callee := Callee.of(frame, self._twin)) and callee not in self._callees:
+            if callee not in self._callees:
                 return callee
         return None
 
