@@ -18,6 +18,7 @@ from tpo._sharding.inner import REPLACED_FORWARD, is_stand_in
 _IDLE_HOOKS = ("make_inputs_require_grads", "output_capturing_hook")
 #: A plan recomputes and is compiled by itself.
 _IDLE_ATTRIBUTES = ("_compiled_call_impl", "_gradient_checkpointing_func", REPLACED_FORWARD)
+_FSDP_ATTRIBUTES = ("__composable_api", "_is_fsdp_", "_fsdp_")
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,11 @@ def own_class(module: nn.Module) -> type[Any]:
 
 
 def own_attributes(module: nn.Module) -> dict[str, Any]:
-    attributes = {key: each for key, each in vars(module).items() if key not in _IDLE_ATTRIBUTES}
+    attributes = {
+        key: each
+        for key, each in vars(module).items()
+        if key not in _IDLE_ATTRIBUTES and not key.startswith(_FSDP_ATTRIBUTES)
+    }
     if is_stand_in(attributes.get("forward")):
         del attributes["forward"]
         if REPLACED_FORWARD in vars(module):

@@ -183,7 +183,7 @@ class Survey:
         yield tensor.shape, tensor.dtype, tensor.requires_grad
         if type(tensor) is torch.Tensor and not tensor.is_meta and not tensor.requires_grad:
             self._tensors.append(tensor)
-            yield hashlib.sha256(tensor.cpu().reshape(-1).view(torch.uint8).numpy()).digest()
+            yield hashlib.sha256(_bytes_of(tensor)).digest()
 
     def _parts_of_object(self, value: Any, depth: int) -> Iterator[object]:
         kind = type(value)
@@ -251,7 +251,7 @@ class Survey:
     def _states_of_tensors(self) -> list[object]:
         """Values on a GPU cannot be read without waiting for it."""
         return [
-            each.detach().reshape(-1).view(torch.uint8).numpy().tobytes()
+            _bytes_of(each)
             if each.is_cpu and each.numel() <= _MOST_COMPARED_VALUES
             else (each.data_ptr(), 0 if each.is_inference() else each._version)
             for each in self._tensors
@@ -269,6 +269,12 @@ class _Cell:
             return self._cell.cell_contents
         except ValueError:
             return None
+
+
+def _bytes_of(tensor: torch.Tensor) -> bytes:
+    """Of a copy, since a storage that numpy has viewed can never be resized."""
+    copied = tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
+    return copied.view(-1).view(torch.uint8).numpy().tobytes()
 
 
 def _plain_copy(live: Any) -> Any:

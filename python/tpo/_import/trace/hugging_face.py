@@ -57,11 +57,13 @@ class Interfaces:
                 if self._makes_masks:
                     config._attn_implementation_internal = "eager"
         masks = masking.ALL_MASK_ATTENTION_FUNCTIONS
-        find = self._in_trace(functions.get_interface, self._find_attention)
+        # Some families have an instance of their own.
+        interface = type(functions)
+        find = self._in_trace(interface.get_interface, self._find_attention)
         # The trace is of one sequence.
         pack = self._in_trace(masking.find_packed_sequence_indices, lambda *_: None)
         with (
-            mock.patch.object(functions, "get_interface", find),
+            mock.patch.object(interface, "get_interface", find),
             mock.patch.object(masking, "find_packed_sequence_indices", pack),
             mock.patch.dict(masks._local_mapping, eager=self._in_trace(masks["eager"], self._mask)),
         ):
@@ -85,8 +87,8 @@ class Interfaces:
         self._masks.append((original(**keywords), None))
         return self._masks[-1][0]
 
-    def _find_attention(self, original: Any, name: str, eager: Any) -> Any:
-        chosen = original(name, eager)
+    def _find_attention(self, original: Any, functions: Any, name: str, default: Any) -> Any:
+        chosen, eager = original(functions, name, default), default
         if chosen is not eager and not is_stock(chosen):
             return chosen
         return functools.partial(self._attend, eager)

@@ -104,6 +104,8 @@ class _Attempt:
         self._recorder = Recorder(self._twin.paths, subject.name, bounds)
         #: What the model's code raised. Export would print the graph so far, and reword it.
         self._error: Exception | None = None
+        #: By the code of each hook that has run, its module.
+        self._hooked: dict[object, str] = {}
 
     def run(self) -> Trace:
         subject, twin = self._subject, self._twin
@@ -147,6 +149,11 @@ class _Attempt:
     def enclosing(self, site: Site) -> Callee | None:
         """The innermost function there that could be a leaf, and is not one yet."""
         for frame in site.frames:
+            if (hooked := self._hooked.get(frame.code)) is not None:
+                raise ArgumentError(
+                    f"{hooked} has a hook that cannot be exported, at {site.place.file}:"
+                    f"{site.place.line}; remove it, or move that code into a function of tensors"
+                )
             if (callee := Callee.of(frame, self._twin)) is None:
                 continue
             if callee.kind is not None and callee.name == "forward":
@@ -194,6 +201,7 @@ class _Attempt:
                 hooks[key] = functools.partial(self._run_hook, path, hook)
 
     def _run_hook(self, path: str, hook: Any, module: nn.Module, *args: Any) -> Any:
+        self._hooked[getattr(hook, "__code__", None)] = path
         writes, before = self._recorder.writes, dict(vars(module))
         result = hook(module, *args)
         is_idle = all(before.get(name) is each for name, each in vars(module).items())
