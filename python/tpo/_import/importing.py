@@ -91,7 +91,9 @@ def _import(subject: Subject, name: str, ranks: int, conclude: Callable[[Trace],
         pieces = tuple(lower_piece(result, block, context) for result, block in results)
         for piece, (result, block) in zip(pieces, results, strict=True):
             _require_sharded(piece, result, block)
-        program = Program(pieces, steps, traced.dropout, traced.longest, traced.is_numbered, findings)
+        program = Program(
+            pieces, steps, traced.dropout, traced.longest, traced.is_numbered, findings
+        )
         if not (places := _find_unfit(program, context)):
             break
         opaque |= places

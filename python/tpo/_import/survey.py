@@ -21,11 +21,30 @@ from typing import Any
 import torch
 from torch import nn
 
-from tpo._import.modules import Scope, is_config, is_stock, join, origin_of, own_attributes, own_class
+from tpo._import.modules import (
+    Scope,
+    is_config,
+    is_stock,
+    join,
+    origin_of,
+    own_attributes,
+    own_class,
+)
 from tpo._sharding.hooks import GLOBAL_HOOKS, HOOKS
 from tpo.errors import ArgumentError
 
-_PLAIN: tuple[type, ...] = (int, float, complex, str, bytes, NoneType, EllipsisType, enum.Enum, range, slice)
+_PLAIN: tuple[type, ...] = (
+    int,
+    float,
+    complex,
+    str,
+    bytes,
+    NoneType,
+    EllipsisType,
+    enum.Enum,
+    range,
+    slice,
+)
 _PLAIN += (torch.dtype, torch.memory_format, torch.layout, UnionType, re.Pattern)
 #: Their versions stand for their code.
 _LIBRARIES = {"tpo", "torch", "transformers", "kernels", "numpy", *sys.stdlib_module_names}
@@ -230,8 +249,7 @@ class Survey:
         yield again(function.__defaults__), again(function.__kwdefaults__)
         names = sorted({name for code in codes for name in code.co_names})
         found = [self._bind(function.__globals__, e) for e in names if e in function.__globals__]
-        for cell in function.__closure__ or ():
-            found.append(self._bind(_Cell(cell), ""))
+        found += [self._bind(_Cell(each), "") for each in function.__closure__ or ()]
         seen: set[int] = set()
         for value in found:  # It grows by what may be read from a Python module, as `F.silu` is.
             yield again(value)

@@ -81,7 +81,9 @@ class Reader:
         x = next((each for each in flat if isinstance(each, torch.Tensor)), None)
         if x is None or x.dim() not in (2, 3) or not x.is_floating_point():
             raise ArgumentError(f"{block} must take a tensor of [batch, tokens, features] first")
-        shape, pattern, roles, packings = x.shape[:-1], [], {}, []
+        shape, packings = x.shape[:-1], []
+        pattern: list[Any] = []
+        roles: dict[int, Role] = {}
         for place, each in enumerate(flat):
             if not isinstance(each, torch.Tensor):
                 if not isinstance(each, _PLAIN):
@@ -106,7 +108,9 @@ class Reader:
         plain = Packing(shape, None, [shape[-1]] * shape[:-1].numel())
         return Arguments(flat, structure, roles, tuple(pattern), next(iter(packings), plain))
 
-    def _read_mask(self, block: str, given: torch.Tensor, shape: torch.Size) -> tuple[Mask, Packing]:
+    def _read_mask(
+        self, block: str, given: torch.Tensor, shape: torch.Size
+    ) -> tuple[Mask, Packing]:
         if id(given) not in self._masks:
             if (found := _read_mask(given, shape)) is None:
                 raise ArgumentError(
@@ -168,6 +172,8 @@ def _read_mask(given: torch.Tensor, shape: torch.Size) -> tuple[Mask, Packing] |
     reach = int(distances.abs().max()) + 1
     mask = Mask(int(distances.min()) == 0, reach if reach < max(lengths, default=0) else 0)
     together = (numbers[:, :, None] == numbers[:, None]) & is_token[:, :, None] & is_token[:, None]
-    if sum(lengths) != is_token.sum() or not torch.equal(allowed, together & mask.allows(positions[:, None], positions)):
+    if sum(lengths) != is_token.sum() or not torch.equal(
+        allowed, together & mask.allows(positions[:, None], positions)
+    ):
         return None
     return mask, Packing(shape, None if is_token.all() else is_token.view(shape).cpu(), lengths)

@@ -64,7 +64,9 @@ def require_independent_samples(path: str, block: nn.Module, arguments: Argument
     for inner, module in twin.modules.items():
         module._parameters.update(twin.originals[inner].named_parameters(recurse=False))
     device, generator = next(block.parameters()).device, torch.Generator().manual_seed(0)
-    twin.root.eval()._apply(lambda each: each if isinstance(each, nn.Parameter) else each.to(device))
+    twin.root.eval()._apply(
+        lambda each: each if isinstance(each, nn.Parameter) else each.to(device)
+    )
     tokens, flat = min(_PROBED_TOKENS, arguments.packing.shape[-1]), list(arguments.flat)
     for place, each in enumerate(arguments.pattern):
         if isinstance(each, Masked):
@@ -79,7 +81,7 @@ def require_independent_samples(path: str, block: nn.Module, arguments: Argument
         flat[first] = samples[[0, other]]
         args, kwargs = tree_unflatten(flat, arguments.structure)
         results.append(tree_leaves(twin.root.forward(*args, **kwargs))[0][0])
-    if not torch.allclose(*results, rtol=1e-6, atol=0, equal_nan=True):
+    if not torch.allclose(results[0], results[1], rtol=1e-6, atol=0, equal_nan=True):
         raise ArgumentError(
             f"{path} mixes the samples of a batch, which a plan keeps apart; it must take "
             "[batch, tokens, features], as with batch_first=True"

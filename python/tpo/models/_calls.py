@@ -140,7 +140,9 @@ class Call:
     def _side_rows(
         self, side: calls.Side, weights: Any, dtype: torch.dtype, tokens: int, arguments: Any
     ) -> torch.Tensor:
-        rows = side.rows(Run(tokens, self._group.device, dtype is torch.float32), arguments, weights)
+        rows = side.rows(
+            Run(tokens, self._group.device, dtype is torch.float32), arguments, weights
+        )
         if not rows.is_floating_point() and not torch.equal(rows.to(dtype).to(rows.dtype), rows):
             raise ArgumentError(
                 f"{side.code.output.place} gives integers that {dtype} cannot hold to code that "
@@ -174,7 +176,9 @@ class Call:
         if not self._checked or not all(map(operator.is_, found, self._checked)):
             used = next(iter(self._functions.values())).layouts if self._functions else None
             layouts = (used or self._stored_layouts()).values()
-            for name, each, shape, layout in zip(self._names, found, self._shapes, layouts, strict=True):
+            for name, each, shape, layout in zip(
+                self._names, found, self._shapes, layouts, strict=True
+            ):
                 require_layout(name, each, dataclasses.replace(layout, shape=shape), self._group)
             self._checked = found
             self._reshaped = [

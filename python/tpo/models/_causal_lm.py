@@ -19,9 +19,9 @@ from tpo.batch import even_shards
 from tpo.errors import ArgumentError
 from tpo.group import Group
 from tpo.models._calls import Call
+from tpo.models._language import Loss, State, Variant
 from tpo.models._packing import BOUNDARY_ARGUMENTS, IGNORED_LABEL, Packing, find_packing
 from tpo.models._sharded import ShardedModel
-from tpo.models._language import Loss, State, Variant
 from tpo.plan import Plan, Rows
 
 #: Arguments of transformers' own, with the value that asks for what a sharded model does anyway.

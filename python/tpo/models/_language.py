@@ -12,7 +12,7 @@ import torch
 
 from tpo._import.importing import EntangledError, import_program
 from tpo._import.modules import Scope, find_blocks, join
-from tpo._import.nodes import TOKEN_IDS, TOKENS, Input, Node, Reads, Run, ancestors, is_close
+from tpo._import.nodes import TOKENS, Input, Node, Reads, Run, ancestors, is_close
 from tpo._import.program import Program, Step
 from tpo._import.survey import Survey
 from tpo._import.trace.tracing import Subject, Trace
@@ -24,15 +24,15 @@ from tpo.models._packing import IGNORED_LABEL
 _LABELS = Input("labels", is_activation=False)
 
 
-class Loss(enum.StrEnum):
+class Loss(str, enum.Enum):
     """What a model's forward pass does with labels."""
 
     #: It hands its logits to `loss_function`.
-    FUNCTION = enum.auto()
+    FUNCTION = "function"
     #: The mean cross-entropy of each token's logits and the next label, or else its own.
-    SHIFTED = enum.auto()
-    UNSHIFTED = enum.auto()
-    OTHER = enum.auto()
+    SHIFTED = "shifted"
+    UNSHIFTED = "unshifted"
+    OTHER = "other"
 
 
 class Variant(NamedTuple):
@@ -68,7 +68,14 @@ class State:
             program = import_language_model(model, self._survey, variant, self._group.size)
             has_embeddings = variant.arguments[0][0] == "inputs_embeds"
             self._calls[variant] = [
-                Call(model, program, steps, self._group, self._settings, (has_embeddings and not i, False))
+                Call(
+                    model,
+                    program,
+                    steps,
+                    self._group,
+                    self._settings,
+                    (has_embeddings and not i, False),
+                )
                 for i, steps in enumerate(_group_steps(program, self._layers_per_call))
             ]
         self.latest = variant
@@ -97,7 +104,9 @@ def find_stock_class(model: object) -> type | None:
                 for name in model.config.sub_configs  # type: ignore[attr-defined]
             )
             return kind if is_causal and not has_towers else None
-        if "forward" not in getattr(getattr(inspect.unwrap(forward), "__code__", None), "co_names", ()):
+        if "forward" not in getattr(
+            getattr(inspect.unwrap(forward), "__code__", None), "co_names", ()
+        ):
             return None
     return None
 
@@ -123,14 +132,15 @@ def _formals(stock: Any) -> frozenset[str]:
 
 
 def _import_with_loss(model: Any, survey: Survey, variant: Variant, ranks: int) -> Program:
-    table, inputs = model.get_input_embeddings().weight, {}
+    table = model.get_input_embeddings().weight
+    inputs: dict[Input, Any] = {}
     for name, axes in variant.arguments:
         if name not in _formals(survey.scope.kind):
             raise ArgumentError(f"{type(model).__name__} does not take {name}")
         if name == "inputs_embeds":
             inputs[Input(name, is_activation=True)] = (1, TOKENS, table.size(1)), table.dtype
         else:
-            inputs[Input(name, TOKEN_IDS.is_activation)] = (*axes, 1, TOKENS), torch.long
+            inputs[Input(name, is_activation=False)] = (*axes, 1, TOKENS), torch.long
     names, kind = [each.name for each in (*inputs, _LABELS)], type(model).__name__
     scored: list[bool] = []
 

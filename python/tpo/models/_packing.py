@@ -114,8 +114,8 @@ def find_packing(
         if [count for count in counts if count] != agreed:
             raise ArgumentError(f"{first} and {name} disagree on where sequences start; pass one")
     if positions is not None and agreed:
-        counts = torch.tensor(agreed, device="cpu")
-        firsts = (counts.cumsum(0) - counts).repeat_interleave(counts)
+        sizes = torch.tensor(agreed, device="cpu")
+        firsts = (sizes.cumsum(0) - sizes).repeat_interleave(sizes)
         if not torch.equal(positions, torch.arange(sum(agreed), device="cpu") - firsts):
             return Packing(shape, is_token, agreed, positions)
     return Packing(shape, is_token, agreed)

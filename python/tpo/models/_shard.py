@@ -62,15 +62,16 @@ def shard(
         sources = _check_sources(model, options)
         dtype = compute_dtype or max(sources.values(), key=torch.Tensor.numel).dtype
         settings = Settings(dtype, options, bool(options.pop("no_dropout", False)))
+        kind: Any = type(model)
         if blocks is None and (stock := find_stock_class(model)):
-            result = clone(model, derive(type(model), stock, ShardedCausalLM))
+            result = clone(model, derive(kind, stock, ShardedCausalLM))
             result._state = State(stock, group, settings, _choose_cut(group, layers_per_call))
             calls, inside = result._state.calls_for(result, Variant()), result
             result._state.forget()
         else:
             if layers_per_call not in (None, 1):
                 raise ArgumentError("each block of this model is one call; omit layers_per_call")
-            result = clone(model, derive(type(model), type(model), ShardedStack))
+            result = clone(model, derive(kind, kind, ShardedStack))
             result.group, result._settings = group, settings
             calls, inside = _rehearse(result, blocks, example_inputs)
         replace_parameters(result, _slice(inside, result, calls, group))

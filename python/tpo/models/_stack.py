@@ -32,12 +32,12 @@ class ShardedStack(ShardedModel):
             result = super().__call__(*arguments, **keywords)
         finally:
             self._stack.reader.end_pass()
-        if (after := _random_state(self.group.device)) != before:
-            if len(set(self.group.all_gather(after))) > 1:
-                raise ArgumentError(
-                    "the model drew other random numbers on each rank, so their copies of it would "
-                    "drift apart; seed the ranks of a group alike"
-                )
+        after = _random_state(self.group.device)
+        if after != before and len(set(self.group.all_gather(after))) > 1:
+            raise ArgumentError(
+                "the model drew other random numbers on each rank, so their copies of it would "
+                "drift apart; seed the ranks of a group alike"
+            )
         refuse_dependence(result)
         return result
 
@@ -75,7 +75,11 @@ class Stack:
     def _refresh(self, children: dict[str, Any], is_new_pass: bool) -> Survey:
         """The list's own attributes do not matter, so the survey is of another with its blocks."""
         survey = self._survey
-        if survey and is_new_pass and not (children == self._blocks._modules and survey.is_current()):
+        if (
+            survey
+            and is_new_pass
+            and not (children == self._blocks._modules and survey.is_current())
+        ):
             survey = None
         if survey is None:
             self._blocks, self._calls = nn.ModuleDict(children), {}
@@ -93,9 +97,13 @@ class Stack:
         survey = self._refresh(children, is_new_pass=number != self._previous + 1)
         self._previous = number
         if (key := (name, arguments.structure, arguments.pattern)) not in self._calls:
-            program = import_block(self._blocks, self.path, survey, name, arguments, model.group.size)
+            program = import_block(
+                self._blocks, self.path, survey, name, arguments, model.group.size
+            )
             steps = [Step(each.piece, path) for each in program.steps]
-            self._calls[key] = Call(model, program, steps, model.group, model._settings, (True, True), path)
+            self._calls[key] = Call(
+                model, program, steps, model.group, model._settings, (True, True), path
+            )
         self.latest[path] = call = self._calls[key]
         if self.is_rehearsal:
             require_independent_samples(path, block, arguments)
@@ -117,7 +125,10 @@ def _run_call(model: Any, call: Call, arguments: Arguments, number: int) -> torc
         return packing.pack(rows.view(*packing.shape, -1))
 
     def work(rows: torch.Tensor) -> torch.Tensor:
-        dtype, tag = model._choose_dtype(call.parameters()), make_tag(model._identity.number, number)
+        dtype, tag = (
+            model._choose_dtype(call.parameters()),
+            make_tag(model._identity.number, number),
+        )
         return call(rows, None, spread, dtype, batch, tag)[0]
 
     return packing.pad(run_inside(call.units, work, packing.pack(x))).to(x.dtype)

@@ -12,8 +12,8 @@ from transformers.trainer import OPTIMIZER_NAME, SCHEDULER_NAME
 
 from tpo._patches.optimizers import slice_state
 from tpo._sharding.agreement import all_or_none
-from tpo.models import ShardedModel
 from tpo.errors import ArgumentError
+from tpo.models import ShardedModel
 from tpo.state import gather_all, load_checkpoint
 from tpo.trainer._accelerator import GroupAccelerator
 

@@ -36,7 +36,8 @@ CHANGES = {
     "xmod": {"default_language": "en_XX"},
     "youtu": _LATENT,
     "zamba": _HYBRID | {"attention_hidden_size": 128, "attention_head_dim": 16},
-    "zamba2": _HYBRID | {"n_mamba_heads": 8, "attention_head_dim": 16, "attention_hidden_size": 128},
+    "zamba2": _HYBRID
+    | {"n_mamba_heads": 8, "attention_head_dim": 16, "attention_hidden_size": 128},
 }
 
 
@@ -67,7 +68,9 @@ def check_family(name):
         errors = errors_of(run_packed(model, examples), expected)
         ids = torch.tensor([examples[0].input_ids])
         with torch.no_grad():
-            losses = [each(input_ids=ids, labels=ids, use_cache=False).loss for each in (model, original)]
+            losses = [
+                each(input_ids=ids, labels=ids, use_cache=False).loss for each in (model, original)
+            ]
     except (tpo.ArgumentError, tpo.CompileError) as error:
         return "refused", str(error)
     errors["the model's own loss"] = abs(float(losses[0] / losses[1]) - 1)

@@ -115,7 +115,9 @@ def number_layers(model, _):
 
 # Each takes the model and a MonkeyPatch, and is refused with its key in the message.
 REFUSED = {
-    "layers.1.mlp has a hook that changes nothing": lambda m, _: mlp(m).register_forward_hook(ignore),
+    "layers.1.mlp has a hook that changes nothing": lambda m, _: mlp(m).register_forward_hook(
+        ignore
+    ),
     "lm_head has a hook": lambda m, _: m.lm_head.register_forward_pre_hook(ignore),
     "model.norm has a backward hook": lambda m, _: m.model.norm.register_full_backward_hook(ignore),
     "changes an object outside it": lambda m, _: mlp(m).register_forward_hook(record),
@@ -196,7 +198,9 @@ def check_added_parameters():
     parametrize.register_parametrization(original.model.norm, "weight", nn.Tanh())
     expect_same(shard(original, "cpu"), original)
     original = random_model(LLAMA)
-    config = peft.LoraConfig(r=4, lora_alpha=12, target_modules="all-linear", init_lora_weights=False)
+    config = peft.LoraConfig(
+        r=4, lora_alpha=12, target_modules="all-linear", init_lora_weights=False
+    )
     peft.inject_adapter_in_model(config, original)
     model = shard(original, "cpu")
     expect_same(model, original)
@@ -387,7 +391,10 @@ def check_dropout():
     model = shard(original, "cpu").train()
     expect_same(model, original)
     model.transformer.h[1].mlp.dropout.p = 0.1
-    with torch.no_grad(), pytest.raises(tpo.CompileError, match=r"h\.1\.mlp\.dropout has a dropout of 0\.1"):
+    with (
+        torch.no_grad(),
+        pytest.raises(tpo.CompileError, match=r"h\.1\.mlp\.dropout has a dropout of 0\.1"),
+    ):
         model(IDS)
     expect_same(model.eval(), original)
 

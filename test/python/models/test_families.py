@@ -75,7 +75,8 @@ def check_bfloat16(name):
         each.data = each.data.bfloat16()
     model = tpo.shard(narrow, group_on("cuda"), max_tokens=384)
     ours, theirs = (
-        errors_of(each, exact) for each in (run_packed(model, examples), run_alone(narrow, examples))
+        errors_of(each, exact)
+        for each in (run_packed(model, examples), run_alone(narrow, examples))
     )
     gradients = [each for each in ours if each not in ("logits", "loss")]
     ratios = [ours["logits"] / theirs["logits"]]
@@ -113,7 +114,9 @@ def test_a_real_checkpoint_matches_transformers(name, count):
 def check_refusals():
     with pytest.raises(tpo.CompileError, match="heads"):
         tpo.shard(
-            small_model(small_config("llama", hidden_size=48, num_attention_heads=3, num_key_value_heads=3)),
+            small_model(
+                small_config("llama", hidden_size=48, num_attention_heads=3, num_key_value_heads=3)
+            ),
             group_on("cpu"),
         )
     with pytest.raises(tpo.Error, match="most of its block's weights"):

@@ -93,7 +93,9 @@ def check_bert():
     name = "google-bert/bert-base-uncased"
     original = transformers.AutoModelForMaskedLM.from_pretrained(name)
     texts = ["The rows of one block travel while another is multiplied.", "No", "It [MASK] well."]
-    batch = transformers.AutoTokenizer.from_pretrained(name)(texts, padding=True, return_tensors="pt")
+    batch = transformers.AutoTokenizer.from_pretrained(name)(
+        texts, padding=True, return_tensors="pt"
+    )
     model, is_token = shard(original), batch.attention_mask.bool()
     assert not tpo.report(model).calls
 

@@ -84,7 +84,7 @@ def _clamp(ops: Builder, x: object, least: object, most: object) -> Value:
 def _where(ops: Builder, condition: Node, chosen: object, other: object) -> Value:
     if condition.name not in _PREDICATES:
         raise UnfitError
-    return ops.select((condition.name, *condition.args[:2]), chosen, other)
+    return ops.select((condition.name, condition.args[0], condition.args[1]), chosen, other)
 
 
 def _softplus(ops: Builder, x: object, beta: float, threshold: float) -> Value:

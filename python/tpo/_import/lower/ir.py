@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -67,8 +69,8 @@ def activation_type(width: int, element: str = "!element") -> str:
 
 def quote(text: str) -> str:
     """A string literal. `!` is escaped too, so that no name holds the element type's alias."""
-    is_plain = lambda byte: 32 <= byte < 127 and chr(byte) not in '"\\!'  # noqa: E731
-    return '"' + "".join(chr(e) if is_plain(e) else f"\\{e:02X}" for e in text.encode()) + '"'
+    escaped = re.sub(rb'[^ -~]|["\\!]', lambda found: b"\\%02X" % found[0][0], os.fsencode(text))
+    return f'"{escaped.decode()}"'
 
 
 def real(number: float) -> str:

@@ -48,7 +48,9 @@ def part_of_linear(whole: Value, columns: range, unparted: Collection[str]) -> V
 
 
 class Kernels:
-    def __init__(self, weights: Weights, rows_of: Callable[[Node], Rows], heads: dict[Place, int]) -> None:
+    def __init__(
+        self, weights: Weights, rows_of: Callable[[Node], Rows], heads: dict[Place, int]
+    ) -> None:
         """Each attention adds its count to `heads`."""
         self._weights, self._rows_of, self._heads = weights, rows_of, heads
 
@@ -133,7 +135,9 @@ class Kernels:
         if list(dimensions or ()) not in ([-1], [len(x.shape) - 1]):
             raise UnfitError
         operands = (self._along_rows(x, False),)
-        return Value(math.prod(node.row_shape), "tpo.mean {0} : {t[0]} -> {r}", operands, node.place)
+        return Value(
+            math.prod(node.row_shape), "tpo.mean {0} : {t[0]} -> {r}", operands, node.place
+        )
 
     def _stock_attention(self, node: Node) -> Value:
         named = node.named
@@ -156,9 +160,14 @@ class Kernels:
             raise UnfitError
         repeats = math.gcd(_count_repeats(key), _count_repeats(value))
         key, value = (dataclasses.replace(e, columns=e.columns[:, ::repeats]) for e in (key, value))
-        mask, form = attention.mask, f"tpo.attention {{0}}, {{1}}, {{2}}, %sequences head_dim = {size}"
+        mask, form = (
+            attention.mask,
+            f"tpo.attention {{0}}, {{1}}, {{2}}, %sequences head_dim = {size}",
+        )
         form += f" window = {mask.window}" * bool(mask.window)
-        form += f" scale = {real(attention.scale)}" * (not math.isclose(attention.scale, size**-0.5))
+        form += f" scale = {real(attention.scale)}" * (
+            not math.isclose(attention.scale, size**-0.5)
+        )
         form += f" soft_cap = {real(attention.soft_cap)}" * bool(attention.soft_cap)
         form += " {{causal = false}}" * (not mask.is_causal) + " : {t[0]}, {t[1]}"
         self._heads[node.place] = node.row_shape[1]

@@ -21,7 +21,17 @@ from tpo._import.lower.probing import Code
 from tpo._import.lower.rows import Rows
 from tpo._import.lower.splits import push_splits
 from tpo._import.lower.weights import Weights, keeps_values
-from tpo._import.nodes import Boundary, Input, Node, Parameter, Place, Reads, Run, Unknown, ancestors
+from tpo._import.nodes import (
+    Boundary,
+    Input,
+    Node,
+    Parameter,
+    Place,
+    Reads,
+    Run,
+    Unknown,
+    ancestors,
+)
 from tpo.errors import CompileError
 
 #: Of a custom call's activations, and of its parameters.
@@ -102,7 +112,8 @@ class _Lowering:
         self._parts: dict[tuple[Value, range], Value | None] = {}
 
     def run(self, result: Node) -> Piece:
-        inputs, costly = [], set()
+        inputs: list[Value] = []
+        costly: set[Node] = set()
         for node in ancestors(result, is_source):
             if is_source(node):
                 inputs.append(Value(math.prod(node.row_shape)))
@@ -183,7 +194,9 @@ class _Lowering:
         vector = self._weights.vector(node)
         if vector.shape != (user.shape or ())[-1:]:
             raise UnfitError
-        return Value(math.prod(user.row_shape), "tpo.tile {0} : {t[0]} -> {r}", (vector,), user.place)
+        return Value(
+            math.prod(user.row_shape), "tpo.tile {0} : {t[0]} -> {r}", (vector,), user.place
+        )
 
     def _side(self, node: Node) -> Rows:
         if node not in self._rows:
@@ -192,7 +205,9 @@ class _Lowering:
                 _refuse(node, "it attends to another sequence, or reads a mask that tpo lacks")
             nodes = ancestors(node)
             _require_repeatable(nodes)
-            inputs, parameters = ([e for e in nodes if isinstance(e.op, k)] for k in (Input, Parameter))
+            inputs, parameters = (
+                [e for e in nodes if isinstance(e.op, k)] for k in (Input, Parameter)
+            )
             sources = tuple(map(self._weights.source, parameters))
             self._rows[node] = Rows.of(value := Value(width), node)
             self._sides[value] = Side(Code(nodes, inputs, parameters), sources)
@@ -231,7 +246,9 @@ class _Lowering:
         if key not in calls:
             try:
                 with torch.no_grad():
-                    calls[key] = Call.of(f"{self._context.name}.{len(calls)}", code, self._context.ranks)
+                    calls[key] = Call.of(
+                        f"{self._context.name}.{len(calls)}", code, self._context.ranks
+                    )
             except Exception as error:
                 _refuse(code.output, f"it fails on random values: {error}")
         return calls[key]

@@ -101,7 +101,7 @@ def find_split(code: Code, inputs: Sequence[Node], ranks: int) -> Split | None:
     tried = sorted({0, 1, ranks - 1})
     whole = first.evaluate(code.nodes, code.sample(first))
     local = [whole | _shares(whole, inputs, rank, ranks) for rank in tried]
-    edits: dict[Node, Edits] = dict.fromkeys(inputs, {})
+    edits: dict[Node, Edits] = {each: {} for each in inputs}
     for node in code.nodes:
         if node in code.inputs or not any(each in edits for each in node.inputs):
             continue
@@ -206,7 +206,9 @@ def _is_share(part: object, whole: object, rank: int, ranks: int, run: Run) -> b
     if part.dim() != whole.dim() or part.numel() * ranks != whole.numel():
         return False
     return any(
-        is_close(part, whole.unflatten(at, (outer, ranks, -1)).select(at + 1, rank).flatten(at, at + 1))
+        is_close(
+            part, whole.unflatten(at, (outer, ranks, -1)).select(at + 1, rank).flatten(at, at + 1)
+        )
         for at, size in enumerate(whole.shape)
         for outer in (1, run.tokens)
         if size == part.size(at) * ranks and size % (outer * ranks) == 0

@@ -72,7 +72,9 @@ def _narrow_chain(part: Node, chain: list[tuple[Node, int]], new: dict[Node, Nod
 
     def narrow(node: Node, at: int) -> Node:
         arguments = new.get(node, node), at, start, stop
-        return Node(torch.ops.aten.slice.Tensor, arguments, {}, part.place, shaped(node, at), node.dtype)
+        return Node(
+            torch.ops.aten.slice.Tensor, arguments, {}, part.place, shaped(node, at), node.dtype
+        )
 
     result = narrow(*chain[0])
     for node, at in chain[1:]:
@@ -85,6 +87,8 @@ def _narrow_chain(part: Node, chain: list[tuple[Node, int]], new: dict[Node, Nod
 
 
 def _with_operands(node: Node, new: dict[Node, Node]) -> Node:
-    replace = lambda each: new.get(each, each) if isinstance(each, Node) else each  # noqa: E731
+    def replace(each: Any) -> Any:
+        return new.get(each, each) if isinstance(each, Node) else each
+
     args, kwargs = map_aggregate((node.args, node.kwargs), replace)
     return dataclasses.replace(node, args=tuple(args), kwargs=dict(kwargs))

@@ -38,7 +38,7 @@ class Weights:
     def vector(self, node: object) -> Weight:
         if not isinstance(node, Node) or node.row_shape[-1:] != (math.prod(node.row_shape),):
             raise UnfitError
-        while keeps_values(node, self._own_type) or node.name in RESHAPES and not node.is_detached:
+        while not node.is_detached and (node.name in RESHAPES or self._is_cast(node)):
             node = node.inputs[0]
         if not isinstance(node.op, Parameter) or len((weight := self.whole(node)).shape) != 1:
             raise UnfitError
@@ -50,10 +50,13 @@ class Weights:
             turns = node.name in ("t", "numpy_T", "mT")
             turns |= node.name == "transpose" and (node.args[1] - node.args[2]) % 2 == 1
             turns |= node.name == "permute" and node.args[1][0] % 2 == 1
-            if node.is_detached or not (turns or keeps_values(node, self._own_type)):
+            if node.is_detached or not (turns or self._is_cast(node)):
                 raise UnfitError
             node, is_transposed = node.inputs[0], is_transposed ^ turns
         if len(node.row_shape) != 2:
             raise UnfitError
         shape = node.row_shape[:: -1 if is_transposed else 1]
         return Weight(self.source(node), shape, shape[0], 0, is_transposed)
+
+    def _is_cast(self, node: Node) -> bool:
+        return keeps_values(node, self._own_type)

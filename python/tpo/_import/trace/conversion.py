@@ -15,7 +15,7 @@ from torch.fx.node import map_arg
 from tpo._import.nodes import TOKEN_SYMBOL, Input, Node, Parameter, Place, Shape, Size
 from tpo._import.trace import markers
 from tpo._import.trace.leaves import Leaf
-from tpo._import.trace.recorder import RefusalError, Recorder, Site, UntraceableError
+from tpo._import.trace.recorder import Recorder, RefusalError, Site, UntraceableError
 
 aten = torch.ops.aten
 _CPU = torch.device("cpu")
@@ -25,7 +25,9 @@ _DROPOUTS = ("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropo
 #: They read only the shape or the type of a tensor, and must not seem to depend on its values.
 _FILLS = {"zeros_like": 0, "ones_like": 1, "new_zeros": 0, "new_ones": 1}
 _FILLS |= {"empty_like": 0, "new_empty": 0}
-_WRITES_STATE = "it writes to a weight or a buffer, which a plan would not; keep that outside the blocks"
+_WRITES_STATE = (
+    "it writes to a weight or a buffer, which a plan would not; keep that outside the blocks"
+)
 _RESHAPES = ("view", "_unsafe_view", "view_as", "reshape_as")
 
 
@@ -46,7 +48,9 @@ class Constant:
 
 
 class Conversion:
-    def __init__(self, program: ExportedProgram, recorder: Recorder, inputs: Sequence[Input]) -> None:
+    def __init__(
+        self, program: ExportedProgram, recorder: Recorder, inputs: Sequence[Input]
+    ) -> None:
         self._recorder, self._symbol = recorder, None
         self._site = Site(Place("", "unknown", 0), ())
         placeholders = program.graph.find_nodes(op="placeholder")
@@ -55,7 +59,9 @@ class Conversion:
         #: The lengths for which the trace holds.
         self.range = program.range_constraints[self._symbol]
         remaining, operands = iter(inputs), []
-        for placeholder, spec in zip(placeholders, program.graph_signature.input_specs, strict=True):
+        for placeholder, spec in zip(
+            placeholders, program.graph_signature.input_specs, strict=True
+        ):
             if spec.target is None:
                 operands.append(self._make(placeholder, next(remaining)))
             else:
@@ -77,11 +83,13 @@ class Conversion:
                 values[node] = getattr(module, node.target)
             elif node.op == "call_function":
                 values[node] = self._convert_call(node, values)
-        return list(map_arg(module.graph.output_node().args[0], values.__getitem__))
+        results: Any = map_arg(module.graph.output_node().args[0], values.__getitem__)
+        return list(results)
 
     def _convert_call(self, node: fx.Node, values: Mapping[fx.Node, Any]) -> Any:
         target: Any = node.target
-        args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
+        arguments: Any = map_arg((node.args, node.kwargs), values.__getitem__)
+        args, kwargs = arguments
         value = node.meta.get("val")
         if isinstance(value, torch.SymInt) and (size := self._size_of(value)) is not None:
             return size

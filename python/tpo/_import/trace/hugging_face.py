@@ -17,7 +17,7 @@ from tpo._import.attention import Attention, Mask
 from tpo._import.modules import is_stock
 from tpo._import.nodes import TOKENS, is_close
 from tpo._import.trace.markers import like, mark
-from tpo._import.trace.recorder import RefusalError, Recorder, aside
+from tpo._import.trace.recorder import Recorder, RefusalError, aside
 from tpo._import.trace.twin import Twin
 
 #: A mask is read at these rows, of a sequence that is longer than any plan's.
@@ -148,7 +148,9 @@ def _agree(attention: Attention, eager: Any, module: Any, shapes: Any, settings:
     generator, tokens = torch.Generator().manual_seed(0), 9
     mask = attention.mask(tokens, torch.float32, torch.device("cpu"))
     for size in (1, 4, 32):
-        operands = [torch.randn(1, heads, tokens, dim, generator=generator) for heads, dim in shapes]
+        operands = [
+            torch.randn(1, heads, tokens, dim, generator=generator) for heads, dim in shapes
+        ]
         operands[0] *= size / (attention.scale * shapes[0][1] ** 0.5)
         try:
             output = eager(module, *operands, mask, **settings)[0].transpose(1, 2)

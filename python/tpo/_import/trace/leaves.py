@@ -21,12 +21,13 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 from tpo._import.modules import join, layers_of
 from tpo._import.nodes import TOKEN_SYMBOL, TOKENS, Size
 from tpo._import.trace.markers import Result, mark
-from tpo._import.trace.recorder import RefusalError, Frame, Recorder, UntraceableError, aside
+from tpo._import.trace.recorder import Frame, Recorder, RefusalError, UntraceableError, aside
 from tpo._import.trace.twin import Twin, state_of
 
 #: Two of them give each size's formula. The last checks it, beyond the usual chunk of 64 tokens.
 _LENGTHS = (5, 6, 71)
 _METADATA = ("__get__", "size", "dim", "is_floating_point")
+_GET_DATA = vars(torch._C.TensorBase)["data"].__get__
 
 
 @dataclass(frozen=True)
@@ -43,9 +44,11 @@ class Callee:
         """None if callers do not find the frame's function by its name."""
         if frame.owner is not None:
             kind = type(twin.modules[frame.owner])
-            name = _find_name(inspect.getmembers_static(kind, inspect.isfunction), frame.code)
+            name = _find_name(inspect.getmembers(kind, inspect.isfunction), frame.code)
             return cls(kind, name, "", {}) if name else None
-        name = _find_name([(frame.code.co_name, frame.namespace.get(frame.code.co_name))], frame.code)
+        name = _find_name(
+            [(frame.code.co_name, frame.namespace.get(frame.code.co_name))], frame.code
+        )
         return cls(None, name, frame.namespace["__name__"], frame.namespace) if name else None
 
 
@@ -111,7 +114,7 @@ class _Reads(torch.overrides.TorchFunctionMode):
         self.given: list[torch.Tensor] = []
 
     def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if getattr(func, "__name__", "") not in _METADATA or func == torch.Tensor.data.__get__:
+        if getattr(func, "__name__", "") not in _METADATA or func == _GET_DATA:
             self.read |= set(map(id, tree_leaves((args, kwargs))))
         return func(*args, **(kwargs or {}))
 

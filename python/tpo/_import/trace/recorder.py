@@ -54,7 +54,7 @@ class UntraceableError(Exception):
 
     def __init__(self, reason: str, site: Site | None = None, is_bound: bool = False) -> None:
         super().__init__(reason)
-        #: With `is_bound`, the trace can also go on, for the lengths that export finds it to hold for.
+        #: With `is_bound`, the trace may also go on, and then holds for some lengths only.
         self.site, self.is_bound = site, is_bound
 
 
@@ -75,7 +75,9 @@ def _is_plumbing(frame: FrameType) -> bool:
 
 
 class Recorder(torch.overrides.TorchFunctionMode):
-    def __init__(self, paths: dict[int, str], name: Callable[[str], str], bounds: set[Place]) -> None:
+    def __init__(
+        self, paths: dict[int, str], name: Callable[[str], str], bounds: set[Place]
+    ) -> None:
         """`paths` has each module's by its id, and `name` turns one into the user's name for it. At
         `bounds`, code may test the length."""
         super().__init__()

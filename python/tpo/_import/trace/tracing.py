@@ -16,14 +16,14 @@ from typing import Any
 import torch
 from torch import nn
 
-from tpo._import.nodes import TOKENS, Input, Node, Place, Shape
+from tpo._import.nodes import TOKENS, Input, Node, Place, Run, Shape
 from tpo._import.survey import Survey
 from tpo._import.trace import markers
 from tpo._import.trace.blocks import Blocks
 from tpo._import.trace.conversion import Conversion, WriteThroughViewError
 from tpo._import.trace.hugging_face import Interfaces
 from tpo._import.trace.leaves import Callee, Leaves
-from tpo._import.trace.recorder import RefusalError, Recorder, Site, UntraceableError
+from tpo._import.trace.recorder import Recorder, RefusalError, Site, UntraceableError
 from tpo._import.trace.twin import Twin, state_of
 from tpo.errors import ArgumentError, CompileError
 
@@ -91,7 +91,8 @@ def _quiet() -> Iterator[None]:
     level = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
             yield
     finally:
         logging.disable(level)
@@ -110,7 +111,7 @@ class _Attempt:
     def run(self) -> Trace:
         subject, twin = self._subject, self._twin
         examples = [
-            torch.empty([_EXAMPLE_TOKENS if e == TOKENS else e for e in shape], dtype=dtype)
+            torch.empty(Run(_EXAMPLE_TOKENS).sizes(shape), dtype=dtype)
             for shape, dtype in subject.inputs.values()
         ]
         shapes = [

@@ -9,7 +9,16 @@ from typing import Any
 import torch
 from torch import nn
 
-from tpo._import.modules import EVERYTHING, Scope, is_config, is_stock, join, own_attributes, own_class, translate
+from tpo._import.modules import (
+    EVERYTHING,
+    Scope,
+    is_config,
+    is_stock,
+    join,
+    own_attributes,
+    own_class,
+    translate,
+)
 from tpo._sharding.hooks import HOOKS
 
 
