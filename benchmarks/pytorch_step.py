@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
-"""What tpo.shard's checks and DTensors add to a training step of Qwen3-0.6B, on one GPU.
+"""What tpo.shard's import, checks and DTensors add to a training step of Qwen3-0.6B, on one GPU.
 
-The baseline runs the same plan on plain tensors and prepared token ids, and checks nothing.
+The baseline runs the plan of the model's config on plain tensors and prepared token ids, and checks
+nothing.
 """
 
 import argparse
@@ -32,9 +33,9 @@ QWEN3_0_6B = {
 Step = Callable[[], object]
 
 
-def make_steps(tokens: int) -> dict[str, list[Step]]:
+def make_steps(family: str, tokens: int) -> dict[str, list[Step]]:
     """The baseline's and the sharded model's, without and with an optimizer."""
-    config = transformers.Qwen3Config(**QWEN3_0_6B)
+    config = transformers.AutoConfig.for_model(family, **QWEN3_0_6B)
     with torch.device("cuda"):
         original = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
     group = tpo.Group(tpo.Ranks(0, 1, lambda mine: [mine]))
@@ -83,6 +84,7 @@ def measure(steps: list[Step], rounds: int) -> list[tuple[float, float]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--family", default="qwen3", help="another model_type, at these sizes")
     parser.add_argument("--tokens", type=int, default=2048)
     parser.add_argument("--rounds", type=int, default=100)
     arguments = parser.parse_args()
@@ -92,7 +94,7 @@ def main() -> None:
     print("| Step | Baseline: host | Baseline: done | tpo.shard: host | tpo.shard: done | Added |")
     print("|---|--:|--:|--:|--:|--:|")
     worst = 0.0
-    for name, steps in make_steps(arguments.tokens).items():
+    for name, steps in make_steps(arguments.family, arguments.tokens).items():
         bare, ours = measure(steps, arguments.rounds)
         worst = max(worst, added := ours[1] / bare[1] - 1)
         print(f"| {name} | {' | '.join(f'{each:.2f}' for each in bare + ours)} | {added:.1%} |")

@@ -70,8 +70,8 @@ def fingerprint(model: Model, options: Mapping[str, Option]) -> bytes:
     return repr([compiler.st_size, compiler.st_mtime_ns, _flags(options), cluster, source]).encode()
 
 
-def _run_tool(*arguments: str | os.PathLike[str]) -> tuple[Any, list[str]]:
-    """What `tpo ARGUMENTS --json` prints, and its warnings."""
+def _run_tool(folder: str, *arguments: str | os.PathLike[str]) -> tuple[Any, list[str]]:
+    """What `tpo ARGUMENTS --json` prints, and its warnings. Its files lie in `folder`."""
     command = [_files.program("tpo"), *arguments, "--json"]
     result = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, check=False)
     messages = result.stderr.decode(errors="replace").strip()
@@ -82,9 +82,10 @@ def _run_tool(*arguments: str | os.PathLike[str]) -> tuple[Any, list[str]]:
         message = re.sub(
             r"(?<!\w)--([a-z][a-z-]*)", lambda flag: flag[1].replace("-", "_"), messages
         )
-        raise CompileError(
-            re.sub("(?m)^error: ", "", message) or f"the compiler ended with {result.returncode}"
-        )
+        message = re.sub("(?m)^error: |\n.*; see the errors above$", "", message)
+        # The user has never seen the folder, and line 0 stands for the whole graph.
+        message = re.sub(r"\.mlir:0:0:", ":", message.replace(f"{folder}/", ""))
+        raise CompileError(message or f"the compiler ended with {result.returncode}")
     return json.loads(result.stdout), messages.splitlines()
 
 
@@ -130,6 +131,6 @@ def _identify(name: Option) -> object:
 def _run(model: Model, flags: list[str]) -> bytes:
     with tempfile.TemporaryDirectory(prefix="tpo-") as folder:
         source, output = _as_argument(model, Path(folder)), Path(folder) / "plan.json"
-        summary, messages = _run_tool("compile", source, *flags, "-o", output)
+        summary, messages = _run_tool(folder, "compile", source, *flags, "-o", output)
         del summary["plan"]
         return json.dumps([summary, messages]).encode() + b"\n" + output.read_bytes()

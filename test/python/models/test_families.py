@@ -8,7 +8,7 @@ import transformers
 from comparing import group_on
 from families import errors_of, ragged_examples, run_alone, run_packed, small_config, small_model
 from oracle import Example
-from ranks import preload
+from ranks import Pool, preload
 
 import tpo
 
@@ -36,8 +36,8 @@ TEXT = (
 )
 
 
-def family_model(name):
-    return small_model(small_config(name, **CHANGES.get(name, {})))
+def family_model(name, **sizes):
+    return small_model(small_config(name, **CHANGES.get(name, {}), **sizes))
 
 
 def expect_within(actual, expected, tolerance):
@@ -67,8 +67,7 @@ def test_a_family_matches_transformers(request, slow_cluster, ranks, name):
 
 
 def check_bfloat16(name):
-    # cuDNN's attention takes heads in multiples of 8, and the rotary kernel halves of those.
-    original = small_model(small_config(name, **CHANGES.get(name, {}))).cuda()
+    original = family_model(name, head_dim=32).cuda()
     examples = ragged_examples((200, 1, 183))
     exact, narrow = run_alone(original, examples), copy.deepcopy(original)
     for each in narrow.parameters():
@@ -105,8 +104,6 @@ def check_checkpoint(name):
     ("name", "count"), [("openai-community/gpt2", 2), ("HuggingFaceTB/SmolLM2-135M-Instruct", 3)]
 )
 def test_a_real_checkpoint_matches_transformers(name, count):
-    from ranks import Pool
-
     with Pool(count) as pool:
         pool.run(check_checkpoint, name)
 
