@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
 
 from tpo import _cache, compiler
 from tpo._import.lower.lowering import Context, Piece, is_source, lower_piece
@@ -53,6 +54,9 @@ def import_program(
     def make() -> bytes:
         # All ranks must give their custom calls the same names.
         name = hashlib.sha256(f"{text}{unknown and next(_serials)}".encode()).hexdigest()[:16]
+        # With no GPU, PyTorch 2.11 keeps a pointer into the first thread that uses fake tensors.
+        with FakeTensorMode():
+            pass
         made.append(aside(lambda: _import(subject, name, ranks, conclude)))
         return made[0].to_bytes()
 

@@ -111,5 +111,15 @@ def errors_of(actual, expected):
     }
 
 
+def expect_as_exact(actual, stock, exact):
+    """Within 1.5 times the error of `stock`, in the logits and over the gradients."""
+    ours, theirs = errors_of(actual, exact), errors_of(stock, exact)
+    gradients = [each for each in ours if each not in ("logits", "loss")]
+    ratios = [ours["logits"] / theirs["logits"]]
+    ratios.append(sum(map(ours.get, gradients)) / sum(map(theirs.get, gradients)))
+    assert max(ratios) <= 1.5, ratios
+    return ratios
+
+
 def ragged_examples(lengths=(70, 1, 29), vocabulary=VOCABULARY):
     return random_examples(lengths, vocabulary)

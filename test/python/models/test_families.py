@@ -6,7 +6,7 @@ import pytest
 import torch
 import transformers
 from comparing import group_on
-from families import errors_of, ragged_examples, run_alone, run_packed, small_config, small_model
+from families import errors_of, expect_as_exact, ragged_examples, run_alone, run_packed, small_config, small_model
 from oracle import Example
 from ranks import Pool, preload
 
@@ -66,28 +66,24 @@ def test_a_family_matches_transformers(request, slow_cluster, ranks, name):
     request.getfixturevalue(ranks).run(check_family, name, slow_cluster)
 
 
-def check_bfloat16(name):
-    original = family_model(name, head_dim=32).cuda()
+def check_bfloat16(name, device):
+    original = family_model(name, head_dim=32).to(device)
     examples = ragged_examples((200, 1, 183))
     exact, narrow = run_alone(original, examples), copy.deepcopy(original)
     for each in narrow.parameters():
         each.data = each.data.bfloat16()
-    model = tpo.shard(narrow, group_on("cuda"), max_tokens=384)
-    ours, theirs = (
-        errors_of(each, exact)
-        for each in (run_packed(model, examples), run_alone(narrow, examples))
-    )
-    gradients = [each for each in ours if each not in ("logits", "loss")]
-    ratios = [ours["logits"] / theirs["logits"]]
-    ratios.append(sum(map(ours.get, gradients)) / sum(map(theirs.get, gradients)))
-    assert max(ratios) <= 1.5, ratios
-    return ratios
+    model = tpo.shard(narrow, group_on(device), max_tokens=384)
+    return expect_as_exact(run_packed(model, examples), run_alone(narrow, examples), exact)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", FAMILIES)
 def test_bfloat16_is_as_exact_as_in_transformers(two_ranks, name):
-    print(name, two_ranks.run(check_bfloat16, name)[0])
+    print(name, two_ranks.run(check_bfloat16, name, "cuda")[0])
+
+
+def test_custom_calls_run_in_bfloat16_on_the_cpu(two_ranks):
+    two_ranks.run(check_bfloat16, "qwen3_5_text", "cpu")
 
 
 def check_checkpoint(name):

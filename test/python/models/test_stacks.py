@@ -7,10 +7,11 @@ import pytest
 import torch
 import transformers
 from comparing import expect_close, gradients_of, group_on
-from families import errors_of, small_config, small_model
+from families import errors_of, expect_as_exact, small_config, small_model
 from torch import nn
 from torch.distributed.tensor import DTensor
 from torch.nn.functional import scaled_dot_product_attention
+from torch.utils._pytree import tree_map_only
 
 import tpo
 
@@ -110,20 +111,28 @@ def test_real_bert_on_a_padded_batch(two_ranks):
     two_ranks.run(check_bert)
 
 
-def check_vision_language():
+def vision_language_model():
     text = small_config("qwen3_vl_text", head_dim=16, num_hidden_layers=2).to_dict()
     text["rope_parameters"] |= {"mrope_section": [4, 2, 2], "mrope_interleaved": True}
     vision = {"depth": 2, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2}
     vision |= {"out_hidden_size": 64, "patch_size": 2, "deepstack_visual_indexes": [0]}
     tokens = {"image_token_id": 2, "video_token_id": 4, "vision_start_token_id": 5}
     config = transformers.Qwen3VLConfig(text_config=text, vision_config=vision, **tokens)
-    original = small_model(config, transformers.AutoModelForImageTextToText)
-    model = shard(original)
+    return small_model(config, transformers.AutoModelForImageTextToText)
+
+
+def picture_batch():
     ids = torch.tensor([[9, 5, *[2] * 6, 7, 8, 9], [*range(20, 27), 1, 1, 1, 1]])
     batch = {"input_ids": ids, "attention_mask": (ids != 1).long()}
     batch |= {"mm_token_type_ids": (ids == 2).long(), "image_grid_thw": torch.tensor([[1, 4, 6]])}
     batch |= {"pixel_values": torch.randn(24, 24), "use_cache": False}
-    compare(model, original, lambda each: each(**batch).logits[ids != 1])
+    return batch
+
+
+def check_vision_language():
+    original, batch = vision_language_model(), picture_batch()
+    model = shard(original)
+    compare(model, original, lambda each: each(**batch).logits[batch["input_ids"] != 1])
     assert all(each.splits_by_heads for each, _ in tpo.report(model).calls)
     packed = {"input_ids": torch.arange(30, 50)[None], "use_cache": False}
     packed["position_ids"] = torch.tensor([*range(12), 0, *range(7)]).expand(4, 1, -1)
@@ -133,6 +142,25 @@ def check_vision_language():
 @pytest.mark.parametrize("ranks", ["two_ranks", "four_ranks"])
 def test_a_vision_language_models_decoder(request, ranks):
     request.getfixturevalue(ranks).run(check_vision_language)
+
+
+def check_bfloat16(device):
+    original = vision_language_model().to(device)
+    batch = tree_map_only(torch.Tensor, lambda each: each.to(device), picture_batch())
+    narrow = copy.deepcopy(original)
+    for each in narrow.parameters():
+        each.data = each.data.bfloat16()
+    model, results = tpo.shard(narrow, group_on(device), max_tokens=256), []
+    for each in (original, narrow, model):
+        logits = each(**batch).logits[batch["input_ids"] != 1].float()
+        logits.logsumexp(1).sum().backward()
+        gradients = tpo.full_state_dict(each, gradients=True) if each is model else gradients_of(each)
+        results.append({"logits": logits, **gradients})
+    return expect_as_exact(*reversed(results))
+
+
+def test_a_vision_language_models_decoder_in_bfloat16(two_ranks, device):
+    print(two_ranks.run(check_bfloat16, device.name)[0])
 
 
 def encoder(**options):
