@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -68,6 +69,7 @@ class Call:
         self._owners, self._leaves = zip(*map(self._slots.get, self._names), strict=True)
         self._layouts = layouts
         self._shapes = [tuple(each.shape) for each in self.parameters()]
+        self._largest = self._shapes.index(max(self._shapes, key=math.prod))
         blocks = [model.get_submodule(each.block) for each in steps if each.block is not None]
         if any(getattr(each, "gradient_checkpointing", False) for each in blocks) and not inside:
             self._options.setdefault("recompute", "full")
@@ -109,6 +111,9 @@ class Call:
     def parameters(self) -> list[Any]:
         """In the plan's order."""
         return list(map(dict.get, self._owners, self._leaves))
+
+    def largest_parameter(self) -> Any:
+        return self._owners[self._largest][self._leaves[self._largest]]
 
     def current_plan(self, has_loss: bool, dtype: torch.dtype) -> Plan:
         parameters = self.parameters()

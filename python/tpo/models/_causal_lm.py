@@ -194,7 +194,7 @@ class ShardedCausalLM(ShardedModel):
         def run(call: Call, x: torch.Tensor) -> torch.Tensor:
             nonlocal dtype, total
             labels = targets if call is calls[-1] else None
-            dtype = dtype or self._choose_dtype(call.parameters())
+            dtype = dtype or self._choose_dtype([call.largest_parameter()])
             results = call(x, labels, spread, dtype, batch, tag)
             if labels is None:
                 return results[0]

@@ -64,7 +64,7 @@ class ShardedModel(ShardedModule):
 
     def current_plans(self) -> list[Plan]:
         calls = self._current_calls()
-        dtype = self._choose_dtype(calls[0][0].parameters())
+        dtype = self._choose_dtype([calls[0][0].largest_parameter()])
         return list(dict.fromkeys(call.current_plan(has_loss, dtype) for call, has_loss in calls))
 
     def custom_calls(self) -> list[CallReport]:
@@ -85,4 +85,4 @@ class ShardedModel(ShardedModule):
         raise NotImplementedError
 
     def _choose_dtype(self, parameters: Sequence[torch.Tensor]) -> torch.dtype:
-        return self.compute_dtype or super()._choose_dtype([max(parameters, key=torch.numel)])
+        return self.compute_dtype or super()._choose_dtype(parameters)

@@ -126,7 +126,7 @@ def _run_call(model: Any, call: Call, arguments: Arguments, number: int) -> torc
 
     def work(rows: torch.Tensor) -> torch.Tensor:
         dtype, tag = (
-            model._choose_dtype(call.parameters()),
+            model._choose_dtype([call.largest_parameter()]),
             make_tag(model._identity.number, number),
         )
         return call(rows, None, spread, dtype, batch, tag)[0]
