@@ -12,9 +12,9 @@ from typing import Any
 
 import torch
 import transformers
-from pytorch_step import measure
 
 import tpo
+from pytorch_step import measure
 
 LAYERS = 2
 #: From the config.json of google/gemma-3-27b-it and of allenai/Olmo-3-1125-32B.

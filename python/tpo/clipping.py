@@ -18,8 +18,10 @@ from tpo.errors import ArgumentError
 def clip_grad_norm_(model: nn.Module, max_norm: float) -> torch.Tensor:
     """As PyTorch's, by the 2-norm of the whole model's gradient. All ranks call this together.
 
-    Unlike PyTorch's, it takes plain parameters beside tpo's, which count as the same on every rank.
+    Plain parameters beside tpo's count as the same on every rank.
     """
+    if not isinstance(model, nn.Module):
+        raise ArgumentError("tpo.clip_grad_norm_ takes the model, not its parameters")
     return clip(list(model.parameters()), max_norm)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import hashlib
 import itertools
@@ -46,8 +47,19 @@ def import_program(
     subject: Subject, identity: object, ranks: int, conclude: Callable[[Trace], Any]
 ) -> Program:
     """`identity` tells the subject from any other. `conclude` gives `Program.findings`."""
-    unknown = subject.survey.unknown
-    text = repr([identity, list(subject.inputs.items()), ranks, _digest_own_code()])
+    program = _find_program(subject, identity, ranks, conclude)
+    if program.reads_grad_mode and not torch.is_grad_enabled():
+        return _find_program(
+            dataclasses.replace(subject, has_gradients=False), identity, ranks, conclude
+        )
+    return program
+
+
+def _find_program(
+    subject: Subject, identity: object, ranks: int, conclude: Callable[[Trace], Any]
+) -> Program:
+    unknown, inputs = subject.survey.unknown, list(subject.inputs.items())
+    text = repr([identity, inputs, subject.has_gradients, ranks, _digest_own_code()])
     key = text, *map(id, unknown)
     made: list[Program] = []
 
@@ -63,7 +75,9 @@ def import_program(
     with _lock:
         if key not in _programs:
             stored = compiler.fingerprint(Graph(text), {})
-            content = b"" if unknown else _cache.cached(stored, make, _PATIENCE_S)
+            # The user's own code may read anything, such as a file or the environment.
+            is_stored = subject.survey.is_stock and not unknown
+            content = _cache.cached(stored, make, _PATIENCE_S) if is_stored else b""
             if not made:
                 made.append(Program.from_bytes(content)) if content else make()
             _programs[key] = made[0], unknown
@@ -90,17 +104,23 @@ def _import(subject: Subject, name: str, ranks: int, conclude: Callable[[Trace],
     dtype = max(subject.model.parameters(), key=torch.Tensor.numel).dtype
     opaque: set[Place] = set()
     context = Context(name, ranks, dtype, opaque, {}, {})
-    findings = conclude(traced)
     while True:
         pieces = tuple(lower_piece(result, block, context) for result, block in results)
         for piece, (result, block) in zip(pieces, results, strict=True):
             _require_sharded(piece, result, block)
         program = Program(
-            pieces, steps, traced.dropout, traced.longest, traced.is_numbered, findings
+            pieces,
+            steps,
+            traced.dropout,
+            traced.longest,
+            traced.is_numbered,
+            traced.reads_grad_mode,
+            None,
         )
         if not (places := _find_unfit(program, context)):
             break
         opaque |= places
+    program = dataclasses.replace(program, findings=conclude(traced))
     for call in (each for piece in pieces for each in piece.calls):
         register_target(call.target, call)
     return program

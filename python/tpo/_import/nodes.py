@@ -215,6 +215,8 @@ def ancestors(last: Node, stops: Callable[[Node], bool] = lambda _: False) -> li
 def random_like(node: Node, run: Run, generator: torch.Generator) -> torch.Tensor:
     """A stand-in for its value. Weights are positive, since code takes their roots and logs."""
     sizes = run.sizes(node.shape)
+    if node.dtype is not None and not node.dtype.is_floating_point:
+        return torch.ones(sizes, dtype=node.dtype)
     if Reads.ROWS in node.reads or Reads.GIVEN in node.reads:
         values = torch.randn(sizes, generator=generator)
     else:

@@ -32,6 +32,7 @@ class Program:
     dropout: str | None
     longest: int
     is_numbered: bool
+    reads_grad_mode: bool
     #: What the importer's caller has concluded from the trace, as JSON.
     findings: Any
 

@@ -47,13 +47,14 @@ _PLAIN: tuple[type, ...] = (
 )
 _PLAIN += (torch.dtype, torch.memory_format, torch.layout, UnionType, re.Pattern)
 #: Their versions stand for their code.
-_LIBRARIES = {"tpo", "torch", "transformers", "kernels", "numpy", *sys.stdlib_module_names}
+_LIBRARIES = {"tpo", "torch", "transformers", "huggingface_hub", "kernels", "numpy"}
+_LIBRARIES |= sys.stdlib_module_names
 #: But people patch these.
 _PATCHED = ("transformers.models.", "transformers.activations")
 #: Trainers and `save_pretrained` set these, and no trace depends on them.
 _IDLE_KEYS = {"_name_or_path", "architectures", "transformers_version", "dtype", "use_cache"}
-_IDLE_KEYS |= {"return_dict", "name_or_path", "_commit_hash", "_is_hf_initialized"}
-_MODULE_KEYS = set(vars(nn.Module())) - {"training", "_buffers"}
+_IDLE_KEYS |= {"return_dict", "_commit_hash"}
+_MODULE_KEYS = {*vars(nn.Module()), "name_or_path", "_is_hf_initialized"} - {"training", "_buffers"}
 _IDLE_METHODS = ("_init_weights", "reset_parameters", "_abc_impl")
 _VERSIONED = ("torch", "transformers")
 _MOST_DEPTH = 8
@@ -74,6 +75,8 @@ class Survey:
         self._paths |= {id(each): name for name, each in model.named_parameters()}
         #: The objects that it could not describe. With any, it holds only in this process.
         self.unknown: list[object] = []
+        #: Whether it met no code but that of libraries.
+        self.is_stock = True
         self._attributes = {
             path: self._describe_module(each, path)
             for path, each in model.named_modules(remove_duplicate=False)
@@ -144,7 +147,7 @@ class Survey:
                 texts[name] = repr([self._describe(e, 0) for e in attributes[name].values()])
         for name, value in attributes.items():
             is_read = isinstance(value, (*_PLAIN, torch.Tensor)) or name in ("config", "_buffers")
-            if name in _MODULE_KEYS or name in _IDLE_KEYS or not (kind is None or is_read):
+            if name in _MODULE_KEYS or not (kind is None or is_read):
                 continue
             if kind is not None:
                 if name.startswith("_") and name != "_buffers":
@@ -232,8 +235,10 @@ class Survey:
                 names = ["forward"] * issubclass(base, nn.Module)
             elif "forward" not in names:
                 names.append("forward")
+            is_own = base.__module__.partition(".")[0] not in _LIBRARIES
             for name in names:
-                if not name.startswith("__") or name in ("__call__", "__getattr__"):
+                is_special = name.startswith("__") and name not in ("__call__", "__getattr__")
+                if not is_special or (is_own and inspect.isfunction(vars(base)[name])):
                     yield name, self._describe(self._bind(vars(base), name), depth)
 
     def _parts_of_function(self, function: FunctionType, depth: int) -> Iterator[object]:
@@ -242,6 +247,7 @@ class Survey:
         yield again(getattr(function, "__wrapped__", None))
         if _is_fixed(origin_of(function)) and not origin_of(function).startswith("torch.nn.mod"):
             return
+        self.is_stock &= origin_of(function).partition(".")[0] in _LIBRARIES
         codes = list(_codes_in(function.__code__))
         for code in codes:
             constants = [e for e in code.co_consts if not isinstance(e, CodeType)]
@@ -267,11 +273,16 @@ class Survey:
         return self._bindings.setdefault((owner, name), (names, name, names.get(name)))[2]
 
     def _states_of_tensors(self) -> list[object]:
-        """Values on a GPU cannot be read without waiting for it."""
+        """A write through `.data` changes no version. Values on a GPU cannot be read without
+        waiting for it, and a large tensor only has a sample of them compared."""
         return [
             _bytes_of(each)
             if each.is_cpu and each.numel() <= _MOST_COMPARED_VALUES
-            else (each.data_ptr(), 0 if each.is_inference() else each._version)
+            else (
+                each.data_ptr(),
+                each.is_inference() or each._version,
+                each.is_cpu and _bytes_of(_sample_of(each)),
+            )
             for each in self._tensors
         ]
 
@@ -287,6 +298,11 @@ class _Cell:
             return self._cell.cell_contents
         except ValueError:
             return None
+
+
+def _sample_of(tensor: torch.Tensor) -> torch.Tensor:
+    step = tensor.numel() // _MOST_COMPARED_VALUES | 1
+    return tensor.take(torch.arange(0, tensor.numel(), step, device="cpu"))
 
 
 def _bytes_of(tensor: torch.Tensor) -> bytes:

@@ -6,19 +6,17 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.utils._pytree import tree_leaves, tree_unflatten
+from torch.utils._pytree import tree_unflatten
 
 from tpo._import.importing import import_program
-from tpo._import.modules import Scope, join
+from tpo._import.modules import join
 from tpo._import.program import Program
 from tpo._import.survey import Survey
 from tpo._import.trace.hugging_face import Interfaces
-from tpo._import.trace.tracing import Subject
-from tpo._import.trace.twin import Twin
+from tpo._import.trace.tracing import Subject, Trace
 from tpo.errors import ArgumentError
 from tpo.models._arguments import Arguments, Masked
-
-_PROBED_TOKENS = 5
+from tpo.models._rehearsal import require_faithful
 
 
 def import_block(
@@ -47,42 +45,15 @@ def import_block(
         returned.append(len(result) if type(result) is tuple else None)
         return [first]
 
+    def conclude(trace: Trace) -> int | None:
+        block = blocks.get_submodule(name)
+        require_faithful(join(path, name), name, block, arguments, trace)
+        return returned[-1]
+
     def attempt(identity: object) -> Program:
         subject = Subject(blocks, survey, lambda each: join(path, each), arguments.inputs(), call)
         key = identity, str(arguments.structure), arguments.pattern
-        return import_program(subject, key, ranks, lambda _: returned[-1])
+        return import_program(subject, key, ranks, conclude)
 
     program = attempt(survey.kinds[name])
     return attempt((survey.digest, name)) if program.is_numbered else program
-
-
-def require_independent_samples(path: str, block: nn.Module, arguments: Arguments) -> None:
-    """A trace is of one sample, and would not show that a block mixes several."""
-    if arguments.x.dim() == 2 or any(each.is_meta for each in block.parameters()):
-        return
-    twin = Twin(block, Scope(hooked_outside=("",)))
-    for inner, module in twin.modules.items():
-        module._parameters.update(twin.originals[inner].named_parameters(recurse=False))
-    device, generator = next(block.parameters()).device, torch.Generator().manual_seed(0)
-    twin.root.eval()._apply(
-        lambda each: each if isinstance(each, nn.Parameter) else each.to(device)
-    )
-    tokens, flat = min(_PROBED_TOKENS, arguments.packing.shape[-1]), list(arguments.flat)
-    for place, each in enumerate(arguments.pattern):
-        if isinstance(each, Masked):
-            flat[place] = each.mask(tokens, each.dtype, device).expand(2, -1, -1, -1)
-    for place, role in arguments.roles.items():
-        one = role.of_one(flat[place], 0).to(device)
-        one = one if role.tokens is None else one.narrow(role.tokens, 0, tokens)
-        flat[place] = one if role.samples is None else torch.cat([one, one], role.samples)
-    first, results = next(iter(arguments.roles)), []
-    samples = torch.randn(3, *flat[first].shape[1:], generator=generator).to(flat[first])
-    for other in (1, 2):
-        flat[first] = samples[[0, other]]
-        args, kwargs = tree_unflatten(flat, arguments.structure)
-        results.append(tree_leaves(twin.root.forward(*args, **kwargs))[0][0])
-    if not torch.allclose(results[0], results[1], rtol=1e-6, atol=0, equal_nan=True):
-        raise ArgumentError(
-            f"{path} mixes the samples of a batch, which a plan keeps apart; it must take "
-            "[batch, tokens, features], as with batch_first=True"
-        )

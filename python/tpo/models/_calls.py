@@ -8,19 +8,21 @@ import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 from torch.distributed.tensor import DTensor
 
 from tpo._import.lower import calls
+from tpo._import.lower.carried import Samples, carry
 from tpo._import.nodes import Run
 from tpo._import.program import Program, Step, Stretch, write_stretch
 from tpo._operators.compiling import compile_for
 from tpo._sharding.inner import fsdp_units
 from tpo._sharding.layout import Layout, choose_layouts, require_layout
 from tpo._sharding.whole import whole_of
+from tpo.batch import even_shards
 from tpo.compiler import Option
 from tpo.errors import ArgumentError, CompileError
 from tpo.function import Function
@@ -28,8 +30,15 @@ from tpo.group import Group
 from tpo.module import CallReport
 from tpo.plan import Plan
 
-#: Gives a side input's rows for the whole batch, from its function of one sequence's arguments.
-Spread = Callable[[Callable[[int, Mapping[str, Any]], torch.Tensor]], torch.Tensor]
+
+class Given(NamedTuple):
+    """A call's arguments beside its activation."""
+
+    #: Of each sample.
+    lengths: Sequence[int]
+    samples: Callable[[], Samples]
+    #: Of the samples' rows, those that the plan runs on.
+    select: Callable[[torch.Tensor], torch.Tensor] = lambda rows: rows
 
 
 @dataclass(frozen=True)
@@ -77,9 +86,20 @@ class Call:
         paths = [".".join(each[: depth + 1]) for each in owners for depth in range(len(each))]
         #: The modules that FSDP gathers parameters for, outermost first.
         self.units = fsdp_units(model, [e for e in paths if not f"{inside}.".startswith(f"{e}.")])
+        made = [each for step in steps for each in program.pieces[step.piece].calls]
+        self._carried = {node.op.name: e.place for e in made for node in e.code.carried}
+        firsts: dict[int, str] = {}
+        self._ties = [
+            (self._slots[name], self._slots[firsts[number]])
+            for name, number in self._tied.items()
+            if firsts.setdefault(number, name) != name
+        ]
         self._checked: list[torch.Tensor] = []
         self._reshaped: list[tuple[int, tuple[int, ...]]] = []
         self._functions: dict[bool, Function] = {}
+
+    def is_still_tied(self) -> bool:
+        return all(dict.get(*one) is dict.get(*other) for one, other in self._ties)
 
     def require_runnable(self, lengths: Sequence[int]) -> None:
         program = self.program
@@ -128,32 +148,35 @@ class Call:
         self,
         x: torch.Tensor,
         labels: torch.Tensor | None,
-        spread: Spread,
+        given: Given,
         dtype: torch.dtype,
-        batch: tuple[list[int], list[int]],
+        lengths: list[int],
         tag: torch.Tensor,
     ) -> list[torch.Tensor]:
-        parameters = self._checked_parameters()
+        parameters, sides = self._checked_parameters(), self._stretches[False].sides
         inputs = [x.to(dtype) if x.is_floating_point() else x]
-        for side, names in self._stretches[False].sides:
+        samples = given.samples() if sides or self._carried else []
+        for side, names in sides:
             weights = [whole_of(dict.get(*self._slots[name])) for name in names]
-            inputs.append(spread(functools.partial(self._side_rows, side, weights, dtype)))
+            rows = [
+                side.rows(Run(count, self._group.device, dtype is torch.float32), each, weights)
+                for count, each in zip(given.lengths, samples, strict=True)
+            ]
+            inputs.append(given.select(torch.cat([x.new_empty(0, side.width), *rows])).to(dtype))
         inputs += [] if labels is None else [labels]
-        has_loss = labels is not None
-        return self._function(has_loss)(inputs, parameters, dtype, *batch, has_loss, tag)
-
-    def _side_rows(
-        self, side: calls.Side, weights: Any, dtype: torch.dtype, tokens: int, arguments: Any
-    ) -> torch.Tensor:
-        rows = side.rows(
-            Run(tokens, self._group.device, dtype is torch.float32), arguments, weights
+        has_loss, shards = labels is not None, even_shards(sum(lengths), self._group.size)
+        launch = functools.partial(
+            self._function(has_loss), inputs, parameters, dtype, shards, lengths, has_loss, tag
         )
-        if not rows.is_floating_point() and not torch.equal(rows.to(dtype).to(rows.dtype), rows):
-            raise ArgumentError(
-                f"{side.code.output.place} gives integers that {dtype} cannot hold to code that "
-                "tpo cannot export; turn them into what that code needs outside it"
-            )
-        return rows.to(dtype)
+        if not self._carried:
+            return launch()
+        for name, place in self._carried.items():
+            if torch.is_grad_enabled() and any(each[name].requires_grad for each in samples):
+                raise ArgumentError(
+                    f"{place} reads an argument of its block that needs a gradient, and has no "
+                    "row of features for each token; detach it, or compute it inside the block"
+                )
+        return carry([{name: each[name] for name in self._carried} for each in samples], launch)
 
     def _function(self, has_loss: bool) -> Function:
         if has_loss not in self._functions:

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import torch
 from torch import nn
 
+from tpo._import.lower.carried import Samples
 from tpo._import.modules import is_stock
 from tpo._sharding.agreement import digest, make_tag
 from tpo._sharding.inner import run_inside
@@ -18,7 +19,7 @@ from tpo._sharding.originals import refuse_dependence
 from tpo.batch import even_shards
 from tpo.errors import ArgumentError
 from tpo.group import Group
-from tpo.models._calls import Call
+from tpo.models._calls import Call, Given
 from tpo.models._language import Loss, State, Variant
 from tpo.models._packing import BOUNDARY_ARGUMENTS, IGNORED_LABEL, Packing, find_packing
 from tpo.models._sharded import ShardedModel
@@ -124,6 +125,9 @@ class ShardedCausalLM(ShardedModel):
         is_dict = model.config.return_dict if return_dict is None else return_dict
         return output if is_dict else output.to_tuple()
 
+    def generate(self, *_: Any, **__: Any) -> NoReturn:
+        raise ArgumentError("a sharded model has no KV cache; generate from what it has saved")
+
     def resize_token_embeddings(self, *_: Any, **__: Any) -> NoReturn:
         raise ArgumentError("resize the embedding before tpo.shard")
 
@@ -178,24 +182,22 @@ class ShardedCausalLM(ShardedModel):
     ) -> torch.Tensor:
         """From tokens to this rank's logits or, with targets, to the sum of the losses."""
         self._state.has_loss = targets is not None
-        batch = even_shards(sum(packing.lengths), self.group.size), packing.lengths
         tag, dtype, total = make_tag(self._identity.number, content), None, None
         # FSDP must gather the parameters of a module around all calls only once.
         shared = [e for e in calls[0].units if len(calls) > 1 and all(e in c.units for c in calls)]
 
-        def spread(function: Callable[..., torch.Tensor]) -> torch.Tensor:
-            bounds = pairwise([0, *accumulate(packing.lengths)])
-            rows = [
-                function(end - start, {e: inputs[e][..., None, start:end] for e in inputs})
-                for start, end in bounds
+        def samples() -> Samples:
+            integers = {name: e for name, e in inputs.items() if not e.is_floating_point()}
+            return [
+                {name: each[..., None, start:end] for name, each in integers.items()}
+                for start, end in pairwise([0, *accumulate(packing.lengths)])
             ]
-            return torch.cat(rows)
 
         def run(call: Call, x: torch.Tensor) -> torch.Tensor:
             nonlocal dtype, total
             labels = targets if call is calls[-1] else None
             dtype = dtype or self._choose_dtype([call.largest_parameter()])
-            results = call(x, labels, spread, dtype, batch, tag)
+            results = call(x, labels, Given(packing.lengths, samples), dtype, packing.lengths, tag)
             if labels is None:
                 return results[0]
             # FSDP needs a result to hook, but may round it. So the sum goes round it.

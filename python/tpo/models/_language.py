@@ -54,7 +54,7 @@ class State:
         self._stock, self._group, self._settings = stock, group, settings
         self._layers_per_call = layers_per_call
         self._survey: Survey | None = None
-        self._calls: dict[Variant, list[Call]] = {}
+        self._calls: dict[tuple[Variant, bool], list[Call]] = {}
         #: Of the latest forward pass.
         self.latest, self.has_loss = Variant(), True
 
@@ -62,24 +62,23 @@ class State:
         return name in _formals(self._stock)
 
     def calls_for(self, model: Any, variant: Variant) -> list[Call]:
-        if self._survey is None or not self._survey.is_current():
+        is_tied = all(each.is_still_tied() for calls in self._calls.values() for each in calls)
+        if self._survey is None or not is_tied or not self._survey.is_current():
             self._survey, self._calls = survey_language_model(model, self._stock), {}
-        if variant not in self._calls:
-            program = import_language_model(model, self._survey, variant, self._group.size)
-            has_embeddings = variant.arguments[0][0] == "inputs_embeds"
-            self._calls[variant] = [
-                Call(
-                    model,
-                    program,
-                    steps,
-                    self._group,
-                    self._settings,
-                    (has_embeddings and not i, False),
-                )
-                for i, steps in enumerate(_group_steps(program, self._layers_per_call))
-            ]
         self.latest = variant
-        return self._calls[variant]
+        if (key := (variant, torch.is_grad_enabled())) not in self._calls:
+            program = import_language_model(model, self._survey, variant, self._group.size)
+            other = self._calls.get((variant, not key[1]))
+            is_same = other and other[0].program is program
+            self._calls[key] = other if other and is_same else self._cut(model, program)
+        return self._calls[key]
+
+    def _cut(self, model: Any, program: Program) -> list[Call]:
+        takes_rows = program.pieces[program.steps[0].piece].input_width > 0
+        return [
+            Call(model, program, steps, self._group, self._settings, (takes_rows and not i, False))
+            for i, steps in enumerate(_group_steps(program, self._layers_per_call))
+        ]
 
     def forget(self) -> None:
         self._survey, self._calls = None, {}

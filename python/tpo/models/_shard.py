@@ -20,8 +20,9 @@ from tpo._sharding.layout import Layout, make_parameter
 from tpo._sharding.originals import note_copied
 from tpo._sharding.slices import fill
 from tpo.compiler import Option
-from tpo.errors import ArgumentError
+from tpo.errors import ArgumentError, Error
 from tpo.group import Group, GroupLike
+from tpo.models._arguments import Reader
 from tpo.models._calls import Call, Settings
 from tpo.models._causal_lm import ShardedCausalLM
 from tpo.models._cloning import clone, derive, replace_parameters, stand_in
@@ -41,6 +42,7 @@ def shard(
     layers_per_call: int | None = None,
     example_inputs: Examples | None = None,
     blocks: str | None = None,
+    drop_padding: bool = False,
     **options: Option,
 ) -> Any:
     """A model of the same class, with this rank's slices. All ranks call this together.
@@ -55,6 +57,7 @@ def shard(
     Of any other model, each module in the list at the path `blocks` is compiled, by default in the
     list with the most weights. It is called once with `example_inputs`, a tuple of arguments or a
     dictionary of keywords, which a transformers model that takes token ids does not need.
+    With `drop_padding`, the tokens that a mask hides are not computed, and leave a block as zeros.
     """
     group = Group.of(group)
     _ = group.gpu_name  # The ranks ask for it together, before one of them can refuse.
@@ -73,7 +76,7 @@ def shard(
                 raise ArgumentError("each block of this model is one call; omit layers_per_call")
             result = clone(model, derive(kind, kind, ShardedStack))
             result.group, result._settings = group, settings
-            calls, inside = _rehearse(result, blocks, example_inputs)
+            calls, inside = _rehearse(result, blocks, example_inputs, Reader(drop_padding))
         replace_parameters(result, _slice(inside, result, calls, group))
         for module in list(inside.modules())[1:]:
             is_block = isinstance(vars(module).get("forward"), BlockForward)
@@ -111,7 +114,9 @@ def _choose_cut(group: Group, layers_per_call: int | None) -> int:
     return layers_per_call
 
 
-def _rehearse(model: Any, path: str | None, examples: Examples | None) -> tuple[list[Call], Any]:
+def _rehearse(
+    model: Any, path: str | None, examples: Examples | None, reader: Reader
+) -> tuple[list[Call], Any]:
     """Runs a stack's own code once, to see what it passes to its blocks. Also gives their list."""
     path = find_blocks(model) if path is None else path
     blocks = dict(model.named_modules()).get(path)
@@ -132,7 +137,7 @@ def _rehearse(model: Any, path: str | None, examples: Examples | None) -> tuple[
     replace_parameters(model, copies)
     for module in model.modules():
         _prepare(module, device, model._settings.allows_dropout)
-    model._stack = stack = Stack(path)
+    model._stack = stack = Stack(path, reader)
     for block in blocks.children():
         if next(block.parameters(), None) is not None:
             stand_in(block, BlockForward(model, block))
@@ -140,11 +145,17 @@ def _rehearse(model: Any, path: str | None, examples: Examples | None) -> tuple[
     saved = [(each, each.clone()) for each in model.buffers()]
     stack.is_rehearsal = True
     with torch.no_grad(), torch.random.fork_rng([device] if device.type == "cuda" else []):
-        model.forward(*args, **kwargs)
+        try:
+            model.forward(*args, **kwargs)
+        except (TypeError, ValueError) as error:
+            if examples is not None or isinstance(error, Error):
+                raise
+            raise ArgumentError(
+                f"{type(model).__name__} needs more than token ids; give example_inputs"
+            ) from error
         for each, value in saved:
             each.copy_(value)
     stack.is_rehearsal = False
-    stack.reader.end_pass()
     stack.forget()
     if not stack.latest:
         raise ArgumentError(f"the model calls no module of {path}; give blocks, or example_inputs")
@@ -156,6 +167,8 @@ def _prepare(module: Any, device: torch.device, omits_dropout: bool) -> None:
         module._buffers[name] = each.to(device)
     if omits_dropout and isinstance(module, nn.modules.dropout._DropoutNd):
         module.p = 0.0
+    if isinstance(module, nn.TransformerEncoder):
+        module.use_nested_tensor = False
     if is_config(config := vars(module).get("config")):
         config.use_cache = False
         # These make masks of their own kinds.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -53,9 +53,6 @@ class ShardedModel(ShardedModule):
     def should_save_on_this_rank(self, is_main_process: bool) -> bool:
         """transformers writes only on the job's first rank, which a group need not hold."""
         return is_main_process
-
-    def generate(self, *_: Any, **__: Any) -> NoReturn:
-        raise ArgumentError("a sharded model has no KV cache; generate from what it has saved")
 
     @property
     def has_own_forward(self) -> bool:

@@ -3,41 +3,40 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import nn
+from torch.utils._pytree import tree_leaves
 
 from tpo._import.modules import Scope, join
-from tpo._import.program import Step
+from tpo._import.program import Program, Step
 from tpo._import.survey import Survey
 from tpo._sharding.agreement import digest, make_tag
 from tpo._sharding.inner import StandIn, run_inside
 from tpo._sharding.originals import refuse_dependence
-from tpo.batch import even_shards
 from tpo.errors import ArgumentError
+from tpo.group import Group
 from tpo.models._arguments import Arguments, Reader
-from tpo.models._blocks import import_block, require_independent_samples
-from tpo.models._calls import Call
+from tpo.models._blocks import import_block
+from tpo.models._calls import Call, Given
 from tpo.models._sharded import ShardedModel
+
+_SAMPLED_VALUES = 4096
 
 
 class ShardedStack(ShardedModel):
     _stack: Stack
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        config = getattr(self, "config", None)
+        if keywords.get("output_attentions", getattr(config, "output_attentions", None)):
+            raise ArgumentError("a sharded model takes only output_attentions=False")
+        self._stack.content = _digest_inputs(arguments, dict(sorted(keywords.items())))
         before = _random_state(self.group.device)
-        try:
-            result = super().__call__(*arguments, **keywords)
-        finally:
-            self._stack.reader.end_pass()
-        after = _random_state(self.group.device)
-        if after != before and len(set(self.group.all_gather(after))) > 1:
-            raise ArgumentError(
-                "the model drew other random numbers on each rank, so their copies of it would "
-                "drift apart; seed the ranks of a group alike"
-            )
+        result = super().__call__(*arguments, **keywords)
+        _require_same_draws(self.group, before)
         refuse_dependence(result)
         return result
 
@@ -45,6 +44,27 @@ class ShardedStack(ShardedModel):
         return [(each, False) for each in self._stack.latest.values()]
 
 
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _digest_inputs(*inputs: object) -> int:
+    """Of a sample of each tensor."""
+    tensors = [each for each in tree_leaves(inputs) if type(each) is torch.Tensor]
+    samples = [e.detach().flatten()[:: e.numel() // _SAMPLED_VALUES + 1] for e in tensors]
+    return digest(*(each.double().cpu().numpy().tobytes() for each in samples))
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _require_same_draws(group: Group, before: bytes) -> None:
+    if group.process_group is None:  # The ranks may be threads, which share one state.
+        return
+    after = _random_state(group.device)
+    if len(set(group.all_gather(after if after != before else bytes(len(after))))) > 1:
+        raise ArgumentError(
+            "the model drew other random numbers on each rank, so their copies of it would drift "
+            "apart; seed the ranks of a group alike"
+        )
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def _random_state(device: torch.device) -> bytes:
     states = [torch.get_rng_state()]
     states += [torch.cuda.get_rng_state(device)] if device.type == "cuda" else []
@@ -54,8 +74,10 @@ def _random_state(device: torch.device) -> bytes:
 class Stack:
     """The blocks' plan calls, which are made again when their code or their arguments change."""
 
-    def __init__(self, path: str) -> None:
-        self.path, self.reader = path, Reader()
+    def __init__(self, path: str, reader: Reader) -> None:
+        self.path, self.reader = path, reader
+        #: A digest of the model's latest inputs, which ranks compare.
+        self.content = 0
         #: By block.
         self.latest: dict[str, Call] = {}
         #: While it is set, blocks are compiled and not run.
@@ -65,9 +87,7 @@ class Stack:
         self._blocks, self._previous = nn.ModuleDict(), 0
 
     def __deepcopy__(self, _: dict[int, Any]) -> Stack:
-        stack = Stack(self.path)
-        stack.reader = self.reader
-        return stack
+        return Stack(self.path, self.reader)
 
     def forget(self) -> None:
         self._survey, self._calls = None, {}
@@ -93,45 +113,57 @@ class Stack:
         if name is None:
             raise ArgumentError(f"a block was moved out of {self.path}; do that before tpo.shard")
         path, number = join(self.path, name), names.index(name)
-        arguments = self.reader.read(path, args, kwargs)
         survey = self._refresh(children, is_new_pass=number != self._previous + 1)
         self._previous = number
-        if (key := (name, arguments.structure, arguments.pattern)) not in self._calls:
-            program = import_block(
-                self._blocks, self.path, survey, name, arguments, model.group.size
-            )
-            steps = [Step(each.piece, path) for each in program.steps]
-            self._calls[key] = Call(
-                model, program, steps, model.group, model._settings, (True, True), path
-            )
-        self.latest[path] = call = self._calls[key]
+        arguments = self.reader.read(path, args, kwargs)
+        call = self._find_call(model, survey, name, arguments)
+        if arguments.is_packed and not _is_packable(call.program):
+            arguments = self.reader.read(path, args, kwargs, packs=False)
+            call = self._find_call(model, survey, name, arguments)
+        self.latest[path] = call
         if self.is_rehearsal:
-            require_independent_samples(path, block, arguments)
             width = call.program.pieces[0].output_width
             result = arguments.x.new_zeros(*arguments.x.shape[:-1], width)
         else:
-            result = _run_call(model, call, arguments, number)
+            tag = make_tag(model._identity.number, self.content ^ number)
+            result = _run_call(model, call, arguments, tag)
         count = call.program.findings
         return result if count is None else (result, *[None] * (count - 1))
 
+    def _find_call(self, model: Any, survey: Survey, name: str, arguments: Arguments) -> Call:
+        key = name, arguments.structure, arguments.pattern, torch.is_grad_enabled()
+        if key not in self._calls or not self._calls[key].is_still_tied():
+            group, path = model.group, join(self.path, name)
+            program = import_block(self._blocks, self.path, survey, name, arguments, group.size)
+            steps = [Step(each.piece, path) for each in program.steps]
+            self._calls[key] = Call(
+                model, program, steps, group, model._settings, (True, True), path
+            )
+        return self._calls[key]
 
-def _run_call(model: Any, call: Call, arguments: Arguments, number: int) -> torch.Tensor:
+
+def _is_packable(program: Program) -> bool:
+    """Whether only `tpo.attention` sees the order of its tokens."""
+    (piece,) = program.pieces
+    counts_positions = "= tpo.positions " in piece.text or "= tpo.sinusoid " in piece.text
+    return not counts_positions and not any(each.mixes_tokens for each in piece.calls)
+
+
+def _run_call(model: Any, call: Call, arguments: Arguments, tag: torch.Tensor) -> torch.Tensor:
     packing, x = arguments.packing, arguments.x
     call.require_runnable(packing.lengths)
-    batch = even_shards(sum(packing.lengths), model.group.size), packing.lengths
-
-    def spread(function: Callable[..., torch.Tensor]) -> torch.Tensor:
-        rows = torch.stack([function(packing.shape[-1], each) for each in arguments.samples()])
-        return packing.pack(rows.view(*packing.shape, -1))
+    given = Given(
+        [packing.shape[-1]] * packing.shape[:-1].numel(),
+        arguments.samples,
+        lambda rows: packing.pack(rows.unflatten(0, packing.shape)),
+    )
 
     def work(rows: torch.Tensor) -> torch.Tensor:
-        dtype, tag = (
-            model._choose_dtype([call.largest_parameter()]),
-            make_tag(model._identity.number, number),
-        )
-        return call(rows, None, spread, dtype, batch, tag)[0]
+        dtype = model._choose_dtype([call.largest_parameter()])
+        return call(rows, None, given, dtype, packing.lengths, tag)[0]
 
-    return packing.pad(run_inside(call.units, work, packing.pack(x))).to(x.dtype)
+    # A copy, since FSDP would lose its hook on a view that is then written to.
+    return packing.pad(run_inside(call.units, work, packing.pack(x))).to(x.dtype, copy=True)
 
 
 @dataclasses.dataclass(eq=False)

@@ -3,6 +3,7 @@
 import copy
 import re
 
+import numpy
 import peft
 import pytest
 import torch
@@ -124,6 +125,9 @@ REFUSED = {
     "a global hook": hook_everything,
     "layers.1.mlp changes its calls": lambda m, _: setattr(mlp(m), "__class__", Counting),
     "randn_like draws random numbers": lambda m, _: setattr(mlp(m), "__class__", Noisy),
+    "in Python or NumPy": lambda m, _: mlp(m).register_forward_hook(
+        lambda _module, _inputs, output: output * numpy.random.rand()
+    ),
     "Branching cannot be exported": lambda m, _: setattr(mlp(m), "__class__", Branching),
     "reads a tensor that needs a gradient": lambda m, _: mlp(m).register_forward_hook(
         lambda _module, _inputs, output: output * TRAINED_STEERING
@@ -366,6 +370,20 @@ def check_reach_for_the_original(is_hook):
 @pytest.mark.parametrize("is_hook", [True, False], ids=["hook", "loss"])
 def test_no_gradient_goes_to_the_original_model(two_ranks, is_hook):
     two_ranks.run(check_reach_for_the_original, is_hook)
+
+
+def check_untying():
+    original = random_model(LLAMA)
+    tie(original)
+    model = shard(original, "cpu")
+    model(IDS)
+    for each in (model, original):
+        each.lm_head.weight = nn.Parameter(2 * each.lm_head.weight.detach())
+    expect_same(model, original)
+
+
+def test_a_head_may_be_untied_afterwards(two_ranks):
+    two_ranks.run(check_untying)
 
 
 def check_parameters():

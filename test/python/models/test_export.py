@@ -74,6 +74,17 @@ def test_a_trace_is_read_from_the_cache_unless_the_model_differs(monkeypatch):
         tpo.export(model)
 
 
+def test_code_of_the_users_own_is_traced_again_in_each_process(monkeypatch):
+    class Scaled(Gated):
+        def forward(self, x):
+            return super().forward(x) * float(os.environ["SCALE"])
+
+    for scale in ("2.5", "3.5"):
+        monkeypatch.setenv("SCALE", scale)
+        importing._programs.clear()
+        assert f"tpo.splat {scale}" in tpo.export(Scaled(), torch.empty(3, 32)).text
+
+
 class Looping(nn.Module):
     def __init__(self):
         super().__init__()

@@ -6,7 +6,15 @@ import pytest
 import torch
 import transformers
 from comparing import group_on
-from families import errors_of, expect_as_exact, ragged_examples, run_alone, run_packed, small_config, small_model
+from families import (
+    errors_of,
+    expect_as_exact,
+    ragged_examples,
+    run_alone,
+    run_packed,
+    small_config,
+    small_model,
+)
 from oracle import Example
 from ranks import Pool, preload
 

@@ -97,14 +97,14 @@ def check_bert():
     batch = transformers.AutoTokenizer.from_pretrained(name)(
         texts, padding=True, return_tensors="pt"
     )
-    model, is_token = shard(original), batch.attention_mask.bool()
-    assert not tpo.report(model).calls
+    model, is_token = shard(original, drop_padding=True), batch.attention_mask.bool()
 
     def run(each):
         output = each(**batch, output_hidden_states=True)
         return torch.cat([output.logits[is_token], output.hidden_states[5][is_token]], 1)
 
     compare(model, original, run, 1e-3)
+    assert not tpo.report(model).calls
 
 
 def test_real_bert_on_a_padded_batch(two_ranks):
@@ -154,7 +154,9 @@ def check_bfloat16(device):
     for each in (original, narrow, model):
         logits = each(**batch).logits[batch["input_ids"] != 1].float()
         logits.logsumexp(1).sum().backward()
-        gradients = tpo.full_state_dict(each, gradients=True) if each is model else gradients_of(each)
+        gradients = (
+            tpo.full_state_dict(each, gradients=True) if each is model else gradients_of(each)
+        )
         results.append({"logits": logits, **gradients})
     return expect_as_exact(*reversed(results))
 
@@ -169,6 +171,124 @@ def encoder(**options):
     return nn.TransformerEncoder(layer, 2, enable_nested_tensor=False)
 
 
+class Residual(nn.Module):
+    def __init__(self, _number):
+        super().__init__()
+        self.mlp = nn.Sequential(nn.Linear(64, 128), nn.Tanh(), nn.Linear(128, 64))
+
+
+class Blocks(nn.Module):
+    def __init__(self, kind):
+        super().__init__()
+        torch.manual_seed(0)
+        self.first, self.blocks = nn.Linear(64, 64), nn.ModuleList(map(kind, range(2)))
+
+    def forward(self, x, *others):
+        x = self.first(x)
+        for block in self.blocks:
+            x = block(x, *others)
+        return x
+
+
+class Masking(Residual):
+    """Here True hides a token, and positions run on through the whole sample."""
+
+    def forward(self, x, mask):
+        x = x + torch.arange(x.size(1))[:, None].sin()
+        heads = self.mlp[0](x).unflatten(-1, (8, 16)).transpose(1, 2)
+        weights = (heads @ heads.mT / 4).masked_fill(mask, -1e9).softmax(-1)
+        return x + self.mlp[2]((weights @ heads).transpose(1, 2).flatten(2))
+
+
+def check_masks():
+    original, x, places = Blocks(Masking), torch.randn(3, 7, 64), torch.arange(7)
+    later = (places > places[:, None])[None, None]
+    model = shard(original, example_inputs=(x, later), drop_padding=True)
+    padding = (places >= torch.tensor([[7], [3], [5]]))[:, None, None]
+    for mask in (later, ~later, padding, (places // 4 == places[:, None] // 4)[None, None]):
+        compare(model, original, lambda each, mask=mask: each(x, mask))
+    (attention,) = (each for each, _ in tpo.report(model).calls if "softmax" in each.operators)
+    assert attention.splits_by_heads
+
+
+def test_a_block_reads_its_mask_in_its_own_way(two_ranks):
+    two_ranks.run(check_masks)
+
+
+def check_padding(family):
+    """Padding is computed too, since a pooler or a convolution may read it."""
+    sizes = {"decoder_layers": 2, "decoder_attention_heads": 8} if family == "bart" else {}
+    config = small_config(family, is_decoder=False, **sizes)
+    config.is_encoder_decoder = family == "bart"
+    original = small_model(config, transformers.AutoModel)
+    model, ids = shard(original), torch.arange(3, 24).view(3, 7)
+    mask = torch.arange(7) < torch.tensor([[7], [3], [5]])
+    batch = {"input_ids": ids, "attention_mask": mask.long(), "use_cache": False}
+    compare(model, original, lambda each: each(**batch).last_hidden_state)
+    if family == "bert":  # With checkpoints, and still with no dropout.
+        model.gradient_checkpointing_enable()
+        for each in model.encoder.layer:
+            each.training = True
+        compare(model, original, lambda each: each(**batch).last_hidden_state)
+    norms = [torch.nn.utils.clip_grad_norm_(each.parameters(), 0.1) for each in (model, original)]
+    expect_close(*norms, torch.float32)
+    errors = errors_of(tpo.full_state_dict(model, gradients=True), gradients_of(original))
+    assert max(errors.values()) < 1e-4
+
+
+@pytest.mark.parametrize("family", ["bert", "bart"])
+def test_a_padded_batch_gives_the_models_own_result(two_ranks, family):
+    two_ranks.run(check_padding, family)
+
+
+class Numbered(nn.Module):
+    def __init__(self, number):
+        super().__init__()
+        self.number = number
+
+    def forward(self, x):
+        return x / (self.number + 2) if x.isfinite().all() else x
+
+
+class Varying(Residual):
+    def __init__(self, number):
+        super().__init__(number)
+        self.mlp.append(Numbered(number))
+        self.register_buffer("table", torch.randn(256, 64))
+
+    def forward(self, x):
+        return x + self.mlp(x + self.table[: x.size(1)]) * (2 if torch.is_grad_enabled() else 3)
+
+
+def check_what_varies():
+    original, x = Blocks(Varying), torch.randn(3, 7, 64)
+    model = shard(original, example_inputs=x)
+    compare(model, original, lambda each: each(x))
+    with torch.no_grad():
+        for each in (model, original):
+            each.blocks[1].table.data.mul_(2)
+        expect_close(model(x), original(x), torch.float32)
+    with pytest.raises(tpo.ArgumentError, match="at most 256"):
+        model(torch.randn(1, 257, 64))
+    with pytest.raises(tpo.MismatchError):
+        model(x + torch.distributed.get_rank())
+    model.group.reset()
+
+
+def test_a_blocks_number_its_buffers_and_the_grad_mode_are_followed(two_ranks):
+    two_ranks.run(check_what_varies)
+
+
+class Skipping(Residual):
+    def forward(self, x):
+        return x + self.mlp(x) * x.new_empty(len(x), 1, 1).bernoulli_(0.5)
+
+
+class Centering(Residual):
+    def forward(self, x):
+        return x + self.mlp(x - x.mean((0, 1)))
+
+
 class Streams(DiffusionBlock):
     def forward(self, x, condition):
         return super().forward(x, condition), x
@@ -181,15 +301,18 @@ def check_mistakes():
     streams, examples = Diffusion(), (torch.randn(2, 3, 6, 6), torch.tensor([1, 2]))
     streams.blocks[0].__class__ = Streams
     bert = shard(small_model(small_config("bert", is_decoder=False), transformers.AutoModel))
-    ids, gaps = torch.arange(6)[None], (torch.arange(36) % 5 > 0).view(1, 1, 6, 6)
+    ids = torch.arange(6)[None]
     noisy = shard(nn.Sequential(nn.Dropout(), original), example_inputs=x, blocks="1.layers")
     rank = torch.distributed.get_rank()
     mistakes = {
         "give example_inputs": lambda: shard(original),
         "no ModuleList of blocks at norm": lambda: shard(original, example_inputs=x, blocks="norm"),
-        "mixes the samples of a batch": lambda: shard(encoder(), example_inputs=x),
+        "mixes the samples of a batch": lambda: shard(encoder().to("meta"), example_inputs=x),
         "returns more than its activation": lambda: shard(streams, example_inputs=examples),
-        "a mask that tpo cannot follow": lambda: bert(ids, attention_mask=gaps),
+        "output_attentions=False": lambda: bert(ids, output_attentions=True),
+        "bernoulli draws random numbers": lambda: shard(Blocks(Skipping), example_inputs=x),
+        "blocks.0 mixes": lambda: shard(Blocks(Centering), example_inputs=x),
+        "takes the model, not its parameters": lambda: tpo.clip_grad_norm_(model.parameters(), 1),
         "has a dropout of 0.1": lambda: bert.train()(ids),
         "seed the ranks of a group alike": lambda: (torch.manual_seed(rank), noisy(x)),
     }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from collections.abc import Mapping, Sequence
@@ -12,7 +13,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import FlopCounterMode
 
-from tpo._import.lower import probing
+from tpo._import.lower import carried, probing
 from tpo._import.lower.ir import slots
 from tpo._import.lower.rows import CASTS, SPLITS, VIEWS
 from tpo._import.nodes import Node, Place, Reads, Run
@@ -105,9 +106,11 @@ class Call:
         lengths = call.batch.lengths if call.batch else [len(first)]
         if self.mixes_tokens and first.is_cuda and torch.cuda.is_current_stream_capturing():
             raise RuntimeError(f"{self.place} runs on each sequence, so no CUDA graph can hold it")
+        sequences = zip(*(each.split(list(lengths)) for each in inputs), strict=True)
+        samples = carried.current() if self.code.carried else itertools.repeat({})
         results = [
-            self._run(sequence, operands[len(inputs) :], rank)
-            for sequence in zip(*(each.split(list(lengths)) for each in inputs), strict=True)
+            self._run(sequence, operands[len(inputs) :], sample, rank)
+            for sequence, sample in zip(sequences, samples, strict=False)
             if len(sequence[0])
         ]
         if not results:
@@ -131,7 +134,11 @@ class Call:
         return None
 
     def _run(
-        self, inputs: Sequence[torch.Tensor], weights: Sequence[torch.Tensor], rank: int | None
+        self,
+        inputs: Sequence[torch.Tensor],
+        weights: Sequence[torch.Tensor],
+        sample: Mapping[str, torch.Tensor],
+        rank: int | None,
     ) -> torch.Tensor:
         first, code = inputs[0], self.code
         run = Run(len(first), first.device, widens=first.dtype is torch.float32)
@@ -140,7 +147,8 @@ class Call:
             for node, rows in zip(code.inputs, inputs, strict=True)
         }
         given |= {e: w.reshape(e.row_shape) for e, w in zip(code.parameters, weights, strict=True)}
-        given = {node: each.to(run.type_for(node.dtype)) for node, each in given.items()}
+        given |= {each: sample[each.op.name] for each in code.carried}
+        given = {node: e.to(run.device, run.type_for(node.dtype)) for node, e in given.items()}
         if self.split and rank is not None:
             result = self.split.evaluate(code, run, given, rank)
         else:

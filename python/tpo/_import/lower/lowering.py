@@ -114,7 +114,9 @@ class _Lowering:
     def run(self, result: Node) -> Piece:
         inputs: list[Value] = []
         costly: set[Node] = set()
-        for node in ancestors(result, is_source):
+        nodes = ancestors(result, is_source)
+        _require_repeatable(nodes)
+        for node in nodes:
             if is_source(node):
                 inputs.append(Value(math.prod(node.row_shape)))
                 self._rows[node] = Rows.of(inputs[0], node)
@@ -123,6 +125,10 @@ class _Lowering:
                     self._rows[node] = self._lower(node)
                 except UnfitError:
                     waiting = [each for each in node.inputs if each not in self._rows]
+                    for each in waiting if node.name in _COSTLY - {""} else ():
+                        # A call that mixes tokens could not split by heads with a side input.
+                        if _is_activation(each) and Reads.ROWS | Reads.GIVEN in each.reads:
+                            self._demand(each)
                     if node.name in _COSTLY or costly.intersection(waiting):
                         costly.add(node)
                     if node in costly and _is_activation(node):
@@ -200,11 +206,9 @@ class _Lowering:
 
     def _side(self, node: Node) -> Rows:
         if node not in self._rows:
-            width = math.prod(node.row_shape)
-            if not (node.is_fixed and width <= _MOST_SIDE_WIDTH) and node.token_dimension is None:
-                _refuse(node, "it attends to another sequence, or reads a mask that tpo lacks")
-            nodes = ancestors(node)
-            _require_repeatable(nodes)
+            if not _is_side(node):
+                raise UnfitError
+            nodes, width = ancestors(node), math.prod(node.row_shape)
             inputs, parameters = (
                 [e for e in nodes if isinstance(e.op, k)] for k in (Input, Parameter)
             )
@@ -221,19 +225,18 @@ class _Lowering:
             raise UnfitError
 
         def is_input(each: Node) -> bool:
-            is_side = Reads.GIVEN in each.reads and Reads.ROWS not in each.reads
-            return is_side or (each in self._rows and self._rows[each].is_whole)
+            return _is_side(each) or (each in self._rows and self._rows[each].is_whole)
 
         nodes = ancestors(node, is_input)
         inputs = sorted(filter(is_input, nodes), key=lambda each: Reads.ROWS not in each.reads)
         parameters = [each for each in nodes if isinstance(each.op, Parameter)]
-        _require_repeatable(nodes)
+        carried = [each for each in nodes if isinstance(each.op, Input) and each not in inputs]
         if not inputs or Reads.ROWS not in inputs[0].reads:
             _refuse(node, "its embedding is no plain lookup")
         if max(len(inputs), len(parameters)) > _MOST_OPERANDS:
             _refuse(node, f"a custom call takes at most {_MOST_OPERANDS} inputs and parameters")
         operands = [(self._rows.get(each) or self._side(each)).sources[0] for each in inputs]
-        call = self._call(Code(nodes, inputs, parameters))
+        call = self._call(Code(nodes, inputs, parameters, carried))
         # If it runs on whole features, each rank gets all of their gradients, and not a share.
         use = (len(self._calls) + 1) * call.mixes_tokens
         weights = [dataclasses.replace(self._weights.whole(each), use=use) for each in parameters]
@@ -255,8 +258,18 @@ class _Lowering:
 
 
 def _is_activation(node: Node) -> bool:
-    is_real = node.dtype is not None and node.dtype.is_floating_point
+    is_real = node.dtype is not None and node.dtype.is_floating_point and node.dtype.itemsize > 1
     return is_real and node.token_dimension is not None and math.prod(node.row_shape) > 0
+
+
+def _is_side(node: Node) -> bool:
+    """Whether a plan can take it as an input. Integers and masks are carried to a call instead."""
+    if Reads.GIVEN not in node.reads or Reads.ROWS in node.reads:
+        return False
+    width = math.prod(node.row_shape)
+    if node.is_fixed:
+        return node.dtype is not None and node.dtype.is_floating_point and width <= _MOST_SIDE_WIDTH
+    return _is_activation(node) and width > 1
 
 
 def _require_repeatable(nodes: Collection[Node]) -> None:
@@ -264,7 +277,7 @@ def _require_repeatable(nodes: Collection[Node]) -> None:
     for node in nodes:
         is_random = torch.Tag.nondeterministic_seeded in getattr(node.op, "tags", ())
         if is_random and node.name != "scaled_dot_product_attention":
-            _refuse(node, f"{node.name} draws random numbers", "call eval(), or remove that")
+            _refuse(node, f"{node.name} draws random numbers", "call eval(), or set its rate to 0")
 
 
 def _refuse(node: Node, reason: str, advice: str = "compute that outside the blocks") -> NoReturn:

@@ -26,6 +26,8 @@ class Code:
     nodes: Sequence[Node]
     inputs: Sequence[Node]
     parameters: Sequence[Node]
+    #: The trace's inputs that it reads as they were given.
+    carried: Sequence[Node] = ()
 
     @property
     def output(self) -> Node:
@@ -33,7 +35,7 @@ class Code:
 
     def sample(self, run: Run) -> dict[Node, Any]:
         generator = torch.Generator().manual_seed(0)
-        operands = *self.inputs, *self.parameters
+        operands = *self.inputs, *self.parameters, *self.carried
         return {each: random_like(each, run, generator) for each in operands}
 
 
@@ -64,7 +66,7 @@ def leading_dimension(node: Node) -> int:
 
 def mixes_tokens(code: Code) -> bool:
     """Sizes such as `tokens - 128` may hide from a short probe, so any of them counts."""
-    if any(each.token_dimension is None for each in code.inputs):
+    if code.carried or any(each.token_dimension is None for each in code.inputs):
         return True
     for node in code.nodes:
         if node.reads & (Reads.ROWS | Reads.LENGTH) and not _has_rows(node):

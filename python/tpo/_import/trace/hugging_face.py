@@ -91,9 +91,9 @@ class Interfaces:
         chosen, eager = original(functions, name, default), default
         if chosen is not eager and not is_stock(chosen):
             return chosen
-        return functools.partial(self._attend, eager)
+        return functools.partial(self._attend, eager, chosen)
 
-    def _attend(self, eager: Any, module: Any, *args: Any, **keywords: Any) -> Any:
+    def _attend(self, eager: Any, chosen: Any, module: Any, *args: Any, **keywords: Any) -> Any:
         self._recorder.note_dropout(keywords.get("dropout") or 0)
         keywords |= {"dropout": 0.0} if "dropout" in keywords else {}
         given = args[3] if len(args) > 3 else keywords.pop("attention_mask", None)
@@ -113,8 +113,8 @@ class Interfaces:
             )
         if given is None:
             mask = Mask(self._asks_module and bool(is_causal))
-        if mask is None:
-            return eager(module, *args[:3], given, *args[4:], **keywords)
+        if mask is None:  # It was made for that function.
+            return chosen(module, *args[:3], given, *args[4:], **keywords)
         query, key, value = args[:3]
         scale = keywords.get("scaling") or query.size(-1) ** -0.5
         attention = Attention(mask, scale, keywords.get("softcap") or 0.0)

@@ -22,7 +22,7 @@ from tpo._import.modules import join, layers_of
 from tpo._import.nodes import TOKEN_SYMBOL, TOKENS, Size
 from tpo._import.trace.markers import Result, mark
 from tpo._import.trace.recorder import Frame, Recorder, RefusalError, UntraceableError, aside
-from tpo._import.trace.twin import Twin, state_of
+from tpo._import.trace.twin import Twin, random_states, state_of
 
 #: Two of them give each size's formula. The last checks it, beyond the usual chunk of 64 tokens.
 _LENGTHS = (5, 6, 71)
@@ -165,6 +165,7 @@ class Leaves:
                 f"{type(original).__name__} cannot be exported, and holds most of its block's "
                 "weights, so little would be sharded; move what branches on values into a function"
             )
+        self._twin.expose(path)
         bind = functools.partial(_bind_method, original, name, names)
         label = join(type(original).__name__, name)
         return self._mark(label, bind, [slot[2] for slot in slots], args, kwargs)
@@ -256,9 +257,9 @@ def _try_out(leaf: Leaf, blanks: list[Blank], count: int) -> tuple[list[Any], se
             return functools.partial(_run_watched, leaf.bind(parameters, device), reads)
 
         watched = Leaf(leaf.name, bind, leaf.arguments, leaf.structure)
-        state = torch.get_rng_state()
+        state, others = torch.get_rng_state(), random_states()
         outputs.append(watched.run(*operands, tokens, cpu))
-        if not torch.equal(state, torch.get_rng_state()):
+        if not torch.equal(state, torch.get_rng_state()) or others != random_states():
             torch.set_rng_state(state)
             raise RefusalError(f"{leaf.name} draws random numbers; call eval(), or remove that")
         if any(map(is_fake, tree_leaves(outputs[-1]))):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -85,7 +86,7 @@ class Recorder(torch.overrides.TorchFunctionMode):
         self.tokens: Any = None
         #: Where the first dropout was left out.
         self.dropout: str | None = None
-        self.writes = 0
+        self.writes, self.reads_grad_mode = 0, False
         self._paths, self._name, self._bounds = paths, name, bounds
         self._draws: list[torch.Tensor] = []
 
@@ -166,6 +167,17 @@ class Recorder(torch.overrides.TorchFunctionMode):
             for kind, name in methods:
                 stack.enter_context(mock.patch.object(kind, name, self._guard(getattr(kind, name))))
             yield
+
+    def telling_grad_mode(self, is_enabled: bool) -> contextlib.AbstractContextManager[object]:
+        original, thread = torch.is_grad_enabled, threading.get_ident()
+
+        def tell() -> bool:
+            if threading.get_ident() != thread or _is_plumbing(sys._getframe(1)):
+                return original()
+            self.reads_grad_mode = True
+            return is_enabled and original()
+
+        return mock.patch.object(torch, "is_grad_enabled", tell)
 
     def _guard(self, method: Callable[[Any], Any]) -> Callable[[Any], Any]:
         def guarded(value: Any) -> Any:

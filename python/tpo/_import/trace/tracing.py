@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import logging
-import random
 import threading
 import traceback
 import warnings
@@ -24,7 +23,7 @@ from tpo._import.trace.conversion import Conversion, WriteThroughViewError
 from tpo._import.trace.hugging_face import Interfaces
 from tpo._import.trace.leaves import Callee, Leaves
 from tpo._import.trace.recorder import Recorder, RefusalError, Site, UntraceableError
-from tpo._import.trace.twin import Twin, state_of
+from tpo._import.trace.twin import Twin, random_states, state_of
 from tpo.errors import ArgumentError, CompileError
 
 _EXAMPLE_TOKENS = 23
@@ -45,6 +44,8 @@ class Subject:
     #: Calls the model's twin with those tensors, and returns the tensors that matter.
     call: Callable[[Any, list[torch.Tensor], Interfaces], Sequence[torch.Tensor]]
     makes_masks: bool = False
+    #: What its code is told by `torch.is_grad_enabled`.
+    has_gradients: bool = True
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,8 @@ class Trace:
     longest: int
     #: Whether a block read its own number, so that no other block can be taken to run alike.
     is_numbered: bool
+    reads_grad_mode: bool
+    has_gradients: bool
 
 
 def trace(subject: Subject) -> Trace:
@@ -127,6 +130,7 @@ class _Attempt:
             Leaves(twin, self._recorder).installed(self._callees),
             self._interfaces.installed(),
             self._recorder.watching_sizes(),
+            self._recorder.telling_grad_mode(subject.has_gradients),
         ):
             self._states = {path: state_of(each) for path, each in twin.modules.items()}
             program = torch.export.export(root, (examples,), dynamic_shapes=(shapes,), strict=False)
@@ -141,7 +145,14 @@ class _Attempt:
             raise UntraceableError(f"it differs for fewer than {converted.range.lower} tokens")
         longest = converted.range.upper
         longest = int(longest) if longest.is_Integer and longest < 1 << 31 else 0
-        return Trace(converted.outputs, self._recorder.dropout, longest, twin.hidden_reads > 0)
+        return Trace(
+            converted.outputs,
+            self._recorder.dropout,
+            longest,
+            twin.hidden_reads > 0,
+            self._recorder.reads_grad_mode,
+            subject.has_gradients,
+        )
 
     def site_of(self, error: Exception) -> Site:
         frames = list(traceback.walk_tb(error.__traceback__))
@@ -170,13 +181,16 @@ class _Attempt:
         for size in sizes[1:]:
             torch._check(size == sizes[0])
         self._recorder.tokens = sizes[0]
-        draws = random.getstate()
+        draws = random_states()
         try:
             with self._recorder:
                 self._blocks.give_parameters()
                 outputs = list(self._subject.call(self._twin.root, inputs, self._interfaces))
-            if random.getstate() != draws:
-                raise RefusalError("it draws random numbers; call eval(), or remove that")
+            if random_states() != draws:
+                raise ArgumentError(
+                    f"the code of {self._subject.name('')} draws random numbers in Python or "
+                    "NumPy; call eval(), or remove that"
+                )
             self._require_same_state()
         except Exception as error:
             self._error = error

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import copy
+import pickle
+import random
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
+import numpy
 import torch
 from torch import nn
 
@@ -28,14 +31,14 @@ class _Slots(dict[str, Any]):
 
     def __init__(self, parameters: Any, hidden: dict[str, Any], notice: Callable[[], None]) -> None:
         super().__init__(parameters)
-        self._hidden, self._notice = hidden, notice
+        self.hidden, self._notice = hidden, notice
 
     def __contains__(self, name: object) -> bool:
-        return super().__contains__(name) or name in self._hidden
+        return super().__contains__(name) or name in self.hidden
 
     def __missing__(self, name: str) -> Any:
         self._notice()
-        return self._hidden[name]
+        return self.hidden[name]
 
 
 class Twin:
@@ -95,6 +98,11 @@ class Twin:
             hidden = {e: vars(module).pop(e) for e in names if not hasattr(type(module), e)}
             vars(module)["_parameters"] = _Slots(module._parameters, hidden, self._notice)
 
+    def expose(self, top: str) -> None:
+        """Code that is not traced may read what is hidden there."""
+        hiding = [getattr(each._parameters, "hidden", ()) for _, each in self.under(top)]
+        self.hidden_reads += any(hiding)
+
     def _notice(self) -> None:
         self.hidden_reads += 1
 
@@ -111,6 +119,11 @@ def state_of(module: nn.Module) -> dict[str, object]:
         for name, each in (*vars(module).items(), *module._buffers.items())
         if name not in ("_parameters", "_buffers", "_compiled_call_impl")
     }
+
+
+def random_states() -> object:
+    """Those of Python and NumPy, whose draws a trace would take for constants."""
+    return random.getstate(), pickle.dumps(numpy.random.get_state())
 
 
 def _shallow(value: object) -> object:
