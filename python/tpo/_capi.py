@@ -5,6 +5,7 @@ does not keep alive the arrays that it points to, so its maker must hold them.
 """
 
 import functools
+import os
 import re
 from collections.abc import Callable
 from typing import Any
@@ -53,7 +54,8 @@ def _load() -> Any:
     """It loads CUDA's libraries only with the first CUDA group, so after PyTorch's."""
     path = _files.runtime_library()
     try:
-        return ffi.dlopen(str(path))
+        # cffi closes it as Python exits, while the watchdog of an open group still runs its code.
+        return ffi.dlopen(str(path), os.RTLD_NOW | os.RTLD_NODELETE)
     except OSError as error:
         raise errors.UnsupportedError(str(error)) from None
 

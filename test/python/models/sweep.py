@@ -29,6 +29,7 @@ _DECODER = {"decoder_layers": 4, "decoder_attention_heads": 8, "decoder_ffn_dim"
 #: What a family's config needs beyond the usual small sizes, for transformers to build it.
 CHANGES = {
     **dict.fromkeys(["bart", "blenderbot", "marian", "plbart", "whisper"], _DECODER),
+    "dbrx": {"attn_config": {"rope_theta": 1e4, "kv_n_heads": 4}},
     "falcon_h1": {"mamba_d_ssm": 128},
     "gpt_neo": {"attention_types": [[["global", "local"], 2]]},
     "mamba2": {"num_heads": 16},

@@ -5,6 +5,7 @@ import json
 import os
 import pickle
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -127,3 +128,14 @@ def test_the_report_says_what_is_overlapped_and_why_the_rest_is_not():
 
 def test_the_version_is_the_compilers():
     assert tpo.__version__ in call("tpo", "--version").stdout
+
+
+def test_the_runtime_stays_loaded_for_the_threads_of_a_group_that_outlives_python():
+    program = """
+import pathlib
+from tpo import _capi
+_capi.ffi.dlclose(_capi._load())
+assert "libtpo-runtime" in pathlib.Path("/proc/self/maps").read_text()
+"""
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run([sys.executable, "-c", program], env=environment, check=True)
