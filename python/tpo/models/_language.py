@@ -21,6 +21,8 @@ from tpo.group import Group
 from tpo.models._calls import Call, Settings
 from tpo.models._packing import IGNORED_LABEL
 
+_REDUCTIONS = {"sum", "mean", "amax", "amin", "max", "min", "var", "std", "var_mean", "std_mean"}
+_REDUCTIONS |= {"aminmax", "median", "norm", "linalg_vector_norm", "logsumexp"}
 _LABELS = Input("labels", is_activation=False)
 
 
@@ -155,9 +157,13 @@ def _import_with_loss(model: Any, survey: Survey, variant: Variant, ranks: int) 
         output = twin.forward(**keywords, use_cache=False, return_dict=True)
         return [output.logits, *[output.loss] * (getattr(output, "loss", None) is not None)]
 
+    def conclude(trace: Trace) -> Loss:
+        _require_separate_sequences(trace.outputs[0])
+        return _judge_loss(trace, bool(scored))
+
     def attempt(inputs: Any) -> Program:
         subject = Subject(model, survey, lambda path: path or kind, inputs, call, makes_masks=True)
-        return import_program(subject, survey.digest, ranks, lambda e: _judge_loss(e, bool(scored)))
+        return import_program(subject, survey.digest, ranks, conclude)
 
     if _LABELS.name not in _formals(survey.scope.kind):
         return attempt(inputs)
@@ -167,6 +173,20 @@ def _import_with_loss(model: Any, survey: Survey, variant: Variant, ranks: int) 
         if error.__cause__ is None:
             raise
         return attempt(inputs)  # It may be only the loss that cannot be exported.
+
+
+def _require_separate_sequences(logits: Node) -> None:
+    """A trace is of one sequence, so a statistic of the batch would become one of each sequence."""
+    for node in ancestors(logits):
+        if Reads.ROWS not in node.reads or node.name not in _REDUCTIONS or "other" in node.named:
+            continue
+        shape, over = node.inputs[0].shape or (), node.named.get("dim")
+        over = [over] if isinstance(over, int) else over or [0]
+        if TOKENS in shape and any(each % len(shape) == 0 for each in over):
+            raise CompileError(
+                f"{node.place} takes a {node.name} over the whole batch, whose sequences a plan "
+                "keeps apart; take it over each token, or each sequence"
+            )
 
 
 def _judge_loss(trace: Trace, calls_function: bool) -> Loss:

@@ -128,6 +128,9 @@ REFUSED = {
     "in Python or NumPy": lambda m, _: mlp(m).register_forward_hook(
         lambda _module, _inputs, output: output * numpy.random.rand()
     ),
+    "takes a max over the whole batch": lambda m, _: mlp(m).register_forward_hook(
+        lambda _module, _inputs, output: output / output.abs().max()
+    ),
     "Branching cannot be exported": lambda m, _: setattr(mlp(m), "__class__", Branching),
     "reads a tensor that needs a gradient": lambda m, _: mlp(m).register_forward_hook(
         lambda _module, _inputs, output: output * TRAINED_STEERING
@@ -370,6 +373,27 @@ def check_reach_for_the_original(is_hook):
 @pytest.mark.parametrize("is_hook", [True, False], ids=["hook", "loss"])
 def test_no_gradient_goes_to_the_original_model(two_ranks, is_hook):
     two_ranks.run(check_reach_for_the_original, is_hook)
+
+
+def rescue(gate, up):
+    """Only a few features ever get so large, and they all lie on one rank."""
+    return gate * up if gate.max() > 50 else gate.tanh()
+
+
+class Rescuing(modeling_llama.LlamaMLP):
+    def forward(self, x):
+        return self.down_proj(rescue(self.gate_proj(x), self.up_proj(x)))
+
+
+def check_branch():
+    original = random_model(LLAMA)
+    mlp(original).__class__ = Rescuing
+    mlp(original).gate_proj.bias.data[0] = 60
+    expect_same(shard(original, "cpu"), original)
+
+
+def test_a_branch_that_random_values_never_take_is_followed(two_ranks):
+    two_ranks.run(check_branch)
 
 
 def check_untying():

@@ -105,7 +105,12 @@ def check_checkpoint(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "count"), [("openai-community/gpt2", 2), ("HuggingFaceTB/SmolLM2-135M-Instruct", 3)]
+    ("name", "count"),
+    [
+        ("openai-community/gpt2", 2),
+        ("openai-community/gpt2", 4),
+        ("HuggingFaceTB/SmolLM2-135M-Instruct", 3),
+    ],
 )
 def test_a_real_checkpoint_matches_transformers(name, count):
     with Pool(count) as pool:

@@ -107,8 +107,9 @@ def check_bert():
     assert not tpo.report(model).calls
 
 
-def test_real_bert_on_a_padded_batch(two_ranks):
-    two_ranks.run(check_bert)
+@pytest.mark.parametrize("ranks", ["two_ranks", "four_ranks"])
+def test_real_bert_on_a_padded_batch(request, ranks):
+    request.getfixturevalue(ranks).run(check_bert)
 
 
 def vision_language_model():

@@ -107,6 +107,8 @@ def find_split(code: Code, inputs: Sequence[Node], ranks: int) -> Split | None:
     for node in code.nodes:
         if node in code.inputs or not any(each in edits for each in node.inputs):
             continue
+        if getattr(node.op, "branches", False):  # Each rank would decide by its own heads.
+            return None
         arguments = [first.arguments(node, each) for each in local]
         for trial in itertools.islice(_trials(node, whole, edits, first, ranks), _MOST_TRIALS):
             if results := _try(node, first, whole[node], arguments, trial, tried, ranks):

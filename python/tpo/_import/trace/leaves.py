@@ -7,7 +7,7 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import CodeType
 from typing import Any
 from unittest import mock
@@ -18,7 +18,7 @@ from torch._C import _FunctionBase
 from torch._subclasses.fake_tensor import is_fake
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
-from tpo._import.modules import join, layers_of
+from tpo._import.modules import is_stock, join, layers_of
 from tpo._import.nodes import TOKEN_SYMBOL, TOKENS, Size
 from tpo._import.trace.markers import Result, mark
 from tpo._import.trace.recorder import Frame, Recorder, RefusalError, UntraceableError, aside
@@ -27,6 +27,17 @@ from tpo._import.trace.twin import Twin, random_states, state_of
 #: Two of them give each size's formula. The last checks it, beyond the usual chunk of 64 tokens.
 _LENGTHS = (5, 6, 71)
 _METADATA = ("__get__", "size", "dim", "is_floating_point")
+_TO_PYTHON: tuple[str, ...] = (
+    "__bool__",
+    "__float__",
+    "__int__",
+    "__index__",
+    "item",
+    "tolist",
+    "numpy",
+    "equal",
+)
+_TO_PYTHON += ("allclose", "is_nonzero")
 _GET_DATA = vars(torch._C.TensorBase)["data"].__get__
 
 
@@ -70,6 +81,10 @@ class Leaf:
     #: Flat. Each tensor is `...`, or a `Blank`.
     arguments: list[Any]
     structure: Any
+    #: Whether it is a library's.
+    is_stock: bool
+    #: If so, random values show only some of what it does.
+    branches: bool = False
 
     @property
     def __name__(self) -> str:
@@ -108,13 +123,17 @@ class Blank:
 
 
 class _Reads(torch.overrides.TorchFunctionMode):
-    def __init__(self) -> None:
+    def __init__(self, is_stock: bool) -> None:
         super().__init__()
+        self.is_stock = is_stock
         self.read: set[int] = set()
         self.given: list[torch.Tensor] = []
+        self.branches = False
 
     def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if getattr(func, "__name__", "") not in _METADATA or func == _GET_DATA:
+        name = getattr(func, "__name__", "")
+        self.branches |= name in _TO_PYTHON
+        if name not in _METADATA or func == _GET_DATA:
             self.read |= set(map(id, tree_leaves((args, kwargs))))
         return func(*args, **(kwargs or {}))
 
@@ -131,7 +150,7 @@ class Leaves:
         def apply_function(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
             if threading.get_ident() != self._thread:
                 return apply.__get__(None, kind)(*args, **kwargs)
-            return self._mark(kind.__name__, lambda *_: kind.apply, [], args, kwargs)
+            return self._mark(kind.__name__, kind, lambda *_: kind.apply, [], args, kwargs)
 
         with contextlib.ExitStack() as stack:
             stack.enter_context(mock.patch.object(base, "apply", classmethod(apply_function)))
@@ -148,7 +167,7 @@ class Leaves:
     def _call_function(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if threading.get_ident() != self._thread:
             return function(*args, **kwargs)
-        return self._mark(function.__name__, lambda *_: function, [], args, kwargs)
+        return self._mark(function.__name__, function, lambda *_: function, [], args, kwargs)
 
     def _call_method(self, path: str, name: str, /, *args: Any, **kwargs: Any) -> Any:
         slots = [
@@ -168,18 +187,22 @@ class Leaves:
         self._twin.expose(path)
         bind = functools.partial(_bind_method, original, name, names)
         label = join(type(original).__name__, name)
-        return self._mark(label, bind, [slot[2] for slot in slots], args, kwargs)
+        return self._mark(
+            label, getattr(type(original), name), bind, [slot[2] for slot in slots], args, kwargs
+        )
 
-    def _mark(self, name: str, bind: Any, parameters: list[Any], args: Any, kwargs: Any) -> Any:
+    def _mark(
+        self, name: str, code: object, bind: Any, parameters: list[Any], args: Any, kwargs: Any
+    ) -> Any:
         flat, structure = tree_flatten((args, kwargs))
         if any(isinstance(each, nn.Module) for each in flat):
             raise UntraceableError(f"{name} takes a module")
         tensors = [each for each in flat if isinstance(each, torch.Tensor)]
         blanks = [Blank(list(map(self._formula, e.shape)), e.dtype) for e in tensors + parameters]
         arguments = [Ellipsis if isinstance(e, torch.Tensor) else self._formula(e) for e in flat]
-        leaf = Leaf(name, bind, arguments, structure)
+        leaf = Leaf(name, bind, arguments, structure, is_stock(code))
         try:
-            outputs, unread = aside(lambda: _try_out(leaf, blanks, len(tensors)))
+            outputs, unread, branches = aside(lambda: _try_out(leaf, blanks, len(tensors)))
         except RefusalError:
             raise
         except Exception as error:
@@ -193,7 +216,9 @@ class Leaves:
         results = [self._fit(name, each) for each in columns if isinstance(each[0], torch.Tensor)]
         if any(each[0] != each[-1] for each in columns if not isinstance(each[0], torch.Tensor)):
             raise UntraceableError(f"{name} returns a changing value that is no tensor")
-        marked = iter(mark(leaf, operands, results, TOKENS, torch.device("cpu")))
+        marked = iter(
+            mark(replace(leaf, branches=branches), operands, results, TOKENS, torch.device("cpu"))
+        )
         values = [next(marked) if isinstance(each, torch.Tensor) else each for each in flats[0][0]]
         return tree_unflatten(values, flats[0][1])
 
@@ -245,18 +270,20 @@ def _bind_method(
     return call
 
 
-def _try_out(leaf: Leaf, blanks: list[Blank], count: int) -> tuple[list[Any], set[int]]:
-    """Its results for each of `_LENGTHS`, and which of the first `count` operands it never read."""
+def _try_out(leaf: Leaf, blanks: list[Blank], count: int) -> tuple[list[Any], set[int], bool]:
+    """Its results for each of `_LENGTHS`, which of the first `count` operands it does not read, and
+    whether it branches on values."""
+    branches = False
     generator, cpu = torch.Generator().manual_seed(0), torch.device("cpu")
     outputs, unread = [], {i for i in range(count) if blanks[i].dtype.is_floating_point}
     for tokens in _LENGTHS:
         operands = [_sample(each, tokens, generator) for each in blanks]
-        reads = _Reads()
+        reads = _Reads(leaf.is_stock)
 
         def bind(parameters: Any, device: Any, reads: _Reads = reads) -> Callable[..., Any]:
             return functools.partial(_run_watched, leaf.bind(parameters, device), reads)
 
-        watched = Leaf(leaf.name, bind, leaf.arguments, leaf.structure)
+        watched = replace(leaf, bind=bind)
         state, others = torch.get_rng_state(), random_states()
         outputs.append(watched.run(*operands, tokens, cpu))
         if not torch.equal(state, torch.get_rng_state()) or others != random_states():
@@ -265,13 +292,16 @@ def _try_out(leaf: Leaf, blanks: list[Blank], count: int) -> tuple[list[Any], se
         if any(map(is_fake, tree_leaves(outputs[-1]))):
             raise UntraceableError("it reads a tensor that is none of its arguments")
         read = reads.read | set(map(id, tree_leaves(outputs[-1])))
+        branches |= reads.branches
         unread -= {index for index, each in enumerate(reads.given) if id(each) in read}
-    return outputs, unread
+    return outputs, unread, branches
 
 
 def _run_watched(function: Callable[..., Any], reads: _Reads, /, *args: Any, **kwargs: Any) -> Any:
     reads.given = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
     versions = [each._version for each in reads.given]
+    if not reads.is_stock:  # A branch that was not taken may read any of them.
+        reads.read |= set(map(id, reads.given))
     with reads:
         result = function(*args, **kwargs)
     returned = set(map(id, tree_leaves(result)))
