@@ -242,11 +242,9 @@ def test_gemma3_runs_text_from_beside_its_vision_tower(
     expected = model(torch.tensor([example.input_ids])).logits[0]
     assert (logits - expected).norm() / expected.norm() <= TOLERANCE["f32"]
 
-    with (
-        tpo.Group(tpo.Ranks(0, 1, lambda mine: [mine]), device="cpu") as group,
-        pytest.raises(tpo.ArgumentError, match=r"has a vision tower.*Gemma3ForCausalLM"),
-    ):
-        tpo.shard(model, group)
+    with tpo.Group(tpo.Ranks(0, 1, lambda mine: [mine]), device="cpu") as group:
+        logits = tpo.shard(model, group, max_tokens=128)(torch.tensor([example.input_ids])).logits
+    assert (logits[0] - expected).norm() / expected.norm() <= TOLERANCE["f32"]
 
 
 @pytest.fixture(scope="module")

@@ -153,7 +153,7 @@ private:
 };
 
 /// Null if a failure would leave its kernels running for ever.
-std::unique_ptr<Communicator> borrow(const tpo_group_options_t &options) {
+std::unique_ptr<Communicator> borrowCommunicator(const tpo_group_options_t &options) {
   const Library &nccl = Library::get();
   Library::Handle handle = options.nccl_communicator;
   int rank = 0;
@@ -182,7 +182,7 @@ std::unique_ptr<Communicator> connectNccl(const Bootstrap &bootstrap, Device &de
   std::unique_ptr<Communicator> communicator;
   const char *origin = "its own communicator";
   if (options.nccl_communicator) {
-    bootstrap.together([&] { communicator = borrow(options); });
+    bootstrap.together([&] { communicator = borrowCommunicator(options); });
     if (std::ranges::min(bootstrap.allGather(communicator ? 1 : 0)) == 1)
       return communicator;
     origin = "its own communicator (this release cannot revoke the engine's after a failure; set "
