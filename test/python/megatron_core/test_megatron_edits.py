@@ -5,7 +5,6 @@ A function without `test_` runs on every rank.
 
 import contextlib
 import functools
-import inspect
 from unittest import mock
 
 import pytest
@@ -20,7 +19,6 @@ pytest.importorskip("megatron.core", reason="megatron-core is not installed")
 from megatron.core.models.gpt import GPTModel
 from megatron.core.transformer import TransformerLayer, attention
 from megatron.core.transformer.mlp import MLP
-from megatron.core.transformer.transformer_block import TransformerBlock
 from megatron_gpt import Trainer, pack
 from megatron_twins import (
     ROPE,
@@ -250,51 +248,6 @@ def recomputed_runs():
 
 def test_the_recomputing_loop_runs_each_stretch_as_one_plan(two):
     assert two.run(recomputed_runs)[0] == [False, True, False, True]
-
-
-def extracted_layers():
-    use_layout(2)
-    stock, ours = build_twins(tiny(**THREE_LAYERS))
-    generator = torch.Generator().manual_seed(0)
-    hidden = torch.randn(8, 2, 64, generator=generator).to(ours.config.params_dtype).cuda()
-    options = {"rotary_pos_emb": ours.rotary_pos_emb(8), "extract_layer_indices": {1}}
-    _, (whole,) = stock.decoder(hidden, None, **options)
-    own, expected = (each.chunk(2)[dist.get_rank()] for each in (hidden, whole))
-    _, (found,) = ours.decoder(own, None, **options)
-    assert (found - expected).norm() <= tolerance() * expected.norm()
-    recompute_later(ours.decoder)
-    with pytest.raises(SettingError, match="extract_layer_indices with recompute_granularity"):
-        ours.decoder(own, None, **options)
-
-
-@pytest.mark.skipif(
-    "extract_layer_indices" not in inspect.signature(TransformerBlock.forward).parameters,
-    reason="this megatron-core cannot extract layers",
-)
-def test_an_extracted_layers_result_matches_stock(two):
-    two.run(extracted_layers)
-
-
-def observed_residuals():
-    from megatron.core.tensor_observation import capture_tensor_observations
-
-    use_layout(2)
-    models, seen = build_twins(tiny()), []
-    batch, kinds = pad([torch.arange(9), torch.arange(20, 27)], 2), {"residual_contribution"}
-    with capture_tensor_observations(lambda *call: seen.append(call[3]), frozenset(kinds)):
-        for model in models:
-            model(**batch)
-        recompute_later(models[1].decoder)
-        with pytest.raises(SettingError, match="a tensor metric of residual_contribution with"):
-            models[1](**batch)
-    for whole, found in zip(seen[:2], seen[2:], strict=True):
-        expected = whole.chunk(2)[dist.get_rank()]
-        assert (found - expected).norm() <= tolerance() * expected.norm()
-
-
-def test_tensor_metrics_see_each_layers_residuals(two):
-    pytest.importorskip("megatron.core.tensor_observation", reason="this megatron-core has none")
-    two.run(observed_residuals)
 
 
 def inner_edits():

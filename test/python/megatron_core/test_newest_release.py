@@ -27,7 +27,7 @@ def test_the_layers_run_on_the_newest_release():
     paths = [newest.parent, FOLDER / "without_triton", os.environ.get("PYTHONPATH")]
     options = ["-v", "-x", "--show-capture=no", "--tb=short", "-p", "no:cacheprovider"]
     choice = ["-m", "not gpu", "-k", f"not ({' or '.join(LEFT_OUT)})"]
-    files = sorted(FOLDER.glob("test_megatron_*.py"))
+    files = sorted([*FOLDER.glob("test_megatron_*.py"), *FOLDER.glob("newest_*.py")])
     result = subprocess.run(
         [sys.executable, "-m", "pytest", *options, *choice, *files],
         env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, filter(None, paths)))},
@@ -36,5 +36,5 @@ def test_the_layers_run_on_the_newest_release():
     )
     output = f"megatron-core {version_of(newest)}:\n{result.stdout[-8000:]}{result.stderr[-2000:]}"
     assert result.returncode == 0, output
-    # A release that cannot be imported skips every test, and the installed one skips this.
+    # A release that cannot be imported skips its tests.
     assert "test_the_spec_trains_as_stock_does_and_resumes PASSED" in result.stdout, output

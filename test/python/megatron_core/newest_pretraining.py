@@ -1,6 +1,7 @@
 """`--spec tpo.megatron spec` in Megatron-LM's own training loop, started as `pretrain_gpt.py` does.
 
-A function without `test_` runs on every rank.
+`test_newest_release.py` runs this file, since older releases do not ship that loop. A function
+without `test_` runs on every rank.
 """
 
 import functools
@@ -12,9 +13,6 @@ import pytest
 import ranks
 import torch
 import torch.distributed as dist
-
-pytest.importorskip("megatron.training.models", reason="this megatron-core has no model builder")
-
 from megatron.core import tensor_parallel
 from megatron.core.enums import ModelType
 from megatron.training import argument_utils, arguments, global_vars, initialize, training
