@@ -19,12 +19,12 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 from tpo import _cache, compiler
 from tpo._import.lower.lowering import Context, Piece, is_source, lower_piece
+from tpo._import.modules import own_dtype
 from tpo._import.nodes import Boundary, Node, Place, Unknown, ancestors
 from tpo._import.program import Program, Step, write_stretch
 from tpo._import.survey import Survey
 from tpo._import.trace.recorder import aside
 from tpo._import.trace.tracing import Subject, Trace, trace
-from tpo._runtime.memory import dtype_name
 from tpo.compiler import Graph
 from tpo.custom_call import register_target
 from tpo.errors import ArgumentError, CompileError
@@ -78,8 +78,10 @@ def _find_program(
             # The user's own code may read anything, such as a file or the environment.
             is_stored = subject.survey.is_stock and not unknown
             content = _cache.cached(stored, make, _PATIENCE_S) if is_stored else b""
-            if not made:
-                made.append(Program.from_bytes(content)) if content else make()
+            if content and not made:
+                made.append(Program.from_bytes(content))
+            elif not made:
+                make()
             _programs[key] = made[0], unknown
             if len(_programs) > _PROGRAMS_KEPT:
                 _programs.popitem(last=False)
@@ -101,13 +103,13 @@ def _import(subject: Subject, name: str, ranks: int, conclude: Callable[[Trace],
             "repeat; do that in a hook on the whole model"
         )
     results, steps = _cut(traced.outputs[0])
-    dtype = max(subject.model.parameters(), key=torch.Tensor.numel).dtype
     opaque: set[Place] = set()
-    context = Context(name, ranks, dtype, opaque, {}, {})
+    context = Context(name, ranks, own_dtype(subject.model), opaque, {}, {})
     while True:
         pieces = tuple(lower_piece(result, block, context) for result, block in results)
-        for piece, (result, block) in zip(pieces, results, strict=True):
-            _require_sharded(piece, result, block)
+        for piece, (_, block) in zip(pieces, results, strict=True):
+            if block is not None:
+                _require_sharded(piece)
         program = Program(
             pieces,
             steps,
@@ -158,10 +160,10 @@ def _cut(result: Node) -> tuple[list[tuple[Node, str | None]], tuple[Step, ...]]
     return results, tuple(steps)
 
 
-def _require_sharded(piece: Piece, result: Node, block: str | None) -> None:
+def _require_sharded(piece: Piece) -> None:
     """Experts are such a case."""
     total = sum(math.prod(each.shape) for each in piece.weights)
-    for call in piece.calls if block is not None else ():
+    for call in piece.calls:
         held = [each for each in call.code.parameters if sum(e > 8 for e in each.row_shape) > 1]
         if 2 * sum(math.prod(each.row_shape) for each in held) > total:
             raise CompileError(
@@ -174,7 +176,7 @@ def _find_unfit(program: Program, context: Context) -> set[Place]:
     """The lines that the compiler objects to, in one step of each piece."""
     steps = sorted({each.piece: each for each in program.steps}.values(), key=program.steps.index)
     graph = write_stretch(program, steps, "model").graph
-    graph = Graph(f"!element = {dtype_name(torch.float32)} {graph.text}", graph.name)
+    graph = Graph(f"!element = f32 {graph.text}", graph.name)
     try:
         compiler.compile(graph, tp=context.ranks, max_tokens=16, strategy="serial")
     except CompileError as error:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from types import MethodType
 from typing import Any
 
+import torch
 from torch import nn
 
 from tpo._sharding.hooks import HOOKS, is_fsdp_hook
@@ -117,6 +118,11 @@ def _holds_blocks(modules: nn.Module) -> bool:
     children = list(modules.children())
     is_nested = any(isinstance(each, nn.ModuleList) for each in children)
     return not is_nested and any(next(each.children(), None) is not None for each in children)
+
+
+def own_dtype(model: nn.Module) -> torch.dtype:
+    """That of its largest parameter."""
+    return max(model.parameters(), key=torch.Tensor.numel).dtype
 
 
 def join(*names: str) -> str:

@@ -44,6 +44,16 @@ TOKENS = Size(TOKEN_SYMBOL)
 Shape = tuple[int | Size | None, ...]
 
 
+def size_of(size: int | torch.SymInt, tokens: Any) -> int | Size | None:
+    """`tokens` is a trace's symbol for the length."""
+    if isinstance(size, int):
+        return size
+    formula = size.node.expr.xreplace({tokens: TOKEN_SYMBOL})
+    if formula.free_symbols - {TOKEN_SYMBOL}:
+        return None
+    return int(formula) if formula.is_number else Size(formula)
+
+
 @functools.lru_cache(maxsize=1 << 14)
 def _evaluate_formula(formula: Any, tokens: int) -> int:
     return int(formula.xreplace({TOKEN_SYMBOL: sympy.Integer(tokens)}))

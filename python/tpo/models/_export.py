@@ -7,7 +7,7 @@ import dataclasses
 import torch
 from torch import nn
 
-from tpo._import.modules import Scope
+from tpo._import.modules import Scope, own_dtype
 from tpo._import.program import Step, write_stretch
 from tpo._import.survey import Survey
 from tpo._runtime.memory import dtype_name
@@ -59,5 +59,5 @@ def export(
         identify=lambda each: id(model.get_parameter(each)),
         renumbers=False,
     ).graph
-    dtype = max(model.parameters(), key=torch.Tensor.numel).dtype
+    dtype = own_dtype(model)
     return dataclasses.replace(graph, text=graph.text.replace("!element", dtype_name(dtype)))

@@ -11,7 +11,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.distributed.tensor import DTensor
 
-from tpo._import.modules import find_blocks, is_config
+from tpo._import.modules import find_blocks, is_config, own_dtype
 from tpo._operators.compiling import check_options
 from tpo._sharding.agreement import all_or_none, require_same_values
 from tpo._sharding.hooks import refuse_gradient_hooks
@@ -63,7 +63,7 @@ def shard(
     _ = group.gpu_name  # The ranks ask for it together, before one of them can refuse.
     with all_or_none([group]):
         sources = _check_sources(model, options)
-        dtype = compute_dtype or max(sources.values(), key=torch.Tensor.numel).dtype
+        dtype = compute_dtype or own_dtype(model)
         settings = Settings(dtype, options, bool(options.pop("no_dropout", False)))
         kind: Any = type(model)
         if blocks is None and (stock := find_stock_class(model)):

@@ -12,7 +12,7 @@ from torch import fx
 from torch.export import ExportedProgram
 from torch.fx.node import map_arg
 
-from tpo._import.nodes import TOKEN_SYMBOL, Input, Node, Parameter, Place, Shape, Size
+from tpo._import.nodes import Input, Node, Parameter, Place, Shape, size_of
 from tpo._import.trace import markers
 from tpo._import.trace.leaves import Leaf
 from tpo._import.trace.recorder import Recorder, RefusalError, Site, UntraceableError
@@ -91,7 +91,7 @@ class Conversion:
         arguments: Any = map_arg((node.args, node.kwargs), values.__getitem__)
         args, kwargs = arguments
         value = node.meta.get("val")
-        if isinstance(value, torch.SymInt) and (size := self._size_of(value)) is not None:
+        if isinstance(value, torch.SymInt) and (size := size_of(value, self._symbol)) is not None:
             return size
         if target is operator.getitem and isinstance(args[0], list):
             return args[0][args[1]]
@@ -174,17 +174,9 @@ class Conversion:
     def _node(self, value: Any, op: Any, args: Any, kwargs: Any) -> Node:
         shape: Shape | None = None
         if is_tensor := isinstance(value, torch.Tensor):
-            shape = tuple(map(self._size_of, value.shape))
+            shape = tuple(size_of(each, self._symbol) for each in value.shape)
         dtype, site = value.dtype if is_tensor else None, self._site
         return Node(op, tuple(args), dict(kwargs), site.place, shape, dtype, site.is_detached)
-
-    def _size_of(self, size: Any) -> int | Size | None:
-        if isinstance(size, int):
-            return size
-        formula = size.node.expr.xreplace({self._symbol: TOKEN_SYMBOL})
-        if formula.free_symbols - {TOKEN_SYMBOL}:
-            return None
-        return int(formula) if formula.is_number else Size(formula)
 
 
 def _is_alias(node: fx.Node) -> bool:

@@ -19,7 +19,7 @@ from torch._subclasses.fake_tensor import is_fake
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from tpo._import.modules import is_stock, join, layers_of
-from tpo._import.nodes import TOKEN_SYMBOL, TOKENS, Size
+from tpo._import.nodes import TOKENS, Run, Shape, Size, size_of
 from tpo._import.trace.markers import Result, mark
 from tpo._import.trace.recorder import Frame, Recorder, RefusalError, UntraceableError, aside
 from tpo._import.trace.twin import Twin, random_states, state_of
@@ -27,17 +27,8 @@ from tpo._import.trace.twin import Twin, random_states, state_of
 #: Two of them give each size's formula. The last checks it, beyond the usual chunk of 64 tokens.
 _LENGTHS = (5, 6, 71)
 _METADATA = ("__get__", "size", "dim", "is_floating_point")
-_TO_PYTHON: tuple[str, ...] = (
-    "__bool__",
-    "__float__",
-    "__int__",
-    "__index__",
-    "item",
-    "tolist",
-    "numpy",
-    "equal",
-)
-_TO_PYTHON += ("allclose", "is_nonzero")
+_TO_PYTHON = {"__bool__", "__float__", "__int__", "__index__", "item", "tolist", "numpy"}
+_TO_PYTHON |= {"equal", "allclose", "is_nonzero"}
 _GET_DATA = vars(torch._C.TensorBase)["data"].__get__
 
 
@@ -114,11 +105,11 @@ class Leaf:
 class Blank:
     """A tensor of which the function reads only the shape, the type and the device."""
 
-    shape: list[Any]
+    shape: Shape
     dtype: torch.dtype
 
     def make(self, tokens: int, device: torch.device) -> torch.Tensor:
-        sizes = [each.at(tokens) if isinstance(each, Size) else each for each in self.shape]
+        sizes = Run(tokens).sizes(self.shape)
         return torch.full((), torch.nan, dtype=self.dtype, device=device).expand(sizes)
 
 
@@ -198,7 +189,7 @@ class Leaves:
         if any(isinstance(each, nn.Module) for each in flat):
             raise UntraceableError(f"{name} takes a module")
         tensors = [each for each in flat if isinstance(each, torch.Tensor)]
-        blanks = [Blank(list(map(self._formula, e.shape)), e.dtype) for e in tensors + parameters]
+        blanks = [Blank(tuple(map(self._formula, e.shape)), e.dtype) for e in tensors + parameters]
         arguments = [Ellipsis if isinstance(e, torch.Tensor) else self._formula(e) for e in flat]
         leaf = Leaf(name, bind, arguments, structure, is_stock(code))
         try:
@@ -225,8 +216,9 @@ class Leaves:
     def _formula(self, value: Any) -> Any:
         if not isinstance(value, torch.SymInt):
             return value
-        formula = value.node.expr.xreplace({self._recorder.tokens.node.expr: TOKEN_SYMBOL})
-        return int(formula) if formula.is_number else Size(formula)
+        if (size := size_of(value, self._recorder.tokens.node.expr)) is None:
+            raise UntraceableError("it is given a size that depends on values")
+        return size
 
     def _fit(self, name: str, samples: Any) -> Result:
         shape = []
@@ -312,7 +304,7 @@ def _run_watched(function: Callable[..., Any], reads: _Reads, /, *args: Any, **k
 
 
 def _sample(blank: Blank, tokens: int, generator: torch.Generator) -> torch.Tensor:
-    sizes = [each.at(tokens) if isinstance(each, Size) else each for each in blank.shape]
+    sizes = Run(tokens).sizes(blank.shape)
     if blank.dtype.is_floating_point:
         return (torch.rand(sizes, generator=generator) / 8).to(blank.dtype)
     return torch.ones(sizes, dtype=blank.dtype)

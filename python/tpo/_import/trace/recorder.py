@@ -22,6 +22,7 @@ from torch.utils._sympy.functions import Mod, PythonMod
 from tpo._import.nodes import Place
 
 T = TypeVar("T")
+_PLUMBING = {"torch", "tpo", "sympy", *sys.stdlib_module_names}
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ def _is_plumbing(frame: FrameType) -> bool:
     origin = str(frame.f_globals.get("__name__"))
     if origin.startswith("torch.nn.modules."):
         return origin == "torch.nn.modules.module"
-    return origin.partition(".")[0] in ("torch", "tpo", "sympy", *sys.stdlib_module_names)
+    return origin.partition(".")[0] in _PLUMBING
 
 
 class Recorder(torch.overrides.TorchFunctionMode):
