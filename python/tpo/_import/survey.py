@@ -69,6 +69,7 @@ class Survey:
         self._copies: list[Any] = []
         self._bindings: dict[tuple[int, str], tuple[Mapping[str, Any], str, object]] = {}
         self._tensors: list[torch.Tensor] = []
+        self._arrays: list[Any] = []
         self._known: dict[int, tuple[object, str]] = {}
         self._modules = list(model.modules())
         self._paths = {id(each): path for path, each in model.named_modules()}
@@ -213,6 +214,7 @@ class Survey:
         if isinstance(value, logging.Logger | torch.device) or kind.__module__ == "typing":
             return
         if hasattr(kind, "tobytes"):
+            self._arrays.append(value)
             yield value.tobytes()
         elif is_config(value):
             self._watch(vars(value))
@@ -284,7 +286,7 @@ class Survey:
                 each.is_cpu and _bytes_of(_sample_of(each)),
             )
             for each in self._tensors
-        ]
+        ] + [each.tobytes() for each in self._arrays]
 
 
 class _Cell:

@@ -396,6 +396,19 @@ def test_a_branch_that_random_values_never_take_is_followed(two_ranks):
     two_ranks.run(check_branch)
 
 
+def check_array():
+    original, scales = random_model(LLAMA), numpy.array([2.0])
+    mlp(original).register_forward_hook(lambda *each: each[2] * float(scales[0]))
+    model = shard(original, "cpu")
+    model(IDS)
+    scales[0] = 3
+    expect_same(model, original)
+
+
+def test_a_write_to_an_array_that_the_code_reads_is_followed(two_ranks):
+    two_ranks.run(check_array)
+
+
 def check_untying():
     original = random_model(LLAMA)
     tie(original)
