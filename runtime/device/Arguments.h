@@ -21,6 +21,10 @@ struct BoundOperand {
   Interleaving interleaving;
   /// Of a weight in a backward pass, shaped like it. Null where it is frozen.
   float *gradient = nullptr;
+  /// In place of `gradient`: one in the weight's own type, for the kernels that can round theirs.
+  void *roundedGradient = nullptr;
+  /// It holds nothing yet, so the kernel writes it instead of adding to it.
+  bool isGradientUnset = false;
 };
 
 /// When a kernel is prepared, it has the attributes and shapes but no rows and no addresses.
