@@ -52,6 +52,8 @@ public:
   /// Later kernels run on `lane`, perhaps while a fused group runs on the compute lane. A device
   /// with one in-order queue has nothing to do.
   virtual void useLane(int /*lane*/, bool /*isBesideGroup*/) {}
+  /// Later GEMMs of the library's leave this many SMs to NCCL's kernels.
+  virtual void leaveSms(int /*count*/) {}
 
   /// Whether it has `gemmGroup` and `multiGemm`; see `plan::findOddWidth` for what they take.
   [[nodiscard]] virtual bool canFuse() const { return false; }

@@ -133,6 +133,8 @@ struct Function {
   std::vector<WeightShape> weights;
   /// By rising `maxTokens`; the last reaches the plan's capacity.
   std::vector<Variant> variants;
+  /// What a trial compares `variants` with, and may fall back to. Empty if those are serial too.
+  std::vector<Variant> serialVariants;
 
   [[nodiscard]] size_t variantIndexFor(int64_t tokens) const;
   /// False for a function with a kernel that takes the whole batch at once. Its arguments are in
@@ -198,9 +200,12 @@ struct Plan {
   std::optional<Graph> reference;
   /// Empty for inference.
   std::vector<Call> backwardCalls;
-  /// Attention's gradient must give the same bits on every run, as all other steps always do.
+  /// Attention's gradient must give the same bits on every run, as all other steps always do, and
+  /// partial sums are added in rank order on every transport.
   bool isDeterministic = false;
   std::vector<GemmChoice> gemmChoices;
+  /// The user named the strategy, so a trial replaces it only if its results are wrong.
+  bool isStrategyForced = false;
 
   [[nodiscard]] bool isTraining() const { return !backwardCalls.empty(); }
   /// Of a `Shape` or a `WeightShape`.

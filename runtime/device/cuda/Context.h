@@ -36,6 +36,8 @@ struct Context {
   int lane = plan::computeLane;
   /// Of the kernel being launched.
   Queue queue;
+  /// The SMs that a GEMM of the library's should plan for, or 0 for all.
+  int gemmSms = 0;
   /// The caller's last kernel may write weights, so a pass's first kernel must not read them early.
   bool areWeightsSettled = false;
 
