@@ -53,6 +53,8 @@ struct Arguments {
   std::vector<BoundOperand> operands;
   /// Never 0 in a launch.
   int64_t rows = 0;
+  /// For a kernel that reads earlier blocks: the index in the batch of the step's first row.
+  int64_t firstToken = 0;
   /// For a kernel that takes runs.
   std::span<const RowRun> runs;
   /// For a kernel that reads peers: every rank's partial result in rank order, or without an inbox

@@ -48,6 +48,10 @@ public:
     arguments.attributes.set(attribute, value);
     return *this;
   }
+  KernelCall &setFirstToken(int64_t token) {
+    arguments.firstToken = token;
+    return *this;
+  }
   KernelCall &setShare(plan::Operand operand, Share share) {
     arguments.operands[operand.index].share = share;
     return *this;

@@ -89,6 +89,8 @@ enum class Addressing {
   ByToken,
   /// The one row of a `RowSpace::Single` argument.
   SingleRow,
+  /// A read of the step's rows and those of all earlier blocks, from the batch's first row on.
+  UpToStepRows,
 };
 
 /// The part of an operand's rule that can be stated as data.
@@ -167,6 +169,9 @@ struct KernelTraits {
   bool runsEngineCode = false;
   /// It honours `Launch::rowCount`.
   bool takesRowCount = false;
+  /// It carries sums from each block to the earlier ones, in memory of its own. So its steps take
+  /// the blocks from the last to the first, with no other such step between them.
+  bool takesLastBlockFirst = false;
 };
 
 /// The arithmetic and bytes of one row of a launch, beyond moving each of its buffers once.

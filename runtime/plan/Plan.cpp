@@ -87,6 +87,8 @@ std::vector<int> Plan::tensorsWith(Tensor::Role role) const {
   return indices;
 }
 
+bool Plan::operator==(const Plan &) const = default;
+
 int64_t savedBytes(const Plan &plan, int64_t tokens, int64_t shardRows) {
   int64_t bytes = 0;
   for (const Tensor &tensor : plan.tensors)

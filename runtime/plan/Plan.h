@@ -206,6 +206,13 @@ struct Plan {
   std::vector<GemmChoice> gemmChoices;
   /// The user named the strategy, so a trial replaces it only if its results are wrong.
   bool isStrategyForced = false;
+  /// At most one: a second program for the same weights and the same tensors of the caller's.
+  std::vector<Plan> flows;
+  /// True of that program alone. Its blocks are runs of consecutive tokens, so token order is block
+  /// order, and a shard is a rank's pieces of them. Its shards are always even.
+  bool isFlowing = false;
+  /// The token counts for which a flowing program takes the place of its plan's regions, rising.
+  std::vector<Range> servedTokens;
 
   [[nodiscard]] bool isTraining() const { return !backwardCalls.empty(); }
   /// Of a `Shape` or a `WeightShape`.
@@ -224,7 +231,7 @@ struct Plan {
   /// Indices of the tensors with this role, in order.
   [[nodiscard]] std::vector<int> tensorsWith(Tensor::Role role) const;
 
-  bool operator==(const Plan &) const = default;
+  bool operator==(const Plan &) const;
 };
 
 /// The size of the saved arena for a batch of `tokens`, on a rank that owns `shardRows` of them.

@@ -12,6 +12,8 @@ struct Window {
   Range tokens;
   /// For each rank, which rows of its shard lie in the window.
   std::array<Range, maxRanks> shards{};
+  /// For the simulator, if they are known: each sequence's first token, then the batch's count.
+  std::span<const int32_t> sequenceStarts;
 };
 
 /// `tokens` rows dealt evenly to `tp` ranks.
