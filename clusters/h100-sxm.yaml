@@ -20,6 +20,11 @@ gemm:
     [128, 192, 1.0], [128, 176, 1.0], [128, 160, 1.0], [128, 144, 1.0], [128, 128, 0.99],
     [128, 112, 0.99], [128, 96, 0.99], [128, 80, 0.97], [128, 64, 0.95], [128, 48, 0.87],
     [64, 64, 0.82], [64, 48, 0.73], [64, 32, 0.58]]
+  throttle_loss: 0.0        # fitted, as are the next
+  throttle_onset_us: 1000
+  thin_rows: 64
+  thin_efficiency: 0.85
+  thin_launch_us: 2.0
 
 fused:
   available: true
@@ -37,9 +42,18 @@ fused:
   beacon_us: 2.0
   host_us: 5.133            # profiled
 
-kernel:                     # profiled
-  memory_efficiency: 0.866
-  launch_us: 3.386
+direct:
+  available: true
+  hop_us: 2.0               # an assumption about NVLink
+  edge_us: 1.5              # fitted, as are the next
+  row_us: 2.0
+  launch_us: 2.0
+  host_us: 2.0
+
+kernel:
+  memory_efficiency: 0.866  # profiled
+  launch_us: 3.386          # profiled
+  contention: 0.5           # fitted
 
 attention:
   efficiency: 0.67          # measured: cuDNN takes 258 us for 4 x 4,096 tokens and 8 heads
@@ -59,6 +73,7 @@ sync:                       # profiled
   signal_per_peer_us: 0.623
   wait_us: 0.899
   wait_per_peer_us: 0.167
+  send_us: 2.0              # ...except this, which is fitted
 
 host:                       # profiled
   gemm_us: 9.574
@@ -76,6 +91,11 @@ peer_copy:
   gb_per_s: 350             # estimate; copy engines peak at 369 (ParallelKittens, arXiv 2511.13940)
   latency_us: 4.5           # measured: one small copy takes about 5 us...
   per_copy_us: 0.5          # ...of which this part is an estimate
+
+doubt:
+  copy_us: 1.9              # up to 2.3 us a copy, as host time; meta-pytorch/torchcomms 2195
+  hop_us: 2.0               # an assumption
+  host_factor: 2.0          # measured on shared hosts, from one minute to the next
 
 node_link:                  # its rate and latency are those of peer_copy
   kind: nvlink

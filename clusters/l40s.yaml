@@ -8,6 +8,7 @@ gpu:
   memory_gb_per_s: 864      # ai-dynamo/aiconfigurator, systems/l40s.yaml
 
 gemm:
+  thin_rows: 0              # the kernel is for Hopper
   tflops: 258               # the best measured bf16 GEMM; ai-dynamo/aiconfigurator
 
 fused:

@@ -24,6 +24,8 @@ struct Request {
 /// A row for each token count, on a link that is paced to the cluster's. A training plan's row is
 /// the forward and the backward together.
 Json timePacedRegions(const Request &request);
+/// The same for a whole layer, with two rows for each token count: one for each paced link.
+Json timeWholeLayers(const Request &request);
 /// One plan on the paced link: the batches that the lengths file packs into, and a full one.
 Json timePackedBatches(const Request &request);
 /// A row for each token count, with every message crossing PCIe. Throws if a result is wrong.
@@ -37,7 +39,8 @@ Json timeLayers(const Request &request);
 /// What the host spends enqueuing a layer, on the paced link, at token counts near each given one
 /// that it has never seen.
 Json timeHost(const Request &request);
-/// One rank's decode step with no attention and no transfers, for each token count, by the layer.
+/// One rank's decode step with no attention, for each token count, by the layer: the serial plan's
+/// with no transfers, and every other's on both paced links.
 Json timeDecodeSteps(const Request &request);
 /// What events, signals and small copies cost, and what the host link achieves.
 Json timeOverheads(int rounds);

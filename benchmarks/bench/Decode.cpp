@@ -1,8 +1,12 @@
-// A decode step of one rank as a CUDA graph, beside the time that reading its weights takes.
-#include "bench/MirroredRank.h"
+// A decode step of one rank as a CUDA graph: on the paced links, and with no transfers beside the
+// time that reading its weights takes.
+#include "bench/PacedLink.h"
 #include "bench/ReadAll.h"
 #include "device/cuda/CudaDevice.h"
 #include "plan/json/PlanJson.h"
+#include "tpo/Network/Model.h"
+
+#include <list>
 
 namespace tpo::bench {
 namespace {
@@ -10,7 +14,7 @@ namespace {
 using namespace runtime;
 using cuda::check;
 
-/// Stands in for attention and for transfers, which are not what is being timed.
+/// Stands in for the engine's attention, and for transfers where those are not timed.
 struct Interlude {
   /// Another library's kernel keeps tpo's kernels on either side of it from overlapping.
   void enqueue(void *output, int64_t bytes) const {
@@ -42,7 +46,7 @@ public:
   void send(int /*lane*/, std::span<const Message> /*messages*/) override {}
   void signal(int /*lane*/, std::span<const SignalCount> /*counts*/) override {}
   void wait(int /*lane*/, std::span<const SignalCount> /*counts*/) override {}
-  void collective(plan::CollectiveKind /*kind*/, int64_t /*wholeBytes*/,
+  void collective(int /*lane*/, plan::CollectiveKind /*kind*/, int64_t /*wholeBytes*/,
                   std::span<const Message> /*messages*/) override {
     interlude.enqueue(arena.get(), 2);
   }
@@ -67,6 +71,19 @@ Graph capture(MirroredRank &rank, cudaStream_t stream) {
   return Graph(graph);
 }
 
+double publishedAllReduceMicros(const Cluster &cluster, const plan::Plan &model, int64_t tokens) {
+  const plan::Shape &hidden =
+      model.tensors[model.tensorsWith(plan::Tensor::Role::Input).front()].shape;
+  const auto bytes =
+      static_cast<double>(tokens * hidden.columnsOn(0, model.tp) * model.elementBytes(hidden));
+  const std::optional<double> micros = network::curveMicros(
+      cluster.topology, {network::Op::AllReduce, cluster.topology.pack(model.tp), bytes});
+  if (!micros)
+    throw Error(ErrorKind::InvalidArgument, cluster.name,
+                " has no all_reduce curve for tp=", model.tp);
+  return *micros;
+}
+
 } // namespace
 
 Json timeDecodeSteps(const Request &request) {
@@ -78,6 +95,11 @@ Json timeDecodeSteps(const Request &request) {
     return std::make_unique<IdleLink>(*device, plan.sharedBytes, interlude);
   });
   rank.setAttention(attend, &interlude);
+  PacedLink link(*backend, request.cluster);
+  MirroredRanks paced;
+  for (const auto &[name, path] : request.plans)
+    if (name != "serial")
+      (paced[name] = link.connect(plan::loadPlan(path)))->setAttention(attend, &interlude);
   const int64_t weightBytes = model->weightBytesOn(0);
   const Memory sameSize = cuda::allocate(weightBytes);
   fillRandomly(*backend, model->dtype, sameSize.get(), weightBytes);
@@ -104,6 +126,21 @@ Json timeDecodeSteps(const Request &request) {
     stopwatch.add("read", read, layers);
     stopwatch.add("unbroken", [&] { replay(unbroken); }, layers);
     stopwatch.add("interrupted", [&] { replay(interrupted); }, layers);
+    interlude.isKernel = true;
+    std::list<Graph> graphs;
+    for (const auto &[name, each] : paced)
+      for (const bool isHarsh : {false, true}) {
+        each->prepare(std::vector<int64_t>(tokens, 1));
+        link.setHarsh(isHarsh);
+        const Graph &graph = graphs.emplace_back(capture(*each, stream));
+        stopwatch.add(
+            name + (isHarsh ? " on harsh" : ""),
+            [&graph, stream, &each = *each] {
+              each.prepareReplay();
+              check(cudaGraphLaunch(graph.get(), stream), "replay a graph");
+            },
+            layers);
+      }
     const auto times = stopwatch.run(request.rounds);
     replay(unbroken);
     rank.requireFiniteOutputs();
@@ -111,9 +148,17 @@ Json timeDecodeSteps(const Request &request) {
                     {"weight_mb", static_cast<double>(weightBytes) / 1e6 / layers},
                     {"read_us", times.at("read").micros},
                     {"us", times.at("unbroken").micros},
-                    {"interrupted_us", times.at("interrupted").micros}});
+                    {"interrupted_us", times.at("interrupted").micros},
+                    {"nccl_us", publishedAllReduceMicros(request.cluster, *model, tokens)}});
+    for (const auto &[name, each] : paced) {
+      each->requireFiniteOutputs();
+      rows.back()["paced_us"][name] = times.at(name).micros;
+      rows.back()["harsh_us"][name] = times.at(name + " on harsh").micros;
+      rows.back()["schedule"][name] =
+          describeSchedule(loadRegion(request.plans.at(name), 1), tokens);
+    }
   }
-  return rows;
+  return {{"sizes", sizesOf(loadRegion(request.plans.at("serial"), 1))}, {"rows", rows}};
 }
 
 } // namespace tpo::bench

@@ -10,7 +10,8 @@ namespace {
 constexpr int64_t leadBytes = int64_t{256} << 20;
 constexpr int layersPerSample = 3;
 
-/// One rank's, as pytorch_layer.py takes them.
+} // namespace
+
 Json sizesOf(const plan::Plan &layer) {
   const plan::Function &region = layer.functions[0];
   const auto gemms = launchesOf(kernels::gemm, region);
@@ -28,8 +29,6 @@ Json sizesOf(const plan::Plan &layer) {
           {"head_dim", headDim},
           {"norms_heads", heads[0].has(kernels::qkNormRope.sections[0].function.norm)}};
 }
-
-} // namespace
 
 Json timeLayers(const Request &request) {
   const auto backend = harness::createBackend(TPO_DEVICE_CUDA);

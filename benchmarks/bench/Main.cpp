@@ -16,8 +16,8 @@ int run(int argc, char **argv) {
   Request request{.rounds = 21, .sequenceLength = 4096};
   app.add_option("measurement", measurement)
       ->required()
-      ->check(CLI::IsMember({"paced", "pcie", "replay", "batches", "kernels", "layer", "host",
-                             "decode", "fused", "overheads"}));
+      ->check(CLI::IsMember({"paced", "layers", "pcie", "replay", "batches", "kernels", "layer",
+                             "host", "decode", "fused", "overheads"}));
   app.add_option("--plan", plans,
                  "A strategy's name, then a plan of one region, or of two or more layers");
   app.add_option("--cluster", cluster, "Paces the link, and predicts");
@@ -25,9 +25,10 @@ int run(int argc, char **argv) {
       ->delimiter(',')
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false))
       ->check(CLI::PositiveNumber);
-  app.add_option("--lengths-file", request.lengthsFile, "For batches: one length a line");
+  app.add_option("--lengths-file", request.lengthsFile,
+                 "For batches and layers: one length a line");
   app.add_option("--rounds", request.rounds)->check(CLI::PositiveNumber);
-  app.add_option("--length", request.sequenceLength, "For layer: of each sequence")
+  app.add_option("--length", request.sequenceLength, "For layer and layers: of each sequence")
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false))
       ->check(CLI::PositiveNumber);
   CLI11_PARSE(app, argc, argv);
@@ -51,6 +52,8 @@ int run(int argc, char **argv) {
     std::cout << checkPcieReplays(request) << '\n';
   else if (measurement == "layer")
     std::cout << timeLayers(request) << '\n';
+  else if (measurement == "layers")
+    std::cout << timeWholeLayers(request) << '\n';
   else if (measurement == "host")
     std::cout << timeHost(request) << '\n';
   else if (measurement == "decode")

@@ -29,7 +29,7 @@ class NoLink final : public MirrorTransport {
 public:
   using MirrorTransport::MirrorTransport;
   void send(int /*lane*/, std::span<const Message> /*messages*/) override {}
-  void collective(plan::CollectiveKind /*kind*/, int64_t /*wholeBytes*/,
+  void collective(int /*lane*/, plan::CollectiveKind /*kind*/, int64_t /*wholeBytes*/,
                   std::span<const Message> /*messages*/) override {}
 };
 
@@ -70,6 +70,12 @@ harness::Slice MirroredRank::output(size_t index) const {
   return index < results
              ? tensors.download(batch, index)
              : tensors.downloadGradient(harness::trainedParametersOf(*region)[index - results]);
+}
+
+bool MirroredRank::hasDirectKernels(int64_t tokens) const {
+  return std::ranges::any_of(region->functions, [&](const plan::Function &function) {
+    return isDirect(*region, function.variants[function.variantIndexFor(tokens)]);
+  });
 }
 
 void MirroredRank::requireFiniteOutputs() const {

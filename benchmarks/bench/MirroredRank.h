@@ -31,6 +31,7 @@ public:
   void refillPeersRows();
   /// A GPU draws less power on NaN, and so runs faster.
   void requireFiniteOutputs() const;
+  [[nodiscard]] bool hasDirectKernels(int64_t tokens) const;
   void zeroGradients() { tensors.zeroGradients(); }
   /// Numbered as by `harness::Session::run`: the outputs, and then the weights' gradients.
   [[nodiscard]] harness::Slice output(size_t index) const;
@@ -55,6 +56,9 @@ using MirroredRanks = std::map<std::string, std::unique_ptr<MirroredRank>>;
 /// One result row. `times` has each strategy, "compute" and "plain".
 Json regionRow(const Cluster &cluster, const MirroredRanks &ranks, int64_t tokens,
                const std::map<std::string, Measurement> &times);
+
+/// One rank's, as pytorch_layer.py takes them. Function 0 is the region between two attentions.
+Json sizesOf(const plan::Plan &layer);
 
 /// The serial plan with a transport that moves nothing and takes no time.
 std::unique_ptr<MirroredRank> createComputeOnlyRank(harness::Backend &backend,

@@ -27,7 +27,7 @@ double remember(std::vector<double> &latest, double value) {
 } // namespace
 
 PacedLink::PacedLink(harness::Backend &backend, const Cluster &cluster)
-    : backend(backend), stream(static_cast<cudaStream_t>(backend.stream())),
+    : backend(backend), cluster(cluster), stream(static_cast<cudaStream_t>(backend.stream())),
       clock(*createCudaDevice(0), stream, clockBytes), pace{clock.host, clock.gpu, clockBytes},
       row(backend.allocate(2 * rowColumns * sizeof(uint16_t))), stopwatch(stream) {
   pace.linkBytesPerMicro = cluster.peerCopy.gigabytesPerSecond * cluster.linkScale * 1e3;
@@ -36,21 +36,31 @@ PacedLink::PacedLink(harness::Backend &backend, const Cluster &cluster)
   };
   // The copy in front lets the host get ahead.
   stopwatch.leadWith([this] { clock.upload(probeBytes); });
+  setHarsh(false);
+  // The first samples also load the kernel.
+  for (int sample = 0; sample < 8; ++sample)
+    calibrate();
+}
+
+void PacedLink::setHarsh(bool isHarsh) {
+  pace.copyMicros = isHarsh ? cluster.doubt.copyMicros : 0;
+  pace.hopMicros = cluster.direct.hopMicros + (isHarsh ? cluster.doubt.hopMicros : 0);
 }
 
 MirroredRanks PacedLink::connect(const std::map<std::string, std::string> &plans, Span span) {
   MirroredRanks ranks;
   for (const auto &[strategy, path] : plans)
-    ranks[strategy] = std::make_unique<MirroredRank>(
-        backend, std::make_shared<const plan::Plan>(loadRegion(path, callsPerLaunch, span)),
-        [&](const auto &device, const plan::Plan &region) {
-          groupSize = region.tp;
-          return std::make_unique<PacedTransport>(device, region.tp, region.sharedBytes, pace);
-        });
-  // The first samples also load the kernel.
-  for (int sample = 0; sample < 8; ++sample)
-    calibrate();
+    ranks[strategy] = connect(loadRegion(path, callsPerLaunch, span));
   return ranks;
+}
+
+std::unique_ptr<MirroredRank> PacedLink::connect(plan::Plan plan) {
+  groupSize = plan.tp;
+  return std::make_unique<MirroredRank>(
+      backend, std::make_shared<const plan::Plan>(std::move(plan)),
+      [&](const auto &device, const plan::Plan &region) {
+        return std::make_unique<PacedTransport>(device, region.tp, region.sharedBytes, pace);
+      });
 }
 
 std::map<std::string, Measurement> PacedLink::run(Stopwatch &trials, int rounds) {

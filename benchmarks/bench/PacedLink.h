@@ -19,6 +19,10 @@ public:
 
   /// A rank for each plan's region. They must not outlive the link, and share one group size.
   MirroredRanks connect(const std::map<std::string, std::string> &plans, Span span = Span::Region);
+  std::unique_ptr<MirroredRank> connect(plan::Plan plan);
+
+  /// Of the launches that follow. It starts as the cluster's own.
+  void setHarsh(bool isHarsh);
 
   /// Runs `trials`, and sets the pace anew before each round.
   std::map<std::string, Measurement> run(Stopwatch &trials, int rounds);
@@ -32,6 +36,7 @@ private:
   double accuracy();
 
   harness::Backend &backend;
+  const Cluster cluster;
   cudaStream_t stream;
   HostLink clock;
   runtime::Pace pace;

@@ -70,6 +70,8 @@ struct Replay {
     rank.zeroGradients();
     rank.prepare({tokens});
     rank.launch();
+    if (rank.hasDirectKernels(tokens))
+      return verifyDirect(strategy, rank, tokens);
     for (size_t index = 0; index < outputs.size(); ++index)
       if (rank.output(index) != outputs[index][0])
         throw Error(ErrorKind::Device, strategy, ": output ", index,
@@ -77,6 +79,27 @@ struct Replay {
     if (std::memcmp(outbox, recording.outgoing.data.get(), sentBytes) != 0)
       throw Error(ErrorKind::Device, strategy,
                   ": the replay sent other rows than the run of all ranks did");
+  }
+
+  /// The recorded run took the steps one by one, and so rounded otherwise. No rows go out, since
+  /// peers would have fetched them.
+  void verifyDirect(const std::string &strategy, MirroredRank &rank, int64_t tokens) const {
+    std::vector<harness::Slice> first;
+    for (size_t index = 0; index < outputs.size(); ++index) {
+      first.push_back(rank.output(index));
+      const harness::Comparison found =
+          harness::compare({&first.back(), 1}, harness::assemble(outputs[index]));
+      if (!found.passes(rank.region->dtype))
+        throw Error(ErrorKind::Device, strategy, ": output ", index, " of the replay is ",
+                    found.relativeError, " off the run of all ranks");
+    }
+    rank.zeroGradients();
+    rank.prepare({tokens});
+    rank.launch();
+    for (size_t index = 0; index < outputs.size(); ++index)
+      if (rank.output(index) != first[index])
+        throw Error(ErrorKind::Device, strategy, ": output ", index,
+                    " differs between two replays");
   }
 };
 
@@ -119,6 +142,13 @@ Json timeAt(const Request &request, harness::Backend &backend, int64_t tokens) {
   const auto computeOnly = createComputeOnlyRank(backend, serial);
   computeOnly->prepare({tokens});
   stopwatch.add("compute", [&] { computeOnly->launch(); });
+  // The same kernel, with the peers' rows in device memory.
+  std::unique_ptr<MirroredRank> unhindered;
+  if (ranks.contains("direct")) {
+    unhindered = createComputeOnlyRank(backend, ranks.at("direct")->region);
+    unhindered->prepare({tokens});
+    stopwatch.add("unhindered", [&] { unhindered->launch(); });
+  }
   const PlainRegion plain(backend, *serial, tokens);
   stopwatch.add("plain", [&] { plain.enqueue(); });
   const HostLink link(*device, stream, collectiveBytes);
@@ -131,6 +161,8 @@ Json timeAt(const Request &request, harness::Backend &backend, int64_t tokens) {
   Json row = regionRow(request.cluster, ranks, tokens, times);
   row["transfer_us"] = times.at("transfer").micros;
   row["link_gb_per_s"] = static_cast<double>(storeBytes) / times.at("transfer").micros / 1e3;
+  if (unhindered)
+    row["direct_without_link_us"] = times.at("unhindered").micros;
   row["max_relative_error"] = error;
   return row;
 }

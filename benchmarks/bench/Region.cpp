@@ -25,6 +25,8 @@ std::span<const Call> callsOf(const Plan &whole, bool isBackward, Span span,
   if (!isAttention(1) || isAttention(2) || !isAttention(3))
     throw Error(ErrorKind::InvalidArgument, path,
                 " has no region between two attentions; compile a model with --layers 2");
+  if (span == Span::Attention)
+    return calls.subspan(isBackward ? 1 : 3, 1);
   return span == Span::Region ? calls.subspan(2, 1) : calls.subspan(isBackward ? 1 : 2, 2);
 }
 
@@ -35,6 +37,7 @@ public:
     part.functions.clear();
     part.tensors.clear();
     part.weights.clear();
+    part.flows.clear();
   }
 
   Call take(const Call &source) {
@@ -100,6 +103,9 @@ std::string describeSchedule(const Plan &region, int64_t tokens) {
   const Function &function = region.functions[0];
   const Variant &variant = function.variants[function.variantIndexFor(tokens)];
   std::string text = variant.strategy;
+  if (std::ranges::count(variant.buffers, RowSpace::WideInbox,
+                         [](const Buffer &buffer) { return buffer.shape.space; }) > 0)
+    text = "one-shot " + text;
   if (variant.strategy == plan::strategies::pipelined || variant.blocks.size() > 1)
     for (size_t block = 0; block < variant.blocks.size(); ++block)
       text += concat(block == 0 ? " " : ":", variant.blocks[block]);

@@ -9,6 +9,8 @@ enum class Span {
   Region,
   /// That region and the attention after it, which is the work of one layer in a deep model.
   Layer,
+  /// That attention alone.
+  Attention,
 };
 
 /// The plan at `path`, cut down to `repeats` runs of `span` and, in training, as many of its

@@ -98,7 +98,8 @@ def Sched_SendOp : Sched_TransferOp<"send", (ins DenseI32ArrayAttr:$peers), "`to
   }];
 }
 
-def Sched_CollectiveOp : Sched_TransferOp<"collective"> {
+def Sched_CollectiveOp : Sched_TransferOp<"collective", (ins UnitAttr:$direct),
+                                          "(`direct` $direct^)?"> {
   let summary = "A barrier, a send to every peer, and a second barrier";
   let description = [{
     It only moves rows. Into an inbox it is the first half of a reduce-scatter, which a
@@ -108,6 +109,9 @@ def Sched_CollectiveOp : Sched_TransferOp<"collective"> {
     ```mlir
     %done = sched.collective <block 0 of own> source(%x : !tokens) destination(%x : !tokens)
     ```
+
+    Over peer memory, a kernel moves the rows of one that is `direct`. It forms an
+    [exchange](../plan-format.md#exchanges) with the norm next to it.
   }];
 }
 

@@ -71,7 +71,10 @@ Value BufferAssignment::place(Value value, bool canScatter) {
   else if (openPart != value.use_end())
     view = placeInPack(*openPart);
   else
-    view = newBuffer(plan::Arena::Scratch, naturalSpace(value), value,
+    view = newBuffer(steps.isDirect() && isUsedBy<ReduceScatterOp, AllReduceOp>(value)
+                         ? plan::Arena::Shared
+                         : plan::Arena::Scratch,
+                     naturalSpace(value), value,
                      getPlacement(value.getType()) == Placement::Partial ? ".partial" : "");
   return views[value] = view;
 }
@@ -120,7 +123,7 @@ bool BufferAssignment::staysInTokenOrder(Value value) const {
     return gradient && gradient->hasOneUse() &&
            isInTokenOrder(findOutput(gradient, /*canScatter=*/true));
   };
-  return steps.blocks() > 1 && value.getDefiningOp<AllGatherOp>() &&
+  return steps.blocks() > 1 && !steps.isDirect() && value.getDefiningOp<AllGatherOp>() &&
          isUsedBy<WeightGradOp>(value) && llvm::all_of(value.getUsers(), needsNoBlocks);
 }
 

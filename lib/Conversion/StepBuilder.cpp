@@ -107,7 +107,7 @@ void StepBuilder::exchange(int block, Value source, Value destination) {
   const Route route = routeOf(kindOfTransferTo(space), block);
   ++flag;
   if (route.sends.empty())
-    add<sched::CollectiveOp>(rows, source, destination);
+    add<sched::CollectiveOp>(rows, source, destination, route.isDirect);
   for (const Route::Peers &peers : route.sends)
     sendAndSignal(rows, source, destination, peers);
   for (const Route::Peers &peers : route.waits)

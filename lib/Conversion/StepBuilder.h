@@ -30,6 +30,10 @@ public:
   [[nodiscard]] Route routeOf(Transfer::Kind kind, int block) const {
     return strategy.getRoute({kind, ranks, block, blockCount});
   }
+  /// Whether peers read this rank's partial sums where they lie.
+  [[nodiscard]] bool isDirect() const {
+    return ranks > 1 && routeOf(Transfer::Kind::Scatter, 0).isDirect;
+  }
 
   /// Of all that is added from now on.
   void setLoc(mlir::Location location) { loc = location; }

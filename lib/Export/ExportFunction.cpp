@@ -29,7 +29,8 @@ plan::Step exportStep(sched::StepOpInterface op, const DenseMap<Value, int> &ind
       })
       .Case([&](sched::CollectiveOp whole) {
         step = {plan::Collective{kindOfCollectiveTo(whole.getDestination().getType().getSpace()),
-                                 indexOf(whole.getSource()), indexOf(whole.getDestination())},
+                                 indexOf(whole.getSource()), indexOf(whole.getDestination()),
+                                 whole.getDirect()},
                 whole.getRows().getValue()};
       })
       .Case([&](sched::SignalOp signal) {

@@ -4,7 +4,8 @@ tpo_tablegen(TpoSchedulingIncGen ${PROJECT_SOURCE_DIR}/include/tpo/Scheduling/Pa
   Passes.h.inc "-gen-pass-decls -name=Schedule")
 
 tpo_add_compiler_library(TpoScheduling
-  SOURCES Check.cpp ExpandSchedule.cpp Pipeline.cpp Schedule.cpp Fusion/Grouping.cpp
+  SOURCES Check.cpp ExpandSchedule.cpp Pipeline.cpp Schedule.cpp Fusion/Direct.cpp
+  Fusion/Grouping.cpp
     Fusion/MultiGemm.cpp Lanes/AssignLanes.cpp Lanes/HappensBefore.cpp Lanes/Lanes.cpp
     Lanes/ListScheduler.cpp Lanes/Merging.cpp Lanes/OrderSearch.cpp Memory/LayoutWorkspace.cpp
     Memory/Liveness.cpp Memory/MemoryCheck.cpp Search/Candidates.cpp Search/ChoiceText.cpp

@@ -144,6 +144,11 @@ std::vector<Field> fieldsOf(Cluster &cluster) {
       {"gemm.tiles", [&](const YamlNode &node) { cluster.gemm.tiles = readTiles(node); }},
       optional({"gemm.algorithms",
                 [&](const YamlNode &node) { cluster.gemm.choices = readGemmChoices(node); }}),
+      optional(number("gemm.throttle_loss", cluster.gemm.throttleLoss, {0, 1})),
+      optional(number("gemm.throttle_onset_us", cluster.gemm.throttleOnsetMicros, {1, 1e7})),
+      optional(number("gemm.thin_rows", cluster.gemm.thinRows, {0, count.most, true})),
+      optional(number("gemm.thin_efficiency", cluster.gemm.thinEfficiency, share)),
+      optional(number("gemm.thin_launch_us", cluster.gemm.thinLaunchMicros, overheadMicros)),
       optional(flag("fused.available", cluster.fused.isAvailable)),
       optional(flag("fused.in_auto", cluster.fused.isInAuto)),
       number("fused.tflops", cluster.fused.teraflops, rate),
@@ -157,6 +162,13 @@ std::vector<Field> fieldsOf(Cluster &cluster) {
       optional(number("fused.beacon_us", cluster.fused.readyFlagMicros, overheadMicros)),
       optional(number("fused.chain_tflops", cluster.fused.multiGemmTeraflops, rate)),
       number("fused.host_us", cluster.fused.hostMicros, overheadMicros),
+      optional(flag("direct.available", cluster.direct.isAvailable)),
+      optional(number("direct.hop_us", cluster.direct.hopMicros, overheadMicros)),
+      optional(number("direct.edge_us", cluster.direct.edgeMicros, overheadMicros)),
+      optional(number("direct.row_us", cluster.direct.rowMicros, overheadMicros)),
+      optional(number("direct.launch_us", cluster.direct.launchMicros, overheadMicros)),
+      optional(number("direct.host_us", cluster.direct.hostMicros, overheadMicros)),
+      optional(number("kernel.contention", cluster.kernel.contention, {0, 10})),
       number("kernel.memory_efficiency", cluster.kernel.memoryEfficiency, share),
       number("kernel.launch_us", cluster.kernel.launchMicros, overheadMicros),
       number("attention.efficiency", cluster.attention.efficiency, share),
@@ -173,6 +185,7 @@ std::vector<Field> fieldsOf(Cluster &cluster) {
       number("sync.signal_per_peer_us", cluster.sync.signalPerPeerMicros, overheadMicros),
       number("sync.wait_us", cluster.sync.waitMicros, overheadMicros),
       number("sync.wait_per_peer_us", cluster.sync.waitPerPeerMicros, overheadMicros),
+      optional(number("sync.send_us", cluster.sync.sendMicros, overheadMicros)),
       number("host.gemm_us", cluster.host.gemmMicros, overheadMicros),
       number("host.kernel_us", cluster.host.kernelMicros, overheadMicros),
       number("host.attention_us", cluster.host.attentionMicros, overheadMicros),
@@ -186,6 +199,10 @@ std::vector<Field> fieldsOf(Cluster &cluster) {
       number("peer_copy.gb_per_s", cluster.peerCopy.gigabytesPerSecond, rate),
       number("peer_copy.latency_us", cluster.peerCopy.latencyMicros, overheadMicros),
       number("peer_copy.per_copy_us", cluster.peerCopy.perCopyMicros, overheadMicros),
+      optional(number("peer_copy.per_flag_us", cluster.peerCopy.perFlagMicros, overheadMicros)),
+      optional(number("doubt.copy_us", cluster.doubt.copyMicros, overheadMicros)),
+      optional(number("doubt.hop_us", cluster.doubt.hopMicros, overheadMicros)),
+      optional(number("doubt.host_factor", cluster.doubt.hostFactor, {1, 100})),
       optional(readEarlier("node_link.kind")),
       optional(number("node_link.hop_us", link.hopMicros, overheadMicros)),
       optional(number("node_link.in_switch_efficiency", link.inSwitchEfficiency, {0, 1})),
@@ -253,6 +270,14 @@ Cluster readProfile(llvm::StringRef yaml) {
 }
 
 } // namespace
+
+Cluster Cluster::withHarshLink() const {
+  Cluster harsh = *this;
+  harsh.peerCopy.perCopyMicros += doubt.copyMicros;
+  harsh.peerCopy.perFlagMicros += doubt.copyMicros;
+  harsh.direct.hopMicros += doubt.hopMicros;
+  return harsh;
+}
 
 std::vector<std::string> builtinClusterNames() { return namesOf(builtins); }
 

@@ -1,5 +1,7 @@
 #include "KernelCost.h"
 
+#include "plan/Limits.h"
+#include "support/Arithmetic.h"
 #include "tpo/Network/Units.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -38,7 +40,7 @@ double tiledMicros(const Cluster &cluster, int64_t rows, int64_t columns, int64_
         mathMicros(cluster, waveFlops, tile.efficiency) + cluster.gemm.waveMicros;
     micros = std::min(micros, llvm::divideCeil(tiles, cluster.multiprocessors) * waveMicros);
   }
-  return micros;
+  return throttledMicros(cluster, micros);
 }
 
 /// How many keys a query sees, on average over a sequence.
@@ -68,6 +70,10 @@ StepCost onAllSms(double micros, double hostMicros) {
 
 double libraryGemmMicros(const Cluster &cluster, plan::DType dtype, const plan::Work &work,
                          int64_t rows) {
+  if (work.gemmKind == plan::GemmKind::Forward && rows <= cluster.gemm.thinRows)
+    return cluster.gemm.thinLaunchMicros +
+           (gemmMemoryMicros(cluster, dtype, rows, work.outputColumns, work.inputColumns) *
+            cluster.kernel.memoryEfficiency / cluster.gemm.thinEfficiency);
   const double micros =
       (work.gemmKind == plan::GemmKind::WeightGrad ? weightGradMicros : gemmMicros)(
           cluster, dtype, rows, work.outputColumns, work.inputColumns);
@@ -89,6 +95,11 @@ double rowBytesOf(const plan::Binding &binding, const plan::Launch &launch) {
 }
 
 } // namespace
+
+double throttledMicros(const Cluster &cluster, double micros) {
+  const GemmCosts &gemm = cluster.gemm;
+  return micros * (1 + (gemm.throttleLoss * micros / (micros + gemm.throttleOnsetMicros)));
+}
 
 double gemmMicros(const Cluster &cluster, plan::DType dtype, int64_t rows, int64_t columns,
                   int64_t depth) {
@@ -156,10 +167,12 @@ StepCost kernelCost(const Cluster &cluster, const plan::Binding &binding, const 
                                    work.products),
                     cluster.host.attentionMicros);
 
-  // A kernel that takes runs has room for one block's.
-  const bool isByBlock =
+  const bool hasManyRuns =
       step.rows.block == plan::Rows::allBlocks && traits.rowMode == plan::RowMode::Runs;
-  const auto launches = static_cast<double>(isByBlock ? binding.variant.blocks.size() : 1);
+  const auto launches = static_cast<double>(
+      hasManyRuns
+          ? ceilDiv(std::ssize(binding.variant.blocks) * binding.plan.tp, plan::limits::runs)
+          : 1);
   const double bytes = (work.extraBytes + rowBytesOf(binding, launch)) * rows;
   const double arithmeticMicros =
       mathMicros(cluster, work.flops * rows, bestGemmEfficiency(cluster));

@@ -77,7 +77,7 @@ StepCost sendCost(const Cluster &cluster, const plan::Binding &binding, const pl
   const double linkMicros =
       (copies * cluster.peerCopy.perCopyMicros) +
       wireMicros(cluster, ranks, std::ssize(send.peers), mostRows * rowBytes(binding, send.source));
-  return {latencyMicros(cluster, ranks) + linkMicros, linkMicros,
+  return {cluster.sync.sendMicros + latencyMicros(cluster, ranks) + linkMicros, linkMicros,
           cluster.host.sendMicros + (copies * cluster.host.perCopyMicros)};
 }
 

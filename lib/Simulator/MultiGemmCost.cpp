@@ -39,10 +39,18 @@ int producerOf(const plan::Variant &variant, const plan::FusedGroup &group, size
 double TilePool::run(const StepCost::Stage &stage, double readyAt) {
   blockedUntil = std::max(blockedUntil, readyAt);
   double endAt = blockedUntil;
-  for (int64_t tile = 0; tile < stage.tiles; ++tile) {
-    std::ranges::pop_heap(freeAt, std::greater());
-    endAt = freeAt.back() = std::max(freeAt.back(), blockedUntil) + stage.tileMicros;
-    std::ranges::push_heap(freeAt, std::greater());
+  for (int64_t left = stage.tiles; left > 0;) {
+    auto &[at, pairs] = freeAt.back();
+    const int64_t taken = std::min(pairs, left);
+    endAt = std::max(at, blockedUntil) + stage.tileMicros;
+    left -= taken;
+    if ((pairs -= taken) == 0)
+      freeAt.pop_back();
+    const auto place = std::ranges::lower_bound(freeAt, endAt, std::greater(), &Pairs::first);
+    if (place != freeAt.end() && place->first == endAt)
+      place->second += taken;
+    else
+      freeAt.insert(place, {endAt, taken});
   }
   return endAt;
 }
@@ -85,7 +93,8 @@ StepCost costBesideMultiGemm(const Cluster &cluster, const plan::Binding &bindin
     const auto *signal = std::get_if<plan::Signal>(&step.operation);
     if (!signal)
       return {};
-    return {.deviceMicros = cluster.fused.readyFlagMicros,
+    return {.deviceMicros = cluster.fused.readyFlagMicros +
+                            (signal->peers.size() * cluster.peerCopy.perFlagMicros),
             .hostMicros =
                 cluster.host.sendMicros + (signal->peers.size() * cluster.host.perCopyMicros)};
   }

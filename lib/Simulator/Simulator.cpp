@@ -1,6 +1,7 @@
 #include "tpo/Simulator/Simulator.h"
 
 #include "Timeline.h"
+#include "tpo/Simulator/DirectCost.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/SmallBitVector.h"
@@ -60,6 +61,9 @@ public:
       const plan::Variant &variant =
           forced ? *forced : function.variants[function.variantIndexFor(window.tokens.count)];
       PricedWindow &priced = windows.emplace_back();
+      priced.direct = priceDirect(cluster, {plan, function, variant, window, 0});
+      if (priced.direct)
+        continue;
       priced.steps = variant.steps;
       priced.costs.reserve(rankCount * variant.steps.size());
       for (int rank = 0; rank < rankCount; ++rank)
@@ -72,10 +76,17 @@ public:
     Timing timing;
     for (int rank = 0; rank < rankCount; ++rank)
       raiseToTotalsOf(rank, timing);
-    for (const PricedWindow &window : windows)
+    for (const PricedWindow &window : windows) {
       timing.hostMicros += edgeHostMicros(cluster.host, window.steps, window.costs);
+      if (window.direct) {
+        timing.hostMicros += window.direct->timing.hostMicros;
+        timing.computeMicros += window.direct->timing.computeMicros;
+        timing.transferMicros += window.direct->timing.transferMicros;
+      }
+    }
+    timing.deviceMicros = deviceMicros();
     // The host never waits for the device, so over many calls the slower of the two sets the pace.
-    timing.micros = std::max(timing.hostMicros, deviceMicros());
+    timing.micros = std::max(timing.hostMicros, timing.deviceMicros);
     return timing;
   }
 
@@ -91,6 +102,8 @@ private:
     std::span<const plan::Step> steps;
     /// Each rank's steps in turn.
     std::vector<StepCost> costs;
+    /// In place of those two.
+    std::optional<DirectWindow> direct;
   };
 
   void raiseToTotalsOf(int rank, Timing &timing) const {
@@ -124,8 +137,16 @@ private:
   }
 
   double play(Timeline &timeline, std::vector<StepSpan> *spans) const {
-    for (const PricedWindow &window : windows)
-      timeline.play(window.steps, window.costs, spans);
+    for (const PricedWindow &window : windows) {
+      if (!window.direct) {
+        timeline.play(window.steps, window.costs, spans);
+        continue;
+      }
+      const double start = timeline.spend(window.direct->timing.deviceMicros);
+      for (int rank = 0; spans != nullptr && rank < rankCount; ++rank)
+        for (const StepSpan &span : window.direct->spans)
+          spans->push_back({rank, span.step, start + span.beginMicros, start + span.endMicros});
+    }
     return timeline.endMicros();
   }
 

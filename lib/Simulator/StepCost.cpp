@@ -16,8 +16,8 @@ StepCost stepCost(const Cluster &cluster, const plan::Binding &binding, const pl
           [&](const plan::Signal &signal) {
             // Nearly all signals follow rows, and those go as a batch of copies.
             const size_t peers = signal.peers.size();
-            return StepCost{cluster.sync.signalTo(peers), 0,
-                            cluster.host.sendMicros + (peers * cluster.host.perCopyMicros)};
+            return StepCost{cluster.sync.signalTo(peers) + (peers * cluster.peerCopy.perFlagMicros),
+                            0, cluster.host.sendMicros + (peers * cluster.host.perCopyMicros)};
           },
           [&](const plan::Wait &wait) {
             return StepCost{cluster.sync.waitFor(wait.peers.size()), 0, cluster.host.waitMicros};
@@ -43,6 +43,12 @@ std::vector<StepCost> stepCosts(const Cluster &cluster, const plan::Binding &bin
       costs[member].isFused = true;
   for (auto [step, cost] : llvm::zip_equal(steps, costs))
     cost = cost.isFused ? StepCost{} : stepCost(cluster, binding, step);
+  if (groups.empty())
+    for (auto [step, cost] : llvm::zip_equal(steps, costs))
+      if (step.lane != plan::computeLane) {
+        cost.deviceMicros += cluster.kernel.contention * cost.smMicros;
+        cost.smMicros *= 1 + cluster.kernel.contention;
+      }
   for (const plan::FusedGroup &group : groups)
     (group.isMultiGemm ? priceMultiGemm : priceGroup)(cluster, binding, group, costs);
   return costs;

@@ -51,6 +51,13 @@ void Timeline::play(std::span<const plan::Step> windowSteps, std::span<const Ste
         trace->push_back({static_cast<int>(index), &steps[step], times.readyAt, times.endAt});
 }
 
+double Timeline::spend(double micros) {
+  const double start = endMicros();
+  for (Rank &rank : ranks)
+    rank.lanes[plan::computeLane].freeAt = start + micros;
+  return start;
+}
+
 double Timeline::endMicros() const {
   double end = isDeadlocked ? never : 0;
   for (const Rank &rank : ranks)

@@ -23,6 +23,9 @@ public:
   void play(std::span<const plan::Step> windowSteps, std::span<const StepCost> costs,
             std::vector<StepSpan> *trace);
 
+  /// Has all ranks spend `micros` together, after all that has run so far. Returns when they start.
+  double spend(double micros);
+
   /// When the last rank finishes; infinite after a deadlock.
   [[nodiscard]] double endMicros() const;
 

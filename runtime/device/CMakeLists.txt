@@ -1,4 +1,4 @@
-add_library(TpoDevice STATIC SharedPages.cpp)
+add_library(TpoDevice STATIC DirectCall.cpp SharedPages.cpp)
 target_include_directories(TpoDevice PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}/../include)
 target_link_libraries(TpoDevice PUBLIC TpoPlan)
 

@@ -2,6 +2,7 @@
 
 #include "device/Kernels.h"
 #include "device/Memory.h"
+#include "plan/fusion/DirectLimits.h"
 
 #include <array>
 #include <cstddef>
@@ -43,6 +44,10 @@ public:
   [[nodiscard]] virtual DeviceId id() const = 0;
   /// False if work is finished once it is enqueued.
   [[nodiscard]] virtual bool isAsynchronous() const = 0;
+
+  [[nodiscard]] virtual plan::DirectSupport directSupport() const {
+    return plan::DirectSupport::Exchanges;
+  }
 
   // Set-up. These may allocate and block.
 

@@ -8,6 +8,8 @@
 
 namespace tpo::runtime {
 
+struct DirectCall;
+
 /// A pass's sequences in the device's memory, as tpo_custom_call_t describes them.
 struct SequenceTables {
   const int32_t *count = nullptr;
@@ -66,6 +68,8 @@ public:
     lack("fused GEMM");
   }
   virtual void multiGemm(const MultiGemmCall & /*call*/) { lack("fused GEMM"); }
+  /// For a device that runs ahead of the host, as far as its `Device::directSupport` goes.
+  virtual void direct(const DirectCall & /*call*/) { lack("exchange"); }
   /// In-kernel waits give up once this word of pinned host memory is not 0. Setting it needs no
   /// call to the device, which may be blocked behind those very kernels.
   virtual void setAbortFlag(const uint32_t * /*flag*/) {}

@@ -13,8 +13,7 @@ struct Matrix {
   int64_t pitch = 0;
 };
 
-/// Consecutive rows that a kernel reads at one place and writes at another. A launch has at most
-/// one run for each rank, and none is empty.
+/// Consecutive rows that a kernel reads at one place and writes at another. None is empty.
 struct RowRun {
   int64_t inputRow = 0;
   int64_t outputRow = 0;

@@ -4,6 +4,7 @@
 #include "plan/json/PlanJson.h"
 #include "support/Digest.h"
 #include "transport/ControlBlock.h"
+#include "transport/PeerMemory.h"
 #include "transport/ReadyFlags.h"
 
 namespace tpo::runtime {
@@ -71,12 +72,14 @@ Executable::Executable(std::shared_ptr<const plan::Plan> sharedPlan,
 
 Executable::PreparedFunctions Executable::prepare(Ordering ordering) const {
   const plan::Window noRows;
+  const PeerMemory *peers = group->transport->peerMemory();
+  const plan::DirectSupport support = peers ? peers->support() : plan::DirectSupport::None;
   PreparedFunctions functions;
   for (const plan::Function &function : plan->functions) {
     auto &variants = functions.emplace_back();
     for (const plan::Variant &variant : function.variants)
       variants.emplace_back(plan::Binding(*plan, function, variant, noRows, group->rank), *kernels,
-                            ordering);
+                            ordering, support);
   }
   return functions;
 }

@@ -67,6 +67,10 @@ void Group::noteStep(size_t step) {
     watchdog->step.step = step;
 }
 
+uint32_t Group::markOf(size_t step) const {
+  return watchdog ? StepMark{watchdog->step.isBackward, watchdog->step.call, step}.encode() : 0;
+}
+
 const uint32_t *Group::abortFlag() const {
   return watchdog ? addressOf(watchdog->roster().own().isReleased) : nullptr;
 }

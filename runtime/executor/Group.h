@@ -36,6 +36,8 @@ public:
   /// For error messages: what is being enqueued.
   void noteCall(bool isBackward, size_t call);
   void noteStep(size_t step);
+  /// What a kernel tells the watchdog if it stalls at this step of that call.
+  [[nodiscard]] uint32_t markOf(size_t step) const;
   /// See `Kernels::setAbortFlag`. Null for a transport that has no real peers.
   [[nodiscard]] const uint32_t *abortFlag() const;
   /// Ends a launch; see `Device::seal`.

@@ -64,13 +64,17 @@ std::vector<std::optional<Rows>> awaitedRowsOf(const Variant &variant) {
 
 } // namespace
 
-PreparedVariant::PreparedVariant(const Binding &binding, const Kernels &kernels, Ordering ordering)
-    : semaphores(binding.variant, binding.plan.tp),
+PreparedVariant::PreparedVariant(const Binding &binding, const Kernels &kernels, Ordering ordering,
+                                 DirectSupport support)
+    : direct(directKernelsOf(binding.plan, binding.function, binding.variant, support)),
+      semaphores(binding.variant, binding.plan.tp),
       fused(ordering == Ordering::Explicit
                 ? FusedSteps(binding.variant.steps.size())
                 : FusedSteps(binding, kernels, ordering == Ordering::Polled)),
       ownSignals(binding.variant.steps.size()), awaitedRows(awaitedRowsOf(binding.variant)),
       isAwaited(ownSignals.size()) {
+  if (!direct.empty())
+    return;
   if (ordering == Ordering::Explicit)
     ownSignals = ownSignalsOf(binding.variant, binding.plan.tp);
   for (size_t index = 0; index < isAwaited.size(); ++index) {

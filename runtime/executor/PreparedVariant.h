@@ -2,6 +2,7 @@
 
 #include "executor/steps/FusedSteps.h"
 #include "plan/check/Semaphores.h"
+#include "plan/fusion/Direct.h"
 
 namespace tpo::runtime {
 
@@ -20,8 +21,11 @@ enum class Ordering {
 /// What is worked out once for a variant.
 struct PreparedVariant {
   /// Reads no rows of `binding`.
-  PreparedVariant(const plan::Binding &binding, const Kernels &kernels, Ordering ordering);
+  PreparedVariant(const plan::Binding &binding, const Kernels &kernels, Ordering ordering,
+                  plan::DirectSupport support);
 
+  /// With any, all steps run on the compute lane.
+  std::vector<plan::DirectKernel> direct;
   plan::SemaphoreTable semaphores;
   FusedSteps fused;
   /// For each step, the signals of other lanes that it follows beyond its `after`.

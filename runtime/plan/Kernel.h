@@ -165,6 +165,9 @@ struct KernelTraits {
   bool suitsSideLane = false;
   /// It can spin on ready flags before it reads, in place of a wait on its lane.
   bool takesWaits = false;
+  /// It can run in one kernel with the direct collectives on either side of it. Its first operand
+  /// is the rank's partial sum.
+  bool joinsExchange = false;
   /// It runs the engine's code, which could deadlock with a kernel that spins on a flag.
   bool runsEngineCode = false;
   /// It honours `Launch::rowCount`.

@@ -7,6 +7,8 @@
 
 namespace tpo::plan::limits {
 
+/// The runs of rows that one launch of a kernel takes.
+constexpr int runs = 32;
 constexpr int64_t fileBytes = int64_t{64} << 20;
 /// The format itself nests 10 deep.
 constexpr int nesting = 32;

@@ -30,7 +30,7 @@ Operands operandsOf(const Operation &operation) {
 }
 
 bool needsComputeLane(const Operation &operation) {
-  return traitsOf(operation).kind != KernelClass::Memory || isAnyOf<Collective>(operation);
+  return traitsOf(operation).kind != KernelClass::Memory;
 }
 
 } // namespace tpo::plan

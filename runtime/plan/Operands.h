@@ -31,8 +31,7 @@ struct Operands {
 /// Empty for a step that is not a kernel.
 Operands operandsOf(const Operation &operation);
 
-/// A library's handle and workspace serve one stream at a time, and so do the barriers of a
-/// collective.
+/// A library's handle and workspace serve one stream at a time.
 bool needsComputeLane(const Operation &operation);
 
 } // namespace tpo::plan

@@ -47,6 +47,8 @@ struct Collective {
   CollectiveKind kind = CollectiveKind::AllGather;
   int source = 0;
   int destination = 0;
+  /// Over peer memory a kernel may move the rows; see fusion/Direct.h.
+  bool isDirect = false;
 
   bool operator==(const Collective &) const = default;
 };
@@ -78,7 +80,7 @@ inline const char *kindName(const Operation &operation) {
   return launch == nullptr ? messageNames[operation.index()] : launch->kernel->name.c_str();
 }
 
-/// The caller's stream. GEMMs, attention, their gradients and whole collectives run only here.
+/// The caller's stream. GEMMs, attention and their gradients run only here.
 constexpr int computeLane = 0;
 constexpr int maxLanes = 4;
 

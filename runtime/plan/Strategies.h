@@ -11,6 +11,7 @@ constexpr const char *serial = "serial";
 constexpr const char *chunked = "chunked";
 constexpr const char *pipelined = "pipelined";
 constexpr const char *fused = "fused";
+constexpr const char *direct = "direct";
 } // namespace strategies
 
 /// Completes a message about a name that `isStrategyName` refuses.

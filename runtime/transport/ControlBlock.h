@@ -117,6 +117,8 @@ struct alignas(4096) ControlBlock {
   /// Written by this rank's device.
   std::atomic<uint32_t> callsEnded;
   std::atomic<uint32_t> mark;
+  /// See `PeerLinks::stalledAt`.
+  std::atomic<uint32_t> kernelMark;
 
   ByChannelAndSender<Counter> counters;
   /// For each of `counters`, the latest value whose write has been enqueued.

@@ -66,7 +66,8 @@ double timeAllGather(Transport &transport, Device &device, int64_t slotBytes, in
   const auto gather = [&](int count) {
     run(device, [&] {
       for (int turn = 0; turn < count; ++turn)
-        transport.collective(plan::CollectiveKind::AllGather, size * slotBytes, messages);
+        transport.collective(plan::computeLane, plan::CollectiveKind::AllGather, size * slotBytes,
+                             messages);
       device.seal({}, roster.own().seal());
     });
   };

@@ -4,6 +4,7 @@
 
 namespace tpo::runtime {
 
+class PeerMemory;
 class ReadyFlags;
 class Watchdog;
 
@@ -54,9 +55,9 @@ public:
   virtual void send(int lane, std::span<const Message> messages) = 0;
   virtual void signal(int lane, std::span<const SignalCount> counts) = 0;
   virtual void wait(int lane, std::span<const SignalCount> counts) = 0;
-  /// On the compute lane: one message for every peer, between two barriers. `wholeBytes` is the
-  /// size of the gathered or unreduced tensor.
-  virtual void collective(plan::CollectiveKind kind, int64_t wholeBytes,
+  /// One message for every peer, between two barriers. `wholeBytes` is the size of the gathered or
+  /// unreduced tensor. Within a function, all go to one lane.
+  virtual void collective(int lane, plan::CollectiveKind kind, int64_t wholeBytes,
                           std::span<const Message> messages) = 0;
 
   /// Whether a send also receives, in kernels of the transport's own. Its signals and waits do
@@ -64,6 +65,8 @@ public:
   [[nodiscard]] virtual bool isTwoSided() const { return false; }
   /// Null if kernels cannot poll its signals. All ranks agree on that.
   [[nodiscard]] virtual ReadyFlags *readyFlags() { return nullptr; }
+  /// Null if kernels cannot reach the peers' memory. All ranks agree on that too.
+  [[nodiscard]] virtual PeerMemory *peerMemory() { return nullptr; }
   /// Null for a transport that has no real peers.
   [[nodiscard]] virtual Watchdog *watchdog() { return nullptr; }
 

@@ -25,14 +25,10 @@ struct Custom final : Strategy {
   [[nodiscard]] llvm::StringRef getName() const override { return name; }
   [[nodiscard]] std::vector<Cut> getCuts() const override { return cuts; }
   [[nodiscard]] Route getRoute(const Transfer &transfer) const override { return route(transfer); }
-  [[nodiscard]] double getHandicap(const Cut & /*cut*/, int64_t /*tokens*/) const override {
-    return handicap;
-  }
 
   std::string name;
   std::vector<Cut> cuts;
   std::function<Route(const Transfer &)> route = Route::atOnce;
-  double handicap = 1;
 };
 
 /// Gives the strategy `custom` these routes, and has the job use it.
@@ -153,10 +149,6 @@ TEST(StrategyRegistry, RefusesWhatItCannotUse) {
                      plan::strategyNameRule));
 
   Custom strategy("ring");
-  strategy.cuts = {Cut()};
-  strategy.handicap = 0;
-  EXPECT_EQ(refusalOf(strategy), "cannot register strategy 'ring': its handicap is 0.00; use a "
-                                 "positive factor, such as 1");
   strategy.cuts = {{.blocks = {1, 0}}};
   EXPECT_THAT(refusalOf(strategy), HasSubstr("it has the cut [1, 0]; use 1 to 256 blocks"));
   EXPECT_EQ(findStrategy("ring"), nullptr);

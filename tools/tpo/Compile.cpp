@@ -37,7 +37,7 @@ TextOption mode("mode", inCommand, cl::value_desc("MODE"), cl::init("infer"),
 TextOption dtype("dtype", inCommand, cl::value_desc("TYPE"),
                  cl::desc("bf16, f16 or f32 (default bf16, or f16 if the config says so)"));
 TextOption strategy("strategy", inCommand, cl::value_desc("S"), cl::init(defaults.strategy),
-                    cl::desc("auto (default), serial, chunked, pipelined or fused"));
+                    cl::desc("auto (default), serial, chunked, pipelined, fused or direct"));
 TextOption sequenceParallel("sequence-parallel", inCommand, cl::value_desc("on|off"),
                             cl::init("on"),
                             cl::desc("With off, every rank holds all rows (inference only)"));
@@ -81,7 +81,7 @@ CompileOptions readCompileOptions() {
   requireDistinct(output, clusterName);
 
   requireOneOf(mode, {"infer", "train"});
-  requireOneOf(strategy, {"auto", "serial", "chunked", "pipelined", "fused"});
+  requireOneOf(strategy, {"auto", "serial", "chunked", "pipelined", "fused", "direct"});
   requireOneOf(sequenceParallel, {"on", "off"});
   requireOneOf(recompute, recomputeNames);
   if (isGiven(freeze) && freeze.empty())

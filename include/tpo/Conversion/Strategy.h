@@ -26,6 +26,10 @@ struct Cut {
   bool operator==(const Cut &) const = default;
 };
 
+/// Cuts of 1 to `mostBlocks` blocks. Nothing hides the first block's first transfer or the last
+/// block's last, so beside even cuts there are those that rise from a small block and fall again.
+std::vector<Cut> generateCuts(int mostBlocks);
+
 /// One block of one collective, on two ranks or more.
 struct Transfer {
   enum class Kind : uint8_t {
@@ -53,8 +57,12 @@ struct Route {
   /// Cuts the GEMM that reads what is gathered, or that makes the partial sums: one step for each
   /// shard from 0 to tp - 1, in this order. With none, one step takes the whole block.
   llvm::SmallVector<int> gemmShards;
+  /// A kernel moves the rows of the whole collective over peer memory. It takes effect only if all
+  /// of a schedule's transfers are whole collectives.
+  bool isDirect = false;
 
   static Route collective() { return {}; }
+  static Route direct() { return {.isDirect = true}; }
   /// One batch of copies to all peers, one wait and one GEMM.
   static Route atOnce(const Transfer &transfer);
   /// Peer by peer, so that each shard's GEMM runs while another shard travels.
@@ -71,11 +79,6 @@ public:
   /// The cuts that the search times. A schedule that is set by hand may have any other.
   [[nodiscard]] virtual std::vector<Cut> getCuts() const = 0;
   [[nodiscard]] virtual Route getRoute(const Transfer &transfer) const = 0;
-  /// How much slower than other strategies it measures where the simulator has them tie, in a range
-  /// that ends at `tokens`.
-  [[nodiscard]] virtual double getHandicap(const Cut & /*cut*/, int64_t /*tokens*/) const {
-    return 1;
-  }
 };
 
 /// Refuses a name that is taken or malformed, and cuts that no plan can hold. Like passes,
@@ -88,7 +91,7 @@ llvm::ArrayRef<std::unique_ptr<Strategy>> getStrategies();
 /// Null if none has that name.
 const Strategy *findStrategy(llvm::StringRef name);
 
-/// For a message: "serial, chunked, pipelined or fused".
+/// For a message: "serial, chunked, pipelined, fused or direct".
 std::string listStrategies();
 
 /// Refuses a strategy if any of its routes for these sizes breaks the rules of `Route`.

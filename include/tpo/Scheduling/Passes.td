@@ -9,7 +9,7 @@ defvar chooseOptions = [
   Option<"maxTokens", "max-tokens", "std::string", "\"16384\"",
          "The most tokens in a batch, such as 16k">,
   Option<"strategy", "strategy", "std::string", "\"auto\"",
-         "auto, serial, chunked, pipelined, fused, or another that is registered">,
+         "auto, serial, chunked, pipelined, fused, direct, or another that is registered">,
   Option<"showAlternatives", "show-rivals", "bool", "false",
          "Add an analysis remark with the best time of each strategy that was tried">,
 ];

@@ -36,6 +36,14 @@ struct GemmCosts {
   double waveMicros = 0;
   std::vector<GemmTile> tiles;
   std::vector<TimedGemmChoice> choices;
+  /// Under a long load the clock falls. A GEMM of t takes 1 + loss x t / (t + onset) times as long.
+  double throttleLoss = 0;
+  double throttleOnsetMicros = 1000;
+  /// tpo's own kernel takes GEMMs of up to this many rows. It reads the weights at this share of
+  /// the nominal bandwidth, and starts under the kernel before it.
+  int64_t thinRows = 0;
+  double thinEfficiency = 0.8;
+  double thinLaunchMicros = 0;
 };
 
 /// The persistent kernel that runs a group of GEMM steps.
@@ -64,11 +72,38 @@ struct FusedCosts {
   double hostMicros = 0;
 };
 
+/// Kernels that move rows over peer memory.
+struct DirectCosts {
+  /// Whether the link suits them. A link between nodes never does.
+  bool isAvailable = false;
+  /// Each access to a peer that depends on the one before, a flag's included.
+  double hopMicros = 2;
+  /// From one thread block's count to another's next load.
+  double edgeMicros = 1.5;
+  /// A row's norm, once its partial sums are there.
+  double rowMicros = 2;
+  double launchMicros = 2;
+  /// Host time for each exchange of a launch.
+  double hostMicros = 2;
+};
+
+/// How much worse the machine may be than its profile says. `auto` weighs both cases.
+struct Doubt {
+  /// Added to each copy between GPUs, of rows or of a flag, and to `DirectCosts::hopMicros`.
+  double copyMicros = 1.9;
+  double hopMicros = 2;
+  /// Multiplies the host's times.
+  double hostFactor = 2;
+};
+
 /// Kernels that memory traffic bounds.
 struct KernelCosts {
   /// The share of the memory's nominal bandwidth that a kernel reaches.
   double memoryEfficiency = 0;
   double launchMicros = 0;
+  /// One on a side lane takes SMs from the library's GEMMs, whose waves then end unevenly. They
+  /// lose this share of its time on top.
+  double contention = 0;
 };
 
 struct AttentionCosts {
@@ -89,6 +124,8 @@ struct SyncCosts {
   /// One batch of stream waits whose flags are already up, and each wait in it.
   double waitMicros = 0;
   double waitPerPeerMicros = 0;
+  /// What a lane takes to start a batch of copies.
+  double sendMicros = 0;
 
   [[nodiscard]] double signalTo(size_t peers) const {
     return signalMicros + (static_cast<double>(peers) * signalPerPeerMicros);
@@ -120,6 +157,8 @@ struct PeerCopyCosts {
   double latencyMicros = 0;
   /// For each copy of a batch.
   double perCopyMicros = 0;
+  /// What the copy of a flag takes, beyond `SyncCosts`.
+  double perFlagMicros = 0;
 };
 
 /// What the GPU reaches over whole training steps, which only the advisor reads.
@@ -146,6 +185,7 @@ struct Cluster {
   double memoryGigabytesPerSecond = 0;
   GemmCosts gemm;
   FusedCosts fused;
+  DirectCosts direct;
   KernelCosts kernel;
   AttentionCosts attention;
   TrainingRates training;
@@ -156,6 +196,10 @@ struct Cluster {
   network::Topology topology;
   /// Multiplies the speed of every link.
   double linkScale = 1;
+  Doubt doubt;
+
+  /// With the doubt about its link come true.
+  [[nodiscard]] Cluster withHarshLink() const;
 
   /// What the driver, the CUDA context and the libraries' code leave of the nominal memory.
   int64_t usableBytes() const { return memoryBytes - (memoryBytes / 40); }

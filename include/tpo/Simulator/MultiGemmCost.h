@@ -13,17 +13,20 @@ namespace tpo {
 class TilePool {
 public:
   TilePool() = default;
-  TilePool(int64_t pairs, double startMicros) : freeAt(pairs, startMicros) {}
+  TilePool(int64_t pairs, double startMicros) : freeAt{{startMicros, pairs}} {}
 
   /// When the next tile could start.
-  [[nodiscard]] double nextFreeAt() const { return std::max(freeAt.front(), blockedUntil); }
+  [[nodiscard]] double nextFreeAt() const { return std::max(freeAt.back().first, blockedUntil); }
   /// Returns when the stage's last tile ends. No tile of it, or of a later stage, starts before
   /// `readyAt`.
   double run(const StepCost::Stage &stage, double readyAt);
 
 private:
-  /// A heap, with the earliest first.
-  std::vector<double> freeAt;
+  /// When some pairs come free, and how many.
+  using Pairs = std::pair<double, int64_t>;
+
+  /// The earliest is last.
+  std::vector<Pairs> freeAt;
   double blockedUntil = 0;
 };
 

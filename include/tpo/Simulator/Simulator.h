@@ -18,6 +18,8 @@ struct Timing {
   double hostMicros = 0;
   /// How long the busiest rank's sends and collectives hold its link.
   double transferMicros = 0;
+  /// Without the host, as in a CUDA graph.
+  double deviceMicros = 0;
 };
 
 /// Reads only `tp`, `dtype`, `maxTokens` and `maxShardRows` of the plan, and no workspace offsets.

@@ -47,6 +47,9 @@ std::vector<StepCost> stepCosts(const Cluster &cluster, const plan::Binding &bin
 double gemmMicros(const Cluster &cluster, plan::DType dtype, int64_t rows, int64_t columns,
                   int64_t depth);
 
+/// What `micros` of arithmetic take, once the clock has fallen under them.
+double throttledMicros(const Cluster &cluster, double micros);
+
 /// The time that such a product needs to touch each of its elements once.
 double gemmMemoryMicros(const Cluster &cluster, plan::DType dtype, int64_t rows, int64_t columns,
                         int64_t depth);

@@ -17,8 +17,6 @@ using plan::Step;
 /// Holds the waits that only the kernel's stages need. The kernel polls those itself, so the lane
 /// costs nothing.
 constexpr int inKernelWaitLane = 3;
-/// A lane waits this long for a step of an earlier block, which would otherwise wait far longer.
-constexpr double patienceMicros = 10;
 
 template <typename... Operations>
 bool holds(const Step &step) {
@@ -163,7 +161,10 @@ private:
     int best = *llvm::min_element(ready, [&](int lhs, int rhs) {
       return std::pair(startOf(lhs), rankOf(lhs)) < std::pair(startOf(rhs), rankOf(rhs));
     });
-    const double deadline = startOf(best) + patienceMicros;
+    // A lane waits as long as a send takes to start and to be announced for a step of an earlier
+    // block, which would otherwise wait far longer.
+    const double deadline = startOf(best) + cluster.sync.sendMicros +
+                            cluster.peerCopy.latencyMicros + cluster.fused.readyFlagMicros;
     for (const int index : ready)
       if (steps[index].lane == steps[best].lane && startOf(index) <= deadline &&
           rankOf(index) < rankOf(best))

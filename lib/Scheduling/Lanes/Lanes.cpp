@@ -2,8 +2,10 @@
 
 #include "Merging.h"
 #include "OrderSearch.h"
+#include "Scheduling/Fusion/Direct.h"
 #include "Scheduling/Fusion/Grouping.h"
 #include "Scheduling/Fusion/MultiGemm.h"
+#include "plan/fusion/Direct.h"
 #include "tpo/Simulator/FusedCost.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -95,6 +97,8 @@ Timing CostModel::time(const plan::Variant &variant, int64_t tokens) const {
 }
 
 LaneAssignment assignLanes(const CostModel &model, const plan::Variant &variant, Effort effort) {
+  if (plan::isDirect(model.plan, variant))
+    return formDirectKernels(model, variant, effort);
   if (llvm::none_of(variant.steps, [](const plan::Step &step) {
         return std::holds_alternative<plan::Send>(step.operation);
       })) {
@@ -114,6 +118,8 @@ LaneAssignment assignLanes(const CostModel &model, const plan::Variant &variant,
 }
 
 double leastMicros(const CostModel &model, const plan::Variant &variant) {
+  if (plan::isDirect(model.plan, variant))
+    return 0;
   if (variant.strategy != plan::strategies::fused) {
     const Timing timing =
         model.time(canMergeBlocks(variant) ? withAllMerged(variant) : variant, variant.maxTokens);

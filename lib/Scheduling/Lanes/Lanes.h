@@ -19,6 +19,9 @@ struct CostModel {
   [[nodiscard]] plan::Window evenWindow(int64_t tokens) const;
 };
 
+/// How much the time on a machine that is as bad as `Cluster::doubt` says counts in a choice.
+constexpr double doubtWeight = 0.25;
+
 /// A quick search serves to rank candidates. What is emitted comes from a full one.
 enum class Effort : uint8_t { Quick, Full };
 

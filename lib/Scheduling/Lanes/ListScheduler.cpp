@@ -19,9 +19,6 @@ constexpr double never = std::numeric_limits<double>::infinity();
 /// otherwise start, which would hold the urgent one up for far longer.
 constexpr double patience = 0.1;
 
-/// A reduce with less slack than this may lose the race against the next GEMM.
-constexpr double safeSlackMicros = 15;
-
 bool suitsRowLane(const plan::Operation &operation) {
   return plan::isAnyOf<plan::Wait>(operation) || traitsOf(operation).suitsSideLane;
 }
@@ -33,7 +30,8 @@ bool multiplies(const plan::Operation &operation) {
 } // namespace
 
 ListScheduler::ListScheduler(const Cluster &cluster, const plan::Binding &binding)
-    : tasks(binding.variant.steps.size()), eventMicros(cluster.sync.eventMicros) {
+    : tasks(binding.variant.steps.size()), eventMicros(cluster.sync.eventMicros),
+      safeSlackMicros(cluster.doubt.copyMicros * (binding.plan.tp - 1)) {
   connect(binding.variant, binding.plan.tp);
   const std::vector<StepCost> costs = stepCosts(cluster, binding);
   for (size_t index = tasks.size(); index-- > 0;) {
@@ -129,8 +127,9 @@ void ListScheduler::connect(const plan::Variant &variant, int tp) {
 class ListScheduler::Run {
 public:
   Run(const ListScheduler &scheduler, Priorities priorities)
-      : tasks(scheduler.tasks), eventMicros(scheduler.eventMicros), priorities(priorities),
-        missing(tasks.size()), readyAt(tasks.size()), listed(tasks.size()) {
+      : tasks(scheduler.tasks), eventMicros(scheduler.eventMicros),
+        safeSlackMicros(scheduler.safeSlackMicros), priorities(priorities), missing(tasks.size()),
+        readyAt(tasks.size()), listed(tasks.size()) {
     for (auto [index, task] : llvm::enumerate(tasks))
       missing[index] = task.predecessors.size();
   }
@@ -248,6 +247,7 @@ private:
 
   const std::vector<Task> &tasks;
   double eventMicros;
+  double safeSlackMicros;
   Priorities priorities;
   /// How many predecessors of each step have yet to be timed.
   std::vector<size_t> missing;

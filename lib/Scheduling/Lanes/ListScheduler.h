@@ -79,6 +79,8 @@ private:
 
   std::vector<Task> tasks;
   double eventMicros;
+  /// How late a batch of copies may be. A reduce with less slack may lose against the next GEMM.
+  double safeSlackMicros;
 };
 
 } // namespace tpo

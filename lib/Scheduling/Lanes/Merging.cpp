@@ -15,12 +15,13 @@ bool isMergeable(const plan::Operation &operation) {
 }
 
 /// The first of each run of steps that give one kernel every block in turn.
-llvm::SmallVector<int> findRuns(const plan::Variant &variant) {
+llvm::SmallVector<int> findRuns(const plan::Variant &variant,
+                                llvm::function_ref<bool(int)> isWanted) {
   const std::vector<plan::Step> &steps = variant.steps;
   const auto blocks = static_cast<int>(variant.blocks.size());
   llvm::SmallVector<int> runs;
   for (int first = 0; first + blocks <= std::ssize(steps); ++first)
-    if (isMergeable(steps[first].operation) && llvm::all_of(llvm::seq(blocks), [&](int block) {
+    if (isWanted(first) && llvm::all_of(llvm::seq(blocks), [&](int block) {
           const plan::Step &step = steps[first + block];
           return step.rows == plan::Rows{block} && step.operation == steps[first].operation;
         }))
@@ -28,11 +29,9 @@ llvm::SmallVector<int> findRuns(const plan::Variant &variant) {
   return runs;
 }
 
-struct Merged {
-  plan::Variant variant;
-  /// For each of its steps, the index of the first that it stands for.
-  std::vector<int> origins;
-};
+llvm::SmallVector<int> findRuns(const plan::Variant &variant) {
+  return findRuns(variant, [&](int first) { return isMergeable(variant.steps[first].operation); });
+}
 
 Merged merge(const plan::Variant &variant, llvm::ArrayRef<int> runs) {
   Merged merged{variant};
@@ -87,6 +86,16 @@ LaneAssignment mergeBlocks(const CostModel &model, const plan::Variant &variant,
   for (int &origin : assignment.origins)
     origin = best.origins[origin];
   return assignment;
+}
+
+Merged mergeAllBut(const plan::Variant &variant, llvm::function_ref<bool(int)> isLeftOut) {
+  if (variant.blocks.size() == 1)
+    return merge(variant, {});
+  return merge(variant, findRuns(variant, [&](int first) {
+                 const plan::Operation &operation = variant.steps[first].operation;
+                 return !isLeftOut(first) && (isMergeable(operation) ||
+                                              traitsOf(operation).rowMode == plan::RowMode::Runs);
+               }));
 }
 
 plan::Variant withAllMerged(const plan::Variant &variant) {

@@ -4,6 +4,8 @@
 
 #include "Lanes.h"
 
+#include "llvm/ADT/STLFunctionalExtras.h"
+
 namespace tpo {
 
 /// Whether a variant, as `assignLanes` takes it, has several blocks and a weight gradient.
@@ -14,5 +16,14 @@ LaneAssignment mergeBlocks(const CostModel &model, const plan::Variant &variant,
 
 /// With every kernel merged that can be, which leaves the least to compute.
 plan::Variant withAllMerged(const plan::Variant &variant);
+
+struct Merged {
+  plan::Variant variant;
+  /// For each of its steps, the index of the first that it stands for.
+  std::vector<int> origins;
+};
+
+/// Also merges kernels that take runs. `isLeftOut` is asked about a kernel's step for block 0.
+Merged mergeAllBut(const plan::Variant &variant, llvm::function_ref<bool(int)> isLeftOut);
 
 } // namespace tpo

@@ -6,20 +6,11 @@
 #include "llvm/ADT/DenseSet.h"
 #include "llvm/ADT/STLExtras.h"
 
+#include <cmath>
 #include <set>
 
 namespace tpo {
 namespace {
-
-/// An order that just fits the nominal link stalls at every wait once transfers run a little late,
-/// as they do on real links and with real skew. So orders are also made and judged for a slow link.
-constexpr double slowLinkScale = 0.75;
-constexpr double slowLinkWeight = 0.5;
-/// Sends also start later than the model has it, by about this much on an H100.
-constexpr double lateSendMicros = 8;
-/// The model sees only some of the races that are lost, so an order that leaves any open must be
-/// this much faster.
-constexpr double openRaceHandicap = 1.005;
 
 bool isImplied(const plan::Step &step, const HappensBefore &order) {
   const auto *wait = std::get_if<plan::Wait>(&step.operation);
@@ -120,11 +111,6 @@ LaneAssignment followOrder(const CostModel &model, const plan::Variant &variant,
   return assignment;
 }
 
-OrderSearch::OrderSearch(const CostModel &model) : model(model), congested(model.cluster) {
-  congested.linkScale *= slowLinkScale;
-  congested.peerCopy.latencyMicros += lateSendMicros;
-}
-
 bool OrderSearch::improveWith(plan::Variant variant, Effort effort) {
   std::set<Order> orders;
   proposeOrders(model, variant, effort, orders);
@@ -133,22 +119,22 @@ bool OrderSearch::improveWith(plan::Variant variant, Effort effort) {
 
   const double scoreBefore = bestScore;
   for (const Order &order : orders) {
-    consider(variant, order.steps, order.races.empty() ? 1 : openRaceHandicap);
-    if (order.races.empty() || effort == Effort::Quick)
-      continue;
-    plan::Variant settled = variant;
-    for (const auto &[reduce, gemm] : order.races)
-      settled.steps[gemm].after.push_back(reduce);
-    consider(settled, order.steps, 1);
+    // First, so that it wins a tie.
+    if (!order.races.empty() && effort == Effort::Full) {
+      plan::Variant settled = variant;
+      for (const auto &[reduce, gemm] : order.races)
+        settled.steps[gemm].after.push_back(reduce);
+      consider(settled, order.steps);
+    }
+    consider(variant, order.steps);
   }
   return bestScore < scoreBefore;
 }
 
-void OrderSearch::consider(const plan::Variant &variant, const std::vector<int> &order,
-                           double handicap) {
+void OrderSearch::consider(const plan::Variant &variant, const std::vector<int> &order) {
   LaneAssignment assignment = followOrder(model, variant, order);
   const double slowMicros = slowModel().time(assignment.variant, variant.maxTokens).micros;
-  const double score = handicap * (assignment.timing.micros + (slowLinkWeight * slowMicros));
+  const double score = std::lerp(assignment.timing.micros, slowMicros, doubtWeight);
   if (score < bestScore) {
     bestScore = score;
     best = std::move(assignment);

@@ -11,23 +11,25 @@ namespace tpo {
 LaneAssignment followOrder(const CostModel &model, const plan::Variant &variant,
                            const std::vector<int> &order);
 
-/// Orders each variant that it is given, and keeps the best result.
+/// Orders each variant that it is given, and keeps the best result. An order that just fits the
+/// profile's link stalls at every wait once transfers run late, so the harsh link counts too.
 class OrderSearch {
 public:
-  explicit OrderSearch(const CostModel &model);
+  explicit OrderSearch(const CostModel &model)
+      : model(model), harsh(model.cluster.withHarshLink()) {}
 
   /// Takes a variant as `assignLanes` does. A quick search tries one order, and a full one all that
-  /// suit the cluster's link or a slow one. Returns whether one of them is the best so far.
+  /// suit the cluster's link or the harsh one. Returns whether one of them is the best so far.
   bool improveWith(plan::Variant variant, Effort effort);
 
   LaneAssignment takeBest() && { return std::move(best); }
 
 private:
-  void consider(const plan::Variant &variant, const std::vector<int> &order, double handicap);
-  [[nodiscard]] CostModel slowModel() const { return {congested, model.plan, model.function}; }
+  void consider(const plan::Variant &variant, const std::vector<int> &order);
+  [[nodiscard]] CostModel slowModel() const { return {harsh, model.plan, model.function}; }
 
   const CostModel &model;
-  Cluster congested;
+  Cluster harsh;
   LaneAssignment best;
   double bestScore = std::numeric_limits<double>::infinity();
 };

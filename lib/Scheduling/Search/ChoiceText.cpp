@@ -29,6 +29,9 @@ std::string describeEffect(const Choice &choice) {
     return "leaves " + exposed + " of communication exposed";
   if (saved < 0)
     return "costs " + inMicros(-saved) + " more than no overlap";
+  if (choice.strategy == plan::strategies::direct && choice.blocks.size() == 1)
+    return "kernels that move the rows save " + inMicros(saved) + " of the " + exposed +
+           " that collectives take";
   if (choice.isOneShot == true && choice.blocks.size() == 1)
     return "one shot saves " + inMicros(saved) + " of the " + exposed + " that RS + AG take";
   // With one block, only a backward region has other work for its transfers to hide under.

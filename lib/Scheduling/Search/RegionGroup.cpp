@@ -22,6 +22,7 @@ void accumulate(Timing &total, double weight, const Timing &timing) {
   total.micros += weight * timing.micros;
   total.computeMicros += weight * timing.computeMicros;
   total.hostMicros += weight * timing.hostMicros;
+  total.deviceMicros += weight * timing.deviceMicros;
   total.transferMicros += weight * timing.transferMicros;
 }
 
@@ -37,10 +38,12 @@ ScheduledCandidate RegionGroup::schedule(Pick pick, Effort effort) const {
   return scheduled;
 }
 
-Timing RegionGroup::time(const ScheduledCandidate &scheduled, int64_t tokens) const {
+Timing RegionGroup::time(const ScheduledCandidate &scheduled, int64_t tokens,
+                         const Cluster &machine) const {
   Timing total;
   for (auto [member, assignment] : llvm::zip_equal(members, scheduled.members))
-    accumulate(total, member.weight, modelOf(*this, member).time(assignment.variant, tokens));
+    accumulate(total, member.weight,
+               CostModel{machine, plan, member.function}.time(assignment.variant, tokens));
   return total;
 }
 

@@ -39,7 +39,8 @@ struct RegionGroup {
   std::vector<Member> members;
 
   [[nodiscard]] ScheduledCandidate schedule(Pick pick, Effort effort = Effort::Full) const;
-  [[nodiscard]] Timing time(const ScheduledCandidate &scheduled, int64_t tokens) const;
+  [[nodiscard]] Timing time(const ScheduledCandidate &scheduled, int64_t tokens,
+                            const Cluster &machine) const;
   /// A lower bound on the time of any schedule of `pick`.
   [[nodiscard]] double leastMicros(Pick pick) const;
   /// Whether a fused candidate runs as a multi-GEMM kernel, or cuts one function by rank. Other

@@ -1,7 +1,11 @@
 #include "ScheduleSearch.h"
 
+#include "plan/fusion/FusedTiles.h"
+#include "tpo/Simulator/DirectCost.h"
+
 #include "llvm/ADT/STLExtras.h"
 
+#include <cmath>
 #include <limits>
 #include <numeric>
 
@@ -13,28 +17,35 @@ namespace {
 constexpr double worthOverlapping = 0.97;
 /// A range keeps the schedule of the range above unless that is this much slower than its own best.
 constexpr double worthSwitching = 1.005;
-/// Hosts differ by this much, also the same one from hour to hour. Of two schedules that tie, the
-/// one with less to enqueue is the safer.
-constexpr double slowHostFactor = 2;
-/// Each step is a chance to run late, and takes time from the engine's own thread. So this share of
-/// the host's time counts against a schedule even while the host keeps ahead.
-constexpr double hostShare = 0.1;
 /// How many of the fastest at the end of a range are timed across it.
 constexpr size_t finalists = 5;
-constexpr size_t fusedFinalists = 3;
-/// A smaller block leaves most of every GEMM tile empty.
-constexpr int64_t leastBlockRows = 64;
+constexpr size_t persistentFinalists = 3;
 
-/// The end of the range below the one that ends at `tokens`: 32, 48, 64, 96, 128, ... or else 0.
-/// From 768 to 6,144, where the best cut turns on the number of tiles, ranges are half as wide.
-/// Even the first range reaches a row for every rank.
-int64_t boundaryBelow(int64_t tokens, int64_t tp) {
+/// The rows of the profile's GEMM tiles.
+struct TileRows {
+  explicit TileRows(const Cluster &cluster)
+      : least(std::ranges::min(cluster.gemm.tiles, {}, &GemmTile::rows).rows),
+        most(std::ranges::max(cluster.gemm.tiles, {}, &GemmTile::rows).rows) {}
+
+  int64_t least;
+  int64_t most;
+};
+
+/// The end of the range below the one that ends at `tokens`: 8, 16, 32, 48, 64, 96, 128, ... or
+/// else 0. From 3 to 24 of the tallest tiles, where the best cut turns on their number, ranges are
+/// half as wide. Even the first range reaches a row for every rank.
+int64_t boundaryBelow(const RegionGroup &group, int64_t tokens) {
+  const int64_t tile = TileRows(group.cluster).most;
+  const auto rangesFrom = [&](int64_t end) {
+    if (end < 32)
+      return 1;
+    return end >= 3 * tile && end < 24 * tile ? 4 : 2;
+  };
   int64_t below = 0;
-  for (int64_t power = 32; power < tokens; power *= 2)
-    for (int64_t end = power; end < std::min(tokens, 2 * power);
-         end += end >= 768 && end < 6144 ? power / 4 : power / 2)
+  for (int64_t power = 8; power < tokens; power *= 2)
+    for (int64_t end = power; end < std::min(tokens, 2 * power); end += power / rangesFrom(end))
       below = end;
-  return below < tp ? 0 : below;
+  return below < group.plan.tp ? 0 : below;
 }
 
 int64_t smallestBlockRows(const std::vector<int64_t> &blocks, int64_t tokens) {
@@ -42,94 +53,120 @@ int64_t smallestBlockRows(const std::vector<int64_t> &blocks, int64_t tokens) {
          std::accumulate(blocks.begin(), blocks.end(), int64_t{0});
 }
 
-bool hasRoomForBlocks(const Candidate &candidate, int64_t tokens) {
+bool isPersistent(const Candidate &candidate) {
+  return candidate.strategy == plan::strategies::fused ||
+         candidate.strategy == plan::strategies::direct;
+}
+
+/// A smaller block leaves most of every GEMM tile empty.
+bool hasRoomForBlocks(const RegionGroup &group, const Candidate &candidate, int64_t tokens) {
   return candidate.cut.blocks.size() == 1 ||
-         smallestBlockRows(candidate.cut.blocks, tokens) >= leastBlockRows;
+         smallestBlockRows(candidate.cut.blocks, tokens) >= TileRows(group.cluster).least;
 }
 
 /// Row alignments that make every block but the last a whole number of GEMM tiles, and still leave
 /// the proportions roughly as they are.
-llvm::SmallVector<int64_t, 2> alignmentsFor(const Candidate &candidate, int64_t tokens,
-                                            int64_t tp) {
+llvm::SmallVector<int64_t, 2> alignmentsFor(const RegionGroup &group, const Candidate &candidate,
+                                            int64_t tokens) {
   const std::vector<int64_t> &blocks = candidate.cut.blocks;
+  const int64_t tp = group.plan.tp;
+  const int64_t tallest =
+      isPersistent(candidate) ? plan::fusedTileRows : TileRows(group.cluster).most;
   llvm::SmallVector<int64_t, 2> alignments;
   if (blocks.size() > 1)
-    for (const int64_t tileRows : {256, 128})
+    for (const int64_t tileRows : {tallest, tallest / 2})
       if (const int64_t rows = tileRows / std::gcd(tileRows, tp);
-          rows * tp <= smallestBlockRows(blocks, tokens))
+          rows > 0 && rows * tp <= smallestBlockRows(blocks, tokens))
         alignments.push_back(rows);
   if (alignments.empty())
     alignments.push_back(1);
-  // The fused kernel's tiles all have the larger height.
-  if (candidate.strategy == plan::strategies::fused)
+  // A persistent kernel's tiles all have one height.
+  if (isPersistent(candidate))
     alignments.truncate(1);
   return alignments;
 }
 
-double handicapOf(const RegionGroup &group, Pick pick) {
-  const Candidate &candidate = group.candidates[pick.candidate];
-  return findStrategy(candidate.strategy)->getHandicap(candidate.cut, pick.maxTokens);
-}
+/// What a schedule may take, on a machine that nobody has measured.
+struct Outlook {
+  /// Engines launch some batches and replay others.
+  [[nodiscard]] double expectedMicros() const {
+    return std::lerp(std::midpoint(timing.micros, timing.deviceMicros), doubtedMicros, doubtWeight);
+  }
 
-double microsOnSlowHost(const Timing &timing) {
-  return std::max(timing.micros, slowHostFactor * timing.hostMicros);
-}
+  Timing timing;
+  /// On the harsh link, with a slow host.
+  double doubtedMicros = 0;
+};
 
-double cautiousMicros(const Timing &timing) {
-  return std::midpoint(timing.micros, microsOnSlowHost(timing)) + (hostShare * timing.hostMicros);
-}
+class Forecaster {
+public:
+  explicit Forecaster(const RegionGroup &group)
+      : group(group), harsh(group.cluster.withHarshLink()) {}
 
-double rankedMicros(const RegionGroup &group, Pick pick, const Timing &timing) {
-  return cautiousMicros(timing) * handicapOf(group, pick);
-}
+  [[nodiscard]] Outlook at(const ScheduledCandidate &scheduled, int64_t tokens) const {
+    const Timing doubted = group.time(scheduled, tokens, harsh);
+    return {tokens == scheduled.pick.maxTokens ? scheduled.timing
+                                               : group.time(scheduled, tokens, group.cluster),
+            std::max(doubted.micros, harsh.doubt.hostFactor * doubted.hostMicros)};
+  }
 
-double rankedMicros(const RegionGroup &group, const ScheduledCandidate &scheduled) {
-  return rankedMicros(group, scheduled.pick, scheduled.timing);
-}
+private:
+  const RegionGroup &group;
+  Cluster harsh;
+};
+
+/// At the end of its range.
+struct Finalist {
+  ScheduledCandidate scheduled;
+  double expectedMicros = 0;
+};
 
 /// Compares schedules with the serial one at the ends of a range, and at an odd count between.
 class RangeJudge {
 public:
+  /// Times as shares of the serial one's.
   struct Score {
-    /// Time as a share of the serial time. The mean and the top include a margin for risk.
-    double mean = 0;
+    double expectedMean = 0;
+    double expectedAtTop = 0;
     double worst = 0;
-    double worstOnSlowHost = 0;
-    double atTop = 0;
+    double worstDoubted = 0;
   };
 
-  RangeJudge(const RegionGroup &group, const ScheduledCandidate &serial, int64_t from, int64_t upTo)
-      : group(group), counts{from, std::min(std::midpoint(from, upTo) | 1, upTo), upTo} {
-    for (auto [tokens, timing] : llvm::zip_equal(counts, serialTimings))
-      timing = group.time(serial, tokens);
+  RangeJudge(const Forecaster &forecaster, const ScheduledCandidate &serial, int64_t from,
+             int64_t upTo)
+      : forecaster(forecaster), counts{from, std::min(std::midpoint(from, upTo) | 1, upTo), upTo} {
+    for (auto [tokens, outlook] : llvm::zip_equal(counts, serials))
+      outlook = forecaster.at(serial, tokens);
   }
 
   [[nodiscard]] Score score(const ScheduledCandidate &scheduled) const {
     Score score;
-    for (auto [tokens, serial, weight] : llvm::zip_equal(counts, serialTimings, weights)) {
-      const Timing timing = group.time(scheduled, tokens);
-      score.atTop = rankedMicros(group, scheduled.pick, timing) / serial.micros;
-      score.mean += weight * score.atTop;
-      score.worst = std::max(score.worst, timing.micros / serial.micros);
-      score.worstOnSlowHost =
-          std::max(score.worstOnSlowHost, microsOnSlowHost(timing) / microsOnSlowHost(serial));
+    for (auto [tokens, serial, weight] : llvm::zip_equal(counts, serials, weights)) {
+      const Outlook outlook = forecaster.at(scheduled, tokens);
+      score.expectedAtTop = outlook.expectedMicros() / serial.expectedMicros();
+      score.expectedMean += weight * score.expectedAtTop;
+      score.worst = std::max(score.worst, outlook.timing.micros / serial.timing.micros);
+      score.worstDoubted =
+          std::max(score.worstDoubted, outlook.doubtedMicros / serial.doubtedMicros);
     }
     return score;
   }
+
+  [[nodiscard]] double serialMicros() const { return serials.back().expectedMicros(); }
 
 private:
   /// The first count is one row past a whole tile, which few batches are. Many fill a round size.
   static constexpr std::array weights{0.1, 0.4, 0.5};
 
-  const RegionGroup &group;
+  const Forecaster &forecaster;
   std::array<int64_t, 3> counts;
-  std::array<Timing, 3> serialTimings{};
+  std::array<Outlook, 3> serials{};
 };
 
 class Search {
 public:
   Search(const RegionGroup &group, std::optional<std::string> asked)
-      : group(group), asked(std::move(asked)) {}
+      : group(group), forecaster(group), asked(std::move(asked)) {}
 
   /// Decides the range just below those decided so far.
   void decide(int64_t from, int64_t upTo) {
@@ -138,27 +175,28 @@ public:
 
     ScheduledCandidate serial = group.schedule({.maxTokens = upTo});
     // Fewer rows than ranks take no less time than a row each, and far longer to simulate.
-    const RangeJudge judge(group, serial, std::clamp<int64_t>(group.plan.tp, from, upTo), upTo);
+    const RangeJudge judge(forecaster, serial, std::clamp<int64_t>(group.plan.tp, from, upTo),
+                           upTo);
     ScheduledCandidate best = serial;
     alternatives.clear();
-    serialMicros = serial.timing.micros;
-    std::optional<double> bestMean;
-    for (ScheduledCandidate &finalist : fastestAt(upTo))
-      if (const auto score = judge.score(finalist);
-          isAllowed(score) && (!bestMean || score.mean < *bestMean)) {
-        bestMean = score.mean;
-        best = std::move(finalist);
+    serialMicros = judge.serialMicros();
+    std::optional<RangeJudge::Score> bestScore;
+    for (Finalist &finalist : fastestAt(upTo))
+      if (const auto score = judge.score(finalist.scheduled);
+          isAllowed(score) && (!bestScore || score.expectedMean < bestScore->expectedMean)) {
+        bestScore = score;
+        best = std::move(finalist.scheduled);
       }
 
     if (!decisions.empty() && decisions.back().fallbackReason == fallbackReason) {
       const ScheduledCandidate &above = decisions.back().chosen;
       const bool isSerial = above.pick.candidate == serial.pick.candidate;
+      const RangeJudge::Score rival = bestScore.value_or(RangeJudge::Score{1, 1});
       const auto keepsUp = [&](RangeJudge::Score score) {
-        return isAllowed(score) &&
-               score.mean <= bestMean.value_or(judge.score(serial).mean) * worthSwitching &&
-               score.atTop <= rankedMicros(group, best) / serialMicros * worthSwitching;
+        return isAllowed(score) && score.expectedMean <= rival.expectedMean * worthSwitching &&
+               score.expectedAtTop <= rival.expectedAtTop * worthSwitching;
       };
-      if (isSerial ? !bestMean : keepsUp(judge.score(above))) {
+      if (isSerial ? !bestScore : keepsUp(judge.score(above))) {
         decisions.back().fromTokens = from;
         return;
       }
@@ -176,7 +214,8 @@ private:
   [[nodiscard]] std::string whyNotFusableAt(int64_t tokens) const {
     std::string found;
     for (auto [index, candidate] : llvm::enumerate(group.candidates)) {
-      if (candidate.strategy != plan::strategies::fused || !hasRoomForBlocks(candidate, tokens))
+      if (candidate.strategy != plan::strategies::fused ||
+          !hasRoomForBlocks(group, candidate, tokens))
         continue;
       std::optional<std::string> reason = group.whyNotFusable(index);
       if (!reason)
@@ -189,27 +228,33 @@ private:
   /// Whether it may take the place of the plain serial schedule.
   [[nodiscard]] bool isAllowed(RangeJudge::Score score) const {
     return (forced && forced != plan::strategies::serial) ||
-           (score.worst <= worthOverlapping && score.worstOnSlowHost <= 1);
+           (score.worst <= worthOverlapping && score.worstDoubted <= 1);
   }
 
   [[nodiscard]] bool isWorthTrying(size_t index, int64_t tokens) const {
     const Candidate &candidate = group.candidates[index];
     // Whoever asks for pipelining wants overlap, which takes two blocks.
     if (forced == plan::strategies::pipelined && candidate.cut.blocks.size() == 1 &&
-        tokens >= 2 * leastBlockRows)
+        tokens >= 2 * TileRows(group.cluster).least)
       return false;
     if (forced.value_or(candidate.strategy) != candidate.strategy ||
-        !hasRoomForBlocks(candidate, tokens))
+        !hasRoomForBlocks(group, candidate, tokens))
       return false;
+    // No GPU runs f32. Such a plan is direct only on request, to check the schedule exactly.
+    if (candidate.strategy == plan::strategies::direct && forced != candidate.strategy)
+      return group.plan.dtype != plan::DType::F32 &&
+             directSupportOf(group.cluster, group.plan.tp) >=
+                 (candidate.cut.blocks.size() == 1 ? plan::DirectSupport::Exchanges
+                                                   : plan::DirectSupport::Persistent);
     return candidate.strategy != plan::strategies::fused ||
            ((forced || (group.cluster.fused.isInAuto && group.isWorthFusing(index))) &&
             !group.whyNotFusable(index));
   }
 
-  void keepFastest(std::vector<ScheduledCandidate> &tried, size_t count) const {
-    std::ranges::sort(tried, {}, [&](const ScheduledCandidate &scheduled) {
-      return std::tuple(rankedMicros(group, scheduled), scheduled.pick.candidate,
-                        scheduled.pick.rowAlignment);
+  static void keepFastest(std::vector<Finalist> &tried, size_t count) {
+    std::ranges::sort(tried, {}, [](const Finalist &each) {
+      return std::tuple(each.expectedMicros, each.scheduled.pick.candidate,
+                        each.scheduled.pick.rowAlignment);
     });
     tried.resize(std::min(tried.size(), count));
   }
@@ -228,48 +273,48 @@ private:
       *known = std::move(alternative);
   }
 
-  ScheduledCandidate tryOut(Pick pick, Effort effort) {
+  Finalist tryOut(Pick pick, Effort effort) {
     ScheduledCandidate scheduled = group.schedule(pick, effort);
-    noteAlternative(pick, cautiousMicros(scheduled.timing), /*isBound=*/false);
-    return scheduled;
+    const double micros = forecaster.at(scheduled, pick.maxTokens).expectedMicros();
+    noteAlternative(pick, micros, /*isBound=*/false);
+    return {std::move(scheduled), micros};
   }
 
-  [[nodiscard]] std::vector<ScheduledCandidate> fastestAt(int64_t tokens) {
+  [[nodiscard]] std::vector<Finalist> fastestAt(int64_t tokens) {
     double fastestMicros = std::numeric_limits<double>::infinity();
-    std::vector<ScheduledCandidate> fastest = tryAll(tokens, /*areFused=*/false, fastestMicros);
-    // A fused candidate has many groupings, so only the most promising get a full search.
-    std::vector<ScheduledCandidate> fused = tryAll(tokens, /*areFused=*/true, fastestMicros);
-    keepFastest(fused, fusedFinalists);
-    for (const ScheduledCandidate &scheduled : fused)
-      fastest.push_back(tryOut(scheduled.pick, Effort::Full));
+    // These have many groupings and orders, so only the most promising get a full search.
+    std::vector<Finalist> persistent = tryAll(tokens, /*arePersistent=*/true, fastestMicros);
+    std::vector<Finalist> fastest = tryAll(tokens, /*arePersistent=*/false, fastestMicros);
+    keepFastest(persistent, persistentFinalists);
+    for (const Finalist &each : persistent)
+      fastest.push_back(tryOut(each.scheduled.pick, Effort::Full));
     keepFastest(fastest, finalists);
     return fastest;
   }
 
   /// Skips those that cannot beat `fastestMicros`, and keeps that up to date.
-  [[nodiscard]] std::vector<ScheduledCandidate> tryAll(int64_t tokens, bool areFused,
-                                                       double &fastestMicros) {
-    std::vector<ScheduledCandidate> tried;
+  [[nodiscard]] std::vector<Finalist> tryAll(int64_t tokens, bool arePersistent,
+                                             double &fastestMicros) {
+    std::vector<Finalist> tried;
     for (size_t index = 1; index < group.candidates.size(); ++index) {
       const Candidate &candidate = group.candidates[index];
-      if ((candidate.strategy == plan::strategies::fused) != areFused ||
-          !isWorthTrying(index, tokens))
+      if (isPersistent(candidate) != arePersistent || !isWorthTrying(index, tokens))
         continue;
-      for (const int64_t alignment : alignmentsFor(candidate, tokens, group.plan.tp)) {
+      for (const int64_t alignment : alignmentsFor(group, candidate, tokens)) {
         const Pick pick{index, tokens, alignment};
-        if (const double least = group.leastMicros(pick);
-            least * handicapOf(group, pick) > fastestMicros) {
+        if (const double least = group.leastMicros(pick); least > fastestMicros) {
           noteAlternative(pick, least, /*isBound=*/true);
           continue;
         }
-        tried.push_back(tryOut(pick, areFused ? Effort::Quick : Effort::Full));
-        fastestMicros = std::min(fastestMicros, rankedMicros(group, tried.back()));
+        tried.push_back(tryOut(pick, arePersistent ? Effort::Quick : Effort::Full));
+        fastestMicros = std::min(fastestMicros, tried.back().expectedMicros);
       }
     }
     return tried;
   }
 
   const RegionGroup &group;
+  Forecaster forecaster;
   std::optional<std::string> asked;
   /// In the range being decided.
   std::optional<std::string> forced;
@@ -285,7 +330,7 @@ std::vector<RangeDecision> searchSchedules(const RegionGroup &group, int64_t fro
   // one above is therefore judged on the very steps that it will run.
   Search search(group, forced);
   for (int64_t upTo = group.plan.maxTokens; upTo >= fromTokens;) {
-    const int64_t below = boundaryBelow(upTo, group.plan.tp);
+    const int64_t below = boundaryBelow(group, upTo);
     search.decide(std::max(fromTokens, below + 1), upTo);
     upTo = below;
   }

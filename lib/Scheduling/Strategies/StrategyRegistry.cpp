@@ -5,8 +5,6 @@
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 
-#include <cmath>
-
 namespace tpo {
 namespace {
 
@@ -33,17 +31,12 @@ llvm::Error registerStrategy(std::unique_ptr<Strategy> strategy) {
     return refuse(llvm::Twine("its name is malformed; ") + plan::strategyNameRule);
   if (findStrategy(name) != nullptr)
     return refuse("its name is taken; use another");
-  for (const Cut &cut : strategy->getCuts()) {
+  for (const Cut &cut : strategy->getCuts())
     if (!fitsPlan(cut))
       return refuse(llvm::formatv("it has the cut [{0}]; use 1 to {1} blocks, with shares from 1 "
                                   "to {2}",
                                   llvm::make_range(cut.blocks.begin(), cut.blocks.end()),
                                   plan::limits::blocks, plan::limits::blockShare));
-    if (const double handicap = strategy->getHandicap(cut, 1);
-        !std::isfinite(handicap) || handicap <= 0)
-      return refuse(
-          llvm::formatv("its handicap is {0}; use a positive factor, such as 1", handicap));
-  }
   getRegistry().push_back(std::move(strategy));
   return llvm::Error::success();
 }

@@ -1,6 +1,7 @@
 # wgmma and setmaxnreg exist only in this one architecture.
 set(thin_kernel ../../kernels/gemm/cuda/ThinKernel.cu)
-add_library(TpoFusedKernels OBJECT fused/Bf16.cu fused/F16.cu ${thin_kernel})
+add_library(TpoFusedKernels OBJECT
+  fused/Bf16.cu fused/DirectBf16.cu fused/DirectF16.cu fused/F16.cu ${thin_kernel})
 set_target_properties(TpoFusedKernels PROPERTIES CUDA_ARCHITECTURES OFF)
 target_compile_options(TpoFusedKernels PRIVATE
   -gencode=arch=compute_90a,code=sm_90a --expt-relaxed-constexpr)
@@ -12,6 +13,7 @@ tpo_kernel_sources(kernels cuda)
 list(REMOVE_ITEM kernels ${thin_kernel})
 add_library(TpoCuda STATIC
   ChosenRows.cu ColumnSums.cu CudaDevice.cpp CudaKernels.cpp Guards.cu Sequences.cu
+  exchange/Exchanger.cpp exchange/Pull.cu exchange/Push.cu
   fused/FusedGemm.cpp fused/Launcher.cpp fused/MultiGemm.cpp jit/DiskCache.cpp jit/Jit.cpp
   peer/Bypass.cpp peer/Sharing.cpp peer/WaitKernel.cu ${kernels} $<TARGET_OBJECTS:TpoFusedKernels>)
 # NVTX needs dlopen. CUDA::nvrtc would bring in the driver, which a machine with no GPU lacks.

@@ -41,6 +41,11 @@ public:
   [[nodiscard]] bool isCapturing() const override { return captures; }
   [[nodiscard]] void *streamOf(int lane) const override { return lanes[lane]; }
 
+  [[nodiscard]] plan::DirectSupport directSupport() const override {
+    const cuda::DeviceScope scope(ordinal);
+    return cuda::directSupport();
+  }
+
   Memory allocate(int64_t bytes) override {
     const cuda::DeviceScope scope(ordinal);
     return cuda::allocate(bytes);

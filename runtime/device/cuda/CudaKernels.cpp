@@ -4,10 +4,12 @@
 #include "device/cuda/ColumnSums.h"
 #include "device/cuda/Context.h"
 #include "device/cuda/DeviceScope.h"
+#include "device/cuda/exchange/Exchanger.h"
 #include "device/cuda/fused/FusedGemm.h"
 #include "device/cuda/fused/MultiGemm.h"
 #include "device/cuda/peer/WaitKernel.h"
 #include "plan/Head.h"
+#include "plan/fusion/Direct.h"
 
 #include <cstdlib>
 
@@ -29,6 +31,17 @@ bool hasFusedGroup(const plan::Plan &plan) {
   return false;
 }
 
+/// The most that any variant can use.
+plan::DirectSupport directSupportFor(const plan::Plan &plan) {
+  plan::DirectSupport most = plan::DirectSupport::None;
+  for (const plan::Function &function : plan.functions)
+    for (const plan::Variant &variant : function.variants)
+      if (plan::isDirect(plan, variant))
+        most = std::max(most, variant.blocks.size() > 1 ? plan::DirectSupport::Persistent
+                                                        : plan::DirectSupport::Exchanges);
+  return most;
+}
+
 class CudaKernels final : public Kernels {
 public:
   CudaKernels(const plan::Plan &plan, std::span<const cudaStream_t> lanes, int ranksOnDevice)
@@ -40,6 +53,9 @@ public:
       if (groupKernel)
         multiGemmKernel.emplace(plan.dtype);
     }
+    if (const plan::DirectSupport support = std::min(directSupportFor(plan), directSupport());
+        support != plan::DirectSupport::None)
+      exchanger.emplace(plan.dtype, support == plan::DirectSupport::Persistent);
     if (plan::findHead(plan))
       chosenRows.emplace(plan.maxTokens);
     if (plan.isTraining())
@@ -113,6 +129,13 @@ public:
                             abortFlag);
   }
 
+  void direct(const DirectCall &call) override {
+    // Every step runs on the compute lane, so any lane's will do.
+    const Workspace &partials = *std::ranges::max_element(context.partials, {}, &Workspace::bytes);
+    exchanger.value().launch(call, {std::max(smsFor(true, call.spareSms), 2), isShared(),
+                                    partials.data<float>(), queue.stream});
+  }
+
   void setAbortFlag(const uint32_t *flag) override { abortFlag = flag; }
 
   void waitInKernel(const InKernelWaits &waits) override { launchWaitKernel(waits, queue); }
@@ -144,10 +167,19 @@ private:
   // These two are also absent if the GPU cannot run them.
   std::unique_ptr<FusedGemm> groupKernel;
   std::optional<MultiGemm> multiGemmKernel;
+  std::optional<Exchanger> exchanger;
   std::optional<ChosenRows> chosenRows;
 };
 
 } // namespace
+
+// A launch that blocks could keep another thread's rank from launching the kernel that it waits
+// for.
+plan::DirectSupport directSupport() {
+  if (isLaunchBlockingSet())
+    return plan::DirectSupport::None;
+  return isHopper() ? plan::DirectSupport::Persistent : plan::DirectSupport::Exchanges;
+}
 
 std::unique_ptr<Kernels> createKernels(const plan::Plan &plan, std::span<const cudaStream_t> lanes,
                                        int ranksOnDevice) {

@@ -1,14 +1,16 @@
 #pragma once
 
 #include "device/Matrix.h"
+#include "plan/Limits.h"
 
+#include <bit>
 #include <span>
 
 namespace tpo::runtime::cuda {
 
 /// Numbers the rows of a few runs from 0.
 struct RowMap {
-  static constexpr size_t capacity = 8;
+  static constexpr size_t capacity = plan::limits::runs;
 
   struct Place {
     int inputRow;
@@ -16,7 +18,8 @@ struct RowMap {
     int token;
   };
 
-  explicit RowMap(std::span<const RowRun> runs) {
+  explicit RowMap(std::span<const RowRun> runs)
+      : firstStride(static_cast<int>(std::bit_ceil(std::min(runs.size(), capacity)) / 2)) {
     for (size_t index = 0; index < capacity; ++index) {
       const RowRun run = index < runs.size() ? runs[index] : RowRun{};
       shifts[index] = {static_cast<int>(run.inputRow - rows),
@@ -28,13 +31,14 @@ struct RowMap {
 
   __device__ Place operator[](int row) const {
     int run = 0;
-#pragma unroll
-    for (size_t index = 0; index + 1 < capacity; ++index)
-      run += row >= ends[index];
+    for (int stride = firstStride; stride > 0; stride /= 2)
+      run += row >= ends[run + stride - 1] ? stride : 0;
     const Place &shift = shifts[run];
     return {row + shift.inputRow, row + shift.outputRow, row + shift.token};
   }
 
+  /// Of the binary search.
+  int firstStride;
   int rows = 0;
   int ends[capacity];
   Place shifts[capacity];

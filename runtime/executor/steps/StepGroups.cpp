@@ -46,23 +46,6 @@ void StepRunner::launchGroup(const FusedGroup &members) {
           amount;
 }
 
-MultiGemmProduct StepRunner::productOf(const FusedGroup &members, size_t stage) const {
-  const std::vector<Step> &steps = bound->variant.steps;
-  const Gemm gemm = gemmOf(steps[members.steps[stage]].operation);
-  const auto firstRowOf = [&](View view) { return bound->firstRow(view.buffer, Rows{}); };
-  MultiGemmProduct product{operands.gemmCall(gemm, bound->window.tokens.count,
-                                             firstRowOf(gemm.input), firstRowOf(gemm.output))};
-  if (const int activation = members.activations[stage]; activation != FusedGroup::noActivation) {
-    const GatedActivation gated = gatedActivationOf(steps[activation].operation).value();
-    const auto matrixOf = [&](View view) { return operands.matrixAt(view, firstRowOf(view)); };
-    product.gemm.output = matrixOf(gated.output);
-    product.activation = gated.function;
-    if (bound->isArgument(gemm.output.buffer))
-      product.halves = {matrixOf(gated.gate), matrixOf(gated.multiplier)};
-  }
-  return product;
-}
-
 void StepRunner::launchMultiGemm(const FusedGroup &members) {
   const std::vector<Step> &steps = bound->variant.steps;
   std::array<Gemm, maxMultiGemmProducts> gemms{};
@@ -79,7 +62,9 @@ void StepRunner::launchMultiGemm(const FusedGroup &members) {
       ++product;
     if (product == productCount) {
       gemms[productCount] = gemm;
-      products[productCount++] = productOf(members, stage);
+      const int activation = members.activations[stage];
+      products[productCount++] = operands.productOf(
+          gemm, activation == FusedGroup::noActivation ? nullptr : &steps[activation].operation);
     }
     for (const int awaited : tables->fused.roles[members.steps[stage]].inKernelWaits) {
       if (tables->fused.roles[awaited].isAbsorbed)
@@ -87,10 +72,8 @@ void StepRunner::launchMultiGemm(const FusedGroup &members) {
       else
         inKernelWaits.push_back(localWaitFor(awaited));
     }
-    const int input = gemm.input.buffer;
     stages[stage] = {.product = static_cast<int>(product),
-                     .rows = {bound->firstRow(input, each.rows) - bound->firstRow(input, Rows{}),
-                              bound->rowCount(each.rows)},
+                     .rows = operands.stageRows(each),
                      .waitCount = static_cast<int>(inKernelWaits.size()),
                      .done = &group.fusionCounters.announcement(static_cast<int>(stage))};
   }

@@ -46,7 +46,8 @@ void StepRunner::enqueue(const Collective &collective) {
   for (int distance = 1; distance < group.size; ++distance)
     addMessage(collective.source, collective.destination, distance);
   const int64_t rows = bound->rowCount({step().rows.block, Rows::allShards});
-  group.transport->collective(collective.kind, rows * bound->rowBytes(collective.source), messages);
+  group.transport->collective(laneOf(step()), collective.kind,
+                              rows * bound->rowBytes(collective.source), messages);
 }
 
 void StepRunner::countSignals(size_t index) {

@@ -1,6 +1,7 @@
 #include "executor/steps/StepOperands.h"
 
 #include "kernels/attention/Attention.h"
+#include "plan/fusion/Fusion.h"
 
 namespace tpo::runtime {
 
@@ -51,7 +52,7 @@ PreparedLaunch::PreparedLaunch(const Binding &binding, const Step &step, Kernels
 
 StepOperands::StepOperands(int tp) {
   partials.reserve(tp);
-  runs.reserve(tp);
+  runs.reserve(limits::runs);
 }
 
 void StepOperands::bind(const Binding &binding, const Frame &frame) {
@@ -59,13 +60,12 @@ void StepOperands::bind(const Binding &binding, const Frame &frame) {
   memory = &frame;
 }
 
-void StepOperands::launch(const Step &step, PreparedLaunch &prepared, const InKernelWaits &waits) {
+std::array<int, 2> StepOperands::locate(const Step &step, Arguments &arguments) {
   const auto &launch = std::get<Launch>(step.operation);
-  Arguments &arguments = prepared.arguments;
+  std::array sides{View::absent, View::absent};
   arguments.rows = bound->rowCount(step.rows);
-  arguments.waits = waits;
   if (arguments.rows == 0)
-    return;
+    return sides;
 
   if (launch.rowCount.isPresent())
     arguments.rowCount = static_cast<const int32_t *>(matrixAt(launch.rowCount, 0).data);
@@ -74,8 +74,6 @@ void StepOperands::launch(const Step &step, PreparedLaunch &prepared, const InKe
   const auto firstRowOf = [&](int buffer) {
     return takesRuns ? bound->windowRow(buffer) : bound->firstRow(buffer, step.rows);
   };
-  // A buffer that stands for the runs' input rows, and one for their output rows.
-  std::array sides{View::absent, View::absent};
   for (size_t index = 0; index < launch.operands.size(); ++index) {
     const OperandSpec &spec = launch.kernel->operands[index];
     const View view = launch.operands[index];
@@ -94,12 +92,19 @@ void StepOperands::launch(const Step &step, PreparedLaunch &prepared, const InKe
         sides[spec.isAtOutputRows() ? 1 : 0] = view.buffer;
     }
   }
+  return sides;
+}
 
+void StepOperands::launch(const Step &step, PreparedLaunch &prepared, const InKernelWaits &waits) {
+  Arguments &arguments = prepared.arguments;
+  arguments.waits = waits;
+  const auto [input, output] = locate(step, arguments);
+  if (arguments.rows == 0)
+    return;
   const Launcher &launcher =
       prepared.isAttention && memory->attention ? memory->attention : prepared.launcher;
-  if (!takesRuns)
+  if (arguments.kernel->traits.rowMode != RowMode::Runs)
     return launcher(arguments);
-  const auto [input, output] = sides;
   launchRuns(step.rows, input == View::absent ? output : input,
              output == View::absent ? input : output, arguments, launcher);
 }
@@ -162,7 +167,7 @@ bool StepOperands::addRun(int input, int output, const Piece &piece) {
       return true;
     }
   }
-  if (std::ssize(runs) == bound->plan.tp)
+  if (runs.size() == limits::runs)
     return false;
   runs.push_back(run);
   return true;
@@ -176,6 +181,27 @@ GemmCall StepOperands::gemmCall(const Gemm &gemm, int64_t count, int64_t inputRo
           .bias = gemm.bias ? memory->weights[*gemm.bias] : nullptr,
           .output = matrixAt(gemm.output, outputRow),
           .transposesWeight = gemm.transposesWeight};
+}
+
+MultiGemmProduct StepOperands::productOf(const Gemm &gemm, const Operation *activation) const {
+  const auto firstRowOf = [&](View view) { return bound->firstRow(view.buffer, Rows{}); };
+  MultiGemmProduct product{
+      gemmCall(gemm, bound->window.tokens.count, firstRowOf(gemm.input), firstRowOf(gemm.output))};
+  if (activation != nullptr) {
+    const GatedActivation gated = gatedActivationOf(*activation).value();
+    const auto matrixOf = [&](View view) { return matrixAt(view, firstRowOf(view)); };
+    product.gemm.output = matrixOf(gated.output);
+    product.activation = gated.function;
+    if (bound->isArgument(gemm.output.buffer))
+      product.halves = {matrixOf(gated.gate), matrixOf(gated.multiplier)};
+  }
+  return product;
+}
+
+Range StepOperands::stageRows(const Step &gemm) const {
+  const int input = gemmOf(gemm.operation).input.buffer;
+  return {bound->firstRow(input, gemm.rows) - bound->firstRow(input, Rows{}),
+          bound->rowCount(gemm.rows)};
 }
 
 } // namespace tpo::runtime

@@ -41,10 +41,18 @@ public:
   void bind(const plan::Binding &binding, const Frame &frame);
   /// Does nothing for a step with no rows.
   void launch(const plan::Step &step, PreparedLaunch &prepared, const InKernelWaits &waits);
+  /// Only fills in the rows and, if there are any, the addresses. Returns the buffers that stand
+  /// for the input rows and for the output rows.
+  std::array<int, 2> locate(const plan::Step &step, Arguments &arguments);
 
   [[nodiscard]] Matrix matrixAt(plan::View view, int64_t row) const;
   [[nodiscard]] GemmCall gemmCall(const plan::Gemm &gemm, int64_t count, int64_t inputRow,
                                   int64_t outputRow) const;
+  /// Over the window's rows. `activation` is a step for its epilogue, or null.
+  [[nodiscard]] MultiGemmProduct productOf(const plan::Gemm &gemm,
+                                           const plan::Operation *activation) const;
+  /// Among the rows of that product.
+  [[nodiscard]] plan::Range stageRows(const plan::Step &gemm) const;
 
 private:
   [[nodiscard]] std::byte *baseOf(int buffer) const;
@@ -59,7 +67,7 @@ private:
   const plan::Binding *bound = nullptr;
   const Frame *memory = nullptr;
 
-  // Sized once, for one entry a rank.
+  // Sized once.
   std::vector<Matrix> partials;
   std::vector<RowRun> runs;
 };

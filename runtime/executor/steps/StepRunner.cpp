@@ -11,7 +11,7 @@ using namespace plan;
 
 StepRunner::StepRunner(Group &group, Kernels &kernels)
     : group(group), kernels(kernels), readyFlags(group.transport->readyFlags()),
-      operands(group.size), announcedCounts(limits::steps) {
+      operands(group.size), directRunner(group, kernels, operands), announcedCounts(limits::steps) {
   messages.reserve(group.size);
   counts.reserve(group.size);
   awaitedTokens.reserve(group.size);
@@ -28,13 +28,7 @@ void StepRunner::run(const Binding &binding, const PreparedVariant &prepared,
   Device &device = *group.device;
 
   try {
-    for (const int lane : prepared.sideLanes)
-      device.order(computeLane, lane);
-    group.noteStep(0);
-    if (prepared.fused.usesReadyFlags)
-      readyFlags->enter(prepared.sideLanes.empty() ? computeLane : prepared.sideLanes.front());
-    for (stepIndex = 0; stepIndex < binding.variant.steps.size(); ++stepIndex)
-      enqueueStep();
+    prepared.direct.empty() ? enqueueOnLanes() : enqueueInOrder();
   } catch (const PeerError &error) {
     unwind();
     throw Error(error.kind(), binding.function.name, ", step ", stepIndex, ", ",
@@ -56,9 +50,39 @@ void StepRunner::run(const Binding &binding, const PreparedVariant &prepared,
     }
 }
 
+void StepRunner::enqueueOnLanes() {
+  for (const int lane : tables->sideLanes)
+    group.device->order(computeLane, lane);
+  group.noteStep(0);
+  if (tables->fused.usesReadyFlags)
+    readyFlags->enter(tables->sideLanes.empty() ? computeLane : tables->sideLanes.front());
+  for (stepIndex = 0; stepIndex < bound->variant.steps.size(); ++stepIndex)
+    enqueueStep();
+}
+
+void StepRunner::enqueueInOrder() {
+  kernels.useLane(computeLane, /*isBesideGroup=*/false);
+  auto next = tables->direct.begin();
+  for (stepIndex = 0; stepIndex < bound->variant.steps.size();) {
+    const bool isDirect =
+        next != tables->direct.end() && std::cmp_equal(next->steps.begin, stepIndex);
+    group.noteStep(stepIndex);
+    observe(stepIndex, /*isEnd=*/false);
+    if (isDirect)
+      directRunner.run(*bound, *next, *kernelSteps);
+    else
+      std::visit([this](const auto &operation) { enqueue(operation); }, step().operation);
+    observe(stepIndex, /*isEnd=*/true);
+    stepIndex += isDirect ? next++->steps.count : 1;
+  }
+}
+
 void StepRunner::observe(size_t index, bool isEnd) const {
-  if (group.stepObserver)
-    group.stepObserver(*bound, bound->variant.steps[index], isEnd);
+  if (!group.stepObserver)
+    return;
+  Step seen = bound->variant.steps[index];
+  seen.lane = laneOf(seen);
+  group.stepObserver(*bound, seen, isEnd);
 }
 
 void StepRunner::enqueueStep() {

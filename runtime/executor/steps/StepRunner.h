@@ -2,7 +2,7 @@
 
 #include "executor/Group.h"
 #include "executor/PreparedVariant.h"
-#include "executor/steps/StepOperands.h"
+#include "executor/steps/DirectRunner.h"
 
 namespace tpo::runtime {
 
@@ -16,7 +16,10 @@ public:
            PreparedLaunches &launches, const Frame &frame);
 
 private:
+  void enqueueOnLanes();
   void enqueueStep();
+  /// For a variant with direct kernels.
+  void enqueueInOrder();
   /// Releases the in-kernel waits that this call will never satisfy, and joins the lanes.
   void unwind() noexcept;
   [[nodiscard]] plan::Range tokensAwaitedFrom(int peer) const;
@@ -29,6 +32,9 @@ private:
   void enqueue(const plan::Collective &collective);
 
   [[nodiscard]] const plan::Step &step() const { return bound->variant.steps[stepIndex]; }
+  [[nodiscard]] int laneOf(const plan::Step &any) const {
+    return tables->direct.empty() ? any.lane : plan::computeLane;
+  }
   void addMessage(int source, int destination, int distance);
   /// Sets `counts` to what the wait or signal `index` needs or raises.
   void countSignals(size_t index);
@@ -37,13 +43,13 @@ private:
   void launchGroup(const plan::FusedGroup &members);
   void launchMultiGemm(const plan::FusedGroup &members);
   void awaitAnnouncements();
-  [[nodiscard]] MultiGemmProduct productOf(const plan::FusedGroup &members, size_t stage) const;
   [[nodiscard]] CounterValue localWaitFor(int step) const;
 
   Group &group;
   Kernels &kernels;
   ReadyFlags *const readyFlags;
   StepOperands operands;
+  DirectRunner directRunner;
 
   // The step being enqueued.
   const plan::Binding *bound = nullptr;

@@ -10,8 +10,10 @@ namespace tpo::kernels {
 /// order first.
 struct ReduceAddNorm : Kernel {
   ReduceAddNorm()
-      : Kernel("reduce_add_norm",
-               {.suitsSideLane = true, .takesWaits = true, .takesRowCount = true}) {}
+      : Kernel("reduce_add_norm", {.suitsSideLane = true,
+                                   .takesWaits = true,
+                                   .joinsExchange = true,
+                                   .takesRowCount = true}) {}
 
   BufferOperand input = reads("input");
   BufferOperand inbox = readsPeers("inbox", input);
@@ -35,7 +37,7 @@ inline const ReduceAddNorm reduceAddNorm;
 /// Adds all ranks' partial `outputGrad` as `ReduceAddNorm` does, takes the sum back through the
 /// norm of `input`, whose statistics it computes again, and adds `residual`.
 struct NormGrad : Kernel {
-  NormGrad() : Kernel("norm_grad", {.suitsSideLane = true}) {}
+  NormGrad() : Kernel("norm_grad", {.suitsSideLane = true, .joinsExchange = true}) {}
 
   BufferOperand outputGrad = reads("output_grad");
   BufferOperand inbox = readsPeers("inbox", outputGrad);

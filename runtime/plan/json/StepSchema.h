@@ -84,6 +84,7 @@ void fields(auto &io, Collective &collective) {
   io.required("kind", collective.kind);
   io.required("source", collective.source);
   io.required("destination", collective.destination);
+  io.optional("direct", collective.isDirect);
 }
 
 void fields(auto &io, Operation &operation) {

@@ -1,6 +1,8 @@
 // The rules that let one kernel stand for the members of a fused group.
 #include "plan/Limits.h"
+#include "plan/Operands.h"
 #include "plan/Plan.h"
+#include "plan/fusion/Direct.h"
 #include "plan/fusion/Fusion.h"
 #include "plan/validate/Rules.h"
 
@@ -75,6 +77,29 @@ void checkKeys(const Place &place, const Variant &variant, const std::vector<Fus
   }
 }
 
+/// In one kernel, peers still read the partial sums while the results are written.
+void checkExchange(const Place &place, const Plan &plan, const Function &function,
+                   const Variant &variant, const Exchange &exchange) {
+  if (exchange.scatter == Exchange::none)
+    return;
+  const auto arguments = static_cast<int>(function.arguments.size());
+  const auto bytesOf = [&](int index) {
+    const Buffer &buffer = variant.buffers[index - arguments];
+    return Range{buffer.offsetBytes,
+                 buffer.arena == Arena::Shared ? plan.bytesOf(variant, buffer.shape) : 0};
+  };
+  const int source = std::get<Collective>(variant.steps[exchange.scatter].operation).source;
+  const Range partial = bytesOf(source);
+  for (const View view : operandsOf(variant.steps[exchange.launch].operation).writes)
+    if (view.buffer >= arguments) {
+      const Range written = bytesOf(view.buffer);
+      placeOf(place, variant, exchange.launch)
+          .require(std::max(partial.begin, written.begin) >= std::min(partial.end(), written.end()),
+                   "it writes buffer ", view.buffer, ", which shares memory with buffer ", source,
+                   " of the direct collective before it");
+    }
+}
+
 } // namespace
 
 Place placeOf(const Place &place, const Variant &variant, int step) {
@@ -103,6 +128,8 @@ void checkGroups(const Place &place, const Plan &plan, const Function &function,
                       "its fused group has both in-kernel waits and announcements");
   }
   checkKeys(place, variant, groups);
+  for (const Exchange &exchange : exchangesOf(plan, function, variant))
+    checkExchange(place, plan, function, variant, exchange);
 }
 
 } // namespace tpo::plan::rules

@@ -69,8 +69,7 @@ void checkStep(const StepScope &scope) {
   if (step.rows.block != Rows::allBlocks)
     scope.place.requireIndex("block", step.rows.block, scope.variant.blocks.size());
   scope.place.require(step.lane == computeLane || !needsComputeLane(step.operation),
-                      "GEMMs, attention and collectives run on lane ", computeLane, ", not lane ",
-                      step.lane);
+                      "GEMMs and attention run on lane ", computeLane, ", not lane ", step.lane);
   std::visit(Overloaded{[&](const Launch &) {
                           checkKernel(scope, operandsOf(step.operation));
                           checkLaunch({scope});
@@ -94,12 +93,20 @@ void checkAfter(const Place &place, const Variant &variant, size_t index) {
 void checkSteps(const Place &place, const Plan &plan, const Function &function,
                 const Variant &variant) {
   std::map<int, std::bitset<maxRanks>> peersByRaisedFlag;
+  std::optional<int> collectiveLane;
   for (size_t index = 0; index < variant.steps.size(); ++index) {
     const Step &step = variant.steps[index];
     const Place stepPlace = placeOf(place, variant, static_cast<int>(index));
     stepPlace.requireIndex("lane", step.lane, maxLanes);
     checkAfter(stepPlace, variant, index);
     checkStep({stepPlace, plan, function, variant, step});
+    // Their barriers share one counter.
+    if (isAnyOf<Collective>(step.operation)) {
+      collectiveLane = collectiveLane.value_or(step.lane);
+      stepPlace.require(step.lane == *collectiveLane,
+                        "a variant's collectives run on one lane, here ", *collectiveLane,
+                        ", not lane ", step.lane);
+    }
     if (const auto *signal = std::get_if<Signal>(&step.operation))
       for (const int peer : signal->peers) {
         std::bitset<maxRanks> &raised = peersByRaisedFlag[signal->flag];

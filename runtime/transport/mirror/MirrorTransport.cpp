@@ -3,15 +3,36 @@
 #include "support/Error.h"
 
 namespace tpo::runtime {
+namespace {
+
+DirectArea areaBehind(int64_t arenaBytes, int ranks) {
+  return {ReadyFlagCopier::bytesWithFlags(arenaBytes), ranks};
+}
+
+} // namespace
 
 MirrorTransport::MirrorTransport(std::shared_ptr<Device> owner, int ranks, int64_t arenaBytes)
     : device(std::move(owner)), ranks(ranks), arenaBytes(arenaBytes),
-      arena(device->allocate(ReadyFlagCopier::bytesWithFlags(arenaBytes))),
+      arena(device->allocate(
+          areaBehind(arenaBytes, std::min(ranks, plan::maxDirectRanks)).endBytes())),
       controlBlock(pinControlBlock(*device, std::make_shared<ControlBlock>())),
       // On both links, rows arrive from host memory.
       copier(*device, arena.get(), arenaBytes, ReadyFlagCopier::Source::Host) {
   copies.reserve(ranks);
   counters.reserve(ranks);
+  if (!DirectArea::isNeeded(*device, ranks))
+    return;
+  const DirectArea area = areaBehind(arenaBytes, ranks);
+  peerLinks = area.open(*device, arena.get(), 0, /*mail=*/0);
+  for (int receiver = 0; receiver < ranks; ++receiver)
+    area.route(peerLinks, receiver, arena.get(), (ranks - receiver) % ranks);
+}
+
+void MirrorTransport::locate(std::span<const Pull> pulls, std::span<const std::byte *> addresses) {
+  std::ranges::transform(pulls, addresses.begin(), [&](const Pull &pull) {
+    // A peer's piece may be shorter than this rank's.
+    return arena.get() + std::min(pull.servedOffsetBytes, arenaBytes - pull.bytes);
+  });
 }
 
 void MirrorTransport::signal(int lane, std::span<const SignalCount> counts) {
@@ -39,11 +60,25 @@ void MirrorTransport::raise(int lane, std::span<const SignalCount> counts) {
   counters.clear();
   for (const SignalCount &count : counts)
     counters.push_back(copier.flagAt(arena.get(), ranks - count.peer, count.channel, count.value));
+  holdFlags(lane, counters.size());
   copier.raise(lane, counters);
 }
 
 CounterValue MirrorTransport::inKernelWaitFor(const SignalCount &count) const {
   return copier.flagAt(arena.get(), count.peer, count.channel, count.value);
+}
+
+void PacedTransport::meet() {
+  peerLinks.pace = {static_cast<uint32_t>(pace.hopMicros * 1e3),
+                    static_cast<float>(1e3 / pace.linkBytesPerMicro)};
+}
+
+void PacedTransport::holdFlags(int lane, size_t count) {
+  if (pace.copyMicros == 0)
+    return;
+  copies.clear();
+  addTick(static_cast<double>(count) * pace.copyMicros);
+  device->copy(lane, copies);
 }
 
 void PacedTransport::addTick(double micros) {
@@ -64,26 +99,41 @@ void PacedTransport::send(int lane, std::span<const Message> messages) {
   copies.clear();
   for (const Message &message : messages)
     if (message.bytes > 0)
-      addTick(static_cast<double>(message.bytes) / pace.linkBytesPerMicro);
+      addTick(pace.copyMicros + (static_cast<double>(message.bytes) / pace.linkBytesPerMicro));
   device->copy(lane, copies);
 }
 
-void PacedTransport::collective(plan::CollectiveKind kind, int64_t wholeBytes,
+void PacedTransport::collective(int lane, plan::CollectiveKind kind, int64_t wholeBytes,
                                 std::span<const Message> /*messages*/) {
   copies.clear();
   addTick(pace.collectiveMicros(kind, wholeBytes) - pace.copyOverheadMicros);
-  device->copy(plan::computeLane, copies);
+  device->copy(lane, copies);
 }
 
 ReplayTransport::ReplayTransport(std::shared_ptr<Device> owner, int ranks, int64_t arenaBytes,
                                  const Recording &recording, std::byte *outbox)
-    : MirrorTransport(std::move(owner), ranks, arenaBytes), recording(recording), outbox(outbox) {}
+    : MirrorTransport(std::move(owner), ranks, arenaBytes), recording(recording), outbox(outbox) {
+  // No peer is there to push.
+  peerLinks.inboxes = nullptr;
+}
+
+const Recording::Exchange &ReplayTransport::takeExchange() {
+  const Recording::Exchange &exchange = recording.exchanges.at(nextExchange);
+  nextExchange = (nextExchange + 1) % recording.exchanges.size();
+  return exchange;
+}
+
+void ReplayTransport::locate(std::span<const Pull> pulls, std::span<const std::byte *> addresses) {
+  for (const Recording::Entry &entry : takeExchange().incoming)
+    for (size_t index = 0; index < pulls.size(); ++index)
+      if (pulls[index].peer == entry.sender)
+        addresses[index] = recording.incoming.data.get() + entry.storedAt;
+}
 
 void ReplayTransport::send(int lane, std::span<const Message> messages) {
   // The link is full duplex, and one stream would use the two directions in turn.
   constexpr int outgoingLane = plan::maxLanes - 1;
-  const Recording::Exchange &exchange = recording.exchanges.at(nextExchange);
-  nextExchange = (nextExchange + 1) % recording.exchanges.size();
+  const Recording::Exchange &exchange = takeExchange();
 
   copies.clear();
   for (size_t index = 0; index < messages.size(); ++index)
@@ -102,9 +152,9 @@ void ReplayTransport::send(int lane, std::span<const Message> messages) {
   device->order(outgoingLane, lane);
 }
 
-void ReplayTransport::collective(plan::CollectiveKind /*kind*/, int64_t /*wholeBytes*/,
+void ReplayTransport::collective(int lane, plan::CollectiveKind /*kind*/, int64_t /*wholeBytes*/,
                                  std::span<const Message> messages) {
-  send(plan::computeLane, messages);
+  send(lane, messages);
 }
 
 } // namespace tpo::runtime

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "transport/ControlBlock.h"
+#include "transport/PeerMemory.h"
 #include "transport/ReadyFlagCopier.h"
 #include "transport/ReadyFlags.h"
 #include "transport/mirror/Recording.h"
@@ -12,7 +13,7 @@
 namespace tpo::runtime {
 
 /// The signals of rank 0, whose peers mirror it. Subclasses stand in for the link.
-class MirrorTransport : public Transport, private ReadyFlags {
+class MirrorTransport : public Transport, private ReadyFlags, protected PeerMemory {
 public:
   MirrorTransport(std::shared_ptr<Device> owner, int ranks, int64_t arenaBytes);
 
@@ -24,10 +25,21 @@ public:
   }
   void signal(int lane, std::span<const SignalCount> counts) override;
   void wait(int lane, std::span<const SignalCount> counts) override;
+  [[nodiscard]] PeerMemory *peerMemory() override {
+    return DirectArea::isNeeded(*device, ranks) ? this : nullptr;
+  }
 
 protected:
+  [[nodiscard]] plan::DirectSupport support() const override { return device->directSupport(); }
+  [[nodiscard]] const PeerLinks &links() const override { return peerLinks; }
+  /// Reads what the peers would be reading, which gives the same traffic in device memory.
+  void locate(std::span<const Pull> pulls, std::span<const std::byte *> addresses) override;
+  /// Comes before the copies that raise `count` ready flags.
+  virtual void holdFlags(int /*lane*/, size_t /*count*/) {}
+
   const std::shared_ptr<Device> device;
   std::vector<ByteCopy> copies;
+  PeerLinks peerLinks;
 
 private:
   void enter(int lane) override;
@@ -54,10 +66,15 @@ struct Pace {
   double copyOverheadMicros = 0;
   double linkBytesPerMicro = 0;
   std::function<double(plan::CollectiveKind, int64_t wholeBytes)> collectiveMicros;
+  /// What each copy, of rows or of a flag, takes beyond what one from the host does.
+  double copyMicros = 0;
+  /// Each access of a kernel to a peer that depends on the one before.
+  double hopMicros = 0;
 };
 
 /// Emulates the timing of a fast link. No rows move: each copy of a send becomes a host-to-device
-/// copy, which uses no SM, scaled to last as long. Results are meaningless.
+/// copy, which uses no SM, scaled to last as long. A kernel that moves rows takes them from device
+/// memory, and waits as long. Results are meaningless.
 class PacedTransport final : public MirrorTransport {
 public:
   /// `pace` may change between launches.
@@ -65,10 +82,15 @@ public:
       : MirrorTransport(std::move(owner), ranks, arenaBytes), pace(pace) {}
 
   void send(int lane, std::span<const Message> messages) override;
-  void collective(plan::CollectiveKind kind, int64_t wholeBytes,
+  void collective(int lane, plan::CollectiveKind kind, int64_t wholeBytes,
                   std::span<const Message> messages) override;
 
+  /// A replay finds the signals raised, but each wait still follows this rank's own signal.
+  [[nodiscard]] const char *whyNotCapturable() const override { return nullptr; }
+
 private:
+  void meet() override;
+  void holdFlags(int lane, size_t count) override;
   void addTick(double micros);
 
   const Pace &pace;
@@ -83,10 +105,14 @@ public:
                   const Recording &recording, std::byte *outbox);
 
   void send(int lane, std::span<const Message> messages) override;
-  void collective(plan::CollectiveKind kind, int64_t wholeBytes,
+  void collective(int lane, plan::CollectiveKind kind, int64_t wholeBytes,
                   std::span<const Message> messages) override;
 
 private:
+  /// A kernel reads the recording where it lies.
+  void locate(std::span<const Pull> pulls, std::span<const std::byte *> addresses) override;
+  const Recording::Exchange &takeExchange();
+
   const Recording &recording;
   std::byte *outbox;
   size_t nextExchange = 0;

@@ -16,10 +16,10 @@ public:
     inner->send(lane, messages);
   }
 
-  void collective(plan::CollectiveKind kind, int64_t wholeBytes,
+  void collective(int lane, plan::CollectiveKind kind, int64_t wholeBytes,
                   std::span<const Message> messages) override {
-    store(plan::computeLane, messages);
-    inner->collective(kind, wholeBytes, messages);
+    store(lane, messages);
+    inner->collective(lane, kind, wholeBytes, messages);
   }
 
   [[nodiscard]] std::span<std::byte> sharedArena() const override { return inner->sharedArena(); }
@@ -47,7 +47,7 @@ private:
         throw Error(ErrorKind::OutOfMemory, "the messages outgrow the recording's ",
                     store.capacityBytes, " bytes");
       (rank == 0 ? exchange.outgoing : exchange.incoming)
-          .push_back({message.offsetBytes, message.bytes, store.usedBytes});
+          .push_back({message.offsetBytes, message.bytes, store.usedBytes, rank});
       const ByteCopy copy{store.data.get() + store.usedBytes, message.source, message.bytes};
       if (message.bytes > 0)
         device->copy(lane, {&copy, 1});

@@ -14,6 +14,7 @@ struct Recording {
     int64_t bytes = 0;
     /// In the store.
     int64_t storedAt = 0;
+    int sender = 0;
   };
   /// One send or collective, as all ranks made it.
   struct Exchange {
@@ -41,7 +42,8 @@ struct Recording {
   std::mutex mutex;
 };
 
-/// Wraps one rank's transport. The recording is whole once every rank's device is idle.
+/// Wraps one rank's transport, and has direct collectives run as any others do. The recording is
+/// whole once every rank's device is idle.
 std::unique_ptr<Transport> recordMessages(std::unique_ptr<Transport> transport,
                                           std::shared_ptr<Device> device, int rank,
                                           Recording &recording);

@@ -46,9 +46,9 @@ public:
   }
 
   // Nothing lands here before this rank has posted its receive, so no barrier is needed.
-  void collective(plan::CollectiveKind /*kind*/, int64_t /*wholeBytes*/,
+  void collective(int lane, plan::CollectiveKind /*kind*/, int64_t /*wholeBytes*/,
                   std::span<const Message> messages) override {
-    send(plan::computeLane, messages);
+    send(lane, messages);
   }
 
   void signal(int /*lane*/, std::span<const SignalCount> /*counts*/) override {}

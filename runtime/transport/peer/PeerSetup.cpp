@@ -24,6 +24,7 @@ struct Offer {
   MemoryHandle controlBlock{};
   /// The arena's, if it lies on a GPU. Host memory may be freed in any order.
   std::optional<MemoryHandle> lease;
+  plan::DirectSupport support = plan::DirectSupport::None;
 };
 
 /// The foreign ones go first, or two processes would each wait for the other to unmap.
@@ -97,7 +98,10 @@ std::unique_ptr<Transport> PeerTransport::connect(const Bootstrap &bootstrap,
   Member self;
   Offer offer{&self};
   bootstrap.together([&] {
-    const int64_t bytes = ReadyFlagCopier::bytesWithFlags(arenaBytes);
+    int64_t bytes = ReadyFlagCopier::bytesWithFlags(arenaBytes);
+    if (DirectArea::isNeeded(*device, bootstrap.size))
+      bytes = DirectArea(bytes, bootstrap.size).endBytes();
+    offer.support = device->directSupport();
     self = ranksInProcessOf(here) == bootstrap.size ? createForThreads(*device, bytes)
                                                     : createForProcesses(*device, bytes, offer);
   });
@@ -125,7 +129,8 @@ std::unique_ptr<Transport> PeerTransport::connect(const Bootstrap &bootstrap,
         std::make_shared<MappedRoster>(bootstrap.rank, std::move(controlBlocks),
                                        std::move(foreignPages)),
         std::move(arenas), arenaBytes,
-        std::ranges::any_of(places, [&](const Place &each) { return ranksInProcessOf(each) > 1; }));
+        std::ranges::any_of(places, [&](const Place &each) { return ranksInProcessOf(each) > 1; }),
+        std::ranges::min(offers, {}, &Offer::support).support);
   });
   return transport;
 }

@@ -15,7 +15,8 @@ std::span<uint32_t> wordsOf(Counters &counters) {
 } // namespace
 
 PeerTransport::PeerTransport(std::shared_ptr<Device> owner, std::shared_ptr<Roster> group,
-                             std::vector<Memory> arenas, int64_t arenaBytes, bool sharesProcess)
+                             std::vector<Memory> arenas, int64_t arenaBytes, bool sharesProcess,
+                             plan::DirectSupport leastSupport)
     : device(std::move(owner)), roster(std::move(group)), rank(roster->rank),
       arenas(std::move(arenas)), arenaBytes(arenaBytes),
       waitsOnHost(sharesProcess || !device->isAsynchronous()),
@@ -23,6 +24,7 @@ PeerTransport::PeerTransport(std::shared_ptr<Device> owner, std::shared_ptr<Rost
                  ? std::make_optional<ReadyFlagCopier>(*device, this->arenas[rank].get(),
                                                        arenaBytes, ReadyFlagCopier::Source::Device)
                  : std::nullopt),
+      leastSupport(leastSupport),
       guard(roster, {[this] { return observe(); }, [this] { release(); },
                      [this] { return findAwaitedRows(); }, [this] { releaseReadyFlags(); }}) {
   copies.reserve(roster->size());
@@ -31,7 +33,26 @@ PeerTransport::PeerTransport(std::shared_ptr<Device> owner, std::shared_ptr<Rost
   for (int peer = 0; peer < roster->size(); ++peer)
     if (peer != rank)
       barrierCounts.push_back({peer, collectiveChannel});
+  if (DirectArea::isNeeded(*device, roster->size()))
+    openLinks();
 }
+
+void PeerTransport::openLinks() {
+  const DirectArea area(ReadyFlagCopier::bytesWithFlags(arenaBytes), roster->size());
+  peerLinks = area.open(*device, arenas[rank].get(), rank, Mailbox::empty);
+  for (int receiver = 0; receiver < roster->size(); ++receiver)
+    area.route(peerLinks, receiver, arenas[receiver].get(), rank);
+  peerLinks.stalledAt = addressOf(roster->own().kernelMark);
+  peerLinks.abortFlag = addressOf(roster->own().isReleased);
+}
+
+void PeerTransport::locate(std::span<const Pull> pulls, std::span<const std::byte *> addresses) {
+  std::ranges::transform(pulls, addresses.begin(), [&](const Pull &pull) {
+    return arenas[pull.peer].get() + pull.offsetBytes;
+  });
+}
+
+void PeerTransport::meet() { device->isAsynchronous() ? leave() : barrier(plan::computeLane); }
 
 // Work that a failure left on the device needs the watchdog to run out.
 PeerTransport::~PeerTransport() { device->drain(); }
@@ -134,24 +155,24 @@ void PeerTransport::leave() {
     });
 }
 
-void PeerTransport::barrier() {
+void PeerTransport::barrier(int lane) {
   const uint32_t value = ++(isCapturing ? capturedBarriers : barriers);
   for (SignalCount &count : barrierCounts)
     count.value = value;
   if (waitsOnHost) {
-    signal(plan::computeLane, barrierCounts);
-    wait(plan::computeLane, barrierCounts);
+    signal(lane, barrierCounts);
+    wait(lane, barrierCounts);
   } else {
-    device->exchangeCounters(plan::computeLane, outgoing(barrierCounts), guard.step.encode(),
+    device->exchangeCounters(lane, outgoing(barrierCounts), guard.step.encode(),
                              incoming(barrierCounts));
   }
 }
 
-void PeerTransport::collective(plan::CollectiveKind /*kind*/, int64_t /*wholeBytes*/,
+void PeerTransport::collective(int lane, plan::CollectiveKind /*kind*/, int64_t /*wholeBytes*/,
                                std::span<const Message> messages) {
-  barrier();
-  send(plan::computeLane, messages);
-  barrier();
+  barrier(lane);
+  send(lane, messages);
+  barrier(lane);
 }
 
 const char *PeerTransport::whyNotCapturable() const {
@@ -169,7 +190,7 @@ void PeerTransport::beginCapture() {
 // says that no signal is still on its way, and the second keeps the next replay's signals from
 // being wiped out. Each barrier's own counters are reset under the protection of the other.
 void PeerTransport::endCapture() {
-  barrier();
+  barrier(plan::computeLane);
   isCapturing = false;
   ControlBlock &own = roster->own();
   device->resetCounters(wordsOf(own.replayed), initialCount);
@@ -206,6 +227,12 @@ Watchdog::Observation PeerTransport::observe() const {
       if (!device->isAsynchronous())
         observation.steps += ahead.enqueued[channel][rank];
     }
+  }
+  // A rank whose kernel waits at a later step has come further, and one with no such kernel less
+  // far.
+  if (const uint32_t mark = own.kernelMark; mark != 0) {
+    observation.pendingMark = mark;
+    observation.steps += mark;
   }
   observation.readyFlagMark = own.mark;
   return observation;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "transport/Bootstrap.h"
+#include "transport/PeerMemory.h"
 #include "transport/ReadyFlagCopier.h"
 #include "transport/ReadyFlags.h"
 #include "transport/watchdog/Watchdog.h"
@@ -9,7 +10,7 @@ namespace tpo::runtime {
 
 /// Ranks of one host, which copy straight into each other's arenas and signal through each other's
 /// control blocks.
-class PeerTransport final : public Transport, private ReadyFlags {
+class PeerTransport final : public Transport, private ReadyFlags, private PeerMemory {
 public:
   /// All ranks call this together. Throws `Error` on all of them if one cannot reach another.
   static std::unique_ptr<Transport> connect(const Bootstrap &bootstrap,
@@ -19,17 +20,21 @@ public:
 
   /// `sharesProcess` says whether any two ranks of the group do.
   PeerTransport(std::shared_ptr<Device> owner, std::shared_ptr<Roster> group,
-                std::vector<Memory> arenas, int64_t arenaBytes, bool sharesProcess);
+                std::vector<Memory> arenas, int64_t arenaBytes, bool sharesProcess,
+                plan::DirectSupport leastSupport);
   ~PeerTransport() override;
 
   [[nodiscard]] std::span<std::byte> sharedArena() const override;
   void send(int lane, std::span<const Message> messages) override;
   void signal(int lane, std::span<const SignalCount> counts) override;
   void wait(int lane, std::span<const SignalCount> counts) override;
-  void collective(plan::CollectiveKind kind, int64_t wholeBytes,
+  void collective(int lane, plan::CollectiveKind kind, int64_t wholeBytes,
                   std::span<const Message> messages) override;
 
   [[nodiscard]] ReadyFlags *readyFlags() override { return copier ? this : nullptr; }
+  [[nodiscard]] PeerMemory *peerMemory() override {
+    return leastSupport == plan::DirectSupport::None ? nullptr : this;
+  }
   [[nodiscard]] Watchdog *watchdog() override { return &guard; }
   [[nodiscard]] const char *whyNotCapturable() const override;
   void beginCapture() override;
@@ -42,6 +47,12 @@ private:
   void expect(std::span<const SignalCount> counts, std::span<const plan::Range> tokens) override;
   void leave() override;
 
+  [[nodiscard]] plan::DirectSupport support() const override { return leastSupport; }
+  [[nodiscard]] const PeerLinks &links() const override { return peerLinks; }
+  void locate(std::span<const Pull> pulls, std::span<const std::byte *> addresses) override;
+  void meet() override;
+  void openLinks();
+
   using Enqueued = ByChannelAndSender<std::atomic<uint32_t>> ControlBlock::*;
   /// The two halves of `waitsOnHost`.
   void noteEnqueued(Enqueued table, std::span<const SignalCount> counts);
@@ -51,7 +62,7 @@ private:
   /// The counters that a signal writes, and those that a wait reads.
   std::span<const CounterValue> outgoing(std::span<const SignalCount> counts);
   std::span<const CounterValue> incoming(std::span<const SignalCount> counts);
-  void barrier();
+  void barrier(int lane);
   [[nodiscard]] Watchdog::Observation observe() const;
   [[nodiscard]] std::optional<AwaitedRows> findAwaitedRows() const;
   void release();
@@ -69,6 +80,8 @@ private:
   /// Only for a device that runs ahead of the host.
   std::optional<ReadyFlagCopier> copier;
   ReadyFlagLog readyFlagLog;
+  const plan::DirectSupport leastSupport;
+  PeerLinks peerLinks;
 
   bool isCapturing = false;
   uint32_t barriers = initialCount;

@@ -38,9 +38,11 @@ TEST_F(MirrorTest, PacedTransfersLastAsLongAsTheLinkWouldTake) {
   const std::vector<Message> messages = {{1, nullptr, 0, 4096}, {2, nullptr, 0, 0}};
   transport.send(1, messages);
   EXPECT_EQ(count(pace.clockSink.get(), clockBytes, 1), 4 * 256);
-  transport.collective(plan::CollectiveKind::AllGather, 12, messages);
+  transport.collective(plan::computeLane, plan::CollectiveKind::AllGather, 12, messages);
   EXPECT_EQ(count(pace.clockSink.get(), clockBytes, 1), (12 - 2) * 256);
-  EXPECT_THROW(transport.collective(plan::CollectiveKind::AllGather, 100, messages), Error);
+  EXPECT_THROW(
+      transport.collective(plan::computeLane, plan::CollectiveKind::AllGather, 100, messages),
+      Error);
 }
 
 TEST_F(MirrorTest, AReplayDeliversWhatRankZeroWasSent) {

@@ -1,3 +1,3 @@
 tpo_add_gtest(StressTests
-  SOURCES Faults.cpp StressTest.cpp Workload.cpp
+  SOURCES DirectTest.cpp Faults.cpp StressTest.cpp Workload.cpp
   LIBRARIES PropertyCompiler TpoHarness)

@@ -2,6 +2,7 @@
 
 #include "api/Handles.h"
 #include "api/Status.h"
+#include "transport/PeerMemory.h"
 #include "transport/ReadyFlags.h"
 
 #include <random>
@@ -12,7 +13,7 @@ namespace {
 
 using namespace runtime;
 
-class Forwarding : public Transport, protected ReadyFlags {
+class Forwarding : public Transport, protected ReadyFlags, protected PeerMemory {
 public:
   explicit Forwarding(std::shared_ptr<Group> real) : real(std::move(real)) {}
 
@@ -28,16 +29,30 @@ public:
   void wait(int lane, std::span<const SignalCount> counts) override {
     real->transport->wait(lane, counts);
   }
-  void collective(plan::CollectiveKind kind, int64_t wholeBytes,
+  void collective(int lane, plan::CollectiveKind kind, int64_t wholeBytes,
                   std::span<const Message> messages) override {
-    real->transport->collective(kind, wholeBytes, messages);
+    real->transport->collective(lane, kind, wholeBytes, messages);
   }
   [[nodiscard]] Watchdog *watchdog() override { return real->transport->watchdog(); }
   [[nodiscard]] ReadyFlags *readyFlags() override {
     return real->transport->readyFlags() ? this : nullptr;
   }
+  [[nodiscard]] PeerMemory *peerMemory() override {
+    return real->transport->peerMemory() ? this : nullptr;
+  }
 
 protected:
+  [[nodiscard]] plan::DirectSupport support() const override {
+    return real->transport->peerMemory()->support();
+  }
+  [[nodiscard]] const PeerLinks &links() const override {
+    return real->transport->peerMemory()->links();
+  }
+  void locate(std::span<const Pull> pulls, std::span<const std::byte *> addresses) override {
+    real->transport->peerMemory()->locate(pulls, addresses);
+  }
+  void meet() override { real->transport->peerMemory()->meet(); }
+
   void enter(int lane) override { real->transport->readyFlags()->enter(lane); }
   void raise(int lane, std::span<const SignalCount> counts) override {
     real->transport->readyFlags()->raise(lane, counts);
@@ -78,17 +93,23 @@ public:
     Forwarding::wait(lane, counts);
     dawdle(lane);
   }
-  void collective(plan::CollectiveKind kind, int64_t wholeBytes,
+  void collective(int lane, plan::CollectiveKind kind, int64_t wholeBytes,
                   std::span<const Message> messages) override {
-    dawdle(plan::computeLane);
-    Forwarding::collective(kind, wholeBytes, messages);
-    dawdle(plan::computeLane);
+    dawdle(lane);
+    Forwarding::collective(lane, kind, wholeBytes, messages);
+    dawdle(lane);
   }
 
 protected:
   void raise(int lane, std::span<const SignalCount> counts) override {
     dawdle(lane);
     Forwarding::raise(lane, counts);
+  }
+  // A kernel that starts late exposes a peer that does not wait for its partial sums, and one that
+  // is followed late, a peer that runs ahead into the next.
+  void meet() override {
+    dawdle(plan::computeLane);
+    Forwarding::meet();
   }
   // A wait for ready flags has no lane of its own, so this holds up any side lane. The compute lane
   // may hold a kernel that waits for steps not yet enqueued, and a copy behind that can block their
@@ -155,6 +176,34 @@ private:
   Loss &loss;
 };
 
+/// From some collective on, what the sender's kernels write to the receiver lands elsewhere.
+class Severed final : public Forwarding {
+public:
+  Severed(std::shared_ptr<Group> group, Loss &loss)
+      : Forwarding(std::move(group)), loss(loss), severed(Forwarding::links()),
+        nowhere(real->device->allocate(sizeof(Mailbox))) {
+    static_assert(sizeof(Mailbox) >= sizeof(DirectBoard));
+    severed.flags[loss.receiver] = reinterpret_cast<uint64_t *>(nowhere.get());
+    severed.outboxes[loss.receiver] = reinterpret_cast<Mailbox *>(nowhere.get());
+  }
+
+protected:
+  [[nodiscard]] const PeerLinks &links() const override {
+    return real->rank == loss.sender && loss.signals >= loss.lostSignal ? severed
+                                                                        : Forwarding::links();
+  }
+  void locate(std::span<const Pull> pulls, std::span<const std::byte *> addresses) override {
+    if (real->rank == loss.sender)
+      ++loss.signals;
+    Forwarding::locate(pulls, addresses);
+  }
+
+private:
+  Loss &loss;
+  PeerLinks severed;
+  Memory nowhere;
+};
+
 using Decorator = std::function<std::unique_ptr<Transport>(std::shared_ptr<Group>)>;
 
 harness::SessionOptions decorated(harness::SessionOptions options, const Decorator &decorate) {
@@ -181,6 +230,12 @@ harness::SessionOptions withDelays(harness::SessionOptions options, Delays &dela
 harness::SessionOptions withLoss(harness::SessionOptions options, Loss &loss) {
   return decorated(std::move(options), [&loss](std::shared_ptr<Group> group) {
     return std::make_unique<Losing>(std::move(group), loss);
+  });
+}
+
+harness::SessionOptions withSeveredLink(harness::SessionOptions options, Loss &loss) {
+  return decorated(std::move(options), [&loss](std::shared_ptr<Group> group) {
+    return std::make_unique<Severed>(std::move(group), loss);
   });
 }
 

@@ -35,4 +35,8 @@ harness::SessionOptions withDelays(harness::SessionOptions options, Delays &dela
 /// `loss` must outlive the session.
 harness::SessionOptions withLoss(harness::SessionOptions options, Loss &loss);
 
+/// The same for the kernels that move rows, on a GPU. It counts collectives for signals, and loses
+/// the flags and pushed rows of that one and of all later ones.
+harness::SessionOptions withSeveredLink(harness::SessionOptions options, Loss &loss);
+
 } // namespace tpo::stress

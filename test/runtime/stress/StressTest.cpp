@@ -80,7 +80,7 @@ TEST_P(Delayed, CallsGiveTheSameBits) {
   Session session(plan, withDelays({.device = device, .deadlineMillis = patientMillis}, delays));
   // With two for each range of token counts, none is left out.
   std::vector<Batch> batches =
-      drawBatches(*plan, schedule.takesEveryCut ? 64 : callsInFlight, random);
+      drawBatches(*plan, schedule.takesEveryCut ? 112 : callsInFlight, random);
   ASSERT_NO_FATAL_FAILURE(learnExpected(session, batches));
 
   delays.isOn = true;
@@ -172,6 +172,10 @@ std::vector<Schedule> signallingSchedules() {
 std::vector<Schedule> allSchedules() {
   std::vector<Schedule> schedules = signallingSchedules();
   schedules.push_back({"serial", plan::strategies::serial});
+  schedules.push_back({"direct", plan::strategies::direct});
+  schedules.push_back({"direct_by_block", plan::strategies::direct, "1, 2, 2, 1"});
+  schedules.push_back(
+      {"direct_gated", plan::strategies::direct, "1, 2, 2, 2, 1", /*isGated=*/true});
   schedules.push_back(
       {"every_cut", plan::strategies::fused, "", /*isGated=*/true, /*takesEveryCut=*/true});
   return schedules;

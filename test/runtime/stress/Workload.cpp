@@ -64,8 +64,9 @@ std::vector<Schedule> cutsOf(const Schedule &schedule) {
   if (!schedule.takesEveryCut)
     return {schedule};
   std::vector<Schedule> cuts;
-  for (const char *strategy : {plan::strategies::serial, plan::strategies::chunked,
-                               plan::strategies::pipelined, plan::strategies::fused})
+  for (const char *strategy :
+       {plan::strategies::serial, plan::strategies::chunked, plan::strategies::pipelined,
+        plan::strategies::direct, plan::strategies::fused})
     for (const Cut &cut : findStrategy(strategy)->getCuts()) {
       std::string blocks;
       for (const int64_t share : cut.blocks)

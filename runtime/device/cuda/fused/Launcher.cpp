@@ -23,7 +23,9 @@ CUtensorMap Launcher::describeInput(const GemmCall &call, int boxRows) const {
 CUtensorMap Launcher::describeWeight(const GemmCall &call, int64_t rows, int boxRows) const {
   const int64_t depth = call.input.columns;
   // The kernels only read the weight.
-  return describe({const_cast<void *>(call.weight), depth, depth}, rows, boxRows, stepDepth);
+  void *const weight = const_cast<void *>(call.weight);
+  return call.transposesWeight ? describe({weight, rows, rows}, depth, stepDepth, boxRows)
+                               : describe({weight, depth, depth}, rows, boxRows, stepDepth);
 }
 
 CUtensorMap Launcher::describeOutput(const GemmCall &call) const {

@@ -17,6 +17,7 @@ public:
   static Kernel load(Kernel kernel);
 
   [[nodiscard]] CUtensorMap describeInput(const GemmCall &call, int boxRows = blockRows) const;
+  /// `rows` count output columns. A transposed weight needs boxes of `stepDepth` of them.
   [[nodiscard]] CUtensorMap describeWeight(const GemmCall &call, int64_t rows, int boxRows) const;
   [[nodiscard]] CUtensorMap describeOutput(const GemmCall &call) const;
 

@@ -5,45 +5,50 @@
 namespace tpo::runtime::cuda {
 namespace {
 
-/// The bytes from the first of some rows to the end of the last.
-struct Footprint {
-  Footprint() = default;
-  Footprint(const Matrix &matrix, plan::Range rows)
-      : begin(reinterpret_cast<uintptr_t>(matrix.data) + (2 * rows.begin * matrix.pitch)),
-        end(rows.count == 0 ? begin
-                            : begin + (2 * (((rows.count - 1) * matrix.pitch) + matrix.columns))) {}
-
-  [[nodiscard]] bool meets(const Footprint &other) const {
-    return std::max(begin, other.begin) < std::min(end, other.end);
-  }
-
-  uintptr_t begin = 0;
-  uintptr_t end = 0;
-};
-
-struct Accesses {
-  [[nodiscard]] bool conflictsWith(const Accesses &other) const {
-    return reads.meets(other.writes) || writes.meets(other.reads) || writes.meets(other.writes);
-  }
-
-  Footprint reads;
-  Footprint writes;
-};
-
 int64_t weightRowsOf(const MultiGemmProduct &product) {
   return product.gemm.output.columns * (product.activation ? 2 : 1);
 }
 
-/// Keeps the order of stages that touch the same memory, whichever buffers of the plan that is.
-void orderConflicts(const MultiGemmCall &call, fused::MultiGemmParameters &parameters) {
-  std::array<Accesses, plan::maxMultiGemmStages> accesses;
-  for (size_t index = 0; index < call.stages.size(); ++index) {
-    const MultiGemmStage &stage = call.stages[index];
-    const GemmCall &gemm = call.products[stage.product].gemm;
-    accesses[index] = {{gemm.input, stage.rows}, {gemm.output, stage.rows}};
-    for (size_t earlier = 0; earlier < index; ++earlier)
-      if (accesses[index].conflictsWith(accesses[earlier]))
-        parameters.stages[index].after |= 1U << earlier;
+fused::Product describeProduct(const fused::Launcher &launcher, const MultiGemmProduct &product) {
+  const GemmCall &gemm = product.gemm;
+  fused::Product described{
+      .input = launcher.describeInput(gemm),
+      .weight = launcher.describeWeight(gemm, weightRowsOf(product), fused::weightBoxRows),
+      .stored = {gemm.output, product.halves[0], product.halves[1]},
+      .bias = gemm.bias,
+      .outputColumns = static_cast<int>(gemm.output.columns),
+      .depthSteps = static_cast<int>(ceilDiv(gemm.input.columns, fused::stepDepth)),
+      .activates = product.activation.has_value(),
+      .function = product.activation.value_or(plan::Activation::Silu),
+      .transposesWeight = gemm.transposesWeight};
+  for (int which = 0; which < fused::StoredCount; ++which)
+    if (const Matrix &matrix = described.stored[which]; matrix.data)
+      described.storedMaps[which] = launcher.describeOutput({.rows = gemm.rows, .output = matrix});
+  return described;
+}
+
+/// Leaves the counters to the caller. Each `doneValue` is what the stage adds to its own.
+void describeStages(const fused::Launcher &launcher, std::span<const MultiGemmProduct> products,
+                    std::span<const MultiGemmStage> stages, const TaskOrder &order, int sms,
+                    fused::Stages &gemms) {
+  for (size_t index = 0; index < products.size(); ++index)
+    gemms.products[index] = describeProduct(launcher, products[index]);
+  int tiles = 0;
+  for (const MultiGemmStage &stage : stages) {
+    const plan::StageTiles cut =
+        plan::tilesOfStage(stage.rows.count, weightRowsOf(products[stage.product]), sms / 2);
+    tiles += static_cast<int>(cut.count());
+    gemms.stages[gemms.stageCount] = {
+        .endTile = tiles,
+        .firstRow = static_cast<int>(stage.rows.begin),
+        .endRow = static_cast<int>(stage.rows.end()),
+        .rowTiles = static_cast<int>(cut.down),
+        .product = static_cast<uint8_t>(stage.product),
+        .waitCount = static_cast<uint8_t>(stage.waitCount),
+        .width = static_cast<int16_t>(cut.width),
+        .after = order.stages[gemms.stageCount],
+        .doneValue = static_cast<uint32_t>(cut.count() * 2 * fused::mathWarps)};
+    ++gemms.stageCount;
   }
 }
 
@@ -56,52 +61,43 @@ MultiGemm::MultiGemm(plan::DType dtype)
 
 void MultiGemm::launch(const MultiGemmCall &call, int sms, cudaStream_t stream,
                        const uint32_t *abortFlag) const {
-  fused::MultiGemmParameters parameters{.stageCount = static_cast<int>(call.stages.size()),
-                                        .tickets = call.tickets->address,
-                                        .firstTicket = call.tickets->value,
-                                        .abortFlag = abortFlag};
-  for (size_t index = 0; index < call.products.size(); ++index) {
-    const MultiGemmProduct &product = call.products[index];
-    const GemmCall &gemm = product.gemm;
-    fused::Product &described = parameters.products[index] = {
-        .input = launcher.describeInput(gemm),
-        .weight = launcher.describeWeight(gemm, weightRowsOf(product), fused::weightBoxRows),
-        .stored = {gemm.output, product.halves[0], product.halves[1]},
-        .bias = gemm.bias,
-        .outputColumns = static_cast<int>(gemm.output.columns),
-        .depthSteps = static_cast<int>(ceilDiv(gemm.input.columns, fused::stepDepth)),
-        .activates = product.activation.has_value(),
-        .function = product.activation.value_or(plan::Activation::Silu)};
-    for (int which = 0; which < fused::StoredCount; ++which)
-      if (const Matrix &matrix = described.stored[which]; matrix.data)
-        described.storedMaps[which] =
-            launcher.describeOutput({.rows = gemm.rows, .output = matrix});
+  fused::MultiGemmParameters parameters{
+      .gemms = {.tickets = call.tickets->address, .firstTicket = call.tickets->value},
+      .abortFlag = abortFlag};
+  fused::Stages &gemms = parameters.gemms;
+  describeStages(launcher, call.products, call.stages, orderTasks(call.products, call.stages), sms,
+                 gemms);
+  for (int index = 0; index < gemms.stageCount; ++index) {
+    CounterValue &done = *call.stages[index].done;
+    gemms.stages[index].done = done.address;
+    gemms.stages[index].doneValue = done.value += gemms.stages[index].doneValue;
   }
-
-  int tiles = 0;
-  for (size_t index = 0; index < call.stages.size(); ++index) {
-    const MultiGemmStage &stage = call.stages[index];
-    const plan::StageTiles cut =
-        plan::tilesOfStage(stage.rows.count, weightRowsOf(call.products[stage.product]), sms / 2);
-    tiles += static_cast<int>(cut.count());
-    stage.done->value += static_cast<uint32_t>(cut.count() * 2 * fused::mathWarps);
-    parameters.stages[index] = {.endTile = tiles,
-                                .firstRow = static_cast<int>(stage.rows.begin),
-                                .endRow = static_cast<int>(stage.rows.end()),
-                                .rowTiles = static_cast<int>(cut.down),
-                                .product = static_cast<uint8_t>(stage.product),
-                                .waitCount = static_cast<uint8_t>(stage.waitCount),
-                                .width = static_cast<int16_t>(cut.width),
-                                .done = stage.done->address,
-                                .doneValue = stage.done->value};
-  }
-  orderConflicts(call, parameters);
   std::ranges::copy(call.waits, parameters.waits);
 
   // Every pair draws once more, to learn that nothing is left.
+  const int tiles = gemms.stages[gemms.stageCount - 1].endTile;
   const int pairs = std::min(sms / 2, tiles);
   call.tickets->value += tiles + pairs;
   fused::Launcher::launch(kernel, pairs, &parameters, stream);
+}
+
+DirectGemm::DirectGemm(plan::DType dtype)
+    : launcher(dtype),
+      kernel(fused::Launcher::load(dtype == plan::DType::F16 ? fused::f16DirectKernel()
+                                                             : fused::bf16DirectKernel())) {}
+
+void DirectGemm::launch(const DirectCall &call, const TaskOrder &order,
+                        const exchange::Pulls &pulls, int sms, cudaStream_t stream) const {
+  DirectBoard *const board = call.links.board;
+  fused::DirectParameters parameters{.gemms = {.tickets = &board->tileTickets.value},
+                                     .pulls = pulls};
+  describeStages(launcher, call.products, call.stages, order, sms, parameters.gemms);
+  for (int index = 0; index < parameters.gemms.stageCount; ++index) {
+    fused::GemmStage &stage = parameters.gemms.stages[index];
+    stage.done = &board->stagesDone[index].value;
+    parameters.pulls.stageCounts[index] = stage.doneValue;
+  }
+  fused::Launcher::launch(kernel, sms / 2, &parameters, stream);
 }
 
 } // namespace tpo::runtime::cuda

@@ -18,6 +18,12 @@ struct MultiGemmShared {
   /// again.
   static constexpr int ticketSlots = 2 * MultiGemmRing::stages;
 
+  __device__ void initialize() {
+    if (threadIdx.x == 0)
+      for (auto &each : drawn)
+        each.init(1);
+  }
+
   MultiGemmRing ring;
   cutlass::arch::ClusterTransactionBarrier drawn[ticketSlots];
   uint32_t ticket[ticketSlots];
@@ -26,8 +32,7 @@ struct MultiGemmShared {
 /// Follows the tiles that the pair draws.
 class TileQueue {
 public:
-  __device__ TileQueue(const MultiGemmParameters &call, MultiGemmShared &shared)
-      : call(call), shared(shared) {}
+  __device__ TileQueue(const Stages &call, MultiGemmShared &shared) : call(call), shared(shared) {}
 
   /// One thread of the pair calls this before each `next`.
   __device__ void draw() const {
@@ -64,7 +69,7 @@ public:
   int stageIndex = 0;
 
 private:
-  const MultiGemmParameters &call;
+  const Stages &call;
   MultiGemmShared &shared;
   Cursor<MultiGemmShared::ticketSlots> cursor;
   int tile = 0;
@@ -77,13 +82,14 @@ __device__ inline void awaitInputs(const MultiGemmParameters &call, const GemmSt
   for (int wait = firstWait + lane(); wait < stage.waitCount; wait += 32)
     spinUntil(call.waits[wait], call.abortFlag);
   static_assert(plan::maxMultiGemmStages <= 32);
-  if (stage.after >> lane() & 1U)
-    spinUntil({call.stages[lane()].done, call.stages[lane()].doneValue});
+  if (const GemmStage &earlier = call.gemms.stages[lane()]; stage.after.stages >> lane() & 1U)
+    spinUntil({earlier.done, earlier.doneValue});
   __syncwarp();
-  fenceAsyncProxy();
 }
 
-__device__ inline void loadStages(const MultiGemmParameters &call, MultiGemmShared &shared) {
+/// The warp calls `await(stage, firstWait)` before its first tile of each stage.
+template <typename Await>
+__device__ void loadStages(const Stages &call, MultiGemmShared &shared, Await await) {
   Loader<MultiGemmRing> loader{shared.ring};
   TileQueue queue(call, shared);
   for (int entered = -1;; entered = queue.stageIndex) {
@@ -92,8 +98,10 @@ __device__ inline void loadStages(const MultiGemmParameters &call, MultiGemmShar
     __syncwarp();
     if (!queue.next())
       return;
-    if (entered != queue.stageIndex)
-      awaitInputs(call, queue.stage(), entered < 0 ? 0 : call.stages[entered].waitCount);
+    if (entered != queue.stageIndex) {
+      await(queue.stage(), entered < 0 ? 0 : call.stages[entered].waitCount);
+      fenceAsyncProxy();
+    }
     if (cute::elect_one_sync()) {
       const Product &product = queue.product();
       const int width = queue.stage().width;
@@ -102,16 +110,16 @@ __device__ inline void loadStages(const MultiGemmParameters &call, MultiGemmShar
       const int secondHalf = product.activates ? product.outputColumns : width / 2;
       loader.loadTile(product.input, corner.row, product.weight,
                       corner.column + blockInPair() * secondHalf, width, weightBoxRows,
-                      product.depthSteps);
+                      product.depthSteps, product.transposesWeight);
     }
     __syncwarp();
   }
 }
 
-template <typename Element>
+template <typename Element, bool TakesTransposed = false>
 class MultiGemmWarp {
 public:
-  __device__ MultiGemmWarp(const MultiGemmParameters &call, MultiGemmShared &shared, int index)
+  __device__ MultiGemmWarp(const Stages &call, MultiGemmShared &shared, int index)
       : call(call), warp{shared.ring, index}, queue(call, shared) {}
 
   __device__ void run() {
@@ -119,10 +127,10 @@ public:
       // Until its first operands arrive, this tile may be waiting for the ones not yet counted.
       if (!__all_sync(~0U, warp.shared.filled[warp.cursor.index].test_wait(warp.cursor.phase)))
         announce();
-      if (queue.stage().width == plan::wideStageTile)
-        computeTile<plan::wideStageTile>();
+      if (TakesTransposed && queue.product().transposesWeight)
+        computeTile<TakesTransposed>();
       else
-        computeTile<plan::narrowStageTile>();
+        computeTile<false>();
       uncountedStage = queue.stageIndex;
       ++uncountedTiles;
     }
@@ -130,13 +138,23 @@ public:
   }
 
 private:
-  template <int Width>
+  template <bool IsTransposed>
+  __device__ void computeTile() {
+    if (queue.stage().width == plan::wideStageTile)
+      computeTile<IsTransposed, plan::wideStageTile>();
+    else
+      computeTile<IsTransposed, plan::narrowStageTile>();
+  }
+
+  /// Each kind has an epilogue of its own. Were they to join before it, the compiler would move the
+  /// sums between registers, and so wait for every wgmma.
+  template <bool IsTransposed, int Width>
   __device__ void computeTile() {
     Tile<Element, Width, MultiGemmRing> tile(warp);
-    tile.multiply(queue.product().depthSteps, [&] { announce(); });
+    tile.template multiply<IsTransposed>(queue.product().depthSteps, [&] { announce(); });
     const Product &product = queue.product();
     const TileIndex corner = queue.corner();
-    if (product.activates) {
+    if (!IsTransposed && product.activates) {
       if (const auto *bias = static_cast<const Element *>(product.bias)) {
         const int columns = product.outputColumns;
         tile.template addBias<Width / 2>(bias, corner.column, columns);
@@ -150,7 +168,7 @@ private:
       store<Width / 2>(tile, Output, corner);
       return;
     }
-    if (product.bias)
+    if (!IsTransposed && product.bias)
       tile.addBias(product.bias, corner.column, product.outputColumns);
     store<Width>(tile, Output, corner);
   }
@@ -182,7 +200,7 @@ private:
     __syncwarp();
   }
 
-  const MultiGemmParameters &call;
+  const Stages &call;
   MathWarp<MultiGemmRing> warp;
   TileQueue queue;
   int uncountedStage = 0;
@@ -194,12 +212,15 @@ __global__ void __cluster_dims__(2) __maxnreg__(128)
     multiGemmKernel(const __grid_constant__ MultiGemmParameters call) {
   extern __shared__ __align__(1024) std::byte memory[];
   auto &shared = *reinterpret_cast<MultiGemmShared *>(memory);
-  if (threadIdx.x == 0)
-    for (auto &drawn : shared.drawn)
-      drawn.init(1);
+  shared.initialize();
   runPair(
-      shared.ring, [&] { loadStages(call, shared); },
-      [&](int warp) { MultiGemmWarp<Element>(call, shared, warp).run(); });
+      shared.ring,
+      [&] {
+        loadStages(call.gemms, shared, [&](const GemmStage &stage, int firstWait) {
+          awaitInputs(call, stage, firstWait);
+        });
+      },
+      [&](int warp) { MultiGemmWarp<Element>(call.gemms, shared, warp).run(); });
 }
 
 template <typename Element>

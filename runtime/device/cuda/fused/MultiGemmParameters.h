@@ -1,7 +1,7 @@
 // What the host and the persistent multi-GEMM kernel agree on.
 #pragma once
 
-#include "device/GemmCalls.h"
+#include "device/cuda/exchange/Parameters.h"
 #include "device/cuda/fused/Parameters.h"
 
 namespace tpo::runtime::cuda::fused {
@@ -25,6 +25,8 @@ struct Product {
   /// The weight and the bias have twice the output's columns: the gate's, then the multiplier's.
   bool activates = false;
   plan::Activation function = plan::Activation::Silu;
+  /// Its weight has a row for each input column. Only the kernel with exchanges takes that.
+  bool transposesWeight = false;
 };
 
 /// Some rows of one product. Its tiles start at its first row.
@@ -38,28 +40,39 @@ struct GemmStage {
   /// See `MultiGemmStage`.
   uint8_t waitCount = 0;
   int16_t width = 0;
-  /// A bit for each earlier stage that must be complete before this one loads.
-  uint32_t after = 0;
+  /// What must be complete before it loads.
+  Prerequisites after;
   /// Gains one for each math warp and tile, and so ends at `doneValue`.
   uint32_t *done = nullptr;
   uint32_t doneValue = 0;
 };
 
-struct MultiGemmParameters {
+struct Stages {
   Product products[plan::maxMultiGemmProducts];
   GemmStage stages[plan::maxMultiGemmStages];
   int stageCount = 0;
-  CounterValue waits[MultiGemmCall::mostWaits];
   /// Deals out the tiles. It holds `firstTicket` when the kernel starts.
   uint32_t *tickets = nullptr;
   uint32_t firstTicket = 0;
+};
+
+struct MultiGemmParameters {
+  Stages gemms;
+  CounterValue waits[MultiGemmCall::mostWaits];
   /// See `Kernels::setAbortFlag`.
   const uint32_t *abortFlag = nullptr;
 };
 // NOLINTEND(modernize-avoid-c-arrays)
 
+struct DirectParameters {
+  Stages gemms;
+  exchange::Pulls pulls;
+};
+
 /// They run on sm_90 only.
 Kernel bf16MultiGemmKernel();
 Kernel f16MultiGemmKernel();
+Kernel bf16DirectKernel();
+Kernel f16DirectKernel();
 
 } // namespace tpo::runtime::cuda::fused

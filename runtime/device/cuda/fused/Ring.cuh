@@ -2,7 +2,7 @@
 // ring of stages and two warpgroups that multiply. Built on CUTLASS's TMA and barrier primitives.
 //
 // A block takes three quarters of an SM's registers and leaves 18 KB of its shared memory, so that
-// the reduce that it feeds, or waits for, can run on the same SMs.
+// the reduce that it feeds, or waits for, can run on the same SMs, or in a fourth warpgroup.
 #pragma once
 
 #include "device/cuda/InKernelWait.cuh"
@@ -95,7 +95,8 @@ struct Loader {
   /// Loads this block's rows from `inputRow` on, and for both blocks, its half of a tile's weights
   /// from `weightRow` on. `weight` has boxes of `boxRows` rows.
   __device__ void loadTile(const CUtensorMap &input, int inputRow, const CUtensorMap &weight,
-                           int weightRow, int width, int boxRows, int depthSteps) {
+                           int weightRow, int width, int boxRows, int depthSteps,
+                           bool isTransposed = false) {
     constexpr auto hint = static_cast<uint64_t>(cute::TMA::CacheHintSm90::EVICT_NORMAL);
     constexpr uint16_t bothBlocks = 0b11;
     for (int step = 0; step < depthSteps; ++step, cursor.advance()) {
@@ -108,7 +109,8 @@ struct Loader {
         cute::SM90_TMA_LOAD_MULTICAST_2D::copy(&weight, filled, bothBlocks, hint,
                                                stage.weight +
                                                    (blockInPair() * (width / 2) + row) * rowBytes,
-                                               step * stepDepth, weightRow + row);
+                                               isTransposed ? weightRow + row : step * stepDepth,
+                                               isTransposed ? step * stepDepth : weightRow + row);
     }
   }
 
@@ -117,9 +119,12 @@ struct Loader {
 };
 
 /// Starts the pair, then runs `load()` on one warp and `multiply(warp)` on each math warp. Thread
-/// 0 has initialised any barriers other than the ring's.
-template <typename Ring, typename Load, typename Multiply>
-__device__ void runPair(Ring &shared, Load load, Multiply multiply) {
+/// 0 has initialised any barriers other than the ring's. A block may have a fourth warpgroup, which
+/// keeps its registers and runs `assist()`. With `startsNext`, the next kernel may start early.
+template <typename Ring, typename Load, typename Multiply, typename Assist = std::nullptr_t>
+__device__ void runPair(Ring &shared, Load load, Multiply multiply, Assist assist = nullptr,
+                        bool startsNext = true) {
+  constexpr bool hasAssistants = !std::is_null_pointer_v<Assist>;
   // The shuffle tells the compiler that a warp's threads agree.
   const int warp = __shfl_sync(~0U, static_cast<int>(threadIdx.x / 32), 0);
   if (threadIdx.x == 0) {
@@ -133,13 +138,17 @@ __device__ void runPair(Ring &shared, Load load, Multiply multiply) {
   cute::cluster_sync();
   cudaGridDependencySynchronize();
 
-  if (warp >= mathWarps) {
+  if (hasAssistants && warp >= blockThreads / 32) {
+    if constexpr (hasAssistants)
+      assist();
+  } else if (warp >= mathWarps) {
     cutlass::arch::warpgroup_reg_dealloc<32>();
     if (warp == mathWarps) {
       load();
       __syncwarp();
       // Any sooner, and the next kernel could crowd out a kernel that this one waits for.
-      cudaTriggerProgrammaticLaunchCompletion();
+      if (startsNext)
+        cudaTriggerProgrammaticLaunchCompletion();
     }
   } else {
     cutlass::arch::warpgroup_reg_alloc<176>();

@@ -10,11 +10,12 @@
 
 namespace tpo::runtime::cuda::fused {
 
-/// For wgmma: depth-major rows under the 128-byte swizzle.
-__device__ inline uint64_t describeRows(const std::byte *rows) {
+/// For wgmma: rows under the 128-byte swizzle. Transposed, a row is one depth of 64 columns, and
+/// the next 64 columns come `stepDepth` rows on.
+__device__ inline uint64_t describeRows(const std::byte *rows, bool isTransposed = false) {
   cute::GmmaDescriptor descriptor;
   descriptor.bitfield.start_address_ = cute::cast_smem_ptr_to_uint(rows) >> 4U;
-  descriptor.bitfield.leading_byte_offset_ = 1;
+  descriptor.bitfield.leading_byte_offset_ = isTransposed ? stepDepth * rowBytes / 16 : 1;
   descriptor.bitfield.stride_byte_offset_ = 8 * rowBytes / 16;
   descriptor.bitfield.layout_type_ = static_cast<uint8_t>(cute::GMMA::LayoutType::B128);
   return descriptor;
@@ -48,11 +49,13 @@ public:
 
   /// Calls `meanwhile` once, when the previous tile's stores have landed and waiting for them costs
   /// nothing.
-  template <typename Meanwhile>
+  template <bool IsTransposed = false, typename Meanwhile>
   __device__ void multiply(int depthSteps, Meanwhile meanwhile) {
     const uint64_t firstInput =
         describeRows(shared.stage[0].input + warp.index / 4 * 64 * rowBytes);
-    const uint64_t firstWeight = describeRows(shared.stage[0].weight);
+    const uint64_t firstWeight = describeRows(shared.stage[0].weight, IsTransposed);
+    // In units of 16 bytes, for 16 of the depth.
+    constexpr int weightSlice = IsTransposed ? rowBytes : 2;
     const int quietStep = min(3, depthSteps - 1);
     auto &cursor = warp.cursor;
     int previous = 0;
@@ -63,8 +66,9 @@ public:
       cute::warpgroup_arrive();
 #pragma unroll
       for (int slice = 0; slice < stepDepth / 16; ++slice)
-        mma(firstInput + offset + 2 * slice, firstWeight + offset + 2 * slice,
-            step > 0 || slice > 0, std::make_index_sequence<mmaWidth / 2>());
+        mma<IsTransposed>(firstInput + offset + 2 * slice,
+                          firstWeight + offset + weightSlice * slice, step > 0 || slice > 0,
+                          std::make_index_sequence<mmaWidth / 2>());
       cute::warpgroup_commit_batch();
       cute::warpgroup_wait<1>();
       if (step > 0)
@@ -152,9 +156,12 @@ public:
 private:
   /// An instruction's operands must fit in the registers that the kernel is launched with.
   static constexpr int mmaWidth = Width > 192 ? Width / 2 : Width;
-  using Mma = decltype(cute::GMMA::ss_op_selector<
-                       Element, Element, float,
-                       cute::Shape<cute::_64, cute::Int<mmaWidth>, cute::Int<stepDepth>>>());
+  template <bool IsTransposed>
+  using Instruction = decltype(cute::GMMA::ss_op_selector<
+                               Element, Element, float,
+                               cute::Shape<cute::_64, cute::Int<mmaWidth>, cute::Int<stepDepth>>,
+                               cute::GMMA::Major::K,
+                               IsTransposed ? cute::GMMA::Major::MN : cute::GMMA::Major::K>());
   static constexpr int sumCount = Width / 2;
 
   /// x * sigmoid(y)
@@ -167,9 +174,10 @@ private:
       sums[index] = function(sums[index]) * sums[index + sumCount / 2];
   }
 
-  template <size_t... Index>
+  template <bool IsTransposed, size_t... Index>
   __device__ void mma(uint64_t input, uint64_t weight, bool accumulate,
                       std::index_sequence<Index...>) {
+    using Mma = Instruction<IsTransposed>;
     const auto scale = accumulate ? cute::GMMA::ScaleOut::One : cute::GMMA::ScaleOut::Zero;
     Mma::fma(input, weight, sums[Index]..., scale);
     if constexpr (mmaWidth < Width)

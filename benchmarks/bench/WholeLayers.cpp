@@ -1,0 +1,152 @@
+// One layer of a deep model, attention included, on the paced link as profiled and on the harsh
+// one.
+#include "bench/PacedLink.h"
+#include "bench/PlainRegion.h"
+#include "harness/files/Lengths.h"
+#include "plan/Window.h"
+#include "support/Files.h"
+#include "tpo/Simulator/Simulator.h"
+
+namespace tpo::bench {
+namespace {
+
+constexpr int layersPerLaunch = 4;
+constexpr std::array<const char *, 2> linkNames{"nominal", "harsh"};
+
+/// The file's first sequences, or else those of the given length. The last is cut to fit.
+std::vector<int64_t> lengthsFor(const Request &request, int64_t tokens) {
+  std::vector<harness::LengthsFile::Entry> entries{{request.sequenceLength}};
+  if (const std::string &path = request.lengthsFile; !path.empty())
+    entries = harness::parseLengths(
+                  readTextFile(path, harness::maxLengthsFileBytes, "lengths file"), path)
+                  .entries;
+  if (std::ranges::none_of(entries, [](const auto &entry) { return entry.length > 0; }))
+    throw Error(ErrorKind::InvalidArgument, request.lengthsFile, " has no tokens");
+  std::vector<int64_t> lengths;
+  for (size_t index = 0; tokens > 0; tokens -= lengths.back(), ++index)
+    lengths.push_back(std::min(tokens, entries[index % entries.size()].length));
+  return lengths;
+}
+
+Timing predict(const Cluster &cluster, const plan::Plan &layer, std::span<const int64_t> lengths,
+               int64_t tokens) {
+  (void)lengths;
+  Timing total;
+  for (const plan::Function &function : layer.functions) {
+    const Timing each =
+        simulateFunction(cluster, layer, function, plan::evenShards(tokens, layer.tp));
+    total.deviceMicros += each.deviceMicros;
+    total.hostMicros += each.hostMicros;
+    total.computeMicros += each.computeMicros;
+    total.transferMicros += each.transferMicros;
+  }
+  total.micros = std::max(total.deviceMicros, total.hostMicros);
+  return total;
+}
+
+class LayerBench {
+public:
+  explicit LayerBench(const Request &request)
+      : request(request), backend(harness::createBackend(TPO_DEVICE_CUDA)),
+        link(*backend, request.cluster) {
+    for (const auto &[name, path] : request.plans)
+      ranks[name] = link.connect(loadRegion(path, layersPerLaunch, Span::Layer));
+    computeOnly = createComputeOnlyRank(*backend, ranks.at("serial")->region);
+    attention =
+        createComputeOnlyRank(*backend, std::make_shared<const plan::Plan>(loadRegion(
+                                            request.plans.at("serial"), 1, Span::Attention)));
+  }
+
+  void addRows(int64_t tokens, Json &rows) {
+    const std::vector<int64_t> lengths = lengthsFor(request, tokens);
+    const PlainRegion plain(*backend, *computeOnly->region, tokens);
+    Stopwatch stopwatch(static_cast<cudaStream_t>(backend->stream()));
+    for (const auto &[name, rank] : ranks) {
+      rank->prepare(lengths);
+      for (const bool isHarsh : {false, true})
+        if (!isHarsh || name != "serial")
+          stopwatch.add(
+              trialOf(name, isHarsh),
+              [this, isHarsh, &rank = *rank] {
+                link.setHarsh(isHarsh);
+                rank.launch();
+              },
+              layersPerLaunch);
+    }
+    computeOnly->prepare(lengths);
+    attention->prepare(lengths);
+    stopwatch.add("compute", [&] { computeOnly->launch(); }, layersPerLaunch);
+    stopwatch.add(
+        "plain",
+        [&] {
+          for (int layer = 0; layer < layersPerLaunch; ++layer) {
+            plain.enqueue();
+            attention->launch();
+          }
+        },
+        layersPerLaunch);
+
+    const auto times = link.run(stopwatch, request.rounds);
+    for (const auto &[name, rank] : ranks)
+      if (name == "auto")
+        rank->requireFiniteOutputs();
+    const double epilogueMicros = plain.timeEpilogueSaving(request.rounds);
+    for (const bool isHarsh : {false, true}) {
+      Json row = rowOf(times, isHarsh, lengths, tokens);
+      row["epilogue_us"] = epilogueMicros;
+      row.update(link.rates());
+      rows.push_back(row);
+    }
+  }
+
+private:
+  /// The harsh link leaves NCCL's times as they are.
+  static std::string trialOf(const std::string &name, bool isHarsh) {
+    return concat(name, " on ", linkNames[isHarsh && name != "serial" ? 1 : 0]);
+  }
+
+  [[nodiscard]] Json rowOf(const std::map<std::string, Measurement> &times, bool isHarsh,
+                           const std::vector<int64_t> &lengths, int64_t tokens) const {
+    const Cluster cluster = isHarsh ? request.cluster.withHarshLink() : request.cluster;
+    Json row = {{"tokens", tokens},
+                {"link", linkNames[isHarsh ? 1 : 0]},
+                {"lengths", lengths},
+                {"compute_us", times.at("compute").micros},
+                {"plain_compute_us", times.at("plain").micros}};
+    for (const auto &[name, rank] : ranks) {
+      const Measurement measured = times.at(trialOf(name, isHarsh));
+      const Timing predicted = predict(cluster, *rank->region, lengths, tokens);
+      row["measured_us"][name] = measured.micros;
+      row["predicted_us"][name] = predicted.micros;
+      row["schedule"][name] = describeSchedule(*rank->region, tokens);
+      if (name == "auto") {
+        row["host_us"] = measured.hostMicros;
+        row["predicted_host_us"] = predicted.hostMicros;
+      } else if (name == "serial") {
+        row["predicted_compute_us"] = predicted.computeMicros;
+        row["transfer_us"] = predicted.transferMicros;
+      }
+    }
+    return row;
+  }
+
+  const Request &request;
+  const std::unique_ptr<harness::Backend> backend;
+  PacedLink link;
+  MirroredRanks ranks;
+  std::unique_ptr<MirroredRank> computeOnly;
+  /// Bare cuDNN calls.
+  std::unique_ptr<MirroredRank> attention;
+};
+
+} // namespace
+
+Json timeWholeLayers(const Request &request) {
+  LayerBench bench(request);
+  Json rows = Json::array();
+  for (const int64_t tokens : request.tokens)
+    bench.addRows(tokens, rows);
+  return rows;
+}
+
+} // namespace tpo::bench

@@ -1,0 +1,210 @@
+#include "tpo/Simulator/DirectCost.h"
+
+#include "plan/Operands.h"
+#include "tpo/Network/Units.h"
+
+#include "llvm/ADT/DenseMap.h"
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/Sequence.h"
+
+namespace tpo {
+namespace {
+
+using plan::Exchange;
+
+/// What the busiest rank takes from each peer in the collective of `step`, or nothing.
+struct Shot {
+  Shot(const Cluster &cluster, const plan::Binding &binding, int step) {
+    if (step == Exchange::none)
+      return;
+    const plan::Step &each = binding.variant.steps[step];
+    const auto &collective = std::get<plan::Collective>(each.operation);
+    const bool isOneShot = collective.kind == plan::CollectiveKind::AllReduce;
+    binding.forEachPiece({each.rows.block}, [&](const plan::Piece &piece) {
+      rows = isOneShot ? rows + piece.tokens.count : std::max(rows, piece.tokens.count);
+    });
+    rowBytes = binding.rowBytes(collective.source);
+    linkMicros = network::microsToMove(static_cast<double>((binding.plan.tp - 1) * rows * rowBytes),
+                                       cluster.peerCopy.gigabytesPerSecond * cluster.linkScale);
+  }
+
+  int64_t rows = 0;
+  int64_t rowBytes = 0;
+  double linkMicros = 0;
+};
+
+/// Plays a variant's kernels one after another.
+class DirectPricer {
+public:
+  DirectPricer(const Cluster &cluster, const plan::Binding &binding)
+      : cluster(cluster), binding(binding), steps(binding.variant.steps) {}
+
+  void addStep(int step) {
+    const StepCost cost = stepCost(cluster, binding, steps[step]);
+    timing.hostMicros += cost.hostMicros;
+    timing.computeMicros += cost.smMicros;
+    timing.transferMicros += cost.linkMicros;
+    addSpan(step, 0, cost.deviceMicros);
+    timing.deviceMicros += cost.deviceMicros;
+  }
+
+  void addKernel(const plan::DirectKernel &kernel) {
+    timing.hostMicros +=
+        (kernel.stages.empty() ? cluster.host.kernelMicros : 2 * cluster.fused.hostMicros) +
+        (static_cast<double>(kernel.exchanges.size()) * cluster.direct.hostMicros);
+    for (const Exchange &exchange : kernel.exchanges)
+      if (exchange.launch != Exchange::none)
+        timing.computeMicros += stepMicros(cluster, binding, steps[exchange.launch]);
+    const double micros = isPushed(binding, kernel) ? push(kernel.exchanges.front()) : pull(kernel);
+    timing.deviceMicros += micros;
+  }
+
+  DirectWindow window;
+
+private:
+  void addSpan(int step, double begin, double end) {
+    if (begin < end)
+      window.spans.push_back(
+          {binding.rank, &steps[step], timing.deviceMicros + begin, timing.deviceMicros + end});
+  }
+
+  double push(const Exchange &exchange) {
+    double micros = cluster.direct.launchMicros;
+    for (const int step : {exchange.scatter, exchange.gather})
+      if (const Shot shot(cluster, binding, step); shot.rows > 0) {
+        micros += cluster.direct.hopMicros + shot.linkMicros + (cluster.direct.edgeMicros / 2);
+        timing.transferMicros += shot.linkMicros;
+      }
+    addSpan(exchange.first(), 0, micros);
+    return micros;
+  }
+
+  /// When what steps `first` to `last` read of their block has been written.
+  [[nodiscard]] double readyAtOf(int first, int last) const {
+    double readyAt = 0;
+    for (const plan::Step &step : llvm::ArrayRef(steps).slice(first, last + 1 - first)) {
+      const auto need = [&](int buffer) {
+        readyAt = std::max(readyAt, writtenAt.lookup({buffer, step.rows.block}));
+      };
+      if (const auto *collective = std::get_if<plan::Collective>(&step.operation))
+        need(collective->source);
+      for (const plan::View view : operandsOf(step.operation).reads)
+        need(view.buffer);
+    }
+    return readyAt;
+  }
+
+  void noteWrites(int first, int last, double endAt) {
+    for (const plan::Step &step : llvm::ArrayRef(steps).slice(first, last + 1 - first)) {
+      if (const auto *collective = std::get_if<plan::Collective>(&step.operation))
+        writtenAt[{collective->destination, step.rows.block}] = endAt;
+      for (const plan::View view : operandsOf(step.operation).writes)
+        writtenAt[{view.buffer, step.rows.block}] = endAt;
+    }
+  }
+
+  double pull(const plan::DirectKernel &kernel) {
+    DirectPool pool(cluster);
+    llvm::SmallVector<StepCost::Stage, plan::maxMultiGemmStages> costs;
+    double mathMicros = 0;
+    for (const plan::DirectKernel::Stage stage : kernel.stages) {
+      const StepCost cost = stageCost(cluster, binding, steps[stage.gemm], pool.pairs);
+      costs.push_back(cost.stage.value());
+      mathMicros += cost.deviceMicros;
+    }
+    timing.computeMicros += mathMicros;
+
+    writtenAt.clear();
+    // A trace shows one stage, and one exchange, at a time.
+    std::array<double, 2> endAt{};
+    const auto play = [&](int first, int last, const auto &cost, double &earlierEndAt) {
+      const double readyAt = readyAtOf(first, last);
+      const double at = pool.run(cost, readyAt);
+      noteWrites(first, last, at);
+      addSpan(first, std::max(readyAt, earlierEndAt), at);
+      earlierEndAt = std::max(earlierEndAt, at);
+    };
+    size_t stage = 0;
+    const auto playStagesBefore = [&](int64_t step) {
+      for (; stage < costs.size() && kernel.stages[stage].gemm < step; ++stage) {
+        const plan::DirectKernel::Stage each = kernel.stages[stage];
+        play(each.gemm, std::max(each.gemm, each.activation), costs[stage], endAt[0]);
+      }
+    };
+    for (const Exchange &exchange : kernel.exchanges) {
+      playStagesBefore(exchange.first());
+      const ExchangeCost cost = exchangeCost(cluster, binding, exchange);
+      timing.transferMicros += cost.linkMicros;
+      play(exchange.first(), exchange.last(), cost, endAt[1]);
+    }
+    playStagesBefore(kernel.steps.end());
+    // The kernel ends once the peers have taken its rows.
+    const bool gathers = kernel.exchanges.back().gather != Exchange::none;
+    return cluster.direct.launchMicros +
+           std::max(endAt[0], endAt[1] + (gathers ? cluster.direct.hopMicros : 0));
+  }
+
+  const Cluster &cluster;
+  const plan::Binding &binding;
+  const std::vector<plan::Step> &steps;
+  Timing &timing = window.timing;
+  /// By buffer and block, from the start of the kernel.
+  llvm::SmallDenseMap<std::pair<int, int>, double, 128> writtenAt;
+};
+
+} // namespace
+
+plan::DirectSupport directSupportOf(const Cluster &cluster, int tp) {
+  if (!cluster.direct.isAvailable ||
+      tp > std::min<int64_t>(cluster.topology.gpusPerNode, plan::maxDirectRanks))
+    return plan::DirectSupport::None;
+  return cluster.fused.isAvailable ? plan::DirectSupport::Persistent
+                                   : plan::DirectSupport::Exchanges;
+}
+
+ExchangeCost exchangeCost(const Cluster &cluster, const plan::Binding &binding,
+                          const Exchange &exchange) {
+  constexpr int64_t packetBytes = 16;
+  const DirectCosts &direct = cluster.direct;
+  const double flagMicros = direct.hopMicros + direct.edgeMicros;
+  const Shot scatter(cluster, binding, exchange.scatter);
+  const Shot gather(cluster, binding, exchange.gather);
+
+  // A thread block takes its rows in turn, and each in rounds of loads.
+  double reduceMicros = 0;
+  if (exchange.launch != Exchange::none) {
+    const plan::Step &step = binding.variant.steps[exchange.launch];
+    const int64_t rounds = ceilDiv(scatter.rowBytes, plan::packetsInFlight(binding.plan.tp) *
+                                                         plan::exchangeThreads * packetBytes);
+    // A gradient goes over its row twice more, and the norm alone once.
+    const double rowMicros =
+        direct.rowMicros * (operandsOf(step.operation).contributions.empty() ? 1 : 2);
+    const int64_t turns = ceilDiv(std::max(scatter.rows, gather.rows), plan::maxReduceItems);
+    reduceMicros = std::max(scatter.linkMicros + direct.hopMicros + rowMicros,
+                            static_cast<double>(turns) *
+                                ((static_cast<double>(rounds) * direct.hopMicros) + rowMicros));
+  }
+  return {.leadMicros = flagMicros,
+          .linkMicros = scatter.linkMicros + gather.linkMicros,
+          .tailMicros = reduceMicros - scatter.linkMicros + flagMicros + direct.edgeMicros +
+                        (gather.rows > 0 ? direct.hopMicros : 0)};
+}
+
+std::optional<DirectWindow> priceDirect(const Cluster &cluster, const plan::Binding &binding) {
+  const std::vector<plan::DirectKernel> kernels = directKernelsOf(
+      binding.plan, binding.function, binding.variant, directSupportOf(cluster, binding.plan.tp));
+  if (kernels.empty())
+    return std::nullopt;
+  DirectPricer pricer(cluster, binding);
+  auto next = kernels.begin();
+  for (int step = 0; step < std::ssize(binding.variant.steps);)
+    if (next != kernels.end() && next->steps.begin == step) {
+      pricer.addKernel(*next);
+      step = static_cast<int>(next++->steps.end());
+    } else {
+      pricer.addStep(step++);
+    }
+  return std::move(pricer.window);
+}
+
+} // namespace tpo

@@ -1,0 +1,69 @@
+// Which steps of a variant with direct collectives run as one kernel.
+//
+// Where ranks can read each other's memory, such a variant runs on the compute lane alone, in its
+// listed order, which the checker has shown to be free of deadlock. A kernel stands for consecutive
+// steps, and keeps the order of any two that touch the same memory. So the result is that of the
+// steps one by one, on their lanes, which is how they run everywhere else.
+#pragma once
+
+#include "plan/fusion/DirectLimits.h"
+#include "plan/fusion/Fusion.h"
+
+namespace tpo::plan {
+
+/// Consecutive steps on one block, of which at least one is a collective.
+struct Exchange {
+  static constexpr int none = -1;
+
+  /// A direct reduce-scatter or one-shot all-reduce of a shared buffer.
+  int scatter = none;
+  /// The kernel that adds up its inbox, or with no `scatter`, that only feeds `gather`.
+  int launch = none;
+  /// A direct all-gather of what `launch` writes, or with no `launch`, of any buffer.
+  int gather = none;
+
+  [[nodiscard]] int first() const {
+    return scatter != none ? scatter : (launch != none ? launch : gather);
+  }
+  [[nodiscard]] int last() const { return gather != none ? gather : launch; }
+};
+
+/// Consecutive steps with at least one exchange.
+struct DirectKernel {
+  struct Stage {
+    int gemm = 0;
+    /// The step after it, if that runs in its epilogue.
+    int activation = FusedGroup::noActivation;
+    /// Stages that differ only in their rows have one number. They count up from 0.
+    int product = 0;
+  };
+
+  Range steps;
+  std::vector<Exchange> exchanges;
+  /// With any, it is a persistent multi-GEMM kernel.
+  std::vector<Stage> stages;
+};
+
+bool isDirectCollective(const Operation &operation);
+
+/// Whether it has direct collectives, and no sends, signals, waits or fused groups.
+bool isDirect(const Plan &plan, const Variant &variant);
+
+/// Those whose rows a kernel can move on every rank, in order.
+std::vector<Exchange> exchangesOf(const Plan &plan, const Function &function,
+                                  const Variant &variant);
+
+/// Whether step `gemm` can be a stage on every rank.
+bool canBeStage(const Plan &plan, const Function &function, const Variant &variant, int gemm);
+/// Whether step `activation` can run in the epilogue of that stage.
+bool canBeEpilogue(const Plan &plan, const Function &function, const Variant &variant, int gemm,
+                   int activation);
+
+/// In order, and the same on every rank. Steps between them run one by one.
+std::vector<DirectKernel> directKernelsOf(const Plan &plan, const Function &function,
+                                          const Variant &variant, DirectSupport support);
+
+/// Whether the kernel pushes its rows into the peers' mailboxes. All ranks agree on that.
+bool isPushed(const Binding &binding, const DirectKernel &kernel);
+
+} // namespace tpo::plan
