@@ -10,6 +10,7 @@ struct tpo_plan_t {
   /// Must be valid; see plan/validate/Validate.h.
   std::shared_ptr<const tpo::plan::Plan> plan;
   tpo::runtime::TargetUses targets = tpo::runtime::targetsOf(*plan);
+  std::vector<tpo::runtime::Rounding> roundings = tpo::runtime::roundingsOf(*plan);
 };
 
 struct tpo_group_t {

@@ -5,6 +5,7 @@
 #include "executor/EngineAttention.h"
 #include "plan/Binding.h"
 #include "plan/json/PlanJson.h"
+#include "plan/memory/ScratchLayout.h"
 
 using namespace tpo;
 using namespace tpo::plan;
@@ -136,7 +137,8 @@ tpo_status_t tpo_plan_get_tensor(const tpo_plan_t *plan, int32_t rank, tpo_tenso
                   .part_count = static_cast<int32_t>(weight.shape.parts.size()),
                   .dtype = dtypeOf(source.elementOf(weight.shape)),
                   .has_gradient = weight.gradient != Gradient::None,
-                  .group_count = static_cast<int32_t>(weight.shape.groups)});
+                  .group_count = static_cast<int32_t>(weight.shape.groups),
+                  .can_round_gradient = plan->roundings[index] != runtime::Rounding::None});
       return;
     }
     const Tensor &tensor = activationAt(source, kind, index);
@@ -175,6 +177,19 @@ tpo_status_t tpo_plan_get_attention(const tpo_plan_t *plan, int32_t rank, int32_
     const auto attentions = attentionsOf(planFor(plan, rank), rank);
     checkIndex("attention", layer, attentions.size());
     writeSized(info, "info", attentions[layer]);
+  });
+}
+
+tpo_status_t tpo_plan_get_scratch_bytes(const tpo_plan_t *plan, int64_t tokens, int64_t *bytes) {
+  return guarded([&] {
+    const Plan &source = *required(plan, "plan").plan;
+    if (tokens < 0 || tokens > source.maxTokens)
+      throw Error(ErrorKind::InvalidArgument, "a batch of the plan has 0 to ", source.maxTokens,
+                  " tokens, not ", tokens);
+    int64_t most = ScratchLayout(source).packFor(tokens);
+    for (const Plan &flow : source.flows)
+      most = std::max(most, ScratchLayout(flow).packFor(tokens));
+    required(bytes, "bytes") = most;
   });
 }
 

@@ -65,6 +65,7 @@ Executable::Executable(std::shared_ptr<const plan::Plan> sharedPlan,
     frame.arguments.reserve(function.arguments.size());
     frame.weights.reserve(function.weights.size());
     frame.gradients.reserve(function.weights.size());
+    frame.roundedGradients.reserve(function.weights.size());
     for (const plan::Variant &variant : function.variants)
       group->device->reserveEvents(variant.steps.size());
   }
@@ -213,15 +214,18 @@ void Executable::enqueuePass(const Pass &pass, const PreparedFunctions &function
     if (!pass.isBackward())
       for (const std::span<std::byte> total : table.results())
         kernels->zero(total.data(), std::ssize(total));
+    table.roundedGradients().finish(*kernels);
     return;
   }
-  frame.scratch = static_cast<std::byte *>(pass.tensors.scratch);
+  frame.scratch = table.scratch();
   if (engineAttention)
     engineAttention->begin(pass);
   customCalls.begin(pass);
 
-  if (pass.gradients)
+  if (pass.gradients) {
     gradientSum.keepOneCopy(pass.gradients->weights);
+    table.roundedGradients().begin(*kernels);
+  }
   const std::vector<plan::Call> &calls = pass.isBackward() ? plan->backwardCalls : plan->calls;
   for (size_t index = 0; index < calls.size(); ++index) {
     group->noteCall(pass.isBackward(), index);
@@ -230,8 +234,11 @@ void Executable::enqueuePass(const Pass &pass, const PreparedFunctions &function
       keepChosenRows(*batch.head);
     enqueueCall(calls[index], isChosen ? batch.logitShardRows : batch.shardRows, pass, functions);
   }
-  if (pass.gradients)
-    gradientSum.sum(pass.gradients->weights, frame.scratch);
+  if (pass.gradients) {
+    table.roundedGradients().finish(*kernels);
+    gradientSum.sum(pass.gradients->weights,
+                    {frame.scratch.data, static_cast<size_t>(table.scratchBytes())});
+  }
 }
 
 void Executable::enqueueCall(const plan::Call &call, std::span<const int64_t> shardRows,
@@ -241,8 +248,12 @@ void Executable::enqueueCall(const plan::Call &call, std::span<const int64_t> sh
     frame.arguments.push_back(table.address(tensor));
   frame.weights.clear();
   frame.gradients.clear();
+  frame.roundedGradients.clear();
   for (const int weight : call.weights) {
-    const bool learns = pass.gradients && plan->weights[weight].gradient != plan::Gradient::None;
+    RoundedGradient &rounded = table.roundedGradients()[weight];
+    const bool learns = pass.gradients && plan->weights[weight].gradient != plan::Gradient::None &&
+                        rounded.data == nullptr;
+    frame.roundedGradients.push_back(&rounded);
     frame.weights.push_back(pass.tensors.weights[weight]);
     frame.gradients.push_back(learns ? pass.gradients->weights[weight] : nullptr);
   }

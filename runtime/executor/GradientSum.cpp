@@ -27,11 +27,11 @@ void GradientSum::keepOneCopy(float *const *gradients) {
         kernels.zero(gradients[slice.weight] + slice.floats.begin, slice.floats.count * floatBytes);
 }
 
-void GradientSum::sum(float *const *gradients, std::byte *scratch) {
+void GradientSum::sum(float *const *gradients, std::span<std::byte> scratch) {
   kernels.useLane(computeLane, /*isBesideGroup=*/false);
-  auto *packed = reinterpret_cast<float *>(scratch);
+  auto *packed = reinterpret_cast<float *>(scratch.data());
   for (const SummedParts &parts : partsByHolders) {
-    const int64_t room = std::min(plan.scratchBytes, plan.sharedBytes / (parts.holders - 1));
+    const int64_t room = std::min(std::ssize(scratch), plan.sharedBytes / (parts.holders - 1));
     const int64_t slotBytes = room - (room % bufferAlignmentBytes);
     for (Range chunk; chunk.end() < parts.floats;) {
       chunk = {chunk.end(), std::min(slotBytes / floatBytes, parts.floats - chunk.end())};

@@ -15,7 +15,7 @@ public:
   /// it, or the sum would count it again.
   void keepOneCopy(float *const *gradients);
   /// After the pass, when both arenas are free. All holders get the same bits.
-  void sum(float *const *gradients, std::byte *scratch);
+  void sum(float *const *gradients, std::span<std::byte> scratch);
 
 private:
   enum class Direction { Pack, Unpack };

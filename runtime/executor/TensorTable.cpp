@@ -30,7 +30,8 @@ struct CallerList {
 
 TensorTable::TensorTable(const plan::Plan &plan, int rank, const Device &device)
     : plan(plan), rank(rank), device(device), owned(ownedCacheSize),
-      isUsedByBackward(plan.tensors.size()), addresses(plan.tensors.size()) {
+      isUsedByBackward(plan.tensors.size()), addresses(plan.tensors.size()), packing(plan),
+      rounded(plan, rank) {
   for (const plan::Call &call : plan.backwardCalls)
     for (const int tensor : call.arguments)
       isUsedByBackward[tensor] = true;
@@ -44,6 +45,7 @@ void TensorTable::locate(const Pass &pass, const Batch &batch) {
                  "weight", plan.weights[index].names.front());
   resultSpans.clear();
   locateActivations(pass, batch);
+  rounded.assign(pass.gradients);
   if (pass.gradients)
     locateGradients(*pass.gradients);
 }
@@ -64,11 +66,15 @@ void TensorTable::checkPointer(const void *pointer, int64_t alignmentBytes, cons
 }
 
 void TensorTable::checkArenas(const Pass &pass, const Batch &batch) {
-  if (pass.tensors.scratch_bytes < plan.scratchBytes)
+  packedBytes = packing.packFor(batch.tokens());
+  if (pass.tensors.scratch_bytes < packedBytes)
     throw Error(ErrorKind::InvalidArgument, "the scratch memory has ", pass.tensors.scratch_bytes,
-                " bytes, but the plan needs ", plan.scratchBytes);
-  if (plan.scratchBytes > 0)
+                " bytes, but this batch needs ", packedBytes, "; ", plan.scratchBytes,
+                " serve any batch");
+  if (packedBytes > 0)
     checkPointer(pass.tensors.scratch, plan::bufferAlignmentBytes, "field", "scratch");
+  scratchMemory = {static_cast<std::byte *>(pass.tensors.scratch),
+                   pass.tensors.scratch_bytes < plan.scratchBytes ? &packing : nullptr};
 
   const int64_t savedBytes = plan::savedBytes(plan, batch.tokens(), batch.shardRows[rank]);
   if (pass.savedBytes < savedBytes)
@@ -92,7 +98,7 @@ void TensorTable::locateActivations(const Pass &pass, const Batch &batch) {
   for (size_t index = 0; index < plan.tensors.size(); ++index) {
     const plan::Tensor &tensor = plan.tensors[index];
     if (tensor.role == Role::Temporary) {
-      addresses[index] = static_cast<std::byte *>(pass.tensors.scratch) + tensor.offsetBytes;
+      addresses[index] = scratchMemory.at(tensor.offsetBytes);
       continue;
     }
     if (tensor.role == Role::Saved) {
@@ -120,6 +126,12 @@ void TensorTable::locateGradients(const tpo_gradients_t &gradients) {
     const plan::Weight &weight = plan.weights[index];
     if (weight.gradient == plan::Gradient::None)
       continue;
+    if (const RoundedGradient &narrow = rounded[index]; narrow.data != nullptr) {
+      checkPointer(narrow.data, tensorAlignmentBytes, "the gradient of weight",
+                   weight.names.front());
+      resultSpans.emplace_back(static_cast<std::byte *>(narrow.data), narrow.bytes);
+      continue;
+    }
     float *gradient = gradients.weights ? gradients.weights[index] : nullptr;
     checkPointer(gradient, tensorAlignmentBytes, "the gradient of weight", weight.names.front());
     const int64_t floats =

@@ -3,6 +3,7 @@
 #include "device/Device.h"
 #include "executor/Batch.h"
 #include "executor/Pass.h"
+#include "executor/steps/StepOperands.h"
 
 #include <cstddef>
 #include <span>
@@ -20,6 +21,10 @@ public:
   [[nodiscard]] std::byte *address(int tensor) const { return addresses[tensor]; }
   /// What the caller will read after the pass: the outputs, or all gradients. None is empty.
   [[nodiscard]] std::span<const std::span<std::byte>> results() const { return resultSpans; }
+  [[nodiscard]] const Scratch &scratch() const { return scratchMemory; }
+  /// What every rank has of it, whatever their callers have passed.
+  [[nodiscard]] int64_t scratchBytes() const { return packedBytes; }
+  RoundedGradients &roundedGradients() { return rounded; }
 
 private:
   void checkPointer(const void *pointer, int64_t alignmentBytes, const char *kind,
@@ -38,6 +43,10 @@ private:
   std::vector<bool> isUsedByBackward;
   std::vector<std::byte *> addresses;
   std::vector<std::span<std::byte>> resultSpans;
+  plan::ScratchLayout packing;
+  int64_t packedBytes = 0;
+  Scratch scratchMemory;
+  RoundedGradients rounded;
 };
 
 } // namespace tpo::runtime

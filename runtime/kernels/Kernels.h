@@ -36,6 +36,7 @@ void forEachKernel(const auto &visit) {
   visit(qkNormRope);
   visit(qkNormRopeGrad);
   visit(reduceAddNorm);
+  visit(scaledGemm);
   visit(splitNorm);
   visit(splitNormGrad);
   visit(weightGrad);

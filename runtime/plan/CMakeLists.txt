@@ -8,7 +8,8 @@ add_library(TpoPlan STATIC
   check/Semaphores.cpp check/Sharing.cpp check/Starvation.cpp check/VariantChecker.cpp
   fusion/Direct.cpp
   fusion/FusedTiles.cpp fusion/Fusion.cpp json/ChromeTrace.cpp json/Migration.cpp json/Reader.cpp
-  json/Syntax.cpp json/Writer.cpp memory/CudaMemory.cpp memory/SummedParts.cpp
+  json/Syntax.cpp json/Writer.cpp memory/CudaMemory.cpp memory/ScratchLayout.cpp
+  memory/SummedParts.cpp
   validate/CallRules.cpp validate/GradientRules.cpp validate/GraphRules.cpp validate/GroupRules.cpp
   validate/LaunchRules.cpp validate/MessageRules.cpp validate/MultiGemmRules.cpp validate/Rules.cpp
   validate/StepRules.cpp validate/StepScope.cpp validate/TensorRules.cpp validate/Validate.cpp

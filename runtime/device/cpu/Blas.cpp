@@ -12,7 +12,7 @@ void sgemm(const Sgemm &call) {
   const auto narrow = [](int64_t size) { return static_cast<blasint>(size); };
   const auto layout = [](bool isTransposed) { return isTransposed ? CblasTrans : CblasNoTrans; };
   cblas_sgemm(CblasRowMajor, layout(call.transposeLeft), layout(call.transposeRight),
-              narrow(call.rows), narrow(call.columns), narrow(call.depth), 1.0F, call.left,
+              narrow(call.rows), narrow(call.columns), narrow(call.depth), call.scale, call.left,
               narrow(call.leftPitch), call.right, narrow(call.rightPitch),
               call.accumulate ? 1.0F : 0.0F, call.output, narrow(call.outputPitch));
 }

@@ -20,6 +20,8 @@ struct Sgemm {
   int64_t outputPitch = 0;
   /// Adds to the output instead of replacing it.
   bool accumulate = false;
+  /// Multiplies the product.
+  float scale = 1;
 };
 
 /// Runs on the calling thread alone. The first call turns OpenBLAS's own threads off for the whole

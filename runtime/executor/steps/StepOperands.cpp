@@ -3,6 +3,8 @@
 #include "kernels/attention/Attention.h"
 #include "plan/fusion/Fusion.h"
 
+#include <utility>
+
 namespace tpo::runtime {
 
 using namespace plan;
@@ -41,6 +43,12 @@ Arguments shapesOf(const Binding &binding, const Launch &launch) {
                                    ? shapeOfWeight(binding, view.buffer)
                                    : shapeOfView(binding, view);
   return shapes;
+}
+
+/// Steps that add to one gradient run in the order in which they are enqueued.
+void takeRounded(RoundedGradient &gradient, BoundOperand &operand) {
+  operand.roundedGradient = gradient.data;
+  operand.isGradientUnset = std::exchange(gradient.isUnset, false);
 }
 
 } // namespace
@@ -84,6 +92,8 @@ std::array<int, 2> StepOperands::locate(const Step &step, Arguments &arguments) 
     } else if (view.isPresent() && spec.isWeight()) {
       operand.matrix.data = const_cast<void *>(memory->weights[view.buffer]);
       operand.gradient = memory->gradients[view.buffer];
+      if (spec.access == Access::Gradient && !memory->roundedGradients.empty())
+        takeRounded(*memory->roundedGradients[view.buffer], operand);
     } else if (view.isPresent()) {
       const int64_t row = spec.hasStepRows() ? firstRowOf(view.buffer) : 0;
       const int64_t first = (row * operand.matrix.pitch) + operand.firstColumn;
@@ -113,7 +123,8 @@ std::byte *StepOperands::baseOf(int buffer) const {
   if (bound->isArgument(buffer))
     return memory->arguments[buffer];
   const Buffer &local = bound->localBuffer(buffer);
-  return (local.arena == Arena::Shared ? memory->shared : memory->scratch) + local.offsetBytes;
+  return local.arena == Arena::Shared ? memory->shared + local.offsetBytes
+                                      : memory->scratch.at(local.offsetBytes);
 }
 
 Matrix StepOperands::matrixAt(View view, int64_t row) const {

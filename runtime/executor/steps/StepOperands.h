@@ -1,11 +1,24 @@
 #pragma once
 
 #include "device/Kernels.h"
+#include "executor/RoundedGradients.h"
 #include "plan/Binding.h"
+#include "plan/memory/ScratchLayout.h"
 
 #include <cstddef>
 
 namespace tpo::runtime {
+
+/// The caller's scratch memory.
+struct Scratch {
+  std::byte *data = nullptr;
+  /// Null if the memory has room for the plan's own offsets.
+  const plan::ScratchLayout *packing = nullptr;
+
+  [[nodiscard]] std::byte *at(int64_t offsetBytes) const {
+    return data + (packing == nullptr ? offsetBytes : packing->placeOf(offsetBytes));
+  }
+};
 
 /// Where one call of a function finds its memory.
 struct Frame {
@@ -13,7 +26,9 @@ struct Frame {
   std::vector<const void *> weights;
   /// By weight, in a backward pass. Null where it is frozen.
   std::vector<float *> gradients;
-  std::byte *scratch = nullptr;
+  /// By weight, or empty.
+  std::vector<RoundedGradient *> roundedGradients;
+  Scratch scratch;
   std::byte *shared = nullptr;
   /// If set, it runs in place of the device's attention.
   Launcher attention;

@@ -67,7 +67,7 @@ typedef struct tpo_plan_info_t {
   int64_t max_tokens;
   /** What the group must allocate for peers to write to. */
   int64_t shared_bytes;
-  /** What each launch needs from the caller. */
+  /** What a launch of any size needs from the caller; see also tpo_plan_get_scratch_bytes. */
   int64_t scratch_bytes;
   int32_t input_count;
   int32_t output_count;
@@ -105,6 +105,8 @@ typedef struct tpo_tensor_info_t {
   int32_t group_count;
   /** For an input or an output. The backward takes NULL for one that it does not read. */
   int32_t is_read_by_backward;
+  /** For a weight: whether the backward can write its gradient in `dtype`; see tpo_gradients_t. */
+  int32_t can_round_gradient;
 } tpo_tensor_info_t;
 
 /** Which slice of the whole model's tensor `name` a part is. Only a weight gives rows and a source.
@@ -181,6 +183,10 @@ tpo_status_t tpo_plan_get_attention(const tpo_plan_t *plan, int32_t rank, int32_
                                     tpo_attention_info_t *info);
 /** What an engine must give to tpo_executable_set_target, in the order of their names. */
 tpo_status_t tpo_plan_get_target(const tpo_plan_t *plan, int32_t index, tpo_target_info_t *info);
+/** The scratch memory that serves any batch of at most `tokens`, on any rank. Given less than
+ * `scratch_bytes`, a call packs its buffers closer. That suits the compiler's plans, in which
+ * buffers that share bytes either take turns or coincide. */
+tpo_status_t tpo_plan_get_scratch_bytes(const tpo_plan_t *plan, int64_t tokens, int64_t *bytes);
 /** The memory in which a forward of `batch` keeps what its backward needs. 0 for inference. */
 tpo_status_t tpo_plan_get_saved_bytes(const tpo_plan_t *plan, int32_t rank,
                                       const tpo_batch_t *batch, int64_t *bytes);
@@ -317,6 +323,9 @@ typedef struct tpo_gradients_t {
   /** One for each weight and shaped like it, or NULL where it has no gradient. They are added to,
    * and need no further sum over the group. */
   float *const *weights;
+  /** NULL, or one for each weight. One that is not NULL takes the place of the entry of `weights`:
+   * it has the weight's own type, and is overwritten. Its weight must have `can_round_gradient`. */
+  void *const *rounded_weights;
 } tpo_gradients_t;
 
 typedef struct tpo_executable_info_t {

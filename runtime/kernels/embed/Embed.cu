@@ -60,7 +60,8 @@ struct GradParameters {
   RowMap map;
   Lookup lookup;
   Matrix outputGrad;
-  float *tableGrad;
+  /// f32, or for `roundedGradKernel` of the plan's type.
+  void *tableGrad;
   int64_t padding;
 };
 
@@ -116,7 +117,8 @@ __global__ void __launch_bounds__(gradThreads)
   int summedRow = -1;
   const auto flush = [&] {
     if (summedRow >= 0)
-      *reinterpret_cast<Floats<P::lanes> *>(call.tableGrad + summedRow * columns + column) += sum;
+      *reinterpret_cast<Floats<P::lanes> *>(static_cast<float *>(call.tableGrad) +
+                                            summedRow * columns + column) += sum;
   };
 
   for (int row = 0; row < call.map.rows; row += tokensPerScan) {
@@ -141,6 +143,53 @@ __global__ void __launch_bounds__(gradThreads)
   flush();
 }
 
+constexpr int roundedThreads = 512;
+
+/// One block a token. The first token of each id sums all of that id's rows, in order, so that the
+/// table's row is rounded only once.
+template <typename P>
+__global__ void __launch_bounds__(roundedThreads)
+    roundedGradKernel(const __grid_constant__ GradParameters call) {
+  awaitPreviousKernel();
+  __shared__ unsigned matches[roundedThreads / warpLanes];
+  const int own = blockIdx.x;
+  const int64_t id = call.lookup.idOf(call.map[own].token);
+  const int tableRow = localIndex(call.lookup.vocabulary, id);
+  if (tableRow < 0 || id == call.padding)
+    return;
+  const auto isMatch = [&](int row) { return call.lookup.idOf(call.map[row].token) == id; };
+  bool isRepeated = false;
+  for (int row = threadIdx.x; row < own && !isRepeated; row += roundedThreads)
+    isRepeated = isMatch(row);
+  if (__syncthreads_or(isRepeated))
+    return;
+
+  const int64_t columns = call.outputGrad.columns;
+  for (int round = 0; round < columns; round += roundedThreads * P::lanes) {
+    const int column = round + threadIdx.x * P::lanes;
+    const bool isInside = column < columns;
+    Floats<P::lanes> sum;
+    if (isInside)
+      sum += P::load(call.tableGrad, tableRow * columns + column);
+    for (int first = own; first < call.map.rows; first += roundedThreads) {
+      const int row = first + threadIdx.x;
+      const unsigned found = __ballot_sync(~0U, row < call.map.rows && isMatch(row));
+      if (threadIdx.x % warpLanes == 0)
+        matches[threadIdx.x / warpLanes] = found;
+      if (!__syncthreads_or(found != 0))
+        continue;
+      for (int warp = 0; isInside && warp < roundedThreads / warpLanes; ++warp)
+        for (unsigned left = matches[warp]; left != 0; left &= left - 1) {
+          const int match = first + warp * warpLanes + __ffs(left) - 1;
+          sum += P::load(call.outputGrad, call.map[match].inputRow, column);
+        }
+      __syncthreads();
+    }
+    if (isInside)
+      P::from(sum).store(call.tableGrad, tableRow * columns + column);
+  }
+}
+
 } // namespace
 
 Launcher Embed::prepare(Context &context, const Arguments &shapes) const {
@@ -160,17 +209,24 @@ Launcher Embed::prepare(Context &context, const Arguments &shapes) const {
 }
 
 Launcher EmbedGrad::prepare(Context &context, const Arguments &shapes) const {
-  withEachPacket(context.dtype, []<typename P>(P) { loadKernel(embedGradKernel<P>); });
+  withEachPacket(context.dtype, []<typename P>(P) {
+    loadKernel(embedGradKernel<P>);
+    loadKernel(roundedGradKernel<P>);
+  });
   const int32_t *positions = shapes.has(ids) ? nullptr : context.needSequences().positions();
   return [this, &context, positions](const Arguments &args) {
     const Lookup lookup(args.data<int32_t>(ids), positions, args.at(table).share);
-    float *const gradient = args.at(table).gradient;
+    void *const rounded = args.at(table).roundedGradient;
+    void *const gradient = rounded ? rounded : args.at(table).gradient;
     withPacket(context.dtype, isWide(args[outputGrad]) && isWide(gradient), [&]<typename P>(P) {
       const int64_t warps = ceilDiv(args[outputGrad].columns / P::lanes, warpLanes) * owners;
       forEachRowMap(args.runs, [&](const RowMap &map) {
-        launchKernel<embedGradKernel<P>>(
-            warps * warpLanes / gradThreads, gradThreads, 0, context.queue,
-            GradParameters{map, lookup, args[outputGrad], gradient, args[padding]});
+        const GradParameters call{map, lookup, args[outputGrad], gradient, args[padding]};
+        if (rounded)
+          launchKernel<roundedGradKernel<P>>(map.rows, roundedThreads, 0, context.queue, call);
+        else
+          launchKernel<embedGradKernel<P>>(warps * warpLanes / gradThreads, gradThreads, 0,
+                                           context.queue, call);
       });
     });
   };

@@ -18,23 +18,41 @@ void verifyProduct(const LaunchScope &scope, BufferOperand plain, WeightOperand 
   scope.requireInterleavedAlike(stacked, weight);
 }
 
-} // namespace
-
-void Gemm::verify(const LaunchScope &scope) const {
-  const bool transposes = scope.launch[transposesWeight];
-  verifyProduct(scope, transposes ? output : input, weight, transposes ? input : output);
-  if (!scope.launch.has(bias))
+void verifyGemm(const auto &kernel, const LaunchScope &scope) {
+  const bool transposes = scope.launch[kernel.transposesWeight];
+  verifyProduct(scope, transposes ? kernel.output : kernel.input, kernel.weight,
+                transposes ? kernel.input : kernel.output);
+  if (!scope.launch.has(kernel.bias))
     return;
   scope.place.require(!transposes, "a GEMM with a transposed weight has no bias");
-  scope.requireSame(bias, output);
-  scope.requireInterleavedAlike(output, bias);
+  scope.requireSame(kernel.bias, kernel.output);
+  scope.requireInterleavedAlike(kernel.output, kernel.bias);
 }
 
-plan::Work Gemm::workOf(const plan::Binding &binding, const plan::Launch &launch) const {
+plan::Work workOfGemm(const auto &kernel, const plan::Binding &binding,
+                      const plan::Launch &launch) {
   return {.gemmKind =
-              launch[transposesWeight] ? plan::GemmKind::InputGrad : plan::GemmKind::Forward,
-          .inputColumns = binding.columnsOf(launch[input]).count,
-          .outputColumns = binding.columnsOf(launch[output]).count};
+              launch[kernel.transposesWeight] ? plan::GemmKind::InputGrad : plan::GemmKind::Forward,
+          .inputColumns = binding.columnsOf(launch[kernel.input]).count,
+          .outputColumns = binding.columnsOf(launch[kernel.output]).count};
+}
+
+} // namespace
+
+void Gemm::verify(const LaunchScope &scope) const { verifyGemm(*this, scope); }
+
+plan::Work Gemm::workOf(const plan::Binding &binding, const plan::Launch &launch) const {
+  return workOfGemm(*this, binding, launch);
+}
+
+void ScaledGemm::verify(const LaunchScope &scope) const {
+  verifyGemm(*this, scope);
+  scope.place.require(!scope.launch.has(addend) || scope.bufferOf(output).groups == 1,
+                      "a GEMM with an addend cannot write interleaved parts");
+}
+
+plan::Work ScaledGemm::workOf(const plan::Binding &binding, const plan::Launch &launch) const {
+  return workOfGemm(*this, binding, launch);
 }
 
 void WeightGrad::verify(const LaunchScope &scope) const {

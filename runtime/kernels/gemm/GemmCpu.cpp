@@ -21,9 +21,14 @@ class PanelGemm {
 public:
   explicit PanelGemm(plan::DType dtype);
 
-  void run(const GemmCall &call);
-  /// gradient += outputGrad^T * input, over `count` rows.
-  void addProduct(int64_t count, const Matrix &outputGrad, const Matrix &input, float *gradient);
+  /// `addend` may be absent.
+  void run(const GemmCall &call, float scale = 1, const Matrix &addend = {});
+  /// gradient += scale * outputGrad^T * input, over `count` rows.
+  void addProduct(int64_t count, const Matrix &outputGrad, const Matrix &input, float scale,
+                  float *gradient);
+  /// The same for a gradient of the factors' type, which is rounded once.
+  void addRoundedProduct(int64_t count, const Matrix &outputGrad, const Matrix &input, float scale,
+                         const runtime::BoundOperand &weight);
 
 private:
   struct Panel {
@@ -34,7 +39,8 @@ private:
   /// A rectangle of `matrix` in f32: where it lies if it already is, and otherwise in `storage`.
   Panel widen(const Matrix &matrix, plan::Range rows, plan::Range columns,
               std::vector<float> &storage) const;
-  void computePanel(const GemmCall &call, plan::Range rows, plan::Range columns);
+  /// Leaves the product and the bias in `outputPanel`.
+  void computePanel(const GemmCall &call, float scale, plan::Range rows, plan::Range columns);
 
   Elements elements;
   std::vector<float> leftPanel;
@@ -55,14 +61,23 @@ PanelGemm::Panel PanelGemm::widen(const Matrix &matrix, plan::Range rows, plan::
   return {storage.data(), columns.count};
 }
 
-void PanelGemm::run(const GemmCall &call) {
+void PanelGemm::run(const GemmCall &call, float scale, const Matrix &addend) {
   forEachBlock({0, call.rows}, panelSize, [&](plan::Range rows) {
-    forEachBlock({0, call.output.columns}, panelSize,
-                 [&](plan::Range columns) { computePanel(call, rows, columns); });
+    forEachBlock({0, call.output.columns}, panelSize, [&](plan::Range columns) {
+      computePanel(call, scale, rows, columns);
+      if (addend.columns > 0) {
+        const Panel added = widen(addend, rows, columns, leftPanel);
+        for (int64_t row = 0; row < rows.count; ++row)
+          add({added.data + (row * added.pitch), static_cast<size_t>(columns.count)},
+              outputPanel.data() + (row * columns.count));
+      }
+      elements.storeBlock(outputPanel.data(), call.output, rows, columns);
+    });
   });
 }
 
-void PanelGemm::computePanel(const GemmCall &call, plan::Range rows, plan::Range columns) {
+void PanelGemm::computePanel(const GemmCall &call, float scale, plan::Range rows,
+                             plan::Range columns) {
   if (call.bias) {
     const Matrix biasInEveryRow{const_cast<void *>(call.bias), call.output.columns, 0};
     elements.loadBlock(biasInEveryRow, rows, columns, outputPanel.data());
@@ -83,13 +98,13 @@ void PanelGemm::computePanel(const GemmCall &call, plan::Range rows, plan::Range
            .transposeRight = !call.transposesWeight,
            .output = outputPanel.data(),
            .outputPitch = columns.count,
-           .accumulate = call.bias != nullptr || depth.begin > 0});
+           .accumulate = call.bias != nullptr || depth.begin > 0,
+           .scale = scale});
   });
-  elements.storeBlock(outputPanel.data(), call.output, rows, columns);
 }
 
 void PanelGemm::addProduct(int64_t count, const Matrix &outputGrad, const Matrix &input,
-                           float *gradient) {
+                           float scale, float *gradient) {
   const int64_t pitch = input.columns;
   forEachBlock({0, count}, panelSize, [&](plan::Range tokens) {
     forEachBlock({0, outputGrad.columns}, panelSize, [&](plan::Range rows) {
@@ -106,8 +121,28 @@ void PanelGemm::addProduct(int64_t count, const Matrix &outputGrad, const Matrix
                .rightPitch = right.pitch,
                .output = gradient + (rows.begin * pitch) + columns.begin,
                .outputPitch = pitch,
-               .accumulate = true});
+               .accumulate = true,
+               .scale = scale});
       });
+    });
+  });
+}
+
+void PanelGemm::addRoundedProduct(int64_t count, const Matrix &outputGrad, const Matrix &input,
+                                  float scale, const runtime::BoundOperand &weight) {
+  const Matrix gradient{weight.roundedGradient, input.columns, input.columns};
+  const auto columnsOf = [&](const Matrix &matrix, plan::Range columns) {
+    return Matrix{elements.at(matrix, 0, columns.begin), columns.count, matrix.pitch};
+  };
+  forEachBlock({0, outputGrad.columns}, panelSize, [&](plan::Range rows) {
+    forEachBlock({0, input.columns}, panelSize, [&](plan::Range columns) {
+      if (weight.isGradientUnset)
+        std::fill_n(outputPanel.data(), rows.count * columns.count, 0.0F);
+      else
+        elements.loadBlock(gradient, rows, columns, outputPanel.data());
+      addProduct(count, columnsOf(outputGrad, rows), columnsOf(input, columns), scale,
+                 outputPanel.data());
+      elements.storeBlock(outputPanel.data(), gradient, rows, columns);
     });
   });
 }
@@ -121,9 +156,22 @@ Launcher Gemm::prepare(cpu::Context &context, const Arguments &shapes) const {
   };
 }
 
-Launcher WeightGrad::prepare(cpu::Context &context, const Arguments & /*shapes*/) const {
-  return [this, &panels = context.shared.get<PanelGemm>(context.dtype)](const Arguments &args) {
-    panels.addProduct(args.rows, args[outputGrad], args[input], args.at(weight).gradient);
+Launcher ScaledGemm::prepare(cpu::Context &context, const Arguments &shapes) const {
+  return [this, &panels = context.shared.get<PanelGemm>(context.dtype),
+          transposes = shapes[transposesWeight],
+          factor = static_cast<float>(shapes[scale])](const Arguments &args) {
+    panels.run({args.rows, args[input], args[weight], args[bias], args[output], transposes}, factor,
+               args[addend]);
+  };
+}
+
+Launcher WeightGrad::prepare(cpu::Context &context, const Arguments &shapes) const {
+  return [this, &panels = context.shared.get<PanelGemm>(context.dtype),
+          factor = static_cast<float>(shapes[scale])](const Arguments &args) {
+    if (args.at(weight).roundedGradient != nullptr)
+      panels.addRoundedProduct(args.rows, args[outputGrad], args[input], factor, args.at(weight));
+    else
+      panels.addProduct(args.rows, args[outputGrad], args[input], factor, args.at(weight).gradient);
   };
 }
 

@@ -9,13 +9,15 @@ namespace tpo::kernels {
 namespace {
 
 cuda::Gemms &prepareLibrary(cuda::Context &context, const runtime::BoundOperand &input,
-                            const runtime::BoundOperand &output, bool hasBias,
-                            plan::GemmKind kind) {
+                            const runtime::BoundOperand &output, bool hasBias, plan::GemmKind kind,
+                            bool isRounded = false, const runtime::BoundOperand &addend = {}) {
   auto &library =
       context.shared.get<cuda::Gemms>(context.dtype, context.maxTokens, context.gemmChoices);
   library.prepare({input.matrix, output.matrix, hasBias,
                    cuda::alignmentBytes(input.firstColumn, input.matrix.pitch),
-                   cuda::alignmentBytes(output.firstColumn, output.matrix.pitch), kind});
+                   std::min(cuda::alignmentBytes(output.firstColumn, output.matrix.pitch),
+                            cuda::alignmentBytes(addend.firstColumn, addend.matrix.pitch)),
+                   kind, isRounded, addend.matrix.pitch});
   return library;
 }
 
@@ -38,13 +40,33 @@ Launcher Gemm::prepare(cuda::Context &context, const Arguments &shapes) const {
   };
 }
 
+Launcher ScaledGemm::prepare(cuda::Context &context, const Arguments &shapes) const {
+  const bool transposes = shapes[transposesWeight];
+  cuda::Gemms &library =
+      prepareLibrary(context, shapes.at(input), shapes.at(output), shapes.has(bias),
+                     transposes ? plan::GemmKind::InputGrad : plan::GemmKind::Forward,
+                     /*isRounded=*/false, shapes.at(addend));
+  return [this, &context, &library, transposes,
+          factor = static_cast<float>(shapes[scale])](const Arguments &args) {
+    library.launch(runtime::GemmCall{args.rows, args[input], args[weight], args[bias], args[output],
+                                     transposes},
+                   context.queue.stream, factor, args[addend]);
+  };
+}
+
 Launcher WeightGrad::prepare(cuda::Context &context, const Arguments &shapes) const {
   cuda::Gemms &library = prepareLibrary(context, shapes.at(input), shapes.at(outputGrad),
                                         /*hasBias=*/false, plan::GemmKind::WeightGrad);
-  return [this, &context, &library](const Arguments &args) {
-    library.launch(
-        cuda::WeightGradCall{args.rows, args[outputGrad], args[input], args.at(weight).gradient},
-        context.queue.stream);
+  prepareLibrary(context, shapes.at(input), shapes.at(outputGrad), /*hasBias=*/false,
+                 plan::GemmKind::WeightGrad, /*isRounded=*/true);
+  return [this, &context, &library,
+          factor = static_cast<float>(shapes[scale])](const Arguments &args) {
+    const runtime::BoundOperand &target = args.at(weight);
+    const bool isRounded = target.roundedGradient != nullptr;
+    library.launch(cuda::WeightGradCall{args.rows, args[outputGrad], args[input],
+                                        isRounded ? target.roundedGradient : target.gradient,
+                                        isRounded, target.isGradientUnset, factor},
+                   context.queue.stream);
   };
 }
 

@@ -1,5 +1,6 @@
 // The rules that leave every gradient complete after a backward pass, with nothing counted twice.
 // That a call takes all rows alike is the checker's question.
+#include "kernels/gemm/Gemm.h"
 #include "plan/Operands.h"
 #include "plan/validate/Rules.h"
 
@@ -25,8 +26,10 @@ bool isWhole(const WeightShape &shape) {
   return !shape.columns.isSplit() && std::ranges::none_of(shape.parts, &Extent::isSplit);
 }
 
-/// Whether a launch takes only the rank's own features of any operand.
+/// Whether a launch takes only the rank's own features of any operand, or a partial sum over them.
 bool splitsFeatures(const Function &function, const Variant &variant, const Launch &launch) {
+  if (launch.kernel->name == kernels::weightGrad.name && launch[kernels::weightGrad.isShare])
+    return true;
   for (size_t index = 0; index < launch.operands.size(); ++index) {
     const View view = launch.operands[index];
     if (!view.isPresent())

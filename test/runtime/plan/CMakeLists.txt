@@ -17,6 +17,7 @@ tpo_add_gtest(PlanTests
     MigrationTest.cpp
     RotaryTest.cpp
     RowCountTest.cpp
+    ScratchLayoutTest.cpp
     StoredPlanTest.cpp
     TrainingPlanTest.cpp
     validate/MultiGemmRulesTest.cpp

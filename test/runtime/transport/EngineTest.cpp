@@ -164,8 +164,9 @@ TEST_P(BadArguments, AreNamedAndLeaveTheGroupUsable) {
     alignas(16) std::array<std::byte, 16> host{};
     void *output = host.data();
     if (const int64_t bytes = model.plan->scratchBytes; rank == 0) {
-      EXPECT_EQ(refusalOf([&](auto &tensors) { tensors.scratch_bytes = bytes - 1; }),
-                concat("the scratch memory has ", bytes - 1, " bytes, but the plan needs ", bytes));
+      const std::string refusal = refusalOf([](auto &tensors) { tensors.scratch_bytes = 1; });
+      EXPECT_TRUE(refusal.starts_with("the scratch memory has 1 bytes, but this batch needs "));
+      EXPECT_TRUE(refusal.ends_with(concat("; ", bytes, " serve any batch")));
       EXPECT_EQ(refusalOf([](auto &tensors) { tensors.scratch = nullptr; }),
                 "field 'scratch' is null");
       EXPECT_EQ(refusalOf([](auto &tensors) {

@@ -55,10 +55,19 @@ std::array<Layout, 3> layoutsOf(cudaDataType_t type, const GemmShape &shape, int
                   alignmentBytes(0, elements == CUDA_R_32F ? 2 * columns : columns));
   };
   if (shape.kind == GemmKind::WeightGrad)
-    return {input, output, dense(CUDA_R_32F, shape.output.columns, shape.input.columns)};
+    return {input, output,
+            dense(shape.isRounded ? type : CUDA_R_32F, shape.output.columns, shape.input.columns)};
   if (shape.kind == GemmKind::InputGrad)
     return {dense(type, shape.input.columns, shape.output.columns), input, output};
   return {dense(type, shape.output.columns, shape.input.columns), input, output};
+}
+
+/// Of what is added to the product. That is the product's own matrix, unless there is an addend.
+Layout addendLayoutOf(cudaDataType_t type, const GemmShape &shape, int64_t rows) {
+  if (shape.addendPitch == 0)
+    return layoutsOf(type, shape, rows)[2];
+  return {
+      type, rows, {nullptr, shape.output.columns, shape.addendPitch}, shape.outputAlignmentBytes};
 }
 
 template <typename Value>
@@ -96,14 +105,14 @@ Gemms::Gemms(plan::DType dtype, int64_t maxRows, std::vector<plan::GemmChoice> c
   handle.reset(created);
 }
 
-Gemms::Key Gemms::keyOf(GemmKind kind, const Matrix &input, const Matrix &output, bool hasBias) {
-  return {input.columns, input.pitch,     output.columns,
-          output.pitch,  hasBias ? 1 : 0, static_cast<int>(kind)};
+Gemms::Key Gemms::keyOf(const GemmShape &shape) {
+  return {shape.input.columns,     shape.input.pitch,     shape.output.columns,
+          shape.output.pitch,      shape.hasBias ? 1 : 0, static_cast<int>(shape.kind),
+          shape.isRounded ? 1 : 0, shape.addendPitch};
 }
 
 void Gemms::prepare(const GemmShape &shape) {
-  auto [entry, isNew] =
-      prepared.try_emplace(keyOf(shape.kind, shape.input, shape.output, shape.hasBias));
+  auto [entry, isNew] = prepared.try_emplace(keyOf(shape));
   Prepared &gemm = entry->second;
   if (isNew) {
     gemm.shape = shape;
@@ -135,7 +144,7 @@ void Gemms::prepare(const GemmShape &shape) {
 }
 
 std::vector<Gemms::Offer> Gemms::offersFor(const GemmShape &shape, int64_t rows) const {
-  const Prepared &gemm = prepared.at(keyOf(shape.kind, shape.input, shape.output, shape.hasBias));
+  const Prepared &gemm = prepared.at(keyOf(shape));
   std::vector<Offer> offers;
   for (const cublasLtMatmulHeuristicResult_t &result : askLibrary(gemm, rows, mostOffers))
     offers.push_back({result.algo, nameOf(result.algo)});
@@ -143,7 +152,7 @@ std::vector<Gemms::Offer> Gemms::offersFor(const GemmShape &shape, int64_t rows)
 }
 
 void Gemms::use(const GemmShape &shape, int64_t rows, const Offer &offer) {
-  Prepared &gemm = prepared.at(keyOf(shape.kind, shape.input, shape.output, shape.hasBias));
+  Prepared &gemm = prepared.at(keyOf(shape));
   gemm.algorithms[std::ranges::lower_bound(gemm.buckets, rows) - gemm.buckets.begin()] =
       offer.algorithm;
 }
@@ -164,6 +173,7 @@ std::vector<cublasLtMatmulHeuristicResult_t> Gemms::askLibrary(const Prepared &g
                                                                int most) const {
   const GemmShape &shape = gemm.shape;
   auto [a, b, c] = layoutsOf(dataType, shape, rows);
+  Layout addend = addendLayoutOf(dataType, shape, rows);
   cublasLtMatmulPreferenceOpaque_t preference{};
   checkBlas(cublasLtMatmulPreferenceInit(&preference), "set its preferences");
   const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t key, auto value) {
@@ -185,8 +195,8 @@ std::vector<cublasLtMatmulHeuristicResult_t> Gemms::askLibrary(const Prepared &g
   std::vector<cublasLtMatmulHeuristicResult_t> results(most);
   int found = 0;
   const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
-      handle.get(), gemm.operation.get(), &a.opaque, &b.opaque, &c.opaque, &c.opaque, &preference,
-      most, results.data(), &found);
+      handle.get(), gemm.operation.get(), &a.opaque, &b.opaque, &addend.opaque, &c.opaque,
+      &preference, most, results.data(), &found);
   if (status != CUBLAS_STATUS_SUCCESS || found == 0)
     throw Error(ErrorKind::Unsupported, "cuBLASLt has no algorithm for a GEMM of ", rows, " x ",
                 shape.output.columns, " x ", shape.input.columns, " (",
@@ -200,13 +210,17 @@ void Gemms::loadAlgorithms(const Prepared &gemm) const {
   const int64_t trialRows =
       std::min<int64_t>(gemm.shape.kind == GemmKind::WeightGrad ? 1024 : 128, maxRows);
   const auto [a, b, c] = layoutsOf(dataType, gemm.shape, trialRows);
-  const int64_t factorBytes = std::max(a.bytes, b.bytes);
+  const int64_t factorBytes = std::max({a.bytes, b.bytes, trialRows * gemm.shape.addendPitch * 2});
   const Memory factors = allocate(factorBytes);
   const Memory product = allocate(c.bytes);
   const Stream stream = createStream();
   check(cudaMemsetAsync(factors.get(), 0, factorBytes, stream.get()), "clear memory");
   Operands operands{0, factors.get(), factors.get(), product.get(),
                     gemm.shape.hasBias ? factors.get() : nullptr};
+  if (gemm.shape.addendPitch != 0)
+    operands.c = factors.get();
+  else if (gemm.shape.kind == GemmKind::WeightGrad && !gemm.shape.isRounded)
+    operands.c = product.get();
 
   std::vector<cublasLtMatmulAlgo_t> loaded;
   for (size_t bucket = 0; bucket < gemm.buckets.size(); ++bucket) {
@@ -225,15 +239,17 @@ void Gemms::loadAlgorithms(const Prepared &gemm) const {
 void Gemms::multiply(const Prepared &gemm, const cublasLtMatmulAlgo_t &algorithm,
                      const Operands &operands, cudaStream_t stream) const {
   std::array<Layout, 3> layouts = layoutsOf(dataType, gemm.shape, operands.rows);
+  Layout c = gemm.shape.addendPitch == 0 ? layouts[2]
+                                         : addendLayoutOf(dataType, gemm.shape, operands.rows);
   const auto run = [&](const cublasLtMatmulAlgo_t &chosen) {
     if (operands.bias)
       setAttribute(gemm.operation.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, operands.bias);
-    auto &[a, b, c] = layouts;
-    const float one = 1;
-    const float kept = gemm.shape.kind == GemmKind::WeightGrad ? 1 : 0;
-    return cublasLtMatmul(handle.get(), gemm.operation.get(), &one, operands.a, &a.opaque,
-                          operands.b, &b.opaque, &kept, operands.c, &c.opaque, operands.c,
-                          &c.opaque, &chosen, workspace.get(), workspaceBytes, stream);
+    auto &[a, b, d] = layouts;
+    const float kept = operands.c != nullptr ? 1 : 0;
+    return cublasLtMatmul(handle.get(), gemm.operation.get(), &operands.scale, operands.a,
+                          &a.opaque, operands.b, &b.opaque, &kept,
+                          operands.c != nullptr ? operands.c : operands.d, &c.opaque, operands.d,
+                          &d.opaque, &chosen, workspace.get(), workspaceBytes, stream);
   };
   cublasStatus_t status = run(algorithm);
   // Nothing promises that an algorithm takes fewer rows than it was chosen for.
@@ -247,15 +263,27 @@ void Gemms::multiply(const Prepared &gemm, const Operands &operands, cudaStream_
   multiply(gemm, gemm.algorithms[bucket], operands, stream);
 }
 
-void Gemms::launch(const GemmCall &call, cudaStream_t stream) {
-  const GemmKind kind = call.transposesWeight ? GemmKind::InputGrad : GemmKind::Forward;
-  multiply(prepared.at(keyOf(kind, call.input, call.output, call.bias != nullptr)),
-           {call.rows, call.weight, call.input.data, call.output.data, call.bias}, stream);
+void Gemms::launch(const GemmCall &call, cudaStream_t stream, float scale, const Matrix &addend) {
+  const GemmShape shape{.input = call.input,
+                        .output = call.output,
+                        .hasBias = call.bias != nullptr,
+                        .kind = call.transposesWeight ? GemmKind::InputGrad : GemmKind::Forward,
+                        .addendPitch = addend.pitch};
+  multiply(
+      prepared.at(keyOf(shape)),
+      {call.rows, call.weight, call.input.data, call.output.data, call.bias, addend.data, scale},
+      stream);
 }
 
 void Gemms::launch(const WeightGradCall &call, cudaStream_t stream) {
-  multiply(prepared.at(keyOf(GemmKind::WeightGrad, call.input, call.outputGrad, false)),
-           {call.rows, call.input.data, call.outputGrad.data, call.weightGrad}, stream);
+  const GemmShape shape{.input = call.input,
+                        .output = call.outputGrad,
+                        .kind = GemmKind::WeightGrad,
+                        .isRounded = call.isRounded};
+  multiply(prepared.at(keyOf(shape)),
+           {call.rows, call.input.data, call.outputGrad.data, call.weightGrad, nullptr,
+            call.overwrites ? nullptr : call.weightGrad, call.scale},
+           stream);
 }
 
 } // namespace tpo::runtime::cuda

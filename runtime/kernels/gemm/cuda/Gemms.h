@@ -24,7 +24,11 @@ struct WeightGradCall {
   Matrix outputGrad;
   Matrix input;
   /// outputGrad.columns x input.columns.
-  float *weightGrad = nullptr;
+  void *weightGrad = nullptr;
+  /// It has the type of the factors, and not f32.
+  bool isRounded = false;
+  bool overwrites = false;
+  float scale = 1;
 };
 
 /// A GEMM without its row count or its addresses.
@@ -35,6 +39,10 @@ struct GemmShape {
   uint32_t inputAlignmentBytes = 16;
   uint32_t outputAlignmentBytes = 16;
   GemmKind kind = GemmKind::Forward;
+  /// As in `WeightGradCall`.
+  bool isRounded = false;
+  /// Of a matrix that is added to the product, and is aligned as the output. 0 without one.
+  int64_t addendPitch = 0;
 };
 
 /// cuBLASLt, with an algorithm chosen beforehand for each shape and each bucket of row counts. A
@@ -57,11 +65,13 @@ public:
   /// Has the next launches of `rows` take one of those.
   void use(const GemmShape &shape, int64_t rows, const Offer &offer);
 
-  void launch(const GemmCall &call, cudaStream_t stream);
+  /// output = scale * product + bias + addend, where `addend` may be absent.
+  void launch(const GemmCall &call, cudaStream_t stream, float scale = 1,
+              const Matrix &addend = {});
   void launch(const WeightGradCall &call, cudaStream_t stream);
 
 private:
-  using Key = std::array<int64_t, 6>;
+  using Key = std::array<int64_t, 8>;
   struct Prepared {
     GemmShape shape;
     Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy> operation;
@@ -69,16 +79,18 @@ private:
     std::vector<int64_t> buckets;
     std::vector<cublasLtMatmulAlgo_t> algorithms;
   };
-  /// In cuBLASLt's terms: c = a * b + bias, or c += a * b.
+  /// In cuBLASLt's terms: d = scale * a * b + bias + c, where the last two may be null.
   struct Operands {
     int64_t rows = 0;
     const void *a = nullptr;
     const void *b = nullptr;
-    void *c = nullptr;
+    void *d = nullptr;
     const void *bias = nullptr;
+    const void *c = nullptr;
+    float scale = 1;
   };
 
-  static Key keyOf(GemmKind kind, const Matrix &input, const Matrix &output, bool hasBias);
+  static Key keyOf(const GemmShape &shape);
   [[nodiscard]] std::vector<cublasLtMatmulHeuristicResult_t>
   askLibrary(const Prepared &gemm, int64_t rows, int most) const;
   [[nodiscard]] cublasLtMatmulAlgo_t chooseAlgorithm(const Prepared &gemm, int64_t rows) const;
