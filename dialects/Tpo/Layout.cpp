@@ -48,7 +48,7 @@ bool isPack(Type type) {
     return false;
   const std::optional<Placement> first = getPlacement(pack.getType(0));
   const Type element = cast<RankedTensorType>(pack.getType(0)).getElementType();
-  return first && first != Placement::Partial && llvm::all_of(pack.getTypes(), [&](Type part) {
+  return first && llvm::all_of(pack.getTypes(), [&](Type part) {
            return getPlacement(part) == first &&
                   cast<RankedTensorType>(part).getElementType() == element;
          });

@@ -7,14 +7,19 @@ namespace {
 
 bool canStack(LinearOp linear) { return getPlacement(linear.getType()) != Placement::Partial; }
 
+bool haveOneForm(LinearOp lhs, LinearOp rhs) {
+  return lhs.getScale() == rhs.getScale() && !lhs.getAddend() == !rhs.getAddend();
+}
+
 SmallVector<LinearOp, 3> findMembers(LinearOp member) {
   if (!canStack(member))
     return {member};
   SmallVector<LinearOp, 3> members;
   for (Operation *user : member.getInput().getUsers())
-    if (auto linear = dyn_cast<LinearOp>(user); linear && user->getBlock() == member->getBlock() &&
+    if (auto linear = dyn_cast<LinearOp>(user); linear && linear.getInput() == member.getInput() &&
+                                                user->getBlock() == member->getBlock() &&
                                                 linear.getStack() == member.getStack() &&
-                                                canStack(linear))
+                                                canStack(linear) && haveOneForm(linear, member))
       members.push_back(linear);
   llvm::sort(members, [](LinearOp lhs, LinearOp rhs) { return lhs->isBeforeInBlock(rhs); });
   return members;
@@ -32,6 +37,8 @@ Stack getStack(LinearOp member) {
   for (LinearOp linear : stack.linears) {
     stack.weights.push_back(linear.getWeight());
     stack.outputs.push_back(isBiased ? getOwnBias(linear).getResult() : linear.getResult());
+    if (linear.getAddend())
+      stack.addends.push_back(linear.getAddend());
     if (isBiased)
       stack.biases.push_back(getOwnBias(linear).getBias());
   }

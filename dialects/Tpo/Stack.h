@@ -13,6 +13,8 @@ struct Stack {
   llvm::SmallVector<mlir::Value, 3> weights;
   /// Empty, or one for each linear.
   llvm::SmallVector<mlir::Value, 3> biases;
+  /// Likewise.
+  llvm::SmallVector<mlir::Value, 3> addends;
   /// With the biases added.
   llvm::SmallVector<mlir::Value, 3> outputs;
 };

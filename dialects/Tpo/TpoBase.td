@@ -22,6 +22,14 @@ def Tpo_NumberOrZero : DefaultValuedAttr<F64Attr, "0.0"> {
   let returnType = "double";
   let convertFromStorage = "$_self.getValueAsDouble()";
 }
+def Tpo_NumberOrOne : DefaultValuedAttr<F64Attr, "1.0"> {
+  let returnType = "double";
+  let convertFromStorage = "$_self.getValueAsDouble()";
+}
+
+// A product's optional operand `addend`.
+def Tpo_AddendLikeResult
+    : OptionalTypesMatchWith<"the addend has the result's type", "result", "addend", "$_self">;
 
 // The settings that an op shares with its gradient, and their syntax.
 defvar Tpo_RotarySettings = (ins Tpo_HeadDim:$head_dim, F64Attr:$base,

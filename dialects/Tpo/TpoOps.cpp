@@ -29,6 +29,9 @@ LogicalResult LinearOp::verify() {
   if (failed(verifyWidth(*this, "input", getInput().getType(), weight.getDimSize(1))) ||
       failed(verifyWidth(*this, "result", getResult().getType(), weight.getDimSize(0))))
     return failure();
+  if ((getAddend() || getScale() != 1) && !getPlacement(getType()))
+    return emitOpError("has no layout, so it takes neither times nor plus; write a tpo.scale and "
+                       "a tpo.add");
   return verifyLayouts(*this);
 }
 
@@ -103,6 +106,10 @@ LogicalResult LossSumOp::verify() {
 LogicalResult PackOp::verify() {
   if (!llvm::equal(getType().getTypes(), getParts().getTypes()))
     return emitOpError("expects its result to be a tuple of its operands' types");
+  if (getPlacement(getParts().front().getType()) == Placement::Partial &&
+      !llvm::all_of(getResult().getUsers(), llvm::IsaPred<InputGradOp, WeightGradOp>))
+    return emitOpError("uses a partial sum; reduce it first with tpo.all_reduce or "
+                       "tpo.reduce_scatter");
   return success();
 }
 

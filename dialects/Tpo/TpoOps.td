@@ -44,7 +44,7 @@ def Tpo_ParameterOp : Tpo_Op<"parameter"> {
   }];
 }
 
-def Tpo_LinearOp : Tpo_ComputeOp<"linear"> {
+def Tpo_LinearOp : Tpo_ComputeOp<"linear", [], [Tpo_AddendLikeResult]> {
   let summary = "Multiplies each row by a transposed weight";
   let description = [{
     `result[t, o]` is the sum over `i` of `input[t, i] * weight[o, i]`.
@@ -62,10 +62,20 @@ def Tpo_LinearOp : Tpo_ComputeOp<"linear"> {
 
     Linears with one input and one `stack` number run as one product, with their weights stacked,
     unless their results are partial. `--tpo-differentiate` sets the numbers.
+
+    `times` scales the product, and `plus` adds an activation to it. `--tpo-absorb-adapters` writes
+    them, once all layouts are known. It also writes the one linear that takes a partial sum: with a
+    replicated weight, its result is partial too.
   }];
-  let arguments = (ins Tpo_ActivationTensor:$input, Tpo_Weight:$weight, Tpo_CountOrZero:$stack);
+  let arguments = (ins Tpo_ActivationTensor:$input, Tpo_Weight:$weight,
+                       Optional<Tpo_ActivationTensor>:$addend, Tpo_CountOrZero:$stack,
+                       Tpo_NumberOrOne:$scale);
+  let builders = [OpBuilder<(ins "::mlir::Type":$type, "::mlir::Value":$input,
+                                 "::mlir::Value":$weight), [{
+    build($_builder, $_state, ::mlir::TypeRange(type), ::mlir::ValueRange{input, weight});
+  }]>];
   let assemblyFormat = [{
-    $input `,` $weight (`stack` `=` $stack^)? attr-dict
+    $input `,` $weight (`times` $scale^)? (`plus` $addend^)? (`stack` `=` $stack^)? attr-dict
     `:` type($input) `,` type($weight) `->` type($result)
   }];
 }

@@ -120,7 +120,7 @@ bool BufferAssignment::staysInTokenOrder(Value value) const {
       return gradient.getOutputGrad() == value && isa<BlockArgument>(gradient.getInput()) &&
              isInTokenOrder(at(gradient.getInput()));
     auto gradient = dyn_cast<InputGradOp>(user);
-    return gradient && gradient->hasOneUse() &&
+    return gradient && gradient.getOutputGrad() == value && gradient->hasOneUse() &&
            isInTokenOrder(findOutput(gradient, /*canScatter=*/true));
   };
   return steps.blocks() > 1 && !steps.isDirect() && value.getDefiningOp<AllGatherOp>() &&

@@ -31,8 +31,21 @@ private:
   void expand(InputGradOp op);
   void expand(WeightGradOp op);
   void expand(BiasGradOp op);
-  void addGemm(mlir::Value input, mlir::ValueRange weights, mlir::ValueRange biases,
-               mlir::ValueRange outputs, bool transposesWeight);
+  struct Product {
+    mlir::Value input;
+    mlir::ValueRange weights;
+    mlir::ValueRange biases;
+    mlir::ValueRange addends;
+    mlir::ValueRange outputs;
+    double scale = 1;
+    bool transposesWeight = false;
+  };
+  void addGemm(const Product &product);
+  /// The result of an adapter goes where the GEMM that adds it will read it.
+  mlir::Value placeProduct(mlir::ValueRange outputs);
+  /// A buffer with a part for each of the addends of one stack.
+  mlir::Value bufferOfAddends(mlir::ValueRange addends);
+  mlir::Value readAddends(mlir::ValueRange addends, plan::RowSpace space);
   [[nodiscard]] llvm::SmallVector<plan::Rows> gemmRows(mlir::Value input, mlir::Value output) const;
 
   // In ExpandSplitNorms.cpp. Only a norm that spans the ranks is left out of the fused ops.
@@ -55,6 +68,9 @@ private:
   /// Whether an all-reduce sends every row to every peer, instead of scattering and gathering.
   bool isOneShot;
   llvm::DenseSet<mlir::Value> gathered;
+  /// By the first of the addends.
+  llvm::DenseMap<mlir::Value, mlir::Value> addendBuffers;
+  llvm::DenseSet<mlir::Value> placedAddends;
 };
 
 } // namespace tpo

@@ -40,6 +40,7 @@ GraphExtent findExtent(const ModelSpec &spec, const ImportOptions &options) {
   if (extent.beginLayer == extent.endLayer && !extent.hasEmbedding && !extent.hasHead)
     throw badConfig("layers ", extent.beginLayer, ':', extent.endLayer,
                     " are empty, since A:B stops before B; widen the range, or give --ends");
+  extent.loraRank = options.loraRank;
   extent.hasLoss = extent.hasHead && options.isTraining && !options.omitsLoss;
   return extent;
 }

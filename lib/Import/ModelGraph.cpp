@@ -1,5 +1,6 @@
 #include "ModelGraph.h"
 
+#include "Adapters.h"
 #include "LayerGraph.h"
 #include "Tpo/TpoOps.h"
 
@@ -96,6 +97,8 @@ void buildModelGraph(ModuleOp module, const ModelSpec &spec, const GraphExtent &
     results.push_back(LossSumOp::create(builder, losses, labels));
   }
   func::ReturnOp::create(builder, results);
+  if (extent.loraRank > 0)
+    addAdapters(entry, ops.names.layers, extent.loraRank);
 }
 
 } // namespace tpo

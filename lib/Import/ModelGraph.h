@@ -13,6 +13,8 @@ struct GraphExtent {
   bool hasEmbedding = false;
   bool hasHead = false;
   bool hasLoss = false;
+  /// As in `ImportOptions`.
+  int64_t loraRank = 0;
 };
 
 /// Adds `@main`, from `token_ids` or `hidden_states` to `logits` or `output`. With a loss it also

@@ -104,6 +104,7 @@ std::optional<std::string> findConflict(const CompileOptions &options) {
 
 void addGraphPasses(OpPassManager &passes, const CompileOptions &options) {
   passes.addPass(createShardPass({options.tp, options.isSequenceParallel}));
+  passes.addPass(createAbsorbAdaptersPass());
   if (options.isSequenceParallel)
     passes.addPass(createDecomposeAllReducePass());
   // Nested on the top-level functions, so that the reference stays as it was written.

@@ -2,7 +2,7 @@ tpo_tablegen(TpoTransformsIncGen ${PROJECT_SOURCE_DIR}/include/tpo/Transforms/Pa
   Passes.h.inc "-gen-pass-decls -name Tpo")
 
 tpo_add_compiler_library(TpoTransforms
-  SOURCES Graph.cpp InlineCalls.cpp KeepReference.cpp MergeMaps.cpp Stages.cpp
+  SOURCES AbsorbAdapters.cpp Graph.cpp InlineCalls.cpp KeepReference.cpp MergeMaps.cpp Stages.cpp
     Autodiff/Differentiate.cpp
     Autodiff/Recompute.cpp Autodiff/SavedValues.cpp Autodiff/TrainedParameters.cpp
     Fusion/FuseKernels.cpp Fusion/Gemm.cpp Fusion/Patterns.cpp Fusion/QkNormRope.cpp

@@ -11,8 +11,24 @@ namespace tpo {
 
 namespace {
 
+/// The reference has only plain linears.
+void spellOut(LinearOp linear) {
+  ImplicitLocOpBuilder builder(linear.getLoc(), linear);
+  const Type type = linear.getType();
+  Value result = LinearOp::create(builder, type, linear.getInput(), linear.getWeight());
+  if (linear.getScale() != 1)
+    result = ScaleOp::create(builder, type, result, APFloat(linear.getScale()));
+  if (linear.getAddend())
+    result = AddOp::create(builder, type, result, linear.getAddend());
+  linear.getResult().replaceAllUsesWith(result);
+  linear.erase();
+}
+
 /// Tensors are global, so a collective is the identity once layouts are gone.
 void forgetRanks(func::FuncOp function) {
+  for (LinearOp linear : llvm::make_early_inc_range(function.getOps<LinearOp>()))
+    if (linear.getAddend() || linear.getScale() != 1)
+      spellOut(linear);
   for (Value argument : function.getArguments())
     argument.setType(withoutLayout(argument.getType()));
   for (Operation &op : llvm::make_early_inc_range(function.front().without_terminator())) {

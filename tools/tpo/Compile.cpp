@@ -43,6 +43,8 @@ TextOption sequenceParallel("sequence-parallel", inCommand, cl::value_desc("on|o
                             cl::desc("With off, every rank holds all rows (inference only)"));
 TextOption freeze("freeze", inCommand, cl::value_desc("REGEX"),
                   cl::desc("Weights whose names match get no gradient"));
+TextOption loraRank("lora-rank", inCommand, cl::value_desc("N"),
+                    cl::desc("Freeze the model, and add LoRA adapters to its layers' linears"));
 TextOption recompute("recompute", inCommand, cl::value_desc("R"), cl::init("none"),
                      cl::desc("none (default), selective or full"));
 cl::opt<bool>
@@ -109,14 +111,16 @@ ModelSource readModel(bool isTraining) {
   ModelSource source{
       model,
       {.dtype = dtype, .isTraining = isTraining, .ignoresDropout = noDropout, .omitsLoss = noLoss}};
-  for (const cl::Option *option : std::initializer_list<cl::Option *>{&layers, &layerRange, &ends,
-                                                                      &dtype, &noDropout, &noLoss})
+  for (const cl::Option *option : std::initializer_list<cl::Option *>{
+           &layers, &layerRange, &ends, &dtype, &noDropout, &noLoss, &loraRank})
     if (source.isGraphFile() && isGiven(*option))
       refuse("an .mlir graph states its own layers and types; leave out --", option->ArgStr.str());
   if (isGiven(layers))
     source.options.layers = parseCount(layers, 1, largestCount);
   if (isGiven(layerRange))
     source.options.range = parseLayerRange(layerRange);
+  if (isGiven(loraRank))
+    source.options.loraRank = parseCount(loraRank, 1, largestCount);
   if (isGiven(ends))
     source.options.ends = parseEnds(ends);
   return source;

@@ -43,6 +43,9 @@ public:
   /// The same sum on every rank.
   mlir::Value replicatedSum(mlir::Value value);
 
+  /// The sum of terms that are all partial, with no collective.
+  mlir::Value partialSum(mlir::Value value) { return addUp(terms.at(value)); }
+
   /// An activation as it lines up with a `sum`: a replicated one is cut to the rank's own rows.
   mlir::Value ownRows(mlir::Value activation);
 

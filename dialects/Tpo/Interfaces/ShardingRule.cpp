@@ -41,7 +41,7 @@ LogicalResult verifyUsersHaveRules(Value partial) {
     if (isa<FusedYieldOp>(user)) {
       if (index < parent->getNumResults() && failed(verifyUsersHaveRules(parent->getResult(index))))
         return failure();
-    } else if (!isa<ShardingOpInterface>(user)) {
+    } else if (!isa<ShardingOpInterface, InputGradOp, WeightGradOp, PackOp>(user)) {
       return user->emitOpError("uses a partial sum; reduce it first with tpo.all_reduce or "
                                "tpo.reduce_scatter");
     }

@@ -17,6 +17,26 @@ void differentiateNorm(Adjoints &adjoints, Value result, Value input, Value weig
                                                   isCentered, offset));
 }
 
+bool isColumnParallelOn(Value input, Operation *op) {
+  auto linear = dyn_cast<LinearOp>(op);
+  return linear && linear.getInput() == input &&
+         getPlacement(linear.getType()) == Placement::Split1;
+}
+
+/// Whether `linear` is the first half of an adapter beside a column-parallel linear. Its gradient
+/// can stay a partial sum, since that of its input is reduced anyway.
+bool sharesReduction(LinearOp linear) {
+  // The backward pass, which is being written, reads it too.
+  const auto suits = [&](Operation *user) {
+    return user->getBlock() != linear->getBlock() || isColumnParallelOn(linear, user);
+  };
+  const Value input = linear.getInput();
+  return getPlacement(linear.getType()) == Placement::Replicated &&
+         llvm::all_of(linear->getUsers(), suits) &&
+         llvm::any_of(input.getUsers(),
+                      [&](Operation *user) { return isColumnParallelOn(input, user); });
+}
+
 } // namespace
 
 /// The first linear of a stack is the last to have its turn, and stands for them all.
@@ -26,19 +46,29 @@ void LinearOp::differentiate(Adjoints &adjoints) {
     return;
   const bool isColumnParallel = getPlacement(getType()) == Placement::Split1;
   const bool isRowParallel = getPlacement(getType()) == Placement::Partial;
+  const bool staysPartial = llvm::all_of(stack.linears, sharesReduction);
+  const bool takesPartial = getPlacement(getInput().getType()) == Placement::Partial;
 
   const auto parts = llvm::map_to_vector(stack.linears, [&](LinearOp linear) {
+    if (staysPartial)
+      return adjoints.partialSum(linear);
     return isRowParallel ? adjoints.replicatedSum(linear) : adjoints.sum(linear);
   });
+  for (auto [addend, part] : llvm::zip(stack.addends, parts))
+    adjoints.add(addend, part);
   const Value outputGrad =
       parts.size() == 1 ? parts.front() : adjoints.create<PackOp>(ValueRange(parts)).getResult();
-  const Value input = isColumnParallel ? getInput() : adjoints.ownRows(getInput());
-  const Type inputGradType =
-      isColumnParallel ? withPlacement(input.getType(), Placement::Partial) : input.getType();
+  const bool takesAllRows = isColumnParallel || staysPartial;
+  const Value input = takesAllRows ? getInput() : adjoints.ownRows(getInput());
+  Type inputGradType = input.getType();
+  if (takesAllRows || takesPartial)
+    inputGradType =
+        withPlacement(inputGradType, takesPartial ? Placement::Replicated : Placement::Partial);
 
-  adjoints.add(getInput(), adjoints.create<InputGradOp>(inputGradType, outputGrad, stack.weights));
+  adjoints.add(getInput(), adjoints.create<InputGradOp>(inputGradType, outputGrad, stack.weights,
+                                                        /*addend=*/Value(), getScale()));
   if (adjoints.isNeeded(getWeight()))
-    adjoints.create<WeightGradOp>(outputGrad, input, stack.weights);
+    adjoints.create<WeightGradOp>(outputGrad, input, stack.weights, getScale());
   if (!stack.biases.empty() && adjoints.isNeeded(stack.biases.front()))
     adjoints.create<BiasGradOp>(outputGrad, stack.biases);
 }

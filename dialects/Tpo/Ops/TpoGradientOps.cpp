@@ -44,15 +44,21 @@ LogicalResult verifyTableGrad(Operation *op, Type outputGrad, Type table,
 } // namespace
 
 LogicalResult InputGradOp::verify() {
-  return verifyProduct(
-      *this, getOutputGrad(), getWeights(), "result", getType(),
-      {{Split1, Split0, Partial}, {Replicated, Split1, Split1}, {Split0, Replicated, Split0}});
+  return verifyProduct(*this, getOutputGrad(), getWeights(), "result", getType(),
+                       {{Split1, Split0, Partial},
+                        {Replicated, Split1, Split1},
+                        {Split0, Replicated, Split0},
+                        {Partial, Replicated, Partial},
+                        {Replicated, Replicated, Replicated}});
 }
 
 LogicalResult WeightGradOp::verify() {
-  return verifyProduct(
-      *this, getOutputGrad(), getWeights(), "input", getInput().getType(),
-      {{Split1, Split0, Replicated}, {Replicated, Split1, Split1}, {Split0, Replicated, Split0}});
+  return verifyProduct(*this, getOutputGrad(), getWeights(), "input", getInput().getType(),
+                       {{Split1, Split0, Replicated},
+                        {Replicated, Split1, Split1},
+                        {Split0, Replicated, Split0},
+                        {Partial, Replicated, Replicated},
+                        {Replicated, Replicated, Partial}});
 }
 
 LogicalResult BiasGradOp::verify() {

@@ -10,7 +10,7 @@ class Tpo_AccumulatingOp<string mnemonic, list<Trait> traits = []>
   let hasVerifier = 1;
 }
 
-def Tpo_InputGradOp : Tpo_Op<"input_grad"> {
+def Tpo_InputGradOp : Tpo_Op<"input_grad", [AttrSizedOperandSegments, Tpo_AddendLikeResult]> {
   let summary = "The gradient of the input that a stack of linears shares";
   let description = [{
     `result[t, i]` is the sum over `o` of `output_grad[t, o] * weight[o, i]`. With several weights,
@@ -25,10 +25,18 @@ def Tpo_InputGradOp : Tpo_Op<"input_grad"> {
     | column-parallel | split<1> | split<0> | partial |
     | row-parallel | replicated | split<1> | split<1> |
     | on a rank's rows | split<0> | replicated | split<0> |
+    | an adapter's, beside a column-parallel linear | partial | replicated | partial |
+    | an adapter's, beside a row-parallel linear | replicated | replicated | replicated |
+
+    `times` and `plus` are as in `tpo.linear`.
   }];
-  let arguments = (ins Tpo_ActivationOrPack:$output_grad, Variadic<Tpo_Weight>:$weights);
+  let arguments = (ins Tpo_ActivationOrPack:$output_grad, Variadic<Tpo_Weight>:$weights,
+                       Optional<Tpo_ActivationTensor>:$addend, Tpo_NumberOrOne:$scale);
   let results = (outs Tpo_ActivationTensor:$result);
-  let assemblyFormat = "operands attr-dict `:` type(operands) `->` type($result)";
+  let assemblyFormat = [{
+    $output_grad `,` $weights (`times` $scale^)? (`plus` $addend^)? attr-dict
+    `:` type($output_grad) `,` type($weights) `->` type($result)
+  }];
 }
 
 def Tpo_WeightGradOp : Tpo_AccumulatingOp<"weight_grad"> {
@@ -46,10 +54,14 @@ def Tpo_WeightGradOp : Tpo_AccumulatingOp<"weight_grad"> {
     | column-parallel | split<1> | replicated | split<0> |
     | row-parallel | replicated | split<1> | split<1> |
     | on a rank's rows | split<0> | split<0> | replicated |
+    | an adapter's, beside a column-parallel linear | partial | replicated | replicated |
+    | an adapter's, beside a row-parallel linear | replicated | partial | replicated |
+
+    `times` scales what it adds.
   }];
   let arguments = (ins Tpo_ActivationOrPack:$output_grad, Tpo_ActivationTensor:$input,
-                       Variadic<Tpo_Weight>:$weights);
-  let assemblyFormat = "operands attr-dict `:` type(operands)";
+                       Variadic<Tpo_Weight>:$weights, Tpo_NumberOrOne:$scale);
+  let assemblyFormat = "operands (`times` $scale^)? attr-dict `:` type(operands)";
 }
 
 def Tpo_BiasGradOp : Tpo_AccumulatingOp<"bias_grad"> {

@@ -82,7 +82,7 @@ def Tpo_PackOp : Tpo_Op<"pack"> {
     %both = tpo.pack %gate, %up : !inner, !inner -> tuple<!inner, !inner>
     ```
 
-    There are 2 to 64 parts with one layout, which is not partial.
+    There are 2 to 64 parts with one layout. Only the gradient of a linear takes partial ones.
   }];
   let arguments = (ins Variadic<Tpo_ActivationTensor>:$parts);
   let results = (outs Tpo_Pack:$result);

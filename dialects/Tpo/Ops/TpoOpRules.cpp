@@ -20,10 +20,17 @@ ShardingRule elementwiseRule(unsigned operands, ArrayRef<Placement> placements) 
 } // namespace
 
 ShardingRule LinearOp::getShardingRule() {
-  return {.signatures = {{{Replicated, Split0}, Split1},
-                         {{Split1, Split1}, Partial},
-                         {{Replicated, Replicated}, Replicated},
-                         {{Split0, Replicated}, Split0}}};
+  ShardingRule rule{.signatures = {{{Replicated, Split0}, Split1},
+                                   {{Split1, Split1}, Partial},
+                                   {{Replicated, Replicated}, Replicated},
+                                   {{Split0, Replicated}, Split0}}};
+  // It pays only for an adapter, so it is never inferred.
+  if (getPlacement(getInput().getType()) == Partial && getPlacement(getType()) == Partial)
+    rule.signatures.push_back({{Partial, Replicated}, Partial});
+  if (getAddend())
+    for (Signature &signature : rule.signatures)
+      signature.operands.push_back(signature.result);
+  return rule;
 }
 
 ShardingRule BiasOp::getShardingRule() {

@@ -41,6 +41,8 @@ struct ImportOptions {
   bool omitsLoss = false;
   /// Build a model that the runtime cannot run, for its layouts and costs, if it has ops.
   bool allowsUnsupported = false;
+  /// If not 0, each linear of a layer gets a LoRA adapter of this rank, and the rest is frozen.
+  int64_t loraRank = 0;
 };
 
 /// On failure, emits one error and returns null.

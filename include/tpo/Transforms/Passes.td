@@ -109,6 +109,21 @@ def DecomposeAllReducePass : Pass<"tpo-decompose-all-reduce", "::mlir::ModuleOp"
   let dependentDialects = ["::tpo::TpoDialect"];
 }
 
+def AbsorbAdaptersPass : Pass<"tpo-absorb-adapters", "::mlir::ModuleOp"> {
+  let summary = "Let the GEMMs of a sharded graph add their LoRA adapters";
+  let description = [{
+    Finds `linear(x, W) + s * linear(linear(x, A), B)`, where `W` is split. The second half of the
+    adapter takes `s` as its `times`, and becomes the `plus` of the linear of `W`, so no kernel is
+    left to scale or to add. Beside a row-parallel linear the adapter stays a partial sum, which
+    saves its all-reduce.
+
+    Linears that share an input, such as Q, K and V, keep running as one product. If only some of
+    them have adapters, each adapter takes its linear's result as its own `plus` instead.
+
+    It runs between `--tpo-shard` and `--tpo-decompose-all-reduce`.
+  }];
+}
+
 def MergeMapsPass : Pass<"tpo-merge-maps", "::mlir::ModuleOp"> {
   let summary = "Merge neighbouring element-wise ops into one tpo.map";
   let description = [{

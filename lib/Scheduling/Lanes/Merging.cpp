@@ -1,6 +1,7 @@
 #include "Merging.h"
 
 #include "OrderSearch.h"
+#include "kernels/gemm/Gemm.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/Sequence.h"
@@ -10,8 +11,9 @@ namespace {
 
 bool isMergeable(const plan::Operation &operation) {
   // A row count applies to each step by itself.
-  return isGemm(operation) || (traitsOf(operation).isElementWise &&
-                               !std::get<plan::Launch>(operation).rowCount.isPresent());
+  return isGemm(operation) || launchOf(kernels::scaledGemm, operation) != nullptr ||
+         (traitsOf(operation).isElementWise &&
+          !std::get<plan::Launch>(operation).rowCount.isPresent());
 }
 
 /// The first of each run of steps that give one kernel every block in turn.

@@ -165,6 +165,34 @@ private:
   Adjoints adjoints;
 };
 
+/// Whether `gradient` has come back through both halves of an adapter.
+bool isThroughAdapter(Value gradient) {
+  auto down = gradient.getDefiningOp<InputGradOp>();
+  if (!down)
+    return false;
+  auto pack = down.getOutputGrad().getDefiningOp<PackOp>();
+  Value low = pack ? pack->getOperand(0) : down.getOutputGrad();
+  while (auto sum = low.getDefiningOp<AddOp>())
+    low = sum.getLhs();
+  return isa_and_present<InputGradOp>(low.getDefiningOp());
+}
+
+/// Lets the input gradient of each linear add those of its adapters.
+void absorbAdapterGradients(func::FuncOp backward) {
+  for (AddOp sum : llvm::make_early_inc_range(backward.getOps<AddOp>()))
+    for (const unsigned side : {0, 1}) {
+      auto product = sum->getOperand(side).getDefiningOp<InputGradOp>();
+      const Value other = sum->getOperand(1 - side);
+      if (!product || product.getAddend() || !product->hasOneUse() || !isThroughAdapter(other))
+        continue;
+      product->moveBefore(sum);
+      product.getAddendMutable().assign(other);
+      sum.getResult().replaceAllUsesWith(product.getResult());
+      sum.erase();
+      break;
+    }
+}
+
 /// Where attention is recomputed, the first one need not write statistics.
 void dropUnusedStats(func::FuncOp forward) {
   for (AttentionOp op : llvm::make_early_inc_range(forward.getOps<AttentionOp>())) {
@@ -224,6 +252,7 @@ struct DifferentiatePass : impl::DifferentiatePassBase<DifferentiatePass> {
       backward.erase();
       return failure();
     }
+    absorbAdapterGradients(backward);
     recomputeValues(*forward, backward, recompute, regather);
     saveValues(*forward, backward);
     dropUnusedStats(*forward);

@@ -96,8 +96,11 @@ private:
     };
     visitOperands(user);
     // NOLINTNEXTLINE(modernize-loop-convert): the list grows.
-    for (size_t index = 0; index < found.size(); ++index)
+    for (size_t index = 0; index < found.size(); ++index) {
       visitOperands(found[index]);
+      if (auto linear = dyn_cast<LinearOp>(found[index]); linear && linear.getAddend())
+        llvm::for_each(getStack(linear).linears, visitOperands);
+    }
     SmallVector<Operation *> ops(found.getArrayRef());
     llvm::sort(ops, [](Operation *lhs, Operation *rhs) { return lhs->isBeforeInBlock(rhs); });
     return ops;
@@ -151,6 +154,10 @@ private:
 void recomputeValues(func::FuncOp forward, func::FuncOp backward, Recompute recompute,
                      bool regathers) {
   Values recomputed;
+  // An adapter's partial sum cannot pass between calls, and is cheap to make again.
+  for (LinearOp linear : forward.getOps<LinearOp>())
+    if (getPlacement(linear.getInput().getType()) == Placement::Partial)
+      recomputed.insert(linear.getInput());
   if (regathers)
     addGathers(forward, recomputed);
   if (recompute == Recompute::Selective)

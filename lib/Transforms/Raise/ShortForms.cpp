@@ -15,6 +15,14 @@ bool needsBuffer(Operation *op) {
   return isMappable(op) && !llvm::all_of(op->getUsers(), isMappable);
 }
 
+/// The result of a LoRA adapter, which --tpo-absorb-adapters looks for in a scale and an add.
+bool isLowRank(Value value) {
+  if (auto scale = value.getDefiningOp<ScaleOp>())
+    value = scale.getInput();
+  auto up = value.getDefiningOp<LinearOp>();
+  return up && up.getInput().getDefiningOp<LinearOp>();
+}
+
 LogicalResult joinGate(arith::MulFOp op, PatternRewriter &rewriter) {
   for (const unsigned side : {0, 1}) {
     auto gate = op->getOperand(side).getDefiningOp<ActivateOp>();
@@ -42,7 +50,8 @@ LogicalResult raiseBias(arith::AddFOp op, PatternRewriter &rewriter) {
 }
 
 LogicalResult raiseAdd(arith::AddFOp op, PatternRewriter &rewriter) {
-  if (!needsBuffer(op) || llvm::any_of(op->getOperands(), isUniform))
+  if (!(needsBuffer(op) || llvm::any_of(op->getOperands(), isLowRank)) ||
+      llvm::any_of(op->getOperands(), isUniform))
     return failure();
   rewriter.replaceOpWithNewOp<AddOp>(op, op.getType(), op.getLhs(), op.getRhs());
   return success();
@@ -51,7 +60,8 @@ LogicalResult raiseAdd(arith::AddFOp op, PatternRewriter &rewriter) {
 template <typename Product>
 LogicalResult raiseScale(Product op, PatternRewriter &rewriter) {
   const auto scaled = matchScaled(op);
-  if (!scaled || !isNormalF32(scaled->second) || !needsBuffer(op) || isUniform(scaled->first))
+  if (!scaled || !isNormalF32(scaled->second) || !(needsBuffer(op) || isLowRank(scaled->first)) ||
+      isUniform(scaled->first))
     return failure();
   rewriter.replaceOpWithNewOp<ScaleOp>(op, op.getType(), scaled->first, APFloat(scaled->second));
   return success();

@@ -82,7 +82,7 @@ func.func @part_width(%dy: !narrow, %w: !rows) {
 !rows = tensor<8x8xf32, #tpo.split<0>>
 
 func.func @forgotten_sum(%dy: !columns, %w: !rows) {
-  // expected-error @+1 {{cannot take (split<1>, split<0>, replicated); use (split<1>, split<0>, partial) or (replicated, split<1>, split<1>) or (split<0>, replicated, split<0>)}}
+  // expected-error @+1 {{cannot take (split<1>, split<0>, replicated); use (split<1>, split<0>, partial) or (replicated, split<1>, split<1>) or (split<0>, replicated, split<0>) or (partial, replicated, partial) or (replicated, replicated, replicated)}}
   %0 = tpo.input_grad %dy, %w : !columns, !rows -> !whole
   return
 }
@@ -128,7 +128,7 @@ func.func @input_width(%dy: !columns, %x: !narrow, %w: !rows) {
 !copied = tensor<8x8xf32, #tpo.replicated>
 
 func.func @counted_on_every_rank(%dy: !whole, %w: !copied) {
-  // expected-error @+1 {{cannot take (replicated, replicated, replicated); use (split<1>, split<0>, replicated) or (replicated, split<1>, split<1>) or (split<0>, replicated, split<0>)}}
+  // expected-error @+1 {{cannot take (replicated, replicated, replicated); use (split<1>, split<0>, replicated) or (replicated, split<1>, split<1>) or (split<0>, replicated, split<0>) or (partial, replicated, replicated) or (replicated, replicated, partial)}}
   tpo.weight_grad %dy, %dy, %w : !whole, !whole, !copied
   return
 }
