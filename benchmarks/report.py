@@ -139,6 +139,19 @@ def print_report(results: Results) -> None:
         map(decode_cells, results["decodes"]),
     )
     print_table(
+        "A training step through tpo.shard at TP1, forward + backward, measured",
+        "model,tokens,tpo ms,tpo GiB,with log-probs ms,with log-probs GiB,PyTorch ms,PyTorch GiB",
+        (
+            [row["model"], row["tokens"]]
+            + [
+                f"{row[f'{e}_{u}']:.1f}"
+                for e in ("tpo", "log_probs", "pytorch")
+                for u in ("ms", "gib")
+            ]
+            for row in results["steps"]
+        ),
+    )
+    print_table(
         "Enqueuing one layer at TP8, at a token count not seen before, on the paced link, in us",
         "model,strategy,tokens,host,GPU",
         (

@@ -43,7 +43,7 @@ PYTORCH_SECONDS = 400
 REPLAY_SECONDS = 400
 LISTS = (
     "regions operators lengths gemms plain_gemms row_kernels layers hosts compiles notes failures"
-    " decodes"
+    " steps decodes"
 )
 
 
@@ -90,6 +90,7 @@ class Suite:
             note = "real lengths were not timed; pass --lengths-file"
             yield "lengths", partial(self.results["notes"].append, note)
         yield "layers", self.layers
+        yield "steps", self.steps
 
     def probe_machine(self, cluster: str | None) -> None:
         """Comes before any case that uses the GPU."""
@@ -167,6 +168,9 @@ class Suite:
         if peers := self.ask_pytorch("compiled layer", "pytorch_layer.py", files):
             for row, peer in zip(rows, peers, strict=True):
                 row["pytorch"] = peer
+
+    def steps(self) -> None:
+        self.results["steps"] = self.ask_pytorch("training step", "tuning_step.py", []) or []
 
     def host(self) -> None:
         model = MODELS[0]

@@ -123,6 +123,18 @@ def layer_targets(results: Results) -> Iterator[Verdict]:
         yield at_most("host time / GPU time of a layer, auto, from 4096 tokens", max(shares), 0.5)
 
 
+def step_targets(steps: list[Row]) -> Iterator[Verdict]:
+    limits = {2048: (1, 1.15), 16384: (1 / 1.2, 1.1)}
+    for row in steps:
+        (time, memory), size = limits[row["tokens"]], f"{row['tokens']} tokens"
+        yield at_most(f"step / PyTorch's, {size}", row["tpo_ms"] / row["pytorch_ms"], time)
+        yield at_most(
+            f"its memory / PyTorch's, {size}", row["tpo_gib"] / row["pytorch_gib"], memory
+        )
+        ratio = row["log_probs_gib"] / row["tpo_gib"]
+        yield at_most(f"memory with log-probabilities / with the loss, {size}", ratio, 1.1)
+
+
 def decode_targets(decodes: list[Row]) -> Iterator[Verdict]:
     rows = [row for row in decodes if row["tokens"] <= 64]
     for model in dict.fromkeys(row["model"] for row in rows):
@@ -136,6 +148,7 @@ def targets(results: Results) -> Iterator[Verdict]:
     yield from hidden_shares(results, HIDDEN_SHARE_TARGETS)
     yield from hidden_shares(results, TRAIN_HIDDEN_SHARE_TARGETS, "train")
     yield from layer_targets(results)
+    yield from step_targets(results["steps"])
     yield from decode_targets(results["decodes"])
     for row in results["operators"]:
         ratio = row["measured_us"]["auto"] / row["gemm_us"]

@@ -178,6 +178,7 @@ class Executable:
         output_gradients: Tensors,
         weight_gradients: SomeTensors,
         *,
+        rounded_gradients: Mapping[int, torch.Tensor] | None = None,
         tag: Tag | None = None,
     ) -> list[torch.Tensor]:
         """Enqueues the backward pass of a `forward`, whose tensors it takes unchanged.
@@ -185,17 +186,27 @@ class Executable:
         It adds to `weight_gradients`, which are float32, and None for a weight that has none.
         It returns the inputs' gradients. An input or an output may be None unless it
         `is_read_by_backward`.
+
+        `rounded_gradients` maps the index of a weight that `can_round_gradient` to a tensor of
+        that weight's type. The pass overwrites it, and takes no float32 sum for that weight.
         """
         with self._counting_refusals(tag):
             signature, rows = self.signature, self._rows(batch)
             input_gradients = self.allocate(signature.input_gradients, batch)
             given = self._addresses("gradient", output_gradients, signature.output_gradients, rows)
             made = self._addresses("gradient", input_gradients, signature.input_gradients, rows)
-            sums = self._addresses(
-                "the gradient of", weight_gradients, signature.weights, rows, True
-            )
+            infos = signature.weights
+            sums = self._addresses("the gradient of", weight_gradients, infos, rows, True)
+            rounded = ffi.NULL
+            if rounded_gradients:
+                listed = [rounded_gradients.get(index) for index in range(len(infos))]
+                rounded = self._addresses("the gradient of", listed, infos, rows)
             gradients = struct(
-                "tpo_gradients_t", outputs=given, inputs=made, weights=ffi.cast("float **", sums)
+                "tpo_gradients_t",
+                outputs=given,
+                inputs=made,
+                weights=ffi.cast("float **", sums),
+                rounded_weights=rounded,
             )
             tensors, _held = self._tensors(rows, inputs, outputs, weights)
             arguments = batch._struct, tensors, gradients, *self._block(saved)
@@ -343,7 +354,7 @@ class Executable:
         addresses, device = ffi.new(_ADDRESSES, len(infos)), self.group.device
         for index, info in enumerate(infos):
             tensor: Any = tensors[index]
-            if (are_sums and not info.has_gradient) or (tensor is None and not are_sums):
+            if tensor is None or (are_sums and not info.has_gradient):
                 continue  # The library refuses a null pointer that it needs.
             count = rows.get(info.rows, info.rows)
             dtype = torch.float32 if are_sums else DTYPES[info.dtype]
@@ -365,7 +376,10 @@ class Executable:
             weights = self.bind(weights)
         elif weights.infos is not self.signature.weights:
             weights = self.bind(weights.tensors)
-        scratch = allocate_block(self.plan.scratch_bytes, self.group.device)
+        scratch_bytes = self.plan.scratch_bytes
+        if self.plan.summary is not None:  # One from a file may have been laid out by hand.
+            scratch_bytes = self.plan.scratch_bytes_for(rows[Rows.BATCH])
+        scratch = allocate_block(scratch_bytes, self.group.device)
         read = self._addresses("input", inputs, self.signature.inputs, rows)
         written = self._addresses("output", outputs, self.signature.outputs, rows)
         tensors = struct(
@@ -374,7 +388,7 @@ class Executable:
             outputs=written,
             weights=weights.addresses,
             scratch=scratch.data_ptr(),
-            scratch_bytes=self.plan.scratch_bytes,
+            scratch_bytes=scratch_bytes,
         )
         return tensors, (read, written, weights, scratch)
 

@@ -75,11 +75,7 @@ class Function(VariantCache):
         With `always_trains` it runs a training plan, such as for its loss, even with no gradients.
         Ranks compare `tag`, which is from `make_tag`.
         """
-        mask = trained_mask(parameters)
-        learns = "1" in mask or any(each.requires_grad for each in inputs)
-        trained = None
-        if always_trains or (learns and torch.is_grad_enabled()):
-            trained = mask if learns else "1" * len(mask)
+        trained = choose_trained(inputs, parameters, always_trains)
         tag = self._no_tag if tag is None else tag
         call = self.key, dtype, trained, list(shards), list(lengths), tag
         results: Sequence[torch.Tensor]
@@ -97,6 +93,17 @@ class Function(VariantCache):
         """That of the latest call, or before one, that of a call in `dtype`."""
         dtype, is_training = self.latest or (dtype, any(each.requires_grad for each in parameters))
         return self.variant(dtype, trained_mask(parameters) if is_training else None).plan
+
+
+def choose_trained(
+    inputs: Sequence[torch.Tensor], parameters: Sequence[torch.Tensor], always_trains: bool
+) -> str | None:
+    """The `trained_mask` of the plan for a call, or None for an inference plan."""
+    mask = trained_mask(parameters)
+    learns = "1" in mask or any(each.requires_grad for each in inputs)
+    if always_trains or (learns and torch.is_grad_enabled()):
+        return mask if learns else "1" * len(mask)
+    return None
 
 
 def trained_mask(parameters: Sequence[torch.Tensor]) -> str:

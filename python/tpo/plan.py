@@ -66,6 +66,8 @@ class TensorInfo:
     parts: tuple[Part, ...]
     groups: int
     is_read_by_backward: bool
+    #: For a weight: whether a backward pass can write its gradient in `dtype`.
+    can_round_gradient: bool = False
 
     @property
     def name(self) -> str:
@@ -121,6 +123,7 @@ class Plan:
         self._attention_count: int = info.attention_count
         self._counts: list[int] = [getattr(info, f"{kind}_count") for kind in _KINDS]
         self._signatures: dict[int, Signature] = {}
+        self._latest_scratch = self.max_tokens, self.scratch_bytes
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Plan:
@@ -176,6 +179,15 @@ class Plan:
         library.tpo_plan_get_saved_bytes(self._handle, rank, batch._struct, count)
         return int(count[0])
 
+    def scratch_bytes_for(self, tokens: int) -> int:
+        """What a call of at most that many tokens needs. `scratch_bytes` serve any call."""
+        latest = self._latest_scratch
+        if latest[0] != tokens:
+            count = ffi.new("int64_t *")
+            library.tpo_plan_get_scratch_bytes(self._handle, tokens, count)
+            latest = self._latest_scratch = tokens, int(count[0])
+        return latest[1]
+
     def _name_target(self, index: int) -> str:
         info = struct("tpo_target_info_t")
         library.tpo_plan_get_target(self._handle, index, info)
@@ -209,4 +221,5 @@ class Plan:
             tuple(parts),
             max(tensor.group_count, 1),
             bool(tensor.is_read_by_backward),
+            bool(tensor.can_round_gradient),
         )

@@ -11,5 +11,7 @@ dependencies:
   - transformers=5.17
   - pip:
       - accelerate==1.15.0
+      - datasets==5.2.0
       - megatron-core==0.16.1
       - peft==0.22.0
+      - trl==1.21.0

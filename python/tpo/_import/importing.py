@@ -20,7 +20,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from tpo import _cache, compiler
 from tpo._import.lower.lowering import Context, Piece, is_source, lower_piece
 from tpo._import.modules import own_dtype
-from tpo._import.nodes import Boundary, Node, Place, Unknown, ancestors
+from tpo._import.nodes import LAST_HIDDEN_STATE, Boundary, Node, Place, Unknown, ancestors
 from tpo._import.program import Program, Step, write_stretch
 from tpo._import.survey import Survey
 from tpo._import.trace.recorder import aside
@@ -102,7 +102,7 @@ def _import(subject: Subject, name: str, ranks: int, conclude: Callable[[Trace],
             f"the code of {subject.name('')} changes an object outside it, which a plan would not "
             "repeat; do that in a hook on the whole model"
         )
-    results, steps = _cut(traced.outputs[0])
+    results, steps, head_steps = _cut(traced.outputs[0])
     opaque: set[Place] = set()
     context = Context(name, ranks, own_dtype(subject.model), opaque, {}, {})
     while True:
@@ -117,6 +117,7 @@ def _import(subject: Subject, name: str, ranks: int, conclude: Callable[[Trace],
             traced.longest,
             traced.is_numbered,
             traced.reads_grad_mode,
+            head_steps,
             None,
         )
         if not (places := _find_unfit(program, context)):
@@ -128,12 +129,12 @@ def _import(subject: Subject, name: str, ranks: int, conclude: Callable[[Trace],
     return program
 
 
-def _cut(result: Node) -> tuple[list[tuple[Node, str | None]], tuple[Step, ...]]:
-    """Each piece's result and block, and the order in which pieces run."""
+def _cut(result: Node) -> tuple[list[tuple[Node, str | None]], tuple[Step, ...], int]:
+    """Each piece's result and block, the order in which pieces run, and `Program.head_steps`."""
     results: list[tuple[Node, str | None]] = []
     order: list[tuple[Node | str, str | None]] = []
     numbers: dict[Node | str, int] = {}
-    block = None
+    block, head_steps = None, 0
     while True:
         nodes = ancestors(result, lambda each: is_source(each) or each.is_token_lookup)
         sources = list(filter(is_source, nodes))
@@ -150,6 +151,8 @@ def _cut(result: Node) -> tuple[list[tuple[Node, str | None]], tuple[Step, ...]]
             order.append((result, block))
         if not isinstance(edge, Boundary):
             break
+        if edge.block == LAST_HIDDEN_STATE:
+            head_steps = head_steps or len(order)
         block, result = None if edge.is_entry else edge.block, sources[0].inputs[0]
         if edge.like is not None:
             order.append((edge.like, block))
@@ -157,7 +160,7 @@ def _cut(result: Node) -> tuple[list[tuple[Node, str | None]], tuple[Step, ...]]
     steps = [Step(numbers[each], block) for each, block in reversed(order) if each in numbers]
     if not steps:
         raise CompileError(f"{result.place} computes nothing from its input")
-    return results, tuple(steps)
+    return results, tuple(steps), head_steps
 
 
 def _require_sharded(piece: Piece) -> None:

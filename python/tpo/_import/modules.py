@@ -19,6 +19,7 @@ from tpo._sharding.inner import REPLACED_FORWARD, is_stand_in
 _IDLE_HOOKS = ("make_inputs_require_grads", "output_capturing_hook")
 #: A plan recomputes and is compiled by itself.
 _IDLE_ATTRIBUTES = ("_compiled_call_impl", "_gradient_checkpointing_func", REPLACED_FORWARD)
+_LORA_LAYERS = "peft.tuners.lora.layer"
 _FSDP_ATTRIBUTES = ("__composable_api", "_is_fsdp_", "_fsdp_")
 
 
@@ -73,6 +74,8 @@ def own_attributes(module: nn.Module) -> dict[str, Any]:
         del attributes["forward"]
         if REPLACED_FORWARD in vars(module):
             attributes["forward"] = vars(module)[REPLACED_FORWARD]
+    if type(module).__module__ == _LORA_LAYERS:
+        attributes.pop("kwargs", None)  # Its constructor's, whose path would tell all blocks apart.
     if "gradient_checkpointing" in attributes:
         attributes["gradient_checkpointing"] = False
     for name in HOOKS:

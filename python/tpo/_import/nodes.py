@@ -94,6 +94,10 @@ class Boundary:
     like: str | None = None
 
 
+#: The name of a block that does nothing, and only marks a language model's last hidden state.
+LAST_HIDDEN_STATE = "<last hidden state>"
+
+
 @dataclass(frozen=True)
 class Unknown:
     """A further result of a block that was not traced."""

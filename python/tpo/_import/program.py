@@ -33,6 +33,8 @@ class Program:
     longest: int
     is_numbered: bool
     reads_grad_mode: bool
+    #: How many of the last steps follow the model's last hidden state. 0 if that was not marked.
+    head_steps: int
     #: What the importer's caller has concluded from the trace, as JSON.
     findings: Any
 

@@ -1,7 +1,9 @@
 """One plan of a `Function`: how PyTorch's parameters and gradients map to the plan's tensors."""
 
+import contextlib
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 
 import torch
 
@@ -10,11 +12,13 @@ from tpo._runtime.memory import (
     BLOCK_ALIGNMENT_BYTES,
     DTYPES,
     allocate_block,
+    as_matrix,
     dense,
     stack_rows,
     without_offset,
 )
 from tpo._sharding.layout import Layout
+from tpo.attention import Attention
 from tpo.batch import Batch, as_counts
 from tpo.errors import ArgumentError, MismatchError
 from tpo.executable import Executable, Weights
@@ -30,6 +34,19 @@ _WHAT_PICKS_A_PLAN = (
     "A module's plan follows from its sizes, options and type, from no_grad, and from which "
     "tensors require gradients, an empty shard included"
 )
+_ATTENTION_FEATURES = ("scale", "soft_cap")
+
+_held: ContextVar[dict[object, Weights] | None] = ContextVar("held", default=None)
+
+
+@contextlib.contextmanager
+def holding_weights() -> Iterator[None]:
+    """Parameters must not change meanwhile. A plan's copies of them are then made only once."""
+    token = _held.set({} if (outer := _held.get()) is None else outer)
+    try:
+        yield
+    finally:
+        _held.reset(token)
 
 
 class Variant:
@@ -76,10 +93,21 @@ class Variant:
         #: By the parameters' addresses: checked weights that needed no copy.
         self._in_place: dict[tuple[int, ...], Weights] = {}
         self._sum_shapes: dict[int, tuple[int, ...]] | None = None
+        #: For each weight whose gradient the plan can round, the parameters that it is made of.
+        self._roundable = {
+            index: each
+            for index, each in enumerate(stacks)
+            if signature.weights[index].can_round_gradient
+        }
         self._saved_rates = _saved_rates(plan, group.rank)
 
     def forward(
-        self, shards: list[int], lengths: list[int], inputs: Tensors, parameters: Tensors, tag: Tag
+        self,
+        shards: list[int],
+        lengths: list[int],
+        inputs: Tensors,
+        parameters: Tensors,
+        tag: Tag,
     ) -> list[torch.Tensor]:
         """The plan's outputs, the bytes that it saved, and the tag for its backward pass."""
         executable, batch = self._prepare(shards, lengths)
@@ -98,6 +126,25 @@ class Variant:
         stamp.numpy()[:] = tag[0], self.group.launches
         return results
 
+    def decode(
+        self,
+        batch: Batch,
+        inputs: Tensors,
+        parameters: Tensors,
+        tag: Tag,
+        attention: Callable[[Attention], None],
+    ) -> list[torch.Tensor]:
+        """An inference plan's outputs, with `attention` in place of the built-in one."""
+        self.plan.check_batch(batch)
+        executable = Executable.of(self.plan, self.group)
+        weights = self._make_weights(executable, parameters, tag)
+        executable.set_attention(attention, features=_ATTENTION_FEATURES)
+        try:
+            return executable.launch(batch, [dense(each) for each in inputs], weights, tag=tag)
+        finally:
+            if not executable.is_closed:
+                executable.set_attention(None)
+
     def backward(
         self,
         shards: list[int],
@@ -106,6 +153,39 @@ class Variant:
         parameters: Tensors,
         gradients: Tensors,
     ) -> list[torch.Tensor]:
+        sums = self.start_sums(parameters, is_one_pass=True)
+        results = self.add_gradients(shards, lengths, kept, parameters, gradients, sums)
+        return results + self.finish_sums(sums, parameters, tuple(kept[-1].tolist()))
+
+    def start_sums(self, parameters: Tensors, is_one_pass: bool) -> dict[int, torch.Tensor]:
+        """By weight. For one pass, those that the plan can round have their parameters' type."""
+        rounded = {
+            index
+            for index, stack in (self._roundable.items() if is_one_pass else ())
+            if all(parameters[place].dtype is self._dtypes[index] for place in stack)
+        }
+        sums = {
+            index: torch.empty(
+                shape,
+                dtype=self._dtypes[index] if index in rounded else torch.float32,
+                device=self.group.device,
+            )
+            for index, shape in self._shapes_of_sums(parameters).items()
+        }
+        if added := [each for index, each in sums.items() if index not in rounded]:
+            torch._foreach_zero_(added)
+        return sums
+
+    def add_gradients(
+        self,
+        shards: list[int],
+        lengths: list[int],
+        kept: Tensors,
+        parameters: Tensors,
+        gradients: Tensors,
+        sums: Mapping[int, torch.Tensor],
+    ) -> list[torch.Tensor]:
+        """One backward pass into `sums`. Returns the gradients of the inputs."""
         executable, batch = self._prepare(shards, lengths)
         remaining, infos = iter(kept), self.signature.weights
         tensors = [dense(next(remaining)) if is_kept else None for is_kept in self._is_kept]
@@ -113,28 +193,28 @@ class Variant:
         caller, call = next(remaining).tolist()
         if saved.data_ptr() % BLOCK_ALIGNMENT_BYTES:  # A hook has stored it elsewhere.
             saved = allocate_block(len(saved), saved.device).copy_(saved)
-        device = self.group.device
-        sums = {
-            index: torch.empty(shape, dtype=torch.float32, device=device)
-            for index, shape in self._shapes_of_sums(parameters).items()
-        }
-        if sums:
-            torch._foreach_zero_(list(sums.values()))
-        results = executable.backward(
+        rounded = {index: each for index, each in sums.items() if each.dtype is not torch.float32}
+        return executable.backward(
             batch,
             tensors[:count],
             self._make_weights(executable, parameters, (caller, call)),
             tensors[count:],
             saved,
             [dense(each) for each in gradients],
-            [sums.get(index) for index in range(len(infos))],
+            [None if index in rounded else sums.get(index) for index in range(len(infos))],
+            rounded_gradients=rounded,
             tag=(caller, call),
         )
-        results += self._round(sums, parameters)
+
+    def finish_sums(
+        self, sums: dict[int, torch.Tensor], parameters: Tensors, tag: Tag
+    ) -> list[torch.Tensor]:
+        """The parameters' gradients, in the order of `backward`. It uses up `sums`."""
+        results = self._round(sums, parameters)
         if self._exchange and self._graded_moved:
             moved = {place: _empty_like(parameters[place]) for place in self._graded_moved}
             dtype = _widest(parameters, self._graded_moved)
-            self._exchange.to_storage.run(sums, moved, dtype, (caller, call))
+            self._exchange.to_storage.run(sums, moved, dtype, tag)
             results += moved.values()
         return results
 
@@ -227,7 +307,7 @@ class Variant:
         return Executable.of(self.plan, self.group), batch
 
     def _make_weights(self, executable: Executable, parameters: Tensors, tag: Tag) -> Weights:
-        """Each pass makes its copies again, so that none outlives it."""
+        """Each pass makes its copies again, so that none outlives it; see `holding_weights`."""
         dtypes, stacks = self._dtypes, self._stacks
         place = tuple(map(torch.Tensor.data_ptr, parameters))
         if (
@@ -235,15 +315,25 @@ class Variant:
             and [each.dtype for each in parameters] == self._parameter_dtypes
         ):
             return self._in_place[place]
-        weights = [
-            stack_rows([parameters[number] for number in stacks[index]], dtypes[index])
-            if index in stacks
-            else self._empty(info, [])
-            for index, info in enumerate(self.signature.weights)
-        ]
+        if (held := _held.get()) is not None and (self, place) in held:
+            return held[self, place]
+        weights, sources, targets = [], [], []
+        for index, info in enumerate(self.signature.weights):
+            parts = [parameters[number] for number in stacks.get(index, ())]
+            if parts and all(each.dtype is dtypes[index] for each in parts):
+                weights.append(stack_rows(parts, dtypes[index]))
+                continue
+            weights.append(self._empty(info, []))
+            if parts:
+                sources += map(as_matrix, parts)
+                targets += weights[-1].split_with_sizes([len(each) for each in parts])
+        if sources:  # In one kernel, since a model may have a thousand adapters.
+            torch._foreach_copy_(targets, sources)
         if self._exchange and self._moved:
             self._exchange.to_plan.run(parameters, weights, _widest(weights, self._moved), tag)
         bound = executable.bind(weights)
+        if held is not None:
+            held[self, place] = bound
         # Layouts fix the shapes, so the addresses then say all.
         if self._exchange and not self._moved:
             starts = [place[stack[0]] for stack in stacks.values()]

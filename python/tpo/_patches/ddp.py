@@ -22,7 +22,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils._pytree import tree_leaves
 
 from tpo._sharding.autograd import leaves_under
-from tpo._sharding.inner import inner_forward
+from tpo._sharding.inner import TablelessStandIn, inner_forward
 from tpo._sharding.mesh import groups_of
 from tpo._sharding.slices import is_fully_sharded, like, local_of
 from tpo.errors import ArgumentError
@@ -107,6 +107,7 @@ def _ignore_tables(module: Any) -> None:
         name
         for prefix, each in module.named_modules()
         if getattr(each, "forward", None) is inner_forward
+        or isinstance(getattr(each, "forward", None), TablelessStandIn)
         for name, _ in each.named_buffers(prefix)
     ]
     ignored = getattr(module, "_ddp_params_and_buffers_to_ignore", ())

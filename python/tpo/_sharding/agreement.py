@@ -14,6 +14,7 @@ from tpo.errors import ArgumentError, GroupError
 from tpo.group import Group
 
 _MESSAGE_BYTES = 1024
+_SAMPLED_VALUES = 4096
 _serials = itertools.count()
 
 
@@ -88,6 +89,33 @@ def _find_stray(group: Group, digests: list[int]) -> list[int]:
     mine = torch.tensor([*digests, 0], device="cpu")
     everyone = torch.stack(group.gather(mine, [mine.shape] * group.size))
     return next(iter((everyone != everyone[0]).nonzero().tolist()), [])
+
+
+def digest_samples(tensors: Iterable[torch.Tensor]) -> int:
+    """Of a sample of each, wherever it lies. It waits for a GPU."""
+    samples = [e.detach().flatten()[:: e.numel() // _SAMPLED_VALUES | 1] for e in tensors]
+    return digest(*(each.double().cpu().numpy().tobytes() for each in samples))
+
+
+@contextlib.contextmanager
+def drawing_alike(group: Group) -> Iterator[None]:
+    """All ranks draw rank 0's random numbers. One that was seeded otherwise goes on afterwards
+    from its own state."""
+    generators = [torch.default_generator]
+    if group.device.type == "cuda":
+        generators.append(torch.cuda.default_generators[group.device.index])
+    replaced = []
+    for generator in generators if group.size > 1 else ():
+        own = generator.get_state()
+        first = group.gather(own, [own.shape] * group.size)[0].clone()
+        if not torch.equal(own, first):
+            generator.set_state(first)
+            replaced.append((generator, own))
+    try:
+        yield
+    finally:
+        for generator, own in replaced:
+            generator.set_state(own)
 
 
 def make_tag(caller: int, content: int = 0) -> torch.Tensor:

@@ -37,6 +37,10 @@ class StandIn:
     """A forward pass that does its module's work through a plan."""
 
 
+class TablelessStandIn(StandIn):
+    """One whose plans hold copies of all the buffers that its module would read."""
+
+
 def is_stand_in(forward: object) -> bool:
     return forward is inner_forward or isinstance(forward, StandIn)
 

@@ -21,14 +21,16 @@ from tpo._import.program import Program, Step, Stretch, write_stretch
 from tpo._operators.compiling import compile_for
 from tpo._sharding.inner import fsdp_units
 from tpo._sharding.layout import Layout, choose_layouts, require_layout
+from tpo._sharding.slices import locals_of
 from tpo._sharding.whole import whole_of
-from tpo.batch import even_shards
+from tpo.attention import Attention
+from tpo.batch import Batch, even_shards
 from tpo.compiler import Option
 from tpo.errors import ArgumentError, CompileError
 from tpo.function import Function
 from tpo.group import Group
 from tpo.module import CallReport
-from tpo.plan import Plan
+from tpo.plan import Plan, Rows
 
 
 class Given(NamedTuple):
@@ -68,10 +70,15 @@ class Call:
         stretch = self._write(identify=lambda name: id(model.get_parameter(name)))
         #: FSDP replaces parameters, and not always a tied one in all its places at once.
         self._tied = {name: id(model.get_parameter(name)) for name in _sources(program, steps)}
+        #: The model's names for all the parameters that it reads.
+        self.sources = tuple(self._tied)
         self._stretches: dict[bool, Stretch] = {False: stretch}
         self._options, self._allows_dropout = dict(settings.options), settings.allows_dropout
         #: Its inference plan.
         self.plan = compile_for(stretch.graph, group, settings.dtype, False, self._options)
+        #: Whether each rank passes only its own rows.
+        self.takes_shards = self.plan.signature(0).inputs[0].rows == Rows.SHARD
+        self.attentions = self.plan.attentions(group.rank)
         layouts = choose_layouts(self.plan, stretch.shapes)
         self._names = [stretch.names[name] for name in layouts]
         self._slots = {name: _slot(model, name) for name in self._tied}
@@ -94,6 +101,14 @@ class Call:
             for name, number in self._tied.items()
             if firsts.setdefault(number, name) != name
         ]
+        #: Whether PyTorch's code, if it has any, sees nothing of the batch but single rows.
+        self.is_self_contained = not (
+            stretch.sides or self._carried or any(e.mixes_tokens for e in made)
+        )
+        #: Whether each row of its result follows from that row of its input alone.
+        self.is_row_wise = self.is_self_contained and not any(
+            program.pieces[each.piece].text.count("%sequences") > 1 for each in steps
+        )
         self._checked: list[torch.Tensor] = []
         self._reshaped: list[tuple[int, tuple[int, ...]]] = []
         self._functions: dict[bool, Function] = {}
@@ -136,9 +151,7 @@ class Call:
         return self._owners[self._largest][self._leaves[self._largest]]
 
     def current_plan(self, has_loss: bool, dtype: torch.dtype) -> Plan:
-        parameters = self.parameters()
-        has_loss &= any(each.requires_grad for each in parameters)
-        return self._function(has_loss).current_plan(parameters, dtype)
+        return self._function(has_loss).current_plan(self.parameters(), dtype)
 
     def custom_calls(self) -> Iterator[CallReport]:
         for step in self.steps:
@@ -177,6 +190,28 @@ class Call:
                     "row of features for each token; detach it, or compute it inside the block"
                 )
         return carry([{name: each[name] for name in self._carried} for each in samples], launch)
+
+    def decode(
+        self,
+        x: torch.Tensor,
+        batch: Batch,
+        dtype: torch.dtype,
+        tag: torch.Tensor,
+        attention: Callable[[Attention], None],
+    ) -> torch.Tensor:
+        """Without a gradient, and with `attention` in place of the built-in one."""
+        function, parameters = self.bare(has_loss=False)
+        function.latest = dtype, False
+        inputs = [x.to(dtype) if x.is_floating_point() else x]
+        with torch.no_grad():
+            return function.variant(dtype, None).decode(
+                batch, inputs, locals_of(parameters), tuple(tag.tolist()), attention
+            )[0]
+
+    def bare(self, has_loss: bool) -> tuple[Function, list[torch.Tensor]]:
+        """Its function and its parameters, for a caller that launches a self-contained one."""
+        parameters = self._checked_parameters()
+        return self._function(has_loss), parameters
 
     def _function(self, has_loss: bool) -> Function:
         if has_loss not in self._functions:

@@ -1,7 +1,8 @@
-"""A language model's program and its plan calls, which are made again when its code changes."""
+"""Imports one of transformers' causal language models, from its tokens to its logits."""
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import functools
 import inspect
@@ -12,13 +13,22 @@ import torch
 
 from tpo._import.importing import EntangledError, import_program
 from tpo._import.modules import Scope, find_blocks, join
-from tpo._import.nodes import TOKENS, Input, Node, Reads, Run, ancestors, is_close
-from tpo._import.program import Program, Step
+from tpo._import.nodes import (
+    LAST_HIDDEN_STATE,
+    TOKENS,
+    Boundary,
+    Input,
+    Node,
+    Reads,
+    Run,
+    ancestors,
+    is_close,
+)
+from tpo._import.program import Program
 from tpo._import.survey import Survey
+from tpo._import.trace.markers import like, mark
 from tpo._import.trace.tracing import Subject, Trace
 from tpo.errors import ArgumentError, CompileError
-from tpo.group import Group
-from tpo.models._calls import Call, Settings
 from tpo.models._packing import IGNORED_LABEL
 
 _REDUCTIONS = {"sum", "mean", "amax", "amin", "max", "min", "var", "std", "var_mean", "std_mean"}
@@ -46,47 +56,6 @@ class Variant(NamedTuple):
     def of(cls, inputs: Mapping[str, torch.Tensor]) -> Variant:
         sizes = [() if e.is_floating_point() else tuple(e.shape[:-1]) for e in inputs.values()]
         return cls(tuple(zip(inputs, sizes, strict=True)))
-
-
-class State:
-    """What follows from the model's modules and config, which the user may change at any time."""
-
-    def __init__(self, stock: type, group: Group, settings: Settings, layers_per_call: int) -> None:
-        """`stock` is the class whose forward pass the plans replace."""
-        self._stock, self._group, self._settings = stock, group, settings
-        self._layers_per_call = layers_per_call
-        self._survey: Survey | None = None
-        self._calls: dict[tuple[Variant, bool], list[Call]] = {}
-        #: Of the latest forward pass.
-        self.latest, self.has_loss = Variant(), True
-
-    def takes(self, name: str) -> bool:
-        return name in _formals(self._stock)
-
-    def calls_for(self, model: Any, variant: Variant) -> list[Call]:
-        is_tied = all(each.is_still_tied() for calls in self._calls.values() for each in calls)
-        if self._survey is None or not is_tied or not self._survey.is_current():
-            self._survey, self._calls = survey_language_model(model, self._stock), {}
-        self.latest = variant
-        if (key := (variant, torch.is_grad_enabled())) not in self._calls:
-            program = import_language_model(model, self._survey, variant, self._group.size)
-            other = self._calls.get((variant, not key[1]))
-            is_same = other and other[0].program is program
-            self._calls[key] = other if other and is_same else self._cut(model, program)
-        return self._calls[key]
-
-    def _cut(self, model: Any, program: Program) -> list[Call]:
-        takes_rows = program.pieces[program.steps[0].piece].input_width > 0
-        return [
-            Call(model, program, steps, self._group, self._settings, (takes_rows and not i, False))
-            for i, steps in enumerate(_group_steps(program, self._layers_per_call))
-        ]
-
-    def forget(self) -> None:
-        self._survey, self._calls = None, {}
-
-    def __deepcopy__(self, _: dict[int, Any]) -> State:
-        return State(self._stock, self._group, self._settings, self._layers_per_call)
 
 
 def find_stock_class(model: object) -> type | None:
@@ -119,12 +88,24 @@ def survey_language_model(model: Any, stock: type) -> Survey:
 
 
 def import_language_model(model: Any, survey: Survey, variant: Variant, ranks: int) -> Program:
-    """If its blocks share more than one activation, it is one piece."""
-    try:
-        return _import_with_loss(model, survey, variant, ranks)
-    except EntangledError:
-        whole = Survey(model, Scope((), ("",), survey.scope.kind))
-        return _import_with_loss(model, whole, variant, ranks)
+    """It is cut between its blocks and before its head, if just one activation passes there."""
+    with contextlib.suppress(EntangledError):
+        return _import_with_loss(model, survey, variant, ranks, marks_head=True)
+    whole = Survey(model, Scope((), ("",), survey.scope.kind))
+    for each, marks_head in ((whole, True), (survey, False)):
+        with contextlib.suppress(EntangledError):
+            return _import_with_loss(model, each, variant, ranks, marks_head)
+    return _import_with_loss(model, whole, variant, ranks, marks_head=False)
+
+
+def takes(stock: type, name: str) -> bool:
+    return name in _formals(stock)
+
+
+def backbones_of(model: Any) -> list[Any]:
+    """The modules that give its last hidden state. Its forward pass calls one of them."""
+    found = [model.base_model, getattr(model.base_model, "decoder", None)]
+    return [each for each in found if isinstance(each, torch.nn.Module) and each is not model]
 
 
 @functools.cache
@@ -132,7 +113,19 @@ def _formals(stock: Any) -> frozenset[str]:
     return frozenset(inspect.signature(stock.forward).parameters)
 
 
-def _import_with_loss(model: Any, survey: Survey, variant: Variant, ranks: int) -> Program:
+def _call_and_mark(backbone: Any, *args: Any, **kwargs: Any) -> Any:
+    output = backbone._call_impl(*args, **kwargs)
+    hidden = getattr(output, "last_hidden_state", None)
+    if isinstance(hidden, torch.Tensor) and hidden.dim() == 3:
+        for is_entry in (True, False):
+            (hidden,) = mark(Boundary(LAST_HIDDEN_STATE, is_entry), [hidden], [like(hidden)])
+        output.last_hidden_state = hidden
+    return output
+
+
+def _import_with_loss(
+    model: Any, survey: Survey, variant: Variant, ranks: int, marks_head: bool
+) -> Program:
     table = model.get_input_embeddings().weight
     inputs: dict[Input, Any] = {}
     for name, axes in variant.arguments:
@@ -153,6 +146,8 @@ def _import_with_loss(model: Any, survey: Survey, variant: Variant, ranks: int) 
             return ForCausalLMLoss(*args, **kwargs)
 
         twin.loss_function = score
+        for each in backbones_of(twin) if marks_head else ():
+            each._compiled_call_impl = functools.partial(_call_and_mark, each)
         keywords = dict(zip(names, tensors, strict=False))
         output = twin.forward(**keywords, use_cache=False, return_dict=True)
         return [output.logits, *[output.loss] * (getattr(output, "loss", None) is not None)]
@@ -163,7 +158,7 @@ def _import_with_loss(model: Any, survey: Survey, variant: Variant, ranks: int) 
 
     def attempt(inputs: Any) -> Program:
         subject = Subject(model, survey, lambda path: path or kind, inputs, call, makes_masks=True)
-        return import_program(subject, survey.digest, ranks, conclude)
+        return import_program(subject, (survey.digest, marks_head), ranks, conclude)
 
     if _LABELS.name not in _formals(survey.scope.kind):
         return attempt(inputs)
@@ -208,15 +203,3 @@ def _judge_loss(trace: Trace, calls_function: bool) -> Loss:
         return Loss.FUNCTION if calls_function else Loss.SHIFTED
     is_unshifted = is_close(loss, torch.nn.functional.cross_entropy(scores[0], labels[0]))
     return Loss.UNSHIFTED if is_unshifted else Loss.OTHER
-
-
-def _group_steps(program: Program, layers_per_call: int) -> list[list[Step]]:
-    """What is no block goes with the block before it, or else with the first."""
-    groups: list[list[Step]] = [[]]
-    count = 0
-    for step in program.steps:
-        if step.block is not None:
-            groups += [[]] if count and count % layers_per_call == 0 else []
-            count += 1
-        groups[-1].append(step)
-    return groups

@@ -64,6 +64,10 @@ class Packing:
         _require_range("labels", targets.masked_fill(targets == IGNORED_LABEL, 0), vocabulary)
         return targets.int()
 
+    def places(self) -> torch.Tensor:
+        """Each token's index in the flattened batch."""
+        return self.pack(torch.arange(self.shape.numel(), device="cpu").view(self.shape))
+
     def pad(self, rows: torch.Tensor) -> torch.Tensor:
         """A row for each token, in the batch's shape, with zeros for padding."""
         shape = *self.shape, rows.shape[1]

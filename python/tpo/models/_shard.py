@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from torch.distributed.tensor import DTensor
 
 from tpo._import.modules import find_blocks, is_config, own_dtype
 from tpo._operators.compiling import check_options
+from tpo._patches import integrations
 from tpo._sharding.agreement import all_or_none, require_same_values
 from tpo._sharding.hooks import refuse_gradient_hooks
 from tpo._sharding.inner import inner_forward
@@ -22,16 +24,30 @@ from tpo._sharding.slices import fill
 from tpo.compiler import Option
 from tpo.errors import ArgumentError, Error
 from tpo.group import Group, GroupLike
+from tpo.models._adapters import (
+    adapter_dimensions,
+    is_peft_model,
+    require_linears,
+    require_plain_lora,
+    wrap_like,
+)
 from tpo.models._arguments import Reader
 from tpo.models._calls import Call, Settings
-from tpo.models._causal_lm import ShardedCausalLM
+from tpo.models._causal_lm import BackboneForward, ShardedCausalLM
 from tpo.models._cloning import clone, derive, replace_parameters, stand_in
 from tpo.models._examples import Examples, split_examples
-from tpo.models._language import State, Variant, find_stock_class
+from tpo.models._language import Variant, find_stock_class
 from tpo.models._stack import BlockForward, ShardedStack, Stack
+from tpo.models._state import State
 
 #: Where other groups may hold copies. Each cut leaves one collective with less to hide under.
 _LAYERS_PER_CALL = 4
+#: Otherwise, a call's gradients are all made before any is handed over, and before it frees what
+#: it has saved. So a call holds about this much of a rank's weights, or more to keep overlap.
+_CALL_BYTES, _FEWEST_OVERLAPPED_LAYERS = 3 << 29, 8
+#: The head's block keeps a GPU's GEMMs efficient, also where each rank has few columns.
+_HEAD_TOKENS = {"cuda": 2048, "cpu": 256}
+_HEAD_TOKENS_PER_RANK = {"cuda": 512, "cpu": 0}
 
 
 def shard(
@@ -43,6 +59,7 @@ def shard(
     example_inputs: Examples | None = None,
     blocks: str | None = None,
     drop_padding: bool = False,
+    head_tokens: int | None = None,
     **options: Option,
 ) -> Any:
     """A model of the same class, with this rank's slices. All ranks call this together.
@@ -52,7 +69,9 @@ def shard(
     `tpo.compile`, such as `max_tokens`, `strategy` and `recompute`.
 
     One of transformers' causal language models is compiled whole. DDP and FSDP communicate between
-    calls of `layers_per_call` layers; a group of the whole job makes one call.
+    calls of `layers_per_call` layers. Its head runs on `head_tokens` tokens at a time.
+
+    Of a PEFT model with LoRA, it shards the model inside.
 
     Of any other model, each module in the list at the path `blocks` is compiled, by default in the
     list with the most weights. It is called once with `example_inputs`, a tuple of arguments or a
@@ -61,17 +80,38 @@ def shard(
     """
     group = Group.of(group)
     _ = group.gpu_name  # The ranks ask for it together, before one of them can refuse.
+    if is_peft_model(model):
+        with all_or_none([group]):
+            require_plain_lora(model.peft_config.values(), bool(options.get("no_dropout")), False)
+        inner = shard(
+            model.get_base_model(),
+            group,
+            compute_dtype=compute_dtype,
+            layers_per_call=layers_per_call,
+            example_inputs=example_inputs,
+            blocks=blocks,
+            drop_padding=drop_padding,
+            head_tokens=head_tokens,
+            **options,
+        )
+        return wrap_like(model, inner)
     with all_or_none([group]):
         sources = _check_sources(model, options)
+        require_linears(model)
         dtype = compute_dtype or own_dtype(model)
         settings = Settings(dtype, options, bool(options.pop("no_dropout", False)))
         kind: Any = type(model)
         if blocks is None and (stock := find_stock_class(model)):
             result = clone(model, derive(kind, stock, ShardedCausalLM))
-            result._state = State(stock, group, settings, _choose_cut(group, layers_per_call))
-            calls, inside = result._state.calls_for(result, Variant()), result
+            cut = _choose_cut(model, group, layers_per_call)
+            result._state = State(stock, group, settings, cut)
+            result._head_tokens = _choose_head_tokens(group, head_tokens)
+            calls = list(result._state.pipeline_for(result, Variant()).calls)
+            inside = _copy_own_heads(result, calls, group)
             result._state.forget()
         else:
+            if head_tokens is not None:
+                raise ArgumentError("only a causal language model has a head; omit head_tokens")
             if layers_per_call not in (None, 1):
                 raise ArgumentError("each block of this model is one call; omit layers_per_call")
             result = clone(model, derive(kind, kind, ShardedStack))
@@ -81,13 +121,28 @@ def shard(
         for module in list(inside.modules())[1:]:
             is_block = isinstance(vars(module).get("forward"), BlockForward)
             if not is_block and next(module.parameters(), None) is not None:
-                stand_in(module, inner_forward)
+                is_backbone = isinstance(result, ShardedCausalLM) and module is result.base_model
+                stand_in(module, BackboneForward(result) if is_backbone else inner_forward)
     require_same_values(group, sources)
     note_copied(sources.values())
     result._join(group)
     result.compute_dtype, result._settings = compute_dtype, settings
     result._stack_as([stack for call in calls for stack in call.stacks()])
+    integrations.install()
     return result
+
+
+def shard_like(model: nn.Module, other: Any) -> Any:
+    """With the group and the settings of a sharded model."""
+    settings, is_causal = other._settings, isinstance(other, ShardedCausalLM)
+    return shard(
+        model,
+        other.group,
+        compute_dtype=other.compute_dtype,
+        layers_per_call=other._state.layers_per_call if is_causal else None,
+        head_tokens=other._head_tokens if is_causal else None,
+        **{**settings.options, "no_dropout": settings.allows_dropout},
+    )
 
 
 def _check_sources(model: object, options: Mapping[str, Option]) -> dict[str, nn.Parameter]:
@@ -105,13 +160,47 @@ def _check_sources(model: object, options: Mapping[str, Option]) -> dict[str, nn
     return sources
 
 
-def _choose_cut(group: Group, layers_per_call: int | None) -> int:
-    if layers_per_call is None:
-        is_alone = group.process_group is None or group.size == dist.get_world_size()
-        return 2**31 if is_alone else _LAYERS_PER_CALL
-    if type(layers_per_call) is not int or layers_per_call < 1:
-        raise ArgumentError(f"layers_per_call must be a positive integer, not {layers_per_call!r}")
-    return layers_per_call
+def _choose_cut(model: nn.Module, group: Group, layers_per_call: int | None) -> int:
+    if layers_per_call is not None:
+        return _require_positive("layers_per_call", layers_per_call)
+    if group.process_group is not None and group.size != dist.get_world_size():
+        return _LAYERS_PER_CALL
+    if (path := find_blocks(model)) is None:
+        return 1
+    blocks = model.get_submodule(path)
+    count, size = len(blocks._modules), sum(each.nbytes for each in blocks.parameters())
+    calls = -(-size // (group.size * _CALL_BYTES))
+    return max(-(-count // calls), _FEWEST_OVERLAPPED_LAYERS if group.size > 1 else 1)
+
+
+def _choose_head_tokens(group: Group, given: int | None) -> int:
+    if given is not None:
+        return _require_positive("head_tokens", given)
+    kind = group.device.type
+    return max(_HEAD_TOKENS[kind], _HEAD_TOKENS_PER_RANK[kind] * group.size)
+
+
+def _require_positive(name: str, count: object) -> int:
+    if type(count) is not int or count < 1:
+        raise ArgumentError(f"{name} must be a positive integer, not {count!r}")
+    return count
+
+
+def _copy_own_heads(model: Any, calls: Sequence[Call], group: Group) -> nn.Module:
+    """A child that no plan takes, such as a value head, stays PyTorch's, with a whole copy on each
+    rank. Returns a module of all the rest."""
+    taken = {id(model.get_parameter(name)) for call in calls for name in call.sources}
+    inside, copies = nn.Module(), {}
+    inside._parameters.update(model._parameters)
+    for name, child in model.named_children():
+        if any(id(each) in taken for each in child.parameters()):
+            inside._modules[name] = child
+            continue
+        copies |= {id(each): _copy_to(each, group.device) for each in child.parameters()}
+        for module in child.modules() if any(True for _ in child.parameters()) else ():
+            _prepare(module, group.device, omits_dropout=False)
+    replace_parameters(model, copies)
+    return inside
 
 
 def _rehearse(
@@ -144,7 +233,8 @@ def _rehearse(
     args, kwargs = split_examples(model, examples, device)
     saved = [(each, each.clone()) for each in model.buffers()]
     stack.is_rehearsal = True
-    with torch.no_grad(), torch.random.fork_rng([device] if device.type == "cuda" else []):
+    forked = torch.random.fork_rng([device] if device.type == "cuda" else [])
+    with torch.no_grad(), forked, _with_padding_token(model):
         try:
             model.forward(*args, **kwargs)
         except (TypeError, ValueError) as error:
@@ -160,6 +250,21 @@ def _rehearse(
     if not stack.latest:
         raise ArgumentError(f"the model calls no module of {path}; give blocks, or example_inputs")
     return list(stack.latest.values()), blocks
+
+
+@contextlib.contextmanager
+def _with_padding_token(model: Any) -> Iterator[None]:
+    """A reward model takes no batch without one, and its user may set that only later."""
+    is_classifier = type(model).__name__.endswith("ForSequenceClassification")
+    config = model.config.get_text_config() if is_classifier else None
+    if config is None or getattr(config, "pad_token_id", 0) is not None:
+        yield
+        return
+    config.pad_token_id = 0
+    try:
+        yield
+    finally:
+        config.pad_token_id = None
 
 
 def _prepare(module: Any, device: torch.device, omits_dropout: bool) -> None:
@@ -189,6 +294,7 @@ def _slice(inside: nn.Module, model: nn.Module, calls: Sequence[Call], group: Gr
     for call in calls:
         for name, dimension in call.preferred_dimensions():
             dimensions.setdefault(id(model.get_parameter(name)), dimension)
+    dimensions = adapter_dimensions(inside, lambda each: dimensions.get(id(each))) | dimensions
     slices = {}
     for source in inside.parameters():
         layout = Layout(tuple(source.shape), dimensions.get(id(source)), ())

@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed.tensor import DTensor
 
+from tpo._patches import integrations
 from tpo._sharding.agreement import all_or_none
 from tpo._sharding.mesh import is_first_holder
 from tpo.errors import ArgumentError, GroupError
@@ -68,6 +69,7 @@ class ShardedModel(ShardedModule):
         return [each for call, _ in self._current_calls() for each in call.custom_calls()]
 
     def __getattr__(self, name: str) -> Any:
+        integrations.install()
         # On GPUs accelerate would refuse DTensors next, with advice that does not apply.
         if name == "_is_accelerate_prepared" and self.group.device.type == "cuda":  # noqa: SIM102
             if dist.is_initialized() and dist.get_world_size() > 1:
@@ -83,3 +85,9 @@ class ShardedModel(ShardedModule):
 
     def _choose_dtype(self, parameters: Sequence[torch.Tensor]) -> torch.dtype:
         return self.compute_dtype or super()._choose_dtype(parameters)
+
+
+def find_sharded(model: object) -> ShardedModel | None:
+    """`model` if it is sharded, or else the sharded model inside wrappers such as PEFT's."""
+    modules = model.modules() if isinstance(model, torch.nn.Module) else ()
+    return next((each for each in modules if isinstance(each, ShardedModel)), None)

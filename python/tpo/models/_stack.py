@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 from tpo._import.modules import Scope, join
 from tpo._import.program import Program, Step
 from tpo._import.survey import Survey
-from tpo._sharding.agreement import digest, make_tag
+from tpo._sharding.agreement import digest, digest_samples, make_tag
 from tpo._sharding.inner import StandIn, run_inside
 from tpo._sharding.originals import refuse_dependence
 from tpo.errors import ArgumentError
@@ -22,8 +22,6 @@ from tpo.models._arguments import Arguments, Reader
 from tpo.models._blocks import import_block
 from tpo.models._calls import Call, Given
 from tpo.models._sharded import ShardedModel
-
-_SAMPLED_VALUES = 4096
 
 
 class ShardedStack(ShardedModel):
@@ -46,10 +44,7 @@ class ShardedStack(ShardedModel):
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def _digest_inputs(*inputs: object) -> int:
-    """Of a sample of each tensor."""
-    tensors = [each for each in tree_leaves(inputs) if type(each) is torch.Tensor]
-    samples = [e.detach().flatten()[:: e.numel() // _SAMPLED_VALUES + 1] for e in tensors]
-    return digest(*(each.double().cpu().numpy().tobytes() for each in samples))
+    return digest_samples(each for each in tree_leaves(inputs) if type(each) is torch.Tensor)
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]

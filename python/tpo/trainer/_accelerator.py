@@ -16,6 +16,7 @@ from torch.nn.parallel import DistributedDataParallel
 from tpo.clipping import clip
 from tpo.errors import ArgumentError
 from tpo.group import Group
+from tpo.models._sharded import find_sharded
 
 
 class GroupAccelerator(accelerate.Accelerator):  # type: ignore[misc]
@@ -23,6 +24,8 @@ class GroupAccelerator(accelerate.Accelerator):  # type: ignore[misc]
 
     #: The ranks that hold this rank's slices. None if it is the only one.
     replicas: dist.ProcessGroup | None
+    #: The job's rank of each group's first rank, in the order of the groups.
+    leaders: list[int]
 
     @classmethod
     def take_over(cls, accelerator: Any, group: Group) -> None:
@@ -30,7 +33,8 @@ class GroupAccelerator(accelerate.Accelerator):  # type: ignore[misc]
         if accelerator.dataloader_config.dispatch_batches:
             raise ArgumentError("dispatch_batches would give a group's ranks different batches")
         accelerator.dataloader_config.dispatch_batches = False
-        accelerator.__class__, accelerator.replicas = cls, _find_replicas(group)
+        accelerator.__class__ = cls
+        accelerator.replicas, accelerator.leaders = _find_replicas(group)
 
     @property
     def num_processes(self) -> int:
@@ -44,8 +48,9 @@ class GroupAccelerator(accelerate.Accelerator):  # type: ignore[misc]
         self, model: Any, device_placement: bool | None = None, evaluation_mode: bool = False
     ) -> nn.Module:
         vars(model).setdefault("_is_accelerate_prepared", False)
+        moves = False if find_sharded(model) else device_placement
         # In that mode, accelerate adds autocast and torch.compile, and no wrapper of its own.
-        prepared: nn.Module = super().prepare_model(model, False, evaluation_mode=True)
+        prepared: nn.Module = super().prepare_model(model, moves, evaluation_mode=True)
         if evaluation_mode or self.replicas is None or isinstance(model, FSDPModule):
             return prepared
         if not any(each.requires_grad for each in model.parameters()):
@@ -88,12 +93,12 @@ class GroupAccelerator(accelerate.Accelerator):  # type: ignore[misc]
         return torch.stack(everyone)
 
 
-def _find_replicas(group: Group) -> dist.ProcessGroup | None:
+def _find_replicas(group: Group) -> tuple[dist.ProcessGroup | None, list[int]]:
     world = dist.get_world_size() if dist.is_initialized() else 1
     if group.process_group is None and group.size > 1:
         raise ArgumentError("tpo.Trainer needs a group made from a process group or a mesh")
     if world == group.size:
-        return None
+        return None, [0]
     places: list[Any] = [None] * world
     dist.all_gather_object(places, (group.rank, group.size))
     holders = [
@@ -103,4 +108,4 @@ def _find_replicas(group: Group) -> dist.ProcessGroup | None:
     if sum(map(len, holders)) != world:
         raise ArgumentError("tpo.Trainer needs tensor-parallel groups of one size")
     replicas: dist.ProcessGroup = dist.new_subgroups_by_enumeration(holders)[0]
-    return replicas
+    return replicas, holders[0]

@@ -14,6 +14,7 @@ from tpo._patches.optimizers import slice_state
 from tpo._sharding.agreement import all_or_none
 from tpo.errors import ArgumentError
 from tpo.models import ShardedModel
+from tpo.models._adapters import is_peft_model
 from tpo.state import gather_all, load_checkpoint
 from tpo.trainer._accelerator import GroupAccelerator
 
@@ -50,7 +51,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
 
     def floating_point_ops(self, inputs: dict[str, Any]) -> int:
         """This rank's share, since `Trainer` adds up all ranks'."""
-        return int(super().floating_point_ops(inputs)) // self.get_tp_size()
+        return int(super().floating_point_ops(inputs) // self.model.group.size)
 
     def prediction_step(
         self,
@@ -66,7 +67,13 @@ class TrainerMixin(_Base):  # type: ignore[misc]
     def save_model(self, *arguments: Any, **keywords: Any) -> None:
         """All ranks call this together."""
         self.model.group.synchronize()
-        self._whole_state = gather_all(self.model.state_dict(keep_vars=True), self.args.should_save)
+        if is_peft_model(self.model):
+            from tpo.models._peft import whole_adapter_state
+
+            self._whole_state = whole_adapter_state(self.model, self.args.should_save)
+        else:
+            state = self.model.state_dict(keep_vars=True)
+            self._whole_state = gather_all(state, self.args.should_save)
         try:
             super().save_model(*arguments, **keywords)
         finally:
@@ -87,10 +94,13 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         """It lies on its group's device."""
 
     def _load_from_checkpoint(self, resume_from_checkpoint: str, *_: object) -> None:
-        load_checkpoint(self.model, resume_from_checkpoint)
+        if is_peft_model(self.model):
+            super()._load_from_checkpoint(resume_from_checkpoint)
+        else:
+            load_checkpoint(self.model, resume_from_checkpoint)
 
     def _load_best_model(self) -> None:
-        load_checkpoint(self.model, self.state.best_model_checkpoint)
+        self._load_from_checkpoint(self.state.best_model_checkpoint)
 
     def _save_optimizer_and_scheduler(self, output_dir: str) -> None:
         state, is_wanted = self.optimizer.state_dict(), self.args.should_save
@@ -123,7 +133,8 @@ def _wait_for_all() -> None:
         dist.barrier()
 
 
-def _check_job(model: object, arguments: Any) -> None:
+def _check_job(model: Any, arguments: Any) -> None:
+    model = model.get_base_model() if is_peft_model(model) else model
     if not isinstance(model, ShardedModel):
         raise ArgumentError("tpo.Trainer takes as its model what tpo.shard returns")
     if arguments.device.type != model.group.device.type or (

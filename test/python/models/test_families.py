@@ -100,7 +100,10 @@ def check_checkpoint(name):
     examples = [Example(each, each) for each in (ids[:23], ids[23:24], ids[24:])]
     model = tpo.shard(original, group_on("cpu"), max_tokens=64)
     actual = run_packed(model, examples)
+    prompt = {"input_ids": torch.tensor([ids[:9]]), "max_new_tokens": 12, "do_sample": False}
+    tokens = model.generate(**prompt)
     if torch.distributed.get_rank() == 0:
+        assert torch.equal(tokens, original.generate(**prompt))
         expect_within(actual, run_alone(original, examples), 1e-3)
 
 

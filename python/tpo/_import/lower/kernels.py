@@ -33,7 +33,15 @@ def linear(x: Value, weight: Weight, bias: Weight | None, place: Place) -> Value
 
 
 def part_of_linear(whole: Value, columns: range, unparted: Collection[str]) -> Value | None:
-    """Those columns of a linear's result, from a linear of their own."""
+    """Those columns of a linear's result, from a linear of their own. It may have adapters."""
+    if whole.form.startswith("tpo.splat "):
+        return dataclasses.replace(whole, width=len(columns))
+    if whole.form.startswith(("arith.addf ", "arith.mulf ")):
+        terms: Any = whole.operands
+        found: Any = tuple(part_of_linear(each, columns, unparted) for each in terms)
+        if None in found:
+            return None
+        return dataclasses.replace(whole, width=len(columns), operands=found)
     product: Any = whole.operands[0] if whole.form == _BIAS else whole
     if product.form != _LINEAR or product.operands[1].shape[0] != product.operands[1].stored_rows:
         return None
