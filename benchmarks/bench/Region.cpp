@@ -34,6 +34,7 @@ std::span<const Call> callsOf(const Plan &whole, bool isBackward, Span span,
 class Cutter {
 public:
   Cutter(const Plan &whole, Plan &part) : whole(whole), part(part) {
+    part.flows.clear();
     part.functions.clear();
     part.tensors.clear();
     part.weights.clear();

@@ -107,7 +107,8 @@ LogicalResult verifyNames(LaunchOp op, const plan::Kernel &kernel) {
 LogicalResult verifyShapes(LaunchOp op) {
   auto parent = op->getParentOfType<PlanOp>();
   const plan::Plan header{.tp = static_cast<int>(parent.getTp()),
-                          .dtype = getDType(parent.getDtype())};
+                          .dtype = getDType(parent.getDtype()),
+                          .isFlowing = parent.getFlowing()};
   plan::Function function;
   plan::Variant variant{.blocks = op.getParentOp().getBlocks().vec()};
   DenseMap<Value, int> indices;
@@ -148,10 +149,11 @@ LogicalResult verifyJoin(LaunchOp op) {
   if (op.getSpareSms() != 0)
     return op.emitOpError("joins a group, so spare_sms belongs on the group's first member");
   const auto anyIndex = [](Value) { return 0; };
-  if (!launchesGemm(op) || plan::gemmOf(op.getLaunch(anyIndex)).transposesWeight)
-    return op.emitOpError(
-        "can only join a group if it is a GEMM that does not transpose its weight");
-  bool mayActivate = true;
+  const bool activates = op.getDescriptor().asGatedActivation(op.getLaunch(anyIndex)).has_value();
+  if (!activates && (!launchesGemm(op) || plan::gemmOf(op.getLaunch(anyIndex)).transposesWeight))
+    return op.emitOpError("can only join a group if it is a GEMM that does not transpose its "
+                          "weight, or a gated activation");
+  bool mayActivate = !activates;
   for (Operation *earlier = op->getPrevNode(); earlier; earlier = earlier->getPrevNode()) {
     auto step = dyn_cast<StepOpInterface>(earlier);
     if (!step || step.getLane() != op.getLane())
@@ -249,10 +251,14 @@ SmallVector<Access> LaunchOp::getAccesses() {
     accesses.push_back({getWholeBuffer(count), {plan::Rows::allBlocks, plan::Rows::allShards}});
   for (const plan::Access kind : {plan::Access::Read, plan::Access::Write, plan::Access::ReadPeers})
     forEachArgument(*this, [&](int /*index*/, const plan::OperandSpec &spec, Value value) {
-      if (spec.access == kind)
-        accesses.push_back({getWholeBuffer(value),
-                            kind == plan::Access::ReadPeers ? plan::Rows{rows.block} : rows,
-                            kind == plan::Access::Write});
+      if (spec.access != kind)
+        return;
+      accesses.push_back({getWholeBuffer(value),
+                          kind == plan::Access::ReadPeers ? plan::Rows{rows.block} : rows,
+                          kind == plan::Access::Write});
+      if (spec.addressing == plan::Addressing::UpToStepRows)
+        for (int block = 0; block < rows.block; ++block)
+          accesses.push_back({getWholeBuffer(value), {block, rows.shard}});
     });
   return accesses;
 }

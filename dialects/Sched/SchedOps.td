@@ -16,6 +16,9 @@ def Sched_PlanOp : Sched_Op<"plan", [IsolatedFromAbove, NoRegionArguments, NoTer
     `--sched-choose-algorithms` sets `algorithms`.
     With `interleaved_qkv`, whatever stacks Q, K and V is exported with a group for each KV head.
 
+    A `flowing` plan lies in `module @tpo.flow`, and is exported as the outer plan's
+    [flow](../plan-format.md#the-flow). It `serves` the token counts between each pair of numbers.
+
     ```mlir
     sched.plan "mlp" tp 2 dtype bf16 max_tokens 512 max_shard_rows 384 cluster "h100-sxm" {
       ...
@@ -32,11 +35,14 @@ def Sched_PlanOp : Sched_Op<"plan", [IsolatedFromAbove, NoRegionArguments, NoTer
                        UnitAttr:$interleaved_qkv,
                        OptionalAttr<I64Attr>:$scratch_bytes,
                        OptionalAttr<I64Attr>:$shared_bytes,
-                       OptionalAttr<TypedArrayAttrBase<Sched_AlgorithmAttr, "algorithms">>:$algorithms);
+                       OptionalAttr<TypedArrayAttrBase<Sched_AlgorithmAttr, "algorithms">>:$algorithms,
+                       UnitAttr:$flowing,
+                       OptionalAttr<DenseI64ArrayAttr>:$serves);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{
     $model `tp` $tp `dtype` $dtype `max_tokens` $max_tokens `max_shard_rows` $max_shard_rows
     `cluster` $cluster (`deterministic` $deterministic^)? (`interleaved_qkv` $interleaved_qkv^)?
+    (`flowing` $flowing^)? (`serves` $serves^)?
     (`scratch_bytes` $scratch_bytes^)? (`shared_bytes` $shared_bytes^)?
     attr-dict-with-keyword $region
   }];

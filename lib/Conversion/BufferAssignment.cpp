@@ -23,7 +23,7 @@ SmallVector<plan::Rows> BufferAssignment::rowsOf(Value value) const {
 }
 
 RowSpace BufferAssignment::blockOrder() const {
-  return steps.blocks() == 1 ? RowSpace::Tokens : RowSpace::Blocks;
+  return steps.blocks() == 1 || steps.isFlowing() ? RowSpace::Tokens : RowSpace::Blocks;
 }
 
 RowSpace BufferAssignment::naturalSpace(Value value) const {
@@ -123,8 +123,9 @@ bool BufferAssignment::staysInTokenOrder(Value value) const {
     return gradient && gradient.getOutputGrad() == value && gradient->hasOneUse() &&
            isInTokenOrder(findOutput(gradient, /*canScatter=*/true));
   };
-  return steps.blocks() > 1 && !steps.isDirect() && value.getDefiningOp<AllGatherOp>() &&
-         isUsedBy<WeightGradOp>(value) && llvm::all_of(value.getUsers(), needsNoBlocks);
+  return blockOrder() == RowSpace::Blocks && !steps.isDirect() &&
+         value.getDefiningOp<AllGatherOp>() && isUsedBy<WeightGradOp>(value) &&
+         llvm::all_of(value.getUsers(), needsNoBlocks);
 }
 
 Value BufferAssignment::placeGather(Value shard) {

@@ -1,6 +1,7 @@
 #include "ExpandFunction.h"
 
 #include "Tpo/ElementTypes.h"
+#include "Tpo/Flow.h"
 #include "VariantExpander.h"
 #include "plan/Limits.h"
 
@@ -93,7 +94,7 @@ LogicalResult checkReadyToSchedule(ModuleOp module) {
 
 bool isRegion(func::FuncOp function) {
   return function.isPrivate() &&
-         llvm::none_of(function.getOps(), [](Operation &op) { return needsWholeBatch(&op); });
+         llvm::none_of(function.getOps(), [](Operation &op) { return runsOnWholeBatch(&op); });
 }
 
 void setTarget(ModuleOp module, StringRef cluster, int64_t maxTokens) {
@@ -107,11 +108,12 @@ sched::PlanOp createPlan(OpBuilder &builder, ModuleOp module, int64_t maxTokens,
   const int64_t tp = module->getAttrOfType<IntegerAttr>(TpoDialect::tpAttrName).getInt();
   const auto model = module->getAttrOfType<StringAttr>(TpoDialect::modelAttrName);
   const Type dtype = getPlanElementType(module);
-  auto op = sched::PlanOp::create(builder, module.getLoc(), model ? model.getValue() : "graph", tp,
-                                  dtype, maxTokens, maxShardRowsFor(maxTokens, tp), cluster,
-                                  /*deterministic=*/false,
-                                  module->hasAttr(TpoDialect::interleavedQkvAttrName),
-                                  IntegerAttr(), IntegerAttr(), ArrayAttr());
+  auto op = sched::PlanOp::create(
+      builder, module.getLoc(), model ? model.getValue() : "graph", tp, dtype, maxTokens,
+      isFlow(module) ? llvm::divideCeilSigned(maxTokens, tp) : maxShardRowsFor(maxTokens, tp),
+      cluster,
+      /*deterministic=*/false, module->hasAttr(TpoDialect::interleavedQkvAttrName), IntegerAttr(),
+      IntegerAttr(), ArrayAttr(), isFlow(module), DenseI64ArrayAttr());
   builder.createBlock(&op.getRegion());
   return op;
 }

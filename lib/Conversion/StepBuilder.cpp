@@ -66,10 +66,16 @@ void StepBuilder::link(sched::StepOpInterface step) {
       follow(readers[access.buffer]);
     (access.isWrite ? writers : readers)[access.buffer].push_back({access.rows, step.getToken()});
   }
-  if (auto launch = dyn_cast<sched::LaunchOp>(*step))
+  const auto takeTurn = [&](Value &last) {
+    if (const Value earlier = std::exchange(last, step.getToken()))
+      after.insert(earlier);
+  };
+  if (auto launch = dyn_cast<sched::LaunchOp>(*step)) {
     for (const Value weight : launch.getAccumulators())
-      if (const Value earlier = std::exchange(accumulators[weight], step.getToken()))
-        after.insert(earlier);
+      takeTurn(accumulators[weight]);
+    if (launch.getDescriptor().traits.takesLastBlockFirst)
+      takeTurn(carrier);
+  }
   after.remove(step.getToken());
   step.getAfterMutable().assign(after.getArrayRef());
 }

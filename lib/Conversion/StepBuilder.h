@@ -19,9 +19,9 @@ public:
   StepBuilder(sched::VariantOp variant, const Strategy &strategy);
 
   [[nodiscard]] int tp() const { return ranks; }
-  [[nodiscard]] mlir::Type dtype() const {
-    return variant->getParentOfType<sched::PlanOp>().getDtype();
-  }
+  [[nodiscard]] sched::PlanOp parent() const { return variant->getParentOfType<sched::PlanOp>(); }
+  [[nodiscard]] mlir::Type dtype() const { return parent().getDtype(); }
+  [[nodiscard]] bool isFlowing() const { return parent().getFlowing(); }
   [[nodiscard]] int blocks() const { return blockCount; }
   /// The block index that takes in the whole window.
   [[nodiscard]] int window() const { return blockCount == 1 ? 0 : plan::Rows::allBlocks; }
@@ -88,6 +88,8 @@ private:
   llvm::DenseMap<mlir::Value, llvm::SmallVector<Use>> readers;
   /// For each weight, the token of the last step that may add to its gradient.
   llvm::DenseMap<mlir::Value, mlir::Value> accumulators;
+  /// The token of the last step that carries sums to earlier blocks.
+  mlir::Value carrier;
 };
 
 } // namespace tpo

@@ -1,4 +1,5 @@
 #include "VariantExpander.h"
+#include "Tpo/Flow.h"
 #include "kernels/loss/Loss.h"
 #include "kernels/reduce_add_norm/ReduceAddNorm.h"
 
@@ -41,6 +42,8 @@ LogicalResult VariantExpander::run() {
 }
 
 void VariantExpander::expand(KernelOpInterface op) {
+  if (steps.isFlowing() && isCausalAttention(op))
+    return expandByBlock(op);
   KernelUse use = op.getKernelUse();
   const plan::Kernel &kernel = *use.kernel;
   const plan::RowMode rowMode = kernel.traits.rowMode;

@@ -26,6 +26,11 @@ private:
   void expand(PackOp op) { buffers.fill(op); }
   void expand(UnpackOp op);
 
+  // In ExpandAttention.cpp, for a flowing program.
+  void expandByBlock(KernelOpInterface attention);
+  mlir::Value readHeads(mlir::Value value);
+  mlir::Value placeHeads(mlir::Value value);
+
   // In ExpandGemms.cpp.
   void expand(FusedGemmOp op);
   void expand(InputGradOp op);

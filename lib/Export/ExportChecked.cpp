@@ -4,7 +4,7 @@
 #include "tpo/Export/ExportPlan.h"
 #include "tpo/Export/ExportSched.h"
 
-#include "Tpo/TpoDialect.h"
+#include "Tpo/Flow.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Tools/mlir-translate/Translation.h"
 #include "llvm/ADT/StringExtras.h"
@@ -40,6 +40,8 @@ std::string addNames(StringRef message, sched::VariantOp variant) {
 } // namespace
 
 LogicalResult reportFault(const plan::Fault &fault, ModuleOp module) {
+  if (fault.isInFlow)
+    module = findFlow(module);
   sched::PlanOp op = *module.getOps<sched::PlanOp>().begin();
   if (fault.function < 0)
     return emitError(op.getLoc(), fault.message);

@@ -2,8 +2,11 @@
 
 #include "ExportGraph.h"
 #include "Interleave.h"
-#include "Tpo/TpoDialect.h"
+#include "Tpo/Flow.h"
+#include "plan/flow/Flow.h"
 #include "tpo/Export/ExportSched.h"
+
+#include <map>
 
 using namespace mlir;
 
@@ -29,7 +32,52 @@ void dropEdgesWithinLanes(plan::Function &function) {
                     [&](int earlier) { return variant.steps[earlier].lane == step.lane; });
 }
 
+FailureOr<plan::Plan> exportProgram(ModuleOp module) {
+  FailureOr<sched::PlanOp> op = getPlan(module);
+  if (failed(op))
+    return failure();
+  if (!op->getScratchBytes() || !op->getSharedBytes())
+    return emitError(op->getLoc(), "the plan's buffers have no offsets; run "
+                                   "--sched-layout-workspace first");
+  plan::Plan plan = exportSchedule(*op);
+  if (op->getInterleavedQkv() && failed(interleaveQkv(plan, op->getLoc())))
+    return failure();
+  return plan;
+}
+
+/// Each program lists the weights in the order in which its own calls take them.
+LogicalResult takeWeightsOf(const plan::Plan &plan, plan::Plan &flow, Location loc) {
+  std::multimap<StringRef, int> byName;
+  for (auto [index, weight] : llvm::enumerate(plan.weights))
+    byName.emplace(weight.names.front(), static_cast<int>(index));
+  std::vector<int> indices;
+  for (const plan::Weight &weight : flow.weights) {
+    const auto [first, last] = byName.equal_range(weight.names.front());
+    const auto found = std::find_if(
+        first, last, [&](const auto &entry) { return plan.weights[entry.second] == weight; });
+    if (found == last)
+      return emitError(loc, "the flow packs '")
+             << weight.names.front() << "' in another way than the regions do; use flow never";
+    indices.push_back(found->second);
+  }
+  for (plan::Call &call : llvm::concat<plan::Call>(flow.calls, flow.backwardCalls))
+    for (int &weight : call.weights)
+      weight = indices[weight];
+  return success();
+}
+
 } // namespace
+
+LogicalResult exportFlow(ModuleOp module, plan::Plan &plan) {
+  FailureOr<plan::Plan> flow = exportProgram(module);
+  if (failed(flow) || failed(takeWeightsOf(plan, *flow, module.getLoc())))
+    return failure();
+  const plan::ArenaBytes needed = plan::flowArenaBytes(*flow);
+  plan.scratchBytes = std::max(plan.scratchBytes, needed.scratch);
+  plan.sharedBytes = std::max(plan.sharedBytes, needed.shared);
+  plan::setFlow(plan, std::move(*flow));
+  return success();
+}
 
 FailureOr<sched::PlanOp> getPlan(ModuleOp module) {
   auto plans = module.getOps<sched::PlanOp>();
@@ -48,7 +96,8 @@ plan::Plan exportHeader(sched::PlanOp op) {
           .maxShardRows = static_cast<int64_t>(op.getMaxShardRows()),
           .scratchBytes = static_cast<int64_t>(op.getScratchBytes().value_or(0)),
           .sharedBytes = static_cast<int64_t>(op.getSharedBytes().value_or(0)),
-          .isDeterministic = op.getDeterministic()};
+          .isDeterministic = op.getDeterministic(),
+          .isFlowing = op.getFlowing()};
 }
 
 plan::Plan exportSchedule(sched::PlanOp op) {
@@ -58,6 +107,9 @@ plan::Plan exportSchedule(sched::PlanOp op) {
       plan.gemmChoices.push_back({each.getKind(), each.getInputColumns(), each.getOutputColumns(),
                                   each.getLeastRows(), each.getMostRows(),
                                   each.getAlgorithm().str()});
+  for (ArrayRef<int64_t> ends = op.getServes().value_or(ArrayRef<int64_t>()); ends.size() >= 2;
+       ends = ends.drop_front(2))
+    plan.servedTokens.push_back({ends[0], ends[1] - ends[0] + 1});
   llvm::StringMap<int> functions;
   for (sched::FunctionOp function : op.getOps<sched::FunctionOp>()) {
     functions[function.getSymName()] = static_cast<int>(plan.functions.size());
@@ -84,20 +136,16 @@ plan::Plan exportSchedule(sched::PlanOp op) {
 }
 
 FailureOr<plan::Plan> exportPlan(ModuleOp module) {
-  FailureOr<sched::PlanOp> op = getPlan(module);
-  if (failed(op))
+  FailureOr<plan::Plan> plan = exportProgram(module);
+  if (failed(plan))
     return failure();
-  if (!op->getScratchBytes() || !op->getSharedBytes())
-    return emitError(op->getLoc(), "the plan's buffers have no offsets; run "
-                                   "--sched-layout-workspace first");
-  plan::Plan plan = exportSchedule(*op);
-  if (op->getInterleavedQkv() && failed(interleaveQkv(plan, op->getLoc())))
+  if (const ModuleOp flow = findFlow(module); flow && failed(exportFlow(flow, *plan)))
     return failure();
   if (auto reference = module.lookupSymbol<ModuleOp>(TpoDialect::referenceModuleName)) {
     FailureOr<plan::Graph> graph = exportGraph(reference);
     if (failed(graph))
       return failure();
-    plan.reference = std::move(*graph);
+    plan->reference = std::move(*graph);
   }
   return plan;
 }

@@ -29,7 +29,8 @@ std::vector<QkvStack> findStacks(const Plan &plan) {
   for (const Function &function : plan.functions)
     for (const Variant &variant : function.variants)
       for (const Step &step : variant.steps)
-        if (const Launch *launch = launchOf(attention, step.operation)) {
+        if (const Launch *launch =
+                launchOf(plan.isFlowing ? kernels::blockAttention : attention, step.operation)) {
           QkvStack &stack = stacks.emplace_back(QkvStack{.headDim = (*launch)[attention.headDim]});
           for (const View view :
                {(*launch)[attention.query], (*launch)[attention.key], (*launch)[attention.value]})

@@ -1,7 +1,6 @@
 #include "tpo/Reports/CompileReport.h"
 
-#include "plan/Plan.h"
-#include "plan/Window.h"
+#include "plan/flow/Flow.h"
 #include "support/Error.h"
 #include "tpo/Reports/Output.h"
 #include "tpo/Simulator/Prediction.h"
@@ -119,7 +118,8 @@ PlanCost::PlanCost(const Cluster &cluster, const plan::Plan &plan, llvm::ArrayRe
   llvm::StringMap<PassTime> atCapacity;
   for (const Choice &choice : choices)
     atCapacity[choice.function] = timeOf(choice);
-  const Prediction prediction = predict(cluster, plan, plan::evenShards(plan.maxTokens, plan.tp));
+  const std::vector<int64_t> shards = plan::evenShards(plan.maxTokens, plan.tp);
+  const Prediction prediction = predictProgram(cluster, plan, shards);
   const auto addUp = [&](llvm::ArrayRef<plan::Call> calls, PassTime &time) {
     for (const plan::Call &call : calls) {
       const FunctionPrediction &callee = prediction.functions[call.function];
@@ -132,6 +132,11 @@ PlanCost::PlanCost(const Cluster &cluster, const plan::Plan &plan, llvm::ArrayRe
   };
   addUp(plan.calls, forward);
   addUp(plan.backwardCalls, backward);
+  if (const plan::Plan &flow = programFor(plan, plan.maxTokens); flow.isFlowing) {
+    const Prediction flowing = predictProgram(cluster, flow, shards);
+    forward.predictedMicros = flowing.totalMicros - flowing.backwardMicros;
+    backward.predictedMicros = flowing.backwardMicros;
+  }
 }
 
 std::vector<RecomputeAlternative>
@@ -165,10 +170,25 @@ CompileReport::CompileReport(const Cluster &cluster, const plan::Plan &plan,
     : cluster(cluster), plan(plan), options(options), alternatives(alternatives),
       planPath(planPath), cost(cluster, plan, choices) {
   while (!choices.empty()) {
-    regions.push_back(choices.take_while(
+    auto &functions = choices.front().isFlowing ? flowFunctions : regions;
+    functions.push_back(choices.take_while(
         [&](const Choice &choice) { return choice.function == choices.front().function; }));
-    choices = choices.drop_front(regions.back().size());
+    choices = choices.drop_front(functions.back().size());
   }
+}
+
+void CompileReport::printFlow(llvm::raw_ostream &out) const {
+  const plan::Plan *flow = flowOf(plan);
+  if (flow == nullptr)
+    return;
+  const auto describe = [](plan::Range range) {
+    return formatCount(range.begin) + "-" + formatCount(range.end() - 1);
+  };
+  out << "Blocks flow through attention at "
+      << llvm::join(llvm::map_range(flow->servedTokens, describe), ", ") << " tokens";
+  if (flow->servedTokens.front() != plan::Range{1, plan.maxTokens})
+    out << "; regions serve the rest";
+  out << ".\n";
 }
 
 void CompileReport::print(llvm::raw_ostream &out, bool showsRegions) const {
@@ -188,9 +208,11 @@ void CompileReport::print(llvm::raw_ostream &out, bool showsRegions) const {
   if (plan.tp > cluster.topology.gpusPerNode)
     out << llvm::formatv("A node has {0} GPUs, so these times include the network.\n",
                          cluster.topology.gpusPerNode);
+  printFlow(out);
   printMemory(out);
   if (showsRegions) {
-    for (const llvm::ArrayRef<Choice> region : regions)
+    for (const llvm::ArrayRef<Choice> region :
+         llvm::concat<const llvm::ArrayRef<Choice>>(regions, flowFunctions))
       printRegion(out, region);
     out << "\nTimes are simulated, for one call at the top of each range.\n";
   } else {
@@ -262,6 +284,14 @@ void CompileReport::printJson(llvm::raw_ostream &out) const {
   report["mode"] = plan.isTraining() ? "train" : "infer";
   report["predicted_gain"] = gain();
   report["regions"] = llvm::json::Array(llvm::map_range(regions, regionJson));
+  if (const plan::Plan *flow = flowOf(plan)) {
+    const auto rangeJson = [](plan::Range range) -> llvm::json::Value {
+      return llvm::json::Object{{"from_tokens", range.begin}, {"up_to_tokens", range.end() - 1}};
+    };
+    report["flow"] = llvm::json::Object{
+        {"serves", llvm::json::Array(llvm::map_range(flow->servedTokens, rangeJson))},
+        {"functions", llvm::json::Array(llvm::map_range(flowFunctions, regionJson))}};
+  }
   if (plan.isTraining()) {
     report["recompute"] = nameOf(options.recompute);
     report["regather"] = options.regathers;

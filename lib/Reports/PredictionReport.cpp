@@ -26,6 +26,12 @@ void printPrediction(llvm::raw_ostream &out, const Prediction &prediction, const
     out << ": " << formatTime(prediction.totalMicros - prediction.backwardMicros) << " forward and "
         << formatTime(prediction.backwardMicros) << " backward";
   out << ".\n";
+  if (prediction.isFlowing)
+    out << "Blocks flow through attention"
+        << (prediction.reshardMicros > 0
+                ? "; moving the shards at the ends takes " + formatTime(prediction.reshardMicros)
+                : "")
+        << ".\n";
   table.print(out);
 }
 
@@ -44,6 +50,8 @@ llvm::json::Value resultJson(const Prediction &prediction) {
                             {"total_us", prediction.totalMicros},
                             {"forward_us", prediction.totalMicros - prediction.backwardMicros},
                             {"backward_us", prediction.backwardMicros},
+                            {"program", prediction.isFlowing ? "flow" : "regions"},
+                            {"reshard_us", prediction.reshardMicros},
                             {"functions", std::move(functions)}};
 }
 

@@ -1,20 +1,29 @@
 #include "tpo/Reports/Trace.h"
 
-#include "plan/Plan.h"
+#include "plan/flow/Flow.h"
 #include "plan/json/ChromeTrace.h"
 #include "support/Error.h"
+
+#include <numeric>
 
 namespace tpo {
 
 std::string chromeTrace(const Cluster &cluster, const plan::Plan &plan,
-                        std::span<const int64_t> shardRows) {
+                        std::span<const int64_t> shardRows,
+                        std::span<const int32_t> sequenceStarts) {
+  const int64_t tokens = std::reduce(shardRows.begin(), shardRows.end());
+  const plan::Plan &program = programFor(plan, tokens);
+  const std::vector<int64_t> even = plan::evenShards(tokens, plan.tp);
+  if (program.isFlowing)
+    shardRows = even;
   std::vector<plan::TraceTrack> ranks(plan.tp);
   for (int rank = 0; rank < plan.tp; ++rank)
     ranks[rank].name = concat("rank ", rank, " (simulated)");
   double endMicros = 0;
-  for (const plan::Function &function : plan.functions) {
+  for (const plan::Function &function : program.functions) {
     const double startMicros = endMicros;
-    for (const StepSpan &span : traceFunction(cluster, plan, function, shardRows)) {
+    for (const StepSpan &span :
+         traceFunction(cluster, program, function, shardRows, sequenceStarts)) {
       ranks[span.rank].spans.push_back({plan::kindName(span.step->operation), function.name,
                                         span.step->lane, startMicros + span.beginMicros,
                                         startMicros + span.endMicros, span.step->rows.block});

@@ -29,6 +29,9 @@ struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
   Option<std::string> strategy{*this, "strategy",
                                llvm::cl::desc("auto, or the name of a registered strategy"),
                                llvm::cl::init(defaults.strategy)};
+  Option<std::string> flow{*this, "flow",
+                           llvm::cl::desc("auto, always or never: blocks flow through attention"),
+                           llvm::cl::init("auto")};
   Option<bool> showAlternatives{
       *this, "show-rivals",
       llvm::cl::desc("Add an analysis remark with the best time of each strategy")};
@@ -61,6 +64,9 @@ LogicalResult addPipeline(OpPassManager &passes, StringRef text,
   const std::optional<int64_t> maxTokens = readCount(given.maxTokens);
   if (!maxTokens)
     return refuse("max-tokens cannot be '" + given.maxTokens + "'; give a count, as in 16k");
+  const std::optional<FlowMode> flow = plan::fromString<FlowMode>(given.flow.getValue());
+  if (!flow)
+    return refuse("unknown flow '" + given.flow + "'; use auto, always or never");
   const CompileOptions options{.tp = given.tp,
                                .cluster = given.cluster,
                                .maxTokens = *maxTokens,
@@ -71,7 +77,8 @@ LogicalResult addPipeline(OpPassManager &passes, StringRef text,
                                .freeze = given.freeze,
                                .recompute = *recompute,
                                .regathers = given.regather,
-                               .isDeterministic = given.deterministic};
+                               .isDeterministic = given.deterministic,
+                               .flow = *flow};
   if (const std::optional<std::string> conflict = findConflict(options))
     return refuse(*conflict);
   buildPipeline(passes, options);
@@ -116,6 +123,9 @@ void addGraphPasses(OpPassManager &passes, const CompileOptions &options) {
     passes.addPass(createDifferentiatePass({options.freeze, options.recompute, options.regathers}));
   }
   passes.addPass(createMergeMapsPass());
+  if (options.flow == FlowMode::Always ||
+      (options.flow == FlowMode::Auto && options.strategy == "auto"))
+    passes.addPass(createFormFlowPass({.required = options.flow == FlowMode::Always}));
   passes.addPass(createFormRegionsPass());
   passes.addPass(createFuseKernelsPass());
 }
@@ -128,7 +138,8 @@ void buildPipeline(OpPassManager &passes, const CompileOptions &options,
   addGraphPasses(passes, options);
   passes.addPass(
       createSchedulePass({options.cluster, std::to_string(options.maxTokens), options.strategy,
-                          options.showsAlternatives, options.isDeterministic, options.mustFit},
+                          options.showsAlternatives, options.isDeterministic, options.mustFit,
+                          options.flow == FlowMode::Always},
                          choices));
 }
 

@@ -174,6 +174,7 @@ std::vector<Field> fieldsOf(Cluster &cluster) {
       number("attention.efficiency", cluster.attention.efficiency, share),
       number("attention.launch_us", cluster.attention.launchMicros, overheadMicros),
       number("attention.sequence_tokens", cluster.attention.sequenceTokens, count),
+      optional(flag("attention.packed", cluster.attention.isPacked)),
       optional(number("training.sustained_share", training.sustainedShare, share)),
       optional(number("training.fp8_speedup", training.fp8Speedup, {0, 4})),
       optional(number("training.fp4_speedup", training.fp4Speedup, {0, 8})),

@@ -1,5 +1,6 @@
 #include "KernelCost.h"
 
+#include "AttentionCost.h"
 #include "plan/Limits.h"
 #include "support/Arithmetic.h"
 #include "tpo/Network/Units.h"
@@ -14,15 +15,6 @@ namespace {
 
 /// A gradient's element is an f32 that is read and then written.
 constexpr double accumulatedBytes = 2 * sizeof(float);
-
-double memoryMicros(const Cluster &cluster, double bytes) {
-  return network::microsToMove(bytes,
-                               cluster.memoryGigabytesPerSecond * cluster.kernel.memoryEfficiency);
-}
-
-double mathMicros(const Cluster &cluster, double flops, double efficiency) {
-  return flops / (cluster.gemm.teraflops * 1e6 * efficiency);
-}
 
 double bestGemmEfficiency(const Cluster &cluster) {
   return std::ranges::max(cluster.gemm.tiles, {}, &GemmTile::efficiency).efficiency;
@@ -101,6 +93,15 @@ double throttledMicros(const Cluster &cluster, double micros) {
   return micros * (1 + (gemm.throttleLoss * micros / (micros + gemm.throttleOnsetMicros)));
 }
 
+double memoryMicros(const Cluster &cluster, double bytes) {
+  return network::microsToMove(bytes,
+                               cluster.memoryGigabytesPerSecond * cluster.kernel.memoryEfficiency);
+}
+
+double mathMicros(const Cluster &cluster, double flops, double efficiency) {
+  return flops / (cluster.gemm.teraflops * 1e6 * efficiency);
+}
+
 double gemmMicros(const Cluster &cluster, plan::DType dtype, int64_t rows, int64_t columns,
                   int64_t depth) {
   if (rows == 0 || columns == 0)
@@ -157,15 +158,7 @@ StepCost kernelCost(const Cluster &cluster, const plan::Binding &binding, const 
   if (traits.kind == plan::KernelClass::Gemm)
     return onAllSms(libraryGemmMicros(cluster, dtype, work, rows), cluster.host.gemmMicros);
   if (traits.kind == plan::KernelClass::Attention)
-    return onAllSms(productsMicros(cluster, dtype,
-                                   {.tokens = rows,
-                                    .sequenceTokens = cluster.attention.sequenceTokens,
-                                    .window = work.window,
-                                    .queryColumns = work.inputColumns,
-                                    .movedColumns = work.outputColumns,
-                                    .isCausal = work.isCausal},
-                                   work.products),
-                    cluster.host.attentionMicros);
+    return attentionCost(cluster, binding, step);
 
   const bool hasManyRuns =
       step.rows.block == plan::Rows::allBlocks && traits.rowMode == plan::RowMode::Runs;

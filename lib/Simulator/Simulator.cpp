@@ -45,7 +45,8 @@ class PricedCall {
 public:
   /// Without a `forced` variant, each window takes the function's own.
   PricedCall(const Cluster &cluster, const plan::Plan &plan, const plan::Function &function,
-             const plan::Variant *forced, std::span<const int64_t> shardRows)
+             const plan::Variant *forced, std::span<const int64_t> shardRows,
+             std::span<const int32_t> sequenceStarts = {})
       : cluster(cluster), tp(plan.tp) {
     // Rank 0 takes the remainder of every even split, so there it is the slowest, and can stand
     // for all. It cannot when a peer has no rows: it would miss that peer's sends to it.
@@ -57,7 +58,7 @@ public:
     // Even shards make one window of any function, and `windowsOf` reads all of its candidates.
     plan::WindowCursor cursor = isEven ? plan::WindowCursor(shardRows, plan.maxShardRows)
                                        : plan::windowsOf(plan, function, shardRows);
-    for (plan::Window window; cursor.next(window);) {
+    for (plan::Window window{.sequenceStarts = sequenceStarts}; cursor.next(window);) {
       const plan::Variant &variant =
           forced ? *forced : function.variants[function.variantIndexFor(window.tokens.count)];
       PricedWindow &priced = windows.emplace_back();
@@ -165,14 +166,16 @@ Timing simulateVariant(const Cluster &cluster, const plan::Plan &plan,
 }
 
 Timing simulateFunction(const Cluster &cluster, const plan::Plan &plan,
-                        const plan::Function &function, std::span<const int64_t> shardRows) {
-  return PricedCall(cluster, plan, function, nullptr, shardRows).timing();
+                        const plan::Function &function, std::span<const int64_t> shardRows,
+                        std::span<const int32_t> sequenceStarts) {
+  return PricedCall(cluster, plan, function, nullptr, shardRows, sequenceStarts).timing();
 }
 
 std::vector<StepSpan> traceFunction(const Cluster &cluster, const plan::Plan &plan,
                                     const plan::Function &function,
-                                    std::span<const int64_t> shardRows) {
-  return PricedCall(cluster, plan, function, nullptr, shardRows).trace();
+                                    std::span<const int64_t> shardRows,
+                                    std::span<const int32_t> sequenceStarts) {
+  return PricedCall(cluster, plan, function, nullptr, shardRows, sequenceStarts).trace();
 }
 
 } // namespace tpo

@@ -9,7 +9,7 @@ tpo_add_compiler_library(TpoTransforms
     Fusion/ReduceAddNorm.cpp
     Raise/Activations.cpp Raise/ColumnTerms.cpp Raise/Leftovers.cpp Raise/Maps.cpp Raise/Norms.cpp
     Raise/Primitives.cpp Raise/Raise.cpp Raise/Rotary.cpp Raise/ShortForms.cpp Raise/Simplify.cpp
-    Regions/BlockOrder.cpp Regions/FormRegions.cpp Regions/Outliner.cpp
+    Regions/BlockOrder.cpp Regions/FlowStages.cpp Regions/FormRegions.cpp Regions/Outliner.cpp
     Sharding/DecomposeAllReduce.cpp Sharding/FeatureSplits.cpp Sharding/Shard.cpp
     Sharding/SplitGroups.cpp
   LIBRARIES MLIRFuncDialect MLIRPass MLIRTransformUtils TpoDialect

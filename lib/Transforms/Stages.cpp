@@ -1,13 +1,11 @@
 #include "Stages.h"
 
-#include "Tpo/TpoOps.h"
+#include "Tpo/Flow.h"
 
 using namespace mlir;
 
 namespace tpo {
 namespace {
-
-using Depths = DenseMap<Operation *, unsigned>;
 
 Depths countAsWritten(Block &graph) {
   Depths depths;
@@ -37,7 +35,7 @@ void moveOpsToTheirUsers(Block &graph, Depths &depths) {
       for (OpOperand &use : llvm::make_early_inc_range(result.getUses())) {
         // A whole-batch op reads a buffer of its own, which need be filled only once.
         Operation *user = use.getOwner();
-        const unsigned depth = depths.at(needsWholeBatch(user) ? op : user);
+        const unsigned depth = depths.at(runsOnWholeBatch(user) ? op : user);
         Operation *&copy = copies[depth];
         if (copy == nullptr) {
           copy = builder.clone(*op);
@@ -65,14 +63,18 @@ Depths computeDepths(Block &graph) {
 }
 
 SmallVector<Stage> cutIntoStages(Block &graph, StageOrder order) {
-  Depths depths = order == StageOrder::Earliest ? computeDepths(graph) : countAsWritten(graph);
+  return cutIntoStages(graph, order == StageOrder::Earliest ? computeDepths(graph)
+                                                            : countAsWritten(graph));
+}
+
+SmallVector<Stage> cutIntoStages(Block &graph, Depths depths) {
   moveOpsToTheirUsers(graph, depths);
   SmallVector<Stage> stages(depths.at(graph.getTerminator()) + 1);
   for (Operation &op : graph.without_terminator()) {
     if (isa<ParameterOp>(op))
       continue;
     Stage &stage = stages[depths.at(&op)];
-    (needsWholeBatch(&op) ? stage.wholeBatchOps : stage.region).push_back(&op);
+    (runsOnWholeBatch(&op) ? stage.wholeBatchOps : stage.region).push_back(&op);
   }
   return stages;
 }

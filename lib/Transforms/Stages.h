@@ -11,8 +11,11 @@ struct Stage {
   llvm::SmallVector<mlir::Operation *> wholeBatchOps;
 };
 
+/// The stage of each op.
+using Depths = llvm::DenseMap<mlir::Operation *, unsigned>;
+
 /// For each op, the most whole-batch ops on any path to it.
-llvm::DenseMap<mlir::Operation *, unsigned> computeDepths(mlir::Block &graph);
+Depths computeDepths(mlir::Block &graph);
 
 enum class StageOrder : uint8_t {
   /// Each op goes to the earliest stage that has its operands.
@@ -26,5 +29,7 @@ enum class StageOrder : uint8_t {
 /// a call, so their ops are cloned into each stage that uses them. Only the last stage has no
 /// whole-batch op.
 llvm::SmallVector<Stage> cutIntoStages(mlir::Block &graph, StageOrder order);
+/// The same at cuts of the caller's choice, among them one after each whole-batch op.
+llvm::SmallVector<Stage> cutIntoStages(mlir::Block &graph, Depths depths);
 
 } // namespace tpo

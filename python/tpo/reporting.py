@@ -33,6 +33,8 @@ class Choice:
     is_overlapped: bool
     hidden_share: float
     reason: str
+    #: Its blocks flow through attention, and it takes the regions' place for these counts.
+    is_flowing: bool = False
 
 
 @dataclass(frozen=True)
@@ -100,26 +102,44 @@ def report(subject: nn.Module | Plan, tokens: int | None = None) -> Report:
             f"{_abridge(modules)}: overlap gains {summary['predicted_gain']:.1%} at "
             f"{plan.max_tokens:,} tokens (simulated, tp={plan.tp} on {summary['cluster']})."
         )
+        flow = summary.get("flow", {"serves": [], "functions": []})
+        served = [(each["from_tokens"], each["up_to_tokens"]) for each in flow["serves"]]
+        if served:
+            ranges = ", ".join(f"{first:,}-{last:,}" for first, last in served)
+            notes.append(f"{_abridge(modules)}: blocks flow through attention at {ranges} tokens.")
         choices += [
             Choice(
                 modules,
                 region["label"],
                 tuple(region["collectives"]),
-                choice["from_tokens"],
-                choice["up_to_tokens"],
+                first,
+                last,
                 choice["strategy"],
                 tuple(choice["blocks"]),
                 choice["overlaps"],
                 choice["hidden_share"],
                 choice["reason"],
+                is_flowing,
             )
-            for region in summary["regions"]
-            for choice in region["choices"]
+            for regions, is_flowing in ((summary["regions"], False), (flow["functions"], True))
+            for region in regions
             if region["collectives"]
-            and (tokens is None or choice["from_tokens"] <= tokens <= choice["up_to_tokens"])
+            for choice in region["choices"]
+            for first, last in _without(
+                choice["from_tokens"], choice["up_to_tokens"], [] if is_flowing else served
+            )
+            if tokens is None or first <= tokens <= last
         ]
     notes += [note for group in groups for note in _describe(group)]
     return Report(tuple(choices), tuple(dict.fromkeys(notes)), tuple(calls.items()))
+
+
+def _without(first: int, last: int, ranges: list[tuple[int, int]]) -> Iterator[tuple[int, int]]:
+    """What is left of the counts from `first` to `last`. `ranges` rise, and include their ends."""
+    for begin, end in [*ranges, (last + 1, last + 1)]:
+        if first <= min(last, begin - 1):
+            yield first, min(last, begin - 1)
+        first = max(first, end + 1)
 
 
 def _describe(group: Group) -> Iterator[str]:

@@ -21,6 +21,8 @@ int64_t positionsOf(const plan::Plan &plan) {
         lowerFor(kernels::embed);
         lowerFor(kernels::embedGrad);
       }
+  for (const plan::Plan &flow : plan.flows)
+    positions = std::min(positions, positionsOf(flow));
   return positions;
 }
 

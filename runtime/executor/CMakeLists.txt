@@ -1,6 +1,7 @@
 add_library(TpoExecutor STATIC
   Batch.cpp Buckets.cpp CustomCalls.cpp EngineAttention.cpp Executable.cpp GradientSum.cpp Group.cpp
-  PreparedVariant.cpp RoundedGradients.cpp TensorTable.cpp steps/DirectRunner.cpp
+  PreparedVariant.cpp RoundedGradients.cpp TensorTable.cpp
+  flow/FlowTensors.cpp flow/Resharding.cpp steps/DirectRunner.cpp
   steps/FusedSteps.cpp steps/StepGroups.cpp
   steps/StepMessages.cpp steps/StepOperands.cpp steps/StepRunner.cpp)
 target_link_libraries(TpoExecutor PUBLIC TpoTransport)

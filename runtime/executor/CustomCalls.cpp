@@ -2,6 +2,7 @@
 
 #include "executor/ElementTypes.h"
 #include "kernels/custom_call/CustomCall.h"
+#include "plan/flow/Flow.h"
 
 namespace tpo::runtime {
 namespace {
@@ -17,14 +18,16 @@ void addUses(const plan::Function &function, TargetUses &uses) {
       }
 }
 
-TargetUses usesIn(const plan::Plan &plan, std::span<const plan::Call> calls) {
+TargetUses usesIn(const plan::Plan &plan, std::vector<plan::Call> plan::Plan::*calls) {
   TargetUses uses;
-  std::vector<bool> isSeen(plan.functions.size());
-  for (const plan::Call &call : calls)
-    if (!isSeen[call.function]) {
-      isSeen[call.function] = true;
-      addUses(plan.functions[call.function], uses);
-    }
+  for (const plan::Plan *program : programsOf(plan)) {
+    std::vector<bool> isSeen(program->functions.size());
+    for (const plan::Call &call : program->*calls)
+      if (!isSeen[call.function]) {
+        isSeen[call.function] = true;
+        addUses(program->functions[call.function], uses);
+      }
+  }
   return uses;
 }
 
@@ -68,8 +71,9 @@ MatrixList::MatrixList(const Arguments &arguments, std::span<const plan::BufferO
 
 TargetUses targetsOf(const plan::Plan &plan) {
   TargetUses uses;
-  for (const plan::Function &function : plan.functions)
-    addUses(function, uses);
+  for (const plan::Plan *program : programsOf(plan))
+    for (const plan::Function &function : program->functions)
+      addUses(function, uses);
   return uses;
 }
 
@@ -151,15 +155,17 @@ private:
 };
 
 CustomCalls::CustomCalls(const plan::Plan &plan, Kernels &kernels)
-    : plan(plan), kernels(kernels), ofForwardPass(usesIn(plan, plan.calls)),
-      ofBackwardPass(usesIn(plan, plan.backwardCalls)) {
-  for (const plan::Function &function : plan.functions) {
-    TargetUses uses;
-    addUses(function, uses);
-    hasCall.push_back(!uses.empty());
-    for (const auto &[name, use] : uses)
-      targets.try_emplace(name);
-  }
+    : plan(plan), kernels(kernels), ofForwardPass(usesIn(plan, &plan::Plan::calls)),
+      ofBackwardPass(usesIn(plan, &plan::Plan::backwardCalls)) {
+  for (const plan::Plan *program : programsOf(plan))
+    for (const plan::Function &function : program->functions) {
+      TargetUses uses;
+      addUses(function, uses);
+      if (!uses.empty())
+        callers.insert(&function);
+      for (const auto &[name, use] : uses)
+        targets.try_emplace(name);
+    }
 }
 
 Launcher CustomCalls::prepare(const plan::Binding &binding, const plan::Step &step) {

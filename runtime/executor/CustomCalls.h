@@ -4,6 +4,7 @@
 #include "executor/steps/StepOperands.h"
 
 #include <map>
+#include <set>
 
 namespace tpo::runtime {
 
@@ -34,7 +35,9 @@ public:
   void requireTargets(const Pass &pass) const;
   void begin(const Pass &pass) { current = &pass; }
 
-  [[nodiscard]] bool isAnyIn(int function) const { return hasCall[function]; }
+  [[nodiscard]] bool isAnyIn(const plan::Function &function) const {
+    return callers.contains(&function);
+  }
 
 private:
   class Site;
@@ -44,8 +47,7 @@ private:
   /// A backward pass calls forward functions too, where it recomputes.
   TargetUses ofForwardPass;
   TargetUses ofBackwardPass;
-  /// By function.
-  std::vector<bool> hasCall;
+  std::set<const plan::Function *> callers;
   std::map<std::string, tpo_target_t, std::less<>> targets;
   const Pass *current = nullptr;
 };

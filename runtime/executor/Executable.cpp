@@ -54,32 +54,38 @@ Executable::Executable(std::shared_ptr<const plan::Plan> sharedPlan,
                        std::shared_ptr<Group> sharedGroup)
     : plan(std::move(sharedPlan)), group(std::move(sharedGroup)),
       kernels(createKernelsFor(*plan, *group)), customCalls(*plan, *kernels),
-      launches(prepareLaunches(*plan, group->rank, *kernels, customCalls)),
       runner(*group, *kernels), gradientSum(*plan, *group, *kernels),
-      planDigest(Digest().add(plan::toJson(*plan)).value()),
-      prepared(prepare(orderingFor(*group->transport))), buckets(*plan, *group), batch(*plan),
+      planDigest(Digest().add(plan::toJson(*plan)).value()), buckets(*plan, *group), batch(*plan),
       table(*plan, group->rank, *group->device) {
   kernels->setAbortFlag(group->abortFlag());
   frame.shared = group->transport->sharedArena().data();
-  for (const plan::Function &function : plan->functions) {
-    frame.arguments.reserve(function.arguments.size());
-    frame.weights.reserve(function.weights.size());
-    frame.gradients.reserve(function.weights.size());
-    frame.roundedGradients.reserve(function.weights.size());
-    for (const plan::Variant &variant : function.variants)
-      group->device->reserveEvents(variant.steps.size());
-  }
+  for (const plan::Plan *source : programsOf(*plan))
+    programs.push_back({*source, plan::findHead(*source),
+                        prepareLaunches(*source, group->rank, *kernels, customCalls),
+                        prepare(*source, orderingFor(*group->transport))});
+  if (!plan->flows.empty())
+    flowTensors.emplace(*plan, *group);
+  for (const Program &each : programs)
+    for (const plan::Function &function : each.plan.functions) {
+      frame.arguments.reserve(function.arguments.size());
+      frame.weights.reserve(function.weights.size());
+      frame.gradients.reserve(function.weights.size());
+      frame.roundedGradients.reserve(function.weights.size());
+      for (const plan::Variant &variant : function.variants)
+        group->device->reserveEvents(variant.steps.size());
+    }
 }
 
-Executable::PreparedFunctions Executable::prepare(Ordering ordering) const {
+Executable::PreparedFunctions Executable::prepare(const plan::Plan &source,
+                                                  Ordering ordering) const {
   const plan::Window noRows;
   const PeerMemory *peers = group->transport->peerMemory();
   const plan::DirectSupport support = peers ? peers->support() : plan::DirectSupport::None;
   PreparedFunctions functions;
-  for (const plan::Function &function : plan->functions) {
+  for (const plan::Function &function : source.functions) {
     auto &variants = functions.emplace_back();
     for (const plan::Variant &variant : function.variants)
-      variants.emplace_back(plan::Binding(*plan, function, variant, noRows, group->rank), *kernels,
+      variants.emplace_back(plan::Binding(source, function, variant, noRows, group->rank), *kernels,
                             ordering, support);
   }
   return functions;
@@ -132,9 +138,9 @@ void Executable::run(const Pass &pass) {
 
   orBreakGroup(table.results(), [&] {
     group->checkLaunch({pass.isBackward() ? Claim::Kind::Backward : Claim::Kind::Forward,
-                        planDigest, batch.digest(), batch.tokens()});
+                        programDigest(), batch.digest(), batch.tokens()});
     describeBatch();
-    enqueuePass(pass, prepared);
+    enqueuePass(pass, program->prepared);
     group->seal(table.results());
   });
 }
@@ -144,15 +150,15 @@ void Executable::capturePass(const Pass &pass) {
     throw Error(ErrorKind::Unsupported, "on this GPU, the built-in attention cannot be replayed; ",
                 "launch without a CUDA graph, or call tpo_executable_set_attention");
   kernels->boundSequences(buckets.sequencesToCapture(pass.batch, batch), batch.tokens());
-  if (capturable.empty())
-    capturable = prepare(Ordering::Explicit);
+  if (program->capturable.empty())
+    program->capturable = prepare(program->plan, Ordering::Explicit);
 
   orBreakGroup(table.results(), [&] {
-    group->checkLaunch({Claim::Kind::Capture, planDigest, batch.digest(), batch.tokens()});
+    group->checkLaunch({Claim::Kind::Capture, programDigest(), batch.digest(), batch.tokens()});
     buckets.add(pass.batch, batch);
     buckets.clearPadding(plan::Tensor::Role::Input, table, batch);
     group->beginCapture();
-    enqueuePass(pass, capturable);
+    enqueuePass(pass, program->capturable);
     group->endCapture();
     buckets.clearPadding(plan::Tensor::Role::Output, table, batch);
     group->seal(table.results());
@@ -188,7 +194,12 @@ void Executable::accept(const Pass &pass) {
     throw Error(ErrorKind::InvalidArgument, "the plan has no backward; compile with --mode train");
   customCalls.requireTargets(pass);
   accept(pass.batch);
-  table.locate(pass, batch);
+  // The engine's attention takes whole batches.
+  const bool flows = !engineAttention && programFor(*plan, batch.tokens()).isFlowing;
+  program = flows ? &programs.back() : &programs.front();
+  table.locate(pass, batch, flows);
+  if (flows)
+    flowTensors->locate(pass, batch, table);
 }
 
 void Executable::describeBatch() {
@@ -201,10 +212,9 @@ void Executable::describeBatch() {
 void Executable::keepChosenRows(const plan::Head &head) {
   if (batch.logitRows.empty())
     return;
-  const int64_t columns = plan->tensors[head.input].shape.columnsOn(group->rank, plan->tp);
+  const int64_t columns = program->plan.tensors[head.input].shape.columnsOn(group->rank, plan->tp);
   kernels->useLane(plan::computeLane, /*isBesideGroup=*/false);
-  kernels->keepChosenRows({table.address(head.input), columns, columns},
-                          std::ssize(batch.logitRows));
+  kernels->keepChosenRows({addressOf(head.input), columns, columns}, std::ssize(batch.logitRows));
 }
 
 void Executable::enqueuePass(const Pass &pass, const PreparedFunctions &functions) {
@@ -226,14 +236,23 @@ void Executable::enqueuePass(const Pass &pass, const PreparedFunctions &function
     gradientSum.keepOneCopy(pass.gradients->weights);
     table.roundedGradients().begin(*kernels);
   }
-  const std::vector<plan::Call> &calls = pass.isBackward() ? plan->backwardCalls : plan->calls;
+  if (isFlowing()) {
+    group->noteCall(pass.isBackward(), 0);
+    flowTensors->reshard(Resharding::Direction::ToFlow, pass, batch, table);
+  }
+  const std::span<const int64_t> shardRows =
+      isFlowing() ? flowTensors->shardRows() : batch.shardRows;
+  const std::vector<plan::Call> &calls =
+      pass.isBackward() ? program->plan.backwardCalls : program->plan.calls;
   for (size_t index = 0; index < calls.size(); ++index) {
     group->noteCall(pass.isBackward(), index);
-    const bool isChosen = batch.choosesLogits && batch.head && index + 1 == calls.size();
+    const bool isChosen = batch.choosesLogits && program->head && index + 1 == calls.size();
     if (isChosen)
-      keepChosenRows(*batch.head);
-    enqueueCall(calls[index], isChosen ? batch.logitShardRows : batch.shardRows, pass, functions);
+      keepChosenRows(*program->head);
+    enqueueCall(calls[index], isChosen ? batch.logitShardRows : shardRows, pass, functions);
   }
+  if (isFlowing())
+    flowTensors->reshard(Resharding::Direction::ToCaller, pass, batch, table);
   if (pass.gradients) {
     table.roundedGradients().finish(*kernels);
     gradientSum.sum(pass.gradients->weights,
@@ -245,7 +264,7 @@ void Executable::enqueueCall(const plan::Call &call, std::span<const int64_t> sh
                              const Pass &pass, const PreparedFunctions &functions) {
   frame.arguments.clear();
   for (const int tensor : call.arguments)
-    frame.arguments.push_back(table.address(tensor));
+    frame.arguments.push_back(addressOf(tensor));
   frame.weights.clear();
   frame.gradients.clear();
   frame.roundedGradients.clear();
@@ -258,18 +277,18 @@ void Executable::enqueueCall(const plan::Call &call, std::span<const int64_t> sh
     frame.gradients.push_back(learns ? pass.gradients->weights[weight] : nullptr);
   }
 
-  const plan::Function &function = plan->functions[call.function];
+  const plan::Function &function = program->plan.functions[call.function];
   const ProfilerRange range(*group->device, function.name.c_str());
   plan::Window window;
-  for (auto cursor = windowsOf(*plan, function, shardRows); cursor.next(window);) {
+  for (auto cursor = windowsOf(program->plan, function, shardRows); cursor.next(window);) {
     const size_t variant = function.variantIndexFor(window.tokens.count);
-    runner.run({*plan, function, function.variants[variant], window, group->rank},
-               functions[call.function][variant], launches[call.function][variant], frame);
+    runner.run({program->plan, function, function.variants[variant], window, group->rank},
+               functions[call.function][variant], program->launches[call.function][variant], frame);
   }
   // A thread that went on might launch a kernel that spins for the rows of one that is still in the
   // engine's code. If that code loaded a module or synchronized, it would wait for the kernel.
   if (ReadyFlags *flags = group->transport->readyFlags();
-      flags != nullptr && customCalls.isAnyIn(call.function))
+      flags != nullptr && customCalls.isAnyIn(function))
     flags->leave();
 }
 

@@ -4,6 +4,7 @@
 #include "executor/CustomCalls.h"
 #include "executor/EngineAttention.h"
 #include "executor/GradientSum.h"
+#include "executor/flow/FlowTensors.h"
 #include "executor/steps/StepRunner.h"
 
 namespace tpo::runtime {
@@ -34,7 +35,25 @@ private:
   /// By function, then variant.
   using PreparedFunctions = std::vector<std::vector<PreparedVariant>>;
 
-  [[nodiscard]] PreparedFunctions prepare(Ordering ordering) const;
+  /// The plan's regions or its flow, made ready.
+  struct Program {
+    const plan::Plan &plan;
+    std::optional<plan::Head> head;
+    /// By function, then variant.
+    std::vector<std::vector<PreparedLaunches>> launches;
+    PreparedFunctions prepared;
+    /// Empty until the first capture.
+    PreparedFunctions capturable;
+  };
+
+  [[nodiscard]] PreparedFunctions prepare(const plan::Plan &source, Ordering ordering) const;
+  [[nodiscard]] bool isFlowing() const { return program->plan.isFlowing; }
+  /// Of a tensor of the program in use.
+  [[nodiscard]] std::byte *addressOf(int tensor) const {
+    return isFlowing() ? flowTensors->address(tensor) : table.address(tensor);
+  }
+  /// Equal on ranks that run the same steps.
+  [[nodiscard]] uint64_t programDigest() const { return planDigest + (isFlowing() ? 1 : 0); }
   // These refuse a bad argument before anything is enqueued.
   void accept(const tpo_batch_t &request);
   void accept(const Pass &pass);
@@ -55,19 +74,18 @@ private:
   std::shared_ptr<Group> group;
   std::unique_ptr<Kernels> kernels;
   CustomCalls customCalls;
-  /// By function, then variant.
-  std::vector<std::vector<PreparedLaunches>> launches;
+  std::vector<Program> programs;
   StepRunner runner;
   GradientSum gradientSum;
   std::optional<EngineAttention> engineAttention;
   uint64_t planDigest;
-  PreparedFunctions prepared;
-  /// Empty until the first capture.
-  PreparedFunctions capturable;
   Buckets buckets;
 
   Batch batch;
+  /// The one that runs `batch`.
+  Program *program = nullptr;
   TensorTable table;
+  std::optional<FlowTensors> flowTensors;
   Frame frame;
 };
 

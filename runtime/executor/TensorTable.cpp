@@ -1,5 +1,6 @@
 #include "executor/TensorTable.h"
 
+#include "plan/flow/Flow.h"
 #include "support/Error.h"
 
 #include <array>
@@ -30,16 +31,17 @@ struct CallerList {
 
 TensorTable::TensorTable(const plan::Plan &plan, int rank, const Device &device)
     : plan(plan), rank(rank), device(device), owned(ownedCacheSize),
-      isUsedByBackward(plan.tensors.size()), addresses(plan.tensors.size()), packing(plan),
-      rounded(plan, rank) {
+      isUsedByBackward(plan.tensors.size()), addresses(plan.tensors.size()), rounded(plan, rank) {
+  for (const plan::Plan *program : programsOf(plan))
+    packings.emplace_back(*program);
   for (const plan::Call &call : plan.backwardCalls)
     for (const int tensor : call.arguments)
       isUsedByBackward[tensor] = true;
   resultSpans.reserve(plan.tensors.size() + plan.weights.size());
 }
 
-void TensorTable::locate(const Pass &pass, const Batch &batch) {
-  checkArenas(pass, batch);
+void TensorTable::locate(const Pass &pass, const Batch &batch, bool flows) {
+  checkArenas(pass, batch, flows);
   for (size_t index = 0; index < plan.weights.size(); ++index)
     checkPointer(pass.tensors.weights ? pass.tensors.weights[index] : nullptr, tensorAlignmentBytes,
                  "weight", plan.weights[index].names.front());
@@ -65,8 +67,11 @@ void TensorTable::checkPointer(const void *pointer, int64_t alignmentBytes, cons
   known = pointer;
 }
 
-void TensorTable::checkArenas(const Pass &pass, const Batch &batch) {
-  packedBytes = packing.packFor(batch.tokens());
+void TensorTable::checkArenas(const Pass &pass, const Batch &batch, bool flows) {
+  packedBytes = 0;
+  for (plan::ScratchLayout &each : packings)
+    packedBytes = std::max(packedBytes, each.packFor(batch.tokens()));
+  const plan::ScratchLayout &packing = flows ? packings.back() : packings.front();
   if (pass.tensors.scratch_bytes < packedBytes)
     throw Error(ErrorKind::InvalidArgument, "the scratch memory has ", pass.tensors.scratch_bytes,
                 " bytes, but this batch needs ", packedBytes, "; ", plan.scratchBytes,

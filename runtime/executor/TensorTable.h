@@ -15,8 +15,9 @@ class TensorTable {
 public:
   TensorTable(const plan::Plan &plan, int rank, const Device &device);
 
-  /// Checks every pointer that the pass will use. Throws `Error`.
-  void locate(const Pass &pass, const Batch &batch);
+  /// Checks every pointer that the pass will use. If it `flows`, `scratch()` is the flow's. Throws
+  /// `Error`.
+  void locate(const Pass &pass, const Batch &batch, bool flows);
 
   [[nodiscard]] std::byte *address(int tensor) const { return addresses[tensor]; }
   /// What the caller will read after the pass: the outputs, or all gradients. None is empty.
@@ -29,7 +30,7 @@ public:
 private:
   void checkPointer(const void *pointer, int64_t alignmentBytes, const char *kind,
                     std::string_view name);
-  void checkArenas(const Pass &pass, const Batch &batch);
+  void checkArenas(const Pass &pass, const Batch &batch, bool flows);
   void locateActivations(const Pass &pass, const Batch &batch);
   void locateGradients(const tpo_gradients_t &gradients);
 
@@ -43,7 +44,8 @@ private:
   std::vector<bool> isUsedByBackward;
   std::vector<std::byte *> addresses;
   std::vector<std::span<std::byte>> resultSpans;
-  plan::ScratchLayout packing;
+  /// By program.
+  std::vector<plan::ScratchLayout> packings;
   int64_t packedBytes = 0;
   Scratch scratchMemory;
   RoundedGradients rounded;

@@ -20,6 +20,8 @@ void forEachKernel(const auto &visit) {
   visit(batchCustomCall);
   visit(batchCustomCallGrad);
   visit(biasGrad);
+  visit(blockAttention);
+  visit(blockAttentionGrad);
   visit(copy);
   visit(customCall);
   visit(customCallGrad);

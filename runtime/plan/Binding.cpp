@@ -38,11 +38,28 @@ int64_t Binding::rowsBefore(int block, int owner) const {
 }
 
 Piece Binding::piece(int block, int owner) const {
-  int64_t token = window.tokens.begin;
-  for (int earlier = 0; earlier < owner; ++earlier)
-    token += window.shards[earlier].count;
   const int64_t begin = rowsBefore(block, owner);
-  return {block, owner, {token + begin, rowsBefore(block + 1, owner) - begin}};
+  int64_t token = window.tokens.begin;
+  if (plan.isFlowing) {
+    token += rowInBlockOrder(block, owner);
+  } else {
+    token += begin;
+    for (int earlier = 0; earlier < owner; ++earlier)
+      token += window.shards[earlier].count;
+  }
+  return {block, owner, {token, rowsBefore(block + 1, owner) - begin}};
+}
+
+int64_t Binding::rowInBlockOrder(int block, int owner) const {
+  int64_t row = 0;
+  int64_t rows = 0;
+  for (int each = 0; each < plan.tp; ++each) {
+    // Shards of one size are cut alike, and the executor asks this for every copy.
+    if (each == 0 || each == owner || window.shards[each].count != window.shards[each - 1].count)
+      rows = rowsBefore(block + (each < owner ? 1 : 0), each);
+    row += rows;
+  }
+  return row;
 }
 
 int64_t Binding::rowCount(Rows rows) const {
@@ -86,16 +103,7 @@ int64_t Binding::rowOf(int buffer, const Piece &piece) const {
   case RowSpace::WideInbox:
     break;
   }
-  int64_t row = windowRow(buffer);
-  int64_t rows = 0;
-  for (int owner = 0; owner < plan.tp; ++owner) {
-    // Shards of one size are cut alike, and the executor asks this for every copy.
-    if (owner == 0 || owner == piece.owner ||
-        window.shards[owner].count != window.shards[owner - 1].count)
-      rows = rowsBefore(piece.block + (owner < piece.owner ? 1 : 0), owner);
-    row += rows;
-  }
-  return row;
+  return windowRow(buffer) + rowInBlockOrder(piece.block, piece.owner);
 }
 
 int64_t Binding::firstRow(int buffer, Rows rows) const {

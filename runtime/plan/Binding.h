@@ -43,6 +43,8 @@ public:
   [[nodiscard]] int64_t rowBytes(int buffer) const;
   [[nodiscard]] Range columnsOf(View view) const;
 
+  /// How many of a shard's rows come before `block`.
+  [[nodiscard]] int64_t rowsBefore(int block, int owner) const;
   [[nodiscard]] Piece piece(int block, int owner) const;
   /// Calls `visit(piece)` for each piece of `rows`, in block order, empty ones included.
   template <typename Visit>
@@ -78,8 +80,8 @@ public:
   const int rank;
 
 private:
-  /// How many of a shard's rows come before `block`.
-  [[nodiscard]] int64_t rowsBefore(int block, int owner) const;
+  /// How many of the window's rows come before that piece.
+  [[nodiscard]] int64_t rowInBlockOrder(int block, int owner) const;
 };
 
 } // namespace tpo::plan

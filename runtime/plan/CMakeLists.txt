@@ -6,6 +6,7 @@ add_library(TpoPlan STATIC
   check/Contributions.cpp check/Ordering.cpp check/RankMemory.cpp check/RowCounts.cpp
   check/Samples.cpp
   check/Semaphores.cpp check/Sharing.cpp check/Starvation.cpp check/VariantChecker.cpp
+  flow/Flow.cpp flow/FlowRules.cpp
   fusion/Direct.cpp
   fusion/FusedTiles.cpp fusion/Fusion.cpp json/ChromeTrace.cpp json/Migration.cpp json/Reader.cpp
   json/Syntax.cpp json/Writer.cpp memory/CudaMemory.cpp memory/ScratchLayout.cpp

@@ -12,6 +12,8 @@ Operands operandsOf(const Operation &operation) {
     const View view = launch->operands[index];
     if (!view.isPresent())
       continue;
+    if (spec.addressing == Addressing::UpToStepRows)
+      operands.earlierReads.push_back(view);
     if (spec.access == Access::Read)
       operands.reads.push_back(view);
     else if (spec.access == Access::Write)

@@ -19,6 +19,8 @@ struct Contribution {
 struct Operands {
   std::vector<View> reads;
   std::vector<View> writes;
+  /// Those of `reads` that it also reads in all blocks before the step's.
+  std::vector<View> earlierReads;
   /// The kernel is given a first row and a count for each view, not a list of runs.
   bool needsRowsBackToBack = false;
   /// It also reads the step's rows in every slot of this buffer.

@@ -1,5 +1,7 @@
 #include "plan/Plan.h"
 
+#include "plan/flow/Flow.h"
+
 namespace tpo::plan {
 namespace {
 
@@ -58,7 +60,9 @@ int64_t Plan::bytesOf(const Variant &variant, const Shape &shape) const {
   return alignedBytes(*this, shape, slots * capacityRows(variant, shape.space));
 }
 
-int64_t Plan::bytesOf(const Tensor &tensor) const { return bytesOf(tensor, maxTokens, maxTokens); }
+int64_t Plan::bytesOf(const Tensor &tensor) const {
+  return bytesOf(tensor, maxTokens, isFlowing ? evenShare(maxTokens, tp, 0).count : maxTokens);
+}
 
 int64_t Plan::bytesOf(const Tensor &tensor, int64_t tokens, int64_t shardRows) const {
   return alignedBytes(*this, tensor.shape, tensor.shape.rowsIn(tokens, shardRows));
@@ -94,6 +98,8 @@ int64_t savedBytes(const Plan &plan, int64_t tokens, int64_t shardRows) {
   for (const Tensor &tensor : plan.tensors)
     if (tensor.role == Tensor::Role::Saved)
       bytes += plan.bytesOf(tensor, tokens, shardRows);
+  for (const Plan &flow : plan.flows)
+    bytes = std::max(bytes, flowSavedBytes(flow, std::min(tokens, flow.maxTokens)));
   return bytes;
 }
 

@@ -25,9 +25,10 @@ public:
   void runAfterPass(Pass *pass, Operation *module) override {
     if (pass->getArgument() != "tpo-form-regions")
       return;
-    for (auto function : cast<ModuleOp>(module).getOps<func::FuncOp>())
+    module->walk([&](func::FuncOp function) {
       if (function->hasAttr("tpo.region"))
         function->setAttr("tpo.schedules", schedules);
+    });
   }
 
 private:
@@ -55,6 +56,7 @@ FailureOr<plan::Plan> compileIn(MLIRContext &context, const Job &job) {
   const OwningOpRef<ModuleOp> module = parseSourceString<ModuleOp>(job.graph, &context);
   if (!module)
     return failure();
+  const FlowMode unasked = job.schedules.empty() ? FlowMode::Auto : FlowMode::Never;
   PassManager passes = PassManager::on<ModuleOp>(&context);
   buildPipeline(passes, {.tp = job.tp,
                          .cluster = job.cluster,
@@ -64,7 +66,8 @@ FailureOr<plan::Plan> compileIn(MLIRContext &context, const Job &job) {
                          .mustFit = false,
                          .isTraining = job.isTraining,
                          .recompute = *parseRecompute(job.recompute),
-                         .regathers = job.regathers});
+                         .regathers = job.regathers,
+                         .flow = job.flows ? FlowMode::Always : unasked});
   if (!job.schedules.empty()) {
     const Attribute schedules = parseAttribute(job.schedules, &context);
     if (!schedules)

@@ -19,6 +19,8 @@ struct Job {
   /// For training: none, selective or full.
   std::string recompute = "none";
   bool regathers = false;
+  /// Whether a flow serves every batch. Otherwise only a job that sets no schedules may get one.
+  bool flows = false;
   /// Plants a bug in the compiler: variants of these strategies lose the edges between their lanes.
   std::vector<std::string> spoiledStrategies;
 };

@@ -69,6 +69,19 @@ RC_GTEST_PROP(CompiledPlan, PassesTheCheckWithGradientsInBf16, ()) {
                    " tolerances"));
 }
 
+RC_GTEST_PROP(CompiledPlan, FlowsAndMatchesTheReference, ()) {
+  Job job = drawOneIn(2) ? drawOverlappedJob() : drawOverlappedTrainingJob();
+  job.graph = withElement(job.graph, "f32");
+  job.flows = true;
+  RC_PRE(job.graph.find("tpo.attention") != std::string::npos);
+  const auto plan =
+      std::make_shared<const plan::Plan>(plan::parsePlan(plan::toJson(compileOrDiscard(job))));
+  RC_ASSERT(plan->flows.size() == 1U);
+  harness::Session session(plan, {.deadlineMillis = 20000});
+  const harness::Batch batch = drawBatch(*plan);
+  RC_ASSERT(session.check(batch, session.run(batch)).passes(plan->dtype));
+}
+
 RC_GTEST_PROP(CompiledPlan, FusesEveryRegionOfADecoder, ()) {
   const plan::Plan plan = compile(drawOverlappedJob("fused"));
   for (const plan::Function &function : plan.functions)

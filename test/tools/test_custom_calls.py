@@ -177,6 +177,13 @@ def test_trains_around_attention_on_copies_of_a_head(tmp_path: Path, flags: str)
     check(compile_model(tmp_path, graph, flags), Device("cpu"))
 
 
+def test_a_call_that_mixes_tokens_cannot_flow(tmp_path: Path) -> None:
+    graph = tmp_path / "graph.mlir"
+    graph.write_text(f"{TYPES} !kv = tensor<?x16xf32> {AROUND_ATTENTION}".replace("ELEMENT", "f32"))
+    result = call("tpo", "compile", graph, "--tp=3", "--flow=always", "-o", tmp_path / "plan.json")
+    assert "no block can flow through this graph" in result.stderr
+
+
 def test_the_out_of_tree_kernel_trains(tmp_path: Path, device: Device) -> None:
     body = f"""%inner = tpo.custom_call "example.swish"(%gate, %w)
         {{rule = #tpo.sharding_rule<(split<1>, split<0>) -> split<1>>}} : (!i, !iv) -> !i {DOWN}"""

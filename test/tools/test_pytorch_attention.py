@@ -38,18 +38,19 @@ class Cache:
 
 
 @pytest.mark.parametrize(
-    ("config", "sequence_parallel"),
-    [(tiny_config("qwen2", num_key_value_heads=2, vocab_size=101), "off"), (TINY_GPT2, "on")],
-    ids=["qwen2", "gpt2"],
+    ("config", "options"),
+    [
+        (tiny_config("qwen2", num_key_value_heads=2, vocab_size=101), "--sequence-parallel off"),
+        (TINY_GPT2, "--flow always"),
+    ],
+    ids=["qwen2", "gpt2, whose flow must give way"],
 )
-def test_prefill_then_decode(
-    tmp_path: Path, device: Device, config: Json, sequence_parallel: str
-) -> None:
+def test_prefill_then_decode(tmp_path: Path, device: Device, config: Json, options: str) -> None:
     model, lengths = random_model(config), [150, 5]
     examples = random_examples(lengths, 101)
     expected = run_transformers(model, [examples]).logits.split(lengths)
     flags = f"--tp 4 --dtype {device.dtype} --max-tokens 256"
-    plan = compile_model(tmp_path, config, f"{flags} --sequence-parallel {sequence_parallel}")
+    plan = compile_model(tmp_path, config, f"{flags} {options}")
 
     with contextlib.closing(Engine(plan, device.name)) as engine:
         engine.load(model.state_dict())

@@ -38,6 +38,8 @@ TextOption dtype("dtype", inCommand, cl::value_desc("TYPE"),
                  cl::desc("bf16, f16 or f32 (default bf16, or f16 if the config says so)"));
 TextOption strategy("strategy", inCommand, cl::value_desc("S"), cl::init(defaults.strategy),
                     cl::desc("auto (default), serial, chunked, pipelined, fused or direct"));
+TextOption flow("flow", inCommand, cl::value_desc("F"), cl::init("auto"),
+                cl::desc("Whether blocks flow through attention: auto (default), always or never"));
 TextOption sequenceParallel("sequence-parallel", inCommand, cl::value_desc("on|off"),
                             cl::init("on"),
                             cl::desc("With off, every rank holds all rows (inference only)"));
@@ -84,6 +86,7 @@ CompileOptions readCompileOptions() {
 
   requireOneOf(mode, {"infer", "train"});
   requireOneOf(strategy, {"auto", "serial", "chunked", "pipelined", "fused", "direct"});
+  requireOneOf(flow, namesOf(FlowMode()));
   requireOneOf(sequenceParallel, {"on", "off"});
   requireOneOf(recompute, recomputeNames);
   if (isGiven(freeze) && freeze.empty())
@@ -98,7 +101,9 @@ CompileOptions readCompileOptions() {
                          .freeze = freeze,
                          .recompute = parseRecompute(recompute).value_or(Recompute::None),
                          .regathers = regather,
-                         .isDeterministic = deterministic};
+                         .isDeterministic = deterministic,
+                         .flow =
+                             plan::fromString<FlowMode>(flow.getValue()).value_or(FlowMode::Auto)};
   if (const std::optional<std::string> conflict = findConflict(options))
     refuse(*conflict);
   for (const cl::opt<bool> *flag : {&compare, &noDropout, &noLoss})

@@ -26,6 +26,8 @@ TextOption tokens("tokens", inCommand, cl::value_desc("N,..."),
                   cl::desc("One batch for each token count"));
 TextOption shards("shards", inCommand, cl::value_desc("N,..."),
                   cl::desc("Each rank's rows in one batch (default an even split)"));
+TextOption lengths("lengths", inCommand, cl::value_desc("N,..."),
+                   cl::desc("The sequences of one batch (default the profile's typical length)"));
 TextOption tracePath("trace", inCommand, cl::value_desc("FILE"),
                      cl::desc("Write one batch's timeline as a Chrome trace"));
 cl::opt<bool> json("json", inCommand, cl::desc("Print one JSON object"));
@@ -51,11 +53,34 @@ Batch readShards(const plan::Plan &plan) {
   return rows;
 }
 
-std::vector<Batch> readBatches(const plan::Plan &plan) {
-  if (!shards.empty())
-    return {readShards(plan)};
+/// Each sequence's first token, then their total. Empty without --lengths.
+std::vector<int32_t> readSequenceStarts(const plan::Plan &plan) {
+  if (lengths.empty())
+    return {};
+  std::vector<int32_t> starts{0};
+  for (const int64_t length : parseCounts(lengths, 0, largestCount)) {
+    requireFits(plan, starts.back() + length);
+    starts.push_back(static_cast<int32_t>(starts.back() + length));
+  }
+  if (!tokens.empty() && parseCounts(tokens, 0, largestCount) != Batch{starts.back()})
+    refuse("--lengths add up to ", starts.back(), ", but --tokens is ", tokens.getValue(),
+           "; make them equal, or leave out --tokens");
+  return starts;
+}
+
+std::vector<Batch> readBatches(const plan::Plan &plan, std::span<const int32_t> starts) {
+  if (!shards.empty()) {
+    const Batch rows = readShards(plan);
+    if (const int64_t total = std::reduce(rows.begin(), rows.end());
+        !starts.empty() && total != starts.back())
+      refuse("--shards add up to ", total, ", but --lengths to ", starts.back(),
+             "; make them equal, or leave out --shards");
+    return {rows};
+  }
+  if (!starts.empty())
+    return {plan::evenShards(starts.back(), plan.tp)};
   if (tokens.empty())
-    refuse("no batch was given; use --tokens or --shards");
+    refuse("no batch was given; use --tokens, --lengths or --shards");
   std::vector<Batch> batches;
   for (const int64_t count : parseCounts(tokens, 0, largestCount)) {
     requireFits(plan, count);
@@ -72,20 +97,21 @@ void runSimulate() {
   const plan::Plan plan = plan::loadPlan(planPath);
   const Cluster cluster =
       requireCluster(clusterName.empty() ? plan.cluster : clusterName.getValue());
-  const std::vector<Batch> batches = readBatches(plan);
+  const std::vector<int32_t> starts = readSequenceStarts(plan);
+  const std::vector<Batch> batches = readBatches(plan, starts);
 
   if (!tracePath.empty()) {
     if (batches.size() > 1)
       refuse("--trace shows one batch; give one token count");
     requireDistinct(tracePath, planPath);
     requireDistinct(tracePath, cluster.name);
-    writeFileAtomically(tracePath, chromeTrace(cluster, plan, batches.front()));
+    writeFileAtomically(tracePath, chromeTrace(cluster, plan, batches.front(), starts));
   }
 
   std::vector<Prediction> predictions;
   predictions.reserve(batches.size());
   for (const Batch &batch : batches)
-    predictions.push_back(predict(cluster, plan, batch));
+    predictions.push_back(predict(cluster, plan, batch, starts));
   if (json)
     printJsonObject(llvm::outs(), predictionsToJson(predictions, cluster));
   else

@@ -11,6 +11,9 @@ namespace tpo {
 /// check the schedule; --sched-check does.
 mlir::FailureOr<plan::Plan> exportPlan(mlir::ModuleOp module);
 
+/// The part of that which gives `plan` the flow in `module`, and grows its arenas to suit.
+mlir::LogicalResult exportFlow(mlir::ModuleOp module, plan::Plan &plan);
+
 /// The first reason for which the runtime would not load the plan.
 std::optional<plan::Fault> findFault(const plan::Plan &plan);
 

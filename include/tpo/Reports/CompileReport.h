@@ -56,6 +56,7 @@ private:
     return (cost.total().serialMicros / cost.total().predictedMicros) - 1;
   }
   void printReplacement(llvm::raw_ostream &out) const;
+  void printFlow(llvm::raw_ostream &out) const;
   void printMemory(llvm::raw_ostream &out) const;
   void printAlternatives(llvm::raw_ostream &out) const;
 
@@ -66,6 +67,7 @@ private:
   llvm::StringRef planPath;
   /// Each region's choices, by rising token count.
   std::vector<llvm::ArrayRef<Choice>> regions;
+  std::vector<llvm::ArrayRef<Choice>> flowFunctions;
   PlanCost cost;
 };
 

@@ -51,6 +51,8 @@ struct Choice {
   /// Of the candidate that the search picked; beside a `fused` one, a backward region's own
   /// `strategy` is `pipelined`. Empty for a schedule that was set by hand.
   std::string searchedStrategy;
+  /// The function is one of the plan's flow, and the counts are among those that the flow serves.
+  bool isFlowing = false;
 };
 
 } // namespace tpo

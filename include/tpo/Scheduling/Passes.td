@@ -123,8 +123,15 @@ def SchedulePass : Pass<"tpo-schedule", "::mlir::ModuleOp"> {
     If `strategy=auto` picked it, that is a warning, and the passes run again without the candidate;
     after three of one strategy, a region goes without that strategy. If it was asked for, or is
     the plain serial schedule, the pass fails.
+
+    It then does the same in `module @tpo.flow`, if `--tpo-form-flow` has made one. The flow is kept
+    for the token counts at which its whole pass simulates faster than the regions', and only if
+    the GPU has room for it.
   }];
-  let options = chooseOptions # [deterministicOption, mustFitOption];
+  let options = chooseOptions # [
+    deterministicOption, mustFitOption,
+    Option<"alwaysFlows", "always-flow", "bool", "false", "Have the flow serve every token count">,
+  ];
   let dependentDialects = ["::tpo::TpoDialect", "::tpo::sched::SchedDialect"];
 }
 

@@ -8,6 +8,15 @@
 
 namespace tpo {
 
+/// Whether a plan gets a program whose blocks flow through attention.
+enum class FlowMode : uint8_t {
+  /// For the token counts at which it is faster, unless the strategy or a schedule is given.
+  Auto,
+  Always,
+  Never,
+};
+constexpr auto namesOf(FlowMode /*tag*/) { return std::array{"auto", "always", "never"}; }
+
 struct CompileOptions {
   int tp = 1;
   /// A built-in profile's name, or the path of one.
@@ -31,6 +40,8 @@ struct CompileOptions {
   bool regathers = false;
   /// Attention's gradient must be the same bits in every run.
   bool isDeterministic = false;
+
+  FlowMode flow = FlowMode::Auto;
 };
 
 std::optional<Recompute> parseRecompute(llvm::StringRef name);

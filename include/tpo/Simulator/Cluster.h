@@ -112,6 +112,8 @@ struct AttentionCosts {
   double launchMicros = 0;
   /// Plans know token counts only, so batches are taken to hold sequences of this length.
   int64_t sequenceTokens = 0;
+  /// Otherwise cuDNN takes one sequence at a time, copied out and padded to a power of two.
+  bool isPacked = true;
 };
 
 /// Device time that ordering costs.

@@ -28,9 +28,11 @@ Timing simulateVariant(const Cluster &cluster, const plan::Plan &plan,
                        const plan::Function &function, const plan::Variant &variant,
                        std::span<const int64_t> shardRows);
 
-/// The same with each window on the variant for its own size, as the executor runs it.
+/// The same with each window on the variant for its own size, as the executor runs it. Attention
+/// is priced on `sequenceStarts`, if there are any; see `plan::Window`.
 Timing simulateFunction(const Cluster &cluster, const plan::Plan &plan,
-                        const plan::Function &function, std::span<const int64_t> shardRows);
+                        const plan::Function &function, std::span<const int64_t> shardRows,
+                        std::span<const int32_t> sequenceStarts = {});
 
 /// When one step held its lane, from the start of the call.
 struct StepSpan {
@@ -43,6 +45,7 @@ struct StepSpan {
 /// The device timeline behind `simulateFunction`. Where all ranks behave alike, it has rank 0 only.
 std::vector<StepSpan> traceFunction(const Cluster &cluster, const plan::Plan &plan,
                                     const plan::Function &function,
-                                    std::span<const int64_t> shardRows);
+                                    std::span<const int64_t> shardRows,
+                                    std::span<const int32_t> sequenceStarts = {});
 
 } // namespace tpo

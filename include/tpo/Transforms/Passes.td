@@ -179,6 +179,22 @@ def DifferentiatePass : Pass<"tpo-differentiate", "::mlir::ModuleOp"> {
   let dependentDialects = ["::tpo::TpoDialect"];
 }
 
+def FormFlowPass : Pass<"tpo-form-flow", "::mlir::ModuleOp"> {
+  let summary = "Add a copy of the graph whose blocks flow through attention";
+  let description = [{
+    Copies the entry points into `module @tpo.flow`, cuts them into functions and fuses their
+    kernels. Attention stays inside these functions. Each starts at the GEMM that feeds the last
+    reduction before its attention, which in a decoder layer is the MLP's second. `--tpo-schedule`
+    keeps the copy for the token counts at which it is faster than the regions.
+
+    Run it before `--tpo-form-regions`. It adds nothing for one rank, for schedules that were set by
+    hand, or for a graph with no attention, with attention that is not causal, or with a custom call
+    that mixes tokens. With `required`, it takes the first two and refuses the others.
+  }];
+  let options = [Option<"required", "required", "bool", "false", "Fail if no block can flow">];
+  let dependentDialects = ["::mlir::func::FuncDialect", "::tpo::TpoDialect"];
+}
+
 def FormRegionsPass : Pass<"tpo-form-regions", "::mlir::ModuleOp"> {
   let summary = "Outline each attention, and each stretch between attentions";
   let description = [{

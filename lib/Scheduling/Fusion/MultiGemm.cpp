@@ -23,6 +23,16 @@ bool holds(const Step &step) {
   return plan::isAnyOf<Operations...>(step.operation);
 }
 
+bool isAttentionStep(const Step &step) {
+  return traitsOf(step.operation).kind == plan::KernelClass::Attention;
+}
+
+bool fitsBesideGemms(const Step &step) {
+  const plan::KernelTraits traits = traitsOf(step.operation);
+  return holds<plan::Send, plan::Signal, plan::Wait>(step) || traits.suitsSideLane ||
+         traits.isElementWise;
+}
+
 std::vector<std::vector<int>> successorsOf(const plan::Variant &variant) {
   std::vector<std::vector<int>> successors(variant.steps.size());
   for (auto [index, step] : llvm::enumerate(variant.steps))
@@ -37,7 +47,8 @@ bool fitsEpilogue(const CostModel &model, const plan::Variant &variant,
   const Step &step = variant.steps[index];
   const auto isGemm = [&](int other) { return plan::isGemm(variant.steps[other].operation); };
   if (step.after.size() != 1 || !isGemm(step.after[0]) || successors[step.after[0]].size() != 1 ||
-      successors[index].empty() || !llvm::all_of(successors[index], isGemm))
+      (successors[index].empty() && !model.plan.isFlowing) ||
+      !llvm::all_of(successors[index], isGemm))
     return false;
   const plan::Window noRows;
   const plan::Binding binding(model.plan, model.function, variant, noRows, 0);
@@ -55,13 +66,14 @@ bool fitsEpilogue(const CostModel &model, const plan::Variant &variant,
 
 /// Orders the steps greedily, on one rank whose peers keep pace with it. Each lane gives its next
 /// turn to the earliest block, so that blocks reach the link evenly spaced, and keeps what feeds no
-/// send for last, to cover the final transfers.
+/// send for last, to cover the final transfers. In a flow, each attention ends one kernel.
 class MultiGemmScheduler {
 public:
-  /// Sets the variant's lanes.
-  MultiGemmScheduler(const CostModel &model, plan::Variant &variant)
-      : cluster(model.cluster), steps(variant.steps), tasks(steps.size()),
-        pairs(pairsOfMultiGemm(cluster, cluster.fused.spareSms)),
+  /// Sets the variant's lanes. Unless it `attendsEarly`, attention yields to any stage that could
+  /// start sooner, which makes for fewer and longer kernels.
+  MultiGemmScheduler(const CostModel &model, plan::Variant &variant, bool attendsEarly)
+      : cluster(model.cluster), steps(variant.steps), attendsEarly(attendsEarly),
+        tasks(steps.size()), pairs(pairsOfMultiGemm(cluster, cluster.fused.spareSms)),
         pool(pairs, cluster.fused.launchMicros) {
     connect(variant, model.plan.tp);
     const plan::Window window = model.evenWindow(variant.maxTokens);
@@ -75,15 +87,21 @@ public:
       task.feedsSend = holds<plan::Send>(step) || llvm::any_of(task.successors, [&](int next) {
                          return tasks[next].feedsSend;
                        });
+      task.endsKernel = !task.isEpilogue && needsAllSms(index);
       step.lane = laneOf(index);
       if (isGemm(step.operation))
         task.cost = stageCost(cluster, binding, step, pairs);
+      else if (task.endsKernel)
+        task.cost = stepCost(cluster, binding, step);
       else if (!task.isEpilogue)
         task.cost = costBesideMultiGemm(cluster, binding, step, isReadyFlag[index]);
     }
   }
 
-  std::vector<int> order() && {
+  [[nodiscard]] bool endsKernel(int index) const { return tasks[index].endsKernel; }
+
+  /// Call it once.
+  std::vector<int> order() {
     for (int index = 0; index < std::ssize(steps); ++index)
       if (tasks[index].missing == 0)
         ready.push_back(index);
@@ -100,6 +118,8 @@ private:
     StepCost cost;
     bool feedsSend = false;
     bool isEpilogue = false;
+    /// It runs on the compute lane, between two multi-GEMM kernels.
+    bool endsKernel = false;
     std::vector<int> successors;
     /// Predecessors that have yet to be timed.
     size_t missing = 0;
@@ -127,9 +147,18 @@ private:
     }
   }
 
+  /// Attention, the kernel that feeds it, and any other that does not fit beside a GEMM.
+  [[nodiscard]] bool needsAllSms(int index) const {
+    const Step &step = steps[index];
+    return holds<plan::Launch>(step) && !isGemm(step.operation) &&
+           (!fitsBesideGemms(step) || llvm::any_of(tasks[index].successors, [&](int next) {
+             return isAttentionStep(steps[next]);
+           }));
+  }
+
   [[nodiscard]] int laneOf(int index) const {
     const Step &step = steps[index];
-    if (isGemm(step.operation) || tasks[index].isEpilogue)
+    if (isGemm(step.operation) || tasks[index].isEpilogue || tasks[index].endsKernel)
       return plan::computeLane;
     if (holds<plan::Send, plan::Signal>(step))
       return transferLane;
@@ -144,8 +173,16 @@ private:
     return feeds(rowLane) ? rowLane : inKernelWaitLane;
   }
 
+  /// Whether it waits for nothing but steps of the compute lane.
+  [[nodiscard]] bool followsComputeLane(int index) const {
+    return llvm::all_of(steps[index].after,
+                        [&](int earlier) { return steps[earlier].lane == plan::computeLane; });
+  }
+
   [[nodiscard]] double startOf(int index) const {
     const int lane = steps[index].lane;
+    if (tasks[index].endsKernel && attendsEarly && followsComputeLane(index))
+      return pool.nextFreeAt();
     return std::max(tasks[index].readyAt,
                     lane == plan::computeLane ? pool.nextFreeAt() : freeAt[lane]);
   }
@@ -185,10 +222,16 @@ private:
     const Step &step = steps[index];
     const Task &task = tasks[index];
     double endAt = task.readyAt;
-    if (task.cost.stage)
+    double &computeFreeAt = freeAt[plan::computeLane];
+    if (task.cost.stage) {
       endAt = pool.run(*task.cost.stage, task.readyAt);
-    else if (!holds<plan::Wait>(step) && !task.isEpilogue)
+      computeFreeAt = std::max(computeFreeAt, endAt);
+    } else if (task.endsKernel) {
+      endAt = computeFreeAt = std::max(computeFreeAt, task.readyAt) + task.cost.deviceMicros;
+      pool = {pairs, endAt + cluster.fused.launchMicros};
+    } else if (!holds<plan::Wait>(step) && !task.isEpilogue) {
       endAt = freeAt[step.lane] = startOf(index) + task.cost.deviceMicros;
+    }
     if (!holds<plan::Wait>(step) || task.successors.empty())
       list(index);
     // A stage is announced once all earlier ones have ended too.
@@ -207,6 +250,7 @@ private:
 
   const Cluster &cluster;
   std::vector<Step> &steps;
+  bool attendsEarly;
   std::vector<Task> tasks;
   int64_t pairs;
 
@@ -217,6 +261,56 @@ private:
   std::vector<int> listed;
 };
 
+/// `run` has consecutive GEMMs of the compute lane, and their epilogues.
+void joinStages(const CostModel &model, plan::Variant &variant, llvm::ArrayRef<int> run) {
+  const auto launchAt = [&](int index) -> plan::Launch & {
+    return std::get<plan::Launch>(variant.steps[index].operation);
+  };
+  const auto stages = llvm::filter_to_vector(
+      run, [&](int index) { return isGemm(variant.steps[index].operation); });
+  // The library runs a lone GEMM as fast.
+  if (llvm::all_of(stages, [&](int index) { return launchAt(index) == launchAt(stages.front()); }))
+    return;
+  launchAt(stages.front()).spareSms = static_cast<int>(model.cluster.fused.spareSms);
+  for (const int stage : llvm::drop_begin(stages))
+    launchAt(stage).joinsPrevious = true;
+  launchAt(run.back()).joinsPrevious = true;
+}
+
+/// Only a stage after a kernel's first can poll for itself.
+void moveUnpolledWaits(plan::Variant &variant, llvm::ArrayRef<int> order) {
+  std::vector<bool> isAwaited(order.size());
+  for (const int index : order)
+    for (const int earlier : variant.steps[index].after) {
+      const auto *launch = std::get_if<plan::Launch>(&variant.steps[index].operation);
+      if (Step &wait = variant.steps[earlier]; wait.lane == inKernelWaitLane &&
+                                               !isAwaited[earlier] && launch != nullptr &&
+                                               !launch->joinsPrevious)
+        wait.lane = plan::computeLane;
+      isAwaited[earlier] = true;
+    }
+}
+
+LaneAssignment formKernels(const CostModel &model, plan::Variant variant, bool attendsEarly) {
+  for (Step &step : variant.steps)
+    if (auto *launch = std::get_if<plan::Launch>(&step.operation)) {
+      launch->joinsPrevious = false;
+      launch->spareSms = 0;
+    }
+  MultiGemmScheduler scheduler(model, variant, attendsEarly);
+  const std::vector<int> order = scheduler.order();
+  llvm::SmallVector<int> run;
+  for (const int index : order)
+    if (scheduler.endsKernel(index))
+      joinStages(model, variant, std::exchange(run, {}));
+    else if (variant.steps[index].lane == plan::computeLane)
+      run.push_back(index);
+  joinStages(model, variant, run);
+  if (model.plan.isFlowing)
+    moveUnpolledWaits(variant, order);
+  return followOrder(model, variant, order);
+}
+
 } // namespace
 
 bool canFormMultiGemm(const plan::Variant &variant) {
@@ -224,8 +318,8 @@ bool canFormMultiGemm(const plan::Variant &variant) {
     return false;
   llvm::SmallVector<plan::Gemm, plan::maxMultiGemmProducts> products;
   int stages = 0;
+  const bool hasSeveralKernels = llvm::any_of(variant.steps, isAttentionStep);
   for (const Step &step : variant.steps) {
-    const plan::KernelTraits traits = traitsOf(step.operation);
     if (isGemm(step.operation)) {
       const plan::Gemm gemm = gemmOf(step.operation);
       if (step.rows.shard != plan::Rows::allShards || step.rows.block == plan::Rows::allBlocks ||
@@ -234,8 +328,7 @@ bool canFormMultiGemm(const plan::Variant &variant) {
       ++stages;
       if (!llvm::is_contained(products, gemm))
         products.push_back(gemm);
-    } else if (!holds<plan::Send, plan::Signal, plan::Wait>(step) && !traits.suitsSideLane &&
-               !traits.isElementWise) {
+    } else if (!fitsBesideGemms(step) && !(hasSeveralKernels && holds<plan::Launch>(step))) {
       return false;
     }
   }
@@ -243,17 +336,12 @@ bool canFormMultiGemm(const plan::Variant &variant) {
          stages <= plan::maxMultiGemmStages;
 }
 
-LaneAssignment formMultiGemm(const CostModel &model, plan::Variant variant) {
-  const std::vector<int> order = MultiGemmScheduler(model, variant).order();
-  bool isFirst = true;
-  for (const int index : order)
-    if (plan::Operation &operation = variant.steps[index].operation; isGemm(operation)) {
-      auto &launch = std::get<plan::Launch>(operation);
-      launch.joinsPrevious = !isFirst;
-      launch.spareSms = isFirst ? static_cast<int>(model.cluster.fused.spareSms) : 0;
-      isFirst = false;
-    }
-  return followOrder(model, variant, order);
+LaneAssignment formMultiGemm(const CostModel &model, const plan::Variant &variant) {
+  LaneAssignment early = formKernels(model, variant, /*attendsEarly=*/true);
+  if (llvm::none_of(variant.steps, isAttentionStep))
+    return early;
+  LaneAssignment late = formKernels(model, variant, /*attendsEarly=*/false);
+  return std::move(late.timing.micros < early.timing.micros ? late : early);
 }
 
 } // namespace tpo

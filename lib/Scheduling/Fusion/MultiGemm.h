@@ -1,4 +1,5 @@
-// Runs all of a variant's GEMMs as one persistent multi-GEMM kernel; see `plan::Gemm`.
+// Runs all of a variant's GEMMs as one persistent multi-GEMM kernel; see `plan::Gemm`. In a
+// flow, there is one for each run of GEMMs between attentions.
 #pragma once
 
 #include "Scheduling/Lanes/Lanes.h"
@@ -10,6 +11,6 @@ namespace tpo {
 bool canFormMultiGemm(const plan::Variant &variant);
 
 /// `assignLanes` for such a variant.
-LaneAssignment formMultiGemm(const CostModel &model, plan::Variant variant);
+LaneAssignment formMultiGemm(const CostModel &model, const plan::Variant &variant);
 
 } // namespace tpo

@@ -27,6 +27,10 @@ bool multiplies(const plan::Operation &operation) {
   return traitsOf(operation).kind == plan::KernelClass::Gemm;
 }
 
+bool attends(const plan::Step &step) {
+  return traitsOf(step.operation).kind == plan::KernelClass::Attention;
+}
+
 } // namespace
 
 ListScheduler::ListScheduler(const Cluster &cluster, const plan::Binding &binding)
@@ -34,13 +38,23 @@ ListScheduler::ListScheduler(const Cluster &cluster, const plan::Binding &bindin
       safeSlackMicros(cluster.doubt.copyMicros * (binding.plan.tp - 1)) {
   connect(binding.variant, binding.plan.tp);
   const std::vector<StepCost> costs = stepCosts(cluster, binding);
+  const std::vector<plan::Step> &steps = binding.variant.steps;
+  const bool isLastFirst = llvm::any_of(
+      steps, [](const plan::Step &step) { return traitsOf(step.operation).takesLastBlockFirst; });
   for (size_t index = tasks.size(); index-- > 0;) {
     const plan::Step &step = binding.variant.steps[index];
     Task &task = tasks[index];
-    task.block = step.rows.block;
+    task.block = isLastFirst && step.rows.block != plan::Rows::allBlocks
+                     ? static_cast<int>(binding.variant.blocks.size()) - 1 - step.rows.block
+                     : step.rows.block;
     task.micros = costs[index].deviceMicros;
-    task.fillsSms = multiplies(step.operation) && !costs[index].isFused;
-    if (binding.variant.blocks.size() > 1 && suitsRowLane(step.operation))
+    task.fillsSms = (multiplies(step.operation) || attends(step)) && !costs[index].isFused;
+    // A kernel between a GEMM and attention has no transfer to wait for.
+    const bool isBesideAttention =
+        task.kind == Kind::Kernel &&
+        llvm::any_of(llvm::concat<const int>(task.predecessors, task.successors),
+                     [&](int other) { return attends(steps[other]); });
+    if (binding.variant.blocks.size() > 1 && suitsRowLane(step.operation) && !isBesideAttention)
       task.lane = rowLane;
     if (task.kind != Kind::Kernel) {
       const auto isSend = [&](int next) { return tasks[next].kind == Kind::Send; };

@@ -56,6 +56,7 @@ private:
     int lane = plan::computeLane;
     /// What it takes turns on: the SMs, which go by `computeLane`, or the link.
     int resource = plan::computeLane;
+    /// Its block's turn. Attention's gradient takes the last block first.
     int block = 0;
     double micros = 0;
     /// Compute from its start until it has fed a send, as it would be for the first block. Infinite

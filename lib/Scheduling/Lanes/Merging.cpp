@@ -9,6 +9,14 @@
 namespace tpo {
 namespace {
 
+bool isAttention(const plan::Step &step) {
+  return traitsOf(step.operation).kind == plan::KernelClass::Attention;
+}
+
+bool isWeightGradient(const plan::Step &step) {
+  return traitsOf(step.operation).kind == plan::KernelClass::Gemm && !isGemm(step.operation);
+}
+
 bool isMergeable(const plan::Operation &operation) {
   // A row count applies to each step by itself.
   return isGemm(operation) || launchOf(kernels::scaledGemm, operation) != nullptr ||
@@ -23,16 +31,22 @@ llvm::SmallVector<int> findRuns(const plan::Variant &variant,
   const auto blocks = static_cast<int>(variant.blocks.size());
   llvm::SmallVector<int> runs;
   for (int first = 0; first + blocks <= std::ssize(steps); ++first)
-    if (isWanted(first) && llvm::all_of(llvm::seq(blocks), [&](int block) {
-          const plan::Step &step = steps[first + block];
-          return step.rows == plan::Rows{block} && step.operation == steps[first].operation;
+    if (isWanted(first) && llvm::all_of(llvm::seq(blocks), [&](int turn) {
+          const plan::Step &step = steps[first + turn];
+          const bool isLastFirst = traitsOf(step.operation).takesLastBlockFirst;
+          return step.rows == plan::Rows{isLastFirst ? blocks - 1 - turn : turn} &&
+                 step.operation == steps[first].operation;
         }))
       runs.push_back(first);
   return runs;
 }
 
 llvm::SmallVector<int> findRuns(const plan::Variant &variant) {
-  return findRuns(variant, [&](int first) { return isMergeable(variant.steps[first].operation); });
+  const bool hasCover = hasWeightGradients(variant);
+  return findRuns(variant, [&](int first) {
+    const plan::Step &step = variant.steps[first];
+    return isAttention(step) || (hasCover && isMergeable(step.operation));
+  });
 }
 
 Merged merge(const plan::Variant &variant, llvm::ArrayRef<int> runs) {
@@ -60,11 +74,13 @@ Merged merge(const plan::Variant &variant, llvm::ArrayRef<int> runs) {
 
 } // namespace
 
+bool hasWeightGradients(const plan::Variant &variant) {
+  return llvm::any_of(variant.steps, isWeightGradient);
+}
+
 bool canMergeBlocks(const plan::Variant &variant) {
-  return variant.blocks.size() > 1 && llvm::any_of(variant.steps, [](const plan::Step &step) {
-           return traitsOf(step.operation).kind == plan::KernelClass::Gemm &&
-                  !isGemm(step.operation);
-         });
+  return variant.blocks.size() > 1 &&
+         (hasWeightGradients(variant) || llvm::any_of(variant.steps, isAttention));
 }
 
 LaneAssignment mergeBlocks(const CostModel &model, const plan::Variant &variant, Effort effort) {
@@ -95,8 +111,9 @@ Merged mergeAllBut(const plan::Variant &variant, llvm::function_ref<bool(int)> i
     return merge(variant, {});
   return merge(variant, findRuns(variant, [&](int first) {
                  const plan::Operation &operation = variant.steps[first].operation;
-                 return !isLeftOut(first) && (isMergeable(operation) ||
-                                              traitsOf(operation).rowMode == plan::RowMode::Runs);
+                 return !isLeftOut(first) &&
+                        (isMergeable(operation) || isAttention(variant.steps[first]) ||
+                         traitsOf(operation).rowMode == plan::RowMode::Runs);
                }));
 }
 

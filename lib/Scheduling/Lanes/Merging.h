@@ -1,5 +1,6 @@
 // A backward region inherits the blocks of its forward one, but needs fewer cuts: weight gradients
 // hide some of its transfers. A kernel beside such a transfer can take all blocks in one step.
+// So can a flow's attention, where its blocks would leave most SMs idle.
 #pragma once
 
 #include "Lanes.h"
@@ -8,7 +9,10 @@
 
 namespace tpo {
 
-/// Whether a variant, as `assignLanes` takes it, has several blocks and a weight gradient.
+bool hasWeightGradients(const plan::Variant &variant);
+
+/// Whether a variant, as `assignLanes` takes it, has several blocks and a weight gradient or
+/// attention.
 bool canMergeBlocks(const plan::Variant &variant);
 
 /// `assignLanes` for such a variant. Merges each kernel that is faster that way.

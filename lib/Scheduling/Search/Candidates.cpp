@@ -17,6 +17,20 @@ std::vector<Candidate> getCandidates(const std::optional<std::string> &forced, b
   return candidates;
 }
 
+bool suitsFlow(const Candidate &candidate, int tp, const std::optional<std::string> &forced) {
+  constexpr int mostBlocks = 4;
+  const auto blocks = static_cast<int>(candidate.cut.blocks.size());
+  if (blocks > mostBlocks || !llvm::all_equal(candidate.cut.blocks))
+    return false;
+  // A direct exchange ends with its kernel, so attention could not cover it.
+  if (candidate.strategy == plan::strategies::direct)
+    return forced == candidate.strategy;
+  return tp == 1 || forced == candidate.strategy ||
+         findStrategy(candidate.strategy)
+             ->getRoute({Transfer::Kind::Gather, tp, 0, blocks})
+             .gemmShards.empty();
+}
+
 bool DroppedCandidates::add(const std::string &region, const Candidate &candidate) {
   if (contains(region, candidate))
     return false;

@@ -19,6 +19,10 @@ struct Candidate {
 /// Those that can be chosen under a `forced` strategy, or else all. Plain serial comes first.
 std::vector<Candidate> getCandidates(const std::optional<std::string> &forced, bool hasAllReduce);
 
+/// Whether a flow tries it. Each block's transfers have a whole other block to run under, so a few
+/// equal blocks are enough, and none is cut by rank unless that is `forced`.
+bool suitsFlow(const Candidate &candidate, int tp, const std::optional<std::string> &forced);
+
 /// Those that the checker has rejected, by region.
 class DroppedCandidates {
 public:

@@ -3,6 +3,7 @@
 #include "GroupChooser.h"
 #include "Scheduling/LoadCluster.h"
 #include "Scheduling/Phases.h"
+#include "Tpo/Flow.h"
 #include "Transforms/Fusion/FuseKernels.h"
 #include "plan/Limits.h"
 #include "support/Count.h"
@@ -90,7 +91,9 @@ private:
     }
     for (func::FuncOp region : module.getOps<func::FuncOp>())
       for (const Choice &choice : byRegion[region.getSymName()]) {
-        emitRemarks(region, choice, showAlternatives);
+        // Which of a flow's choices count is decided later.
+        if (!isFlow(module))
+          emitRemarks(region, choice, showAlternatives);
         if (report)
           report->push_back(choice);
       }

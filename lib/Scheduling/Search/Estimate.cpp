@@ -25,7 +25,9 @@ LogicalResult prepareGraph(ModuleOp module, const CompileOptions &options) {
   module.getContext()->loadDialect<sched::SchedDialect>();
   PassManager passes(module.getContext());
   passes.enableVerifier(false);
-  addGraphPasses(passes, options);
+  CompileOptions ofRegions = options;
+  ofRegions.flow = FlowMode::Never;
+  addGraphPasses(passes, ofRegions);
   return failure(failed(passes.run(module)) || failed(checkReadyToSchedule(module)));
 }
 

@@ -1,6 +1,7 @@
 #include "FindGroups.h"
 
 #include "Conversion/ExpandFunction.h"
+#include "Tpo/Flow.h"
 #include "tpo/Export/TensorNames.h"
 
 #include "llvm/ADT/EquivalenceClasses.h"
@@ -32,6 +33,13 @@ private:
   DenseMap<Value, Value> origins;
 };
 
+/// In a flow, which rows a rank owns depends on the cut.
+bool ownsRows(func::FuncOp function) {
+  const auto holdsShard = [](Type type) { return isData(type) && isShard(type); };
+  return llvm::any_of(function.getArgumentTypes(), holdsShard) ||
+         llvm::any_of(function.getResultTypes(), holdsShard);
+}
+
 } // namespace
 
 std::vector<CalledRegions> findRegionGroups(ModuleOp module) {
@@ -50,6 +58,14 @@ std::vector<CalledRegions> findRegionGroups(ModuleOp module) {
             producer && callee.getArgAttr(index, TpoDialect::blockOrderAttrName))
           linked.unionSets(callee, symbols.lookup(producer.getCallee()));
     }
+
+  if (isFlow(module)) {
+    const auto owners = llvm::filter_to_vector(module.getOps<func::FuncOp>(), [](func::FuncOp op) {
+      return op.isPrivate() && ownsRows(op);
+    });
+    for (const func::FuncOp function : owners)
+      linked.unionSets(owners.front(), function);
+  }
 
   llvm::MapVector<Operation *, CalledRegions> groups;
   for (const func::FuncOp function : module.getOps<func::FuncOp>())

@@ -10,7 +10,8 @@ struct CalledRegion {
   int64_t calls = 0;
 };
 
-/// Regions that pass each other tensors in block order, and so must cut their rows alike.
+/// Regions that pass each other tensors in block order, or a flow's shards, and so must cut their
+/// rows alike.
 using CalledRegions = llvm::SmallVector<CalledRegion, 2>;
 
 /// Puts every region of the module in one group. Groups and their members are in the module's

@@ -1,5 +1,6 @@
 #include "GroupChooser.h"
 
+#include "BackwardOverlap.h"
 #include "ChoiceText.h"
 #include "Conversion/ExpandFunction.h"
 #include "ScheduleSearch.h"
@@ -203,6 +204,10 @@ LogicalResult search(RegionGroup group, const CalledRegions &regions,
     llvm::erase_if(group.candidates, [&](const Candidate &candidate) {
       return dropped.contains(member.function.getSymName().str(), candidate);
     });
+  if (group.plan.isFlowing)
+    llvm::erase_if(group.candidates, [&](const Candidate &candidate) {
+      return !suitsFlow(candidate, group.plan.tp, allowed);
+    });
   // A backward region follows the cuts of a fused forward one, without being fused itself.
   std::vector<Candidate> unfused = group.candidates;
   if (llvm::any_of(choosers, std::mem_fn(&RegionChooser::canFuse)))
@@ -219,7 +224,10 @@ LogicalResult search(RegionGroup group, const CalledRegions &regions,
     group.members.push_back({std::move(*function), weight});
   }
 
-  for (const RangeDecision &decision : searchSchedules(group, fromTokens, allowed))
+  std::vector<RangeDecision> decisions = searchSchedules(group, fromTokens, allowed);
+  if (!allowed)
+    addBackwardOverlap(group, decisions);
+  for (const RangeDecision &decision : decisions)
     for (auto [chooser, chosen, serial] :
          llvm::zip_equal(choosers, decision.chosen.members, decision.serial.members)) {
       const bool gaveWay = allowed == plan::strategies::fused && !chooser.canFuse();

@@ -55,7 +55,10 @@ double RegionGroup::leastMicros(Pick pick) const {
 }
 
 bool RegionGroup::isWorthFusing(size_t candidate) const {
-  const plan::Variant &variant = members.front().function.variants[candidate];
+  // A flow's first function is only the way into the layers.
+  const Member &main =
+      plan.isFlowing ? *std::ranges::max_element(members, {}, &Member::weight) : members.front();
+  const plan::Variant &variant = main.function.variants[candidate];
   // No GPU runs f32. Such a plan is fused only on request, to check the schedule exactly.
   return plan.dtype != plan::DType::F32 &&
          (variant.blocks.size() == 1 ? members.size() == 1 : canFormMultiGemm(variant));

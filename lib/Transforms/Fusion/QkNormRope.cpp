@@ -83,9 +83,10 @@ LogicalResult fuseQkNormRope(First first, PatternRewriter &rewriter) {
         sections.tryAdd(sectionFrom(other));
     for (const Value part : source->getResults())
       if (writesResult(first) && isResult(part) &&
-          llvm::all_of(part.getUsers(), llvm::IsaPred<func::ReturnOp, PackOp>))
-        sections.tryCarry(rewriter, part,
-                          [](OpOperand &use) { return isa<func::ReturnOp>(use.getOwner()); });
+          llvm::all_of(part.getUsers(), llvm::IsaPred<func::ReturnOp, PackOp, AttentionOp>))
+        sections.tryCarry(rewriter, part, [](OpOperand &use) {
+          return isa<func::ReturnOp, AttentionOp>(use.getOwner());
+        });
   }
   fuse(rewriter, FusedQkNormRopeOp::getOperationName(), sections.getOps());
   return success();

@@ -1,6 +1,8 @@
 #include "BlockOrder.h"
+#include "FlowStages.h"
 #include "Outliner.h"
-#include "Tpo/TpoOps.h"
+#include "Tpo/Flow.h"
+#include "Transforms/Fusion/FuseKernels.h"
 #include "Transforms/Graph.h"
 #include "Transforms/Stages.h"
 #include "plan/Limits.h"
@@ -10,6 +12,7 @@ using namespace mlir;
 
 namespace tpo {
 
+#define GEN_PASS_DEF_FORMFLOWPASS
 #define GEN_PASS_DEF_FORMREGIONSPASS
 #include "lib/Transforms/Passes.h.inc"
 
@@ -80,15 +83,28 @@ std::string getRegionLabel(ArrayRef<Stage> stages, size_t index, bool isBackward
   return prefix + (precedesAttention ? "before the first attention" : "the whole graph");
 }
 
-void outlineStages(Outliner &outliner, ArrayRef<Stage> stages, bool isBackward,
+std::string getFlowLabel(ArrayRef<Stage> stages, size_t index, bool isBackward) {
+  const auto attends = [](const Stage &stage) {
+    return llvm::any_of(stage.region, isCausalAttention);
+  };
+  const std::string prefix = isBackward ? "backward, " : "";
+  if (attends(stages[index]))
+    return prefix + "through attention";
+  const bool isLast = llvm::any_of(stages.take_front(index), attends) != isBackward;
+  return prefix + (isLast ? "after the last attention" : "before the first attention");
+}
+
+void outlineStages(Outliner &outliner, ArrayRef<Stage> stages, bool isBackward, bool flows,
                    Attribute schedules) {
+  constexpr std::array<std::array<StringLiteral, 2>, 2> stems{
+      {{"region", "backward_region"}, {"flow", "backward_flow"}}};
   // Outlining erases the ops that the labels depend on.
   const auto labels = llvm::map_to_vector(llvm::seq(stages.size()), [&](size_t index) {
-    return getRegionLabel(stages, index, isBackward);
+    return (flows ? getFlowLabel : getRegionLabel)(stages, index, isBackward);
   });
   for (auto [stage, regionLabel] : llvm::zip_equal(stages, labels)) {
     if (!stage.region.empty())
-      outliner.outline(stage.region, {isBackward ? "backward_region" : "region",
+      outliner.outline(stage.region, {stems[flows ? 1 : 0][isBackward ? 1 : 0],
                                       TpoDialect::regionAttrName, regionLabel, schedules});
     for (Operation *op : stage.wholeBatchOps) {
       const StringRef name = op->getName().stripDialect();
@@ -138,22 +154,27 @@ SmallVector<Operation *> takeHead(func::FuncOp entry, MutableArrayRef<Stage> sta
 /// `backward` may be null.
 void formRegions(ModuleOp module, func::FuncOp forward, func::FuncOp backward) {
   const Attribute schedules = forward->removeAttr(TpoDialect::schedulesAttrName);
-  SmallVector<Stage> forwardStages = cutIntoStages(forward.front(), StageOrder::Earliest);
+  const bool flows = isFlow(module);
+  const auto cut = [&](func::FuncOp entry, StageOrder order) {
+    return flows ? cutIntoFlowStages(entry.front(), order) : cutIntoStages(entry.front(), order);
+  };
+  SmallVector<Stage> forwardStages = cut(forward, StageOrder::Earliest);
   const auto head = backward ? SmallVector<Operation *>() : takeHead(forward, forwardStages);
   SmallVector<Stage> backwardStages;
   if (backward)
-    backwardStages = cutIntoStages(backward.front(), StageOrder::AsWritten);
+    backwardStages = cut(backward, StageOrder::AsWritten);
 
-  Outliner outliner(module,
-                    backward ? findValuesInBlockOrder(forward, backward) : DenseSet<Value>());
-  outlineStages(outliner, forwardStages, /*isBackward=*/false, schedules);
+  Outliner outliner(module, backward && !flows ? findValuesInBlockOrder(forward, backward)
+                                               : DenseSet<Value>());
+  outlineStages(outliner, forwardStages, /*isBackward=*/false, flows, schedules);
   if (!head.empty())
-    outliner.outline(head, {"head", TpoDialect::regionAttrName, "the logits"});
+    outliner.outline(head,
+                     {flows ? "flow_head" : "head", TpoDialect::regionAttrName, "the logits"});
   moveParametersToTheirCalls(forward.front());
   if (!backward)
     return;
   const Attribute ownSchedules = backward->removeAttr(TpoDialect::schedulesAttrName);
-  outlineStages(outliner, backwardStages, /*isBackward=*/true,
+  outlineStages(outliner, backwardStages, /*isBackward=*/true, flows,
                 ownSchedules ? ownSchedules : schedules);
   moveParametersToTheirCalls(backward.front());
 }
@@ -180,6 +201,57 @@ LogicalResult checkSize(ModuleOp module) {
   }
   return success();
 }
+
+/// Empty if nothing keeps the graph's blocks from flowing.
+StringRef whyNoFlow(ModuleOp module, func::FuncOp entry) {
+  if (hasRegions(module))
+    return "it is already cut into regions";
+  const auto isMixing = [](Operation &op) {
+    return needsWholeBatch(&op) && !isCausalAttention(&op) && !isa<LossSumOp>(op);
+  };
+  if (llvm::any_of(entry.getOps(), isMixing))
+    return "it has attention that is not causal, or a custom call that mixes tokens";
+  return entry.getOps<AttentionOp>().empty() ? "it has no attention" : "";
+}
+
+struct FormFlowPass : impl::FormFlowPassBase<FormFlowPass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    if (!findFlow(getOperation()) && failed(addFlow(getOperation())))
+      signalPassFailure();
+  }
+
+  LogicalResult addFlow(ModuleOp module) {
+    FailureOr<func::FuncOp> entry = findEntry(module);
+    func::FuncOp backward = findBackward(module);
+    if (failed(entry) || (!hasRegions(module) && (failed(checkEntry(*entry)) ||
+                                                  (backward && failed(checkEntry(backward))))))
+      return failure();
+    if (const StringRef reason = whyNoFlow(module, *entry); !reason.empty())
+      return required ? emitError(entry->getLoc(), "no block can flow through this graph, since ")
+                            << reason << "; use flow auto or never"
+                      : success();
+    const auto tp = module->getAttrOfType<IntegerAttr>(TpoDialect::tpAttrName);
+    if (!required && (!tp || tp.getInt() == 1 || (*entry)->hasAttr(TpoDialect::schedulesAttrName) ||
+                      (backward && backward->hasAttr(TpoDialect::schedulesAttrName))))
+      return success();
+
+    auto builder = OpBuilder::atBlockEnd(module.getBody());
+    auto flow = ModuleOp::create(builder, module.getLoc(), flowModuleName);
+    flow->setDiscardableAttrs(module->getDiscardableAttrDictionary());
+    builder.setInsertionPointToStart(flow.getBody());
+    const auto clone = [&](func::FuncOp function) {
+      return function ? cast<func::FuncOp>(builder.clone(*function)) : function;
+    };
+    const func::FuncOp forward = clone(*entry);
+    formRegions(flow, forward, clone(backward));
+    if (failed(checkSize(flow)))
+      return failure();
+    fuseKernels(flow);
+    return success();
+  }
+};
 
 struct FormRegionsPass : impl::FormRegionsPassBase<FormRegionsPass> {
   void runOnOperation() override {

@@ -1,7 +1,6 @@
 #include "Outliner.h"
 
-#include "Tpo/Interfaces/ShardingRule.h"
-#include "Tpo/TpoDialect.h"
+#include "Tpo/Flow.h"
 
 #include "mlir/IR/IRMapping.h"
 #include "llvm/ADT/SetVector.h"
@@ -28,7 +27,7 @@ Boundary findBoundary(ArrayRef<Operation *> ops) {
     // A whole-batch op has no buffers of its own, so even a result that is not used needs the
     // caller's.
     for (const Value result : op->getResults())
-      if (needsWholeBatch(op) ||
+      if (runsOnWholeBatch(op) ||
           llvm::any_of(result.getUsers(), [&](Operation *user) { return !inside.contains(user); }))
         boundary.outputs.push_back(result);
   }

@@ -9,7 +9,7 @@ namespace tpo::runtime::cpu {
 /// What the CPU gives to a kernel. Kernels compute in f32. One that goes row by row reads a row
 /// before it writes it, so an output may be one of its inputs.
 struct Context {
-  explicit Context(plan::DType dtype) : dtype(dtype) {}
+  Context(plan::DType dtype, int64_t maxTokens) : dtype(dtype), maxTokens(maxTokens) {}
 
   /// The sum of the ranks' partial results, in `result`.
   std::span<float> sumOf(std::span<const Matrix> partials, int64_t row) {
@@ -20,6 +20,7 @@ struct Context {
   }
 
   plan::DType dtype;
+  int64_t maxTokens;
   Elements elements{dtype};
   /// Each has room for a row of any buffer of a prepared launch.
   Row result{elements, 0};

@@ -39,7 +39,7 @@ public:
   Memory pin(Memory pages, int64_t /*bytes*/) override { return pages; }
 
   std::unique_ptr<Kernels> createKernels(const plan::Plan &plan) override {
-    return createCpuKernels(plan.dtype);
+    return createCpuKernels(plan.dtype, plan.maxTokens);
   }
 
   void copy(int /*lane*/, std::span<const ByteCopy> copies) override {

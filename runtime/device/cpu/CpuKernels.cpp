@@ -10,7 +10,7 @@ namespace {
 
 class CpuKernels final : public Kernels {
 public:
-  explicit CpuKernels(plan::DType dtype) : context(dtype) {}
+  CpuKernels(plan::DType dtype, int64_t maxTokens) : context(dtype, maxTokens) {}
 
   Launcher prepare(const Arguments &shapes, int /*lane*/) override {
     for (const BoundOperand &operand : shapes.operands)
@@ -68,8 +68,8 @@ private:
 
 } // namespace
 
-std::unique_ptr<Kernels> createCpuKernels(plan::DType dtype) {
-  return std::make_unique<CpuKernels>(dtype);
+std::unique_ptr<Kernels> createCpuKernels(plan::DType dtype, int64_t maxTokens) {
+  return std::make_unique<CpuKernels>(dtype, maxTokens);
 }
 
 } // namespace tpo::runtime

@@ -7,6 +7,7 @@
 namespace tpo::runtime {
 
 /// Kernels that run on the calling thread, compute in f32, and store the plan's type.
-std::unique_ptr<Kernels> createCpuKernels(plan::DType dtype);
+/// `maxTokens` bounds the batches of kernels that carry sums from block to block.
+std::unique_ptr<Kernels> createCpuKernels(plan::DType dtype, int64_t maxTokens = 0);
 
 } // namespace tpo::runtime

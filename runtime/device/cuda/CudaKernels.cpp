@@ -28,7 +28,7 @@ bool hasFusedGroup(const plan::Plan &plan) {
         if (const auto *launch = std::get_if<plan::Launch>(&step.operation);
             launch && launch->joinsPrevious)
           return true;
-  return false;
+  return std::ranges::any_of(plan.flows, hasFusedGroup);
 }
 
 /// The most that any variant can use.
@@ -94,8 +94,11 @@ public:
 
   void boundSequences(int64_t maxSequences, int64_t maxLength) override {
     context.areWeightsSettled = false;
-    if (context.sequences)
-      context.sequences->bounds = Sequences::Bounds{maxSequences, maxLength};
+    if (!context.sequences)
+      return;
+    context.sequences->bounds = Sequences::Bounds{maxSequences, maxLength};
+    // A graph is replayed after other uploads, so it can use nothing that was made from this one.
+    ++context.sequences->uploads;
   }
 
   void setChosenRows(std::span<const int32_t> rows) override {

@@ -35,12 +35,12 @@ FusedSteps::FusedSteps(const Binding &binding, const Kernels &kernels, bool hasR
   });
   hasMultiGemm = std::ranges::any_of(groups, &FusedGroup::isMultiGemm);
 
-  for (int group = 0; group < std::ssize(groups); ++group) {
+  for (int group = 0; group < std::ssize(groups); ++group)
     assignMembers(variant, group, kernels.isShared());
-    if (groups[group].isMultiGemm)
-      absorbWaitsOfStages(variant, group);
+  if (hasMultiGemm)
+    absorbWaitsOfStages(variant);
+  for (int group = 0; group < std::ssize(groups); ++group)
     findInKernelWaits(variant, group);
-  }
   // On a shared GPU, reduces that spin could take the SMs of the peers that they wait for.
   if (hasMultiGemm && groups.size() == 1 && !kernels.isShared())
     absorbWaitsOfReduces(variant);
@@ -80,14 +80,15 @@ void FusedSteps::assignMembers(const Variant &variant, int index, bool isShared)
 }
 
 // A lane that holds nothing but waits for the ready flags of stages need not run at all.
-void FusedSteps::absorbWaitsOfStages(const Variant &variant, int group) {
+void FusedSteps::absorbWaitsOfStages(const Variant &variant) {
   const std::vector<std::vector<int>> followers = followersOf(variant);
   const auto isLaterStage = [&](int step) {
-    return roles[step].group == group && roles[step].member > 0;
+    return roles[step].member > 0 && groups[roles[step].group].isMultiGemm;
   };
   size_t waitCount = 0;
-  for (const int member : groups[group].steps)
-    waitCount += variant.steps[member].after.size();
+  for (const FusedGroup &group : groups)
+    for (const int member : group.steps)
+      waitCount += variant.steps[member].after.size();
 
   for (int lane = computeLane + 1; lane < maxLanes; ++lane) {
     std::vector<int> waits;

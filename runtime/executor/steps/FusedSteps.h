@@ -58,7 +58,7 @@ struct FusedSteps {
 
 private:
   void assignMembers(const plan::Variant &variant, int index, bool isShared);
-  void absorbWaitsOfStages(const plan::Variant &variant, int group);
+  void absorbWaitsOfStages(const plan::Variant &variant);
   void absorbWaitsOfReduces(const plan::Variant &variant);
   void findInKernelWaits(const plan::Variant &variant, int group);
 };

@@ -98,6 +98,8 @@ std::array<int, 2> StepOperands::locate(const Step &step, Arguments &arguments) 
       const int64_t row = spec.hasStepRows() ? firstRowOf(view.buffer) : 0;
       const int64_t first = (row * operand.matrix.pitch) + operand.firstColumn;
       operand.matrix.data = baseOf(view.buffer) + (first * byteSize(operand.element));
+      if (spec.addressing == Addressing::UpToStepRows)
+        arguments.firstToken = firstRowOf(view.buffer);
       if (spec.hasStepRows())
         sides[spec.isAtOutputRows() ? 1 : 0] = view.buffer;
     }

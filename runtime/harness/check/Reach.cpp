@@ -1,5 +1,7 @@
 #include "harness/check/Reach.h"
 
+#include "plan/flow/Flow.h"
+
 namespace tpo::harness {
 namespace {
 
@@ -50,6 +52,18 @@ std::vector<plan::Range> reachOf(const plan::Plan &plan, plan::Arena arena, cons
       for (const plan::Buffer &buffer : variant.buffers)
         if (buffer.arena == arena)
           addBuffer(plan, variant, buffer, tokens, shardRows, ranges);
+  if (const plan::Plan &flow = programFor(plan, tokens); &flow != &plan) {
+    Batch even = batch;
+    even.shardRows.clear();
+    std::ranges::copy(reachOf(flow, arena, even), std::back_inserter(ranges));
+    const std::vector<plan::StandIn> standIns = standInsOf(flow);
+    if (isScratch)
+      ranges.push_back(
+          {plan::alignBuffer(flow.scratchBytes), standInScratchBytes(flow, standIns, tokens)});
+    else
+      for (const plan::StandIn &standIn : standIns)
+        ranges.push_back({0, flow.bytesOf(flow.tensors[standIn.tensor], tokens, shardRows)});
+  }
   return merge(std::move(ranges));
 }
 

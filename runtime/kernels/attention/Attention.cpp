@@ -11,7 +11,28 @@ float AttentionCall::scoreScale() const {
   return scale == 0 ? 1.0F / std::sqrt(static_cast<float>(headDim)) : static_cast<float>(scale);
 }
 
+Matrix AttentionKernel::inBatch(const Arguments &args, BufferOperand operand) {
+  Matrix matrix = args[operand];
+  if (matrix.data != nullptr)
+    matrix.data = static_cast<std::byte *>(matrix.data) -
+                  (args.firstToken * matrix.pitch * byteSize(args.at(operand).element));
+  return matrix;
+}
+
+void AttentionKernel::takeOneBlock() {
+  name = "block_" + name;
+  traits.rowMode = RowMode::BackToBack;
+  operands[key.index].addressing = operands[value.index].addressing = Addressing::UpToStepRows;
+}
+
 void AttentionKernel::verify(const LaunchScope &scope) const {
+  if (traits.rowMode != RowMode::WholeBatch) {
+    scope.place.require(scope.plan.isFlowing, "only a flowing program has blocks of consecutive ",
+                        "tokens; attend in a function over the whole batch");
+    scope.place.require(scope.step.rows.shard == plan::Rows::allShards,
+                        "it takes the rows of all shards");
+    scope.place.require(scope.launch[isCausal], "it cannot see later blocks, so it must be causal");
+  }
   const int64_t headColumns = scope.launch[headDim];
   const plan::rules::Widths queries = scope.widthsOf(query);
   const plan::rules::Widths keys = scope.widthsOf(key);
@@ -60,11 +81,15 @@ int64_t AttentionGrad::workspaceBytes(const plan::Binding &binding,
   const bool isPacked = launch[headDim] % 16 == 0;
 
   // Each query head has a gradient of its own for the keys and the values, until they are added up.
+  // For one block, cuDNN writes those gradients to dense memory of the kernel's own.
+  const int64_t keyPitches =
+      traits.takesLastBlockFirst
+          ? 2 * queryColumns / group
+          : binding.pitchOf(launch[keyGrad].buffer) + binding.pitchOf(launch[valueGrad].buffer);
   int64_t rowFloats = heads;
   if (group > 1)
-    rowFloats += isPacked ? group * (binding.pitchOf(launch[keyGrad].buffer) +
-                                     binding.pitchOf(launch[valueGrad].buffer))
-                          : 2 * queryColumns * byteSize(plan.dtype) / floatBytes;
+    rowFloats +=
+        isPacked ? group * keyPitches : 2 * queryColumns * byteSize(plan.dtype) / floatBytes;
   if (!plan.isDeterministic)
     rowFloats += isPacked ? binding.pitchOf(launch[queryGrad].buffer) : queryColumns;
 
@@ -76,6 +101,22 @@ int64_t AttentionGrad::workspaceBytes(const plan::Binding &binding,
                                 (sequences * sequenceTableBytes));
   }
   return bytes;
+}
+
+int64_t BlockAttentionGrad::workspaceBytes(const plan::Binding &binding,
+                                           const plan::Launch &launch) const {
+  const plan::Plan &plan = binding.plan;
+  return AttentionGrad::workspaceBytes(binding, launch) +
+         (AttentionBucket::blockTables * AttentionBucket::tablesBytes) +
+         (2 * plan.maxTokens * binding.columnsOf(launch[key]).count *
+          (byteSize(plan.dtype) + floatBytes));
+}
+
+plan::Range keysOfBlock(std::span<const int32_t> starts, plan::Range block, int64_t window) {
+  int64_t first = *std::prev(std::ranges::upper_bound(starts, block.begin));
+  if (window > 0)
+    first = std::max(first, block.begin - window + 1);
+  return {first, block.end() - first};
 }
 
 std::vector<AttentionBucket> attentionBuckets(int64_t maxTokens, bool keepsScores) {

@@ -15,7 +15,8 @@ public:
   BlockedAttention(plan::DType dtype, int64_t headDim);
 
   /// `starts` is as in `Kernels::setSequences`.
-  void run(const AttentionCall &call, std::span<const int32_t> starts);
+  void run(const AttentionCall &call, std::span<const int32_t> starts,
+           std::optional<plan::Range> block);
 
 private:
   void attend(const AttentionCall &call, plan::Range sequence, plan::Range queryRows, int64_t head);
@@ -37,10 +38,11 @@ BlockedAttention::BlockedAttention(plan::DType dtype, int64_t headDim)
       scores(queryBlockRows * keyBlockRows), largestScores(queryBlockRows),
       weightSums(queryBlockRows), valueSums(queryBlockRows * headDim) {}
 
-void BlockedAttention::run(const AttentionCall &call, std::span<const int32_t> starts) {
-  forEachSequence(starts, [&](plan::Range sequence) {
+void BlockedAttention::run(const AttentionCall &call, std::span<const int32_t> starts,
+                           std::optional<plan::Range> block) {
+  forEachSequence(starts, block, [&](plan::Range sequence, plan::Range queryRows) {
     for (int64_t head = 0; head < call.query.columns / call.headDim; ++head)
-      forEachBlock(sequence, queryBlockRows,
+      forEachBlock(queryRows, queryBlockRows,
                    [&](plan::Range rows) { attend(call, sequence, rows, head); });
   });
 }
@@ -120,7 +122,9 @@ void BlockedAttention::weighScores(const AttentionCall &call, plan::Range queryR
 
 Launcher Attention::prepare(Context &context, const Arguments &shapes) const {
   return [this, &context, blocks = BlockedAttention(context.dtype, shapes[headDim])](
-             const Arguments &args) mutable { blocks.run(callOf(args), context.sequences.starts); };
+             const Arguments &args) mutable {
+    blocks.run(callOf(args), context.sequences.starts, blockOf(args));
+  };
 }
 
 } // namespace tpo::kernels

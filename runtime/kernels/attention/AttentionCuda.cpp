@@ -17,13 +17,14 @@ Launcher prepareJobs(cuda::Context &context, const Arguments &shapes, auto jobOf
 } // namespace
 
 Launcher Attention::prepare(cuda::Context &context, const Arguments &shapes) const {
-  return prepareJobs(context, shapes,
-                     [this](const Arguments &args) { return cuda::AttentionJob(callOf(args)); });
+  return prepareJobs(context, shapes, [this](const Arguments &args) {
+    return cuda::AttentionJob(callOf(args), blockOf(args));
+  });
 }
 
 Launcher AttentionGrad::prepare(cuda::Context &context, const Arguments &shapes) const {
   return prepareJobs(context, shapes, [this, &context](const Arguments &args) {
-    return cuda::AttentionJob(gradCallOf(args), context.isDeterministic);
+    return cuda::AttentionJob(gradCallOf(args), context.isDeterministic, blockOf(args));
   });
 }
 

@@ -10,19 +10,29 @@ using namespace cpu;
 
 namespace {
 
+/// What the queries of later blocks have added to the gradients of keys and values.
+struct Carry {
+  CarriedRows rows;
+  /// Dense, from the batch's first token on.
+  std::vector<float> keyGrads;
+  std::vector<float> valueGrads;
+};
+
 /// Attention's gradient, block by block. It goes over the scores twice, by queries and by keys, so
 /// that every sum is complete in f32 before it is stored, in memory that no sequence can outgrow.
 class BlockedAttentionGrad {
 public:
-  BlockedAttentionGrad(plan::DType dtype, int64_t headDim);
+  BlockedAttentionGrad(plan::DType dtype, int64_t headDim, Carry &carry);
 
   /// `starts` is as in `Kernels::setSequences`.
-  void run(const AttentionGradCall &call, std::span<const int32_t> starts);
+  void run(const AttentionGradCall &call, std::span<const int32_t> starts,
+           std::optional<plan::Range> block);
 
 private:
   void sumForQueries(const AttentionGradCall &call, plan::Range sequence, plan::Range queryRows,
                      int64_t head);
-  void sumForKeys(const AttentionGradCall &call, plan::Range sequence, plan::Range keyRows,
+  /// The keys lie all among the queries or all before them, and then their sums are carried.
+  void sumForKeys(const AttentionGradCall &call, plan::Range allQueries, plan::Range keyRows,
                   int64_t keyHead);
   void loadQueries(const AttentionGradCall &call, plan::Range rows, int64_t head);
   void loadKeys(const AttentionCall &call, plan::Range rows, int64_t keyHead);
@@ -30,6 +40,9 @@ private:
   void differentiateScores(const AttentionCall &call, plan::Range queryRows, plan::Range keyRows,
                            int64_t head);
 
+  Carry *carry;
+  /// The rows of `carry` that this launch starts from.
+  plan::Range carried;
   Elements elements;
   std::vector<float> queries;
   std::vector<float> outputs;
@@ -80,21 +93,27 @@ void addWeighted(const float *factors, int64_t queryRows, int64_t keyRows, bool 
          .accumulate = true});
 }
 
-BlockedAttentionGrad::BlockedAttentionGrad(plan::DType dtype, int64_t headDim)
-    : elements(dtype), queries(queryBlockRows * headDim), outputs(queries.size()),
+BlockedAttentionGrad::BlockedAttentionGrad(plan::DType dtype, int64_t headDim, Carry &carry)
+    : carry(&carry), elements(dtype), queries(queryBlockRows * headDim), outputs(queries.size()),
       outputGrads(queries.size()), keys(keyBlockRows * headDim), values(keys.size()),
       weights(queryBlockRows * keyBlockRows), scoreGrads(weights.size()),
       queryGrads(queries.size()), keyGrads(keys.size()), valueGrads(keys.size()) {}
 
-void BlockedAttentionGrad::run(const AttentionGradCall &call, std::span<const int32_t> starts) {
+void BlockedAttentionGrad::run(const AttentionGradCall &call, std::span<const int32_t> starts,
+                               std::optional<plan::Range> block) {
   const AttentionCall &forward = call.forward;
-  forEachSequence(starts, [&](plan::Range sequence) {
+  if (block)
+    carried =
+        carry->rows.advance(*block, keysOfBlock(starts, *block, forward.window), starts.back());
+  forEachSequence(starts, block, [&](plan::Range sequence, plan::Range own) {
     for (int64_t head = 0; head < forward.query.columns / forward.headDim; ++head)
-      forEachBlock(sequence, queryBlockRows,
+      forEachBlock(own, queryBlockRows,
                    [&](plan::Range rows) { sumForQueries(call, sequence, rows, head); });
+    const int64_t firstKey = keysSeenBy(forward, own, sequence).begin;
     for (int64_t head = 0; head < forward.key.columns / forward.headDim; ++head)
-      forEachBlock(sequence, keyBlockRows,
-                   [&](plan::Range rows) { sumForKeys(call, sequence, rows, head); });
+      for (const plan::Range keyRows : {plan::Range{firstKey, own.begin - firstKey}, own})
+        forEachBlock(keyRows, keyBlockRows,
+                     [&](plan::Range rows) { sumForKeys(call, own, rows, head); });
   });
 }
 
@@ -112,13 +131,23 @@ void BlockedAttentionGrad::sumForQueries(const AttentionGradCall &call, plan::Ra
   elements.storeBlock(queryGrads.data(), call.queryGrad, queryRows, columnsOf(forward, head));
 }
 
-void BlockedAttentionGrad::sumForKeys(const AttentionGradCall &call, plan::Range sequence,
+void BlockedAttentionGrad::sumForKeys(const AttentionGradCall &call, plan::Range allQueries,
                                       plan::Range keyRows, int64_t keyHead) {
   const AttentionCall &forward = call.forward;
   loadKeys(forward, keyRows, keyHead);
   std::fill_n(keyGrads.begin(), keyRows.count * forward.headDim, 0.0F);
   std::fill_n(valueGrads.begin(), keyRows.count * forward.headDim, 0.0F);
-  const plan::Range seeing = queriesSeeing(forward, keyRows, sequence);
+  const auto forEachCarried = [&](plan::Range rows, const auto &visit) {
+    for (int64_t row = rows.begin; row < rows.end(); ++row) {
+      const int64_t kept = (row * forward.key.columns) + (keyHead * forward.headDim);
+      const int64_t summed = (row - keyRows.begin) * forward.headDim;
+      visit(&carry->keyGrads[kept], &keyGrads[summed]);
+      visit(&carry->valueGrads[kept], &valueGrads[summed]);
+    }
+  };
+  forEachCarried(intersect(keyRows, carried),
+                 [&](const float *kept, float *sums) { std::copy_n(kept, forward.headDim, sums); });
+  const plan::Range seeing = queriesSeeing(forward, keyRows, allQueries);
   const int64_t heads = headsPerKey(forward);
   for (int64_t head = keyHead * heads; head < (keyHead + 1) * heads; ++head)
     forEachBlock(seeing, queryBlockRows, [&](plan::Range queryRows) {
@@ -129,6 +158,9 @@ void BlockedAttentionGrad::sumForKeys(const AttentionGradCall &call, plan::Range
       addWeighted(weights.data(), queryRows.count, keyRows.count, /*isByKey=*/true,
                   outputGrads.data(), forward.headDim, valueGrads.data());
     });
+  if (keyRows.begin < allQueries.begin)
+    return forEachCarried(
+        keyRows, [&](float *kept, const float *sums) { std::copy_n(sums, forward.headDim, kept); });
   elements.storeBlock(keyGrads.data(), call.keyGrad, keyRows, columnsOf(forward, keyHead));
   elements.storeBlock(valueGrads.data(), call.valueGrad, keyRows, columnsOf(forward, keyHead));
 }
@@ -180,9 +212,13 @@ void BlockedAttentionGrad::differentiateScores(const AttentionCall &call, plan::
 } // namespace
 
 Launcher AttentionGrad::prepare(Context &context, const Arguments &shapes) const {
-  return [this, &context, blocks = BlockedAttentionGrad(context.dtype, shapes[headDim])](
+  auto &carry = context.shared.get<Carry>();
+  if (traits.takesLastBlockFirst)
+    for (std::vector<float> *sums : {&carry.keyGrads, &carry.valueGrads})
+      sums->resize(std::max<size_t>(sums->size(), context.maxTokens * shapes[key].columns));
+  return [this, &context, blocks = BlockedAttentionGrad(context.dtype, shapes[headDim], carry)](
              const Arguments &args) mutable {
-    blocks.run(gradCallOf(args), context.sequences.starts);
+    blocks.run(gradCallOf(args), context.sequences.starts, blockOf(args));
   };
 }
 

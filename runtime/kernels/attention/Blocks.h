@@ -3,6 +3,7 @@
 
 #include "device/cpu/Blocks.h"
 #include "kernels/attention/Attention.h"
+#include "plan/flow/Flow.h"
 
 #include <cmath>
 #include <limits>
@@ -12,10 +13,16 @@ namespace tpo::kernels {
 constexpr int64_t queryBlockRows = 64;
 constexpr int64_t keyBlockRows = 256;
 
+/// Calls `visit(sequence, queries)` for each sequence that has queries in `block`, or for all.
 template <typename Visit>
-void forEachSequence(std::span<const int32_t> starts, const Visit &visit) {
-  for (size_t index = 0; index + 1 < starts.size(); ++index)
-    visit(plan::Range{starts[index], starts[index + 1] - starts[index]});
+void forEachSequence(std::span<const int32_t> starts, std::optional<plan::Range> block,
+                     const Visit &visit) {
+  for (size_t index = 0; index + 1 < starts.size(); ++index) {
+    const plan::Range sequence{starts[index], starts[index + 1] - starts[index]};
+    if (const plan::Range queries = intersect(sequence, block.value_or(sequence));
+        queries.count > 0)
+      visit(sequence, queries);
+  }
 }
 
 inline int64_t headsPerKey(const AttentionCall &call) {

@@ -3,6 +3,7 @@
 #include "plan/check/Samples.h"
 #include "plan/check/VariantChecker.h"
 #include "plan/check/Violation.h"
+#include "plan/flow/Flow.h"
 
 #include <numeric>
 
@@ -79,6 +80,10 @@ std::optional<Fault> checkBatch(const Plan &plan, Shards shardRows) {
                            {&trial, 1}, Replays::Always))
         return fault;
   }
+  const int64_t tokens = std::reduce(shardRows.begin(), shardRows.end());
+  if (const Plan &program = programFor(plan, tokens); &program != &plan)
+    if (const std::optional<Fault> fault = checkBatch(program, evenShards(tokens, plan.tp)))
+      return fault->inFlow();
   return std::nullopt;
 }
 
@@ -98,6 +103,9 @@ std::optional<Fault> checkPlan(const Plan &plan) {
       fewestTokens = mostTokens + 1;
     }
   }
+  for (const Plan &flow : plan.flows)
+    if (const std::optional<Fault> fault = checkPlan(flow))
+      return fault->inFlow();
   return std::nullopt;
 }
 

@@ -95,6 +95,10 @@ private:
     };
     for (const View view : operands.reads)
       onEach(view, [&](const Access &access) { memory.read(access); });
+    for (const View view : operands.earlierReads)
+      for (int block = 0; block < rows.block; ++block)
+        forEachAccess({step, rank}, view, {block, rows.shard}, /*isBackToBack=*/true,
+                      [&](const Access &access) { memory.read(access); });
     if (operands.inbox)
       onEach({*operands.inbox}, [&](const Access &firstSlot) {
         for (int distance = 1; distance < tp; ++distance)
@@ -193,8 +197,11 @@ bool VariantChecker::passesEveryWindow() const {
     return false;
 
   const int64_t blocks = std::ssize(variant.blocks);
-  const Plan unitPlan{
-      .tp = plan.tp, .dtype = plan.dtype, .maxTokens = blocks * plan.tp, .maxShardRows = blocks};
+  const Plan unitPlan{.tp = plan.tp,
+                      .dtype = plan.dtype,
+                      .maxTokens = blocks * plan.tp,
+                      .maxShardRows = blocks,
+                      .isFlowing = plan.isFlowing};
   Window window{.tokens = {0, unitPlan.maxTokens}};
   std::fill_n(window.shards.begin(), plan.tp, Range{0, blocks});
   Variant unit = variant;

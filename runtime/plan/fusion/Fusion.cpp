@@ -58,6 +58,9 @@ std::vector<FusedGroup> fusedGroupsOf(const Variant &variant) {
     if (traitsOf(step.operation).isElementWise && followsGemm &&
         activation == FusedGroup::noActivation) {
       activation = index;
+      if (std::get<Launch>(step.operation).joinsPrevious && !groups.empty() &&
+          groups.back().steps.back() == *previous)
+        groups.back().activations.back() = index;
       continue;
     }
     const auto *launch = std::get_if<Launch>(&step.operation);

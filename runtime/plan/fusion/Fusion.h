@@ -15,7 +15,8 @@ struct FusedGroup {
 
   /// The members, in the order they are listed. At least two.
   std::vector<int> steps;
-  /// For each member, the activation between it and the next, which runs in its epilogue.
+  /// For each member, the activation between it and the next, which runs in its epilogue. The last
+  /// has one only if that joins it.
   std::vector<int> activations;
   /// The members are pieces of more than one GEMM.
   bool isMultiGemm = false;

@@ -7,7 +7,7 @@
 //   optionalTable(key, vector)       the same, left out when it is empty
 #pragma once
 
-#include "plan/Plan.h"
+#include "plan/flow/Flow.h"
 #include "plan/json/StepSchema.h"
 
 namespace tpo::plan::schema {
@@ -125,6 +125,35 @@ void fields(auto &io, GemmChoice &choice) {
   io.required("algorithm", choice.algorithm);
 }
 
+/// Of token counts, with both ends included.
+void fields(auto &io, Range &range) {
+  auto from = static_cast<int32_t>(range.begin);
+  auto upTo = static_cast<int32_t>(range.end() - 1);
+  io.required("from_tokens", from);
+  io.required("up_to_tokens", upTo);
+  range = {from, int64_t{upTo} - from + 1};
+}
+
+/// What a flowing program does not share with its plan.
+struct Flow {
+  Plan program;
+
+  bool operator==(const Flow &) const = default;
+};
+
+void fields(auto &io, Flow &flow) {
+  Plan &program = flow.program;
+  io.required("serves", program.servedTokens);
+  io.required("max_tokens", program.maxTokens);
+  io.required("max_shard_rows", program.maxShardRows);
+  io.required("scratch_bytes", program.scratchBytes);
+  io.required("shared_bytes", program.sharedBytes);
+  io.table("tensors", program.tensors);
+  io.table("functions", program.functions);
+  io.table("calls", program.calls);
+  io.optionalTable("backward_calls", program.backwardCalls);
+}
+
 /// All but "format" and "version", which decide whether this schema applies.
 void fields(auto &io, Plan &plan) {
   io.required("model", plan.model);
@@ -142,6 +171,12 @@ void fields(auto &io, Plan &plan) {
   io.optionalTable("backward_calls", plan.backwardCalls);
   io.optional("is_deterministic", plan.isDeterministic);
   io.optionalTable("gemm_choices", plan.gemmChoices);
+  std::optional<Flow> flow;
+  if (!plan.flows.empty())
+    flow = Flow{std::move(plan.flows.front())};
+  io.optional("flow", flow);
+  if (flow)
+    setFlow(plan, std::move(flow->program));
   io.optional("reference", plan.reference);
 }
 

@@ -2,6 +2,7 @@
 
 #include "plan/Binding.h"
 #include "plan/Operands.h"
+#include "plan/flow/Flow.h"
 #include "support/Arithmetic.h"
 
 #include <bitset>
@@ -20,17 +21,18 @@ int64_t cudaExecutorBytes(const Plan &plan, int rank) {
   bool hasGemm = false;
   std::bitset<maxLanes> summingLanes;
   int64_t workspaceBytes = 0;
-  for (const Function &function : plan.functions)
-    for (const Variant &variant : function.variants)
-      for (const Step &step : variant.steps) {
-        hasGemm = hasGemm || traitsOf(step.operation).kind == KernelClass::Gemm;
-        if (sumsColumns(step.operation))
-          summingLanes.set(step.lane);
-        if (const auto *launch = std::get_if<Launch>(&step.operation))
-          workspaceBytes = std::max(
-              workspaceBytes,
-              launch->kernel->workspaceBytes({plan, function, variant, noRows, rank}, *launch));
-      }
+  for (const Plan *program : programsOf(plan))
+    for (const Function &function : program->functions)
+      for (const Variant &variant : function.variants)
+        for (const Step &step : variant.steps) {
+          hasGemm = hasGemm || traitsOf(step.operation).kind == KernelClass::Gemm;
+          if (sumsColumns(step.operation))
+            summingLanes.set(step.lane);
+          if (const auto *launch = std::get_if<Launch>(&step.operation))
+            workspaceBytes = std::max(
+                workspaceBytes,
+                launch->kernel->workspaceBytes({plan, function, variant, noRows, rank}, *launch));
+        }
   // Where each sequence starts, and each token's position.
   const int64_t sequenceBytes = 2 * plan.maxTokens * int64_t{sizeof(int32_t)};
   return (hasGemm ? gemmWorkspaceBytes : 0) + workspaceBytes + sequenceBytes +

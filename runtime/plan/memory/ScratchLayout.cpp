@@ -4,6 +4,8 @@ namespace tpo::plan {
 
 ScratchLayout::ScratchLayout(const Plan &plan)
     : plan(plan), leastBytes(gradientSumBytes(plan).scratch) {
+  if (plan.isFlowing)
+    standIns = standInsOf(plan);
   for (const Tensor &tensor : plan.tensors)
     if (tensor.role == Tensor::Role::Temporary)
       blocks.push_back(
@@ -37,15 +39,17 @@ int64_t ScratchLayout::bytesOf(const Block &block, int64_t tokens) const {
   // An inbox's slots lie a capacity apart.
   if (isInbox(shape.space))
     return block.endBytes - block.offsetBytes;
+  const int64_t shardRows = plan.isFlowing ? evenShare(tokens, plan.tp, 0).count : tokens;
   const int64_t rows = block.variant == nullptr
-                           ? shape.rowsIn(tokens, tokens)
+                           ? shape.rowsIn(tokens, shardRows)
                            : std::min(tokens, plan.capacityRows(*block.variant, shape.space));
   return alignBuffer(rows * shape.columnsOn(0, plan.tp) * plan.elementBytes(shape));
 }
 
 int64_t ScratchLayout::packFor(int64_t tokens) {
+  tokens = std::min(tokens, plan.maxTokens);
   if (tokens == packedTokens)
-    return places.back();
+    return packedBytes;
   std::ranges::fill(places, 0);
   // Each offset goes to the highest end of the blocks that the plan has wholly below it.
   int64_t place = 0;
@@ -53,9 +57,10 @@ int64_t ScratchLayout::packFor(int64_t tokens) {
     place = places[block.first] = std::max(place, places[block.first]);
     places[block.next] = std::max(places[block.next], place + bytesOf(block, tokens));
   }
-  places.back() = std::max({places.back(), place, leastBytes});
+  places.back() = std::max(places.back(), place);
   packedTokens = tokens;
-  return places.back();
+  packedBytes = std::max(places.back() + standInScratchBytes(plan, standIns, tokens), leastBytes);
+  return packedBytes;
 }
 
 } // namespace tpo::plan

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "plan/Plan.h"
+#include "plan/flow/Flow.h"
 
 namespace tpo::plan {
 
@@ -15,7 +15,8 @@ public:
   /// Returns the arena's size, which depends on nothing but `tokens` and never falls as that rises.
   /// It allocates nothing.
   int64_t packFor(int64_t tokens);
-  /// The place of the temporary or the buffer that the plan has at `offsetBytes`.
+  /// The place of the temporary or the buffer that the plan has at `offsetBytes`. A flow's
+  /// stand-ins follow the last of them.
   [[nodiscard]] int64_t placeOf(int64_t offsetBytes) const { return places[indexOf(offsetBytes)]; }
 
 private:
@@ -39,12 +40,14 @@ private:
 
   const Plan &plan;
   int64_t leastBytes;
+  std::vector<StandIn> standIns;
   /// By rising offset.
   std::vector<Block> blocks;
   /// The blocks' distinct offsets, rising. `places` has one for each, and then the arena's end.
   std::vector<int64_t> offsets;
   std::vector<int64_t> places;
   int64_t packedTokens = -1;
+  int64_t packedBytes = 0;
 };
 
 } // namespace tpo::plan

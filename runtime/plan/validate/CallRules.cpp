@@ -1,5 +1,6 @@
 #include "plan/Operands.h"
 #include "plan/Plan.h"
+#include "plan/flow/Flow.h"
 #include "plan/validate/Rules.h"
 
 #include <map>
@@ -156,15 +157,18 @@ std::optional<int64_t> findOtherCut(const Function &one, const Function &other) 
   return std::nullopt;
 }
 
-/// Block order means the same only to functions that cut every window alike.
+/// Block order means the same only to functions that cut every window alike. So do all shards of a
+/// flowing program, whose block order is token order.
 class BlockOrders {
 public:
   explicit BlockOrders(const Plan &plan) : plan(plan) {}
 
   void requireShared(const Place &place, int tensor, int function) {
-    if (plan.tensors[tensor].shape.space != RowSpace::Blocks)
+    if (plan.tensors[tensor].shape.space != (plan.isFlowing ? RowSpace::Shard : RowSpace::Blocks))
       return;
-    const int first = firstUsers.try_emplace(tensor, function).first->second;
+    const int first = plan.isFlowing
+                          ? static_cast<int>(findFunctionOfShards(plan) - plan.functions.data())
+                          : firstUsers.try_emplace(tensor, function).first->second;
     if (!compared.emplace(first, function).second)
       return;
     const Function &one = plan.functions[first];

@@ -16,6 +16,16 @@ struct Fault {
   int otherStep = -1;
   /// Among the variant's own buffers.
   int buffer = -1;
+  /// The indices are into the plan's flow.
+  bool isInFlow = false;
+
+  /// A fault of a flow, as one of its plan.
+  [[nodiscard]] Fault inFlow() const {
+    Fault fault = *this;
+    fault.message = "flow, " + message;
+    fault.isInFlow = true;
+    return fault;
+  }
 };
 
 class FaultError : public Error {

@@ -52,22 +52,27 @@ void checkRows(const Place &place, const Plan &plan, const Function &function,
   const Gemm gemm = gemmOf(head.operation);
   for (const int buffer : {gemm.input.buffer, gemm.output.buffer})
     place.require(shapeOf(function, variant, buffer).space == RowSpace::Blocks ||
-                      variant.blocks.size() == 1,
+                      variant.blocks.size() == 1 || plan.isFlowing,
                   "the rows of its fused group do not lie back to back in buffer ", buffer,
                   ", which is not in block order");
 }
 
 void checkKeys(const Place &place, const Variant &variant, const std::vector<FusedGroup> &groups) {
   std::set<int> heads;
-  for (const FusedGroup &group : groups)
+  std::set<int> lastEpilogues;
+  for (const FusedGroup &group : groups) {
     heads.insert(group.steps.front());
+    if (group.isMultiGemm)
+      lastEpilogues.insert(group.activations.back());
+  }
   bool opensLane = true;
   for (int index = 0; index < std::ssize(variant.steps); ++index) {
     const Step &step = variant.steps[index];
     if (const auto *launch = std::get_if<Launch>(&step.operation)) {
       const Place stepPlace = placeOf(place, variant, index);
-      stepPlace.require(!launch->joinsPrevious || isGemm(step.operation),
-                        "only a GEMM can join a fused group");
+      stepPlace.require(
+          !launch->joinsPrevious || isGemm(step.operation) || lastEpilogues.contains(index),
+          "only a GEMM can join a fused group, or the activation that ends a multi-GEMM kernel");
       stepPlace.require(!launch->joinsPrevious || !opensLane, "it has no previous step to join");
       stepPlace.requireWithin("spare_sms", launch->spareSms, 0, limits::spareSms);
       stepPlace.require(launch->spareSms == 0 || heads.contains(index),

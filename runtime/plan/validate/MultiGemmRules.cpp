@@ -54,7 +54,11 @@ void checkActivation(const Place &place, const Plan &plan, const Function &funct
     const bool reads = (send != nullptr && send->source == result) ||
                        (collective != nullptr && collective->source == result) ||
                        std::ranges::count(operands.reads, result, &View::buffer) > 0;
-    here.require(!reads || std::ranges::count(group.activations, other) > 0,
+    // In a flow, the GEMM's other blocks may run in other kernels.
+    const bool activatesOtherBlock = plan.isFlowing && gatedActivationOf(each.operation) &&
+                                     each.rows.block != Rows::allBlocks &&
+                                     each.rows.block != step.rows.block;
+    here.require(!reads || activatesOtherBlock || std::ranges::count(group.activations, other) > 0,
                  "in a multi-GEMM kernel, its input is hidden from other steps, so step ", other,
                  " cannot read it");
     here.require(std::ranges::count(operands.writes, result, &View::buffer) == 0 ||
@@ -77,7 +81,9 @@ void checkMultiGemm(const Place &place, const Plan &plan, const Function &functi
   const auto activationOf = [&](size_t stage) -> std::optional<Operation> {
     if (group.activations[stage] == FusedGroup::noActivation)
       return std::nullopt;
-    return variant.steps[group.activations[stage]].operation;
+    Launch launch = std::get<Launch>(variant.steps[group.activations[stage]].operation);
+    launch.joinsPrevious = false;
+    return launch;
   };
   std::vector<size_t> products;
   for (size_t stage = 0; stage < group.steps.size(); ++stage) {

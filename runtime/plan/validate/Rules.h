@@ -82,8 +82,11 @@ void checkGroups(const Place &place, const Plan &plan, const Function &function,
                  const Variant &variant);
 void checkMultiGemm(const Place &place, const Plan &plan, const Function &function,
                     const Variant &variant, const FusedGroup &group);
+void checkBlockTurns(const Place &place, const Variant &variant);
 void checkCalls(const Plan &plan);
 void checkGradients(const Plan &plan);
 void checkReference(const Plan &plan, const Graph &graph);
+/// Both have passed all of the above.
+void checkFlow(const Plan &plan, const Plan &flow);
 
 } // namespace tpo::plan::rules

@@ -32,7 +32,9 @@ RowSpace StepScope::orderOf(int buffer) const {
     return RowSpace::Blocks;
   if (space == RowSpace::Shard || space == RowSpace::Inbox)
     return RowSpace::Shard;
-  return space == RowSpace::Tokens && variant.blocks.size() > 1 ? space : RowSpace::Blocks;
+  return space == RowSpace::Tokens && variant.blocks.size() > 1 && !plan.isFlowing
+             ? space
+             : RowSpace::Blocks;
 }
 
 void StepScope::requireHoldsRows(int buffer) const {

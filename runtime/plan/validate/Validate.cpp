@@ -54,6 +54,7 @@ void checkVariant(const Place &place, const Plan &plan, const Function &function
   }
   checkSteps(place, plan, function, variant);
   checkGroups(place, plan, function, variant);
+  checkBlockTurns(place, variant);
 }
 
 /// Such a function takes the batch as one window, whose shards can outgrow a shard buffer.
@@ -98,9 +99,7 @@ void checkFunction(const Plan &plan, size_t number) {
                 " tokens, short of the capacity of ", plan.maxTokens);
 }
 
-} // namespace
-
-void validate(const Plan &plan) {
+void checkProgram(const Plan &plan) {
   checkHeader(plan);
   checkTensors(plan);
   checkWeights(plan);
@@ -108,6 +107,21 @@ void validate(const Plan &plan) {
     checkFunction(plan, index);
   checkCalls(plan);
   checkGradients(plan);
+}
+
+} // namespace
+
+void validate(const Plan &plan) {
+  checkProgram(plan);
+  Place("plan").requireCount("flows", plan.flows.size(), 0, plan.isFlowing ? 0 : 1);
+  for (const Plan &flow : plan.flows) {
+    try {
+      validate(flow);
+    } catch (const FaultError &error) {
+      throw FaultError(error.fault.inFlow());
+    }
+    checkFlow(plan, flow);
+  }
   if (plan.reference)
     checkReference(plan, *plan.reference);
 }

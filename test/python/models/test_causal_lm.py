@@ -68,6 +68,8 @@ def check_packed(device, config, frozen, options):
         (TINY_GEMMA2 | {"vocab_size": VOCABULARY}, "^$", {"layers_per_call": 1}),
         (TINY_GEMMA3 | {"vocab_size": VOCABULARY}, "^$", {}),
         (TINY_PHI | {"vocab_size": VOCABULARY}, "^$", {}),
+        (QWEN, "^$", {"flow": "always"}),
+        (WINDOWED, "k_proj.bias", {"flow": "always", "layers_per_call": 2, "recompute": "full"}),
     ],
     ids=[
         "qwen3",
@@ -79,6 +81,8 @@ def check_packed(device, config, frozen, options):
         "gemma2",
         "gemma3",
         "phi",
+        "qwen3-flow",
+        "qwen2-windows-flow",
     ],
 )
 def test_packed_training(four_ranks, device, slow_cluster, config, frozen, options):

@@ -126,6 +126,13 @@ def test_the_report_says_what_is_overlapped_and_why_the_rest_is_not():
     assert f"not overlapped  {few.strategy:<9}  {few.reason}" in str(tpo.report(plan))
 
 
+def test_the_report_gives_each_count_one_program():
+    plan = tpo.compile("llama-3-70b", tp=8, cluster="b200")
+    assert "blocks flow through attention at " in str(tpo.report(plan))
+    for tokens, flows in [(1, False), (4096, True)]:
+        assert {each.is_flowing for each in tpo.report(plan, tokens).choices} == {flows}
+
+
 def test_the_version_is_the_compilers():
     assert tpo.__version__ in call("tpo", "--version").stdout
 

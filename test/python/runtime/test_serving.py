@@ -259,7 +259,12 @@ def compare_chosen_rows_with_all(device, options):
 
 
 @pytest.mark.parametrize(
-    "options", [{"sequence_parallel": False}, *({"strategy": name} for name in ALL_STRATEGIES[2:])]
+    "options",
+    [
+        {"sequence_parallel": False},
+        {"strategy": "pipelined", "flow": "always"},
+        *({"strategy": name} for name in ALL_STRATEGIES[2:]),
+    ],
 )
 def test_chosen_rows_have_the_logits_of_the_whole_batch(options, device, two_ranks, slow_cluster):
     two_ranks.run(compare_chosen_rows_with_all, device, options | {"cluster": slow_cluster})

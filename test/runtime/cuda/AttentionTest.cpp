@@ -30,6 +30,7 @@ struct Case {
   bool isCausal = true;
   /// Each bucket takes about a second to compile.
   bool fillsEveryBucket = true;
+  bool isPortable = false;
 };
 
 /// An attention and its gradient, over exactly `rows` rows of memory.
@@ -105,6 +106,34 @@ struct Layer {
         .set(attentionGrad.scale, scale)
         .set(attentionGrad.softCap, softCap)
         .set(attentionGrad.isCausal, isCausal);
+  }
+
+  /// One of those two, for the queries of a block.
+  [[nodiscard]] KernelCall onBlock(const AttentionKernel &kernel, plan::Range block) const {
+    const auto at = [&](Matrix matrix, int64_t elementBytes = 2) {
+      matrix.data =
+          static_cast<std::byte *>(matrix.data) + (block.begin * matrix.pitch * elementBytes);
+      return matrix;
+    };
+    const bool isBackward = kernel.traits.takesLastBlockFirst;
+    const AttentionCall &given = call.forward;
+    KernelCall launch = KernelCall(kernel, block.count, {})
+                            .setFirstToken(block.begin)
+                            .set(kernel.query, at(given.query))
+                            .set(kernel.key, given.key)
+                            .set(kernel.value, given.value)
+                            .set(kernel.output, at(isBackward ? attended : given.output))
+                            .set(kernel.stats, at(given.stats, 4))
+                            .set(kernel.headDim, given.headDim)
+                            .set(kernel.window, given.window)
+                            .set(kernel.scale, given.scale)
+                            .set(kernel.softCap, given.softCap);
+    if (isBackward)
+      launch.set(attentionGrad.outputGrad, at(call.outputGrad))
+          .set(attentionGrad.queryGrad, at(call.queryGrad))
+          .set(attentionGrad.keyGrad, at(call.keyGrad))
+          .set(attentionGrad.valueGrad, at(call.valueGrad));
+    return launch;
   }
 
   /// Prepares both, and returns what launches them.
@@ -210,6 +239,100 @@ std::vector<Case> scoreForms() {
 
 INSTANTIATE_TEST_SUITE_P(Scores, AttentionTest, testing::ValuesIn(scoreForms()),
                          [](const testing::TestParamInfo<Case> &info) { return info.param.name; });
+
+/// The GPU goes block by block, and the CPU takes the whole batch.
+class BlockAttentionTest : public AttentionTest {
+protected:
+  void TearDown() override { unsetenv("TPO_ATTENTION_LAYOUT"); }
+};
+
+TEST_P(BlockAttentionTest, AddsUpToTheWholeBatch) {
+  const Case &shape = GetParam();
+  if (shape.isStaged || shape.isPortable)
+    setenv("TPO_ATTENTION_LAYOUT", shape.isStaged ? "staged" : "portable", 1);
+  std::vector<int32_t> lengths = {1, 130, 7, 700, 62};
+  // Inside a sequence, three times inside the next long one, and at a boundary.
+  std::vector<int64_t> cuts = {0, 50, 141, 142, 600, 838, 900};
+  if (!shape.isStaged && shape.fillsEveryBucket) {
+    lengths.insert(lengths.end(), 1100, 1);
+    lengths.insert(lengths.end(), {2200, 5});
+    cuts.insert(cuts.end(), {2040, 4190, 4205});
+  }
+  const int64_t tokens = cuts.back();
+  compare(
+      shape.setting,
+      [&](Rig &rig) {
+        const Layer layer(rig, shape, tokens + 50);
+        const Kernels &kernels = rig.load(tokens + 50);
+        std::vector<KernelCall> calls;
+        for (size_t block = 1; block < cuts.size(); ++block) {
+          const plan::Range rows{cuts[block - 1], cuts[block] - cuts[block - 1]};
+          calls.insert(
+              calls.begin() + static_cast<int64_t>(block) - 1,
+              {layer.onBlock(blockAttention, rows), layer.onBlock(blockAttentionGrad, rows)});
+        }
+        if (!rig.isGpu)
+          calls = {layer.forward(tokens), layer.backward(tokens)};
+        rig.setLengths(lengths);
+        rig.run(calls);
+        if (rig.isGpu && (shape.isStaged || shape.isPortable))
+          EXPECT_EQ(kernels.canReplayAttention(), !shape.isStaged && !shape.isDeterministic);
+      },
+      shape.isDeterministic ? Rerun::SameBits : Rerun::SameValues);
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Gpu, BlockAttentionTest,
+    testing::Values(
+        Case{.name = "Grouped", .setting = {DType::BF16, 8}, .headDim = 128},
+        Case{.name = "Window", .setting = {DType::F16, 0}, .keyHeads = 4, .window = 100},
+        Case{.name = "ShortWindow", .window = 1, .fillsEveryBucket = false},
+        Case{.name = "Deterministic", .isDeterministic = true, .fillsEveryBucket = false},
+        Case{.name = "Capped", .softCap = 2, .fillsEveryBucket = false},
+        Case{.name = "CappedWindow", .window = 20, .softCap = 2, .fillsEveryBucket = false},
+        Case{.name = "Staged", .isStaged = true},
+        Case{.name = "StagedCappedWindow", .window = 20, .isStaged = true, .softCap = 2},
+        Case{.name = "Portable", .isPortable = true},
+        Case{.name = "PortableWindow", .window = 20, .fillsEveryBucket = false, .isPortable = true},
+        Case{.name = "PortableDeterministic",
+             .isDeterministic = true,
+             .fillsEveryBucket = false,
+             .isPortable = true}),
+    [](const testing::TestParamInfo<Case> &info) { return info.param.name; });
+
+TEST_F(GpuTest, CapturedBlocksServeOtherBoundaries) {
+  if (bestAttentionLayout() == AttentionLayout::Staged)
+    GTEST_SKIP() << "cuDNN takes no packed sequences on this GPU";
+  const auto calls = [](Rig &rig) {
+    const Layer layer(rig, {.window = 150}, 500);
+    Kernels &kernels = rig.load(500);
+    const std::vector<int32_t> lengths = {1, 300, 199};
+    if (!rig.isGpu) {
+      rig.setLengths(lengths);
+      rig.run({layer.forward(500)});
+      return;
+    }
+    std::array blocks{rig.prepare(layer.onBlock(blockAttention, {0, 256})),
+                      rig.prepare(layer.onBlock(blockAttention, {256, 244}))};
+    kernels.boundSequences(100, 500);
+    cudaGraph_t graph = nullptr;
+    cudaGraphExec_t executable = nullptr;
+    check(cudaStreamBeginCapture(rig.stream(), cudaStreamCaptureModeGlobal), "capture");
+    // The second layer uses the first one's tables.
+    for (int layers = 0; layers < 2; ++layers)
+      for (KernelCall &block : blocks)
+        block();
+    check(cudaStreamEndCapture(rig.stream(), &graph), "capture");
+    const Owned<cudaGraph_t, cudaGraphDestroy> ownedGraph(graph);
+    check(cudaGraphInstantiate(&executable, graph), "instantiate");
+    const Owned<cudaGraphExec_t, cudaGraphExecDestroy> ownedExecutable(executable);
+    for (const auto &batch : {std::vector<int32_t>(100, 5), lengths}) {
+      rig.setLengths(batch);
+      check(cudaGraphLaunch(executable, rig.stream()), "replay");
+    }
+  };
+  compare({}, calls, Rerun::SameValues);
+}
 
 TEST_F(GpuTest, AttentionWithoutStatistics) {
   compare({}, [](Rig &rig) {

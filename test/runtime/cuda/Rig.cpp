@@ -144,7 +144,7 @@ Matrix Rig::indices(const std::vector<int32_t> &values) {
 Kernels &Rig::load(int64_t maxTokens, int onLane) {
   plan.maxTokens = maxTokens;
   lane = onLane;
-  loaded = isGpu ? createKernels(plan, lanes, 1) : createCpuKernels(setting.dtype);
+  loaded = isGpu ? createKernels(plan, lanes, 1) : createCpuKernels(setting.dtype, maxTokens);
   loaded->useLane(lane, false);
   return *loaded;
 }

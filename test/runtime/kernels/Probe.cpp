@@ -163,6 +163,8 @@ private:
       declare({0, 1});
       return;
     }
+    if (spec.addressing == Addressing::UpToStepRows)
+      declare({0, binding.firstRow(view.buffer, sample.step().rows)});
     binding.forEachPiece(sample.step().rows, [&](const Piece &piece) {
       const Range rows{binding.rowOf(view.buffer, piece), piece.tokens.count};
       if (spec.access != Access::ReadPeers)

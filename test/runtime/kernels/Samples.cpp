@@ -29,6 +29,8 @@ Sample isolate(std::string origin, int tp, std::vector<int64_t> blocks, Rows row
     launch.operands[index].buffer = static_cast<int>(index);
   }
   launch.joinsPrevious = false;
+  const bool isFlowing = std::ranges::count(launch.kernel->operands, Addressing::UpToStepRows,
+                                            &OperandSpec::addressing) > 0;
   function.variants = {
       {.maxTokens = sampleCapacity, .blocks = std::move(blocks), .steps = {{launch, rows}}}};
   return {{.model = std::move(origin),
@@ -36,7 +38,8 @@ Sample isolate(std::string origin, int tp, std::vector<int64_t> blocks, Rows row
            .maxTokens = sampleCapacity,
            .maxShardRows = sampleCapacity,
            .functions = {function},
-           .isDeterministic = true}};
+           .isDeterministic = true,
+           .isFlowing = isFlowing}};
 }
 
 constexpr Extent width{64};
@@ -79,6 +82,9 @@ Sample guess(const Kernel &kernel, bool givesOptional, bool interleaves) {
     RowSpace space = takesBatch || !spec.hasStepRows() ? RowSpace::Tokens : RowSpace::Blocks;
     if (spec.addressing == Addressing::SingleRow)
       space = RowSpace::Single;
+    // Attention's statistics have a column for each head.
+    if (kernel.traits.kind == KernelClass::Attention && spec.element == DType::F32)
+      return {space, std::vector(3, Extent{2}), spec.element};
     return {space, spec.columns == 0 ? std::vector(3, width) : std::vector{Extent{spec.columns}},
             spec.element, interleaves && spec.takesInterleaved ? 2 : 1};
   };

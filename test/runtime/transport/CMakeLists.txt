@@ -16,6 +16,11 @@ foreach(strategy serial chunked pipelined fused)
   tpo_add_test_plan(${strategy} 4 --strategy ${strategy})
 endforeach()
 tpo_add_test_plan(training 4 --strategy pipelined --mode train)
+foreach(tp 2 4)
+  tpo_add_test_plan(flow-pipelined ${tp} --flow always --strategy pipelined --layers 2)
+  tpo_add_test_plan(flow-fused ${tp} --flow always --strategy fused --layers 2)
+endforeach()
+tpo_add_test_plan(flow-training 4 --flow always --strategy pipelined --mode train)
 add_custom_target(TransportPlans ALL DEPENDS ${plans})
 set_property(SOURCE Engine.cpp PROPERTY
   COMPILE_DEFINITIONS TPO_PLANS_DIR="${CMAKE_CURRENT_BINARY_DIR}")
@@ -26,6 +31,7 @@ tpo_add_gtest(TransportTests
     Engine.cpp
     EngineTest.cpp
     FaultTest.cpp
+    FlowTest.cpp
     Gpu.cpp
     GroupTest.cpp
     LoanTest.cpp

@@ -55,7 +55,9 @@ TEST_P(Graphs, ReplayAnyBatchOfTheirBucketBetweenEagerCalls) {
     limitConnections(std::get<2>(GetParam()));
     Member member(exchange, rank, link);
     std::list<Model> models;
-    for (const char *strategy : strategies) {
+    std::vector<const char *> names{"flow-pipelined", "flow-fused"};
+    names.insert(names.end(), strategies.begin(), strategies.end());
+    for (const char *strategy : names) {
       SCOPED_TRACE(strategy);
       Model &model = models.emplace_back(member, planFor(strategy, exchange.size));
       const Batch small{{64, 0, 0}};

@@ -96,6 +96,16 @@ TEST(TwoSided, EveryReceiveMatchesASend) {
   }
 }
 
+TEST(TwoSided, AFlowMovesTheCallersShards) {
+  Post post;
+  const auto plan = std::make_shared<const plan::Plan>(test::planFor("flow-training", ranks));
+  harness::Session session(plan, over(post));
+  for (const harness::Batch &batch : {harness::Batch{{170, 30}}, {{201}, {0, 9, 192, 0}}})
+    EXPECT_TRUE(session.check(batch, session.run(batch)).passes(plan->dtype));
+  for (const auto &[pair, queue] : post.queues)
+    EXPECT_TRUE(queue.empty());
+}
+
 TEST(TwoSided, TheLinkTestFindsOneWrongBit) {
   Post post{.corrupts = true};
   const auto plan = std::make_shared<const plan::Plan>(test::planFor("serial", ranks));

@@ -11,7 +11,7 @@ from running import Json, call
 @pytest.fixture(scope="module")
 def compiled(tmp_path_factory: pytest.TempPathFactory) -> Json:
     plan = tmp_path_factory.mktemp("simulate") / "plan.json"
-    flags = "--tp 4 --layers 3 --max-tokens 8192 --cluster h200 --json"
+    flags = "--tp 4 --layers 3 --max-tokens 8192 --cluster h200 --flow never --json"
     return json.loads(call("tpo", "compile", "llama-3-70b", *flags.split(), "-o", plan).stdout)
 
 
@@ -49,6 +49,24 @@ def test_total_adds_up_the_calls(compiled: Json) -> None:
     assert [each["calls"] for each in full["functions"]] == [1, 3, 2, 1]
     total = sum(each["calls"] * each["predicted_us"] for each in full["functions"])
     assert full["total_us"] == pytest.approx(total)
+
+
+def test_attention_follows_the_lengths(compiled: Json, tmp_path: Path) -> None:
+    def attention_us(lengths: list[int], *flags: object) -> float:
+        (result,) = simulate(compiled, "--lengths", ",".join(map(str, lengths)), *flags)
+        return float(function(result, "attention0")["predicted_us"])
+
+    typical = function(*simulate(compiled, "--tokens", 8192), "attention0")["predicted_us"]
+    assert attention_us([4096, 4096]) == pytest.approx(typical)
+    assert attention_us([8192]) == pytest.approx(2 * typical, rel=0.05)
+    assert attention_us([128] * 64) < typical / 3
+
+    profile = tmp_path / "staged.yaml"
+    profile.write_text("version: 1\nbase: h200\nattention: {packed: false}\n")
+    assert attention_us([128] * 64, "--cluster", profile) > 10 * attention_us([128] * 64)
+    assert "--lengths add up to 3, but --tokens is 4" in refusal(
+        compiled["plan"], "--lengths", "1,2", "--tokens", 4
+    )
 
 
 def test_slower_link_lengthens_only_transfers(compiled: Json, tmp_path: Path) -> None:
@@ -107,7 +125,7 @@ def test_trace_shows_a_send_under_a_gemm(compiled: Json, tmp_path: Path) -> None
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("", "no batch was given; use --tokens or --shards"),
+        ("", "no batch was given; use --tokens, --lengths or --shards"),
         (
             "--tokens 8193",
             "a batch of 8193 tokens is over the plan's capacity of 8192; "

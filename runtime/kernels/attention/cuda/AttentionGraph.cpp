@@ -66,11 +66,13 @@ public:
     std::unordered_map<int64_t, void *> pointers;
     for (int operand = 0; operand < shape.operandCount(); ++operand) {
       pointers[firstTensorUid + operand] = operands.tensors[operand];
-      if (shape.isRagged)
+      if (shape.hasOffsets(operand))
         pointers[firstOffsetUid + operand] = operands.offsets[operand];
     }
-    if (shape.readsLengths())
-      pointers[queryLengthsUid] = pointers[keyLengthsUid] = operands.lengths;
+    if (shape.readsLengths()) {
+      pointers[queryLengthsUid] = operands.queryLengths;
+      pointers[keyLengthsUid] = operands.keyLengths;
+    }
     // cuDNN does not promise that two threads can execute one plan at once.
     const std::scoped_lock lock(mutex);
     if (fe::error_t status = graph.execute(handle, pointers, workspace); status.is_bad())
@@ -87,9 +89,7 @@ private:
   }
 
   void describe(fe::graph::Tensor_attributes &tensor, Operand operand) {
-    const bool isKeyOrValue =
-        operand == Key || operand == Value || operand == KeyGrad || operand == ValueGrad;
-    const int64_t heads = isKeyOrValue ? shape.keyHeads : shape.queryHeads;
+    const int64_t heads = isByKey(operand) ? shape.keyHeads : shape.queryHeads;
     const int64_t width = operand == Stats ? 1 : shape.headDim;
     const int64_t pitch = shape.pitches[operand];
     tensor.set_uid(firstTensorUid + operand)
@@ -97,9 +97,9 @@ private:
         .set_stride({shape.length * pitch, width, pitch, 1});
     if (operand == Stats)
       tensor.set_data_type(fe::DataType_t::FLOAT);
-    if (operand == Stats && !shape.isRagged)
+    if (operand == Stats && !shape.hasOffsets(Stats))
       tensor.set_stride({heads * shape.length, shape.length, 1, 1});
-    if (shape.isRagged)
+    if (shape.hasOffsets(operand))
       tensor.set_ragged_offset(
           indices(firstOffsetUid + operand, shape.sequences + 1, fe::DataType_t::INT64));
   }
@@ -114,6 +114,11 @@ private:
     describe(tensor->set_output(true), operand);
   }
 
+  [[nodiscard]] fe::DiagonalAlignment_t alignment() const {
+    return shape.isBottomRight ? fe::DiagonalAlignment_t::BOTTOM_RIGHT
+                               : fe::DiagonalAlignment_t::TOP_LEFT;
+  }
+
   /// The frontend takes no mask of its own beside a score modifier, so this one applies them, with
   /// the nodes that the frontend would have added.
   Tensor capAndMask(const Subgraph &subgraph, Tensor scores) {
@@ -121,9 +126,8 @@ private:
     if (shape.readsLengths())
       scores = modifiers::padding_mask(subgraph, scores, keyLengths, queryLengths);
     const Band band(shape);
-    return modifiers::sliding_window_mask(subgraph, scores, fe::DiagonalAlignment_t::TOP_LEFT,
-                                          band.left, band.right, shape.length, shape.length,
-                                          queryLengths, keyLengths);
+    return modifiers::sliding_window_mask(subgraph, scores, alignment(), band.left, band.right,
+                                          shape.length, shape.length, queryLengths, keyLengths);
   }
 
   template <typename Options>
@@ -135,7 +139,7 @@ private:
     if (cap)
       return options.set_score_mod(std::bind_front(&FrontendGraph::capAndMask, this));
 
-    options.set_padding_mask(shape.readsLengths());
+    options.set_padding_mask(shape.readsLengths()).set_diagonal_alignment(alignment());
     const Band band(shape);
     if (band.left)
       options.set_diagonal_band_left_bound(static_cast<int>(*band.left));
@@ -163,7 +167,7 @@ private:
       });
     // The workspace then follows the tokens, and not sequences x length. The frontend sizes it
     // rightly only for statistics that lie token by token, as these do.
-    if (shape.isRagged)
+    if (shape.hasOffsets(Stats))
       options.set_max_total_seq_len_q(shape.tokens).set_max_total_seq_len_kv(shape.tokens);
     const auto [queryGrad, keyGrad, valueGrad] =
         graph.sdpa_backward(input(Query), input(Key), input(Value), input(Output),

@@ -26,6 +26,10 @@ public:
     OperandCount
   };
 
+  static constexpr bool isByKey(int operand) {
+    return operand == Key || operand == Value || operand == KeyGrad || operand == ValueGrad;
+  }
+
   enum class Pass { Forward, ForwardWithStats, Backward, DeterministicBackward };
 
   /// How products of queries and keys become scores, and which of those count.
@@ -47,6 +51,11 @@ public:
     /// Ragged: up to `sequences` packed sequences of up to `length` tokens, all within the first
     /// `tokens` rows. Otherwise exactly so many, and the statistics lie head by head.
     bool isRagged = false;
+    /// Of a ragged graph: the statistics lie head by head all the same, and the workspace has room
+    /// for `sequences` x `length`. Only Hopper's and Blackwell's kernels can do without.
+    bool isPortable = false;
+    /// A sequence may have more keys than queries, and its last query is at its last key.
+    bool isBottomRight = false;
     int64_t sequences = 0;
     int64_t length = 0;
     int64_t tokens = 0;
@@ -59,6 +68,9 @@ public:
     [[nodiscard]] bool isBackward() const { return pass >= Pass::Backward; }
     /// Otherwise the causal mask hides the rows that pad the sequence.
     [[nodiscard]] bool readsLengths() const { return isRagged || !scores.isCausal; }
+    [[nodiscard]] bool hasOffsets(int operand) const {
+      return isRagged && (operand != Stats || !isPortable);
+    }
     [[nodiscard]] int operandCount() const {
       return isBackward() ? OperandCount : pass == Pass::Forward ? Stats : OutputGrad;
     }
@@ -73,7 +85,8 @@ public:
   struct Operands {
     std::array<void *, OperandCount> tensors{};
     /// Of each sequence, if the shape `readsLengths`.
-    int32_t *lengths = nullptr;
+    int32_t *queryLengths = nullptr;
+    int32_t *keyLengths = nullptr;
     /// For a ragged graph: each sequence's first element in each tensor.
     std::array<int64_t *, OperandCount> offsets{};
   };

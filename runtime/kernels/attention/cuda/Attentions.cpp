@@ -1,7 +1,9 @@
 #include "kernels/attention/cuda/Attentions.h"
 
 #include "kernels/copy/cuda/Moves.h"
+#include "plan/flow/Flow.h"
 
+#include <cstdlib>
 #include <utility>
 
 namespace tpo::runtime::cuda {
@@ -11,11 +13,7 @@ using Pass = AttentionGraph::Pass;
 using Shape = AttentionGraph::Shape;
 
 constexpr int64_t shortestBucket = kernels::AttentionBucket::shortestLength;
-/// Of a table of lengths or offsets: one more than the sequences, rounded up so that each table
-/// stays 16-byte aligned.
-constexpr int64_t tableEntries = kernels::AttentionBucket::mostSequences + 2;
-/// The room for a staged sequence's length, which keeps the tensors after it aligned.
-constexpr int64_t stagedLengthBytes = 256;
+constexpr size_t firstCudnnWithPortablePacking = 91801;
 
 AttentionGraph::Scores scoresOf(const kernels::AttentionCall &call) {
   return {call.scoreScale(), static_cast<float>(call.softCap), call.window, call.isCausal};
@@ -30,6 +28,8 @@ int64_t rowBytes(const Shape &shape, int operand) {
   return shape.pitches[operand] * (operand == AttentionGraph::Stats ? 4 : 2);
 }
 
+bool movesStats(const Shape &shape) { return shape.isPortable && shape.pass != Pass::Forward; }
+
 /// By rising length. The last takes any sequence.
 std::vector<Shape> bucketsOf(Shape shape) {
   std::vector<Shape> buckets;
@@ -38,25 +38,56 @@ std::vector<Shape> bucketsOf(Shape shape) {
     shape.length = length;
     buckets.push_back(shape);
   };
+  // Every sequence then has room for the bucket's length.
+  const bool isPadded = movesStats(shape);
   if (shape.isRagged)
     for (const auto [sequences, length] :
          kernels::attentionBuckets(shape.tokens, shape.pass == Pass::DeterministicBackward))
-      add(sequences, length);
+      add(isPadded ? std::min(sequences, shape.tokens / length) : sequences, length);
   else
     while (shape.length < shape.tokens)
       add(1, std::clamp(2 * shape.length, shortestBucket, shape.tokens));
   return buckets;
 }
 
-/// How many of the sequences from `first` on one launch of `bucket` takes.
-int64_t countFitting(const Shape &bucket, const Sequences &sequences, int64_t first,
-                     int64_t total) {
-  const int64_t most = std::min(bucket.sequences, total - first);
-  if (sequences.bounds)
-    return std::min(sequences.bounds->length, bucket.tokens) <= bucket.length ? most : 0;
-  const auto starts = sequences.starts.subspan(first);
+int64_t stagingBytes(const Shape &bucket) {
+  if (bucket.isRagged)
+    return movesStats(bucket) ? bucket.sequences * bucket.queryHeads * bucket.length * 4 : 0;
+  int64_t bytes = 0;
+  for (int operand = 0; operand < bucket.operandCount(); ++operand)
+    bytes += bucket.length * rowBytes(bucket, operand);
+  return bytes;
+}
+
+/// The sequences that have queries in the job.
+plan::Range sequencesOf(const AttentionJob &job, std::span<const int32_t> starts) {
+  if (!job.block)
+    return {0, std::ssize(starts) - 1};
+  const auto first = std::prev(std::ranges::upper_bound(starts, job.block->begin));
+  return {first - starts.begin(), std::ranges::lower_bound(starts, job.block->end()) - first};
+}
+
+/// The job's queries in one sequence, and the keys that they see.
+std::pair<plan::Range, plan::Range> rowsOf(const AttentionJob &job, std::span<const int32_t> starts,
+                                           int64_t index) {
+  const plan::Range sequence{starts[index], starts[index + 1] - starts[index]};
+  if (!job.block)
+    return {sequence, sequence};
+  const plan::Range queries = intersect(sequence, *job.block);
+  return {queries, kernels::keysOfBlock(starts.subspan(index, 2), queries, job.scores.window)};
+}
+
+/// How many of `left`, from the first on, one launch of `bucket` takes.
+int64_t countFitting(const Shape &bucket, const AttentionJob &job, const Sequences &sequences,
+                     plan::Range left) {
+  const int64_t most = std::min(bucket.sequences, left.count);
+  if (sequences.bounds) {
+    const int64_t reach = job.block ? job.block->end() : bucket.tokens;
+    return std::min(sequences.bounds->length, reach) <= bucket.length ? most : 0;
+  }
   int64_t count = 0;
-  while (count < most && starts[count + 1] - starts[count] <= bucket.length)
+  while (count < most &&
+         rowsOf(job, sequences.starts, left.begin + count).second.count <= bucket.length)
     ++count;
   return count;
 }
@@ -64,43 +95,84 @@ int64_t countFitting(const Shape &bucket, const Sequences &sequences, int64_t fi
 } // namespace
 
 AttentionLayout bestAttentionLayout() {
+  if (const char *name = std::getenv("TPO_ATTENTION_LAYOUT"); name != nullptr && *name != '\0') {
+    if (const auto layout = plan::fromString<AttentionLayout>(name))
+      return *layout;
+    throw Error(ErrorKind::InvalidArgument, "TPO_ATTENTION_LAYOUT is '", name,
+                "'; use packed, portable or staged, or unset it");
+  }
   const int major = currentDeviceAttribute(cudaDevAttrComputeCapabilityMajor);
-  return major == 9 || major == 10 ? AttentionLayout::Packed : AttentionLayout::Staged;
+  if (major == 9 || major == 10)
+    return AttentionLayout::Packed;
+  return cudnnGetVersion() >= firstCudnnWithPortablePacking ? AttentionLayout::Portable
+                                                            : AttentionLayout::Staged;
 }
 
-AttentionJob::AttentionJob(const kernels::AttentionCall &call)
+AttentionJob::AttentionJob(const kernels::AttentionCall &call, std::optional<plan::Range> block)
     : pass(call.stats.columns > 0 ? Pass::ForwardWithStats : Pass::Forward),
       matrices{call.query, call.key, call.value, call.output, call.stats}, headDim(call.headDim),
-      scores(scoresOf(call)) {}
+      scores(scoresOf(call)), block(block) {}
 
-AttentionJob::AttentionJob(const kernels::AttentionGradCall &call, bool isDeterministic)
+AttentionJob::AttentionJob(const kernels::AttentionGradCall &call, bool isDeterministic,
+                           std::optional<plan::Range> block)
     : pass(isDeterministic ? Pass::DeterministicBackward : Pass::Backward),
       matrices{call.forward.query,  call.forward.key,   call.forward.value,
                call.forward.output, call.forward.stats, call.outputGrad,
                call.queryGrad,      call.keyGrad,       call.valueGrad},
-      headDim(call.forward.headDim), scores(scoresOf(call.forward)) {}
+      headDim(call.forward.headDim), scores(scoresOf(call.forward)), block(block) {}
 
 Shape Attentions::shapeOf(const AttentionJob &job) const {
   Shape shape{.dtype = dtype,
               .pass = job.pass,
-              .isRagged = layout == AttentionLayout::Packed,
+              .isRagged = true,
+              .isBottomRight = job.block.has_value(),
               .tokens = (maxTokens + shortestBucket - 1) / shortestBucket * shortestBucket,
               .queryHeads = job.matrices[AttentionGraph::Query].columns / job.headDim,
               .keyHeads = job.matrices[AttentionGraph::Key].columns / job.headDim,
               .headDim = job.headDim,
               .scores = job.scores};
-  std::ranges::transform(job.matrices, shape.pitches.begin(), [&](const Matrix &matrix) {
-    return shape.isRagged ? matrix.pitch : matrix.columns;
-  });
+  std::ranges::transform(job.matrices, shape.pitches.begin(), &Matrix::pitch);
   return shape;
 }
 
-void Attentions::prepare(const AttentionJob &job) {
-  if (job.headDim % 8 != 0)
-    throw Error(ErrorKind::Unsupported, "cuDNN attention needs a head size that 8 divides, not ",
-                job.headDim, "; run this plan on the CPU");
+AttentionJob Attentions::asCudnnRuns(AttentionJob job) const {
+  if (job.block && job.pass >= Pass::Backward)
+    std::ranges::copy(carry.partsOf(job.matrices[AttentionGraph::Key].columns),
+                      &job.matrices[AttentionGraph::KeyGrad]);
+  return job;
+}
+
+Attentions::Buckets Attentions::compile(const AttentionJob &job, AttentionLayout tried) const {
   Shape shape = shapeOf(job);
-  if (prepared.contains(shape))
+  check(cudaGetDevice(&shape.deviceOrdinal), "query the current device");
+  shape.isPortable = tried == AttentionLayout::Portable;
+  if (tried == AttentionLayout::Staged) {
+    shape.isRagged = shape.isBottomRight = false;
+    std::ranges::transform(job.matrices, shape.pitches.begin(), &Matrix::columns);
+  }
+  // Those kernels have no deterministic gradient of packed sequences.
+  if (shape.isPortable && shape.pass == Pass::DeterministicBackward)
+    return compile(job, AttentionLayout::Staged);
+  try {
+    Buckets buckets;
+    for (const Shape &bucket : bucketsOf(shape))
+      buckets.push_back({bucket, AttentionGraph::get(handle.get(), bucket)});
+    return buckets;
+  } catch (const Error &error) {
+    if (!shape.isPortable || error.kind() != ErrorKind::Unsupported)
+      throw;
+    return compile(job, AttentionLayout::Staged);
+  }
+}
+
+void Attentions::prepare(const AttentionJob &given) {
+  if (given.headDim % 8 != 0)
+    throw Error(ErrorKind::Unsupported, "cuDNN attention needs a head size that 8 divides, not ",
+                given.headDim, "; run this plan on the CPU");
+  if (given.block && given.pass >= Pass::Backward)
+    carry.reserve(maxTokens, given.matrices[AttentionGraph::Key].columns);
+  const AttentionJob job = asCudnnRuns(given);
+  if (prepared.contains(shapeOf(job)))
     return;
   if (!handle) {
     cudnnHandle_t created = nullptr;
@@ -108,84 +180,109 @@ void Attentions::prepare(const AttentionJob &job) {
     handle.reset(created);
   }
 
-  Buckets &buckets = prepared[shape];
-  check(cudaGetDevice(&shape.deviceOrdinal), "query the current device");
+  const Buckets &buckets = prepared.emplace(shapeOf(job), compile(job, layout)).first->second;
   int64_t workspaceBytes = 1;
-  for (const Shape &bucket : bucketsOf(shape)) {
-    buckets.push_back({bucket, AttentionGraph::get(handle.get(), bucket)});
-    workspaceBytes = std::max(workspaceBytes, buckets.back().graph->workspaceBytes());
+  int64_t stagedBytes = 0;
+  for (const Bucket &bucket : buckets) {
+    workspaceBytes = std::max(workspaceBytes, bucket.graph->workspaceBytes());
+    stagedBytes = std::max(stagedBytes, stagingBytes(bucket.shape));
   }
   workspace.reserve(workspaceBytes);
-
-  if (shape.isRagged) {
-    operandMemory.reserve((AttentionGraph::OperandCount + 1) * tableEntries *
-                          int64_t{sizeof(int64_t)});
-    return;
+  staging.reserve(stagedBytes);
+  tables.reserve(job.block ? kernels::AttentionBucket::blockTables : 1);
+  if (!buckets.front().shape.isRagged) {
+    isAnyStaged = true;
+    loadCopyKernels();
   }
-  loadCopyKernels();
-  int64_t stagedBytes = stagedLengthBytes;
-  for (int operand = 0; operand < shape.operandCount(); ++operand)
-    stagedBytes += shape.tokens * rowBytes(shape, operand);
-  operandMemory.reserve(stagedBytes);
+  if (job.block)
+    warmUp(buckets);
+}
+
+// cuDNN loads a graph's kernels at its first launch. That can deadlock with a kernel that spins on
+// a flag, and a block's attention is launched among such kernels.
+void Attentions::warmUp(const Buckets &buckets) {
+  const Shape &longest = buckets.back().shape;
+  int64_t bytes = 0;
+  for (int operand = 0; operand < longest.operandCount(); ++operand)
+    bytes = std::max(bytes, longest.tokens * rowBytes(longest, operand));
+  const Memory unread = allocate(bytes);
+  const Stream stream = createStream();
+  AttentionGraph::Operands operands;
+  operands.tensors.fill(unread.get());
+  tables.clear(operands, stream.get());
+  checkDnn(cudnnSetStream(handle.get(), stream.get()), "use the stream");
+  for (const Bucket &bucket : buckets)
+    bucket.graph->launch(handle.get(), operands, workspace.data());
+  check(cudaStreamSynchronize(stream.get()), "load attention's kernels");
+  checkDnn(cudnnSetStream(handle.get(), nullptr), "leave the stream");
 }
 
 void Attentions::launchPacked(const Buckets &buckets, const AttentionJob &job,
                               const Sequences &sequences, cudaStream_t stream) {
   AttentionGraph::Operands operands;
   std::ranges::transform(job.matrices, operands.tensors.begin(), &Matrix::data);
-  auto *next = operandMemory.data<int64_t>();
-  for (int64_t *&offsets : operands.offsets)
-    offsets = std::exchange(next, next + tableEntries);
-  operands.lengths = reinterpret_cast<int32_t *>(next);
+  plan::Range all;
+  if (sequences.bounds)
+    all.count = std::min(sequences.bounds->sequences, job.block ? job.block->count : maxTokens);
+  else
+    all = sequencesOf(job, sequences.starts);
 
-  const int64_t total =
-      sequences.bounds ? sequences.bounds->sequences : std::ssize(sequences.starts) - 1;
-  for (int64_t first = 0; first < total;) {
+  for (plan::Range left = all; left.count > 0;) {
     const auto count = [&](const Bucket &bucket) {
-      return countFitting(bucket.shape, sequences, first, total);
+      return countFitting(bucket.shape, job, sequences, left);
     };
     // Of those that take the most sequences from here on, the shortest.
     const Bucket &best = *std::ranges::max_element(buckets, {}, count);
-    const plan::Range range{first, count(best)};
-    tables.fill(sequences, range, best.shape, operands, stream);
+    const Shape &shape = best.shape;
+    const int64_t taken = count(best);
+    tables.fill(sequences, {left.begin - all.begin, taken}, job.block, shape, operands, stream);
+    const Matrix &stats = job.matrices[AttentionGraph::Stats];
+    if (movesStats(shape))
+      operands.tensors[AttentionGraph::Stats] = staging.data();
+    if (movesStats(shape) && shape.isBackward())
+      RaggedTables::moveStats(stats, shape, operands, /*isInward=*/true, stream);
     best.graph->launch(handle.get(), operands, workspace.data());
-    first = range.end();
+    if (movesStats(shape) && !shape.isBackward())
+      RaggedTables::moveStats(stats, shape, operands, /*isInward=*/false, stream);
+    left = {left.begin + taken, left.count - taken};
   }
 }
 
 void Attentions::launchStaged(const Buckets &buckets, const AttentionJob &job,
                               const Sequences &sequences, int64_t index, cudaStream_t stream) {
-  const plan::Range tokens{sequences.starts[index],
-                           sequences.starts[index + 1] - sequences.starts[index]};
+  const std::pair rows = rowsOf(job, sequences.starts, index);
+  const plan::Range keys = rows.second;
   const Bucket &bucket = *std::ranges::lower_bound(
-      buckets, tokens.count, {}, [](const Bucket &each) { return each.shape.length; });
+      buckets, keys.count, {}, [](const Bucket &each) { return each.shape.length; });
   const Shape &shape = bucket.shape;
   AttentionGraph::Operands operands;
-  operands.lengths = operandMemory.data<int32_t>();
   if (shape.readsLengths())
-    tables.fill(sequences, {index, 1}, shape, operands, stream);
-  std::byte *const first = operandMemory.data() + stagedLengthBytes;
-  std::byte *next = first;
+    tables.fill(sequences, {index, 1}, std::nullopt, shape, operands, stream);
+  std::byte *next = staging.data();
   for (int operand = 0; operand < shape.operandCount(); ++operand)
     operands.tensors[operand] =
         std::exchange(next, next + (shape.length * rowBytes(shape, operand)));
 
+  // Each query lies beside its own key, so zeros stand for the queries of earlier blocks.
   const auto move = [&](int operand, bool isInward) {
     const Matrix &packed = job.matrices[operand];
+    const plan::Range tokens = AttentionGraph::isByKey(operand) ? keys : rows.first;
+    const int64_t row = tokens.begin - keys.begin;
     if (operand == AttentionGraph::Stats) {
       const Matrix byToken{static_cast<float *>(packed.data) + (tokens.begin * packed.pitch),
                            packed.columns, packed.pitch};
-      const Matrix byHead{operands.tensors[operand], tokens.count, shape.length};
+      const Matrix byHead{static_cast<float *>(operands.tensors[operand]) + row, tokens.count,
+                          shape.length};
       launchTranspose(isInward ? byToken : byHead, isInward ? byHead : byToken, stream);
       return;
     }
     const Matrix staged{operands.tensors[operand], packed.columns, packed.columns};
-    const RowRun run{isInward ? tokens.begin : 0, isInward ? 0 : tokens.begin, 0, tokens.count};
+    const RowRun run{isInward ? tokens.begin : row, isInward ? row : tokens.begin, 0, tokens.count};
     launchCopy({&run, 1}, isInward ? packed : staged, isInward ? staged : packed, stream);
   };
 
   // The masks hide the rows after the sequence, unless they hold NaN or have a gradient.
-  check(cudaMemsetAsync(first, 0, next - first, stream), "clear memory");
+  check(cudaMemsetAsync(staging.data(), 0, next - staging.data(), stream), "clear memory");
   for (int operand = 0; !shape.writes(operand); ++operand)
     move(operand, true);
   bucket.graph->launch(handle.get(), operands, workspace.data());
@@ -194,15 +291,24 @@ void Attentions::launchStaged(const Buckets &buckets, const AttentionJob &job,
       move(operand, false);
 }
 
-void Attentions::launch(const AttentionJob &job, const Sequences &sequences, cudaStream_t stream) {
+void Attentions::launch(const AttentionJob &given, const Sequences &sequences,
+                        cudaStream_t stream) {
+  const AttentionJob job = asCudnnRuns(given);
   const Buckets &buckets = prepared.at(shapeOf(job));
   checkDnn(cudnnSetStream(handle.get(), stream), "use the stream");
-  if (layout == AttentionLayout::Packed) {
+  if (buckets.front().shape.isRagged) {
     launchPacked(buckets, job, sequences, stream);
-    return;
+  } else {
+    const plan::Range all = sequencesOf(job, sequences.starts);
+    for (int64_t index = all.begin; index < all.end(); ++index)
+      launchStaged(buckets, job, sequences, index, stream);
   }
-  for (int64_t index = 0; index + 1 < std::ssize(sequences.starts); ++index)
-    launchStaged(buckets, job, sequences, index, stream);
+  // No gradient is captured in a graph, so the host's boundaries are the batch's.
+  if (job.block && job.pass >= Pass::Backward)
+    carry.add(*job.block, kernels::keysOfBlock(sequences.starts, *job.block, job.scores.window),
+              sequences.starts.back(),
+              {given.matrices[AttentionGraph::KeyGrad], given.matrices[AttentionGraph::ValueGrad]},
+              stream);
 }
 
 } // namespace tpo::runtime::cuda

@@ -2,6 +2,7 @@
 
 #include "device/cuda/Workspace.h"
 #include "kernels/attention/Attention.h"
+#include "kernels/attention/cuda/KeyGradCarry.h"
 #include "kernels/attention/cuda/RaggedTables.h"
 
 #include <map>
@@ -11,22 +12,31 @@ namespace tpo::runtime::cuda {
 enum class AttentionLayout {
   /// cuDNN reads the packed sequences where they are.
   Packed,
-  /// Each sequence is copied out and run alone: cuDNN takes packed ones only from Hopper on.
+  /// The same with the kernels that cuDNN has for other GPUs than Hopper and Blackwell, from 9.18.1
+  /// on. Whatever it refuses to run that way is staged.
+  Portable,
+  /// Each sequence is copied out, padded to a power of two, and run alone.
   Staged,
 };
+constexpr auto namesOf(AttentionLayout /*tag*/) {
+  return std::array{"packed", "portable", "staged"};
+}
 
-/// For the current device.
+/// For the current device, unless TPO_ATTENTION_LAYOUT names one.
 AttentionLayout bestAttentionLayout();
 
 /// An attention or its gradient, with the operands in cuDNN's order.
 struct AttentionJob {
-  explicit AttentionJob(const kernels::AttentionCall &call);
-  AttentionJob(const kernels::AttentionGradCall &call, bool isDeterministic);
+  explicit AttentionJob(const kernels::AttentionCall &call, std::optional<plan::Range> block = {});
+  AttentionJob(const kernels::AttentionGradCall &call, bool isDeterministic,
+               std::optional<plan::Range> block = {});
 
   AttentionGraph::Pass pass;
   std::array<Matrix, AttentionGraph::OperandCount> matrices;
   int64_t headDim;
   AttentionGraph::Scores scores;
+  /// The queries, if they are not the whole batch.
+  std::optional<plan::Range> block;
 };
 
 /// Attention over any batch, from a few cuDNN graphs that are compiled beforehand. All of them
@@ -34,14 +44,16 @@ struct AttentionJob {
 class Attentions {
 public:
   Attentions(plan::DType dtype, int64_t maxTokens, AttentionLayout layout)
-      : dtype(dtype), maxTokens(maxTokens), layout(layout) {}
+      : dtype(dtype), maxTokens(maxTokens), layout(layout), carry(dtype) {}
 
   /// Reads only the shapes of `job`.
   void prepare(const AttentionJob &job);
   void launch(const AttentionJob &job, const Sequences &sequences, cudaStream_t stream);
   /// Staged launches copy each sequence by the host's boundaries, which a graph would freeze.
-  [[nodiscard]] bool canReplay() const { return layout == AttentionLayout::Packed; }
-  [[nodiscard]] int64_t allocatedBytes() const { return workspace.bytes() + operandMemory.bytes(); }
+  [[nodiscard]] bool canReplay() const { return !isAnyStaged; }
+  [[nodiscard]] int64_t allocatedBytes() const {
+    return workspace.bytes() + staging.bytes() + tables.bytes() + carry.bytes();
+  }
 
 private:
   struct Bucket {
@@ -52,6 +64,10 @@ private:
   using Buckets = std::vector<Bucket>;
 
   [[nodiscard]] AttentionGraph::Shape shapeOf(const AttentionJob &job) const;
+  /// A block's gradients of keys and values go through `carry`.
+  [[nodiscard]] AttentionJob asCudnnRuns(AttentionJob job) const;
+  [[nodiscard]] Buckets compile(const AttentionJob &job, AttentionLayout tried) const;
+  void warmUp(const Buckets &buckets);
   void launchPacked(const Buckets &buckets, const AttentionJob &job, const Sequences &sequences,
                     cudaStream_t stream);
   void launchStaged(const Buckets &buckets, const AttentionJob &job, const Sequences &sequences,
@@ -64,8 +80,10 @@ private:
   std::map<AttentionGraph::Shape, Buckets> prepared;
   RaggedTables tables;
   Workspace workspace;
-  /// Packed: lengths and offsets. Staged: the length, then the tensors.
-  Workspace operandMemory;
+  /// A staged sequence's tensors, or a portable launch's statistics.
+  Workspace staging;
+  KeyGradCarry carry;
+  bool isAnyStaged = false;
 };
 
 } // namespace tpo::runtime::cuda

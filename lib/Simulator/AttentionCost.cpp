@@ -1,0 +1,125 @@
+#include "AttentionCost.h"
+
+#include "KernelCost.h"
+#include "kernels/attention/Attention.h"
+#include "plan/flow/Flow.h"
+
+#include "llvm/Support/MathExtras.h"
+
+namespace tpo {
+namespace {
+
+/// One thread block of cuDNN's takes this many queries of one head, or in a gradient keys.
+constexpr int64_t attentionTileRows = 128;
+
+/// How many pairs of a query and a key that it sees the first `queries` of a sequence have.
+double pairsUpTo(int64_t queries, int64_t window) {
+  const auto reach = static_cast<double>(window == 0 ? queries : std::min(window, queries));
+  return (reach * static_cast<double>(queries)) - (reach * (reach - 1) / 2);
+}
+
+/// One launch of cuDNN's.
+class AttentionLoad {
+public:
+  explicit AttentionLoad(const plan::Work &work) : work(work) {}
+
+  /// `queries` count from the start of their sequence. Without the causal mask they are all of it.
+  void add(plan::Range queries, double copies = 1) {
+    double own = pairsUpTo(queries.end(), work.window) - pairsUpTo(queries.begin, work.window);
+    if (!work.isCausal)
+      own = (2 * own) - static_cast<double>(queries.count);
+    pairs += copies * own;
+    rows += copies * static_cast<double>(queries.count);
+    const int64_t reach = work.products > 2 ? queries.count : queries.end();
+    longest = std::max(longest, work.window == 0 ? reach : std::min(reach, work.window));
+  }
+
+  /// No launch is shorter than its longest thread block, which has one SM.
+  [[nodiscard]] double micros(const Cluster &cluster, plan::DType dtype, int64_t headDim) const {
+    const double allColumns = pairs * static_cast<double>(work.inputColumns);
+    const double oneTile = static_cast<double>(longest * std::min(longest, attentionTileRows)) *
+                           static_cast<double>(headDim * cluster.multiprocessors);
+    const double flops = 2.0 * work.products * std::max(allColumns, oneTile);
+    return cluster.attention.launchMicros +
+           std::max(mathMicros(cluster, flops, cluster.attention.efficiency),
+                    memoryMicros(cluster, bytes(dtype)));
+  }
+
+  [[nodiscard]] double bytes(plan::DType dtype) const {
+    return rows * static_cast<double>(work.outputColumns * plan::byteSize(dtype));
+  }
+
+private:
+  const plan::Work &work;
+  double pairs = 0;
+  double rows = 0;
+  int64_t longest = 0;
+};
+
+/// Calls `visit(queries, copies)` for the sequences that have queries among `rows`. The queries
+/// count from their sequence's start.
+void forEachSequenceOf(const Cluster &cluster, const plan::Window &window, plan::Range rows,
+                       const auto &visit) {
+  const std::span<const int32_t> starts = window.sequenceStarts;
+  for (size_t index = 0; index + 1 < starts.size(); ++index)
+    if (const plan::Range queries =
+            plan::intersect(rows, {starts[index], starts[index + 1] - starts[index]});
+        queries.count > 0)
+      visit(plan::Range{queries.begin - starts[index], queries.count}, 1.0);
+  if (!starts.empty())
+    return;
+  // A sequence may begin anywhere in a batch that holds several.
+  const int64_t length = std::min(window.tokens.count, cluster.attention.sequenceTokens);
+  if (length == window.tokens.count)
+    visit(rows, 1.0);
+  else
+    visit(plan::Range{0, length}, static_cast<double>(rows.count) / static_cast<double>(length));
+}
+
+} // namespace
+
+StepCost attentionCost(const Cluster &cluster, const plan::Binding &binding,
+                       const plan::Step &step) {
+  const auto &launch = std::get<plan::Launch>(step.operation);
+  const plan::Work work = launch.kernel->workOf(binding, launch);
+  const plan::DType dtype = binding.plan.dtype;
+  const int64_t headDim = launch[kernels::attention.headDim];
+  const plan::Range rows{binding.piece(std::max(step.rows.block, 0), 0).tokens.begin,
+                         binding.rowCount(step.rows)};
+  StepCost cost;
+  const auto addKernels = [&](double count, double bytes) {
+    cost.deviceMicros += count * rowKernelMicros(cluster, bytes / count);
+    cost.hostMicros += count * cluster.host.kernelMicros;
+  };
+
+  if (cluster.attention.isPacked) {
+    AttentionLoad load(work);
+    forEachSequenceOf(cluster, binding.window, rows,
+                      [&](plan::Range queries, double copies) { load.add(queries, copies); });
+    cost = {.deviceMicros = load.micros(cluster, dtype, headDim),
+            .hostMicros = cluster.host.attentionMicros};
+  } else {
+    // Each operand is cleared, and copied in or out.
+    const auto moves =
+        static_cast<double>(1 + std::ranges::count_if(launch.operands, &plan::View::isPresent));
+    forEachSequenceOf(cluster, binding.window, rows, [&](plan::Range queries, double copies) {
+      const int64_t earlier =
+          work.window == 0 ? queries.begin : std::min(queries.begin, work.window - 1);
+      const auto padded = static_cast<int64_t>(llvm::PowerOf2Ceil(earlier + queries.count));
+      AttentionLoad load(work);
+      load.add({0, std::max(std::min(padded, binding.plan.maxTokens),
+                            kernels::AttentionBucket::shortestLength)});
+      cost.deviceMicros += copies * load.micros(cluster, dtype, headDim);
+      cost.hostMicros += copies * cluster.host.attentionMicros;
+      addKernels(copies * moves, copies * 3 * load.bytes(dtype));
+    });
+  }
+  // The gradients of a block's keys and values pass through a kernel that adds the later blocks'.
+  if (launch.kernel->traits.takesLastBlockFirst)
+    addKernels(1, static_cast<double>(4 * rows.count * plan::byteSize(dtype) *
+                                      binding.columnsOf(launch[kernels::attention.key]).count));
+  cost.smMicros = cost.deviceMicros;
+  return cost;
+}
+
+} // namespace tpo
