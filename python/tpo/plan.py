@@ -123,7 +123,7 @@ class Plan:
         self._attention_count: int = info.attention_count
         self._counts: list[int] = [getattr(info, f"{kind}_count") for kind in _KINDS]
         self._signatures: dict[int, Signature] = {}
-        self._latest_scratch = self.max_tokens, self.scratch_bytes
+        self._latest_scratch: tuple[int, int] = self.max_tokens, self.scratch_bytes
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Plan:

@@ -317,7 +317,9 @@ class Variant:
             return self._in_place[place]
         if (held := _held.get()) is not None and (self, place) in held:
             return held[self, place]
-        weights, sources, targets = [], [], []
+        weights: list[torch.Tensor] = []
+        sources: list[torch.Tensor] = []
+        targets: list[torch.Tensor] = []
         for index, info in enumerate(self.signature.weights):
             parts = [parameters[number] for number in stacks.get(index, ())]
             if parts and all(each.dtype is dtypes[index] for each in parts):

@@ -94,7 +94,7 @@ class Step:
         else:
             padded = rows.new_zeros(self._shape.numel(), *rows.shape[1:])
             padded.index_copy_(0, self._places, rows)
-        return padded.unflatten(0, self._shape).transpose(1, 2)
+        return padded.view(*self._shape, *rows.shape[1:]).transpose(1, 2)
 
     def _make_mask(self, keys: int, window: int, device: torch.device) -> torch.Tensor | None:
         """Of a cache's last `keys`. None if each query sees them all."""

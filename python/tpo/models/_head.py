@@ -218,7 +218,8 @@ class _Head(torch.autograd.Function):
                 else:
                     gradient = first.expand(1, 2)
                 gradients.add(block, rows, local, results, gradient)
-                results = gradient = None
+                results = None  # Before the next are allocated.
+                del gradient
         return None, *gradients.finish(parameters)
 
 

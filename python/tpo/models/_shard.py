@@ -81,10 +81,11 @@ def shard(
     group = Group.of(group)
     _ = group.gpu_name  # The ranks ask for it together, before one of them can refuse.
     if is_peft_model(model):
+        wrapper: Any = model
         with all_or_none([group]):
-            require_plain_lora(model.peft_config.values(), bool(options.get("no_dropout")), False)
+            require_plain_lora(wrapper.peft_config.values(), bool(options.get("no_dropout")), False)
         inner = shard(
-            model.get_base_model(),
+            wrapper.get_base_model(),
             group,
             compute_dtype=compute_dtype,
             layers_per_call=layers_per_call,
@@ -190,7 +191,8 @@ def _copy_own_heads(model: Any, calls: Sequence[Call], group: Group) -> nn.Modul
     """A child that no plan takes, such as a value head, stays PyTorch's, with a whole copy on each
     rank. Returns a module of all the rest."""
     taken = {id(model.get_parameter(name)) for call in calls for name in call.sources}
-    inside, copies = nn.Module(), {}
+    inside = nn.Module()
+    copies: dict[int, nn.Parameter] = {}
     inside._parameters.update(model._parameters)
     for name, child in model.named_children():
         if any(id(each) in taken for each in child.parameters()):

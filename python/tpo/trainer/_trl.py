@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import MethodType
@@ -52,7 +52,7 @@ def install() -> None:
 
 def _adopt(trainer: Any, arguments: Any) -> None:
     """Before `transformers.Trainer` sets it up."""
-    kind = type(trainer)
+    kind: Any = type(trainer)
     module = next((each.__module__ for each in kind.__mro__ if each.__module__ in _MODULES), None)
     if module is None:
         if isinstance(trainer, TrainerMixin):
@@ -138,7 +138,7 @@ class _Trl(TrainerMixin):
     def _with_logits(self, inputs: Any) -> Any:
         """Only a `compute_loss` of the user's may need them."""
         is_own = not self.compute_loss.__module__.startswith("trl.")
-        return super()._with_logits(inputs) if is_own and isinstance(inputs, Mapping) else inputs
+        return super()._with_logits(inputs) if is_own and isinstance(inputs, dict) else inputs
 
 
 class _Grpo(_Trl):

@@ -1,6 +1,5 @@
 // The rules that leave every gradient complete after a backward pass, with nothing counted twice.
 // That a call takes all rows alike is the checker's question.
-#include "kernels/gemm/Gemm.h"
 #include "plan/Operands.h"
 #include "plan/validate/Rules.h"
 
@@ -28,8 +27,9 @@ bool isWhole(const WeightShape &shape) {
 
 /// Whether a launch takes only the rank's own features of any operand, or a partial sum over them.
 bool splitsFeatures(const Function &function, const Variant &variant, const Launch &launch) {
-  if (launch.kernel->name == kernels::weightGrad.name && launch[kernels::weightGrad.isShare])
-    return true;
+  for (const auto &[index, value] : launch.attributes.entries())
+    if (launch.kernel->attributes[index].name == "is_share" && value == AttributeValue(true))
+      return true;
   for (size_t index = 0; index < launch.operands.size(); ++index) {
     const View view = launch.operands[index];
     if (!view.isPresent())

@@ -137,7 +137,7 @@ REFUSED = {
     ),
     "is_causal is False": lambda m, _: setattr(m.model.layers[0].self_attn, "is_causal", False),
     "writes to a weight": lambda m, _: setattr(m.model.embed_tokens, "max_norm", 1),
-    "output_hidden_states=False": lambda m, _: setattr(m.config, "output_hidden_states", True),
+    "output_attentions=False": lambda m, _: setattr(m.config, "_output_attentions", True),
 }
 
 # These take effect. Those of one group are made together.

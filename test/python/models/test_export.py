@@ -65,7 +65,7 @@ def test_the_code_gives_the_plan_of_the_config(family):
 def test_a_trace_is_read_from_the_cache_unless_the_model_differs(monkeypatch):
     model = on_meta(tiny_config(num_hidden_layers=5))
     graph = tpo.export(model)
-    assert graph.text.count("func.func private") == 3
+    assert graph.text.count("func.func private") == 4  # With the norm and the head.
     importing._programs.clear()
     monkeypatch.setattr(importing, "trace", None)
     assert tpo.export(model) == graph

@@ -129,7 +129,7 @@ def check_fsdp_gathers_a_few_layers():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tpo.Executable, "forward", spy)
         loss = model(**batch_of(0)).loss
-    assert gathered == torch.eye(3).bool().tolist()
+    assert gathered == torch.eye(4, 3).bool().tolist()  # The last call is the head.
     assert loss.dtype == torch.float32
     for each in (loss, expected := original(**batch_of(0)).loss):
         each.backward()
