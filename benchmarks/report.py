@@ -140,12 +140,12 @@ def print_report(results: Results) -> None:
     )
     print_table(
         "A training step through tpo.shard at TP1, forward + backward, measured",
-        "model,tokens,tpo ms,tpo GiB,with log-probs ms,with log-probs GiB,PyTorch ms,PyTorch GiB",
+        "model,tokens,tpo ms,GiB,with log-probs ms,GiB,PyTorch ms,GiB,with a compiled loss ms,GiB",
         (
             [row["model"], row["tokens"]]
             + [
                 f"{row[f'{e}_{u}']:.1f}"
-                for e in ("tpo", "log_probs", "pytorch")
+                for e in ("tpo", "log_probs", "pytorch", "compiled_loss")
                 for u in ("ms", "gib")
             ]
             for row in results["steps"]

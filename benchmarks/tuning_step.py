@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """A training step of Qwen3-8B, cut to 8 layers, on one GPU: tpo.shard against transformers.
 
-The peer has compiled layers, and a compiled loss that takes a block of rows at a time. Times are
-medians of a forward and a backward pass in bfloat16. Memory is the peak of PyTorch's allocator,
-weights and gradients included, plus what tpo's executables allocate by themselves.
+The peer has compiled layers, and a loss that takes a block of rows at a time. A second peer also
+compiles that loss. Times are medians of a forward and a backward pass in bfloat16. Memory is the
+peak of PyTorch's allocator, weights and gradients included, plus what tpo's executables allocate.
 """
 
 import argparse
@@ -38,12 +38,11 @@ BATCHES = ((1, 2048), (4, 4096))
 PEER_BLOCK_TOKENS = 2048
 
 
-@torch.compile(dynamic=False)
 def block_loss(hidden: torch.Tensor, weight: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
     return torch.nn.functional.cross_entropy((hidden @ weight.T).float(), labels, reduction="sum")
 
 
-def peer_loss(model: Any, ids: torch.Tensor) -> torch.Tensor:
+def chunked_loss(block_loss: Any, model: Any, ids: torch.Tensor) -> torch.Tensor:
     hidden = model.model(ids, use_cache=False).last_hidden_state.flatten(0, 1)
     labels = torch.nn.functional.pad(ids[:, 1:], (0, 1), value=-100).flatten()
     blocks = list(
@@ -56,6 +55,10 @@ def peer_loss(model: Any, ids: torch.Tensor) -> torch.Tensor:
     return torch.stack(losses).sum() / ids[:, 1:].numel()
 
 
+peer_loss = functools.partial(chunked_loss, block_loss)
+compiled_peer_loss = functools.partial(chunked_loss, torch.compile(block_loss, dynamic=False))
+
+
 def loss_of(model: Any, ids: torch.Tensor) -> Any:
     return model(ids, labels=ids).loss
 
@@ -66,7 +69,7 @@ def policy_loss(model: Any, ids: torch.Tensor) -> Any:
 
 
 def step(loss: Callable[..., torch.Tensor], model: Any, ids: torch.Tensor) -> None:
-    loss(model, ids).backward()  # type: ignore[no-untyped-call]
+    loss(model, ids).backward()
     model.zero_grad()
 
 
@@ -105,7 +108,7 @@ def fill_compiler_cache(index: int) -> None:
         ids = torch.zeros(BATCHES[index], dtype=torch.long, device="cuda")
         compile_layers(model).model(ids, use_cache=False).last_hidden_state.sum().backward()
     else:
-        step(peer_loss, model, torch.zeros(BATCHES[-1], dtype=torch.long, device="cuda"))
+        step(compiled_peer_loss, model, torch.zeros(BATCHES[-1], dtype=torch.long, device="cuda"))
 
 
 def measure_rows(rounds: int) -> list[dict[str, Any]]:
@@ -126,6 +129,7 @@ def measure_rows(rounds: int) -> list[dict[str, Any]]:
             "tpo": functools.partial(step, loss_of, model, ids),
             "log_probs": functools.partial(step, policy_loss, model, ids),
             "pytorch": functools.partial(step, peer_loss, original, ids.cuda()),
+            "compiled_loss": functools.partial(step, compiled_peer_loss, original, ids.cuda()),
         }
         row = {"model": f"qwen3-8b, {LAYERS} layers", "tokens": ids.numel(), "sequences": len(ids)}
         row |= {f"{name}_gib": peak_gib(each) for name, each in steps.items()}

@@ -44,7 +44,7 @@ from tpo.models._state import State
 _LAYERS_PER_CALL = 4
 #: Otherwise, a call's gradients are all made before any is handed over, and before it frees what
 #: it has saved. So a call holds about this much of a rank's weights, or more to keep overlap.
-_CALL_BYTES, _FEWEST_OVERLAPPED_LAYERS = 3 << 29, 8
+_CALL_BYTES, _FEWEST_OVERLAPPED_LAYERS = 1 << 30, 8
 #: The head's block keeps a GPU's GEMMs efficient, also where each rank has few columns.
 _HEAD_TOKENS = {"cuda": 2048, "cpu": 256}
 _HEAD_TOKENS_PER_RANK = {"cuda": 512, "cpu": 0}
@@ -170,8 +170,10 @@ def _choose_cut(model: nn.Module, group: Group, layers_per_call: int | None) -> 
         return 1
     blocks = model.get_submodule(path)
     count, size = len(blocks._modules), sum(each.nbytes for each in blocks.parameters())
-    calls = -(-size // (group.size * _CALL_BYTES))
-    return max(-(-count // calls), _FEWEST_OVERLAPPED_LAYERS if group.size > 1 else 1)
+    most = -(-count // -(-size // (group.size * _CALL_BYTES)))
+    if group.size > 1:
+        return max(most, _FEWEST_OVERLAPPED_LAYERS)
+    return max(each for each in range(1, most + 1) if count % each == 0)  # Equal calls, one plan.
 
 
 def _choose_head_tokens(group: Group, given: int | None) -> int:

@@ -90,7 +90,8 @@ class State:
     def _cut(self, model: Any, program: Program, taps: frozenset[int]) -> Pipeline:
         takes_rows = program.pieces[program.steps[0].piece].input_width > 0
         count = len(program.steps) - program.head_steps * _has_own_head(program)
-        groups, places = _group_steps(program.steps[:count], self.layers_per_call, taps)
+        cuts = taps | self._choose_end_cuts(program, program.steps[:count])
+        groups, places = _group_steps(program.steps[:count], self.layers_per_call, cuts)
         groups += [list(program.steps[count:])] * _has_own_head(program)
         if not all(_has_weights(program, each) for each in groups):
             raise ArgumentError(
@@ -101,7 +102,18 @@ class State:
             Call(model, program, steps, self._group, self._settings, (takes_rows and not i, False))
             for i, steps in enumerate(groups)
         )
-        return Pipeline(program, tuple(body), head, places)
+        return Pipeline(program, tuple(body), head, {tap: places[tap] for tap in taps})
+
+    def _choose_end_cuts(self, program: Program, steps: tuple[Step, ...]) -> set[int]:
+        """A lone rank has no overlap to lose. So if its layers take several calls, the embedding
+        and the last norm get their own, and the layers' calls share one plan and its workspace."""
+        blocks = [index for index, each in enumerate(steps) if each.block is not None]
+        if self._group.size > 1 or len(blocks) <= self.layers_per_call:
+            return set()
+        ends = {EMBEDDINGS: steps[: blocks[0]], len(blocks) - 1: steps[blocks[-1] + 1 :]}
+        if not _has_own_head(program):
+            del ends[len(blocks) - 1]
+        return {tap for tap, each in ends.items() if _has_weights(program, each)}
 
     def forget(self) -> None:
         self._versions = []

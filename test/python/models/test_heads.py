@@ -156,6 +156,16 @@ def test_16_bit_gradients_are_rounded_once(two_ranks, device):
     two_ranks.run(check_rounded_gradients, device.name)
 
 
+def test_a_lone_ranks_layers_share_one_plan():
+    original, batch = random_model(AWKWARD), padded_batch()
+    with tpo.Group(tpo.Ranks(0, 1, lambda mine: [mine]), device="cpu") as group:
+        model = tpo.shard(original, group, max_tokens=64, layers_per_call=1)
+        outputs = [each(**batch, output_hidden_states=True) for each in (model, original)]
+        sum(each.loss + each.hidden_states[-1][0].sin().mean() for each in outputs).backward()
+        expect_same_gradients(model, original)
+        assert [bool(each.attentions(0)) for each in model.current_plans()].count(True) == 1
+
+
 class WithValues(transformers.Qwen3ForCausalLM):
     def __init__(self, config):
         super().__init__(config)
