@@ -3,6 +3,7 @@
 #include "plan/check/VariantChecker.h"
 #include "plan/fusion/Fusion.h"
 #include "plan/json/PlanJson.h"
+#include "property/Draw.h"
 #include "property/RandomGraph.h"
 #include "property/RandomJob.h"
 

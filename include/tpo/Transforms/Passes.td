@@ -187,9 +187,9 @@ def FormFlowPass : Pass<"tpo-form-flow", "::mlir::ModuleOp"> {
     reduction before its attention, which in a decoder layer is the MLP's second. `--tpo-schedule`
     keeps the copy for the token counts at which it is faster than the regions.
 
-    Run it before `--tpo-form-regions`. It adds nothing for one rank, for schedules that were set by
-    hand, or for a graph with no attention, with attention that is not causal, or with a custom call
-    that mixes tokens. With `required`, it takes the first two and refuses the others.
+    Run it before `--tpo-form-regions`. It adds nothing to a graph with no attention. Nor does it
+    for one rank, for schedules that were set by hand, for attention that is not causal, or for a
+    custom call that mixes tokens. With `required`, it takes the first two and refuses the others.
   }];
   let options = [Option<"required", "required", "bool", "false", "Fail if no block can flow">];
   let dependentDialects = ["::mlir::func::FuncDialect", "::tpo::TpoDialect"];

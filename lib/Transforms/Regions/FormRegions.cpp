@@ -211,7 +211,7 @@ StringRef whyNoFlow(ModuleOp module, func::FuncOp entry) {
   };
   if (llvm::any_of(entry.getOps(), isMixing))
     return "it has attention that is not causal, or a custom call that mixes tokens";
-  return entry.getOps<AttentionOp>().empty() ? "it has no attention" : "";
+  return "";
 }
 
 struct FormFlowPass : impl::FormFlowPassBase<FormFlowPass> {
@@ -228,6 +228,8 @@ struct FormFlowPass : impl::FormFlowPassBase<FormFlowPass> {
     if (failed(entry) || (!hasRegions(module) && (failed(checkEntry(*entry)) ||
                                                   (backward && failed(checkEntry(backward))))))
       return failure();
+    if (!hasRegions(module) && entry->getOps<AttentionOp>().empty())
+      return success();
     if (const StringRef reason = whyNoFlow(module, *entry); !reason.empty())
       return required ? emitError(entry->getLoc(), "no block can flow through this graph, since ")
                             << reason << "; use flow auto or never"

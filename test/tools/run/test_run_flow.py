@@ -171,12 +171,10 @@ def test_a_forced_strategy_keeps_the_regions(tmp_path: Path) -> None:
     assert "flow" not in json.loads(plan.read_text())
 
 
-def test_refuses_to_flow_without_attention(tmp_path: Path) -> None:
+def test_a_graph_without_attention_needs_no_flow(tmp_path: Path) -> None:
     graph = Path(__file__).parents[3] / "examples" / "mlp.mlir"
-    result = call("tpo", "compile", graph, "--tp=2", "--flow=always", "-o", tmp_path / "plan.json")
-    assert message_of(result).endswith(
-        "no block can flow through this graph, since it has no attention; use flow auto or never"
-    )
+    plan = compile_model(tmp_path, graph, "--tp 2 --flow always --max-tokens 512")
+    assert "flow" not in json.loads(plan.read_text())
 
 
 class TestEditedFlow:
