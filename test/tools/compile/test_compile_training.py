@@ -30,6 +30,16 @@ def hidden_share_between_attentions(compiled: Json) -> float:
     return float((serial - predicted) / (serial - compute))
 
 
+def test_weight_gradients_cover_transfers_even_for_a_small_gain(tmp_path: Path) -> None:
+    compiled = report(tmp_path, "qwen3-32b --tp 2 --layers 2 --mode train --cluster h20")
+    forward, backward = (
+        each["choices"][-1] for each in compiled["regions"] if "between" in each["label"]
+    )
+    assert (forward["strategy"], backward["strategy"]) == ("serial", "pipelined")
+    assert backward["blocks"] == [1]
+    assert 0.97 < backward["predicted_us"] / backward["serial_us"] < 1
+
+
 @pytest.mark.parametrize("model", ["qwen3-32b", "llama-3-70b"])
 @pytest.mark.parametrize(("tokens", "share"), [(4096, 0.75), (16384, 0.90)])
 def test_simulated_overlap_hides_most_communication(

@@ -137,7 +137,9 @@ def test_interleaved_heads(tmp_path: Path, device: Device) -> None:
     schedule = "pipelined, up_to = 384, blocks = [1, 1]"
     graph = graph_in_blocks(tmp_path, config, "--layers 2", schedule, device.dtype)
     text = graph.read_text()
-    graph.write_text(text.replace("module attributes {", "module attributes {tpo.interleaved_qkv, "))
+    graph.write_text(
+        text.replace("module attributes {", "module attributes {tpo.interleaved_qkv, ")
+    )
     for mode in ["", TRAIN]:
         plan = compile_model(tmp_path, graph, f"{mode} --flow always --tp 2 --max-tokens 384")
         device.expect_correct(plan, [ragged(383)])
@@ -146,7 +148,9 @@ def test_interleaved_heads(tmp_path: Path, device: Device) -> None:
 def test_auto_gives_each_count_the_faster_program(tmp_path: Path) -> None:
     def simulate(mode: str) -> list[Json]:
         plan, cluster = tmp_path / "plan.json", "--cluster=b200"
-        result = call("tpo", "compile", "llama-3-70b", "--tp=8", cluster, "--flow", mode, "-o", plan)
+        result = call(
+            "tpo", "compile", "llama-3-70b", "--tp=8", cluster, "--flow", mode, "-o", plan
+        )
         assert ("Blocks flow through attention at" in result.stdout) == (mode == "auto")
         report = report_of(call("tpo", "simulate", plan, cluster, "--tokens=1,4096", "--json"))
         return list(report["results"])
@@ -221,7 +225,9 @@ class TestEditedFlow:
         for step in self.find(contents, "block_attention"):
             if step["op"] == "block_attention":
                 step["causal"] = False
-        assert "it cannot see later blocks, so it must be causal" in self.refusal(tmp_path, contents)
+        assert "it cannot see later blocks, so it must be causal" in self.refusal(
+            tmp_path, contents
+        )
 
     def test_functions_cut_shards_alike(self, tmp_path: Path, text: str) -> None:
         contents = json.loads(text)
