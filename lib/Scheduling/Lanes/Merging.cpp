@@ -33,8 +33,12 @@ llvm::SmallVector<int> findRuns(const plan::Variant &variant,
   for (int first = 0; first + blocks <= std::ssize(steps); ++first)
     if (isWanted(first) && llvm::all_of(llvm::seq(blocks), [&](int turn) {
           const plan::Step &step = steps[first + turn];
-          const bool isLastFirst = traitsOf(step.operation).takesLastBlockFirst;
-          return step.rows == plan::Rows{isLastFirst ? blocks - 1 - turn : turn} &&
+          const auto &traits = traitsOf(step.operation);
+          // Only a kernel that takes runs can take all blocks of one shard from any buffer.
+          const int shard = traits.rowMode == plan::RowMode::Runs ? steps[first].rows.shard
+                                                                  : plan::Rows::allShards;
+          return step.rows ==
+                     plan::Rows{traits.takesLastBlockFirst ? blocks - 1 - turn : turn, shard} &&
                  step.operation == steps[first].operation;
         }))
       runs.push_back(first);

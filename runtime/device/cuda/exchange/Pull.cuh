@@ -46,14 +46,15 @@ public:
     const Pulled &pulled = call.exchanges[exchange];
     if (lane() < call.links.ranks) {
       const uint64_t *const flag = &board.flags[exchange][phase][lane()];
-      awaitPeer(call.links,
-                phase == DirectBoard::PartialsReady ? pulled.firstMark : pulled.lastMark, [&] {
-                  if (shared(*flag) >= launch)
-                    return true;
-                  __nanosleep(40);
-                  return false;
-                });
-      asm volatile("{ .reg .u64 seen; ld.acquire.sys.u64 seen, [%0]; }" ::"l"(flag) : "memory");
+      const uint32_t mark =
+          phase == DirectBoard::PartialsReady ? pulled.firstMark : pulled.lastMark;
+      awaitPeer(call.links, mark, [&] {
+        uint64_t seen;
+        asm volatile("ld.acquire.sys.u64 %0, [%1];" : "=l"(seen) : "l"(flag) : "memory");
+        if (seen < launch)
+          __nanosleep(pollNanos);
+        return seen >= launch;
+      });
     }
     __syncwarp();
   }
@@ -98,12 +99,16 @@ public:
   }
 
 private:
+  static constexpr int pollNanos = 40;
+
   __device__ static int lane() { return threadIdx.x % warpLanes; }
 
   __device__ static void awaitCount(const uint32_t &counter, uint32_t value) {
-    while (shared(counter) < value)
-      __nanosleep(40);
-    asm volatile("{ .reg .u32 seen; ld.acquire.gpu.u32 seen, [%0]; }" ::"l"(&counter) : "memory");
+    for (uint32_t seen;; __nanosleep(pollNanos)) {
+      asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(seen) : "l"(&counter) : "memory");
+      if (seen >= value)
+        return;
+    }
   }
 
   const Pulls &call;

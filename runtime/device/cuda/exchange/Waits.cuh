@@ -44,8 +44,9 @@ __device__ inline uint64_t nowNanos() {
 }
 
 __device__ inline void holdUntil(uint64_t nanos) {
-  while (nowNanos() < nanos) {
-  }
+  // A sleep may last twice as long as asked.
+  for (uint64_t now = nowNanos(); now < nanos; now = nowNanos())
+    __nanosleep(static_cast<uint32_t>((nanos - now) / 4));
 }
 
 /// One thread's account of some loads on an emulated link. It does nothing on a real one.
