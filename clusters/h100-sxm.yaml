@@ -45,9 +45,10 @@ fused:
 direct:
   available: true
   hop_us: 2.0               # an assumption about NVLink
-  edge_us: 1.5              # fitted, as are the next
-  row_us: 2.0
-  launch_us: 2.0
+  edge_us: 2.5              # fitted, as are the next
+  row_us: 4.5
+  gradient_us: 8.0
+  launch_us: 3.0
   host_us: 2.0
 
 kernel:

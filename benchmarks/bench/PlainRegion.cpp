@@ -1,6 +1,7 @@
 #include "bench/PlainRegion.h"
 
 #include "bench/Region.h"
+#include "device/cuda/exchange/Exchanger.h"
 #include "device/cuda/fused/FusedGemm.h"
 #include "device/cuda/fused/MultiGemm.h"
 #include "kernels/Kernels.h"
@@ -52,9 +53,16 @@ PlainRegion::PlainRegion(harness::Backend &backend, const plan::Plan &region, in
     const float radius = std::sqrt(3.0F / static_cast<float>(normed.columns));
     const void *weight = matrix(widthOf(1), normed.columns, radius).data;
     gatedGemm = {{tokens, normed, weight, nullptr, gated}, plan::Activation::Silu};
-    if (region.isTraining())
+    if (region.isTraining()) {
       gatedGemm->halves = {columnsOf(gateAndUp, 0, gated.columns),
                            columnsOf(gateAndUp, gated.columns, gated.columns)};
+      const Matrix both = matrix(tokens, gateAndUp.columns);
+      const void *down = matrix(next.columns, gated.columns, radius).data;
+      gatedGradient = {{tokens, next, down, nullptr, columnsOf(both, 0, gated.columns), true},
+                       plan::Activation::Silu,
+                       gatedGemm->halves,
+                       columnsOf(both, gated.columns, gated.columns)};
+    }
   }
   if (region.isTraining()) {
     for (Matrix grad; !tape.empty(); tape.pop_back())
@@ -102,8 +110,25 @@ double PlainRegion::timeEpilogueSaving(int rounds) const {
       else if (kernel.name != "gate")
         kernel.enqueue();
   });
+  const harness::Buffer board = backend.allocate(sizeof(DirectBoard));
+  cuda::check(cudaMemsetAsync(board.get(), 0, sizeof(DirectBoard), stream), "clear memory");
+  const PeerLinks links{.ranks = 1, .board = static_cast<DirectBoard *>(board.get())};
+  const cuda::Exchanger exchanger(dtype, /*hasStages=*/true);
+  if (gatedGradient)
+    stopwatch.add("fused gradient", [&] {
+      for (const Kernel &kernel : kernels)
+        if (kernel.name == "fc2_grad")
+          exchanger.launch(
+              {.links = links, .products = {&*gatedGradient, 1}, .stages = {&stage, 1}},
+              {.sms = sms, .stream = stream});
+        else if (kernel.name != "gate_grad")
+          kernel.enqueue();
+    });
   const auto times = stopwatch.run(rounds);
-  return std::max(0.0, times.at("plain").micros - times.at("fused").micros);
+  double saved = 0;
+  for (const auto &[name, taken] : times)
+    saved += std::max(0.0, times.at("plain").micros - taken.micros);
+  return saved;
 }
 
 Matrix PlainRegion::matrix(int64_t rows, int64_t columns, float radius) {

@@ -36,7 +36,8 @@ public:
 
   void enqueue() const;
   /// What the region would save if the multi-GEMM kernel ran fc1 with the gated activation in its
-  /// epilogue. It is 0 where that is slower, and where no schedule can do it.
+  /// epilogue, and in training fc2's input gradient with that activation's. Each counts as 0 where
+  /// that is slower, and where no schedule can do it.
   [[nodiscard]] double timeEpilogueSaving(int rounds) const;
 
 private:
@@ -65,6 +66,7 @@ private:
   std::vector<harness::Buffer> buffers;
   PlainGemms gemms;
   std::optional<runtime::MultiGemmProduct> gatedGemm;
+  std::optional<runtime::MultiGemmProduct> gatedGradient;
   timing::GpuKernels gpu;
   /// Each takes the gradient of an output, adds kernels, and returns the gradient of the input.
   std::vector<std::function<runtime::Matrix(const runtime::Matrix &)>> tape;

@@ -11,6 +11,7 @@ tpo_add_compiler_library(TpoScheduling
     Memory/Liveness.cpp Memory/MemoryCheck.cpp Search/BackwardOverlap.cpp
     Search/Candidates.cpp Search/ChoiceText.cpp
     Search/ChooseAlgorithms.cpp Search/ChooseSchedule.cpp Search/Estimate.cpp Search/FindGroups.cpp
-    Search/GroupChooser.cpp Search/RegionGroup.cpp Search/ScheduleSearch.cpp
+    Search/GroupChooser.cpp Search/RefineCut.cpp
+  Search/RegionGroup.cpp Search/ScheduleSearch.cpp
   LIBRARIES MLIRPass MLIRTransforms TpoConversion TpoExport TpoSimulator TpoTransforms
   DEPENDS TpoSchedulingIncGen)

@@ -185,7 +185,7 @@ private:
   LogicalResult drop(const Choice &choice, plan::Fault fault, ModuleOp module,
                      DroppedCandidates &dropped) {
     const Candidate candidate{choice.searchedStrategy,
-                              {choice.blocks, choice.isOneShot.value_or(false)}};
+                              {choice.searchedBlocks, choice.isOneShot.value_or(false)}};
     const std::string cause = concat("internal error: the checker rejects the schedule '",
                                      describeCut(choice.strategy, choice.blocks), "'");
     if (strategy == "auto" && !candidate.strategy.empty() && candidate != Candidate() &&

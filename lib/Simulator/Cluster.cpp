@@ -166,6 +166,7 @@ std::vector<Field> fieldsOf(Cluster &cluster) {
       optional(number("direct.hop_us", cluster.direct.hopMicros, overheadMicros)),
       optional(number("direct.edge_us", cluster.direct.edgeMicros, overheadMicros)),
       optional(number("direct.row_us", cluster.direct.rowMicros, overheadMicros)),
+      optional(number("direct.gradient_us", cluster.direct.gradientMicros, overheadMicros)),
       optional(number("direct.launch_us", cluster.direct.launchMicros, overheadMicros)),
       optional(number("direct.host_us", cluster.direct.hostMicros, overheadMicros)),
       optional(number("kernel.contention", cluster.kernel.contention, {0, 10})),

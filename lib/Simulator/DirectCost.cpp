@@ -1,6 +1,7 @@
 #include "tpo/Simulator/DirectCost.h"
 
 #include "plan/Operands.h"
+#include "plan/fusion/FusedTiles.h"
 #include "tpo/Network/Units.h"
 
 #include "llvm/ADT/DenseMap.h"
@@ -69,7 +70,7 @@ private:
   }
 
   double push(const Exchange &exchange) {
-    double micros = cluster.direct.launchMicros;
+    double micros = cluster.direct.edgeMicros;
     for (const int step : {exchange.scatter, exchange.gather})
       if (const Shot shot(cluster, binding, step); shot.rows > 0) {
         micros += cluster.direct.hopMicros + shot.linkMicros + (cluster.direct.edgeMicros / 2);
@@ -106,13 +107,12 @@ private:
   double pull(const plan::DirectKernel &kernel) {
     DirectPool pool(cluster);
     llvm::SmallVector<StepCost::Stage, plan::maxMultiGemmStages> costs;
-    double mathMicros = 0;
     for (const plan::DirectKernel::Stage stage : kernel.stages) {
-      const StepCost cost = stageCost(cluster, binding, steps[stage.gemm], pool.pairs);
-      costs.push_back(cost.stage.value());
-      mathMicros += cost.deviceMicros;
+      const StepCost::Stage &cost =
+          costs.emplace_back(directStageOf(cluster, binding, stage.gemm, stage.activation));
+      timing.computeMicros +=
+          static_cast<double>(cost.tiles) * cost.tileMicros / static_cast<double>(pool.pairs);
     }
-    timing.computeMicros += mathMicros;
 
     writtenAt.clear();
     // A trace shows one stage, and one exchange, at a time.
@@ -134,7 +134,7 @@ private:
     for (const Exchange &exchange : kernel.exchanges) {
       playStagesBefore(exchange.first());
       const ExchangeCost cost = exchangeCost(cluster, binding, exchange);
-      timing.transferMicros += cost.linkMicros;
+      timing.transferMicros += cost.linkMicros - cluster.direct.edgeMicros;
       play(exchange.first(), exchange.last(), cost, endAt[1]);
     }
     playStagesBefore(kernel.steps.end());
@@ -162,6 +162,20 @@ plan::DirectSupport directSupportOf(const Cluster &cluster, int tp) {
                                    : plan::DirectSupport::Exchanges;
 }
 
+StepCost::Stage directStageOf(const Cluster &cluster, const plan::Binding &binding, int gemm,
+                              int activation) {
+  const plan::Step &step = binding.variant.steps[gemm];
+  const int64_t pairs = pairsOfMultiGemm(cluster, 0);
+  StepCost::Stage stage = stageCost(cluster, binding, step, pairs).stage.value();
+  if (const plan::Gemm operands = gemmOf(step.operation);
+      operands.transposesWeight && activation != plan::FusedGroup::noActivation)
+    stage.tileMicros += cluster.direct.gradientMicros / plan::wideStageTile *
+                        plan::tilesOfStage(binding.rowCount(step.rows),
+                                           binding.columnsOf(operands.output).count, pairs)
+                            .width;
+  return stage;
+}
+
 ExchangeCost exchangeCost(const Cluster &cluster, const plan::Binding &binding,
                           const Exchange &exchange) {
   constexpr int64_t packetBytes = 16;
@@ -176,17 +190,17 @@ ExchangeCost exchangeCost(const Cluster &cluster, const plan::Binding &binding,
     const plan::Step &step = binding.variant.steps[exchange.launch];
     const int64_t rounds = ceilDiv(scatter.rowBytes, plan::packetsInFlight(binding.plan.tp) *
                                                          plan::exchangeThreads * packetBytes);
-    // A gradient goes over its row twice more, and the norm alone once.
+    // A gradient goes over its row three times.
     const double rowMicros =
-        direct.rowMicros * (operandsOf(step.operation).contributions.empty() ? 1 : 2);
+        direct.rowMicros * (operandsOf(step.operation).contributions.empty() ? 1 : 3);
     const int64_t turns = ceilDiv(std::max(scatter.rows, gather.rows), plan::maxReduceItems);
     reduceMicros = std::max(scatter.linkMicros + direct.hopMicros + rowMicros,
                             static_cast<double>(turns) *
                                 ((static_cast<double>(rounds) * direct.hopMicros) + rowMicros));
   }
   return {.leadMicros = flagMicros,
-          .linkMicros = scatter.linkMicros + gather.linkMicros,
-          .tailMicros = reduceMicros - scatter.linkMicros + flagMicros + direct.edgeMicros +
+          .linkMicros = scatter.linkMicros + gather.linkMicros + direct.edgeMicros,
+          .tailMicros = reduceMicros - scatter.linkMicros + flagMicros +
                         (gather.rows > 0 ? direct.hopMicros : 0)};
 }
 

@@ -64,6 +64,18 @@ Task taskOf(const ExchangeCall &exchange, int index, int rank) {
   return task;
 }
 
+Task taskOf(const MultiGemmProduct &product, plan::Range rows, int index) {
+  Task task{.isStage = true, .index = index};
+  task.reads.add({product.gemm.input, rows});
+  task.writes.add({product.gemm.output, rows});
+  if (product.differentiates()) {
+    task.writes.add({product.multiplierGrad, rows});
+    for (const Matrix &half : product.halves)
+      task.reads.add({half, rows});
+  }
+  return task;
+}
+
 Prerequisites prerequisitesOf(const Task &task, std::span<const Task> earlier) {
   Prerequisites needed;
   for (const Task &other : earlier) {
@@ -94,11 +106,7 @@ TaskOrder orderTasks(std::span<const MultiGemmProduct> products,
       order.exchanges[exchange++] = prerequisitesOf(task, std::span(tasks).first(count));
       continue;
     }
-    const GemmCall &gemm = products[stages[stage].product].gemm;
-    task.isStage = true;
-    task.index = stage;
-    task.reads.add({gemm.input, stages[stage].rows});
-    task.writes.add({gemm.output, stages[stage].rows});
+    task = taskOf(products[stages[stage].product], stages[stage].rows, stage);
     order.stages[stage++] = prerequisitesOf(task, std::span(tasks).first(count));
   }
   return order;

@@ -39,6 +39,11 @@ struct MultiGemmProduct {
   std::optional<plan::Activation> activation;
   /// Where the two halves go, if they are to be kept.
   std::array<Matrix, 2> halves{};
+  /// With an activation and a transposed weight, the GEMM's result is the gradient of that output,
+  /// and `halves` are read. `output` then takes the first half's gradient, and this the second's.
+  Matrix multiplierGrad;
+
+  [[nodiscard]] bool differentiates() const { return activation && gemm.transposesWeight; }
 };
 
 struct MultiGemmStage {

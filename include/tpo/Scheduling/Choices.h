@@ -53,6 +53,8 @@ struct Choice {
   std::string searchedStrategy;
   /// The function is one of the plan's flow, and the counts are among those that the flow serves.
   bool isFlowing = false;
+  /// Before the search fitted them to whole tiles.
+  std::vector<int64_t> searchedBlocks;
 };
 
 } // namespace tpo

@@ -82,6 +82,8 @@ struct DirectCosts {
   double edgeMicros = 1.5;
   /// A row's norm, once its partial sums are there.
   double rowMicros = 2;
+  /// The gradient of an activation, in the epilogue of a wide tile.
+  double gradientMicros = 8;
   double launchMicros = 2;
   /// Host time for each exchange of a launch.
   double hostMicros = 2;

@@ -12,7 +12,7 @@ plan::DirectSupport directSupportOf(const Cluster &cluster, int tp);
 
 /// Of a pulled exchange.
 struct ExchangeCost {
-  /// Until its first load, then on the link, and all that follows.
+  /// Until its first load; on the link, which it takes a moment to hand on; and all that follows.
   double leadMicros = 0;
   double linkMicros = 0;
   double tailMicros = 0;
@@ -20,6 +20,10 @@ struct ExchangeCost {
 
 ExchangeCost exchangeCost(const Cluster &cluster, const plan::Binding &binding,
                           const plan::Exchange &exchange);
+
+/// `activation` runs in its epilogue, or is `FusedGroup::noActivation`.
+StepCost::Stage directStageOf(const Cluster &cluster, const plan::Binding &binding, int gemm,
+                              int activation);
 
 /// The SMs and the link of one kernel, which take its stages and exchanges in the order given.
 class DirectPool {

@@ -149,9 +149,9 @@ public:
     const plan::Binding binding(model.plan, model.function, variant, window, 0);
     for (auto [task, stage, exchange] : llvm::zip_equal(tasks, stages, exchanges))
       if (task.kind == DirectTask::Kind::Stage)
-        stage = stageCost(cluster, binding, variant.steps[task.steps.front()],
-                          pairsOfMultiGemm(cluster, 0))
-                    .stage.value();
+        stage = directStageOf(cluster, binding, task.steps.front(),
+                              task.steps.size() > 1 ? task.steps.back()
+                                                    : plan::FusedGroup::noActivation);
       else if (task.kind == DirectTask::Kind::Exchange)
         exchange = exchangeCost(cluster, binding, task.exchange);
   }

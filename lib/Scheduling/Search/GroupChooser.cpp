@@ -105,13 +105,14 @@ public:
                        const Candidate &candidate, const std::optional<std::string> &forced,
                        const std::string &fallbackReason, ArrayRef<Alternative> alternatives) {
     const plan::Variant &variant = chosen.variant;
-    if (failed(record(
-            getSchedule({variant.strategy, candidate.cut}, variant.maxTokens, variant.rowAlignment),
-            chosen, serial)))
+    if (failed(record(getSchedule({variant.strategy, {variant.blocks, candidate.cut.isOneShot}},
+                                  variant.maxTokens, variant.rowAlignment),
+                      chosen, serial)))
       return failure();
     Choice &choice = choices.back();
     choice.alternatives = alternatives;
     choice.searchedStrategy = candidate.strategy;
+    choice.searchedBlocks = candidate.cut.blocks;
     if (!communicates())
       choice.reason = header.tp == 1 ? "one rank has no communication to hide"
                                      : "the region has no communication to hide";

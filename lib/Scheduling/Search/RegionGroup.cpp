@@ -11,10 +11,12 @@ CostModel modelOf(const RegionGroup &group, const RegionGroup::Member &member) {
   return {group.cluster, group.plan, member.function};
 }
 
-plan::Variant variantOf(const RegionGroup::Member &member, Pick pick) {
+plan::Variant variantOf(const RegionGroup::Member &member, const Pick &pick) {
   plan::Variant variant = member.function.variants[pick.candidate];
   variant.maxTokens = pick.maxTokens;
   variant.rowAlignment = pick.rowAlignment;
+  if (!pick.blocks.empty())
+    variant.blocks = pick.blocks;
   return variant;
 }
 
@@ -28,7 +30,7 @@ void accumulate(Timing &total, double weight, const Timing &timing) {
 
 } // namespace
 
-ScheduledCandidate RegionGroup::schedule(Pick pick, Effort effort) const {
+ScheduledCandidate RegionGroup::schedule(const Pick &pick, Effort effort) const {
   ScheduledCandidate scheduled{pick};
   for (const Member &member : members) {
     scheduled.members.push_back(
@@ -47,7 +49,7 @@ Timing RegionGroup::time(const ScheduledCandidate &scheduled, int64_t tokens,
   return total;
 }
 
-double RegionGroup::leastMicros(Pick pick) const {
+double RegionGroup::leastMicros(const Pick &pick) const {
   double micros = 0;
   for (const Member &member : members)
     micros += member.weight * tpo::leastMicros(modelOf(*this, member), variantOf(member, pick));

@@ -14,6 +14,8 @@ struct Pick {
   size_t candidate = 0;
   int64_t maxTokens = 0;
   int64_t rowAlignment = 1;
+  /// If not empty, as many blocks as the candidate's, in other proportions.
+  std::vector<int64_t> blocks;
 };
 
 /// Every member's variant of a pick, with its lanes assigned.
@@ -38,11 +40,11 @@ struct RegionGroup {
   std::vector<Candidate> candidates;
   std::vector<Member> members;
 
-  [[nodiscard]] ScheduledCandidate schedule(Pick pick, Effort effort = Effort::Full) const;
+  [[nodiscard]] ScheduledCandidate schedule(const Pick &pick, Effort effort = Effort::Full) const;
   [[nodiscard]] Timing time(const ScheduledCandidate &scheduled, int64_t tokens,
                             const Cluster &machine) const;
   /// A lower bound on the time of any schedule of `pick`.
-  [[nodiscard]] double leastMicros(Pick pick) const;
+  [[nodiscard]] double leastMicros(const Pick &pick) const;
   /// Whether a fused candidate runs as a multi-GEMM kernel, or cuts one function by rank. Other
   /// fused schedules gain too little for the time that their search takes.
   [[nodiscard]] bool isWorthFusing(size_t candidate) const;

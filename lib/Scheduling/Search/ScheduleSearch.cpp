@@ -1,5 +1,6 @@
 #include "ScheduleSearch.h"
 
+#include "RefineCut.h"
 #include "plan/fusion/FusedTiles.h"
 #include "tpo/Simulator/DirectCost.h"
 
@@ -254,16 +255,17 @@ private:
   static void keepFastest(std::vector<Finalist> &tried, size_t count) {
     std::ranges::sort(tried, {}, [](const Finalist &each) {
       return std::tuple(each.expectedMicros, each.scheduled.pick.candidate,
-                        each.scheduled.pick.rowAlignment);
+                        each.scheduled.pick.rowAlignment, each.scheduled.pick.blocks);
     });
     tried.resize(std::min(tried.size(), count));
   }
 
   /// Keeps each strategy's best, where any time that was simulated beats a bound.
-  void noteAlternative(Pick pick, double micros, bool isBound) {
+  void noteAlternative(const Pick &pick, double micros, bool isBound) {
     const Candidate &candidate = group.candidates[pick.candidate];
-    Alternative alternative{candidate.strategy, candidate.cut.blocks, micros / serialMicros,
-                            isBound};
+    Alternative alternative{candidate.strategy,
+                            pick.blocks.empty() ? candidate.cut.blocks : pick.blocks,
+                            micros / serialMicros, isBound};
     const auto known =
         std::ranges::find(alternatives, alternative.strategy, &Alternative::strategy);
     if (known == alternatives.end())
@@ -273,7 +275,7 @@ private:
       *known = std::move(alternative);
   }
 
-  Finalist tryOut(Pick pick, Effort effort) {
+  Finalist tryOut(const Pick &pick, Effort effort) {
     ScheduledCandidate scheduled = group.schedule(pick, effort);
     const double micros = forecaster.at(scheduled, pick.maxTokens).expectedMicros();
     noteAlternative(pick, micros, /*isBound=*/false);
@@ -286,8 +288,13 @@ private:
     std::vector<Finalist> persistent = tryAll(tokens, /*arePersistent=*/true, fastestMicros);
     std::vector<Finalist> fastest = tryAll(tokens, /*arePersistent=*/false, fastestMicros);
     keepFastest(persistent, persistentFinalists);
-    for (const Finalist &each : persistent)
-      fastest.push_back(tryOut(each.scheduled.pick, Effort::Full));
+    for (const Finalist &each : persistent) {
+      const Pick &pick = each.scheduled.pick;
+      fastest.push_back(tryOut(pick, Effort::Full));
+      if (group.candidates[pick.candidate].strategy == plan::strategies::direct)
+        if (const std::optional<Pick> refined = refineCut(group, each.scheduled))
+          fastest.push_back(tryOut(*refined, Effort::Full));
+    }
     keepFastest(fastest, finalists);
     return fastest;
   }

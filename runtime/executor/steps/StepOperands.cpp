@@ -1,7 +1,7 @@
 #include "executor/steps/StepOperands.h"
 
 #include "kernels/attention/Attention.h"
-#include "plan/fusion/Fusion.h"
+#include "plan/fusion/Direct.h"
 
 #include <utility>
 
@@ -200,9 +200,15 @@ MultiGemmProduct StepOperands::productOf(const Gemm &gemm, const Operation *acti
   const auto firstRowOf = [&](View view) { return bound->firstRow(view.buffer, Rows{}); };
   MultiGemmProduct product{
       gemmCall(gemm, bound->window.tokens.count, firstRowOf(gemm.input), firstRowOf(gemm.output))};
-  if (activation != nullptr) {
+  const auto matrixOf = [&](View view) { return matrixAt(view, firstRowOf(view)); };
+  if (activation != nullptr && gemm.transposesWeight) {
+    const GatedGradient gradient = gatedGradientOf(*activation).value();
+    product.gemm.output = matrixOf(gradient.gateGrad);
+    product.activation = gradient.function;
+    product.halves = {matrixOf(gradient.gate), matrixOf(gradient.multiplier)};
+    product.multiplierGrad = matrixOf(gradient.multiplierGrad);
+  } else if (activation != nullptr) {
     const GatedActivation gated = gatedActivationOf(*activation).value();
-    const auto matrixOf = [&](View view) { return matrixAt(view, firstRowOf(view)); };
     product.gemm.output = matrixOf(gated.output);
     product.activation = gated.function;
     if (bound->isArgument(gemm.output.buffer))

@@ -1,6 +1,7 @@
 #include "kernels/map/Map.h"
 
 #include "kernels/map/Activations.h"
+#include "plan/fusion/Direct.h"
 #include "plan/validate/StepScope.h"
 
 namespace tpo::kernels {
@@ -46,3 +47,24 @@ std::optional<plan::GatedActivation> Map::asGatedActivation(const plan::Launch &
 }
 
 } // namespace tpo::kernels
+
+std::optional<tpo::plan::GatedGradient> tpo::plan::gatedGradientOf(const Operation &operation) {
+  using kernels::map;
+  // Both are x * sigmoid(a polynomial of x).
+  constexpr std::array functions{Activation::Silu, Activation::GeluTanh};
+  static const std::array bodies{scalar::toText(scalar::Activation(functions[0], true).gradient()),
+                                 scalar::toText(scalar::Activation(functions[1], true).gradient())};
+  const Launch *launch = launchOf(map, operation);
+  if (launch == nullptr || launch->rowCount.isPresent() ||
+      std::ranges::count_if(launch->operands, &View::isPresent) != 5)
+    return std::nullopt;
+  const auto *found = std::ranges::find(bodies, (*launch)[map.body]);
+  if (found == bodies.end())
+    return std::nullopt;
+  return GatedGradient{functions[found - bodies.begin()],
+                       (*launch)[map.x[0]],
+                       (*launch)[map.x[1]],
+                       (*launch)[map.x[2]],
+                       (*launch)[map.y[0]],
+                       (*launch)[map.y[1]]};
+}

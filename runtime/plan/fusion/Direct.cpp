@@ -180,14 +180,28 @@ bool canBeEpilogue(const Plan &plan, const Function &function, const Variant &va
   const Step &step = variant.steps[activation];
   const Gemm operands = gemmOf(variant.steps[gemm].operation);
   const int result = operands.output.buffer;
-  if (operands.transposesWeight || step.rows != variant.steps[gemm].rows ||
-      !fitsEpilogue(step.operation, operands, widths.first.shapeOf(result)))
+  const std::optional<GatedGradient> gradient = gatedGradientOf(step.operation);
+  const bool fits = operands.transposesWeight
+                        ? gradient && gradient->outputGrad == View{result} &&
+                              operands.output == View{result} && gradient->gate.buffer != result &&
+                              gradient->multiplier.buffer != result &&
+                              !widths.first.isArgument(result)
+                        : fitsEpilogue(step.operation, operands, widths.first.shapeOf(result));
+  if (!fits || step.rows != variant.steps[gemm].rows)
     return false;
-  // The activation's output is written while the GEMM still reads.
-  const View output = gatedActivationOf(step.operation).value().output;
-  for (const Arena arena : {Arena::Scratch, Arena::Shared})
-    if (widths.liesIn(operands.input.buffer, arena) && widths.liesIn(output.buffer, arena))
-      return false;
+  const Operands touched = operandsOf(step.operation);
+  // Its outputs are written while the GEMM still reads.
+  const auto mayOverwriteInput = [&](View output) {
+    const auto bothLieIn = [&](Arena arena) {
+      return widths.liesIn(operands.input.buffer, arena) && widths.liesIn(output.buffer, arena);
+    };
+    return output.buffer == operands.input.buffer || bothLieIn(Arena::Scratch) ||
+           bothLieIn(Arena::Shared);
+  };
+  const auto isWhole = [&](View view) { return widths.areWholePackets(view); };
+  if (std::ranges::any_of(touched.writes, mayOverwriteInput) ||
+      !std::ranges::all_of(touched.writes, isWhole) || !std::ranges::all_of(touched.reads, isWhole))
+    return false;
   // The GEMM's result is stored only if it is an argument, and then at no set time.
   const auto readsResult = [&](const Step &other) {
     const auto *collective = std::get_if<Collective>(&other.operation);
@@ -196,8 +210,7 @@ bool canBeEpilogue(const Plan &plan, const Function &function, const Variant &va
     return other.operation != step.operation &&
            std::ranges::count(operandsOf(other.operation).reads, result, &View::buffer) > 0;
   };
-  return output.buffer != operands.input.buffer && widths.areWholePackets(output) &&
-         std::ranges::none_of(variant.steps, readsResult);
+  return std::ranges::none_of(variant.steps, readsResult);
 }
 
 std::vector<DirectKernel> directKernelsOf(const Plan &plan, const Function &function,

@@ -44,6 +44,20 @@ struct DirectKernel {
   std::vector<Stage> stages;
 };
 
+/// From the gradient of function(gate) * multiplier to those of its operands, which the epilogue of
+/// an input gradient's GEMM can compute.
+struct GatedGradient {
+  Activation function = Activation::Silu;
+  View outputGrad;
+  View gate;
+  View multiplier;
+  View gateGrad;
+  View multiplierGrad;
+};
+
+/// kernels/map defines it.
+std::optional<GatedGradient> gatedGradientOf(const Operation &operation);
+
 bool isDirectCollective(const Operation &operation);
 
 /// Whether it has direct collectives, and no sends, signals, waits or fused groups.

@@ -98,6 +98,10 @@ TEST_P(Direct, MatchesTheUnshardedModel) {
           left -= step == plan::Exchange::none ? 0 : 1;
     }
     EXPECT_EQ(left, 0);
+    // A gated activation, and its gradient, do not end the kernel.
+    if (variant.blocks.size() > 1 && !form.isGpt)
+      EXPECT_EQ(directKernelsOf(*plan, function, variant, plan::DirectSupport::Persistent).size(),
+                1);
   }
 
   std::vector<int64_t> lopsided(form.tp);

@@ -15,6 +15,8 @@ using kernels::reduceAddNorm;
 
 /// Of the kernels with no GEMM, whose registers allow that many.
 constexpr int blocksPerSm = 4;
+/// What NVLink moves during a norm and a round of flags.
+constexpr int64_t bytesBetweenShots = int64_t{3} << 20;
 
 bool isGradient(const ExchangeCall &call) {
   return call.launch != nullptr && call.launch->kernel->name == normGrad.name;
@@ -90,6 +92,8 @@ Pulled pulledOf(const ExchangeCall &call, const PeerLinks &links, int64_t mostRe
   if (pulled.rows > 0)
     pulled.reduceItems =
         static_cast<int>(ceilDiv(pulled.rows, ceilDiv(pulled.rows, mostReduceItems)));
+  const int64_t rowBytes = (call.partialCount - 1) * int64_t{pulled.work.columns} * 2;
+  pulled.earlyItems = static_cast<int>(ceilDiv(bytesBetweenShots, std::max<int64_t>(rowBytes, 1)));
   if (!pulled.gathers)
     return pulled;
 

@@ -48,6 +48,9 @@ struct Pulled {
   /// Neither is 0, since items also raise and await the flags.
   int reduceItems = 1;
   int gatherItems = 1;
+  /// So many reduce items fill the link while the exchange before this one is between its shots.
+  /// The others leave the link to that one, until its gather is ending.
+  int earlyItems = 0;
   /// Items are numbered through the whole kernel. This is the number after its last.
   int endItem = 0;
   Prerequisites after;

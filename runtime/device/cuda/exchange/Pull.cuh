@@ -69,6 +69,10 @@ public:
       await(__ffs(left) - 1, DirectBoard::RowsTaken);
   }
 
+  __device__ void awaitFirstGathered(int exchange) const {
+    awaitCount(board.itemsGathered[exchange].value, 1);
+  }
+
   /// Whether this was the last of `total`. What the block wrote before is published with it.
   __device__ static bool countUp(uint32_t &counter, uint32_t total) {
     uint32_t before = 0;
@@ -234,12 +238,32 @@ __device__ inline void gatherChunk(const PeerLinks &links, const Pulled &pulled,
   }
 }
 
+/// Starts this rank's own operands on their way to the L2 cache.
+__device__ inline void prefetchRow(const RowWork &work, int64_t row) {
+  constexpr int lineColumns = 64;
+  for (int column = Warpgroup::thread() * lineColumns; column < work.columns;
+       column += Warpgroup::size() * lineColumns) {
+    const auto prefetch = [&](const void *data, int64_t pitch) {
+      if (data)
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<const uint16_t *>(data) +
+                                                      row * pitch + column));
+    };
+    prefetch(work.norm, 0);
+    prefetch(work.residual.data, work.residual.pitch);
+    prefetch(work.isGradient ? work.sum.data : nullptr, work.sum.pitch);
+  }
+}
+
 template <typename P>
 __device__ void pullItem(const Pulls &call, const Flags &flags, int exchange, int item,
                          Warpgroup team) {
   const Pulled &pulled = call.exchanges[exchange];
   const bool reduces = item < pulled.reduceItems;
+  if (reduces && item < pulled.rows)
+    prefetchRow(pulled.work, item);
   if (team.isFirstWarp()) {
+    if (reduces && exchange > 0 && item >= pulled.earlyItems)
+      flags.awaitFirstGathered(exchange - 1);
     if (item == 0) {
       flags.await(pulled.after);
       flags.raise(exchange, DirectBoard::PartialsReady);

@@ -27,7 +27,10 @@ __global__ void __cluster_dims__(2) __maxnreg__(128)
           exchange::Flags(call.pulls).await(stage.after);
         });
       },
-      [&](int warp) { MultiGemmWarp<Element, true>(call.gemms, shared.gemms, warp).run(); },
+      // A call would have the compiler wait for every wgmma.
+      [&](int warp) __attribute__((always_inline)) {
+        MultiGemmWarp<Element, true>(call.gemms, shared.gemms, warp).run();
+      },
       [&] { exchange::pullItems<P>(call.pulls, shared.pulls); }, call.pulls.startsNext);
   if (threadIdx.x / warpLanes == blockThreads / warpLanes)
     exchange::Flags(call.pulls).leave();

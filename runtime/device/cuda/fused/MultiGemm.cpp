@@ -6,7 +6,7 @@ namespace tpo::runtime::cuda {
 namespace {
 
 int64_t weightRowsOf(const MultiGemmProduct &product) {
-  return product.gemm.output.columns * (product.activation ? 2 : 1);
+  return product.gemm.output.columns * (product.activation && !product.differentiates() ? 2 : 1);
 }
 
 fused::Product describeProduct(const fused::Launcher &launcher, const MultiGemmProduct &product) {
@@ -18,9 +18,14 @@ fused::Product describeProduct(const fused::Launcher &launcher, const MultiGemmP
       .bias = gemm.bias,
       .outputColumns = static_cast<int>(gemm.output.columns),
       .depthSteps = static_cast<int>(ceilDiv(gemm.input.columns, fused::stepDepth)),
-      .activates = product.activation.has_value(),
+      .activates = product.activation && !product.differentiates(),
       .function = product.activation.value_or(plan::Activation::Silu),
       .transposesWeight = gemm.transposesWeight};
+  if (product.differentiates()) {
+    std::ranges::copy(product.halves, described.halves);
+    described.stored[fused::Gate] = {};
+    described.stored[fused::Multiplier] = product.multiplierGrad;
+  }
   for (int which = 0; which < fused::StoredCount; ++which)
     if (const Matrix &matrix = described.stored[which]; matrix.data)
       described.storedMaps[which] = launcher.describeOutput({.rows = gemm.rows, .output = matrix});

@@ -98,20 +98,24 @@ __device__ void loadStages(const Stages &call, MultiGemmShared &shared, Await aw
     __syncwarp();
     if (!queue.next())
       return;
+    const Product &product = queue.product();
+    const int width = queue.stage().width;
+    const TileIndex corner = queue.corner();
+    // Under an activation, one block loads the gate's weights and the other the multiplier's.
+    const int secondHalf = product.activates ? product.outputColumns : width / 2;
+    const Weights weights{product.weight, corner.column + blockInPair() * secondHalf, width,
+                          weightBoxRows, product.transposesWeight};
+    const int ahead = queue.stage().rowTiles <= mostStreamingRowTiles ? prefetchedSteps : 0;
+    if (cute::elect_one_sync())
+      for (int step = 0; step < min(ahead, product.depthSteps); ++step)
+        weights.prefetch(step);
+    __syncwarp();
     if (entered != queue.stageIndex) {
       await(queue.stage(), entered < 0 ? 0 : call.stages[entered].waitCount);
       fenceAsyncProxy();
     }
-    if (cute::elect_one_sync()) {
-      const Product &product = queue.product();
-      const int width = queue.stage().width;
-      const TileIndex corner = queue.corner();
-      // Under an activation, one block loads the gate's weights and the other the multiplier's.
-      const int secondHalf = product.activates ? product.outputColumns : width / 2;
-      loader.loadTile(product.input, corner.row, product.weight,
-                      corner.column + blockInPair() * secondHalf, width, weightBoxRows,
-                      product.depthSteps, product.transposesWeight);
-    }
+    if (cute::elect_one_sync())
+      loader.loadTile(product.input, corner.row, weights, product.depthSteps, ahead);
     __syncwarp();
   }
 }
@@ -122,7 +126,7 @@ public:
   __device__ MultiGemmWarp(const Stages &call, MultiGemmShared &shared, int index)
       : call(call), warp{shared.ring, index}, queue(call, shared) {}
 
-  __device__ void run() {
+  __device__ __forceinline__ void run() {
     while (queue.next()) {
       // Until its first operands arrive, this tile may be waiting for the ones not yet counted.
       if (!__all_sync(~0U, warp.shared.filled[warp.cursor.index].test_wait(warp.cursor.phase)))
@@ -139,7 +143,7 @@ public:
 
 private:
   template <bool IsTransposed>
-  __device__ void computeTile() {
+  __device__ __forceinline__ void computeTile() {
     if (queue.stage().width == plan::wideStageTile)
       computeTile<IsTransposed, plan::wideStageTile>();
     else
@@ -149,11 +153,19 @@ private:
   /// Each kind has an epilogue of its own. Were they to join before it, the compiler would move the
   /// sums between registers, and so wait for every wgmma.
   template <bool IsTransposed, int Width>
-  __device__ void computeTile() {
+  __device__ __forceinline__ void computeTile() {
     Tile<Element, Width, MultiGemmRing> tile(warp);
+    if (IsTransposed && queue.product().halves[0].data)
+      prefetchHalves<Width>();
     tile.template multiply<IsTransposed>(queue.product().depthSteps, [&] { announce(); });
     const Product &product = queue.product();
     const TileIndex corner = queue.corner();
+    if constexpr (IsTransposed)
+      if (product.halves[0].data) {
+        differentiate<Width>(tile, corner, loadHalves(tile, corner));
+        tile.clear();
+        return;
+      }
     if (!IsTransposed && product.activates) {
       if (const auto *bias = static_cast<const Element *>(product.bias)) {
         const int columns = product.outputColumns;
@@ -173,12 +185,59 @@ private:
     store<Width>(tile, Output, corner);
   }
 
+  [[nodiscard]] __device__ int rowOf(TileIndex corner) const {
+    return corner.row + warp.index * warpRows;
+  }
+  [[nodiscard]] __device__ const Element *halfAt(int half, int row, int column) const {
+    const Matrix &matrix = queue.product().halves[half];
+    return static_cast<const Element *>(matrix.data) + row * matrix.pitch + column;
+  }
+
+  /// Into the L2 cache. Each lane takes one row of one half.
+  template <int Width>
+  __device__ void prefetchHalves() const {
+    constexpr int lineColumns = 64;
+    const TileIndex corner = queue.corner();
+    const int row = rowOf(corner) + lane() % warpRows;
+    const int end = min(corner.column + Width, queue.product().outputColumns);
+    for (int column = corner.column; column < end && row < queue.stage().endRow;
+         column += lineColumns)
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(halfAt(lane() / warpRows, row, column)));
+  }
+
+  template <typename AnyTile>
+  __device__ __forceinline__ auto loadHalves(const AnyTile &tile, TileIndex corner) const {
+    const auto load = [&](int half) {
+      return tile.loadChunk(
+          halfAt(half, rowOf(corner), corner.column), queue.product().halves[half].pitch,
+          queue.stage().endRow - rowOf(corner), queue.product().outputColumns - corner.column);
+    };
+    return cute::make_tuple(load(0), load(1));
+  }
+
+  /// Chunk by chunk, from column `First` of the tile, which lies at `corner`.
+  template <int Width, int First = 0, typename AnyTile, typename Halves>
+  __device__ __forceinline__ void differentiate(AnyTile &tile, TileIndex corner,
+                                                const Halves &halves) {
+    tile.template differentiate<First>(queue.product().function, cute::get<0>(halves),
+                                       cute::get<1>(halves),
+                                       [&] { store<chunkColumns, First>(tile, Output, corner); });
+    if constexpr (First + chunkColumns < Width) {
+      const TileIndex next{corner.row, corner.column + chunkColumns};
+      const Halves ahead = loadHalves(tile, next);
+      store<chunkColumns, First>(tile, Multiplier, corner);
+      differentiate<Width, First + chunkColumns>(tile, next, ahead);
+    } else {
+      store<chunkColumns, First>(tile, Multiplier, corner);
+    }
+  }
+
   /// Rows past the stage's end are another stage's, and TMA cannot leave them out.
   template <int Columns, int First = 0, typename AnyTile>
-  __device__ void store(AnyTile &tile, Stored which, TileIndex corner) {
+  __device__ __forceinline__ void store(AnyTile &tile, Stored which, TileIndex corner) {
     const Product &product = queue.product();
     const Matrix &target = product.stored[which];
-    const int row = corner.row + warp.index * warpRows;
+    const int row = rowOf(corner);
     const int rows = queue.stage().endRow - row;
     if (rows >= warpRows)
       tile.template store<Columns, First>(product.storedMaps[which], row, corner.column);

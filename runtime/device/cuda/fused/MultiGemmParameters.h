@@ -9,6 +9,11 @@ namespace tpo::runtime::cuda::fused {
 /// Weights are loaded in boxes of this many rows, whatever a tile's width.
 constexpr int weightBoxRows = plan::narrowStageTile / 2;
 
+/// A stage of so few rows of tiles streams its weights from memory, whose latency the shared-memory
+/// ring cannot cover. So it has them fetched into the L2 cache, this many steps ahead.
+constexpr int mostStreamingRowTiles = 2;
+constexpr int prefetchedSteps = 8;
+
 /// What a product stores. The operands of its activation are optional.
 enum Stored : uint8_t { Output, Gate, Multiplier, StoredCount };
 
@@ -27,6 +32,9 @@ struct Product {
   plan::Activation function = plan::Activation::Silu;
   /// Its weight has a row for each input column. Only the kernel with exchanges takes that.
   bool transposesWeight = false;
+  /// If there are any, the operands of `function`'s gated form. Their gradients are then stored, as
+  /// `Output` and `Multiplier`.
+  Matrix halves[2]{};
 };
 
 /// Some rows of one product. Its tiles start at its first row.

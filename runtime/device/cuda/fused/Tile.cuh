@@ -50,7 +50,7 @@ public:
   /// Calls `meanwhile` once, when the previous tile's stores have landed and waiting for them costs
   /// nothing.
   template <bool IsTransposed = false, typename Meanwhile>
-  __device__ void multiply(int depthSteps, Meanwhile meanwhile) {
+  __device__ __forceinline__ void multiply(int depthSteps, Meanwhile meanwhile) {
     const uint64_t firstInput =
         describeRows(shared.stage[0].input + warp.index / 4 * 64 * rowBytes);
     const uint64_t firstWeight = describeRows(shared.stage[0].weight, IsTransposed);
@@ -97,8 +97,6 @@ public:
   /// Turns the left half of the tile into function(left) * right.
   __device__ void activate(plan::Activation function) {
     constexpr float rootHalf = 0.70710678F;
-    constexpr float rootEightOverPi = 1.59576912F;
-    constexpr float cubic = 0.044715F;
     if (function == plan::Activation::Silu)
       gate([](float x) { return timesSigmoid(x, x); });
     else if (function == plan::Activation::GeluTanh) // (1 + tanh(u)) / 2 = sigmoid(2 u)
@@ -109,9 +107,64 @@ public:
       gate([](float x) { return x < 0 ? 0.0F : x; });
   }
 
+  /// A thread's elements of one chunk of a matrix, in pairs.
+  struct Chunk {
+    uint32_t words[chunkColumns / 4];
+  };
+
+  /// Of the `rows` x `columns` at `corner`, and zeros beyond them.
+  __device__ static Chunk loadChunk(const Element *corner, int64_t pitch, int rows, int columns) {
+    Chunk chunk{};
+#pragma unroll
+    for (int index = 0; index < chunkColumns / 4; ++index) {
+      const int row = lane() / 4 + index % 2 * 8;
+      const int column = index / 2 * 8 + lane() % 4 * 2;
+      if (row < rows && column < columns)
+        chunk.words[index] = *reinterpret_cast<const uint32_t *>(corner + row * pitch + column);
+    }
+    return chunk;
+  }
+
+  /// The chunk from column `First` on is the gradient of function(gate) * multiplier, for silu or
+  /// gelu_tanh. Turns it into the gate's, calls `between`, and then turns it into the multiplier's.
+  template <int First, typename Between>
+  __device__ __forceinline__ void differentiate(plan::Activation function, const Chunk &gate,
+                                                const Chunk &multiplier, Between between) {
+    const bool isSilu = function == plan::Activation::Silu;
+    const float linear = isSilu ? 1 : rootEightOverPi;
+    const float cube = isSilu ? 0 : rootEightOverPi * cubic;
+    float multiplierGrads[chunkColumns / 2];
+#pragma unroll
+    for (int index = 0; index < chunkColumns / 2; ++index) {
+      const auto elementOf = [&](const Chunk &chunk) {
+        return static_cast<float>(
+            Element::bitcast(static_cast<uint16_t>(chunk.words[index / 2] >> index % 2 * 16)));
+      };
+      float &grad = sums[First / 2 + index];
+      const float x = elementOf(gate);
+      const float curve = cube * x * x;
+      const float sigmoid = timesSigmoid(1, x * (linear + curve));
+      const float slope = sigmoid + x * sigmoid * (1 - sigmoid) * (linear + 3 * curve);
+      multiplierGrads[index] = grad * x * sigmoid;
+      grad *= elementOf(multiplier) * slope;
+    }
+    between();
+#pragma unroll
+    for (int index = 0; index < chunkColumns / 2; ++index)
+      sums[First / 2 + index] = multiplierGrads[index];
+  }
+
+  /// Tells the compiler that the next tile does not need the sums, so that an epilogue before this
+  /// may use the registers of those that it has stored.
+  __device__ void clear() {
+#pragma unroll
+    for (float &sum : sums)
+      sum = 0;
+  }
+
   /// Sends `Columns` columns, from `First` on, out through shared memory.
   template <int Columns, int First = 0>
-  __device__ void store(const CUtensorMap &output, int row, int firstColumn) {
+  __device__ __forceinline__ void store(const CUtensorMap &output, int row, int firstColumn) {
     constexpr int chunks = Columns / chunkColumns;
     constexpr int slots = Ring::slots;
     // A tile that fits goes out behind one fence. A wider one goes round the slots.
@@ -141,7 +194,8 @@ public:
 
   /// Stores only `rows` x `columns` of them, straight from registers. `pitch` is in elements.
   template <int Columns, int First>
-  __device__ void storeCorner(Element *corner, int64_t pitch, int rows, int columns) const {
+  __device__ __forceinline__ void storeCorner(Element *corner, int64_t pitch, int rows,
+                                              int columns) const {
 #pragma unroll
     for (int index = 0; index < Columns / 2; index += 2) {
       const int row = lane() / 4 + index % 4 * 4;
@@ -163,6 +217,8 @@ private:
                                cute::GMMA::Major::K,
                                IsTransposed ? cute::GMMA::Major::MN : cute::GMMA::Major::K>());
   static constexpr int sumCount = Width / 2;
+  static constexpr float rootEightOverPi = 1.59576912F;
+  static constexpr float cubic = 0.044715F;
 
   /// x * sigmoid(y)
   __device__ static float timesSigmoid(float x, float y) { return __fdividef(x, 1 + __expf(-y)); }
