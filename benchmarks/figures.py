@@ -6,7 +6,7 @@ from typing import Any
 
 Results = dict[str, Any]
 Row = dict[str, Any]
-ALTERNATIVES = ("serial", "chunked", "pipelined", "fused")
+ALTERNATIVES = ("serial", "chunked", "pipelined", "fused", "direct")
 STRATEGIES = (*ALTERNATIVES, "auto")
 
 
@@ -17,7 +17,7 @@ def mode_of(row: Row) -> str:
 def hidden_share(row: Row, strategy: str = "auto") -> float:
     """A multi-GEMM kernel fuses the activation, so the baseline gets what that would save it."""
     times = row["measured_us"]
-    is_multi_gemm = re.match(r"fused \d", row.get("schedule", {}).get(strategy, ""))
+    is_multi_gemm = re.match(r"(flowing )?(fused|direct) \d", row.get("schedule", {}).get(strategy, ""))
     saved = times["serial"] - times[strategy] - (row.get("epilogue_us", 0) if is_multi_gemm else 0)
     return float(saved / (times["serial"] - row["compute_us"]))
 
@@ -33,7 +33,7 @@ def has_honest_baseline(row: Row) -> bool:
 
 def auto_over_best(row: Row) -> float:
     times = row["measured_us"]
-    return float(times["auto"] / min(times[each] for each in ALTERNATIVES if times[each]))
+    return float(times["auto"] / min(us for name, us in times.items() if name != "auto"))
 
 
 def prediction_error(rows: list[Row]) -> float:
@@ -46,6 +46,11 @@ def prediction_error(rows: list[Row]) -> float:
             if measured
         )
     )
+
+
+def decode_speedup(row: Row) -> float:
+    """PyTorch's time already has NCCL's published times for two all-reduces in it."""
+    return float(row["pytorch_us"] / row["tpo_us"])
 
 
 def carry_over(gemm: Row, pytorch: Row) -> float:

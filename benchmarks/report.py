@@ -48,6 +48,23 @@ def region_cells(row: Row) -> Sequence[object]:
     )
 
 
+def whole_layer_cells(row: Row) -> Sequence[object]:
+    return (
+        *(row[key] for key in ("model", "tp", "mode", "tokens", "link", "compute_us")),
+        *(row["measured_us"][strategy] for strategy in ("serial", "auto")),
+        min(row["measured_us"].values()),
+        row["predicted_us"]["auto"],
+        row["host_us"],
+        f"{hidden_share(row):.0%}{'' if has_honest_baseline(row) else '*'}",
+        row["schedule"]["auto"],
+    )
+
+
+def decode_step_cells(row: Row) -> Sequence[object]:
+    times = (row[key] and f"{row[key]:.1f}" for key in ("tpo_us", "harsh_us", "pytorch_us"))
+    return (row["model"], row["tokens"], *times, format_ratio(row["pytorch_us"], row["tpo_us"]))
+
+
 def operator_cells(row: Row) -> Sequence[object]:
     return (
         *(row[key] for key in ("operator", "tokens", "link_gb_per_s", "gemm_us")),
@@ -103,6 +120,16 @@ def print_verdicts(results: Results) -> None:
 
 def print_report(results: Results) -> None:
     print_verdicts(results)
+    print_table(
+        "Paced links, emulated: one layer of a deep model, attention included, in us",
+        "model,tp,mode,tokens,link,compute,serial,auto,best,predicted,host,hidden,auto is",
+        map(whole_layer_cells, results["whole_layers"]),
+    )
+    print_table(
+        "Paced links, emulated: a replayed decode layer at TP8 with its two all-reduces, in us",
+        "model,tokens,tpo,tpo on harsh,torch.compile + NCCL,speed-up",
+        map(decode_step_cells, results["decode_steps"]),
+    )
     for *kind, title in (
         ("paced", "infer", False, "Paced link, emulated"),
         ("paced", "train", False, "Paced link, emulated, forward + backward"),
@@ -118,6 +145,15 @@ def print_report(results: Results) -> None:
                 if [row["link"], mode_of(row), row.get("held_out", False)] == kind
             ),
         )
+    print_table(
+        "PCIe link, measured: the persistent kernel with its exchanges' loads crossing it, in us",
+        "model,tp,transfer,direct,with the peers' rows in device memory,ratio",
+        (
+            (row["model"], row["tp"], row["transfer_us"], beside, alone, format_ratio(beside, alone))
+            for row in results["regions"]
+            if (alone := row.get("direct_without_link_us")) and (beside := row["measured_us"]["direct"])
+        ),
+    )
     print_table(
         f"Paced link, emulated: one operator at TP8, in us ({LINK_NOTE})",
         f"operator,tokens,link GB/s,bare GEMM,{STRATEGY_HEADER},predicted,auto is",

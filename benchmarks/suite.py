@@ -23,6 +23,15 @@ PACED_TOKENS = {
     0.7: (2048, 4096, 5003, 16384),
 }
 TRAIN_TOKENS = (4096, 16384)
+# By model and TP. The first two also run the smallest and the largest batches.
+LAYER_TOKENS = {
+    **dict.fromkeys(((model, 8) for model in MODELS), (1, 64, 256, 1024, 2048, 4096, 5003, 16384)),
+    ("qwen3-32b", 4): (1024, 2048, 4096, 5003),
+    ("qwen3-8b", 2): (1024, 2048, 4096, 5003),
+}
+LAYER_TRAIN_TOKENS = (4096,)
+# What `auto` is held against, beside `serial`.
+LAYER_RIVALS = ("pipelined", "fused", "direct")
 HOST_TOKENS = (256, 4096, 16384)
 DECODE_TOKENS = (1, 2, 4, 8, 16, 32, 48, 64)
 # Each has weights of its own, so none stays in the L2 cache.
@@ -35,7 +44,7 @@ HELD_OUT_TOKENS = (700, 3000, 6500, 12000)
 OPERATORS = ("all-gather-gemm", "gemm-reduce-scatter")
 OPERATOR_TOKENS = 4096
 OPERATOR_LINK: dict[str, Any] = {"peer_copy": {"gb_per_s": 150}, "collectives": {}}
-ROUNDS = {"paced": 45, "pcie": 15, "kernels": 11, "batches": 15, "layer": 15, "host": 21}
+ROUNDS = {"paced": 21, "layers": 15, "pcie": 15, "kernels": 11, "batches": 15, "layer": 15, "host": 21}
 TRAIN_ROUNDS = 21
 # torch.compile is slow from cold.
 PYTORCH_SECONDS = 400
@@ -43,7 +52,7 @@ PYTORCH_SECONDS = 400
 REPLAY_SECONDS = 400
 LISTS = (
     "regions operators lengths gemms plain_gemms row_kernels layers hosts compiles notes failures"
-    " steps decodes"
+    " steps decodes whole_layers decode_steps"
 )
 
 
@@ -64,7 +73,8 @@ class Suite:
     def cases(self) -> Iterator[tuple[str, Callable[[], None]]]:
         yield "gemms", self.gemms
         for model in MODELS:
-            yield f"compile/{model}", partial(self.compile_whole, model)
+            yield f"compile/{model}", partial(self.compile_whole, model, "infer")
+            yield f"compile/{model}/train", partial(self.compile_whole, model, "train")
             yield f"kernels/{model}", partial(self.kernels, model)
             for scale, tokens in PACED_TOKENS.items():
                 yield f"paced/{model}/tp8/x{scale}", partial(self.paced, model, 8, scale, tokens)
@@ -75,9 +85,17 @@ class Suite:
             yield f"decode/{model}/tp8", partial(self.decode, model)
             for tp in (2, 4):
                 yield f"pcie/{model}/tp{tp}", partial(self.pcie, model, tp)
+        for (model, tp), tokens in LAYER_TOKENS.items():
+            for mode, counts in (("infer", tokens), ("train", LAYER_TRAIN_TOKENS)):
+                name = f"{model}/tp{tp}/{mode}"
+                yield f"whole-layers/{name}", partial(self.whole_layers, model, tp, counts, mode)
+                replay = partial(self.replay, model, tp, counts, mode, ("auto", *LAYER_RIVALS))
+                yield f"replay/whole-layers/{name}", replay
         yield "host", self.host
         for model, tp in HELD_OUT_MODELS.items():
             yield f"held-out/{model}/tp{tp}", partial(self.paced, model, tp, 1.0, HELD_OUT_TOKENS)
+            layers = partial(self.whole_layers, model, tp, HELD_OUT_TOKENS, "infer")
+            yield f"whole-layers/{model}/tp{tp}/infer", layers
             yield f"replay/{model}/tp{tp}", partial(self.replay, model, tp, HELD_OUT_TOKENS)
         for name in OPERATORS:
             graph = HERE / "graphs" / f"{name}.mlir"
@@ -114,7 +132,7 @@ class Suite:
     ) -> list[object]:
         """Returns the arguments that give the plans to tpo-bench."""
         options = ["--tp", tp, "--max-tokens", CAPACITY, "--cluster", profile, "--mode", mode]
-        if source in (*MODELS, *HELD_OUT_MODELS):
+        if isinstance(source, str):
             options += ["--layers", 2]
 
         def compile_plan(strategy: str) -> list[object]:
@@ -141,20 +159,35 @@ class Suite:
         self.add_regions(rows, model, tp=tp, link="paced", link_scale=scale)
 
     def replay(
-        self, source: str | Path, tp: int, tokens: Sequence[int], mode: str = "infer", **link: Any
+        self,
+        source: str | Path,
+        tp: int,
+        tokens: Sequence[int],
+        mode: str = "infer",
+        strategies: Sequence[str] = STRATEGIES[1:],
+        **link: Any,
     ) -> None:
         """The paced link cannot show a missing wait, so its schedules are checked over PCIe."""
-        plans = self.compile_plans(source, tp, self.profile(**link), mode=mode)
+        plans = self.compile_plans(source, tp, self.profile(**link), ("serial", *strategies), mode)
         rows = self.time_plans("replay", plans, tokens, rounds=1)
         count = len({(row["tokens"], row["schedule"]) for row in rows})
         name = source.stem if isinstance(source, Path) else source
-        note = f"{name}, {mode}: {count} paced schedules gave the same bits on PCIe"
+        note = f"{name}, {mode}: {count} paced schedules passed on PCIe"
         self.results["notes"].append(note)
 
     def train(self, model: str) -> None:
         plans = self.compile_plans(model, 8, self.profile(), mode="train")
         rows = self.time_plans("paced", plans, TRAIN_TOKENS, TRAIN_ROUNDS)
         self.add_regions(rows, model, tp=8, link="paced", link_scale=1.0, mode="train")
+
+    def whole_layers(self, model: str, tp: int, tokens: Sequence[int], mode: str) -> None:
+        strategies = ("serial", "auto", *LAYER_RIVALS)
+        plans = self.compile_plans(model, tp, self.profile(), strategies, mode)
+        if self.lengths_files:
+            plans += ["--lengths-file", self.lengths_files[0]]
+        labels = {"model": model, "tp": tp, "mode": mode, "held_out": model in HELD_OUT_MODELS}
+        rows = self.time_plans("layers", plans, tokens)
+        self.results["whole_layers"] += [{**labels, **row} for row in rows]
 
     def layers(self) -> None:
         rows, files = [], []
@@ -179,12 +212,25 @@ class Suite:
         self.results["hosts"] = [{"model": model, "tp": 8, **row} for row in rows]
 
     def decode(self, model: str) -> None:
-        plan = self.folder / "decode.json"
-        options = ["--tp", 8, "--layers", DECODE_LAYERS, "--sequence-parallel", "off", "-o", plan]
-        options += ["--max-tokens", max(self.tokens or DECODE_TOKENS), "--strategy", "serial"]
-        run(find("tpo"), "compile", model, *options, "--cluster", self.profile())
-        rows = self.time_plans("decode", ["--plan", "serial", plan], DECODE_TOKENS, rounds=9)
-        self.results["decodes"] += [{"model": model, "tp": 8, **row} for row in rows]
+        tokens = self.tokens or DECODE_TOKENS
+        options = ["--tp", 8, "--layers", DECODE_LAYERS, "--sequence-parallel", "off"]
+        options += ["--max-tokens", max(tokens), "--cluster", self.profile()]
+        plans: list[object] = ["--cluster", self.profile()]
+        for strategy in ("serial", "auto"):
+            plan = self.folder / f"{strategy}.json"
+            run(find("tpo"), "compile", model, *options, "--strategy", strategy, "-o", plan)
+            plans += ["--plan", strategy, plan]
+        found = self.time_plans("decode", plans, tokens, rounds=9)
+        rows = [{"model": model, "tp": 8, **row} for row in found["rows"]]
+        self.results["decodes"] += rows
+        arguments = [json.dumps(found["sizes"]), DECODE_LAYERS, *tokens]
+        peers = self.ask_pytorch("decode layer", "pytorch_decode.py", arguments)
+        for index, row in enumerate(rows):
+            self.results["decode_steps"].append(
+                {key: row[key] for key in ("model", "tp", "tokens", "nccl_us")}
+                | {"tpo_us": row["paced_us"]["auto"], "harsh_us": row["harsh_us"]["auto"]}
+                | {"pytorch_us": peers and peers[index] + 2 * row["nccl_us"]}
+            )
 
     def ask_pytorch(self, what: str, script: str, arguments: Sequence[object]) -> Any:
         """Without PyTorch, tpo's own figures still stand."""
@@ -234,9 +280,11 @@ class Suite:
             elif (note := f"PyTorch refused {row['m']} rows: {peer['refusal']}") not in notes:
                 notes.append(note)
 
-    def compile_whole(self, model: str) -> None:
+    def compile_whole(self, model: str, mode: str) -> None:
         plan = self.folder / "whole.json"
-        options = ["--tp", "8", "--max-tokens", str(CAPACITY), "-o", str(plan)]
+        options = ["--tp", "8", "--max-tokens", str(CAPACITY), "-o", str(plan), "--mode", mode]
+        # Without it, the whole model's activations do not fit.
+        options += ["--recompute", "full"] if mode == "train" else []
         started = time.perf_counter()
         process = subprocess.Popen(
             [find("tpo"), "compile", model, *options], stdout=subprocess.DEVNULL
@@ -248,6 +296,7 @@ class Suite:
         self.results["compiles"].append(
             {
                 "model": model,
+                "mode": mode,
                 "seconds": time.perf_counter() - started,
                 "peak_mb": usage.ru_maxrss * 1024 / 1e6,
                 "shared_gib": json.loads(plan.read_text())["shared_bytes"] / 2**30,

@@ -1,13 +1,14 @@
 """Judges the results of benchmarks/gpu. A floor must always hold; a target is what tpo aims at."""
 
 from collections.abc import Iterator
-from statistics import geometric_mean
+from statistics import geometric_mean, mean
 from typing import NamedTuple
 
 from figures import (
     Results,
     Row,
     auto_over_best,
+    decode_speedup,
     has_honest_baseline,
     hidden_share,
     mode_of,
@@ -18,6 +19,16 @@ from figures import (
 HIDDEN_SHARE_FLOORS = {4096: 0.55, 16384: 0.80}
 HIDDEN_SHARE_TARGETS = {2048: 0.60, 4096: 0.80, 5003: 0.80, 16384: 0.94}
 TRAIN_HIDDEN_SHARE_TARGETS = {4096: 0.75, 16384: 0.90}
+
+# By mode and tokens: at TP8 on the nominal link, on the harsh one, and below TP8 on the nominal.
+WHOLE_LAYER_TARGETS = {
+    ("infer", 1024): (0.65, 0.45, 0.75),
+    ("infer", 2048): (0.80, 0.65, 0.88),
+    ("infer", 4096): (0.92, 0.80, 0.95),
+    ("infer", 5003): (0.92, 0.80, 0.95),
+    ("infer", 16384): (1.00, 0.97, None),
+    ("train", 4096): (0.90, 0.80, 0.93),
+}
 
 
 class Verdict(NamedTuple):
@@ -92,9 +103,11 @@ def floors(results: Results) -> Iterator[Verdict]:
                 what = f"generated map / copy, {row['model']}"
                 yield Verdict(what, f"{share:.1%}", ">= 85%", share >= 0.85)
     for row in results["compiles"]:
-        yield at_most(f"compiling {row['model']}, seconds", row["seconds"], 3)
-        yield at_most(f"compiling {row['model']}, MB", row["peak_mb"], 500)
-        if row["model"] == "qwen3-32b":
+        is_training = mode_of(row) == "train"
+        what = f"compiling {row['model']}{' for training' if is_training else ''}"
+        yield at_most(f"{what}, seconds", row["seconds"], 6 if is_training else 3)
+        yield at_most(f"{what}, MB", row["peak_mb"], 500)
+        if row["model"] == "qwen3-32b" and not is_training:
             yield at_most("communication workspace, qwen3-32b, GiB", row["shared_gib"], 0.6)
 
 
@@ -142,8 +155,43 @@ def decode_targets(decodes: list[Row]) -> Iterator[Verdict]:
         yield at_most(f"worst decode layer / reading its weights, {model}", worst, 1.3)
 
 
+def whole_layer_shares(rows: list[Row]) -> Iterator[Verdict]:
+    for row in rows:
+        nominal, harsh, narrow = WHOLE_LAYER_TARGETS.get((row["mode"], row["tokens"]), (None,) * 3)
+        limits = {"nominal": nominal, "harsh": harsh} if row["tp"] == 8 else {"nominal": narrow}
+        if not row["held_out"] and (limit := limits.get(row["link"])):
+            share, counts = hidden_share(row), has_honest_baseline(row)
+            where = f"{row['model']}, TP{row['tp']}, {row['tokens']} tokens, {row['link']}"
+            yield Verdict(
+                f"hidden share of a layer, {where}{', training' if row['mode'] == 'train' else ''}",
+                f"{share:.1%}{'' if counts else '*'}",
+                f">= {limit:.0%}",
+                counts and share >= limit,
+            )
+
+
+def whole_layer_targets(results: Results) -> Iterator[Verdict]:
+    if rows := results["whole_layers"]:
+        yield from whole_layer_shares(rows)
+        times = [row["measured_us"] for row in rows]
+        yield at_most("layers: worst auto / serial", max(t["auto"] / t["serial"] for t in times), 1.02)
+        nominal = [row for row in rows if row["link"] == "nominal"]
+        yield at_most("layers: worst auto / best strategy", max(map(auto_over_best, nominal)), 1.03)
+        if large := [row for row in nominal if row["tokens"] >= 2048]:
+            share = max(row["host_us"] / row["measured_us"]["auto"] for row in large)
+            yield at_most("layers: host time / GPU time, from 2048 tokens", share, 0.3)
+        errors = [abs(row["predicted_us"]["auto"] / row["measured_us"]["auto"] - 1) for row in rows]
+        yield at_most("layers: mean error of the prediction", mean(errors), 0.03)
+    steps = [row for row in results["decode_steps"] if row["pytorch_us"] and row["tokens"] <= 32]
+    for model in dict.fromkeys(row["model"] for row in steps):
+        least = min(decode_speedup(row) for row in steps if row["model"] == model)
+        what = f"least speed-up of a decode layer over torch.compile and NCCL, {model}"
+        yield Verdict(what, f"{least:.3f}", ">= 1.2", least >= 1.2)
+
+
 def targets(results: Results) -> Iterator[Verdict]:
     regions = results["regions"]
+    yield from whole_layer_targets(results)
     yield from gemm_targets(results["gemms"])
     yield from hidden_shares(results, HIDDEN_SHARE_TARGETS)
     yield from hidden_shares(results, TRAIN_HIDDEN_SHARE_TARGETS, "train")
