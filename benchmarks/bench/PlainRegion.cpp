@@ -113,7 +113,7 @@ double PlainRegion::timeEpilogueSaving(int rounds) const {
   const harness::Buffer board = backend.allocate(sizeof(DirectBoard));
   cuda::check(cudaMemsetAsync(board.get(), 0, sizeof(DirectBoard), stream), "clear memory");
   const PeerLinks links{.ranks = 1, .board = static_cast<DirectBoard *>(board.get())};
-  const cuda::Exchanger exchanger(dtype, /*hasStages=*/true);
+  const cuda::Exchanger exchanger(dtype, /*hasStages=*/true, /*hasGradients=*/false);
   if (gatedGradient)
     stopwatch.add("fused gradient", [&] {
       for (const Kernel &kernel : kernels)

@@ -108,8 +108,7 @@ private:
     DirectPool pool(cluster);
     llvm::SmallVector<StepCost::Stage, plan::maxMultiGemmStages> costs;
     for (const plan::DirectKernel::Stage stage : kernel.stages) {
-      const StepCost::Stage &cost =
-          costs.emplace_back(directStageOf(cluster, binding, stage.gemm, stage.activation));
+      const StepCost::Stage &cost = costs.emplace_back(directStageOf(cluster, binding, stage));
       timing.computeMicros +=
           static_cast<double>(cost.tiles) * cost.tileMicros / static_cast<double>(pool.pairs);
     }
@@ -134,13 +133,14 @@ private:
     for (const Exchange &exchange : kernel.exchanges) {
       playStagesBefore(exchange.first());
       const ExchangeCost cost = exchangeCost(cluster, binding, exchange);
-      timing.transferMicros += cost.linkMicros - cluster.direct.edgeMicros;
+      timing.transferMicros +=
+          cost.linkMicros - cluster.direct.hopMicros - cluster.direct.edgeMicros;
       play(exchange.first(), exchange.last(), cost, endAt[1]);
     }
     playStagesBefore(kernel.steps.end());
     // The kernel ends once the peers have taken its rows.
     const bool gathers = kernel.exchanges.back().gather != Exchange::none;
-    return cluster.direct.launchMicros +
+    return (kernel.stages.empty() ? 0 : cluster.fused.launchMicros) + cluster.direct.launchMicros +
            std::max(endAt[0], endAt[1] + (gathers ? cluster.direct.hopMicros : 0));
   }
 
@@ -162,18 +162,19 @@ plan::DirectSupport directSupportOf(const Cluster &cluster, int tp) {
                                    : plan::DirectSupport::Exchanges;
 }
 
-StepCost::Stage directStageOf(const Cluster &cluster, const plan::Binding &binding, int gemm,
-                              int activation) {
-  const plan::Step &step = binding.variant.steps[gemm];
+StepCost::Stage directStageOf(const Cluster &cluster, const plan::Binding &binding,
+                              const plan::DirectKernel::Stage &stage) {
+  const plan::Step &step = binding.variant.steps[stage.gemm];
+  const plan::Gemm gemm = gemmOf(step.operation);
+  const int64_t rows = binding.rowCount(step.rows);
+  const int64_t columns = binding.columnsOf(gemm.output).count;
   const int64_t pairs = pairsOfMultiGemm(cluster, 0);
-  StepCost::Stage stage = stageCost(cluster, binding, step, pairs).stage.value();
-  if (const plan::Gemm operands = gemmOf(step.operation);
-      operands.transposesWeight && activation != plan::FusedGroup::noActivation)
-    stage.tileMicros += cluster.direct.gradientMicros / plan::wideStageTile *
-                        plan::tilesOfStage(binding.rowCount(step.rows),
-                                           binding.columnsOf(operands.output).count, pairs)
-                            .width;
-  return stage;
+  StepCost::Stage cost = stageOf(cluster, binding.plan.dtype, rows, columns,
+                                 binding.columnsOf(gemm.input).count, pairs, stage.isTail);
+  if (gemm.transposesWeight && stage.activation != plan::FusedGroup::noActivation)
+    cost.tileMicros += cluster.direct.gradientMicros / plan::wideStageTile *
+                       plan::tilesOfStage(rows, columns, pairs).width;
+  return cost;
 }
 
 ExchangeCost exchangeCost(const Cluster &cluster, const plan::Binding &binding,
@@ -199,8 +200,8 @@ ExchangeCost exchangeCost(const Cluster &cluster, const plan::Binding &binding,
                                 ((static_cast<double>(rounds) * direct.hopMicros) + rowMicros));
   }
   return {.leadMicros = flagMicros,
-          .linkMicros = scatter.linkMicros + gather.linkMicros + direct.edgeMicros,
-          .tailMicros = reduceMicros - scatter.linkMicros + flagMicros +
+          .linkMicros = scatter.linkMicros + gather.linkMicros + flagMicros,
+          .tailMicros = reduceMicros - scatter.linkMicros + direct.edgeMicros +
                         (gather.rows > 0 ? direct.hopMicros : 0)};
 }
 

@@ -60,9 +60,9 @@ int64_t pairsOfMultiGemm(const Cluster &cluster, int64_t spareSms) {
 }
 
 StepCost::Stage stageOf(const Cluster &cluster, plan::DType dtype, int64_t rows, int64_t columns,
-                        int64_t depth, int64_t pairs) {
+                        int64_t depth, int64_t pairs, bool isTail) {
   const FusedCosts &fused = cluster.fused;
-  const plan::StageTiles tiles = plan::tilesOfStage(rows, columns, pairs);
+  const plan::StageTiles tiles = plan::tilesOfStage(rows, columns, pairs, isTail);
 
   const double teraflops =
       fused.multiGemmTeraflops > 0 ? fused.multiGemmTeraflops : fused.teraflops;

@@ -54,6 +54,7 @@ Task taskOf(const ExchangeCall &exchange, int index, int rank) {
   Task task{.lent = {exchange.gathered, exchange.pieces[rank].rows}, .index = index};
   task.reads.add({exchange.scattered, {0, exchange.rows}});
   task.writes.add({exchange.gathered, {0, exchange.rows}});
+  task.writes.add({exchange.kept, {0, exchange.rows}});
   if (const Arguments *launch = exchange.launch)
     for (size_t operand = 0; operand < launch->operands.size(); ++operand) {
       const plan::Access access = launch->kernel->operands[operand].access;

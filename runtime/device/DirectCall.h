@@ -28,6 +28,8 @@ struct ExchangeCall {
   /// This rank's partial sums for the block, and where it gathers the block. Each may be absent.
   Matrix scattered;
   Matrix gathered;
+  /// If there is one, it gets a copy of `gathered`, and is as dense.
+  Matrix kept;
   /// By rank.
   std::array<Piece, plan::maxDirectRanks> pieces;
 

@@ -54,6 +54,8 @@ struct MultiGemmStage {
   int waitCount = 0;
   /// The launch advances its value to what it will hold once this stage is complete.
   CounterValue *done = nullptr;
+  /// See `plan::DirectKernel::Stage`.
+  bool isTail = false;
 };
 
 struct MultiGemmCall {

@@ -21,9 +21,8 @@ struct ExchangeCost {
 ExchangeCost exchangeCost(const Cluster &cluster, const plan::Binding &binding,
                           const plan::Exchange &exchange);
 
-/// `activation` runs in its epilogue, or is `FusedGroup::noActivation`.
-StepCost::Stage directStageOf(const Cluster &cluster, const plan::Binding &binding, int gemm,
-                              int activation);
+StepCost::Stage directStageOf(const Cluster &cluster, const plan::Binding &binding,
+                              const plan::DirectKernel::Stage &stage);
 
 /// The SMs and the link of one kernel, which take its stages and exchanges in the order given.
 class DirectPool {

@@ -17,7 +17,7 @@ struct DirectTask {
   enum class Kind : uint8_t { Other, Stage, Exchange };
 
   Kind kind = Kind::Other;
-  llvm::SmallVector<int, 3> steps;
+  llvm::SmallVector<int, 4> steps;
   plan::Exchange exchange;
   llvm::SmallVector<int, 4> predecessors;
   /// Odd levels are kernels of stages and exchanges, and even ones what runs between those.
@@ -73,22 +73,29 @@ private:
     const auto gathers = [&](int any) {
       return directAt(any) != nullptr && directAt(any)->kind == plan::CollectiveKind::AllGather;
     };
+    const auto withCopy = [&](plan::Exchange exchange) {
+      if (exchange.gather != plan::Exchange::none)
+        exchange.copy = findSuccessor(exchange.gather, [&](int any) {
+          return canKeepGathered(model.plan, model.function, variant, exchange.gather, any);
+        });
+      return exchange;
+    };
     if (gathers(step))
-      return {.gather = step};
+      return withCopy({.gather = step});
     plan::Exchange exchange{.launch = joins(step) ? step : plan::Exchange::none};
     if (directAt(step) != nullptr)
       exchange = {step, findSuccessor(step, joins)};
     if (exchange.launch == plan::Exchange::none)
       return {};
     exchange.gather = findSuccessor(exchange.launch, gathers);
-    return exchange.first() == exchange.last() ? plan::Exchange() : exchange;
+    return exchange.first() == exchange.last() ? plan::Exchange() : withCopy(exchange);
   }
 
   [[nodiscard]] DirectTask taskFrom(int step) const {
     DirectTask task{.steps = {step}, .exchange = exchangeFrom(step)};
     if (const plan::Exchange &exchange = task.exchange; exchange.last() != plan::Exchange::none) {
       task.kind = DirectTask::Kind::Exchange;
-      task.steps = {exchange.scatter, exchange.launch, exchange.gather};
+      task.steps = {exchange.scatter, exchange.launch, exchange.gather, exchange.copy};
       llvm::erase(task.steps, plan::Exchange::none);
     } else if (canBeStage(model.plan, model.function, variant, step)) {
       task.kind = DirectTask::Kind::Stage;
@@ -149,9 +156,10 @@ public:
     const plan::Binding binding(model.plan, model.function, variant, window, 0);
     for (auto [task, stage, exchange] : llvm::zip_equal(tasks, stages, exchanges))
       if (task.kind == DirectTask::Kind::Stage)
-        stage = directStageOf(cluster, binding, task.steps.front(),
-                              task.steps.size() > 1 ? task.steps.back()
-                                                    : plan::FusedGroup::noActivation);
+        stage = directStageOf(cluster, binding,
+                              {task.steps.front(), task.steps.size() > 1
+                                                       ? task.steps.back()
+                                                       : plan::FusedGroup::noActivation});
       else if (task.kind == DirectTask::Kind::Exchange)
         exchange = exchangeCost(cluster, binding, task.exchange);
   }

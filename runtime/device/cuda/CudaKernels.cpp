@@ -55,7 +55,7 @@ public:
     }
     if (const plan::DirectSupport support = std::min(directSupportFor(plan), directSupport());
         support != plan::DirectSupport::None)
-      exchanger.emplace(plan.dtype, support == plan::DirectSupport::Persistent);
+      exchanger.emplace(plan.dtype, support == plan::DirectSupport::Persistent, plan.isTraining());
     if (plan::findHead(plan))
       chosenRows.emplace(plan.maxTokens);
     if (plan.isTraining())
@@ -71,7 +71,8 @@ public:
   [[nodiscard]] int64_t allocatedBytes() const override {
     int64_t bytes = context.shared.allocatedBytes() +
                     (context.sequences ? context.sequences->allocatedBytes() : 0) +
-                    (chosenRows ? chosenRows->allocatedBytes() : 0);
+                    (chosenRows ? chosenRows->allocatedBytes() : 0) +
+                    (exchanger ? exchanger->allocatedBytes() : 0);
     for (const Workspace &lane : context.partials)
       bytes += lane.bytes();
     return bytes;
@@ -133,10 +134,8 @@ public:
   }
 
   void direct(const DirectCall &call) override {
-    // Every step runs on the compute lane, so any lane's will do.
-    const Workspace &partials = *std::ranges::max_element(context.partials, {}, &Workspace::bytes);
-    exchanger.value().launch(call, {std::max(smsFor(true, call.spareSms), 2), isShared(),
-                                    partials.data<float>(), queue.stream});
+    exchanger.value().launch(call,
+                             {std::max(smsFor(true, call.spareSms), 2), isShared(), queue.stream});
   }
 
   void setAbortFlag(const uint32_t *flag) override { abortFlag = flag; }

@@ -101,6 +101,10 @@ ExchangeCall DirectRunner::callOf(const Exchange &exchange, PreparedLaunches &la
       row = call.pieces[rank].rows.end();
     }
   }
+  if (exchange.copy != Exchange::none) {
+    const int buffer = std::get<Launch>(steps[exchange.copy].operation).operands.back().buffer;
+    call.kept = operands.matrixAt({buffer}, bound->firstRow(buffer, block));
+  }
   return call;
 }
 
@@ -120,6 +124,8 @@ void DirectRunner::runOnHost(const ExchangeCall &call, PreparedLaunch *launch) {
     if (const auto &[source, rows] = call.pieces[rank]; rank != group.rank)
       std::memcpy(static_cast<std::byte *>(call.gathered.data) + (rows.begin * rowBytes), source,
                   rows.count * rowBytes);
+  if (call.kept.columns > 0 && call.rows > 0)
+    std::memcpy(call.kept.data, call.gathered.data, call.rows * rowBytes);
   peers.meet();
 }
 
@@ -127,7 +133,9 @@ size_t DirectRunner::findStages(const DirectKernel &kernel) {
   const std::vector<Step> &steps = bound->variant.steps;
   for (size_t index = 0; index < kernel.stages.size(); ++index) {
     const DirectKernel::Stage stage = kernel.stages[index];
-    stages[index] = {.product = stage.product, .rows = operands.stageRows(steps[stage.gemm])};
+    stages[index] = {.product = stage.product,
+                     .rows = operands.stageRows(steps[stage.gemm]),
+                     .isTail = stage.isTail};
   }
   int count = 0;
   for (const DirectKernel::Stage stage : kernel.stages)

@@ -1,4 +1,5 @@
 #include "kernels/copy/Copy.h"
+#include "plan/fusion/Direct.h"
 #include "plan/validate/StepScope.h"
 
 namespace tpo::kernels {
@@ -13,3 +14,7 @@ void Copy::verify(const LaunchScope &scope) const {
 }
 
 } // namespace tpo::kernels
+
+bool tpo::plan::isCopy(const Operation &operation) {
+  return launchOf(kernels::copy, operation) != nullptr;
+}

@@ -113,6 +113,12 @@ public:
   }
 
   void close() {
+    if (!open.exchanges.empty() && !open.stages.empty()) {
+      DirectKernel::Stage &last = open.stages.back();
+      last.isTail = last.gemm + 1 == open.steps.end() &&
+                    variant.steps[last.gemm].rows.block ==
+                        variant.steps[open.exchanges.back().first()].rows.block;
+    }
     if (!open.exchanges.empty())
       kernels.push_back(open);
     open = {};
@@ -159,9 +165,28 @@ std::vector<Exchange> exchangesOf(const Plan &plan, const Function &function,
     return exchanges;
   const DirectWidths widths(plan, function, variant);
   for (int index = 0; index < std::ssize(variant.steps); ++index)
-    if (const std::optional<Exchange> exchange = exchangeAt(widths, index))
+    if (std::optional<Exchange> exchange = exchangeAt(widths, index)) {
+      if (const int next = exchange->gather + 1;
+          exchange->gather != Exchange::none && next < std::ssize(variant.steps) &&
+          canKeepGathered(plan, function, variant, exchange->gather, next))
+        exchange->copy = next;
       index = exchanges.emplace_back(*exchange).last();
+    }
   return exchanges;
+}
+
+bool canKeepGathered(const Plan &plan, const Function &function, const Variant &variant, int gather,
+                     int copy) {
+  const Step &step = variant.steps[copy];
+  if (!isCopy(step.operation) || step.rows != Rows{variant.steps[gather].rows.block})
+    return false;
+  const DirectWidths widths(plan, function, variant);
+  const Operands operands = operandsOf(step.operation);
+  const View output = operands.writes.front();
+  const int buffer = std::get<Collective>(variant.steps[gather].operation).destination;
+  return operands.reads.front() == View{buffer} && output.part == View::allParts &&
+         widths.first.isArgument(output.buffer) &&
+         widths.first.shapeOf(output.buffer) == widths.first.shapeOf(buffer);
 }
 
 bool canBeStage(const Plan &plan, const Function &function, const Variant &variant, int gemm) {
@@ -241,7 +266,8 @@ std::vector<DirectKernel> directKernelsOf(const Plan &plan, const Function &func
 // Each rank must hear from all others, however indirectly, before it uses a mailbox again.
 bool isPushed(const Binding &binding, const DirectKernel &kernel) {
   const Exchange &exchange = kernel.exchanges.front();
-  if (!kernel.stages.empty() || kernel.exchanges.size() > 1 || exchange.scatter == Exchange::none)
+  if (!kernel.stages.empty() || kernel.exchanges.size() > 1 || exchange.scatter == Exchange::none ||
+      exchange.copy != Exchange::none)
     return false;
   const Step &step = binding.variant.steps[exchange.launch];
   const auto &launch = std::get<Launch>(step.operation);

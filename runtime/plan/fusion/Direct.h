@@ -21,11 +21,13 @@ struct Exchange {
   int launch = none;
   /// A direct all-gather of what `launch` writes, or with no `launch`, of any buffer.
   int gather = none;
+  /// A copy of all that `gather` fills to an argument, such as a tensor that is saved.
+  int copy = none;
 
   [[nodiscard]] int first() const {
     return scatter != none ? scatter : (launch != none ? launch : gather);
   }
-  [[nodiscard]] int last() const { return gather != none ? gather : launch; }
+  [[nodiscard]] int last() const { return std::max({launch, gather, copy}); }
 };
 
 /// Consecutive steps with at least one exchange.
@@ -36,6 +38,9 @@ struct DirectKernel {
     int activation = FusedGroup::noActivation;
     /// Stages that differ only in their rows have one number. They count up from 0.
     int product = 0;
+    /// It comes last, has no epilogue, and takes the block of the last exchange. So it has the SMs
+    /// to itself, and only its latency counts.
+    bool isTail = false;
   };
 
   Range steps;
@@ -58,6 +63,8 @@ struct GatedGradient {
 /// kernels/map defines it.
 std::optional<GatedGradient> gatedGradientOf(const Operation &operation);
 
+/// kernels/copy defines it.
+bool isCopy(const Operation &operation);
 bool isDirectCollective(const Operation &operation);
 
 /// Whether it has direct collectives, and no sends, signals, waits or fused groups.
@@ -66,6 +73,10 @@ bool isDirect(const Plan &plan, const Variant &variant);
 /// Those whose rows a kernel can move on every rank, in order.
 std::vector<Exchange> exchangesOf(const Plan &plan, const Function &function,
                                   const Variant &variant);
+
+/// Whether step `copy` can be the end of the exchange that step `gather` is in.
+bool canKeepGathered(const Plan &plan, const Function &function, const Variant &variant, int gather,
+                     int copy);
 
 /// Whether step `gemm` can be a stage on every rank.
 bool canBeStage(const Plan &plan, const Function &function, const Variant &variant, int gemm);

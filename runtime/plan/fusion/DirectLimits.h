@@ -26,6 +26,8 @@ constexpr int maxPushedColumns = 8192;
 
 /// A pulled exchange is dealt to thread blocks in at most this many items of whole rows.
 constexpr int maxReduceItems = 128;
+/// Room for a kernel's partial sums of gradients, a row for each item.
+constexpr int64_t exchangeFloats = int64_t{8} << 20;
 /// The threads that take an item.
 constexpr int exchangeThreads = 128;
 

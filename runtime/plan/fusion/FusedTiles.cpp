@@ -64,12 +64,14 @@ size_t chooseTileWidth(std::span<const double> costs, std::span<const int64_t> t
   return best.second;
 }
 
-StageTiles tilesOfStage(int64_t rows, int64_t weightRows, int64_t pairs) {
+StageTiles tilesOfStage(int64_t rows, int64_t weightRows, int64_t pairs, bool isTail) {
   if (rows == 0)
     return {};
   const int64_t down = ceilDiv(rows, fusedTileRows);
-  const int width =
-      2 * down * ceilDiv(weightRows, wideStageTile) <= pairs ? narrowStageTile : wideStageTile;
+  int width = wideStageTile;
+  while (width > (isTail ? slimStageTile : narrowStageTile) &&
+         2 * down * ceilDiv(weightRows, width) <= pairs)
+    width /= 2;
   return {down, ceilDiv(weightRows, width), width};
 }
 

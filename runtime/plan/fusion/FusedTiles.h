@@ -30,6 +30,7 @@ constexpr int maxMultiGemmStages = 32;
 constexpr int maxMultiGemmProducts = 5;
 constexpr int wideStageTile = 256;
 constexpr int narrowStageTile = 128;
+constexpr int slimStageTile = 64;
 
 struct StageTiles {
   int64_t down = 1;
@@ -41,6 +42,7 @@ struct StageTiles {
 
 /// Wide tiles are the more efficient. A stage that would leave half the pairs idle takes narrow
 /// ones, and so ends sooner. One with no rows still has a tile, which does its in-kernel waits.
-StageTiles tilesOfStage(int64_t rows, int64_t weightRows, int64_t pairs);
+/// Slim tiles waste much of an SM, so only a stage that `isTail` takes them, by the same rule.
+StageTiles tilesOfStage(int64_t rows, int64_t weightRows, int64_t pairs, bool isTail = false);
 
 } // namespace tpo::plan

@@ -3,6 +3,7 @@
 #include "plan/Binding.h"
 #include "plan/Operands.h"
 #include "plan/flow/Flow.h"
+#include "plan/fusion/Direct.h"
 #include "support/Arithmetic.h"
 
 #include <bitset>
@@ -19,6 +20,7 @@ bool sumsColumns(const Operation &operation) {
 int64_t cudaExecutorBytes(const Plan &plan, int rank) {
   const Window noRows;
   bool hasGemm = false;
+  bool hasExchange = false;
   std::bitset<maxLanes> summingLanes;
   int64_t workspaceBytes = 0;
   for (const Plan *program : programsOf(plan))
@@ -26,6 +28,7 @@ int64_t cudaExecutorBytes(const Plan &plan, int rank) {
       for (const Variant &variant : function.variants)
         for (const Step &step : variant.steps) {
           hasGemm = hasGemm || traitsOf(step.operation).kind == KernelClass::Gemm;
+          hasExchange = hasExchange || isDirectCollective(step.operation);
           if (sumsColumns(step.operation))
             summingLanes.set(step.lane);
           if (const auto *launch = std::get_if<Launch>(&step.operation))
@@ -36,6 +39,7 @@ int64_t cudaExecutorBytes(const Plan &plan, int rank) {
   // Where each sequence starts, and each token's position.
   const int64_t sequenceBytes = 2 * plan.maxTokens * int64_t{sizeof(int32_t)};
   return (hasGemm ? gemmWorkspaceBytes : 0) + workspaceBytes + sequenceBytes +
+         (hasExchange && plan.isTraining() ? exchangeFloats * floatBytes : 0) +
          (static_cast<int64_t>(summingLanes.count()) * partialFloats * floatBytes);
 }
 

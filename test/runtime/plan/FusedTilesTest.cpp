@@ -46,6 +46,8 @@ TEST(FusedTiles, OfWidthsThatNearlyTieTheOneWhoseWavesFitTheMembersWins) {
 TEST(FusedTiles, ASmallStageTakesNarrowTilesAndAnEmptyOneStillHasOne) {
   EXPECT_EQ(tilesOfStage(1024, 5120, 65).count(), 4 * 20);
   EXPECT_EQ(tilesOfStage(257, 1280, 65).count(), 2 * 10);
+  EXPECT_EQ(tilesOfStage(257, 1280, 65, /*isTail=*/true).count(), 2 * 20);
+  EXPECT_EQ(tilesOfStage(1024, 1280, 65, /*isTail=*/true).count(), 4 * 10);
   EXPECT_EQ(tilesOfStage(0, 5120, 65).count(), 1);
 }
 

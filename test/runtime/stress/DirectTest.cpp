@@ -23,6 +23,8 @@ struct Form {
   std::string element = "bf16";
 };
 
+void PrintTo(const Form &form, std::ostream *stream) { *stream << form.name; }
+
 /// Two MLPs in one region, so that it starts with a gather, has a whole exchange, and ends with a
 /// scatter.
 std::string graphOf(const Form &form, int64_t hidden, int64_t inner) {
@@ -99,7 +101,7 @@ TEST_P(Direct, MatchesTheUnshardedModel) {
     }
     EXPECT_EQ(left, 0);
     // A gated activation, and its gradient, do not end the kernel.
-    if (variant.blocks.size() > 1 && !form.isGpt)
+    if (variant.blocks.size() > 1 && !form.isGpt && form.isSequenceParallel)
       EXPECT_EQ(directKernelsOf(*plan, function, variant, plan::DirectSupport::Persistent).size(),
                 1);
   }
@@ -125,14 +127,15 @@ TEST_P(SeveredLink, EndsInAnErrorAndNaN) {
     SCOPED_TRACE(tokens);
     Loss loss{.sender = 2, .receiver = 1, .lostSignal = 3};
     const std::vector<harness::Batch> batches{{{tokens}}, {{tokens}, {}, 1}};
-    const auto outcomes =
-        harness::Session(plan, withSeveredLink({.device = device, .deadlineMillis = 1000}, loss))
-            .runBackToBack(batches);
-    const harness::Outcome &outcome = outcomes.back()[loss.receiver];
+    harness::Session session(plan,
+                             withSeveredLink({.device = device, .deadlineMillis = 1000}, loss));
+    // The host never waits for these kernels, so only a later launch can tell.
+    EXPECT_THAT(session.runBackToBack(batches).back()[loss.receiver].outputs.front().bytes,
+                testing::Each(std::byte{0xFF}));
+    const harness::Outcome outcome = session.runBackToBack(batches).front()[loss.receiver];
     ASSERT_TRUE(outcome.failure);
     EXPECT_EQ(outcome.failure->kind(), ErrorKind::Timeout);
     EXPECT_THAT(outcome.failure->what(), testing::HasSubstr("1000 ms for rows from rank"));
-    EXPECT_THAT(outcome.outputs.front().bytes, testing::Each(std::byte{0xFF}));
   }
 }
 

@@ -1,7 +1,6 @@
 #include "device/cuda/exchange/Exchanger.h"
 
 #include "device/cuda/ColumnSums.h"
-#include "kernels/reduce_add_norm/ReduceAddNorm.h"
 
 #include <utility>
 
@@ -10,44 +9,13 @@ namespace {
 
 using exchange::Pulled;
 using exchange::RowWork;
-using kernels::normGrad;
-using kernels::reduceAddNorm;
 
 /// Of the kernels with no GEMM, whose registers allow that many.
 constexpr int blocksPerSm = 4;
 /// What NVLink moves during a norm and a round of flags.
 constexpr int64_t bytesBetweenShots = int64_t{3} << 20;
-
-bool isGradient(const ExchangeCall &call) {
-  return call.launch != nullptr && call.launch->kernel->name == normGrad.name;
-}
-
-RowWork rowWorkOf(const ExchangeCall &call) {
-  if (call.launch == nullptr)
-    return {};
-  const Arguments &args = *call.launch;
-  const auto common = [&](const auto &kernel) {
-    return RowWork{.isCentered = args[kernel.isCentered],
-                   .columns = static_cast<int>(args[kernel.input].columns),
-                   .epsilon = static_cast<float>(args[kernel.epsilon]),
-                   .offset = static_cast<float>(args[kernel.offset]),
-                   .norm = args[kernel.norm],
-                   .residual = args[kernel.residual]};
-  };
-  if (isGradient(call)) {
-    RowWork work = common(normGrad);
-    work.isGradient = true;
-    work.sum = args[normGrad.input];
-    work.result = args[normGrad.inputGrad];
-    return work;
-  }
-  RowWork work = common(reduceAddNorm);
-  work.bias = args[reduceAddNorm.bias];
-  work.normBias = args[reduceAddNorm.normBias];
-  work.sum = args[reduceAddNorm.sum];
-  work.result = args[reduceAddNorm.normed];
-  return work;
-}
+/// They fill the link, and leave half of the blocks to begin the next exchange.
+constexpr int mostGatherItems = 64;
 
 std::byte *rowAt(const Matrix &matrix, int64_t row) {
   return static_cast<std::byte *>(matrix.data) + (row * matrix.pitch * 2);
@@ -58,7 +26,7 @@ exchange::Push pushOf(const DirectCall &call, bool startsNext) {
   const int ranks = call.links.ranks;
   exchange::Push push{.links = call.links,
                       .startsNext = startsNext,
-                      .work = rowWorkOf(only),
+                      .work = exchange::rowWorkOf(*only.launch),
                       .rows = static_cast<int>(only.rows),
                       .partial = only.scattered,
                       .gathered = only.gathered,
@@ -76,74 +44,75 @@ exchange::Push pushOf(const DirectCall &call, bool startsNext) {
   return push;
 }
 
-Pulled pulledOf(const ExchangeCall &call, const PeerLinks &links, int64_t mostReduceItems) {
-  Pulled pulled{.work = rowWorkOf(call),
-                .rows = static_cast<int>(call.launch == nullptr ? 0 : call.launch->rows),
-                .partialCount = call.partialCount,
-                .partialPitch = call.partials.front().pitch,
-                .gathers = call.gathered.columns > 0,
-                .firstMark = call.firstMark,
-                .lastMark = call.lastMark};
-  std::ranges::transform(call.partials, pulled.partials, [](const Matrix &matrix) {
-    return static_cast<const uint16_t *>(matrix.data);
-  });
-  // As few as take no more turns. The count decides the order of a gradient's sums, so it does not
-  // follow the GPU.
+/// With as many reduce items as take no more turns than `most` would.
+void dealRows(Pulled &pulled, int64_t most) {
   if (pulled.rows > 0)
-    pulled.reduceItems =
-        static_cast<int>(ceilDiv(pulled.rows, ceilDiv(pulled.rows, mostReduceItems)));
-  const int64_t rowBytes = (call.partialCount - 1) * int64_t{pulled.work.columns} * 2;
-  pulled.earlyItems = static_cast<int>(ceilDiv(bytesBetweenShots, std::max<int64_t>(rowBytes, 1)));
-  if (!pulled.gathers)
-    return pulled;
+    pulled.reduceItems = static_cast<int>(ceilDiv(pulled.rows, ceilDiv(pulled.rows, most)));
+}
 
-  const int peers = links.ranks - 1;
+void dealPieces(const ExchangeCall &call, const PeerLinks &links, Pulled &pulled) {
+  const bool isKept = call.kept.columns > 0;
+  pulled.pieceCount = links.ranks - (isKept ? 0 : 1);
   int64_t mostPackets = 1;
-  for (int distance = 1; distance <= peers; ++distance) {
-    const auto &[source, rows] = call.pieces[(links.rank + distance) % links.ranks];
-    const int64_t packets = rows.count * call.gathered.pitch / wideLanes;
-    pulled.pieces[distance - 1] = {reinterpret_cast<const uint4 *>(source),
-                                   reinterpret_cast<uint4 *>(rowAt(call.gathered, rows.begin)),
+  for (int distance = 1; distance <= pulled.pieceCount; ++distance) {
+    const ExchangeCall::Piece &piece = call.pieces[(links.rank + distance) % links.ranks];
+    const auto in = [&](const Matrix &matrix, bool isWanted) {
+      return isWanted ? reinterpret_cast<uint4 *>(rowAt(matrix, piece.rows.begin)) : nullptr;
+    };
+    const int64_t packets = piece.rows.count * call.gathered.pitch / wideLanes;
+    pulled.pieces[distance - 1] = {reinterpret_cast<const uint4 *>(piece.source),
+                                   in(call.gathered, distance < links.ranks), in(call.kept, isKept),
                                    packets};
     mostPackets = std::max(mostPackets, packets);
   }
   const int64_t rounds = ceilDiv(mostPackets, exchange::gatherPackets * plan::exchangeThreads);
   pulled.gatherItems =
-      peers * static_cast<int>(ceilDiv(rounds, ceilDiv(rounds, plan::maxReduceItems / peers)));
+      pulled.pieceCount *
+      static_cast<int>(ceilDiv(rounds, ceilDiv(rounds, mostGatherItems / pulled.pieceCount)));
+}
+
+Pulled pulledOf(const ExchangeCall &call, const PeerLinks &links) {
+  Pulled pulled{.partialCount = call.partialCount,
+                .partialPitch = call.partials.front().pitch,
+                .firstMark = call.firstMark,
+                .lastMark = call.lastMark};
+  if (call.launch != nullptr) {
+    pulled.work = exchange::rowWorkOf(*call.launch);
+    pulled.rows = static_cast<int>(call.launch->rows);
+  }
+  std::ranges::transform(call.partials, pulled.partials, [](const Matrix &matrix) {
+    return static_cast<const uint16_t *>(matrix.data);
+  });
+  dealRows(pulled, plan::maxReduceItems);
+  const int64_t rowBytes = (call.partialCount - 1) * int64_t{pulled.work.columns} * 2;
+  pulled.earlyItems = static_cast<int>(ceilDiv(bytesBetweenShots, std::max<int64_t>(rowBytes, 1)));
+  if (call.gathered.columns > 0)
+    dealPieces(call, links, pulled);
   return pulled;
 }
 
 /// The rows of partial sums for the gradients of a kernel's norms.
 class GradientSums {
 public:
-  explicit GradientSums(const DirectCall &call) : call(call) {}
-
-  /// For which there is room.
-  [[nodiscard]] int64_t mostItems() const {
-    int64_t floats = 0;
-    for (const ExchangeCall &each : call.exchanges)
-      for (const plan::WeightOperand weight : {normGrad.norm, normGrad.normBias})
-        floats += gradientOf(each, weight) ? (*each.launch)[normGrad.input].columns : 0;
-    return std::clamp<int64_t>(plan::partialFloats / std::max<int64_t>(floats, 1), 1,
-                               plan::maxReduceItems);
-  }
-
-  /// Lays each gradient's rows back to back.
-  void place(exchange::Pulls &pulls, float *next) {
-    for (const auto &[weight, field] :
-         {std::pair{normGrad.norm, &RowWork::normSums}, {normGrad.normBias, &RowWork::biasSums}})
-      for (int first = 0; first < pulls.count; ++first) {
-        float *const gradient = gradientOf(call.exchanges[first], weight);
-        if (gradient == nullptr || pulls.exchanges[first].work.*field != nullptr)
+  /// Puts them in place of the gradients, each gradient's rows back to back from `next` on.
+  GradientSums(std::span<Pulled> exchanges, float *next) {
+    fit(exchanges);
+    for (const auto field : fields) {
+      std::array<float *, plan::maxExchanges> gradients{};
+      for (size_t index = 0; index < exchanges.size(); ++index)
+        gradients[index] = exchanges[index].work.*field;
+      for (size_t first = 0; first < exchanges.size(); ++first) {
+        if (gradients[first] == nullptr)
           continue;
-        Sum &sum = sums[count++] = {{next, 0, gradient}, pulls.exchanges[first].work.columns};
-        for (int index = first; index < pulls.count; ++index)
-          if (Pulled &pulled = pulls.exchanges[index];
-              gradientOf(call.exchanges[index], weight) == gradient) {
+        Sum &sum = sums[count++] = {{next, 0, gradients[first]}, exchanges[first].work.columns};
+        for (size_t index = first; index < exchanges.size(); ++index)
+          if (Pulled &pulled = exchanges[index]; gradients[index] == sum.sum.gradient) {
             pulled.work.*field = std::exchange(next, next + (pulled.reduceItems * sum.columns));
             sum.sum.count += pulled.reduceItems;
+            gradients[index] = nullptr;
           }
       }
+    }
   }
 
   void addUp(cudaStream_t stream) const {
@@ -157,23 +126,39 @@ private:
     int64_t columns = 0;
   };
 
-  static float *gradientOf(const ExchangeCall &exchange, plan::WeightOperand weight) {
-    return isGradient(exchange) && exchange.launch->rows > 0 ? exchange.launch->at(weight).gradient
-                                                             : nullptr;
+  static constexpr std::array fields{&RowWork::normSums, &RowWork::biasSums};
+
+  /// The count of items decides the order of the sums, so it does not follow the GPU.
+  static void fit(std::span<Pulled> exchanges) {
+    const auto floatsWith = [&](int64_t mostItems) {
+      int64_t floats = 0;
+      for (Pulled &pulled : exchanges)
+        for (const auto field : fields)
+          if (pulled.work.*field != nullptr) {
+            dealRows(pulled, mostItems);
+            floats += int64_t{pulled.reduceItems} * pulled.work.columns;
+          }
+      return floats;
+    };
+    static_assert(std::ssize(fields) * plan::maxExchanges * plan::maxExchangedColumns <=
+                  plan::exchangeFloats);
+    for (int64_t most = plan::maxReduceItems; floatsWith(most) > plan::exchangeFloats;)
+      most = most * 3 / 4;
   }
 
-  const DirectCall &call;
-  std::array<Sum, size_t{2} * plan::maxExchanges> sums;
+  std::array<Sum, fields.size() * plan::maxExchanges> sums;
   size_t count = 0;
 };
 
 } // namespace
 
-Exchanger::Exchanger(plan::DType dtype, bool hasStages) : dtype(dtype) {
+Exchanger::Exchanger(plan::DType dtype, bool hasStages, bool hasGradients) : dtype(dtype) {
   exchange::loadPullKernel(dtype);
   exchange::loadPushKernel(dtype);
   if (hasStages)
     persistent.emplace(dtype);
+  if (hasGradients)
+    partials.reserve(plan::exchangeFloats * floatBytes);
 }
 
 void Exchanger::launch(const DirectCall &call, const Room &room) const {
@@ -184,18 +169,17 @@ void Exchanger::launch(const DirectCall &call, const Room &room) const {
     return;
   }
 
-  const TaskOrder order = orderTasks(call.products, call.stages, call.exchanges, call.links.rank);
-  GradientSums sums(call);
-  const int64_t mostItems = sums.mostItems();
   exchange::Pulls pulls{.links = call.links, .startsNext = !room.isShared};
+  for (const ExchangeCall &each : call.exchanges)
+    pulls.exchanges[pulls.count++] = pulledOf(each, call.links);
+  const std::span exchanges = std::span(pulls.exchanges).first(pulls.count);
+  const GradientSums sums(exchanges, partials.data<float>());
+  const TaskOrder order = orderTasks(call.products, call.stages, call.exchanges, call.links.rank);
   int items = 0;
-  for (const ExchangeCall &each : call.exchanges) {
-    Pulled &pulled = pulls.exchanges[pulls.count] =
-        pulledOf(each, call.links, isGradient(each) ? mostItems : plan::maxReduceItems);
-    pulled.endItem = items += pulled.reduceItems + pulled.gatherItems;
-    pulled.after = order.exchanges[pulls.count++];
+  for (size_t index = 0; index < exchanges.size(); ++index) {
+    exchanges[index].endItem = items += exchanges[index].reduceItems + exchanges[index].gatherItems;
+    exchanges[index].after = order.exchanges[index];
   }
-  sums.place(pulls, room.partials);
   if (call.stages.empty())
     exchange::launchPulls(dtype, pulls, std::min(items, mostBlocks), room.stream);
   else

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "device/cuda/Workspace.h"
 #include "device/cuda/exchange/Parameters.h"
 #include "device/cuda/fused/MultiGemm.h"
 
@@ -13,19 +14,19 @@ public:
     int sms = 0;
     /// Other ranks' kernels must find SMs while it waits for them.
     bool isShared = false;
-    /// `plan::partialFloats`, if any exchange has a gradient.
-    float *partials = nullptr;
     cudaStream_t stream = nullptr;
   };
 
   /// Loads their code. `hasStages` needs a Hopper GPU.
-  Exchanger(plan::DType dtype, bool hasStages);
+  Exchanger(plan::DType dtype, bool hasStages, bool hasGradients);
 
   void launch(const DirectCall &call, const Room &room) const;
+  [[nodiscard]] int64_t allocatedBytes() const { return partials.bytes(); }
 
 private:
   plan::DType dtype;
   std::optional<DirectGemm> persistent;
+  Workspace partials;
 };
 
 } // namespace tpo::runtime::cuda

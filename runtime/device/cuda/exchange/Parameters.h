@@ -22,17 +22,23 @@ struct RowWork {
   Matrix sum;
   /// The norm's output, or its input's gradient.
   Matrix result;
-  /// Partial sums for the gradients of `norm` and `normBias`, one row for each item.
+  /// The gradients of `norm` and `normBias`. For a kernel they become partial sums, a row for each
+  /// item.
   float *normSums = nullptr;
   float *biasSums = nullptr;
 };
+
+/// kernels/reduce_add_norm defines it.
+RowWork rowWorkOf(const Arguments &args);
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array's accessors are host functions.
 /// Its items first take the rank's own rows in turns, and then each a chunk of one peer's.
 struct Pulled {
   struct Piece {
     const uint4 *source = nullptr;
+    /// Each may be null.
     uint4 *destination = nullptr;
+    uint4 *kept = nullptr;
     int64_t packets = 0;
   };
 
@@ -41,9 +47,9 @@ struct Pulled {
   int partialCount = 0;
   int64_t partialPitch = 0;
   const uint16_t *partials[plan::maxDirectRanks]{};
-  /// By distance, from 1.
-  Piece pieces[plan::maxDirectRanks - 1];
-  bool gathers = false;
+  /// The peers' and then, if the rows are kept, this rank's own. With none, nothing is gathered.
+  int pieceCount = 0;
+  Piece pieces[plan::maxDirectRanks];
 
   /// Neither is 0, since items also raise and await the flags.
   int reduceItems = 1;

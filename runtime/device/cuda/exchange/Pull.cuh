@@ -98,7 +98,7 @@ public:
       board.launches.value = launch;
     }
     for (int exchange = 0; exchange < call.count; ++exchange)
-      if (call.exchanges[exchange].gathers)
+      if (call.exchanges[exchange].pieceCount > 0)
         await(exchange, DirectBoard::RowsTaken);
   }
 
@@ -211,19 +211,17 @@ __device__ void reduceRows(const PeerLinks &links, const Pulled &pulled, int ite
 
 __device__ inline void gatherChunk(const PeerLinks &links, const Pulled &pulled, int item) {
   constexpr int perRound = gatherPackets * plan::exchangeThreads;
-  const int peers = links.ranks - 1;
-  const Pulled::Piece &piece = pulled.pieces[item % peers];
-  const int64_t chunks = pulled.gatherItems / peers;
+  const Pulled::Piece &piece = pulled.pieces[item % pulled.pieceCount];
+  const int64_t chunks = pulled.gatherItems / pulled.pieceCount;
   const int64_t rounds = (piece.packets + chunks * perRound - 1) / (chunks * perRound);
-  const int64_t begin = item / peers * rounds * perRound;
+  const int64_t begin = item / pulled.pieceCount * rounds * perRound;
   const int count =
       static_cast<int>(max(int64_t{0}, min(piece.packets - begin, rounds * perRound)));
   const uint4 *const source = piece.source + begin;
-  uint4 *const destination = piece.destination + begin;
 
 #pragma unroll 1
   for (int first = 0; first < count; first += perRound) {
-    const PacedLoads paced(links, Warpgroup::thread() == 0,
+    const PacedLoads paced(links, Warpgroup::thread() == 0 && piece.destination,
                            min(count - first, perRound) * int64_t{sizeof(uint4)}, 1);
     uint4 packets[gatherPackets] = {};
 #pragma unroll
@@ -231,10 +229,16 @@ __device__ inline void gatherChunk(const PeerLinks &links, const Pulled &pulled,
       if (const int at = first + index * plan::exchangeThreads + Warpgroup::thread(); at < count)
         packets[index] = source[at];
     paced.finish();
+    const auto storeTo = [&](uint4 *target) {
 #pragma unroll
-    for (int index = 0; index < gatherPackets; ++index)
-      if (const int at = first + index * plan::exchangeThreads + Warpgroup::thread(); at < count)
-        destination[at] = packets[index];
+      for (int index = 0; index < gatherPackets; ++index)
+        if (const int at = first + index * plan::exchangeThreads + Warpgroup::thread(); at < count)
+          target[begin + at] = packets[index];
+    };
+    if (piece.destination)
+      storeTo(piece.destination);
+    if (piece.kept)
+      storeTo(piece.kept);
   }
 }
 
@@ -272,7 +276,7 @@ __device__ void pullItem(const Pulls &call, const Flags &flags, int exchange, in
   }
   team.sync();
 
-  if (!reduces && pulled.gathers)
+  if (!reduces && pulled.pieceCount > 0)
     gatherChunk(call.links, pulled, item - pulled.reduceItems);
   else if (reduces && pulled.partialCount <= 4)
     reduceRows<P, 4>(call.links, pulled, item, team);
@@ -284,7 +288,7 @@ __device__ void pullItem(const Pulls &call, const Flags &flags, int exchange, in
   if (team.isFirstWarp() &&
       Flags::countUp((reduces ? board.itemsReduced : board.itemsGathered)[exchange].value,
                      reduces ? pulled.reduceItems : pulled.gatherItems) &&
-      (reduces || pulled.gathers))
+      (reduces || pulled.pieceCount > 0))
     flags.raise(exchange, reduces ? DirectBoard::RowsReady : DirectBoard::RowsTaken);
 }
 

@@ -35,10 +35,9 @@ __device__ void loadGroup(const Parameters &call, Shared<Width> &shared) {
         }
       },
       [&](int row, int columnTile) {
-        loader.loadTile(
-            call.input, row,
-            {call.weight, columnTile * Width + blockInPair() * (Width / 2), Width, Width / 2},
-            call.depthSteps);
+        loader.loadTile(call.input, row, call.weight,
+                        columnTile * Width + blockInPair() * (Width / 2), Width, Width / 2,
+                        call.depthSteps);
       });
 }
 

@@ -40,8 +40,8 @@ void describeStages(const fused::Launcher &launcher, std::span<const MultiGemmPr
     gemms.products[index] = describeProduct(launcher, products[index]);
   int tiles = 0;
   for (const MultiGemmStage &stage : stages) {
-    const plan::StageTiles cut =
-        plan::tilesOfStage(stage.rows.count, weightRowsOf(products[stage.product]), sms / 2);
+    const plan::StageTiles cut = plan::tilesOfStage(
+        stage.rows.count, weightRowsOf(products[stage.product]), sms / 2, stage.isTail);
     tiles += static_cast<int>(cut.count());
     gemms.stages[gemms.stageCount] = {
         .endTile = tiles,

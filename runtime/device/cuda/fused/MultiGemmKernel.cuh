@@ -98,29 +98,26 @@ __device__ void loadStages(const Stages &call, MultiGemmShared &shared, Await aw
     __syncwarp();
     if (!queue.next())
       return;
-    const Product &product = queue.product();
-    const int width = queue.stage().width;
-    const TileIndex corner = queue.corner();
-    // Under an activation, one block loads the gate's weights and the other the multiplier's.
-    const int secondHalf = product.activates ? product.outputColumns : width / 2;
-    const Weights weights{product.weight, corner.column + blockInPair() * secondHalf, width,
-                          weightBoxRows, product.transposesWeight};
-    const int ahead = queue.stage().rowTiles <= mostStreamingRowTiles ? prefetchedSteps : 0;
-    if (cute::elect_one_sync())
-      for (int step = 0; step < min(ahead, product.depthSteps); ++step)
-        weights.prefetch(step);
-    __syncwarp();
     if (entered != queue.stageIndex) {
       await(queue.stage(), entered < 0 ? 0 : call.stages[entered].waitCount);
       fenceAsyncProxy();
     }
-    if (cute::elect_one_sync())
-      loader.loadTile(product.input, corner.row, weights, product.depthSteps, ahead);
+    if (cute::elect_one_sync()) {
+      const Product &product = queue.product();
+      const int width = queue.stage().width;
+      const TileIndex corner = queue.corner();
+      // Under an activation, one block loads the gate's weights and the other the multiplier's.
+      const int secondHalf = product.activates ? product.outputColumns : width / 2;
+      loader.loadTile(product.input, corner.row, product.weight,
+                      corner.column + blockInPair() * secondHalf, width, weightBoxRows,
+                      product.depthSteps, product.transposesWeight);
+    }
     __syncwarp();
   }
 }
 
-template <typename Element, bool TakesTransposed = false>
+/// `IsDirect` adds transposed weights and slim tiles.
+template <typename Element, bool IsDirect = false>
 class MultiGemmWarp {
 public:
   __device__ MultiGemmWarp(const Stages &call, MultiGemmShared &shared, int index)
@@ -131,8 +128,8 @@ public:
       // Until its first operands arrive, this tile may be waiting for the ones not yet counted.
       if (!__all_sync(~0U, warp.shared.filled[warp.cursor.index].test_wait(warp.cursor.phase)))
         announce();
-      if (TakesTransposed && queue.product().transposesWeight)
-        computeTile<TakesTransposed>();
+      if (IsDirect && queue.product().transposesWeight)
+        computeTile<IsDirect>();
       else
         computeTile<false>();
       uncountedStage = queue.stageIndex;
@@ -146,8 +143,10 @@ private:
   __device__ __forceinline__ void computeTile() {
     if (queue.stage().width == plan::wideStageTile)
       computeTile<IsTransposed, plan::wideStageTile>();
-    else
+    else if (!IsDirect || queue.stage().width == plan::narrowStageTile)
       computeTile<IsTransposed, plan::narrowStageTile>();
+    else if constexpr (IsDirect)
+      computeTile<IsTransposed, plan::slimStageTile>();
   }
 
   /// Each kind has an epilogue of its own. Were they to join before it, the compiler would move the
@@ -160,13 +159,14 @@ private:
     tile.template multiply<IsTransposed>(queue.product().depthSteps, [&] { announce(); });
     const Product &product = queue.product();
     const TileIndex corner = queue.corner();
-    if constexpr (IsTransposed)
+    constexpr bool hasEpilogues = Width > plan::slimStageTile;
+    if constexpr (IsTransposed && hasEpilogues)
       if (product.halves[0].data) {
         differentiate<Width>(tile, corner, loadHalves(tile, corner));
         tile.clear();
         return;
       }
-    if (!IsTransposed && product.activates) {
+    if (!IsTransposed && hasEpilogues && product.activates) {
       if (const auto *bias = static_cast<const Element *>(product.bias)) {
         const int columns = product.outputColumns;
         tile.template addBias<Width / 2>(bias, corner.column, columns);

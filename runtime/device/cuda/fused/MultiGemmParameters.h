@@ -9,11 +9,6 @@ namespace tpo::runtime::cuda::fused {
 /// Weights are loaded in boxes of this many rows, whatever a tile's width.
 constexpr int weightBoxRows = plan::narrowStageTile / 2;
 
-/// A stage of so few rows of tiles streams its weights from memory, whose latency the shared-memory
-/// ring cannot cover. So it has them fetched into the L2 cache, this many steps ahead.
-constexpr int mostStreamingRowTiles = 2;
-constexpr int prefetchedSteps = 8;
-
 /// What a product stores. The operands of its activation are optional.
 enum Stored : uint8_t { Output, Gate, Multiplier, StoredCount };
 

@@ -89,51 +89,30 @@ __device__ inline void publishStores() {
   __threadfence();
 }
 
-/// A block's half of the weights of a tile that is `width` wide.
-struct Weights {
-  /// Calls `visit(row, inner, outer)` with each box's first row in the half, and its coordinates.
-  template <typename Visit>
-  __device__ void forEachBox(int step, Visit visit) const {
-    for (int row = 0; row < width / 2; row += boxRows)
-      visit(row, isTransposed ? firstRow + row : step * stepDepth,
-            isTransposed ? step * stepDepth : firstRow + row);
-  }
-
-  __device__ void prefetch(int step) const {
-    forEachBox(step, [&](int, int inner, int outer) {
-      cute::SM90_TMA_LOAD_2D::PREFETCH::copy(&map, inner, outer);
-    });
-  }
-
-  const CUtensorMap &map;
-  int firstRow;
-  int width;
-  int boxRows;
-  bool isTransposed = false;
-};
-
 /// The loading thread's side of the ring.
 template <typename Ring>
 struct Loader {
-  /// Loads this block's rows from `inputRow` on, and its weights for both blocks. With `ahead`, it
-  /// also prefetches the weights of that many steps later.
-  __device__ void loadTile(const CUtensorMap &input, int inputRow, const Weights &weights,
-                           int depthSteps, int ahead = 0) {
+  /// Loads this block's rows from `inputRow` on, and for both blocks, its half of a tile's weights
+  /// from `weightRow` on. `weight` has boxes of `boxRows` rows.
+  __device__ void loadTile(const CUtensorMap &input, int inputRow, const CUtensorMap &weight,
+                           int weightRow, int width, int boxRows, int depthSteps,
+                           bool isTransposed = false) {
     constexpr auto hint = static_cast<uint64_t>(cute::TMA::CacheHintSm90::EVICT_NORMAL);
     constexpr uint16_t bothBlocks = 0b11;
+    // A tile of one box is the first block's to load.
+    const int share = width > boxRows || blockInPair() == 0 ? width / 2 : 0;
     for (int step = 0; step < depthSteps; ++step, cursor.advance()) {
       auto &stage = shared.stage[cursor.index];
       auto *filled = reinterpret_cast<uint64_t *>(&shared.filled[cursor.index]);
       shared.emptied[cursor.index].wait(cursor.phase ^ 1U);
-      shared.filled[cursor.index].arrive_and_expect_tx((blockRows + weights.width) * rowBytes);
+      shared.filled[cursor.index].arrive_and_expect_tx((blockRows + width) * rowBytes);
       cute::SM90_TMA_LOAD_2D::copy(&input, filled, hint, stage.input, step * stepDepth, inputRow);
-      weights.forEachBox(step, [&](int row, int inner, int outer) {
-        cute::SM90_TMA_LOAD_MULTICAST_2D::copy(
-            &weights.map, filled, bothBlocks, hint,
-            stage.weight + (blockInPair() * (weights.width / 2) + row) * rowBytes, inner, outer);
-      });
-      if (ahead > 0 && step + ahead < depthSteps)
-        weights.prefetch(step + ahead);
+      for (int row = 0; row < share; row += boxRows)
+        cute::SM90_TMA_LOAD_MULTICAST_2D::copy(&weight, filled, bothBlocks, hint,
+                                               stage.weight +
+                                                   (blockInPair() * (width / 2) + row) * rowBytes,
+                                               isTransposed ? weightRow + row : step * stepDepth,
+                                               isTransposed ? step * stepDepth : weightRow + row);
     }
   }
 
@@ -145,8 +124,8 @@ struct Loader {
 /// 0 has initialised any barriers other than the ring's. A block may have a fourth warpgroup, which
 /// keeps its registers and runs `assist()`. With `startsNext`, the next kernel may start early.
 template <typename Ring, typename Load, typename Multiply, typename Assist = std::nullptr_t>
-__device__ __forceinline__ void runPair(Ring &shared, Load load, Multiply multiply,
-                                        Assist assist = nullptr, bool startsNext = true) {
+__device__ void runPair(Ring &shared, Load load, Multiply multiply, Assist assist = nullptr,
+                        bool startsNext = true) {
   constexpr bool hasAssistants = !std::is_null_pointer_v<Assist>;
   // The shuffle tells the compiler that a warp's threads agree.
   const int warp = __shfl_sync(~0U, static_cast<int>(threadIdx.x / 32), 0);
