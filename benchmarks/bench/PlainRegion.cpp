@@ -24,13 +24,18 @@ Matrix columnsOf(const Matrix &matrix, int64_t first, int64_t count) {
 
 } // namespace
 
+bool PlainRegion::isDecoder(const plan::Plan &region) {
+  return launchesOf(kernels::gemm, region.functions[0]).size() == 4 &&
+         launchesOf(kernels::scaledGemm, region.functions[0]).empty() &&
+         launchesOf(kernels::qkNormRope, region.functions[0]).size() == 1;
+}
+
 PlainRegion::PlainRegion(harness::Backend &backend, const plan::Plan &region, int64_t tokens)
     : backend(backend), stream(static_cast<cudaStream_t>(backend.stream())), dtype(region.dtype),
       tp(region.tp), tokens(tokens), gemms(dtype, stream), gpu(dtype, tokens, stream) {
   const plan::Function &function = region.functions[0];
   const auto steps = launchesOf(kernels::gemm, function);
-  const bool isDecoder = steps.size() == 4 && launchesOf(kernels::qkNormRope, function).size() == 1;
-  if (!isDecoder && steps.size() != 1)
+  if (!isDecoder(region) && steps.size() != 1)
     throw Error(ErrorKind::InvalidArgument,
                 "the serial plan's region is neither a decoder layer's nor one GEMM");
   const auto weightOf = [&](int gemm) {
@@ -39,7 +44,7 @@ PlainRegion::PlainRegion(harness::Backend &backend, const plan::Plan &region, in
   const auto widthOf = [&](int gemm) { return weightOf(gemm).rowsOn(0, tp); };
 
   const Matrix attended = matrix(tokens, weightOf(0).columns.on(0, tp).count);
-  if (!isDecoder) {
+  if (!isDecoder(region)) {
     addGemm("gemm", attended, widthOf(0));
     backend.synchronize();
     return;

@@ -23,6 +23,9 @@ public:
     int64_t bytes = 0;
   };
 
+  /// Whether its GEMMs are those of a gated-MLP decoder with no adapters.
+  static bool isDecoder(const plan::Plan &region);
+
   /// Takes only its sizes from `region`, which must be a gated-MLP decoder's. A region with one
   /// GEMM becomes that bare GEMM, without even the sum that a reduce-scatter needs.
   PlainRegion(harness::Backend &backend, const plan::Plan &region, int64_t tokens);

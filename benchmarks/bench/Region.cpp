@@ -1,9 +1,11 @@
 #include "bench/Region.h"
 
 #include "plan/Plan.h"
+#include "plan/flow/Flow.h"
 #include "plan/json/PlanJson.h"
 #include "support/Error.h"
 
+#include <functional>
 #include <map>
 #include <span>
 
@@ -34,7 +36,6 @@ std::span<const Call> callsOf(const Plan &whole, bool isBackward, Span span,
 class Cutter {
 public:
   Cutter(const Plan &whole, Plan &part) : whole(whole), part(part) {
-    part.flows.clear();
     part.functions.clear();
     part.tensors.clear();
     part.weights.clear();
@@ -81,16 +82,15 @@ private:
   std::map<int, int> weights;
 };
 
-} // namespace
-
-Plan loadRegion(const std::string &path, int repeats, Span span) {
-  const Plan whole = loadPlan(path);
+/// `callsIn` picks the calls of the forward pass, or of the backward.
+Plan repeatCalls(const Plan &whole, int repeats,
+                 const std::function<std::span<const Call>(bool)> &callsIn) {
   Plan part = whole;
   Cutter cutter(whole, part);
   const auto cut = [&](bool isBackward) {
     std::vector<Call> calls;
     for (int repeat = 0; repeat < repeats; ++repeat)
-      for (const Call &call : callsOf(whole, isBackward, span, path))
+      for (const Call &call : callsIn(isBackward))
         calls.push_back(cutter.take(call));
     return calls;
   };
@@ -100,8 +100,38 @@ Plan loadRegion(const std::string &path, int repeats, Span span) {
   return part;
 }
 
+} // namespace
+
+Plan loadRegion(const std::string &path, int repeats, Span span) {
+  const Plan whole = loadPlan(path);
+  return repeatCalls(whole, repeats,
+                     [&](bool isBackward) { return callsOf(whole, isBackward, span, path); });
+}
+
+std::optional<Plan> loadFlowingLayer(const std::string &path, int repeats) {
+  const Plan whole = loadPlan(path);
+  const Plan *flow = flowOf(whole);
+  if (flow == nullptr)
+    return std::nullopt;
+  if (flow->calls.size() != 3)
+    throw Error(ErrorKind::InvalidArgument, path,
+                " has no layer between two others in its flow; compile a model with --layers 2");
+  Plan layer = repeatCalls(*flow, repeats, [&](bool isBackward) {
+    return std::span(isBackward ? flow->backwardCalls : flow->calls).subspan(1, 1);
+  });
+  // The layers of a deep model hand on the flow's own shards, which need no stand-ins.
+  for (Tensor &tensor : layer.tensors)
+    if (tensor.shape.space == RowSpace::Shard)
+      tensor.shape.space = RowSpace::Tokens;
+  Plan holder = layer;
+  holder.isFlowing = false;
+  setFlow(holder, std::move(layer));
+  return holder;
+}
+
 std::string describeSchedule(const Plan &region, int64_t tokens) {
-  const Function &function = region.functions[0];
+  const Plan &program = programFor(region, tokens);
+  const Function &function = program.functions[0];
   const Variant &variant = function.variants[function.variantIndexFor(tokens)];
   std::string text = variant.strategy;
   if (std::ranges::count(variant.buffers, RowSpace::WideInbox,
@@ -110,7 +140,7 @@ std::string describeSchedule(const Plan &region, int64_t tokens) {
   if (variant.strategy == plan::strategies::pipelined || variant.blocks.size() > 1)
     for (size_t block = 0; block < variant.blocks.size(); ++block)
       text += concat(block == 0 ? " " : ":", variant.blocks[block]);
-  return text;
+  return program.isFlowing ? "flowing " + text : text;
 }
 
 std::vector<plan::Launch> launchesOf(const plan::Kernel &kernel, const plan::Function &function) {

@@ -2,6 +2,8 @@
 
 #include "plan/Plan.h"
 
+#include <optional>
+
 namespace tpo::bench {
 
 enum class Span {
@@ -17,6 +19,10 @@ enum class Span {
 /// gradient. Function 0 is the forward region. Steps, buffers and offsets stay as they were
 /// compiled. The reference graph is still the whole model's, so it cannot check the result.
 plan::Plan loadRegion(const std::string &path, int repeats, Span span = Span::Region);
+
+/// The same for a layer of the plan's flow, if it has one. It takes only the token counts that the
+/// flow serves.
+std::optional<plan::Plan> loadFlowingLayer(const std::string &path, int repeats);
 
 /// Such as "pipelined 1:3:3:1".
 std::string describeSchedule(const plan::Plan &region, int64_t tokens);

@@ -4,6 +4,7 @@
 #include "bench/PlainRegion.h"
 #include "harness/files/Lengths.h"
 #include "plan/Window.h"
+#include "plan/flow/Flow.h"
 #include "support/Files.h"
 #include "tpo/Simulator/Simulator.h"
 
@@ -30,11 +31,14 @@ std::vector<int64_t> lengthsFor(const Request &request, int64_t tokens) {
 
 Timing predict(const Cluster &cluster, const plan::Plan &layer, std::span<const int64_t> lengths,
                int64_t tokens) {
-  (void)lengths;
+  std::vector<int32_t> starts{0};
+  for (const int64_t length : lengths)
+    starts.push_back(starts.back() + static_cast<int32_t>(length));
+  const plan::Plan &program = programFor(layer, tokens);
   Timing total;
-  for (const plan::Function &function : layer.functions) {
+  for (const plan::Function &function : program.functions) {
     const Timing each =
-        simulateFunction(cluster, layer, function, plan::evenShards(tokens, layer.tp));
+        simulateFunction(cluster, program, function, plan::evenShards(tokens, layer.tp), starts);
     total.deviceMicros += each.deviceMicros;
     total.hostMicros += each.hostMicros;
     total.computeMicros += each.computeMicros;
@@ -49,9 +53,12 @@ public:
   explicit LayerBench(const Request &request)
       : request(request), backend(harness::createBackend(TPO_DEVICE_CUDA)),
         link(*backend, request.cluster) {
-    for (const auto &[name, path] : request.plans)
-      ranks[name] = link.connect(loadRegion(path, layersPerLaunch, Span::Layer));
-    computeOnly = createComputeOnlyRank(*backend, ranks.at("serial")->region);
+    for (const auto &[name, path] : request.plans) {
+      regions[name] = link.connect(loadRegion(path, layersPerLaunch, Span::Layer));
+      if (std::optional<plan::Plan> flow = loadFlowingLayer(path, layersPerLaunch))
+        flows[name] = link.connect(std::move(*flow));
+    }
+    computeOnly = createComputeOnlyRank(*backend, regions.at("serial")->region);
     attention =
         createComputeOnlyRank(*backend, std::make_shared<const plan::Plan>(loadRegion(
                                             request.plans.at("serial"), 1, Span::Attention)));
@@ -59,7 +66,7 @@ public:
 
   void addRows(int64_t tokens, Json &rows) {
     const std::vector<int64_t> lengths = lengthsFor(request, tokens);
-    const PlainRegion plain(*backend, *computeOnly->region, tokens);
+    const auto ranks = ranksFor(tokens);
     Stopwatch stopwatch(static_cast<cudaStream_t>(backend->stream()));
     for (const auto &[name, rank] : ranks) {
       rank->prepare(lengths);
@@ -76,30 +83,47 @@ public:
     computeOnly->prepare(lengths);
     attention->prepare(lengths);
     stopwatch.add("compute", [&] { computeOnly->launch(); }, layersPerLaunch);
-    stopwatch.add(
-        "plain",
-        [&] {
-          for (int layer = 0; layer < layersPerLaunch; ++layer) {
-            plain.enqueue();
-            attention->launch();
-          }
-        },
-        layersPerLaunch);
+    std::optional<PlainRegion> plain;
+    if (PlainRegion::isDecoder(*computeOnly->region)) {
+      plain.emplace(*backend, *computeOnly->region, tokens);
+      stopwatch.add(
+          "plain",
+          [&] {
+            for (int layer = 0; layer < layersPerLaunch; ++layer) {
+              plain->enqueue();
+              attention->launch();
+            }
+          },
+          layersPerLaunch);
+    }
 
     const auto times = link.run(stopwatch, request.rounds);
     for (const auto &[name, rank] : ranks)
       if (name == "auto")
         rank->requireFiniteOutputs();
-    const double epilogueMicros = plain.timeEpilogueSaving(request.rounds);
+    const double epilogueMicros = plain ? plain->timeEpilogueSaving(request.rounds) : 0;
     for (const bool isHarsh : {false, true}) {
       Json row = rowOf(times, isHarsh, lengths, tokens);
-      row["epilogue_us"] = epilogueMicros;
+      if (plain)
+        row.update({{"plain_compute_us", times.at("plain").micros},
+                    {"epilogue_us", epilogueMicros}});
       row.update(link.rates());
       rows.push_back(row);
     }
   }
 
 private:
+  /// The program of each plan that the executor would pick.
+  [[nodiscard]] std::map<std::string, MirroredRank *> ranksFor(int64_t tokens) const {
+    std::map<std::string, MirroredRank *> ranks;
+    for (const auto &[name, rank] : regions)
+      ranks[name] = rank.get();
+    for (const auto &[name, rank] : flows)
+      if (programFor(*rank->region, tokens).isFlowing)
+        ranks[name] = rank.get();
+    return ranks;
+  }
+
   /// The harsh link leaves NCCL's times as they are.
   static std::string trialOf(const std::string &name, bool isHarsh) {
     return concat(name, " on ", linkNames[isHarsh && name != "serial" ? 1 : 0]);
@@ -111,9 +135,8 @@ private:
     Json row = {{"tokens", tokens},
                 {"link", linkNames[isHarsh ? 1 : 0]},
                 {"lengths", lengths},
-                {"compute_us", times.at("compute").micros},
-                {"plain_compute_us", times.at("plain").micros}};
-    for (const auto &[name, rank] : ranks) {
+                {"compute_us", times.at("compute").micros}};
+    for (const auto &[name, rank] : ranksFor(tokens)) {
       const Measurement measured = times.at(trialOf(name, isHarsh));
       const Timing predicted = predict(cluster, *rank->region, lengths, tokens);
       row["measured_us"][name] = measured.micros;
@@ -133,7 +156,8 @@ private:
   const Request &request;
   const std::unique_ptr<harness::Backend> backend;
   PacedLink link;
-  MirroredRanks ranks;
+  MirroredRanks regions;
+  MirroredRanks flows;
   std::unique_ptr<MirroredRank> computeOnly;
   /// Bare cuDNN calls.
   std::unique_ptr<MirroredRank> attention;

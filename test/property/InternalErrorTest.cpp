@@ -56,7 +56,7 @@ TEST(InternalError, AutoDropsWhatTheCheckerRejects) {
 
 TEST(InternalError, SerialIsLeftWhenAllOverlapIsRejected) {
   Job job = wideMlp();
-  job.spoiledStrategies = {"chunked", "pipelined", "fused"};
+  job.spoiledStrategies = {"chunked", "pipelined", "fused", "direct"};
   std::string messages;
   EXPECT_THAT(strategiesOf(compile(job, &messages)), testing::ElementsAre("serial"));
 }

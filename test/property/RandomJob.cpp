@@ -11,7 +11,7 @@ namespace {
 std::string drawSchedule(const std::string &strategy, int64_t upTo, int64_t align,
                          bool isOneShot = false) {
   std::string blocks = "1";
-  if (strategy == "pipelined" || (strategy == "fused" && !drawOneIn(3))) {
+  if (strategy == "pipelined" || ((strategy == "fused" || strategy == "direct") && !drawOneIn(3))) {
     blocks = concat(draw(1, 4));
     for (int64_t more = draw(1, 4); more > 0; --more)
       blocks += concat(", ", draw(1, 4));
@@ -23,8 +23,8 @@ std::string drawSchedule(const std::string &strategy, int64_t upTo, int64_t alig
 /// Awkward shapes meet `fused` too, and fall back to another strategy.
 std::string drawStrategy(Shapes shapes, const std::string &extra) {
   if (shapes == Shapes::Fusable && !drawOneIn(4))
-    return "fused";
-  return drawFrom<std::string>({"serial", "chunked", "pipelined", "fused", extra});
+    return drawFrom<std::string>({"fused", "direct"});
+  return drawFrom<std::string>({"serial", "chunked", "pipelined", "fused", "direct", extra});
 }
 
 std::string drawSchedules(int64_t maxTokens, Shapes shapes) {

@@ -11,7 +11,7 @@ function(tpo_add_test_plan name tp)
   set(plans ${plans} ${plan} PARENT_SCOPE)
 endfunction()
 
-foreach(strategy serial chunked pipelined fused)
+foreach(strategy serial chunked pipelined fused direct)
   tpo_add_test_plan(${strategy} 2 --strategy ${strategy})
   tpo_add_test_plan(${strategy} 4 --strategy ${strategy})
 endforeach()

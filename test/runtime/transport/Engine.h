@@ -69,7 +69,7 @@ public:
   tpo_executable_t *executable = nullptr;
 };
 
-constexpr std::array strategies = {"serial", "chunked", "pipelined", "fused"};
+constexpr std::array strategies = {"serial", "chunked", "pipelined", "fused", "direct"};
 
 /// A decoder layer that runs `strategy` at every token count. "training" is a pipelined one with a
 /// backward, whose key heads have two holders at tp=4.
