@@ -205,9 +205,12 @@ LogicalResult search(RegionGroup group, const CalledRegions &regions,
     llvm::erase_if(group.candidates, [&](const Candidate &candidate) {
       return dropped.contains(member.function.getSymName().str(), candidate);
     });
+  // Unasked, a flow with a backward pass is not fused: that would double its search, for no gain.
+  const bool mayFuseFlow = forced || llvm::all_of(choosers, std::mem_fn(&RegionChooser::canFuse));
   if (group.plan.isFlowing)
     llvm::erase_if(group.candidates, [&](const Candidate &candidate) {
-      return !suitsFlow(candidate, group.plan.tp, allowed);
+      return !suitsFlow(candidate, group.plan.tp, allowed) ||
+             (candidate.strategy == plan::strategies::fused && !mayFuseFlow);
     });
   // A backward region follows the cuts of a fused forward one, without being fused itself.
   std::vector<Candidate> unfused = group.candidates;

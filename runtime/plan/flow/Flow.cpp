@@ -20,6 +20,7 @@ std::vector<const Plan *> programsOf(const Plan &plan) {
 const Plan &programFor(const Plan &plan, int64_t tokens) {
   const Plan *flow = flowOf(plan);
   const auto serves = [&](Range range) { return range.contains(tokens); };
+  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): the flow lies in `plan` too.
   return flow != nullptr && std::ranges::any_of(flow->servedTokens, serves) ? *flow : plan;
 }
 

@@ -165,14 +165,14 @@ Attentions::Buckets Attentions::compile(const AttentionJob &job, AttentionLayout
   }
 }
 
-void Attentions::prepare(const AttentionJob &given) {
-  if (given.headDim % 8 != 0)
+void Attentions::prepare(const AttentionJob &job) {
+  if (job.headDim % 8 != 0)
     throw Error(ErrorKind::Unsupported, "cuDNN attention needs a head size that 8 divides, not ",
-                given.headDim, "; run this plan on the CPU");
-  if (given.block && given.pass >= Pass::Backward)
-    carry.reserve(maxTokens, given.matrices[AttentionGraph::Key].columns);
-  const AttentionJob job = asCudnnRuns(given);
-  if (prepared.contains(shapeOf(job)))
+                job.headDim, "; run this plan on the CPU");
+  if (job.block && job.pass >= Pass::Backward)
+    carry.reserve(maxTokens, job.matrices[AttentionGraph::Key].columns);
+  const AttentionJob cudnnJob = asCudnnRuns(job);
+  if (prepared.contains(shapeOf(cudnnJob)))
     return;
   if (!handle) {
     cudnnHandle_t created = nullptr;
@@ -180,7 +180,8 @@ void Attentions::prepare(const AttentionJob &given) {
     handle.reset(created);
   }
 
-  const Buckets &buckets = prepared.emplace(shapeOf(job), compile(job, layout)).first->second;
+  const Buckets &buckets =
+      prepared.emplace(shapeOf(cudnnJob), compile(cudnnJob, layout)).first->second;
   int64_t workspaceBytes = 1;
   int64_t stagedBytes = 0;
   for (const Bucket &bucket : buckets) {
@@ -189,12 +190,12 @@ void Attentions::prepare(const AttentionJob &given) {
   }
   workspace.reserve(workspaceBytes);
   staging.reserve(stagedBytes);
-  tables.reserve(job.block ? kernels::AttentionBucket::blockTables : 1);
+  tables.reserve(cudnnJob.block ? kernels::AttentionBucket::blockTables : 1);
   if (!buckets.front().shape.isRagged) {
     isAnyStaged = true;
     loadCopyKernels();
   }
-  if (job.block)
+  if (cudnnJob.block)
     warmUp(buckets);
 }
 
@@ -291,23 +292,23 @@ void Attentions::launchStaged(const Buckets &buckets, const AttentionJob &job,
       move(operand, false);
 }
 
-void Attentions::launch(const AttentionJob &given, const Sequences &sequences,
-                        cudaStream_t stream) {
-  const AttentionJob job = asCudnnRuns(given);
-  const Buckets &buckets = prepared.at(shapeOf(job));
+void Attentions::launch(const AttentionJob &job, const Sequences &sequences, cudaStream_t stream) {
+  const AttentionJob cudnnJob = asCudnnRuns(job);
+  const Buckets &buckets = prepared.at(shapeOf(cudnnJob));
   checkDnn(cudnnSetStream(handle.get(), stream), "use the stream");
   if (buckets.front().shape.isRagged) {
-    launchPacked(buckets, job, sequences, stream);
+    launchPacked(buckets, cudnnJob, sequences, stream);
   } else {
-    const plan::Range all = sequencesOf(job, sequences.starts);
+    const plan::Range all = sequencesOf(cudnnJob, sequences.starts);
     for (int64_t index = all.begin; index < all.end(); ++index)
-      launchStaged(buckets, job, sequences, index, stream);
+      launchStaged(buckets, cudnnJob, sequences, index, stream);
   }
   // No gradient is captured in a graph, so the host's boundaries are the batch's.
-  if (job.block && job.pass >= Pass::Backward)
-    carry.add(*job.block, kernels::keysOfBlock(sequences.starts, *job.block, job.scores.window),
+  if (cudnnJob.block && cudnnJob.pass >= Pass::Backward)
+    carry.add(*cudnnJob.block,
+              kernels::keysOfBlock(sequences.starts, *cudnnJob.block, cudnnJob.scores.window),
               sequences.starts.back(),
-              {given.matrices[AttentionGraph::KeyGrad], given.matrices[AttentionGraph::ValueGrad]},
+              {job.matrices[AttentionGraph::KeyGrad], job.matrices[AttentionGraph::ValueGrad]},
               stream);
 }
 
