@@ -2,7 +2,7 @@
 """A layer that tpo compiles from its code, against torch.compile, forward and backward, on one GPU.
 
 The model has two layers of full attention, where PyTorch needs no mask, and a vocabulary of 256.
-The plan alone adds to f32 gradients, as in an engine. tpo.shard also zeroes and rounds those.
+The plan alone adds to f32 gradients, as in an engine. tpo.shard writes bfloat16 ones.
 """
 
 import argparse

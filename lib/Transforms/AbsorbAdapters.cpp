@@ -102,7 +102,7 @@ public:
   }
 
 private:
-  void absorb(MutableArrayRef<Adapter> adapters) {
+  void absorb(MutableArrayRef<Adapter> adapters) const {
     // An earlier rewrite may have replaced the input that they were found by.
     const size_t bases = llvm::count_if(adapters.front().base.getInput().getUsers(), splitsColumns);
     Operation *first = adapters.front().base;
