@@ -52,7 +52,8 @@ Tiling chooseTiling(const Cluster &cluster, int64_t pairs, llvm::ArrayRef<int64_
         (cluster.fused.waveMicros + (tileFlops / (pairFlopsPerMicro * tile.efficiency))));
   }
   const size_t chosen = plan::chooseTileWidth(micros, across, tileRows, pairs, hasInKernelWaits);
-  return {across[chosen], ceilDiv(allTileRows * across[chosen], pairs), micros[chosen]};
+  return {across[chosen], ceilDiv(allTileRows * across[chosen], pairs),
+          throttledMicros(cluster, micros[chosen])};
 }
 
 } // namespace

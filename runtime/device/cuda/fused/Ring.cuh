@@ -123,8 +123,9 @@ struct Loader {
 /// Starts the pair, then runs `load()` on one warp and `multiply(warp)` on each math warp. Thread
 /// 0 has initialised any barriers other than the ring's. A block may have a fourth warpgroup, which
 /// keeps its registers and runs `assist()`. With `startsNext`, the next kernel may start early.
+/// Inside a call that is not inlined, ptxas waits for each MMA before it issues the next.
 template <typename Ring, typename Load, typename Multiply, typename Assist = std::nullptr_t>
-__device__ void runPair(Ring &shared, Load load, Multiply multiply, Assist assist = nullptr,
+__device__ __forceinline__ void runPair(Ring &shared, Load load, Multiply multiply, Assist assist = nullptr,
                         bool startsNext = true) {
   constexpr bool hasAssistants = !std::is_null_pointer_v<Assist>;
   // The shuffle tells the compiler that a warp's threads agree.
