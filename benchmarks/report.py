@@ -74,6 +74,13 @@ def operator_cells(row: Row) -> Sequence[object]:
     )
 
 
+def trial_cells(row: Row) -> Sequence[object]:
+    return (
+        *(row[key] for key in ("machine", "tokens", "serial_us", "best_us", "chosen_us", "chosen")),
+        *(f"{row[key]:.1f} s" for key in ("start_up_s", "cached_start_up_s")),
+    )
+
+
 def gemm_cells(row: Row) -> Sequence[object]:
     return (
         *(row[key] for key in ("m", "n", "k", "cublaslt_us", "fused_us", "pytorch_us")),
@@ -149,9 +156,17 @@ def print_report(results: Results) -> None:
         "PCIe link, measured: the persistent kernel with its exchanges' loads crossing it, in us",
         "model,tp,transfer,direct,with the peers' rows in device memory,ratio",
         (
-            (row["model"], row["tp"], row["transfer_us"], beside, alone, format_ratio(beside, alone))
+            (
+                row["model"],
+                row["tp"],
+                row["transfer_us"],
+                beside,
+                alone,
+                format_ratio(beside, alone),
+            )
             for row in results["regions"]
-            if (alone := row.get("direct_without_link_us")) and (beside := row["measured_us"]["direct"])
+            if (alone := row.get("direct_without_link_us"))
+            and (beside := row["measured_us"]["direct"])
         ),
     )
     print_table(
@@ -186,6 +201,11 @@ def print_report(results: Results) -> None:
             ]
             for row in results["steps"]
         ),
+    )
+    print_table(
+        "A trial's choice for two layers at TP8, emulated, in us; and the whole model's start-up",
+        "machine,tokens,serial,best,chosen,which,first start,later start",
+        map(trial_cells, results.get("trials", [])),
     )
     print_table(
         "Enqueuing one layer at TP8, at a token count not seen before, on the paced link, in us",

@@ -36,6 +36,9 @@ HOST_TOKENS = (256, 4096, 16384)
 DECODE_TOKENS = (1, 2, 4, 8, 16, 32, 48, 64)
 # Each has weights of its own, so none stays in the L2 cache.
 DECODE_LAYERS = 32
+TRIAL_MACHINES = ("nominal", "harsh", "slow")
+TRIAL_TOKENS = (64, 512, 2048, 4096, 8192)
+TRIAL_ROUNDS = 15
 PCIE_TOKENS = (8192,)
 KERNEL_TOKENS = (1024, 4096, 5003, 16384)
 # These test the cost model, so no profile may be fitted to them. Models come with their TP.
@@ -44,7 +47,15 @@ HELD_OUT_TOKENS = (700, 3000, 6500, 12000)
 OPERATORS = ("all-gather-gemm", "gemm-reduce-scatter")
 OPERATOR_TOKENS = 4096
 OPERATOR_LINK: dict[str, Any] = {"peer_copy": {"gb_per_s": 150}, "collectives": {}}
-ROUNDS = {"paced": 21, "layers": 15, "pcie": 15, "kernels": 11, "batches": 15, "layer": 15, "host": 21}
+ROUNDS = {
+    "paced": 21,
+    "layers": 15,
+    "pcie": 15,
+    "kernels": 11,
+    "batches": 15,
+    "layer": 15,
+    "host": 21,
+}
 TRAIN_ROUNDS = 21
 # torch.compile is slow from cold.
 PYTORCH_SECONDS = 400
@@ -52,7 +63,7 @@ PYTORCH_SECONDS = 400
 REPLAY_SECONDS = 400
 LISTS = (
     "regions operators lengths gemms plain_gemms row_kernels layers hosts compiles notes failures"
-    " steps decodes whole_layers decode_steps"
+    " steps decodes whole_layers decode_steps trials"
 )
 
 
@@ -92,6 +103,7 @@ class Suite:
                 replay = partial(self.replay, model, tp, counts, mode, ("auto", *LAYER_RIVALS))
                 yield f"replay/whole-layers/{name}", replay
         yield "host", self.host
+        yield "trials", self.trials
         for model, tp in HELD_OUT_MODELS.items():
             yield f"held-out/{model}/tp{tp}", partial(self.paced, model, tp, 1.0, HELD_OUT_TOKENS)
             layers = partial(self.whole_layers, model, tp, HELD_OUT_TOKENS, "infer")
@@ -142,6 +154,20 @@ class Suite:
 
         with ThreadPoolExecutor() as pool:
             return ["--cluster", profile, *chain.from_iterable(pool.map(compile_plan, strategies))]
+
+    def trials(self) -> None:
+        """Two layers give the times, and the whole model the first and a later start-up."""
+        profile, whole = self.profile(), self.folder / "whole.json"
+        options = ["--tp", 8, "--max-tokens", CAPACITY, "--cluster", profile, "-o", whole]
+        run(find("tpo"), "compile", MODELS[0], *options)
+        plans = self.compile_plans(MODELS[0], 8, profile, ("serial", "pipelined", "direct", "auto"))
+        for machine in TRIAL_MACHINES:
+            where = ["--machine", machine, "--cache", self.folder / "cache"]
+            alone = [*where, "--cluster", profile, "--plan", "auto", whole]
+            first, later = (bench("trials", *alone)["start_up_s"] for _ in range(2))
+            rows = self.time_plans("trials", [*plans, *where], TRIAL_TOKENS, TRIAL_ROUNDS)["rows"]
+            start_up = {"start_up_s": first, "cached_start_up_s": later}
+            self.results["trials"] += [row | start_up for row in rows]
 
     def time_plans(
         self, kind: str, plans: list[object], tokens: Sequence[int], rounds: int | None = None

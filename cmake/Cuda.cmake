@@ -10,14 +10,16 @@ else()
   # Behind a wrapper for nvcc, only the toolkit's bin folder is the real one.
   find_library(CUDNN_LIBRARY cudnn HINTS ${CUDAToolkit_LIBRARY_DIR}
     ${CUDAToolkit_BIN_DIR}/../lib64 ${CUDAToolkit_BIN_DIR}/../lib)
-  find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+  # conda-forge keeps cuDNN outside the toolkit's own folders.
+  cmake_path(GET CUDNN_LIBRARY PARENT_PATH cudnn_folder)
+  find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ${cudnn_folder}/../include)
   find_path(CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
   find_path(CUTLASS_INCLUDE_DIR cutlass/cutlass.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
   if(NOT CUDAToolkit_FOUND OR NOT CUDAToolkit_NVCC_EXECUTABLE)
-    set(missing "the CUDA 13 toolkit was not found; set CUDAToolkit_ROOT")
-  elseif(NOT CUDAToolkit_VERSION_MAJOR EQUAL 13)
+    set(missing "the CUDA toolkit was not found; set CUDAToolkit_ROOT")
+  elseif(CUDAToolkit_VERSION VERSION_LESS 12.8 OR CUDAToolkit_VERSION_MAJOR GREATER 13)
     string(CONCAT missing "${CUDAToolkit_NVCC_EXECUTABLE} is CUDA ${CUDAToolkit_VERSION}, but tpo "
-      "needs CUDA 13; set CUDAToolkit_ROOT to that release")
+      "needs CUDA 12.8, 12.9 or 13; set CUDAToolkit_ROOT to one of those")
   elseif(NOT CUDNN_LIBRARY OR NOT CUDNN_INCLUDE_DIR)
     set(missing "cuDNN was not found; set CUDNN_LIBRARY and CUDNN_INCLUDE_DIR")
   elseif(NOT CUDNN_FRONTEND_INCLUDE_DIR)

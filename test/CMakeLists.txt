@@ -9,14 +9,20 @@ target_precompile_headers(TpoTestPch PRIVATE <gmock/gmock.h>
 
 # tpo_add_gtest(NAME SOURCES ... LIBRARIES ...)
 function(tpo_add_gtest name)
-  cmake_parse_arguments(ARG "" "" "SOURCES;LIBRARIES" ${ARGN})
+  cmake_parse_arguments(ARG "" "ALONE" "SOURCES;LIBRARIES" ${ARGN})
   add_executable(${name} ${ARG_SOURCES})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/test/bin)
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/test)
   target_link_libraries(${name} PRIVATE ${ARG_LIBRARIES} GTest::gmock GTest::gtest_main)
   target_compile_options(${name} PRIVATE -O0)
   target_precompile_headers(${name} REUSE_FROM TpoTestPch)
-  gtest_discover_tests(${name} NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+  set(discovery NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+  # ALONE is a filter for the tests that no other may run beside.
+  if(ARG_ALONE)
+    gtest_discover_tests(${name} ${discovery} TEST_FILTER ${ARG_ALONE} PROPERTIES RUN_SERIAL ON)
+    list(APPEND discovery TEST_FILTER -${ARG_ALONE})
+  endif()
+  gtest_discover_tests(${name} ${discovery})
 endfunction()
 include(GoogleTest)
 # What release 0.1.0 wrote. Never regenerate it.

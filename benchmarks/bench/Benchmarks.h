@@ -19,6 +19,8 @@ struct Request {
   int rounds = 0;
   /// Of each sequence in a timed layer.
   int64_t sequenceLength = 0;
+  /// For trials: how the peer link compares with the cluster's.
+  std::string machine = "nominal";
 };
 
 /// A row for each token count, on a link that is paced to the cluster's. A training plan's row is
@@ -26,6 +28,9 @@ struct Request {
 Json timePacedRegions(const Request &request);
 /// The same for a whole layer, with two rows for each token count: one for each paced link.
 Json timeWholeLayers(const Request &request);
+/// The time that the `auto` plan takes to start, with its trial on the paced link, and a row for
+/// each token count with a whole pass of every plan.
+Json timeTrials(const Request &request);
 /// One plan on the paced link: the batches that the lengths file packs into, and a full one.
 Json timePackedBatches(const Request &request);
 /// A row for each token count, with every message crossing PCIe. Throws if a result is wrong.

@@ -17,7 +17,7 @@ int run(int argc, char **argv) {
   app.add_option("measurement", measurement)
       ->required()
       ->check(CLI::IsMember({"paced", "layers", "pcie", "replay", "batches", "kernels", "layer",
-                             "host", "decode", "fused", "overheads"}));
+                             "host", "decode", "fused", "overheads", "trials"}));
   app.add_option("--plan", plans,
                  "A strategy's name, then a plan of one region, or of two or more layers");
   app.add_option("--cluster", cluster, "Paces the link, and predicts");
@@ -27,6 +27,11 @@ int run(int argc, char **argv) {
       ->check(CLI::PositiveNumber);
   app.add_option("--lengths-file", request.lengthsFile,
                  "For batches and layers: one length a line");
+  app.add_option("--machine", request.machine, "For trials: the peer link")
+      ->check(CLI::IsMember({"nominal", "harsh", "slow"}));
+  app.add_option_function<std::string>(
+      "--cache", [](const std::string &path) { setenv("TPO_CACHE_DIR", path.c_str(), 1); },
+      "A folder to use in place of the user's cache");
   app.add_option("--rounds", request.rounds)->check(CLI::PositiveNumber);
   app.add_option("--length", request.sequenceLength, "For layer and layers: of each sequence")
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false))
@@ -46,6 +51,10 @@ int run(int argc, char **argv) {
     throw std::runtime_error("batches times one plan; give --plan once");
   else if (measurement == "batches")
     std::cout << timePackedBatches(request) << '\n';
+  else if (measurement == "trials" && !request.plans.contains("auto"))
+    throw std::runtime_error("there is no plan to try; add --plan auto FILE");
+  else if (measurement == "trials" && (request.tokens.empty() || request.plans.contains("serial")))
+    std::cout << timeTrials(request) << '\n';
   else if (!request.plans.contains("serial"))
     throw std::runtime_error("there is no baseline; add --plan serial FILE");
   else if (measurement == "replay")

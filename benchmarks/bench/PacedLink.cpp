@@ -55,12 +55,15 @@ MirroredRanks PacedLink::connect(const std::map<std::string, std::string> &plans
 }
 
 std::unique_ptr<MirroredRank> PacedLink::connect(plan::Plan plan) {
+  return std::make_unique<MirroredRank>(backend,
+                                        std::make_shared<const plan::Plan>(std::move(plan)),
+                                        std::bind_front(&PacedLink::transportFor, this));
+}
+
+std::unique_ptr<Transport> PacedLink::transportFor(std::shared_ptr<Device> device,
+                                                   const plan::Plan &plan) {
   groupSize = plan.tp;
-  return std::make_unique<MirroredRank>(
-      backend, std::make_shared<const plan::Plan>(std::move(plan)),
-      [&](const auto &device, const plan::Plan &region) {
-        return std::make_unique<PacedTransport>(device, region.tp, region.sharedBytes, pace);
-      });
+  return std::make_unique<PacedTransport>(std::move(device), plan.tp, plan.sharedBytes, pace);
 }
 
 std::map<std::string, Measurement> PacedLink::run(Stopwatch &trials, int rounds) {

@@ -20,7 +20,12 @@ public:
   /// A rank for each plan's region. They must not outlive the link, and share one group size.
   MirroredRanks connect(const std::map<std::string, std::string> &plans, Span span = Span::Region);
   std::unique_ptr<MirroredRank> connect(plan::Plan plan);
+  /// A rank's transport alone.
+  std::unique_ptr<runtime::Transport> transportFor(std::shared_ptr<runtime::Device> device,
+                                                   const plan::Plan &plan);
 
+  /// Makes the peer link, and not NCCL, this many times slower than the cluster's.
+  void slowDown(double factor) { pace.linkBytesPerMicro /= factor; }
   /// Of the launches that follow. It starts as the cluster's own.
   void setHarsh(bool isHarsh);
 

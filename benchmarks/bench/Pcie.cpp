@@ -32,7 +32,8 @@ harness::Session recordingSession(const std::shared_ptr<const plan::Plan> &regio
                                   Recording &recording) {
   const auto createGroup = [&](const tpo_group_options_t *options, tpo_group_t **group) {
     return guarded([&] {
-      auto [device, peers, report] = connectGroup(*options, [] { return createCudaDevice(0); });
+      auto [device, peers, nccl, report] =
+          connectGroup(*options, [] { return createCudaDevice(0); });
       *group = new tpo_group_t{std::make_shared<Group>(
           options->rank, options->size, device,
           recordMessages(std::move(peers), device, options->rank, recording))};

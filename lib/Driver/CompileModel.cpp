@@ -4,6 +4,7 @@
 #include "support/Error.h"
 #include "tpo/Export/ExportPlan.h"
 #include "tpo/Import/GraphFile.h"
+#include "tpo/Scheduling/SerialSchedule.h"
 
 #include "llvm/ADT/StringSet.h"
 
@@ -63,14 +64,17 @@ plan::Plan compileModel(const ModelSource &source, const CompileOptions &options
 
   mlir::PassManager passes(&context);
   buildPipeline(passes, options, &choices);
+  mlir::OwningOpRef<mlir::ModuleOp> regions;
+  keepRegions(passes, regions);
   const mlir::OwningOpRef<mlir::ModuleOp> module =
       source.isGraphFile() ? importGraph(source.name, &context)
                            : importModel(source.name, source.options, &context);
   if (!module || mlir::failed(passes.run(*module)))
     throw Error(ErrorKind::InvalidArgument, firstError);
   mlir::FailureOr<plan::Plan> plan = exportPlan(*module);
-  if (mlir::failed(plan))
+  if (mlir::failed(plan) || mlir::failed(addSerialSchedule(*regions, *plan)))
     throw Error(ErrorKind::InvalidArgument, firstError);
+  plan->isStrategyForced = options.strategy != "auto";
   plan::validate(*plan);
   return std::move(*plan);
 }

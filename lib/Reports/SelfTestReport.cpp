@@ -5,6 +5,7 @@
 #include "llvm/Support/FormatVariadic.h"
 
 #include <cmath>
+#include <span>
 
 namespace tpo::selftest {
 namespace {
@@ -20,6 +21,38 @@ double busRate(int64_t bytes, double micros, int ranks) {
 
 std::string formatRate(double rate) { return llvm::formatv("{0:f2} GB/s", rate); }
 
+std::string formatIfTimed(std::optional<double> micros) {
+  return micros ? formatTime(*micros) : "-";
+}
+
+llvm::json::Array toJson(std::span<const LinkRow> rows, int ranks) {
+  llvm::json::Array objects;
+  for (const LinkRow &row : rows)
+    objects.push_back(llvm::json::Object{
+        {"bytes", row.bytes},
+        {"measured_us", row.measuredMicros},
+        {"predicted_us", row.predictedMicros},
+        {"nccl_us", row.ncclMicros},
+        {"peer_us", row.peerMicros},
+        {"nccl_reduce_scatter_us", row.ncclScatterMicros},
+        {"measured_algbw_gb_per_s", algorithmRate(row.bytes, row.measuredMicros)},
+        {"measured_busbw_gb_per_s", busRate(row.bytes, row.measuredMicros, ranks)},
+        {"predicted_busbw_gb_per_s", busRate(row.bytes, row.predictedMicros, ranks)}});
+  return objects;
+}
+
+void printTransports(const Report &report, llvm::raw_ostream &out) {
+  out << "\nThe same by each way of moving rows:\n";
+  Table table({{"size"}, {"tpo's peer copies"}, {"NCCL"}, {"NCCL's reduce-scatter"}});
+  for (const LinkRow &row : report.sweep)
+    table.addRow({formatBytes(row.bytes), formatIfTimed(row.peerMicros),
+                  formatIfTimed(row.ncclMicros), formatIfTimed(row.ncclScatterMicros)});
+  table.print(out);
+  if (report.smallCosts)
+    out << llvm::formatv("One more copy costs {0:f2} us, and a round of ready flags {1:f1} us.\n",
+                         report.smallCosts->copyMicros, report.smallCosts->flagRoundMicros);
+}
+
 } // namespace
 
 const PlanRow *Report::firstWrong() const {
@@ -31,6 +64,8 @@ void Report::printText(llvm::raw_ostream &out) const {
   out << (firstWrong() ? "FAILED: not every strategy matches" : "Passed: every strategy matches")
       << " the unsharded model on " << ranks << " ranks (" << device << ").\n"
       << "Transport: " << transport << ".\n";
+  if (!warning.empty())
+    out << "Warning: " << warning << ".\n";
   if (!hasOwnGpus)
     out << "Not every rank has a GPU to itself, so these times say nothing of overlap.\n";
 
@@ -39,15 +74,23 @@ void Report::printText(llvm::raw_ostream &out) const {
   Table times({{"tokens"},
                {"strategy", left},
                {"measured"},
+               {links.front().ncclMicros ? "serial, by NCCL" : "serial"},
                {"predicted"},
                {"host"},
                {"relative error"},
                {"result", left}});
+  // Serial comes first among the rows of each token count.
+  const auto serialMicrosAt = [&](int64_t tokens) {
+    return std::ranges::find(plans, tokens, &PlanRow::tokens)->measuredMicros;
+  };
   for (const PlanRow &row : plans)
     times.addRow({formatCount(row.tokens), row.strategy, formatTime(row.measuredMicros),
-                  formatTime(row.predictedMicros), formatTime(row.hostMicros),
-                  llvm::formatv("{0:e1}", row.relativeError), row.isRight ? "right" : "WRONG"});
+                  formatTime(serialMicrosAt(row.tokens)), formatTime(row.predictedMicros),
+                  formatTime(row.hostMicros), llvm::formatv("{0:e1}", row.relativeError),
+                  row.isRight ? "right" : "WRONG"});
   times.print(out);
+  if (!trial.empty())
+    out << "\nWhat a trial makes of auto here:\n" << trial << "\n";
 
   out << "\nAn all-gather alone. Algorithm bandwidth is size / time, and bus bandwidth is that x "
       << ranks - 1 << "/" << ranks << ":\n";
@@ -57,12 +100,14 @@ void Report::printText(llvm::raw_ostream &out) const {
                {"algorithm bandwidth"},
                {"bus bandwidth"},
                {"predicted bus bandwidth"}});
-  for (const auto &[bytes, measured, predicted] : links)
-    rates.addRow({formatBytes(bytes), formatTime(measured), formatTime(predicted),
-                  formatRate(algorithmRate(bytes, measured)),
-                  formatRate(busRate(bytes, measured, ranks)),
-                  formatRate(busRate(bytes, predicted, ranks))});
+  for (const LinkRow &row : links)
+    rates.addRow({formatBytes(row.bytes), formatTime(row.measuredMicros),
+                  formatTime(row.predictedMicros),
+                  formatRate(algorithmRate(row.bytes, row.measuredMicros)),
+                  formatRate(busRate(row.bytes, row.measuredMicros, ranks)),
+                  formatRate(busRate(row.bytes, row.predictedMicros, ranks))});
   rates.print(out);
+  printTransports(*this, out);
 }
 
 void Report::printJson(llvm::raw_ostream &out) const {
@@ -78,14 +123,9 @@ void Report::printJson(llvm::raw_ostream &out) const {
                {"max_relative_error",
                 std::isfinite(row.relativeError) ? llvm::json::Value(row.relativeError) : nullptr},
                {"passed", row.isRight}});
-  llvm::json::Array gatherRows;
-  for (const auto &[bytes, measured, predicted] : links)
-    gatherRows.push_back(Object{{"bytes", bytes},
-                                {"measured_us", measured},
-                                {"predicted_us", predicted},
-                                {"measured_algbw_gb_per_s", algorithmRate(bytes, measured)},
-                                {"measured_busbw_gb_per_s", busRate(bytes, measured, ranks)},
-                                {"predicted_busbw_gb_per_s", busRate(bytes, predicted, ranks)}});
+  const auto costOf = [&](double SmallCosts::*field) {
+    return smallCosts ? llvm::json::Value((*smallCosts).*field) : nullptr;
+  };
   printJsonObject(out, Object{{"passed", !firstWrong()},
                               {"ranks", ranks},
                               {"each_rank_has_a_gpu", hasOwnGpus},
@@ -94,7 +134,13 @@ void Report::printJson(llvm::raw_ostream &out) const {
                               {"cluster", jsonText(cluster)},
                               {"transport", jsonText(transport)},
                               {"layers", std::move(layerRows)},
-                              {"all_gathers", std::move(gatherRows)}});
+                              {"all_gathers", toJson(links, ranks)},
+                              {"sweep", toJson(sweep, ranks)},
+                              {"copy_us", costOf(&SmallCosts::copyMicros)},
+                              {"flag_round_us", costOf(&SmallCosts::flagRoundMicros)},
+                              {"trial", trial},
+                              {"warning", jsonText(warning)},
+                              {"profile", jsonText(profile)}});
 }
 
 } // namespace tpo::selftest

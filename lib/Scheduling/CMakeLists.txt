@@ -4,7 +4,8 @@ tpo_tablegen(TpoSchedulingIncGen ${PROJECT_SOURCE_DIR}/include/tpo/Scheduling/Pa
   Passes.h.inc "-gen-pass-decls -name=Schedule")
 
 tpo_add_compiler_library(TpoScheduling
-  SOURCES Check.cpp ExpandSchedule.cpp Pipeline.cpp Schedule.cpp Flow/KeepFlow.cpp
+  SOURCES Check.cpp ExpandSchedule.cpp Pipeline.cpp Schedule.cpp SerialSchedule.cpp
+    Flow/KeepFlow.cpp
     Fusion/Direct.cpp Fusion/Grouping.cpp
     Fusion/MultiGemm.cpp Lanes/AssignLanes.cpp Lanes/HappensBefore.cpp Lanes/Lanes.cpp
     Lanes/ListScheduler.cpp Lanes/Merging.cpp Lanes/OrderSearch.cpp Memory/LayoutWorkspace.cpp

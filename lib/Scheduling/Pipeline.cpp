@@ -102,8 +102,7 @@ std::optional<std::string> findConflict(const CompileOptions &options) {
   }
   for (const auto &[isSet, name] : {std::pair{!options.freeze.empty(), "freeze"},
                                     {options.recompute != Recompute::None, "recompute"},
-                                    {options.regathers, "regather"},
-                                    {options.isDeterministic, "deterministic"}})
+                                    {options.regathers, "regather"}})
     if (isSet)
       return std::string(name) + " is only for training; use mode train, or leave it out";
   return std::nullopt;

@@ -1,5 +1,6 @@
 #include "tpo/SelfTest/Job.h"
 
+#include "Admission.h"
 #include "transport/nccl/Sockets.h"
 
 #include <charconv>
@@ -16,6 +17,8 @@ using runtime::receiveAll;
 using runtime::sendAll;
 
 constexpr std::chrono::seconds timeToJoin = 2min;
+/// A stranger that says nothing holds up the ranks behind it this long.
+constexpr std::chrono::seconds timeToProve = 3s;
 /// As the runtime's default deadline.
 constexpr std::chrono::seconds timeToAnswer = 10min;
 
@@ -55,13 +58,11 @@ int readVariable(const char *name, int least, int most) {
   return value;
 }
 
-Descriptor limitWaits(int number, std::chrono::seconds limit) {
-  Descriptor socket(checkSystem(number, "open a socket"));
+void limitWaits(const Descriptor &socket, std::chrono::seconds limit) {
   const timeval patience{limit.count(), 0};
   for (const int option : {SO_SNDTIMEO, SO_RCVTIMEO})
-    checkSystem(setsockopt(number, SOL_SOCKET, option, &patience, sizeof(patience)),
+    checkSystem(setsockopt(socket.get(), SOL_SOCKET, option, &patience, sizeof(patience)),
                 "limit a socket's waits");
-  return socket;
 }
 
 } // namespace
@@ -97,7 +98,17 @@ struct Job::Address {
   }
 
   [[nodiscard]] Descriptor open(std::chrono::seconds limit) const {
-    return limitWaits(socket(storage.ss_family, SOCK_STREAM | SOCK_CLOEXEC, 0), limit);
+    Descriptor opened(
+        checkSystem(socket(storage.ss_family, SOCK_STREAM | SOCK_CLOEXEC, 0), "open a socket"));
+    limitWaits(opened, limit);
+    return opened;
+  }
+
+  /// What only this job's ranks know. A local socket tells users apart by itself.
+  [[nodiscard]] std::string key(int rank, int size) const {
+    const char *job = std::getenv(findLauncher().job);
+    return concat(size, " ", job ? job : "", " ",
+                  storage.ss_family == AF_UNIX ? "" : findSecret(/*mayCreate=*/rank == 0));
   }
 
   /// TCP cannot tell.
@@ -128,7 +139,9 @@ Job::Job(const std::string &address) {
 }
 
 void Job::admitRanks(const Address &address) {
-  const Descriptor listener = address.open(timeToJoin);
+  const std::string key = address.key(rank, size);
+  const auto end = std::chrono::steady_clock::now() + timeToJoin;
+  const Descriptor listener = address.open(timeToProve);
   const std::string action = "listen at " + address.name;
   const int on = 1;
   checkSystem(setsockopt(listener.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)), action);
@@ -138,27 +151,36 @@ void Job::admitRanks(const Address &address) {
   sockets.resize(size - 1);
   const auto missing = [&] { return std::ranges::find_if(sockets, std::logical_not()); };
   while (missing() != sockets.end()) {
-    const int number = accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC);
-    if (number < 0)
+    if (std::chrono::steady_clock::now() >= end)
       throw Error(ErrorKind::Timeout, "rank ", missing() - sockets.begin() + 1, " did not join in ",
                   timeToJoin.count(), " s; on several hosts, give every rank one --address");
-    Descriptor socket = limitWaits(number, timeToAnswer);
-    int guest = 0;
-    if (address.isOwnUser(socket) && receiveAll(socket, &guest, sizeof(guest)) && guest > 0 &&
-        guest < size && !sockets[guest - 1])
-      sockets[guest - 1] = std::move(socket);
+    Descriptor socket(accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
+    if (!socket || !address.isOwnUser(socket))
+      continue;
+    limitWaits(socket, timeToProve);
+    if (const std::optional<int> guest = admitGuest(socket, key);
+        guest && *guest < size && !sockets[*guest - 1]) {
+      limitWaits(socket, timeToAnswer);
+      sockets[*guest - 1] = std::move(socket);
+    }
   }
 }
 
 void Job::joinRankZero(const Address &address) {
   for (const auto end = std::chrono::steady_clock::now() + timeToJoin;
        std::chrono::steady_clock::now() < end; std::this_thread::sleep_for(20ms)) {
-    Descriptor socket = address.open(timeToAnswer);
-    if (connect(socket.get(), address.generic(), address.bytes) == 0 && address.isOwnUser(socket) &&
-        sendAll(socket, &rank, sizeof(rank))) {
-      sockets.push_back(std::move(socket));
-      return;
-    }
+    Descriptor socket = address.open(timeToJoin);
+    if (connect(socket.get(), address.generic(), address.bytes) != 0 || !address.isOwnUser(socket))
+      continue;
+    // Rank 0 has made the secret by the time that it listens.
+    if (!proveRank(socket, address.key(rank, size), rank))
+      throw Error(ErrorKind::InvalidArgument, "what listens at ", address.name, " is not of rank ",
+                  rank,
+                  "'s job, or has another secret; check --address, and share the home folder "
+                  "or give every rank the same TPO_SELFTEST_SECRET");
+    limitWaits(socket, timeToAnswer);
+    sockets.push_back(std::move(socket));
+    return;
   }
   throw Error(ErrorKind::Timeout, "rank 0 did not answer at ", address.name, " in ",
               timeToJoin.count(), " s; on several hosts, give every rank one --address");

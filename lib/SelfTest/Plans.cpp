@@ -65,6 +65,8 @@ std::vector<std::string> compilePlans(const PlanRequest &request,
                                       "-o=" + inFolder(strategy, ".json"),
                                       request.cluster.empty() ? "--gpu=" + request.gpu
                                                               : "--cluster=" + request.cluster};
+    if (!request.links.empty())
+      words.push_back("--links=" + request.links);
     const std::string log = inFolder(strategy, ".log");
     compilers.push_back(sys::ExecuteNoWait(compiler,
                                            std::vector<llvm::StringRef>(words.begin(), words.end()),

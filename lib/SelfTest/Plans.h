@@ -13,6 +13,8 @@ struct PlanRequest {
   /// Empty for the profile of `gpu`.
   std::string cluster;
   std::string gpu;
+  /// As `tpo compile --links` takes them.
+  std::string links;
   int tp = 0;
   int64_t maxTokens = 0;
 };

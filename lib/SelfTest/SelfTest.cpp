@@ -1,7 +1,8 @@
 #include "tpo/SelfTest/SelfTest.h"
 
 #include "Plans.h"
-#include "Trials.h"
+#include "Profile.h"
+#include "Runs.h"
 #include "plan/json/PlanJson.h"
 #include "tpo/Simulator/ChooseCluster.h"
 
@@ -32,6 +33,14 @@ int64_t gatheredBytes(const plan::Plan &plan, int64_t count) {
   return count * rows.columnsOn(0, plan.tp) * plan.elementBytes(rows);
 }
 
+/// A plan's memory depends on the links, and a group's on the plan, so a first group finds them.
+std::string findLinks(const tpo_group_options_t &options) {
+  tpo_group_t *group = nullptr;
+  harness::require(tpo_group_create(&options, &group));
+  const std::unique_ptr<tpo_group_t> owner(group);
+  return group->report.links;
+}
+
 } // namespace
 
 Report testJob(Job &job, const Options &options) {
@@ -43,15 +52,20 @@ Report testJob(Job &job, const Options &options) {
   const std::vector<int64_t> &counts = options.tokenCounts;
 
   const runtime::Bootstrap bootstrap(group);
-  const std::vector<std::string> strategies = {"serial", "chunked", "pipelined", "fused", "auto"};
+  const std::vector<std::string> strategies = {"serial", "chunked", "pipelined",
+                                               "fused",  "direct",  "auto"};
   std::string gpu;
   std::vector<std::string> texts(strategies.size());
+  bootstrap.together([&] { gpu = isGpu ? chooseGpu(job.localRank) : ""; });
+  const std::string links = isGpu ? findLinks(group) : "";
   bootstrap.together([&] {
-    gpu = isGpu ? chooseGpu(job.localRank) : "";
     if (job.rank == 0)
       texts = compilePlans(
-          {options.model, options.cluster, gpu, job.size, std::ranges::max(counts)}, strategies);
+          {options.model, options.cluster, gpu, links, job.size, std::ranges::max(counts)},
+          strategies);
   });
+  const int64_t sweptBytes = int64_t{isGpu ? 64 : 1} << 20;
+  group.shared_bytes = sweptBytes;
   std::vector<std::shared_ptr<const plan::Plan>> plans;
   for (const std::string &text : texts) {
     const plan::Plan &plan = *plans.emplace_back(
@@ -60,23 +74,28 @@ Report testJob(Job &job, const Options &options) {
         std::max({group.shared_bytes, plan.sharedBytes, gatheredBytes(plan, plan.maxTokens)});
   }
 
-  const Cluster cluster =
-      requireCluster(options.cluster.empty() ? plans.front()->cluster : options.cluster);
-  Trials trials(group, cluster, options.rounds);
+  const Cluster cluster = requireCluster(plans.front()->cluster);
+  Runs runs(group, cluster, options.rounds);
   Report report{.ranks = job.size,
                 .hasOwnGpus = isGpu && std::ranges::max(
-                                           bootstrap.allGather(trials.info().ranks_on_device)) == 1,
+                                           bootstrap.allGather(runs.info().ranks_on_device)) == 1,
                 .device = isGpu ? gpu : "CPU",
                 .model = options.model.empty() ? "a small model" : options.model,
                 .cluster = cluster.name,
-                .transport = trials.info().report};
+                .transport = runs.info().report,
+                .warning = runs.info().warning};
+  for (const int64_t count : counts)
+    report.links.push_back(runs.timeAllGather(gatheredBytes(*plans.front(), count)));
+  for (int64_t bytes = int64_t{64} << 10; bytes <= sweptBytes; bytes *= 4)
+    report.sweep.push_back(runs.timeAllGather(bytes));
+  report.smallCosts = runs.timeSmallTransfers();
   for (const auto &[strategy, plan] : llvm::zip_equal(strategies, plans))
-    llvm::append_range(report.plans, trials.run(plan, strategy, counts));
+    llvm::append_range(report.plans, runs.run(plan, strategy, counts));
   std::ranges::sort(report.plans, {}, [&](const PlanRow &row) {
     return std::pair(row.tokens, std::ranges::find(strategies, row.strategy));
   });
-  for (const int64_t count : counts)
-    report.links.push_back(trials.timeAllGather(gatheredBytes(*plans.front(), count)));
+  report.trial = runs.tryAfresh(plans.back());
+  report.profile = profileFrom(report, cluster);
   return report;
 }
 

@@ -6,6 +6,7 @@
 #include "support/Files.h"
 #include "tpo/Import/Spelling.h"
 #include "tpo/Network/Units.h"
+#include "tpo/Simulator/FoundLinks.h"
 #include "tpo/Simulator/YamlFields.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -198,6 +199,7 @@ std::vector<Field> fieldsOf(Cluster &cluster) {
       number("host.signal_us", cluster.host.signalMicros, overheadMicros),
       number("host.wait_us", cluster.host.waitMicros, overheadMicros),
       number("host.collective_us", cluster.host.collectiveMicros, overheadMicros),
+      optional(flag("peer_copy.available", cluster.peerCopy.isAvailable)),
       number("peer_copy.gb_per_s", cluster.peerCopy.gigabytesPerSecond, rate),
       number("peer_copy.latency_us", cluster.peerCopy.latencyMicros, overheadMicros),
       number("peer_copy.per_copy_us", cluster.peerCopy.perCopyMicros, overheadMicros),
@@ -326,6 +328,12 @@ llvm::Expected<Cluster> parseCluster(llvm::StringRef yaml, llvm::StringRef origi
 }
 
 llvm::Expected<Cluster> loadCluster(llvm::StringRef nameOrPath) {
+  if (const llvm::StringRef profile = withoutLinks(nameOrPath); profile != nameOrPath) {
+    llvm::Expected<Cluster> cluster = loadCluster(profile);
+    if (cluster)
+      applyLinks(nameOrPath, *cluster);
+    return cluster;
+  }
   if (const Builtin *builtin = findBuiltin(nameOrPath))
     return parseCluster(builtin->text, builtin->name);
   if (!llvm::sys::fs::exists(nameOrPath))

@@ -155,7 +155,7 @@ private:
 } // namespace
 
 plan::DirectSupport directSupportOf(const Cluster &cluster, int tp) {
-  if (!cluster.direct.isAvailable ||
+  if (!cluster.direct.isAvailable || !cluster.peerCopy.isAvailable ||
       tp > std::min<int64_t>(cluster.topology.gpusPerNode, plan::maxDirectRanks))
     return plan::DirectSupport::None;
   return cluster.fused.isAvailable ? plan::DirectSupport::Persistent

@@ -64,6 +64,8 @@ std::optional<std::string> whyNotFusable(const Cluster &cluster, const plan::Bin
     return "the fused kernel needs a Hopper GPU";
   if (binding.plan.tp > cluster.topology.gpusPerNode)
     return "the fused kernel needs peer memory, which does not span nodes";
+  if (!cluster.peerCopy.isAvailable)
+    return "the fused kernel needs peer memory, and rows move by NCCL here";
   if (const std::optional<int64_t> width = plan::findOddWidth(binding, gemm))
     return llvm::formatv("the fused kernel needs widths that {0} divides, not {1}",
                          plan::fusedColumnGrain, *width);

@@ -1,6 +1,10 @@
 #include "LinkCost.h"
 
+#include "kernels/reduce_add_norm/SummedInboxes.h"
+#include "plan/serial/SerialPlan.h"
 #include "tpo/Network/Model.h"
+
+#include "llvm/ADT/STLExtras.h"
 
 #include <algorithm>
 
@@ -35,6 +39,18 @@ double rowBytes(const plan::Binding &binding, int buffer) {
   return static_cast<double>(binding.rowBytes(buffer));
 }
 
+/// The rank with the most rows sends, or receives, as much as if all had that many.
+int64_t wholeRowsOf(const plan::Binding &binding, const plan::Collective &collective,
+                    plan::Rows rows) {
+  if (collective.kind == plan::CollectiveKind::AllReduce)
+    return binding.rowCount(rows);
+  int64_t mostRows = 0;
+  binding.forEachPiece({rows.block, plan::Rows::allShards}, [&](const plan::Piece &piece) {
+    mostRows = std::max(mostRows, piece.tokens.count);
+  });
+  return binding.plan.tp * mostRows;
+}
+
 } // namespace
 
 double collectiveMicros(const Cluster &cluster, plan::CollectiveKind kind, int ranks,
@@ -48,7 +64,7 @@ double collectiveMicros(const Cluster &cluster, plan::CollectiveKind kind, int r
                                        ? network::Op::ReduceScatter
                                        : network::Op::AllGather,
                                    cluster.topology.pack(ranks), bytes};
-  if (transfer.group.nodes > 1)
+  if (cluster.isOverNccl(ranks))
     return network::estimate(cluster.topology, transfer).micros / cluster.linkScale;
   if (const std::optional<double> micros = network::curveMicros(cluster.topology, transfer))
     return *micros / cluster.linkScale;
@@ -83,18 +99,54 @@ StepCost sendCost(const Cluster &cluster, const plan::Binding &binding, const pl
 
 StepCost collectiveCost(const Cluster &cluster, const plan::Binding &binding,
                         const plan::Collective &collective, plan::Rows rows) {
-  // The rank with the most rows sends, or receives, as much as if all had that many.
-  int64_t mostRows = 0;
-  binding.forEachPiece({rows.block, plan::Rows::allShards}, [&](const plan::Piece &piece) {
-    mostRows = std::max(mostRows, piece.tokens.count);
-  });
   const int ranks = binding.plan.tp;
-  const int64_t wholeRows = collective.kind == plan::CollectiveKind::AllReduce
-                                ? binding.rowCount(rows)
-                                : ranks * mostRows;
+  const int64_t wholeRows = wholeRowsOf(binding, collective, rows);
   const double micros = collectiveMicros(cluster, collective.kind, ranks,
                                          wholeRows * rowBytes(binding, collective.source));
   return {micros, micros, micros > 0 ? cluster.host.collectiveMicros : 0};
+}
+
+network::Transfer ncclTransferOf(const Cluster &cluster, const plan::Binding &binding,
+                                 const plan::Collective &collective, plan::Rows rows,
+                                 bool isSummed) {
+  const int ranks = binding.plan.tp;
+  const bool isOneShot = collective.kind == plan::CollectiveKind::AllReduce;
+  const double bytes =
+      wholeRowsOf(binding, collective, rows) * rowBytes(binding, collective.source);
+  const network::Group group = cluster.topology.pack(ranks);
+  if (collective.kind == plan::CollectiveKind::AllGather)
+    return {network::Op::AllGather, group, bytes};
+  if (isSummed)
+    return {isOneShot ? network::Op::AllReduce : network::Op::ReduceScatter, group, bytes};
+  return {network::Op::AllToAll, group, isOneShot ? bytes * ranks : bytes};
+}
+
+void repriceForNccl(const Cluster &cluster, const plan::Binding &binding,
+                    std::span<StepCost> costs) {
+  const std::vector<bool> isSummed =
+      kernels::findSummedInboxes(binding.plan, binding.function, binding.variant);
+  const auto sms = static_cast<double>(cluster.multiprocessors);
+  const int taken =
+      plan::smsOfNccl(cluster.topology.nodeLink.kind == network::NodeLink::Kind::NvLink);
+  const double gemmSlowdown =
+      llvm::none_of(binding.variant.steps,
+                    [](const plan::Step &step) { return step.lane != plan::computeLane; })
+          ? 1
+          : sms / std::max(sms - taken, sms / 2);
+  for (auto [step, cost] : llvm::zip_equal(binding.variant.steps, costs)) {
+    if (const auto whole = collectiveOf(binding.function, binding.variant, step, binding.plan.tp)) {
+      const network::Transfer transfer =
+          ncclTransferOf(cluster, binding, *whole, step.rows, isSummed[whole->destination]);
+      const double micros =
+          network::estimate(cluster.topology, transfer).micros / cluster.linkScale;
+      cost = {micros, micros, micros > 0 ? cluster.host.collectiveMicros : 0};
+    } else if (plan::isAnyOf<plan::Signal, plan::Wait>(step.operation)) {
+      cost = {};
+    } else if (traitsOf(step.operation).kind == plan::KernelClass::Gemm) {
+      cost.deviceMicros *= gemmSlowdown;
+      cost.smMicros *= gemmSlowdown;
+    }
+  }
 }
 
 } // namespace tpo

@@ -13,4 +13,8 @@ StepCost sendCost(const Cluster &cluster, const plan::Binding &binding, const pl
 StepCost collectiveCost(const Cluster &cluster, const plan::Binding &binding,
                         const plan::Collective &collective, plan::Rows rows);
 
+/// Changes the costs of the variant's steps to those in a group that has no peer memory.
+void repriceForNccl(const Cluster &cluster, const plan::Binding &binding,
+                    std::span<StepCost> costs);
+
 } // namespace tpo

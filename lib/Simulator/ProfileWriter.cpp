@@ -1,5 +1,6 @@
 #include "support/Files.h"
 #include "tpo/Simulator/Cluster.h"
+#include "tpo/Simulator/FoundLinks.h"
 #include "tpo/Simulator/YamlTree.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -72,13 +73,14 @@ void printCurves(std::ostream &out, const std::vector<network::Curve> &curves) {
 std::string profileWithTopology(const Cluster &base, const network::Topology &topology) {
   const auto &[gpusPerNode, link, nics, curves, gpusPerHost] = topology;
   std::ostringstream out;
-  printAllButLinks(out, base.name);
+  printAllButLinks(out, withoutLinks(base.name).str());
   if (gpusPerHost > 0)
     out << "gpus_per_host: " << gpusPerHost << "\n";
   out << "gpus_per_node: " << gpusPerNode << "\n"
       << "\npeer_copy:\n  gb_per_s: " << link.gigabytesPerSecond
       << "\n  latency_us: " << link.latencyMicros
       << "\n  per_copy_us: " << base.peerCopy.perCopyMicros << "\n"
+      << (base.peerCopy.isAvailable ? "" : "  available: false\n")
       << "\nnode_link:\n  kind: " << toString(link.kind) << "\n  hop_us: " << link.hopMicros
       << "\n  in_switch_efficiency: " << link.inSwitchEfficiency
       << "\n  in_switch_us: " << link.inSwitchMicros << "\n"

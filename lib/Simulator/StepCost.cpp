@@ -51,6 +51,8 @@ std::vector<StepCost> stepCosts(const Cluster &cluster, const plan::Binding &bin
       }
   for (const plan::FusedGroup &group : groups)
     (group.isMultiGemm ? priceMultiGemm : priceGroup)(cluster, binding, group, costs);
+  if (cluster.isOverNccl(binding.plan.tp))
+    repriceForNccl(cluster, binding, costs);
   return costs;
 }
 

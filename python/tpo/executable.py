@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from tpo._capi import callback, ffi, host_bytes, library, struct
+from tpo._capi import callback, ffi, host_bytes, library, string_at, struct
 from tpo._runtime.devices import on_release
 from tpo._runtime.failures import set_recovering
 from tpo._runtime.memory import DTYPES, address_of, allocate_block
@@ -63,7 +63,7 @@ class Executable:
         self._failures: list[BaseException] = []
         self._group_handle = group._admit(self)
         self._destroy = on_release(self, group.device, _destroy, self._handle)
-        library.tpo_executable_create(plan._handle, self._group_handle, self._handle)
+        group._create_executable(plan, self._group_handle, self._handle)
         self._serial = next(group._executable_serials)
 
     @classmethod
@@ -91,6 +91,13 @@ class Executable:
         info = struct("tpo_executable_info_t")
         library.tpo_executable_get_info(self._open(), info)
         return int(info.device_bytes)
+
+    @property
+    def trial_report(self) -> str:
+        """What its trial found, with a line for each range of token counts. Empty with no trial."""
+        info = struct("tpo_executable_info_t")
+        library.tpo_executable_get_info(self._open(), info)
+        return string_at(info.trial_report)
 
     def allocate(
         self, infos: Sequence[TensorInfo], batch: Batch | None = None
@@ -280,7 +287,7 @@ class Executable:
             return None
         if not self._is_captured:
             moved = ffi.new("tpo_executable_t **")
-            library.tpo_executable_create(self.plan._handle, group_handle, moved)
+            library.tpo_executable_copy(self._handle[0], group_handle, moved)
             _destroy(self._handle)
             self._handle[0], self._group_handle = moved[0], group_handle
             self._targets.clear()

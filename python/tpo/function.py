@@ -47,6 +47,7 @@ class Function(VariantCache):
             group.rank,
             group.size,
             group.gpu_name,
+            group.links,
         )
         key = f"{group.serial}:{hashlib.sha256(repr(identity).encode()).hexdigest()[:24]}"
         if key not in caches:

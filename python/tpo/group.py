@@ -33,11 +33,15 @@ from tpo.errors import ArgumentError, Error, PeerError
 from tpo.plan import Plan
 
 Transport = Literal["auto", "peer", "nccl"]
+Trial = Literal["auto", "on", "off"]
 #: Who calls, and with what: two signed 64-bit numbers that all ranks must give alike.
 Tag = tuple[int, int]
 
 _TRANSPORTS: tuple[Transport, ...] = ("auto", "peer", "nccl")
+_TRIALS: tuple[Trial, ...] = ("auto", "on", "off")
 _NAME_BYTES = 256
+#: Warnings of one kind begin alike, and go on with their own figures.
+_WARNING_KIND_LENGTH = 14
 
 _serials = itertools.count()
 #: By process group, device and, for a mesh, that mesh and its root.
@@ -65,6 +69,24 @@ class Link:
     proof_bytes: int
     proof_microseconds: float
     report: str
+    warning: str = ""
+    links: str = ""
+    has_nccl: bool = False
+
+    @classmethod
+    def _of(cls, handle: Any) -> Link:
+        info = struct("tpo_group_info_t")
+        library.tpo_group_get_info(handle, info)
+        return cls(
+            _TRANSPORTS[info.transport],
+            info.ranks_on_device,
+            info.proof_bytes,
+            info.proof_microseconds,
+            string_at(info.report),
+            string_at(info.warning),
+            string_at(info.links),
+            bool(info.has_nccl),
+        )
 
 
 class _Resident(Protocol):
@@ -82,7 +104,7 @@ class Group:
     `ranks` may also be a one-dimensional mesh. `device` defaults to the mesh's, or else to the
     current GPU, or to the CPU if there is none. `deadline_s` is how long a rank waits for another.
     The memory that peers write to is allocated with the first executable, and replaced for one that
-    needs more; `shared_bytes` sets the least amount.
+    needs more; `shared_bytes` sets the least amount. `trial` is as tpo_trial_t.
     """
 
     def __init__(
@@ -95,7 +117,10 @@ class Group:
         reserved_sms: int = 0,
         shared_bytes: int = 0,
         nccl_communicator: int | None = None,
+        trial: Trial = "auto",
     ) -> None:
+        if trial not in _TRIALS:
+            raise ArgumentError(f"trial is {trial!r}; use 'auto', 'on' or 'off'")
         if transport not in _TRANSPORTS:
             raise ArgumentError(f"transport is {transport!r}; use 'auto', 'peer' or 'nccl'")
         check_deadline(deadline_s)
@@ -116,7 +141,9 @@ class Group:
             transport=_TRANSPORTS.index(transport),
             reserved_sms=reserved_sms,
             nccl_communicator=nccl_communicator or 0,
+            trial=_TRIALS.index(trial),
         )
+        self._warnings: set[str] = set()
         # The runtime's groups, by growing size. Only a captured executable keeps an earlier one.
         self._handles: list[Any] = []
         self._executables: weakref.WeakSet[_Resident] = weakref.WeakSet()
@@ -150,20 +177,25 @@ class Group:
         mine = torch.cuda.get_device_name(self.device).encode()[:_NAME_BYTES]
         return self.all_gather(mine.ljust(_NAME_BYTES))[0].decode(errors="replace").strip()
 
+    @functools.cached_property
+    def links(self) -> str | None:
+        """How the GPUs are joined, for `tpo.compile`. The ranks first ask for it together."""
+        if self.device.type != "cuda" or self.size == 1:
+            return None
+        if link := self.link:
+            return link.links or None
+        # A plan's memory depends on the links, so a group with none finds them.
+        self.check()
+        handle = self._create(0)
+        try:
+            return Link._of(handle).links or None
+        finally:
+            _destroy([handle])
+
     @property
     def link(self) -> Link | None:
         """The transport in use. None before the first executable."""
-        if not self._handles:
-            return None
-        info = struct("tpo_group_info_t")
-        library.tpo_group_get_info(self._handles[-1], info)
-        return Link(
-            _TRANSPORTS[info.transport],
-            info.ranks_on_device,
-            info.proof_bytes,
-            info.proof_microseconds,
-            string_at(info.report),
-        )
+        return Link._of(self._handles[-1]) if self._handles else None
 
     def check(self) -> None:
         """Raises the `GroupError` that broke the group, if any. It does not wait for the GPU."""
@@ -339,7 +371,7 @@ class Group:
         needed = executable.plan.shared_bytes
         if not self._handles or needed > self._options.shared_bytes:
             self._grow(max(needed, self._options.shared_bytes))
-            self._warn_of_sharing()
+            self._warn_of_link()
         self._executables.add(executable)
         return self._handles[-1]
 
@@ -350,6 +382,7 @@ class Group:
         self.check()
         self.barrier()
         latest = self._create(shared_bytes)
+        self._options.shared_bytes = shared_bytes
         for earlier in self._handles:
             library.tpo_group_share_launch_checks(earlier, latest)
         self._handles.append(latest)
@@ -360,13 +393,32 @@ class Group:
             self._handles[:] = [handle for handle in self._handles if handle in used]
             _destroy(unused)
 
-    def _warn_of_sharing(self) -> None:
-        if (link := self.link) and link.ranks_on_device > 1 and torch.cuda.device_count() > 1:
+    def _warn_of_link(self) -> None:
+        link = Link._of(self._handles[-1])
+        self._warn_once(link.warning)
+        if link.ranks_on_device > 1 and torch.cuda.device_count() > 1:
             warnings.warn(
                 f"tpo: {link.ranks_on_device} ranks share {self.device}; give each its own GPU "
                 "with torch.cuda.set_device",
                 stacklevel=1,
             )
+
+    def _warn_once(self, message: str) -> None:
+        """Every plan of a group meets the same machine."""
+        if message and (kind := message[:_WARNING_KIND_LENGTH]) not in self._warnings:
+            self._warnings.add(kind)
+            warnings.warn(f"tpo: {message}", stacklevel=1)
+
+    def _create_executable(self, plan: Plan, group_handle: Any, handle: Any) -> None:
+        """The ranks wait for each other in its trial, which uses the group's memory and its own."""
+        if self.size > 1 and self.device.type == "cuda" and _TRIALS[self._options.trial] != "off":
+            _take_interrupts()
+            wait_for(self.device)
+            torch.cuda.empty_cache()
+        library.tpo_executable_create(plan._handle, group_handle, handle)
+        info = struct("tpo_executable_info_t")
+        library.tpo_executable_get_info(handle[0], info)
+        self._warn_once(string_at(info.warning))
 
     def _create(self, shared_bytes: int) -> Any:
         options, handle = (
@@ -382,7 +434,6 @@ class Group:
                 self._lose_step(error)
             _destroy([handle[0]] if handle[0] else [])
             raise
-        self._options.shared_bytes = shared_bytes
         return handle[0]
 
 

@@ -107,6 +107,11 @@ def report(subject: nn.Module | Plan, tokens: int | None = None) -> Report:
         if served:
             ranges = ", ".join(f"{first:,}-{last:,}" for first, last in served)
             notes.append(f"{_abridge(modules)}: blocks flow through attention at {ranges} tokens.")
+        notes += [
+            f"{_abridge(modules)}, tried here at {line}."
+            for group in groups
+            for line in _trial_lines(plan, group)
+        ]
         choices += [
             Choice(
                 modules,
@@ -140,6 +145,13 @@ def _without(first: int, last: int, ranges: list[tuple[int, int]]) -> Iterator[t
         if first <= min(last, begin - 1):
             yield first, min(last, begin - 1)
         first = max(first, end + 1)
+
+
+def _trial_lines(plan: Plan, group: Group) -> list[str]:
+    for each in group._executables:
+        if isinstance(each, Executable) and each.plan is plan and not each.is_closed:
+            return each.trial_report.splitlines()
+    return []
 
 
 def _describe(group: Group) -> Iterator[str]:

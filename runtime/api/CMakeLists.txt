@@ -19,9 +19,11 @@ set_target_properties(tpo-runtime PROPERTIES
 
 if(TPO_HAS_CUDA)
   target_compile_definitions(TpoApi PUBLIC TPO_HAS_CUDA)
+  set(cuda_major TPO_CUDA_MAJOR=${CUDAToolkit_VERSION_MAJOR})
+  target_compile_definitions(TpoApi PRIVATE ${cuda_major})
   target_link_libraries(TpoRuntime PUBLIC TpoCuda)
   target_sources(tpo-runtime PRIVATE ../device/cuda/module/ModuleLoader.cpp)
-  target_compile_definitions(tpo-runtime PRIVATE
+  target_compile_definitions(tpo-runtime PRIVATE ${cuda_major}
     TPO_CUDA_MODULE_NAME="$<TARGET_FILE_NAME:tpo-cuda>")
   add_dependencies(tpo-runtime tpo-cuda)
 endif()

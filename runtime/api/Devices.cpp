@@ -6,11 +6,15 @@
 #include <dlfcn.h>
 
 namespace tpo::runtime {
+#ifdef TPO_HAS_CUDA
 namespace {
 
 /// Asks the driver itself, since CUDA's libraries fail beside an old one with no word of versions.
-[[maybe_unused]] void requireCudaDriver() {
-  constexpr int oldestVersion = 13000;
+void requireCudaDriver() {
+  constexpr int oldestVersion = TPO_CUDA_MAJOR == 12 ? 12080 : 13000;
+  constexpr const char *remedy =
+      TPO_CUDA_MAJOR == 12 ? "12.8; install driver 570 or later"
+                           : "13.0; install driver 580 or later, or build tpo for CUDA 12.8";
   static void *const driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
   const auto getVersion =
       reinterpret_cast<int (*)(int *)>(driver ? dlsym(driver, "cuDriverGetVersion") : nullptr);
@@ -20,10 +24,11 @@ namespace {
                                         "NVIDIA driver with nvidia-smi, or run on the CPU");
   if (version < oldestVersion)
     throw Error(ErrorKind::Unsupported, "the NVIDIA driver is for CUDA ", version / 1000, ".",
-                version % 1000 / 10, ", but tpo needs CUDA 13.0; install driver 580 or later");
+                version % 1000 / 10, ", but tpo needs CUDA ", remedy);
 }
 
 } // namespace
+#endif
 
 std::shared_ptr<Device> createDevice(tpo_device_t kind, [[maybe_unused]] int cudaOrdinal) {
   if (kind == TPO_DEVICE_CPU)

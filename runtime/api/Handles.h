@@ -2,7 +2,8 @@
 // from a plan in memory or a group with a transport of its own.
 #pragma once
 
-#include "executor/Executable.h"
+#include "executor/trial/TriedExecutable.h"
+#include "plan/serial/SerialPlan.h"
 #include "transport/Connect.h"
 
 // NOLINTBEGIN(readability-identifier-naming): the C API names these.
@@ -11,14 +12,16 @@ struct tpo_plan_t {
   std::shared_ptr<const tpo::plan::Plan> plan;
   tpo::runtime::TargetUses targets = tpo::runtime::targetsOf(*plan);
   std::vector<tpo::runtime::Rounding> roundings = tpo::runtime::roundingsOf(*plan);
+  std::optional<tpo::plan::Plan> serial = tpo::plan::serialPlanOf(*plan);
 };
 
 struct tpo_group_t {
   std::shared_ptr<tpo::runtime::Group> group;
   tpo::runtime::LinkReport report = {};
+  tpo::runtime::TrialOptions trial = {};
 };
 
 struct tpo_executable_t {
-  tpo::runtime::Executable executable;
+  tpo::runtime::TriedExecutable executable;
 };
 // NOLINTEND(readability-identifier-naming)

@@ -23,6 +23,15 @@ void checkOptions(const tpo_group_options_t &options) {
                 " ranks needs an all_gather callback");
 }
 
+TrialOptions trialOptionsFor(const tpo_group_options_t &options, const LinkReport &report) {
+  const bool isOn = options.trial == TPO_TRIAL_ON;
+  const bool isAuto = options.trial == TPO_TRIAL_AUTO;
+  return {.comparesResults = isOn || (isAuto && options.device == TPO_DEVICE_CUDA),
+          .comparesTimes = isOn || (isAuto && report.hasOwnGpus),
+          .requestDigest = report.requestDigest,
+          .machineDigest = report.machineDigest};
+}
+
 } // namespace
 
 tpo_status_t tpo_device_probe(tpo_device_t device) {
@@ -34,11 +43,13 @@ tpo_status_t tpo_group_create(const tpo_group_options_t *options, tpo_group_t **
     tpo_group_t *&result = required(group, "group");
     const tpo_group_options_t given = readSized(options, "options");
     checkOptions(given);
-    auto [device, transport, report] =
+    auto [device, transport, ncclBeside, report] =
         startGroup(given, [&] { return createDevice(given.device, given.cuda_ordinal); });
+    const TrialOptions trial = trialOptionsFor(given, report);
     result = new tpo_group_t{std::make_shared<Group>(given.rank, given.size, device,
-                                                     std::move(transport), given.reserved_sms),
-                             std::move(report)};
+                                                     std::move(transport), given.reserved_sms,
+                                                     std::move(ncclBeside)),
+                             std::move(report), trial};
   });
 }
 
@@ -50,7 +61,10 @@ tpo_status_t tpo_group_get_info(const tpo_group_t *group, tpo_group_info_t *info
                 .ranks_on_device = report.ranksOnDevice,
                 .proof_bytes = report.linkTest.bytes,
                 .proof_microseconds = report.linkTest.micros,
-                .report = report.text.c_str()});
+                .report = report.text.c_str(),
+                .warning = report.warning.c_str(),
+                .links = report.links.c_str(),
+                .has_nccl = report.hasNccl});
   });
 }
 
@@ -87,15 +101,26 @@ tpo_status_t tpo_executable_create(const tpo_plan_t *plan, tpo_group_t *group,
                                    tpo_executable_t **executable) {
   return guarded([&] {
     tpo_executable_t *&result = required(executable, "executable");
-    result = new tpo_executable_t{{required(plan, "plan").plan, required(group, "group").group}};
+    const tpo_group_t &ranks = required(group, "group");
+    result = new tpo_executable_t{{required(plan, "plan").plan, ranks.group, ranks.trial}};
+  });
+}
+
+tpo_status_t tpo_executable_copy(const tpo_executable_t *source, tpo_group_t *group,
+                                 tpo_executable_t **executable) {
+  return guarded([&] {
+    tpo_executable_t *&result = required(executable, "executable");
+    result = new tpo_executable_t{
+        {required(source, "source").executable, required(group, "group").group}};
   });
 }
 
 tpo_status_t tpo_executable_launch(tpo_executable_t *executable, const tpo_batch_t *batch,
                                    const tpo_tensors_t *tensors, tpo_stream_t stream) {
   return guarded([&] {
-    required(executable, "executable")
-        .executable.launch(readSized(batch, "batch"), readSized(tensors, "tensors"), stream);
+    TriedExecutable &tried = required(executable, "executable").executable;
+    const tpo_batch_t request = readSized(batch, "batch");
+    tried.forBatch(request).launch(request, readSized(tensors, "tensors"), stream);
   });
 }
 
@@ -103,7 +128,8 @@ tpo_status_t tpo_executable_prepare_replay(tpo_executable_t *executable, int64_t
                                            const tpo_batch_t *batch, tpo_stream_t stream) {
   return guarded([&] {
     required(executable, "executable")
-        .executable.prepareReplay(tokens, readSized(batch, "batch"), stream);
+        .executable.forTokens(tokens)
+        .prepareReplay(tokens, readSized(batch, "batch"), stream);
   });
 }
 

@@ -189,6 +189,8 @@ tpo_status_t tpo_plan_get_scratch_bytes(const tpo_plan_t *plan, int64_t tokens, 
     int64_t most = ScratchLayout(source).packFor(tokens);
     for (const Plan &flow : source.flows)
       most = std::max(most, ScratchLayout(flow).packFor(tokens));
+    if (plan->serial)
+      most = std::max(most, ScratchLayout(*plan->serial).packFor(tokens));
     required(bytes, "bytes") = most;
   });
 }

@@ -7,8 +7,11 @@ using namespace tpo::runtime;
 tpo_status_t tpo_executable_get_info(const tpo_executable_t *executable,
                                      tpo_executable_info_t *info) {
   return guarded([&] {
+    const TriedExecutable &tried = required(executable, "executable").executable;
     writeSized(info, "info",
-               {.device_bytes = required(executable, "executable").executable.deviceBytes()});
+               {.device_bytes = tried.deviceBytes(),
+                .trial_report = tried.report.c_str(),
+                .warning = tried.warning.c_str()});
   });
 }
 
@@ -16,9 +19,9 @@ tpo_status_t tpo_executable_forward(tpo_executable_t *executable, const tpo_batc
                                     const tpo_tensors_t *tensors, void *saved, int64_t bytes,
                                     tpo_stream_t stream) {
   return guarded([&] {
-    required(executable, "executable")
-        .executable.run(
-            {readSized(batch, "batch"), readSized(tensors, "tensors"), stream, saved, bytes});
+    TriedExecutable &tried = required(executable, "executable").executable;
+    const tpo_batch_t request = readSized(batch, "batch");
+    tried.forBatch(request).run({request, readSized(tensors, "tensors"), stream, saved, bytes});
   });
 }
 
@@ -27,10 +30,11 @@ tpo_status_t tpo_executable_backward(tpo_executable_t *executable, const tpo_bat
                                      const void *saved, int64_t bytes, tpo_stream_t stream) {
   return guarded([&] {
     const tpo_gradients_t sums = readSized(gradients, "gradients");
+    TriedExecutable &tried = required(executable, "executable").executable;
+    const tpo_batch_t request = readSized(batch, "batch");
     // A valid plan's backward writes no saved tensor.
-    required(executable, "executable")
-        .executable.run({readSized(batch, "batch"), readSized(tensors, "tensors"), stream,
-                         const_cast<void *>(saved), bytes, &sums});
+    tried.forBatch(request).run(
+        {request, readSized(tensors, "tensors"), stream, const_cast<void *>(saved), bytes, &sums});
   });
 }
 

@@ -65,6 +65,8 @@ public:
   virtual void connect(const DeviceId &peer) = 0;
   /// Counts this rank too, and comes before `createKernels`.
   virtual void setRanksOnDevice(int ranks) = 0;
+  /// A stream that is no lane's, for launches of the runtime's own.
+  virtual void *spareStream() { return nullptr; }
   virtual void reserveEvents(size_t count) = 0;
   virtual std::unique_ptr<Kernels> createKernels(const plan::Plan &plan) = 0;
   /// Copies counters between pinned host memory and the device at once, even while every lane is

@@ -86,8 +86,8 @@ void GradientSum::exchange(int holders, float *packed, int64_t floats, int64_t s
       message.arrivalBytes = floats * floatBytes;
     }
   }
-  group.transport->collective(computeLane, CollectiveKind::AllReduce, floats * floatBytes,
-                              messages);
+  group.serialTransport().collective(computeLane, CollectiveKind::AllReduce, floats * floatBytes,
+                                     messages);
 
   const std::byte *slots = group.transport->sharedArena().data();
   const int first = rank - (rank % holders);

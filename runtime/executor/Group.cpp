@@ -6,11 +6,11 @@
 namespace tpo::runtime {
 
 Group::Group(int rank, int size, std::shared_ptr<Device> owner, std::unique_ptr<Transport> link,
-             int reservedSms)
+             int reservedSms, std::unique_ptr<Transport> ncclBeside)
     : rank(rank), size(size), reservedSms(reservedSms), device(std::move(owner)),
       fusionCounters(*device), transport(std::move(link)), watchdog(transport->watchdog()),
-      sent(static_cast<size_t>(size) * plan::maxLanes, initialCount), setAside(sent), raised(sent) {
-}
+      nccl(std::move(ncclBeside)), sent(static_cast<size_t>(size) * plan::maxLanes, initialCount),
+      setAside(sent), raised(sent) {}
 
 void Group::checkLaunch(Claim claim) {
   Group *caller = this;
@@ -45,6 +45,28 @@ void Group::barrier() {
     fail(error);
     throw failure().value_or(error);
   }
+}
+
+void Group::runTrial(uint64_t subject, const std::function<void()> &trial) {
+  const auto launches = [&] {
+    return watchdog ? watchdog->roster().own().notice.launches.load() : 0;
+  };
+  const uint64_t launchesBefore = launches();
+  const auto callersTag = std::exchange(tag, {});
+  try {
+    checkLaunch({Claim::Kind::Trial, subject});
+    trial();
+  } catch (const Error &error) {
+    fail(error);
+    throw failure().value_or(error);
+  }
+  tag = callersTag;
+  if (watchdog)
+    watchdog->ownLaunches += launches() - launchesBefore;
+}
+
+std::vector<uint64_t> Group::exchange(uint64_t word) {
+  return watchdog ? exchangeWords(*watchdog, word) : std::vector{word};
 }
 
 void Group::synchronize() {

@@ -13,7 +13,10 @@ struct Claim;
 class Group {
 public:
   Group(int rank, int size, std::shared_ptr<Device> owner, std::unique_ptr<Transport> link,
-        int reservedSms = 0);
+        int reservedSms = 0, std::unique_ptr<Transport> ncclBeside = nullptr);
+
+  /// What moves whole collectives: NCCL, if the group has it.
+  [[nodiscard]] Transport &serialTransport() const { return nccl ? *nccl : *transport; }
 
   /// The count that `lane` had reached with the peer `distance` away when this call began. Ranks
   /// run the same steps, so the peer `size - distance` away has counted as far with this rank.
@@ -31,6 +34,11 @@ public:
   void follow(std::shared_ptr<Group> next);
   /// A launch check with no launch after it. A failure breaks the group.
   void barrier();
+  /// Runs `trial`, whose launches carry no tag and count in no message, once all ranks have come to
+  /// the same `subject`. If it throws, the group breaks.
+  void runTrial(uint64_t subject, const std::function<void()> &trial);
+  /// Within that: every rank's word. A transport with no real peers gives only this rank's.
+  [[nodiscard]] std::vector<uint64_t> exchange(uint64_t word);
   /// See tpo_group_synchronize.
   void synchronize();
   /// For error messages: what is being enqueued.
@@ -66,6 +74,8 @@ public:
 
 private:
   Watchdog *const watchdog;
+  /// Beside peer memory.
+  const std::unique_ptr<Transport> nccl;
   /// Only where there is no watchdog to keep it.
   std::optional<Error> ownFailure;
   std::pair<uint64_t, uint64_t> tag;

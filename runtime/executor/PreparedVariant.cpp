@@ -1,5 +1,8 @@
 #include "executor/PreparedVariant.h"
 
+#include "kernels/reduce_add_norm/SummedInboxes.h"
+#include "plan/serial/SerialPlan.h"
+
 #include <map>
 
 namespace tpo::runtime {
@@ -72,7 +75,14 @@ PreparedVariant::PreparedVariant(const Binding &binding, const Kernels &kernels,
                 ? FusedSteps(binding.variant.steps.size())
                 : FusedSteps(binding, kernels, ordering == Ordering::Polled)),
       ownSignals(binding.variant.steps.size()), awaitedRows(awaitedRowsOf(binding.variant)),
-      isAwaited(ownSignals.size()) {
+      isAwaited(ownSignals.size()), isSerial(plan::isSerial(binding.variant)),
+      isSummedByNccl(kernels::findSummedInboxes(binding.plan, binding.function, binding.variant)) {
+  for (const Step &step : binding.variant.steps) {
+    const auto whole = collectiveOf(binding.function, binding.variant, step, binding.plan.tp);
+    const bool isNccls =
+        whole && (whole->kind == CollectiveKind::AllGather || isSummedByNccl[whole->destination]);
+    ncclCollectives.push_back(isNccls ? whole : std::nullopt);
+  }
   if (!direct.empty())
     return;
   if (ordering == Ordering::Explicit)

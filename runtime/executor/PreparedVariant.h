@@ -36,6 +36,13 @@ struct PreparedVariant {
   std::vector<bool> isAwaited;
   /// The lanes in use, other than the compute lane.
   std::vector<int> sideLanes;
+
+  /// See `plan::isSerial`. Such a variant goes by NCCL wherever the group has it.
+  bool isSerial;
+  /// For each step, the collective that NCCL can run in its place.
+  std::vector<std::optional<plan::Collective>> ncclCollectives;
+  /// See `kernels::findSummedInboxes`.
+  std::vector<bool> isSummedByNccl;
 };
 
 } // namespace tpo::runtime

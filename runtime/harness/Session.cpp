@@ -84,7 +84,9 @@ void Session::createGroups() {
                                     .shared_bytes = plan->sharedBytes,
                                     .deadline_ms = options.deadlineMillis,
                                     .all_gather = Rendezvous::allGather,
-                                    .all_gather_context = rendezvous.contextOf(rank)};
+                                    .all_gather_context = rendezvous.contextOf(rank),
+                                    // What is checked must be the plan's own schedule.
+                                    .trial = TPO_TRIAL_OFF};
     require(options.createGroup(&group, &ranks[rank]->group));
   };
   runOnThreads(plan->tp, join, [&] { rendezvous.abort(); });

@@ -10,7 +10,7 @@ add_library(TpoPlan STATIC
   fusion/Direct.cpp
   fusion/FusedTiles.cpp fusion/Fusion.cpp json/ChromeTrace.cpp json/Migration.cpp json/Reader.cpp
   json/Syntax.cpp json/Writer.cpp memory/CudaMemory.cpp memory/ScratchLayout.cpp
-  memory/SummedParts.cpp
+  memory/SummedParts.cpp serial/SerialPlan.cpp
   validate/CallRules.cpp validate/GradientRules.cpp validate/GraphRules.cpp validate/GroupRules.cpp
   validate/LaunchRules.cpp validate/MessageRules.cpp validate/MultiGemmRules.cpp validate/Rules.cpp
   validate/StepRules.cpp validate/StepScope.cpp validate/TensorRules.cpp validate/Validate.cpp

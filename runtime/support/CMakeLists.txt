@@ -1,2 +1,2 @@
-add_library(TpoSupport STATIC Files.cpp)
+add_library(TpoSupport STATIC Cache.cpp Files.cpp)
 target_include_directories(TpoSupport PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/..>)

@@ -10,15 +10,19 @@
 namespace tpo::runtime {
 namespace {
 
+std::string bootId() {
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  return boot;
+}
+
 /// As NCCL tells hosts apart, so that its override holds for both.
 std::string hostName() {
   if (const char *given = std::getenv("NCCL_HOSTID"))
     return given;
   std::array<char, HOST_NAME_MAX + 1> name{};
   gethostname(name.data(), HOST_NAME_MAX);
-  std::string boot;
-  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
-  return name.data() + boot;
+  return name.data() + bootId();
 }
 
 std::optional<Error> errorOf(const std::function<void()> &action) {
@@ -39,7 +43,16 @@ std::optional<Error> errorOf(const std::function<void()> &action) {
 Place Place::ofThisProcess(const DeviceId &device) {
   // Containers can give two processes one id, and a fork gives them one token.
   static const uint64_t token = randomToken();
-  return {Digest().add(hostName()).value(), token + static_cast<uint64_t>(getpid()), device};
+  return {Digest().add(hostName()).value(), token + static_cast<uint64_t>(getpid()), device,
+          Digest().add(bootId()).value()};
+}
+
+// A year is long enough, and keeps the clock's arithmetic from overflowing.
+std::chrono::milliseconds deadlineOf(const tpo_group_options_t &options) {
+  using std::chrono::milliseconds;
+  if (options.deadline_ms <= 0)
+    return std::chrono::minutes(10);
+  return std::min<milliseconds>(milliseconds(options.deadline_ms), std::chrono::years(1));
 }
 
 void Bootstrap::allGather(const void *mine, void *everyone, size_t bytes) const {

@@ -3,6 +3,7 @@
 #include "device/Device.h"
 #include "tpo/tpo.h"
 
+#include <chrono>
 #include <functional>
 
 namespace tpo::runtime {
@@ -17,9 +18,14 @@ struct Place {
   uint64_t host = 0;
   uint64_t process = 0;
   DeviceId device{};
+  /// The same for containers on one machine, which count as hosts of their own.
+  uint64_t kernel = 0;
 
   static Place ofThisProcess(const DeviceId &device);
 };
+
+/// How long a rank waits for a peer.
+std::chrono::milliseconds deadlineOf(const tpo_group_options_t &options);
 
 /// A group's start-up, over the engine's all-gather. All ranks make the same calls on it.
 class Bootstrap {

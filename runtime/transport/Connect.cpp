@@ -1,5 +1,8 @@
 #include "transport/Connect.h"
 
+#include "plan/serial/SerialPlan.h"
+#include "support/Cache.h"
+#include "support/Digest.h"
 #include "transport/nccl/NcclTransport.h"
 #include "transport/peer/PeerTransport.h"
 
@@ -8,7 +11,10 @@
 namespace tpo::runtime {
 namespace {
 
-using std::chrono::milliseconds;
+/// Large enough to time a link's rate, and not its latency.
+constexpr int64_t raceBytes = int64_t{16} << 20;
+/// Copies take no SMs, which is worth this much of their time.
+constexpr double copyEngineAdvantage = 1.25;
 
 /// What must be the same on every rank.
 struct Terms {
@@ -18,6 +24,7 @@ struct Terms {
   int64_t sharedBytes = 0;
   int64_t transport = 0;
   int64_t borrowsCommunicator = 0;
+  int64_t trial = 0;
 
   bool operator==(const Terms &) const = default;
 };
@@ -35,128 +42,308 @@ void checkOptions(const tpo_group_options_t &options) {
   if (static_cast<unsigned>(options.transport) > TPO_TRANSPORT_NCCL)
     throw Error(ErrorKind::InvalidArgument, "there is no transport ", options.transport,
                 "; use one of TPO_TRANSPORT_*");
+  if (static_cast<unsigned>(options.trial) > TPO_TRIAL_OFF)
+    throw Error(ErrorKind::InvalidArgument, "there is no trial mode ", options.trial,
+                "; use one of TPO_TRIAL_*");
   if (options.device == TPO_DEVICE_CPU &&
       (options.transport == TPO_TRANSPORT_NCCL || options.nccl_communicator))
     throw Error(ErrorKind::Unsupported, "NCCL joins GPUs only; on the CPU, use peer memory");
 }
 
 std::vector<Place> greet(const Bootstrap &bootstrap, const tpo_group_options_t &options,
-                         const Device &device) {
+                         const Place &here) {
   const Terms terms{.size = options.size,
                     .device = options.device,
                     .sharedBytes = options.shared_bytes,
                     .transport = options.transport,
-                    .borrowsCommunicator = options.nccl_communicator != nullptr};
-  const auto greetings =
-      bootstrap.allGather(Greeting{options.rank, terms, Place::ofThisProcess(device.id())});
+                    .borrowsCommunicator = options.nccl_communicator != nullptr,
+                    .trial = options.trial};
+  const auto greetings = bootstrap.allGather(Greeting{options.rank, terms, here});
   std::vector<Place> places;
   for (const Greeting &greeting : greetings) {
     if (greeting.rank != std::ssize(places) || greeting.terms != greetings.front().terms)
-      throw Error(
-          ErrorKind::InvalidArgument, "the options of rank ", places.size(),
-          " do not fit the group: ranks must count from 0, run one release of tpo, and "
-          "agree on size, device, transport, whether to pass a communicator, and shared_bytes, "
-          "which a plan's capacity sets");
+      throw Error(ErrorKind::InvalidArgument, "the options of rank ", places.size(),
+                  " do not fit the group: ranks must count from 0, run one release of tpo, and "
+                  "agree on size, device, transport, trial, whether to pass a communicator, and "
+                  "shared_bytes, "
+                  "which a plan's capacity sets");
     places.push_back(greeting.place);
   }
   return places;
+}
+
+/// NCCL's settings change its speed. Some, such as a log's name, differ from run to run.
+uint64_t digestNcclSettings() {
+  Digest digest;
+  for (const char *name :
+       {"NCCL_ALGO", "NCCL_PROTO", "NCCL_P2P_DISABLE", "NCCL_P2P_LEVEL", "NCCL_SHM_DISABLE",
+        "NCCL_NVLS_ENABLE", "NCCL_IB_DISABLE", "NCCL_NET", "NCCL_MIN_CTAS", "NCCL_MAX_CTAS",
+        "NCCL_MIN_NCHANNELS", "NCCL_MAX_NCHANNELS", "CUDA_DEVICE_MAX_CONNECTIONS",
+        "CUDA_LAUNCH_BLOCKING"}) {
+    const char *value = std::getenv(name);
+    digest.add(std::string_view(value ? value : ""));
+  }
+  return digest.value();
+}
+
+/// What `attempt` throws, if it does. Every rank throws at the same point of an
+/// attempt, so all of them go on to the next together.
+std::optional<Error> failureOf(const std::function<void()> &attempt) {
+  try {
+    attempt();
+    return std::nullopt;
+  } catch (const BootstrapError &) {
+    throw;
+  } catch (const Error &error) {
+    return error;
+  }
 }
 
 /// One rank's attempts to reach the others.
 class Connector {
 public:
   Connector(const Bootstrap &bootstrap, const tpo_group_options_t &options,
-            std::shared_ptr<Device> device)
-      : bootstrap(bootstrap), options(options), device(std::move(device)),
-        places(greet(bootstrap, options, *this->device)),
-        arenaBytes(std::max(options.shared_bytes, options.size * linkTestBytesPerRank)) {}
+            std::shared_ptr<Device> device, const Surroundings &surroundings)
+      : bootstrap(bootstrap), options(options), surroundings(surroundings),
+        device(std::move(device)),
+        places(greet(bootstrap, options, surroundings.findPlace(this->device->id()))),
+        topology(Topology::find(bootstrap, places, surroundings.findNvml)),
+        arenaBytes(std::max({options.shared_bytes, options.size * linkTestBytesPerRank,
+                             wantsNcclBeside() ? raceBytes : 0})) {}
 
-  Connection byPeerMemory() {
-    const char *means = options.device == TPO_DEVICE_CUDA ? "CUDA IPC" : "shared memory";
-    return finish(PeerTransport::connect(bootstrap, places, device, arenaBytes), TPO_TRANSPORT_PEER,
-                  concat("peer memory (", allShare(&Place::process) ? "one process" : means, ")"));
-  }
-
-  Connection byNccl() {
-    auto communicator = connectNccl(bootstrap, *device, options);
-    const std::string name = communicator->describe() + ", with fused GEMMs run piece by piece";
-    return finish(createNcclTransport(bootstrap, allShare(&Place::host), device,
-                                      std::move(communicator), arenaBytes),
-                  TPO_TRANSPORT_NCCL, name);
+  Connection connect() && {
+    if (options.transport == TPO_TRANSPORT_NCCL)
+      useNccl();
+    else if (options.transport == TPO_TRANSPORT_PEER || !isGpu())
+      usePeerMemory();
+    else
+      useEither();
+    return finish();
   }
 
 private:
+  [[nodiscard]] bool isGpu() const { return options.device == TPO_DEVICE_CUDA; }
   [[nodiscard]] bool allShare(uint64_t Place::*field) const {
     return std::ranges::count(places, places.front().*field, field) == bootstrap.size;
   }
+  [[nodiscard]] bool allDifferIn(auto field) const {
+    return std::ranges::all_of(places, [&](const Place &place) {
+      return std::ranges::count(places, place.*field, field) == 1;
+    });
+  }
+  /// NCCL refuses two ranks on one GPU, and its threads of one process can block each other.
+  [[nodiscard]] bool wantsNcclBeside() const {
+    return options.transport == TPO_TRANSPORT_AUTO && isGpu() && bootstrap.size > 1 &&
+           (options.nccl_communicator ||
+            (allDifferIn(&Place::device) && allDifferIn(&Place::process)));
+  }
+  [[nodiscard]] bool canTestFlags() const {
+    return bootstrap.size > 1 && transport->readyFlags() && allDifferIn(&Place::process);
+  }
+  [[nodiscard]] int ncclSms() const { return plan::smsOfNccl(topology.furthest == Path::NvLink); }
 
-  Connection finish(std::unique_ptr<Transport> transport, tpo_transport_t kind,
-                    const std::string &name) {
-    LinkReport report{kind};
+  void disconnect() {
+    ncclBeside.reset();
+    transport.reset();
+  }
+
+  void usePeerMemory() {
+    disconnect();
+    transport = PeerTransport::connect(bootstrap, places, device, arenaBytes);
+    bootstrap.together([&] { report.linkTest = testLink(*transport, *device, canTestFlags()); });
+    const char *means = isGpu() ? "CUDA IPC" : "shared memory";
+    name = concat("peer memory (", allShare(&Place::process) ? "one process" : means, ")");
+  }
+
+  void useNccl(std::shared_ptr<Communicator> communicator = nullptr) {
+    disconnect();
+    if (!communicator)
+      communicator = Communicator::connect(surroundings.findNccl, bootstrap, *device, options);
+    name = communicator->describe() + ", with fused GEMMs run piece by piece";
+    transport = createNcclTransport(bootstrap, topology.hosts == 1, device, std::move(communicator),
+                                    ncclSms(), arenaBytes);
     bootstrap.together([&] { report.linkTest = testLink(*transport, *device); });
-    transport->watchdog()->setDeadline(deadlineOf(options));
+  }
 
-    if (options.device == TPO_DEVICE_CUDA)
-      report.ranksOnDevice =
-          static_cast<int>(std::ranges::count(places, device->id(), &Place::device));
+  void useEither() {
+    const std::optional<std::string> objection =
+        topology.hosts == 1 ? topology.whyNoPeerAccess() : std::nullopt;
+    if (objection) {
+      remark = "peer memory is not used: " + *objection;
+      const std::optional<Error> failure = failureOf([&] { useNccl(); });
+      if (failure && topology.limit)
+        throw Error(failure->kind(), failure->what(), " (", remark, ")");
+      if (failure) {
+        usePeerMemory();
+        doWithoutNccl(*failure);
+      }
+    } else if (const std::optional<Error> failure = failureOf([&] { usePeerMemory(); })) {
+      fallBackToNccl(*failure);
+    } else if (wantsNcclBeside()) {
+      addNccl();
+    }
+  }
+
+  void fallBackToNccl(const Error &cause) {
+    remark = concat("peer memory is not used: ", cause.what());
+    if (const std::optional<Error> failure = failureOf([&] { useNccl(); }))
+      throw Error(failure->kind(), failure->what(), " (", remark, ")");
+    if (allShare(&Place::kernel))
+      report.warning = concat(
+          "the ranks are on one machine, but rows move by NCCL, which overlaps less, since ",
+          cause.what(), "; check that they share one container, user and PID namespace, and that ",
+          "nvidia-smi topo -p2p w shows peer access");
+  }
+
+  void doWithoutNccl(const Error &cause) {
+    remark = concat("NCCL is not used: ", cause.what());
+    report.warning = concat("whole collectives run over peer memory, and no schedule is tried ",
+                            "against NCCL's, since ", cause.what());
+  }
+
+  void addNccl() {
+    std::shared_ptr<Communicator> communicator;
+    std::optional<Error> failure = failureOf([&] {
+      communicator = Communicator::connect(surroundings.findNccl, bootstrap, *device, options);
+    });
+    if (failure)
+      return doWithoutNccl(*failure);
+    bool isNcclFaster = false;
+    failure = failureOf([&] {
+      bootstrap.together([&] {
+        ncclBeside = createNcclBeside(*transport, device, communicator, ncclSms());
+        testLink(*ncclBeside, *device);
+      });
+      isNcclFaster = race();
+    });
+    if (failure) {
+      // It has broken the watchdog that the two share.
+      usePeerMemory();
+      doWithoutNccl(*failure);
+    } else if (isNcclFaster) {
+      report.warning =
+          concat("rows move by NCCL, which overlaps less, since peer memory is ", "slower here (",
+                 remark, "); check ACS, the IOMMU and ", "nvidia-smi topo -m");
+      remark = "peer memory is slower: " + remark;
+      useNccl(communicator);
+    } else {
+      name += concat(", and for whole collectives ", communicator->describe());
+    }
+  }
+
+  /// The slowest rank's best of a few.
+  double timeTogether(const std::function<double()> &time) {
+    double best = HUGE_VAL;
+    bootstrap.together([&] {
+      for (int round = 0; round < 3; ++round)
+        best = std::min(best, time());
+    });
+    return std::ranges::max(bootstrap.allGather(best));
+  }
+
+  /// Whether NCCL is the faster. The two add in different orders, so a machine keeps its answer.
+  bool race() {
+    constexpr int repeats = 4;
+    const int64_t slotBytes =
+        raceBytes / bootstrap.size / linkTestBytesPerRank * linkTestBytesPerRank;
+    const double peerMicros = timeTogether([&] {
+      return canTestFlags() ? timeFlaggedGather(*transport, *device, slotBytes, repeats)
+                            : timeAllGather(*transport, *device, slotBytes, repeats);
+    });
+    const double ncclMicros =
+        timeTogether([&] { return timeAllGather(*ncclBeside, *device, slotBytes, repeats); });
+    remark = concat("an all-gather of 16 MiB takes ", std::lround(peerMicros),
+                    " us by peer copies and ", std::lround(ncclMicros), " us by NCCL");
+    warnOfSlowLink(static_cast<double>(slotBytes * (bootstrap.size - 1)) / 1e3 /
+                   std::min(peerMicros, ncclMicros));
+
+    bool isNcclFaster =
+        allDifferIn(&Place::device) && peerMicros > copyEngineAdvantage * ncclMicros;
+    if (bootstrap.rank == 0)
+      isNcclFaster =
+          keepFirstInCache("transports", machineDigest(), isNcclFaster ? "nccl" : "peer") == "nccl";
+    return bootstrap.allGather(isNcclFaster ? 1 : 0).front() == 1;
+  }
+
+  /// The floors are about a quarter of the slowest profile of each kind.
+  void warnOfSlowLink(double gigabytesPerSecond) {
+    const bool isNvLink = topology.furthest == Path::NvLink;
+    if ((isNvLink || topology.isPcie()) && gigabytesPerSecond < (isNvLink ? 40 : 4))
+      report.warning = concat(
+          "the link moves ", std::lround(gigabytesPerSecond), " GB/s, far below any profile of ",
+          topology.describe(), "; check for other jobs, and ",
+          isNvLink ? "nvidia-smi nvlink -s" : "the slots' width and generation");
+  }
+
+  [[nodiscard]] uint64_t requestDigest() const {
+    Digest digest;
+    for (const Place &place : places)
+      digest.add(place.device);
+    return digest.add(options.transport).add(options.trial).add(options.reserved_sms).value();
+  }
+
+  [[nodiscard]] uint64_t machineDigest() const {
+    const bool hasNccl = ncclBeside || transport->collectives();
+    return Digest()
+        .add(requestDigest())
+        .add(TPO_VERSION)
+        .add(digestNcclSettings())
+        .add(hasNccl ? surroundings.findNccl().version : 0)
+        .add(transport->collectives() ? 1 : 0)
+        .value();
+  }
+
+  Connection finish() {
+    transport->watchdog()->setDeadline(deadlineOf(options));
+    const bool isOverNccl = transport->collectives() != nullptr;
+    report.transport = isOverNccl ? TPO_TRANSPORT_NCCL : TPO_TRANSPORT_PEER;
+    report.hasNccl = isOverNccl || ncclBeside;
+    report.hasOwnGpus = isGpu() && allDifferIn(&Place::device);
+    report.links = topology.linksFlag(isOverNccl);
+    report.requestDigest = requestDigest();
+    report.machineDigest = machineDigest();
+    if (isGpu())
+      report.ranksOnDevice = static_cast<int>(
+          std::ranges::count(places, places[bootstrap.rank].device, &Place::device));
     device->setRanksOnDevice(report.ranksOnDevice);
+
     report.text = concat(name, "; sent ", report.linkTest.bytes, " bytes in ",
                          std::lround(report.linkTest.micros), " us as a link test");
     if (report.ranksOnDevice > 1)
       report.text += concat("; ", report.ranksOnDevice, " ranks share this GPU");
-    return {device, std::move(transport), std::move(report)};
+    for (const std::string &more : {topology.describe(), remark})
+      report.text += more.empty() ? "" : "; " + more;
+    return {device, std::move(transport), std::move(ncclBeside), std::move(report)};
   }
 
   const Bootstrap &bootstrap;
   const tpo_group_options_t &options;
+  const Surroundings &surroundings;
   const std::shared_ptr<Device> device;
   const std::vector<Place> places;
+  const Topology topology;
   const int64_t arenaBytes;
-};
 
-/// Every rank throws at the same point of an attempt, so all of them fall back together.
-Connection connectByEither(Connector &connector) {
-  std::string reason;
-  try {
-    return connector.byPeerMemory();
-  } catch (const BootstrapError &) {
-    throw;
-  } catch (const Error &error) {
-    reason = concat("peer memory is not used: ", error.what());
-  }
-  try {
-    Connection connection = connector.byNccl();
-    connection.report.text += "; " + reason;
-    return connection;
-  } catch (const Error &error) {
-    throw Error(error.kind(), error.what(), " (", reason, ")");
-  }
-}
+  std::unique_ptr<Transport> transport;
+  std::unique_ptr<Transport> ncclBeside;
+  LinkReport report;
+  /// Of the transport, and what else the report says of the choice.
+  std::string name;
+  std::string remark;
+};
 
 } // namespace
 
-// A year is long enough, and keeps the clock's arithmetic from overflowing.
-milliseconds deadlineOf(const tpo_group_options_t &options) {
-  if (options.deadline_ms <= 0)
-    return std::chrono::minutes(10);
-  return std::min<milliseconds>(milliseconds(options.deadline_ms), std::chrono::years(1));
-}
-
 Connection connectGroup(const tpo_group_options_t &options,
-                        const std::function<std::shared_ptr<Device>()> &createDevice) {
+                        const std::function<std::shared_ptr<Device>()> &createDevice,
+                        const Surroundings &surroundings) {
   const Bootstrap bootstrap(options);
   std::shared_ptr<Device> device;
   bootstrap.together([&] {
     checkOptions(options);
     device = createDevice();
   });
-
-  Connector connector(bootstrap, options, device);
-  if (options.transport == TPO_TRANSPORT_NCCL)
-    return connector.byNccl();
-  if (options.transport == TPO_TRANSPORT_PEER || options.device == TPO_DEVICE_CPU)
-    return connector.byPeerMemory();
-  return connectByEither(connector);
+  return Connector(bootstrap, options, device, surroundings).connect();
 }
 
 } // namespace tpo::runtime

@@ -1,10 +1,8 @@
 #pragma once
 
-#include "tpo/tpo.h"
 #include "transport/LinkTest.h"
-
-#include <chrono>
-#include <functional>
+#include "transport/nccl/NcclLibrary.h"
+#include "transport/topology/Topology.h"
 
 namespace tpo::runtime {
 
@@ -14,22 +12,39 @@ struct LinkReport {
   int ranksOnDevice = 1;
   LinkTest linkTest;
   std::string text;
+  std::string warning;
+  std::string links;
+  bool hasNccl = false;
+  /// Whether no GPU has two of the ranks, so that their times mean something.
+  bool hasOwnGpus = false;
+  /// Stands for the GPUs and for what the options ask of them.
+  uint64_t requestDigest = 0;
+  /// Stands for that, and for all else that the group's speed is known to depend on.
+  uint64_t machineDigest = 0;
 };
 
 struct Connection {
   std::shared_ptr<Device> device;
   std::unique_ptr<Transport> transport;
+  /// Set if that is peer memory, and the group has NCCL too.
+  std::unique_ptr<Transport> ncclBeside;
   LinkReport report;
 };
 
-/// How long a rank waits for a peer.
-std::chrono::milliseconds deadlineOf(const tpo_group_options_t &options);
+/// Where start-up learns of the machine.
+struct Surroundings {
+  const NcclLibrary &(*findNccl)() = NcclLibrary::get;
+  const Nvml *(*findNvml)() = Nvml::get;
+  std::function<Place(const DeviceId &)> findPlace = Place::ofThisProcess;
+};
 
-/// Joins a group by the first transport that the options allow and that passes the link test.
+/// Joins a group by the transport that the options name, or else by the faster of those that the
+/// topology allows and that pass the link test.
 ///
 /// Every rank calls this together. If anything fails on one rank, `createDevice` included, it
 /// throws on all of them.
 Connection connectGroup(const tpo_group_options_t &options,
-                        const std::function<std::shared_ptr<Device>()> &createDevice);
+                        const std::function<std::shared_ptr<Device>()> &createDevice,
+                        const Surroundings &surroundings = {});
 
 } // namespace tpo::runtime

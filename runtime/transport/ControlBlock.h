@@ -10,7 +10,7 @@ namespace tpo::runtime {
 
 /// What a rank is about to launch. All ranks' claims must be equal.
 struct Claim {
-  enum class Kind : uint64_t { Forward, Backward, Capture, Replay, Barrier };
+  enum class Kind : uint64_t { Forward, Backward, Capture, Replay, Barrier, Trial };
 
   Kind kind = Kind::Forward;
   uint64_t planDigest = 0;

@@ -4,6 +4,7 @@
 
 namespace tpo::runtime {
 
+class Collectives;
 class PeerMemory;
 class ReadyFlags;
 class Watchdog;
@@ -63,6 +64,8 @@ public:
   /// Whether a send also receives, in kernels of the transport's own. Its signals and waits do
   /// nothing: the caller orders a wait after this rank's own signal. No kernel may spin beside it.
   [[nodiscard]] virtual bool isTwoSided() const { return false; }
+  /// Null unless the transport is NCCL.
+  [[nodiscard]] virtual Collectives *collectives() { return nullptr; }
   /// Null if kernels cannot poll its signals. All ranks agree on that.
   [[nodiscard]] virtual ReadyFlags *readyFlags() { return nullptr; }
   /// Null if kernels cannot reach the peers' memory. All ranks agree on that too.

@@ -184,7 +184,7 @@ fetch_validators() {
 
 find_cuda() {
   local nvcc
-  for nvcc in "$(command -v nvcc)" "${CUDA_HOME:-}/bin/nvcc" /usr/local/cuda/bin/nvcc ""; do
+  for nvcc in "${CUDA_HOME:+$CUDA_HOME/bin/nvcc}" "$(command -v nvcc)" /usr/local/cuda/bin/nvcc ""; do
     [[ -x $nvcc ]] && break
   done
   if [[ -z $nvcc || ${TPO_CUDA:-} == OFF ]]; then
@@ -219,7 +219,7 @@ configure() {
     echo "${cmake_arguments[*]}" >"$stamp"
   fi
   built_with_cuda ||
-    say "Building without the CUDA executor, which needs the CUDA 13 toolkit and cuDNN 9"
+    say "Building without the CUDA executor, which needs CUDA 12.8 or later and cuDNN 9"
 }
 
 build_targets() {

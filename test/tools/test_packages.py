@@ -54,7 +54,7 @@ def test_another_cuda_release_is_refused_by_name(tmp_path):
     for name in ["bin/nvcc", "include/cuda_runtime.h", "lib64/libcudart.so"]:
         (toolkit / name).parent.mkdir(parents=True)
         (toolkit / name).touch(mode=0o755)
-    (toolkit / "bin/nvcc").write_text("#!/bin/sh\necho 'Cuda compilation tools, V12.8.93'\n")
+    (toolkit / "bin/nvcc").write_text("#!/bin/sh\necho 'Cuda compilation tools, V12.6.85'\n")
     options = [
         f"-DCMAKE_{each}_COMPILER={cached(f'CMAKE_{each}_COMPILER')}" for each in ("C", "CXX")
     ]
@@ -63,6 +63,6 @@ def test_another_cuda_release_is_refused_by_name(tmp_path):
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 1
     assert (
-        f"{toolkit}/bin/nvcc is CUDA 12.8.93, but tpo needs CUDA 13; set CUDAToolkit_ROOT to that "
-        "release" in " ".join(result.stderr.split())
+        f"{toolkit}/bin/nvcc is CUDA 12.6.85, but tpo needs CUDA 12.8, 12.9 or 13; set "
+        "CUDAToolkit_ROOT to one of those" in " ".join(result.stderr.split())
     )

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from running import BIN_DIR, call, message_of, report_of
 
-STRATEGIES = ["serial", "chunked", "pipelined", "fused", "auto"]
+STRATEGIES = ["serial", "chunked", "pipelined", "fused", "direct", "auto"]
 BRIEFLY = ["--device=cpu", "--tokens=48", "--rounds=1"]
 TORCHRUN = ["RANK", "WORLD_SIZE", "LOCAL_RANK"]
 SRUN = ["SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"]
@@ -20,16 +20,16 @@ def variables(names, *values):
     return dict(zip(names, map(str, values), strict=True))
 
 
-def start(names, ranks, *flags, per_host=128, program="tpo-selftest"):
+def start(names, ranks, *flags, program="tpo-selftest"):
     def run(rank):
-        return call(program, *flags, env=variables(names, rank, ranks, rank % per_host))
+        return call(program, *flags, env=variables(names, rank, ranks, rank))
 
     with ThreadPoolExecutor(ranks) as pool:
         return list(pool.map(run, range(ranks)))
 
 
-def test_three_ranks_report_every_strategy_and_both_bandwidths():
-    first, *others = start(SRUN, 3, *BRIEFLY, "--json", "--cluster=l20")
+def test_three_ranks_report_every_strategy_and_both_bandwidths(tmp_path):
+    first, *others = start(SRUN, 3, *BRIEFLY, "--json", "--cluster=l20", f"-o={tmp_path}/here")
     assert [(other.returncode, other.stdout, other.stderr) for other in others] == [(0, "", "")] * 2
     report = report_of(first)
     assert (report["passed"], report["ranks"], report["cluster"]) == (True, 3, "l20")
@@ -43,18 +43,40 @@ def test_three_ranks_report_every_strategy_and_both_bandwidths():
     assert gather["measured_algbw_gb_per_s"] == pytest.approx(algbw)
     assert gather["measured_busbw_gb_per_s"] == pytest.approx(algbw * 2 / 3)
 
+    assert json.loads((tmp_path / "here.json").read_text()) == report
+    assert [row["nccl_us"] for row in report["sweep"]] == [None] * 3
+    profile = tmp_path / "here.yaml"
+    rate = float(re.search(r"  gb_per_s: (.*)", profile.read_text())[1])
+    largest = report["sweep"][-1]
+    assert 0.99 <= rate / (largest["bytes"] * 2 / 3 / largest["peer_us"] / 1e3) <= 2.01
+    compiling = ["compile", "qwen3-0.6b", "--tp=2", "--layers=1", "--strategy=serial", "--json"]
+    compiled = call("tpo", *compiling, f"--cluster={profile}", f"-o={tmp_path}/plan.json")
+    assert report_of(compiled)["cluster"] == str(profile)
 
-def test_ranks_of_several_hosts_meet_at_an_address():
+
+def test_ranks_of_several_hosts_meet_at_an_address_that_admits_no_other(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"--address=127.0.0.1:{free.getsockname()[1]}"
-    first, _ = start(TORCHRUN, 2, *BRIEFLY, address, per_host=1)
+
+    def run(rank, **more):
+        place = variables(TORCHRUN, rank, 2, 0) | {"TPO_CACHE_DIR": str(tmp_path)}
+        return call("tpo-selftest", *BRIEFLY, address, env=place | more)
+
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(run, 0)
+        for other in [{"TPO_SELFTEST_SECRET": "another"}, {"MASTER_PORT": "1"}]:
+            assert "is not of rank 1's job, or has another secret" in message_of(run(1, **other))
+        assert "there is no secret at" in message_of(run(1, TPO_CACHE_DIR=str(tmp_path / "apart")))
+        assert run(1).returncode == 0
+        first = waiting.result()
+    assert (tmp_path / "selftest-secret").stat().st_mode & 0o777 == 0o600
     assert first.stdout.startswith("Passed: every strategy matches the unsharded model on 2 ranks")
     for label in ["measured", "predicted", "algorithm bandwidth", "bus bandwidth"]:
         assert f"  {label}" in first.stdout
 
 
 @pytest.mark.skipif(not shutil.which("mpirun"), reason="Open MPI is not installed")
-def test_under_mpirun(device):
+def test_under_mpirun(device, tmp_path):
     launcher = [
         "mpirun",
         "-n",
@@ -68,7 +90,7 @@ def test_under_mpirun(device):
     flags = (
         BRIEFLY if device.name == "cpu" else ["--model=qwen3-0.6b", "--tokens=1500", "--rounds=1"]
     )
-    command = [*launcher, BIN_DIR / "tpo-selftest", *flags, "--json"]
+    command = [*launcher, BIN_DIR / "tpo-selftest", *flags, "--json", f"-o={tmp_path}/report"]
     report = json.loads(subprocess.check_output(command, timeout=300))
     assert report["passed"]
     assert ("shared memory" in report["transport"]) == (device.name == "cpu")

@@ -1,6 +1,7 @@
 // Checks and times every strategy on the GPUs of a job, with a process for each.
 #include "Command.h"
 #include "plan/Limits.h"
+#include "support/Files.h"
 #include "tpo/SelfTest/SelfTest.h"
 
 namespace cl = llvm::cl;
@@ -25,6 +26,9 @@ TextOption rounds("rounds", listed, cl::value_desc("N"), cl::init("9"),
                   cl::desc("Timings of which each figure is the median (default 9)"));
 TextOption address("address", listed, cl::value_desc("HOST:PORT"),
                    cl::desc("On several hosts: where rank 0 listens"));
+TextOption output("o", listed, cl::value_desc("NAME"),
+                  cl::desc("Write the report to NAME.json and a profile to NAME.yaml (default "
+                           "tpo-selftest on GPUs, and no files on the CPU)"));
 cl::opt<bool> json("json", listed, cl::desc("Print one JSON object"));
 
 Options readOptions(const Job &job) {
@@ -37,9 +41,22 @@ Options readOptions(const Job &job) {
     tokens = isGpu ? "2048,8192" : "64,256";
   if (model.empty() && isGpu)
     options.model = "qwen3-32b";
+  if (!isGiven(output) && isGpu)
+    output = "tpo-selftest";
   options.tokenCounts = parseCounts(tokens, job.size, plan::limits::tokens);
   options.rounds = static_cast<int>(parseCount(rounds, 1, 1000));
   return options;
+}
+
+void writeFiles(const Report &report) {
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  report.printJson(stream);
+  writeFileAtomically(output + ".json", text);
+  writeFileAtomically(output + ".yaml", report.profile);
+  if (!json)
+    llvm::outs() << "\nWrote " << output << ".json, which is what to send with a question, and "
+                 << output << ".yaml, a profile for --cluster.\n";
 }
 
 void run() {
@@ -49,6 +66,9 @@ void run() {
   if (job.rank != 0)
     return;
   json ? report.printJson(llvm::outs()) : report.printText(llvm::outs());
+  llvm::outs().flush();
+  if (!output.empty())
+    writeFiles(report);
   llvm::outs().flush();
   if (const PlanRow *wrong = report.firstWrong())
     refuse(wrong->strategy, " has a relative error of ", wrong->relativeError, " at ",

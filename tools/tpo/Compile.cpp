@@ -3,6 +3,7 @@
 #include "plan/json/PlanJson.h"
 #include "support/Files.h"
 #include "tpo/Reports/CompileReport.h"
+#include "tpo/Simulator/FoundLinks.h"
 
 namespace cl = llvm::cl;
 
@@ -23,6 +24,8 @@ TextOption clusterName("cluster", inCommand, cl::value_desc("C"), cl::init(defau
                        cl::desc("A built-in profile or a YAML file (default h100-sxm)"));
 TextOption gpu("gpu", inCommand, cl::value_desc("NAME"),
                cl::desc("Without --cluster, use the profile of the GPU that nvidia-smi names so"));
+TextOption links("links", inCommand, cl::value_desc("L,..."),
+                 cl::desc("What a group has found: nvlink, pcie, nccl, N-per-node"));
 TextOption maxTokens("max-tokens", inCommand, cl::value_desc("N"),
                      cl::init(std::to_string(defaults.maxTokens)),
                      cl::desc("The most tokens in one batch (default 16384)"));
@@ -58,8 +61,9 @@ cl::opt<bool> noDropout("no-dropout", inCommand,
                         cl::desc("Train without the dropout that the config asks for"));
 cl::opt<bool> noLoss("no-loss", inCommand,
                      cl::desc("Train from the logits' gradient, with no labels and no loss"));
-cl::opt<bool> deterministic("deterministic", inCommand,
-                            cl::desc("Attention gradients with the same bits in every run"));
+cl::opt<bool> deterministic(
+    "deterministic", inCommand,
+    cl::desc("Sums in rank order, and attention gradients with the same bits in every run"));
 cl::opt<bool> table("table", inCommand,
                     cl::desc("Also print each region's schedule for each range of token counts"));
 cl::opt<bool> json("json", inCommand, cl::desc("Print the report as one JSON object"));
@@ -92,18 +96,19 @@ CompileOptions readCompileOptions() {
   if (isGiven(freeze) && freeze.empty())
     refuse("--freeze is empty; give a regular expression, or leave it out");
 
-  CompileOptions options{.tp = static_cast<int>(parseCount(tp, 1, plan::maxRanks)),
-                         .cluster = chooseCluster(),
-                         .maxTokens = parseCount(maxTokens, 1, plan::limits::tokens),
-                         .strategy = strategy,
-                         .isSequenceParallel = sequenceParallel == "on",
-                         .isTraining = mode == "train",
-                         .freeze = freeze,
-                         .recompute = parseRecompute(recompute).value_or(Recompute::None),
-                         .regathers = regather,
-                         .isDeterministic = deterministic,
-                         .flow =
-                             plan::fromString<FlowMode>(flow.getValue()).value_or(FlowMode::Auto)};
+  CompileOptions options{
+      .tp = static_cast<int>(parseCount(tp, 1, plan::maxRanks)),
+      .cluster =
+          links.empty() ? chooseCluster() : nameWithLinks(requireCluster(chooseCluster()), links),
+      .maxTokens = parseCount(maxTokens, 1, plan::limits::tokens),
+      .strategy = strategy,
+      .isSequenceParallel = sequenceParallel == "on",
+      .isTraining = mode == "train",
+      .freeze = freeze,
+      .recompute = parseRecompute(recompute).value_or(Recompute::None),
+      .regathers = regather,
+      .isDeterministic = deterministic,
+      .flow = plan::fromString<FlowMode>(flow.getValue()).value_or(FlowMode::Auto)};
   if (const std::optional<std::string> conflict = findConflict(options))
     refuse(*conflict);
   for (const cl::opt<bool> *flag : {&compare, &noDropout, &noLoss})

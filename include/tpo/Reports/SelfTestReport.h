@@ -2,6 +2,7 @@
 
 #include "llvm/Support/raw_ostream.h"
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -23,8 +24,22 @@ struct PlanRow {
 struct LinkRow {
   /// Of all ranks' rows together, as nccl-tests counts them.
   int64_t bytes = 0;
+  /// As a serial schedule runs it.
   double measuredMicros = 0;
   double predictedMicros = 0;
+  /// By each way that the group has: NCCL's own, and as an overlapped schedule copies rows.
+  std::optional<double> ncclMicros;
+  std::optional<double> peerMicros;
+  /// NCCL's reduce-scatter of the same size.
+  std::optional<double> ncclScatterMicros;
+};
+
+/// What an overlapped schedule pays however few rows it moves.
+struct SmallCosts {
+  /// One more copy to one peer.
+  double copyMicros = 0;
+  /// Every rank raises a ready flag for each peer, and a kernel polls for theirs.
+  double flagRoundMicros = 0;
 };
 
 struct Report {
@@ -40,8 +55,16 @@ struct Report {
   std::string model;
   std::string cluster;
   std::string transport;
+  std::string warning;
   std::vector<PlanRow> plans;
+  /// At the batches' sizes, and at rising ones for the profile.
   std::vector<LinkRow> links;
+  std::vector<LinkRow> sweep;
+  std::optional<SmallCosts> smallCosts;
+  /// See tpo_executable_info_t. It is of the `auto` plan.
+  std::string trial;
+  /// YAML.
+  std::string profile;
 };
 
 } // namespace tpo::selftest

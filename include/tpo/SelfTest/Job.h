@@ -11,7 +11,8 @@ namespace tpo::selftest {
 /// where an engine's own process group would. Its functions throw `Error`.
 class Job {
 public:
-  /// `address` is rank 0's, as HOST:PORT. Without one, the ranks meet on a socket of this host that
+  /// `address` is rank 0's, as HOST:PORT, and admits only those who know the job's secret. Without
+  /// one, the ranks meet on a socket of this host that
   /// has no file and admits their own user only.
   explicit Job(const std::string &address);
 

@@ -163,6 +163,8 @@ struct PeerCopyCosts {
   double perCopyMicros = 0;
   /// What the copy of a flag takes, beyond `SyncCosts`.
   double perFlagMicros = 0;
+  /// If not, all rows move by NCCL.
+  bool isAvailable = true;
 };
 
 /// What the GPU reaches over whole training steps, which only the advisor reads.
@@ -205,11 +207,16 @@ struct Cluster {
   /// With the doubt about its link come true.
   [[nodiscard]] Cluster withHarshLink() const;
 
+  /// Whether a group of `ranks` has NCCL as its only transport.
+  [[nodiscard]] bool isOverNccl(int64_t ranks) const {
+    return !peerCopy.isAvailable || ranks > topology.gpusPerNode;
+  }
   /// What the driver, the CUDA context and the libraries' code leave of the nominal memory.
   int64_t usableBytes() const { return memoryBytes - (memoryBytes / 40); }
 };
 
-/// Loads a built-in profile, also by a short name such as "H100", or a YAML file.
+/// Loads a built-in profile, also by a short name such as "H100", or a YAML file. Either may be
+/// followed by links that replace its own, as in "h100-sxm+pcie+nccl"; see FoundLinks.h.
 llvm::Expected<Cluster> loadCluster(llvm::StringRef nameOrPath);
 
 /// Reads a profile from YAML text. `origin` becomes its name, and appears in messages.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "plan/Binding.h"
+#include "tpo/Network/Model.h"
 #include "tpo/Simulator/Cluster.h"
 
 namespace tpo {
@@ -80,5 +81,11 @@ double attentionGradMicros(const Cluster &cluster, plan::DType dtype, const Atte
 /// Device time of a whole collective. `bytes` counts the whole buffer, as nccl-tests does. An
 /// all-reduce is the runtime's one-shot exchange, without the kernel that adds up.
 double collectiveMicros(const Cluster &cluster, plan::CollectiveKind kind, int ranks, double bytes);
+
+/// What NCCL is asked for in the place of a step that is a whole collective. Unless it `isSummed`,
+/// a reduction sends each rank's rows straight to their receivers.
+network::Transfer ncclTransferOf(const Cluster &cluster, const plan::Binding &binding,
+                                 const plan::Collective &collective, plan::Rows rows,
+                                 bool isSummed);
 
 } // namespace tpo

@@ -36,5 +36,6 @@ def compile_for(
     else:
         chosen["dtype"] = dtype_name(dtype)
     chosen.setdefault("gpu", group.gpu_name)
+    chosen.setdefault("links", group.links)
     chosen["mode"] = "train" if is_training else None
     return compiler.compile(model, tp=group.size, deadline_s=group.deadline_s, **chosen)

@@ -79,7 +79,7 @@ def shard(
     With `drop_padding`, the tokens that a mask hides are not computed, and leave a block as zeros.
     """
     group = Group.of(group)
-    _ = group.gpu_name  # The ranks ask for it together, before one of them can refuse.
+    _ = group.gpu_name, group.links  # The ranks ask together, before one of them can refuse.
     if is_peft_model(model):
         wrapper: Any = model
         with all_or_none([group]):

@@ -18,6 +18,16 @@ namespace {
 
 using cuda::check;
 
+/// Only the rows of sends have ready flags, for which streams may wait.
+bool hasSend(const plan::Plan &plan) {
+  for (const plan::Function &function : plan.functions)
+    for (const plan::Variant &variant : function.variants)
+      for (const plan::Step &step : variant.steps)
+        if (plan::isAnyOf<plan::Send>(step.operation))
+          return true;
+  return std::ranges::any_of(plan.flows, hasSend);
+}
+
 class CudaDevice final : public Device {
 public:
   /// `ordinal` must be current.
@@ -60,6 +70,7 @@ public:
 
   SharedMemory allocateShared(int64_t bytes) override {
     const cuda::DeviceScope scope(ordinal);
+    hasOtherProcessOrGpu = true;
     return cuda::allocateShared(bytes);
   }
 
@@ -84,11 +95,20 @@ public:
 
   void connect(const DeviceId &peer) override {
     const cuda::DeviceScope scope(ordinal);
-    if (peer != uuid)
-      cuda::enablePeerAccess(peer);
+    if (peer == uuid)
+      return;
+    cuda::enablePeerAccess(peer);
+    hasOtherProcessOrGpu = true;
   }
 
   void setRanksOnDevice(int ranks) override { ranksOnDevice = ranks; }
+
+  void *spareStream() override {
+    const cuda::DeviceScope scope(ordinal);
+    if (!spare)
+      spare = cuda::createStream();
+    return spare.get();
+  }
 
   void reserveEvents(size_t count) override {
     const cuda::DeviceScope scope(ordinal);
@@ -98,6 +118,8 @@ public:
 
   std::unique_ptr<Kernels> createKernels(const plan::Plan &plan) override {
     const cuda::DeviceScope scope(ordinal);
+    if (hasOtherProcessOrGpu && hasSend(plan))
+      bypass.prepare();
     return cuda::createKernels(plan, lanes, ranksOnDevice);
   }
 
@@ -172,9 +194,17 @@ public:
     attributes.srcAccessOrder = cudaMemcpySrcAccessOrderStream;
     attributes.flags = cudaMemcpyFlagPreferOverlapWithCompute;
     size_t firstCopy = 0;
+#if CUDART_VERSION >= 13000
     check(cudaMemcpyBatchAsync(destinations.data(), sources.data(), sizes.data(), copies.size(),
                                &attributes, &firstCopy, 1, stream),
           "copy rows");
+#else
+    size_t failedCopy = 0;
+    check(cudaMemcpyBatchAsync(destinations.data(), const_cast<void **>(sources.data()),
+                               sizes.data(), copies.size(), &attributes, &firstCopy, 1, &failedCopy,
+                               stream),
+          "copy rows");
+#endif
   }
 
   void writeCounters(int lane, std::span<const CounterValue> counters) override {
@@ -254,10 +284,13 @@ private:
   int ordinal;
   DeviceId uuid;
   int ranksOnDevice = 1;
+  /// Among the peers whose memory it maps.
+  bool hasOtherProcessOrGpu = false;
   PFN_cuStreamBatchMemOp_v11070 batchMemOp;
   /// The compute lane is the stream of the latest call.
   std::array<cudaStream_t, plan::maxLanes> lanes{};
   std::vector<cuda::Stream> ownedLanes;
+  cuda::Stream spare;
   std::vector<cuda::Event> events;
   cuda::Event ordering = cuda::createEvent();
   cuda::Event callEnded = cuda::createEvent();

@@ -114,6 +114,10 @@ public:
     queue = {lanes[lane], isBesideGroup, abortFlag};
   }
 
+  void leaveSms(int count) override {
+    context.gemmSms = count == 0 ? 0 : std::max(sms - count, sms / 2);
+  }
+
   [[nodiscard]] bool canFuse() const override {
     return groupKernel && !areLaunchesBlocking && smsFor(true, 0) > 0;
   }

@@ -1,5 +1,6 @@
 // The part of `StepRunner` that hands sends, signals, waits and collectives to the transport.
 #include "executor/steps/StepRunner.h"
+#include "transport/Collectives.h"
 #include "transport/ReadyFlags.h"
 
 namespace tpo::runtime {
@@ -9,7 +10,7 @@ using namespace plan;
 void StepRunner::addMessage(int source, int destination, int distance) {
   // A gather sends the same rows to the same place on every peer.
   if (!messages.empty() && step().rows.shard != Rows::receiverShard &&
-      !isInbox(bound->shapeOf(destination).space) && !group.transport->isTwoSided()) {
+      !isInbox(bound->shapeOf(destination).space) && !transport->isTwoSided()) {
     messages.push_back(messages.back());
     messages.back().receiver = bound->peerRank(distance);
     return;
@@ -24,7 +25,7 @@ void StepRunner::addMessage(int source, int destination, int distance) {
   if (message.bytes > 0)
     message.source =
         static_cast<const std::byte *>(operands.matrixAt({source}, transfer.sourceRow).data);
-  if (group.transport->isTwoSided()) {
+  if (transport->isTwoSided()) {
     const Binding sender(bound->plan, bound->function, bound->variant, bound->window,
                          bound->peerRank(group.size - distance));
     const Transfer arrival = sender.transfer(step().rows, source, destination, distance);
@@ -34,20 +35,46 @@ void StepRunner::addMessage(int source, int destination, int distance) {
   messages.push_back(message);
 }
 
+bool StepRunner::enqueueByNccl() {
+  Collectives *nccl = transport->collectives();
+  const std::optional<Collective> &whole = tables->ncclCollectives[stepIndex];
+  if (nccl == nullptr || !whole)
+    return false;
+  const int block = step().rows.block;
+  const auto rowsIn = [&](int buffer, int shard) {
+    const int64_t bytes = bound->rowCount({block, shard}) * bound->rowBytes(buffer);
+    void *data = operands.matrixAt({buffer}, bound->firstRow(buffer, {block, shard})).data;
+    return std::span(static_cast<std::byte *>(data), static_cast<size_t>(bytes));
+  };
+  const bool isOnePiece = whole->kind == CollectiveKind::AllReduce;
+  pieces.clear();
+  for (int owner = 0; owner < (isOnePiece ? 1 : group.size); ++owner)
+    pieces.push_back(rowsIn(whole->source, isOnePiece
+                                               ? Rows::allShards
+                                               : (owner + group.size - group.rank) % group.size));
+  nccl->run(step().lane, {whole->kind, bound->plan.elementOf(bound->shapeOf(whole->source)), pieces,
+                          rowsIn(whole->destination, isOnePiece ? Rows::allShards : 0).data()});
+  return true;
+}
+
 void StepRunner::enqueue(const Send &send) {
+  if (enqueueByNccl())
+    return;
   messages.clear();
   for (const int distance : send.peers)
     addMessage(send.source, send.destination, distance);
-  group.transport->send(step().lane, messages);
+  transport->send(step().lane, messages);
 }
 
 void StepRunner::enqueue(const Collective &collective) {
+  if (enqueueByNccl())
+    return;
   messages.clear();
   for (int distance = 1; distance < group.size; ++distance)
     addMessage(collective.source, collective.destination, distance);
   const int64_t rows = bound->rowCount({step().rows.block, Rows::allShards});
-  group.transport->collective(laneOf(step()), collective.kind,
-                              rows * bound->rowBytes(collective.source), messages);
+  transport->collective(laneOf(step()), collective.kind, rows * bound->rowBytes(collective.source),
+                        messages);
 }
 
 void StepRunner::countSignals(size_t index) {
@@ -73,14 +100,14 @@ void StepRunner::enqueue(const Signal & /*signal*/) {
   if (tables->fused.roles[stepIndex].isReadyFlag)
     readyFlags->raise(step().lane, counts);
   else
-    group.transport->signal(step().lane, counts);
+    transport->signal(step().lane, counts);
 }
 
 void StepRunner::enqueue(const Wait & /*wait*/) {
   const FusedSteps::Role &role = tables->fused.roles[stepIndex];
   countSignals(stepIndex);
   if (!role.isReadyFlag) {
-    group.transport->wait(step().lane, counts);
+    transport->wait(step().lane, counts);
     return;
   }
   awaitedTokens.clear();

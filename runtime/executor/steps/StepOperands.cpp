@@ -140,6 +140,10 @@ Matrix StepOperands::matrixAt(View view, int64_t row) const {
 void StepOperands::findPartials(const Matrix &own, View inbox, int64_t row) {
   const int tp = bound->plan.tp;
   partials.clear();
+  if (inbox.isPresent() && summedInboxes != nullptr && (*summedInboxes)[inbox.buffer]) {
+    partials.push_back(matrixAt(inbox, row));
+    return;
+  }
   for (int sender = 0; sender < tp; ++sender) {
     const int distance = (sender - bound->rank + tp) % tp;
     if (distance == 0)

@@ -69,6 +69,9 @@ public:
   /// Among the rows of that product.
   [[nodiscard]] plan::Range stageRows(const plan::Step &gemm) const;
 
+  /// If set, by buffer: the inboxes whose first slot holds the whole sum, own rows included.
+  const std::vector<bool> *summedInboxes = nullptr;
+
 private:
   [[nodiscard]] std::byte *baseOf(int buffer) const;
   /// Every rank's partial result in rank order: `own`, and the slots of `inbox` from `row` on.

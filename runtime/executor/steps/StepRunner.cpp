@@ -2,6 +2,7 @@
 #include "executor/steps/StepRunner.h"
 
 #include "plan/Limits.h"
+#include "transport/Collectives.h"
 #include "transport/ReadyFlags.h"
 #include "transport/watchdog/Watchdog.h"
 
@@ -13,6 +14,7 @@ StepRunner::StepRunner(Group &group, Kernels &kernels)
     : group(group), kernels(kernels), readyFlags(group.transport->readyFlags()),
       operands(group.size), directRunner(group, kernels, operands), announcedCounts(limits::steps) {
   messages.reserve(group.size);
+  pieces.reserve(group.size);
   counts.reserve(group.size);
   awaitedTokens.reserve(group.size);
   inKernelWaits.reserve(std::max<size_t>(group.size, MultiGemmCall::mostWaits));
@@ -25,6 +27,10 @@ void StepRunner::run(const Binding &binding, const PreparedVariant &prepared,
   tables = &prepared;
   kernelSteps = &launches;
   operands.bind(binding, frame);
+  transport = prepared.isSerial ? &group.serialTransport() : group.transport.get();
+  const Collectives *nccl = transport->collectives();
+  operands.summedInboxes = nccl ? &prepared.isSummedByNccl : nullptr;
+  kernels.leaveSms(nccl && !prepared.sideLanes.empty() ? nccl->smsInUse() : 0);
   Device &device = *group.device;
 
   try {

@@ -36,6 +36,8 @@ private:
     return tables->direct.empty() ? any.lane : plan::computeLane;
   }
   void addMessage(int source, int destination, int distance);
+  /// Returns false, and does nothing, unless the step is one of NCCL's own collectives.
+  bool enqueueByNccl();
   /// Sets `counts` to what the wait or signal `index` needs or raises.
   void countSignals(size_t index);
   void addReadyFlagWaits(size_t wait);
@@ -55,10 +57,13 @@ private:
   const plan::Binding *bound = nullptr;
   const PreparedVariant *tables = nullptr;
   PreparedLaunches *kernelSteps = nullptr;
+  /// Where its rows go.
+  Transport *transport = nullptr;
   size_t stepIndex = 0;
 
   // Sized once, for one entry a rank.
   std::vector<Message> messages;
+  std::vector<std::span<std::byte>> pieces;
   std::vector<SignalCount> counts;
   std::vector<plan::Range> awaitedTokens;
   std::vector<CounterValue> inKernelWaits;

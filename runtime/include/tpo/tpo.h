@@ -200,14 +200,25 @@ typedef enum tpo_device_t { TPO_DEVICE_CPU = 0, TPO_DEVICE_CUDA = 1 } tpo_device
 #define TPO_CURRENT_GPU (-1) /**< The calling thread's. */
 
 typedef enum tpo_transport_t {
-  /** Peer memory if it works, and otherwise NCCL. */
+  /** Peer memory, with NCCL for whole collectives; or NCCL alone, where peer memory fails, is
+   * slower, or is not what NCCL itself would use. */
   TPO_TRANSPORT_AUTO = 0,
   /** Ranks of one host write to each other's memory: by CUDA IPC between GPU processes, by shared
    * memory between CPU processes, and directly between threads. */
   TPO_TRANSPORT_PEER = 1,
-  /** NCCL's sends and receives, on any topology. CUDA only. */
+  /** NCCL's collectives, sends and receives, on any topology. CUDA only. */
   TPO_TRANSPORT_NCCL = 2
 } tpo_transport_t;
+
+/** Whether a new executable tries its plan's schedules against the serial one, on the group's
+ * ranks. The verdict is cached for the machine. */
+typedef enum tpo_trial_t {
+  /** On GPUs. Where ranks share one, it compares only results, and no times. */
+  TPO_TRIAL_AUTO = 0,
+  /** Results and times, on any device. */
+  TPO_TRIAL_ON = 1,
+  TPO_TRIAL_OFF = 2
+} tpo_trial_t;
 
 /** Gives every rank each rank's `bytes` bytes of host memory, in rank order. Returns 0 on success.
  *
@@ -235,7 +246,7 @@ typedef struct tpo_group_options_t {
   tpo_transport_t transport;
   /** SMs that a kernel which waits for rows leaves free, for the engine's own collectives. */
   int32_t reserved_sms;
-  /** The engine's ncclComm_t over the same ranks in the same order, to use if the transport is
+  /** The engine's ncclComm_t over the same ranks in the same order, for whatever goes by
    * NCCL. It must outlive the group, and the engine destroys it. With NULL the group makes its
    * own. */
   void *nccl_communicator;
@@ -245,6 +256,7 @@ typedef struct tpo_group_options_t {
    */
   void (*abort_communicator)(void *context);
   void *abort_context;
+  tpo_trial_t trial;
 } tpo_group_options_t;
 
 typedef struct tpo_group_info_t {
@@ -259,6 +271,12 @@ typedef struct tpo_group_info_t {
   double proof_microseconds;
   /** For a person: which transport was chosen, and why any other was not. The group owns it. */
   const char *report;
+  /** Empty, or a fall-back or a slow link that the user should hear of, and what to check. */
+  const char *warning;
+  /** What start-up found, for `tpo compile --links`. It may be empty. */
+  const char *links;
+  /** Whether serial schedules run NCCL's own collectives. */
+  int32_t has_nccl;
 } tpo_group_info_t;
 
 /** TPO_OK if this build and this machine can run on `device`. It tries TPO_CURRENT_GPU. */
@@ -332,11 +350,23 @@ typedef struct tpo_executable_info_t {
   size_t struct_size;
   /** What the executable itself has allocated on the device. */
   int64_t device_bytes;
+  /** For a person: what its trial found, with a line for each range of token counts. Empty if there
+   * was none. The executable owns it. */
+  const char *trial_report;
+  /** Empty, or why the user should look at that. */
+  const char *warning;
 } tpo_executable_info_t;
 
-/** Prepares every kernel that the plan can use, so that no launch has to. */
+/** Prepares every kernel that the plan can use, so that no launch has to. It also runs the plan's
+ * trial, so all ranks call it together and in the same order, as they launch. A trial waits for the
+ * GPU, and allocates memory that it frees again. */
 tpo_status_t tpo_executable_create(const tpo_plan_t *plan, tpo_group_t *group,
                                    tpo_executable_t **executable);
+/** Makes an executable of the same plan on another group of the same ranks, such as one with more
+ * memory. It takes over the verdict of `source`, and so waits for no rank. It has no attention and
+ * no targets yet. */
+tpo_status_t tpo_executable_copy(const tpo_executable_t *source, tpo_group_t *group,
+                                 tpo_executable_t **executable);
 tpo_status_t tpo_executable_get_info(const tpo_executable_t *executable,
                                      tpo_executable_info_t *info);
 

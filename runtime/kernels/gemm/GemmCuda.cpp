@@ -33,6 +33,7 @@ Launcher Gemm::prepare(cuda::Context &context, const Arguments &shapes) const {
   return [this, &context, &library, thin, transposes](const Arguments &args) {
     const runtime::GemmCall call{args.rows,  args[input],  args[weight],
                                  args[bias], args[output], transposes};
+    library.useSms(context.gemmSms);
     if (thin && thin->takes(call))
       thin->launch(call, std::exchange(context.areWeightsSettled, true), context.queue.stream);
     else
@@ -48,6 +49,7 @@ Launcher ScaledGemm::prepare(cuda::Context &context, const Arguments &shapes) co
                      /*isRounded=*/false, shapes.at(addend));
   return [this, &context, &library, transposes,
           factor = static_cast<float>(shapes[scale])](const Arguments &args) {
+    library.useSms(context.gemmSms);
     library.launch(runtime::GemmCall{args.rows, args[input], args[weight], args[bias], args[output],
                                      transposes},
                    context.queue.stream, factor, args[addend]);
@@ -63,6 +65,7 @@ Launcher WeightGrad::prepare(cuda::Context &context, const Arguments &shapes) co
           factor = static_cast<float>(shapes[scale])](const Arguments &args) {
     const runtime::BoundOperand &target = args.at(weight);
     const bool isRounded = target.roundedGradient != nullptr;
+    library.useSms(context.gemmSms);
     library.launch(cuda::WeightGradCall{args.rows, args[outputGrad], args[input],
                                         isRounded ? target.roundedGradient : target.gradient,
                                         isRounded, target.isGradientUnset, factor},

@@ -4,6 +4,7 @@
 #include "plan/check/VariantChecker.h"
 #include "plan/check/Violation.h"
 #include "plan/flow/Flow.h"
+#include "plan/serial/SerialPlan.h"
 
 #include <numeric>
 
@@ -106,6 +107,9 @@ std::optional<Fault> checkPlan(const Plan &plan) {
   for (const Plan &flow : plan.flows)
     if (const std::optional<Fault> fault = checkPlan(flow))
       return fault->inFlow();
+  if (const std::optional<Plan> serial = serialPlanOf(plan))
+    if (const std::optional<Fault> fault = checkPlan(*serial))
+      return Fault{"in the serial schedule, " + fault->message};
   return std::nullopt;
 }
 

@@ -56,6 +56,7 @@ void fields(auto &io, Function &function) {
   io.table("arguments", function.arguments);
   io.table("weights", function.weights);
   io.table("variants", function.variants);
+  io.optionalTable("serial_variants", function.serialVariants);
 }
 
 void fields(auto &io, Tensor &tensor) {
@@ -170,6 +171,7 @@ void fields(auto &io, Plan &plan) {
   io.table("calls", plan.calls);
   io.optionalTable("backward_calls", plan.backwardCalls);
   io.optional("is_deterministic", plan.isDeterministic);
+  io.optional("is_strategy_forced", plan.isStrategyForced);
   io.optionalTable("gemm_choices", plan.gemmChoices);
   std::optional<Flow> flow;
   if (!plan.flows.empty())

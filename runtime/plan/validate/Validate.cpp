@@ -2,6 +2,7 @@
 
 #include "plan/Limits.h"
 #include "plan/Plan.h"
+#include "plan/serial/SerialPlan.h"
 #include "plan/validate/Rules.h"
 
 namespace tpo::plan {
@@ -99,6 +100,13 @@ void checkFunction(const Plan &plan, size_t number) {
                 " tokens, short of the capacity of ", plan.maxTokens);
 }
 
+void checkSerialSchedule(const Plan &plan) try {
+  if (const std::optional<Plan> serial = serialPlanOf(plan))
+    validate(*serial);
+} catch (const Error &error) {
+  throw Error(error.kind(), "in the serial schedule, ", error.what());
+}
+
 void checkProgram(const Plan &plan) {
   checkHeader(plan);
   checkTensors(plan);
@@ -124,6 +132,7 @@ void validate(const Plan &plan) {
   }
   if (plan.reference)
     checkReference(plan, *plan.reference);
+  checkSerialSchedule(plan);
 }
 
 } // namespace tpo::plan

@@ -1,5 +1,6 @@
 #include "transport/nccl/Relay.h"
 
+#include "transport/nccl/Forks.h"
 #include "transport/nccl/Sockets.h"
 
 #include <mutex>
@@ -111,6 +112,7 @@ private:
   }
 
   const std::vector<Descriptor> sockets;
+  const KeptFromForks privacy{sockets};
   std::vector<std::atomic<bool>> isClosed;
   /// Keeps frames whole and in order.
   std::mutex mutex;

@@ -6,8 +6,8 @@ namespace tpo::runtime {
 namespace {
 
 const char *describe(Claim::Kind kind) {
-  constexpr std::array names = {"a forward", "a backward", "a graph capture", "a graph replay",
-                                "a barrier"};
+  constexpr std::array names = {"a forward",      "a backward", "a graph capture",
+                                "a graph replay", "a barrier",  "a new executable's trial"};
   return names.at(static_cast<size_t>(kind));
 }
 
@@ -42,33 +42,53 @@ std::string describeMismatch(const Roster &roster, uint64_t launch) {
                 describeDifference(*odd, *usual, static_cast<int>(usual - claims.begin())));
 }
 
-} // namespace
-
-void checkLaunch(Watchdog &watchdog, const Claim &claim) {
+/// Every rank's claim for the next launch goes to `visit`.
+uint64_t exchangeClaims(Watchdog &watchdog, const Claim &claim, const char *what,
+                        const auto &visit) {
   Roster &roster = watchdog.roster();
   Notice &own = roster.own().notice;
   const uint64_t launch = own.launches + 1;
   own.claimOf(launch) = claim;
   own.launches = launch;
   roster.publish();
+  for (int peer = 0; peer < roster.size(); ++peer) {
+    Notice &notice = roster.controlBlockOf(peer).notice;
+    watchdog.await(peer, what, [&] { return notice.launches >= launch; });
+    visit(notice.claimOf(launch));
+  }
+  return launch;
+}
 
+} // namespace
+
+void checkLaunch(Watchdog &watchdog, const Claim &claim) {
   const bool isBarrier = claim.kind == Claim::Kind::Barrier;
   const auto place = [&] {
+    const uint64_t launch = watchdog.roster().own().notice.launches - watchdog.ownLaunches;
     return isBarrier ? "at a barrier: " : concat("launch ", launch, ", before step 0: ");
   };
   bool isAgreed = true;
+  uint64_t launch = 0;
   try {
-    for (int peer = 0; peer < roster.size(); ++peer) {
-      Notice &notice = roster.controlBlockOf(peer).notice;
-      watchdog.await(peer, isBarrier ? "the same barrier" : "the same launch",
-                     [&] { return notice.launches >= launch; });
-      isAgreed = isAgreed && notice.claimOf(launch) == claim;
-    }
+    launch = exchangeClaims(watchdog, claim, isBarrier ? "the same barrier" : "the same launch",
+                            [&](const Claim &theirs) { isAgreed = isAgreed && theirs == claim; });
   } catch (const PeerError &error) {
     throw Error(error.kind(), place(), error.what());
   }
   if (!isAgreed)
-    throw Error(ErrorKind::Mismatch, place(), describeMismatch(roster, launch));
+    throw Error(ErrorKind::Mismatch, place(), describeMismatch(watchdog.roster(), launch));
+}
+
+std::vector<uint64_t> exchangeWords(Watchdog &watchdog, uint64_t word) {
+  std::vector<uint64_t> words;
+  exchangeClaims(watchdog, {.kind = Claim::Kind::Trial, .content = word}, "its part of a trial",
+                 [&](const Claim &theirs) {
+                   if (theirs.kind != Claim::Kind::Trial)
+                     throw Error(ErrorKind::Mismatch, "rank ", words.size(), " began ",
+                                 describe(theirs.kind), " during a trial");
+                   words.push_back(theirs.content);
+                 });
+  return words;
 }
 
 } // namespace tpo::runtime

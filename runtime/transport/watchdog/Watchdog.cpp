@@ -15,7 +15,7 @@ namespace {
 
 constexpr uint32_t markedSteps = plan::limits::steps;
 constexpr uint32_t markedCalls = plan::limits::listLength;
-static_assert(uint64_t{2} * markedSteps * markedCalls <= uint64_t{1} << 31U);
+static_assert(uint64_t{2} * markedSteps * markedCalls <= StepMark::inNccl);
 
 /// Peers are usually microseconds apart, which is less than a sleep costs.
 constexpr int yieldsBeforeSleep = 100;
@@ -34,7 +34,7 @@ StepMark StepMark::decode(uint32_t word) {
 }
 
 uint32_t StepMark::encode() const {
-  const size_t calls = (isBackward ? markedCalls : 0) + std::min<size_t>(call, markedCalls - 1);
+  const size_t calls = (isBackward ? markedCalls : 0) + std::min<size_t>(call, markedCalls - 2);
   return static_cast<uint32_t>((calls * markedSteps) + step + 1);
 }
 
@@ -66,6 +66,11 @@ Watchdog::~Watchdog() {
 void Watchdog::setDeadline(milliseconds limit) {
   deadline = limit;
   wake.notify_one();
+}
+
+void Watchdog::watchNccl(NcclHooks communicator) {
+  nccl = std::move(communicator);
+  hasNccl = true;
 }
 
 void Watchdog::record(const Cause &cause) {
@@ -181,8 +186,22 @@ bool Watchdog::nap(milliseconds length) {
   return !isStopping;
 }
 
+void Watchdog::addNccl(Observation &observation) const {
+  const uint32_t word = controlBlock.mark;
+  const uint32_t mark = word & ~StepMark::inNccl;
+  observation.steps += mark;
+  if ((observation.readyFlagMark & StepMark::inNccl) != 0)
+    observation.readyFlagMark = 0;
+  if (observation.pendingMark != 0 || observation.readyFlagMark != 0)
+    return;
+  observation.pendingMark = word != mark ? mark : callsNcclAt.load();
+  observation.isInNccl = observation.pendingMark != 0;
+}
+
 Watchdog::Observation Watchdog::observe() {
-  const Observation observation = hooks.observe();
+  Observation observation = hooks.observe();
+  if (hasNccl)
+    addNccl(observation);
   const Progress progress{controlBlock.callsEnded, observation.steps};
   if (controlBlock.notice.progress.exchange(progress) != progress)
     members->publish();
@@ -218,9 +237,34 @@ void Watchdog::lookAtReadyFlags(const Observation &stall, Clock::duration length
   controlBlock.notice.stalledAt = isThere ? awaited->ordinal : 0;
 }
 
+bool Watchdog::isLast() const {
+  const Progress own = controlBlock.notice.progress;
+  bool isBehind = false;
+  for (int peer = 0; peer < members->size(); ++peer) {
+    const Progress theirs = members->controlBlockOf(peer).notice.progress;
+    if (theirs.isBehind(own))
+      return false;
+    isBehind = isBehind || own.isBehind(theirs);
+  }
+  return isBehind;
+}
+
+// NCCL cannot say whom it waits for, nor whether it waits at all.
+std::string Watchdog::describeCulprit(const Observation &stall) const {
+  const int last = laggard();
+  if (!stall.isInNccl ||
+      members->controlBlockOf(last).notice.progress.load().isBehind(controlBlock.notice.progress))
+    return concat("for rows from rank ", last, ", which is furthest behind");
+  if (isLast())
+    return concat("in or after a call of NCCL, and rank ", members->rank, " is furthest behind");
+  return "in a call of NCCL that all ranks have come to; check the network, with NCCL_DEBUG=WARN";
+}
+
 // One rank that stalls soon has all the others wait for each other, and waits for them itself. But
 // a signal comes before its wait, so the earliest wait of the whole group is for that very rank.
 bool Watchdog::knowsBest(const Observation &stall) const {
+  if (stall.isInNccl && isLast())
+    return false;
   const uint64_t own = controlBlock.notice.stalledAt;
   for (int peer = 0; peer < members->size(); ++peer)
     if (const uint64_t theirs = members->controlBlockOf(peer).notice.stalledAt;
@@ -244,13 +288,16 @@ void Watchdog::judgeStall(const Observation &stall, Clock::time_point start) {
       return failAt(mark, " needs rows from rank ", peer, ", which ", departure);
   if (isInterrupted(start))
     return failAt(mark, " was interrupted while it waited");
+  // A death breaks NCCL's connections too, so that comes first.
+  if (const auto error = stall.isInNccl ? nccl.findError() : std::nullopt)
+    return fail(Error(ErrorKind::Device, StepMark::decode(mark).describe(), ": on rank ",
+                      members->rank, ", NCCL has failed: ", *error));
   if (stall.pendingMark == 0)
     lookAtReadyFlags(stall, length);
   if (length < limit + (knowsBest(stall) ? 0ms : reportGrace))
     return;
   if (stall.pendingMark != 0)
-    failAt(stall.pendingMark, " waited ", limit.count(), " ms for rows from rank ", laggard(),
-           ", which is furthest behind");
+    failAt(stall.pendingMark, " waited ", limit.count(), " ms ", describeCulprit(stall));
   else if (awaited && !look.valid())
     failAt(awaited->mark, " waited ", limit.count(), " ms for ",
            awaited->tokens.count > 0 ? describeRows(awaited->tokens) : "a signal of no rows",
@@ -285,6 +332,11 @@ void Watchdog::release() {
         look.wait();
       repeat(hooks.releaseOnDevice);
     });
+  // An abort waits for the device, which may first need the others.
+  const std::jthread inNccl(repeat, [this] {
+    if (hasNccl)
+      nccl.abort();
+  });
   repeat(hooks.release);
 }
 

@@ -13,6 +13,9 @@ namespace tpo::runtime {
 
 /// A step of a launch, in one word that a device can write.
 struct StepMark {
+  /// Joins the word while the step is NCCL's.
+  static constexpr uint32_t inNccl = 1U << 31U;
+
   static StepMark decode(uint32_t word);
   /// Never 0, and greater for a later step.
   [[nodiscard]] uint32_t encode() const;
@@ -38,6 +41,8 @@ public:
     uint32_t pendingMark = 0;
     /// The same for a function that it is in, and whose waits the host cannot see.
     uint32_t readyFlagMark = 0;
+    /// `pendingMark` is the last step that NCCL was given, and the device may be past it.
+    bool isInNccl = false;
 
     bool operator==(const Observation &) const = default;
   };
@@ -53,6 +58,12 @@ public:
     /// The part of `release` that needs the device, if any does.
     std::function<void()> releaseOnDevice;
   };
+  struct NcclHooks {
+    /// Never blocks.
+    std::function<std::optional<std::string>()> findError;
+    /// As `Hooks::release`, but it may block.
+    std::function<void()> abort;
+  };
 
   /// Has a deadline that suits start-up, until it is given another.
   Watchdog(std::shared_ptr<Roster> roster, Hooks hooks);
@@ -60,6 +71,8 @@ public:
   ~Watchdog();
 
   void setDeadline(std::chrono::milliseconds limit);
+  /// At most once, before the communicator is first used.
+  void watchNccl(NcclHooks communicator);
   [[nodiscard]] Roster &roster() const { return *members; }
 
   /// Returns once `isReady()`, which `peer` brings about and then rings this rank's bell. Throws
@@ -83,6 +96,10 @@ public:
 
   /// The step being enqueued. It belongs to the launching thread.
   StepMark step;
+  /// That step's mark while the launching thread is inside NCCL, and otherwise 0.
+  std::atomic<uint32_t> callsNcclAt = 0;
+  /// The launches that were the runtime's own, which messages do not count.
+  uint64_t ownLaunches = 0;
 
 private:
   using Clock = std::chrono::steady_clock;
@@ -100,6 +117,10 @@ private:
   /// An error of `askDevice` breaks the group.
   void orFail(const std::function<void()> &askDevice);
   Observation observe();
+  void addNccl(Observation &observation) const;
+  /// Whether some peer has come further than this rank, and none less far.
+  [[nodiscard]] bool isLast() const;
+  [[nodiscard]] std::string describeCulprit(const Observation &stall) const;
   [[nodiscard]] bool isHeldUpBy(int departed) const;
   void lookAtReadyFlags(const Observation &stall, Clock::duration length);
   [[nodiscard]] bool knowsBest(const Observation &stall) const;
@@ -111,6 +132,9 @@ private:
   const std::shared_ptr<Roster> members;
   ControlBlock &controlBlock;
   const Hooks hooks;
+  /// Written before `hasNccl`.
+  NcclHooks nccl;
+  std::atomic<bool> hasNccl = false;
   std::atomic<std::chrono::milliseconds> deadline{std::chrono::minutes(1)};
 
   // Of the present stall. They belong to the watchdog's thread.
@@ -131,5 +155,8 @@ std::string describeRows(plan::Range tokens);
 
 /// Returns once every rank has made the same claim for its next launch. Throws `Error`.
 void checkLaunch(Watchdog &watchdog, const Claim &claim);
+
+/// Gives every rank each rank's word, on the host, and fails as `checkLaunch` does.
+std::vector<uint64_t> exchangeWords(Watchdog &watchdog, uint64_t word);
 
 } // namespace tpo::runtime

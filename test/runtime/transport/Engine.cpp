@@ -4,6 +4,7 @@
 #include "harness/check/Compare.h"
 #include "harness/reference/Reference.h"
 #include "plan/json/PlanJson.h"
+#include "support/Posix.h"
 #include "transport/watchdog/Watchdog.h"
 
 namespace tpo::test {
@@ -19,6 +20,11 @@ void poseAsHost(int index) {
   setenv("NCCL_HOSTID", concat("host", index).c_str(), 1);
   setenv("NCCL_SOCKET_IFNAME", "=lo", 1);
   setenv("NCCL_IB_DISABLE", "1", 1);
+}
+
+TemporaryFolder::TemporaryFolder()
+    : path(std::filesystem::path(testing::TempDir()) / concat("tpo-test-", randomToken())) {
+  std::filesystem::create_directory(path);
 }
 
 Member::Member(const Exchange &exchange, int rank, Link link, const Adjust &adjust)
@@ -38,7 +44,9 @@ Member::Member(const Exchange &exchange, int rank, Link link, const Adjust &adju
             self.exchange.allGather(self.rank, mine, everyone, bytes);
             return 0;
           },
-      .all_gather_context = this};
+      .all_gather_context = this,
+      // Most tests are of the plan's own schedule.
+      .trial = TPO_TRIAL_OFF};
   if (adjust)
     adjust(options);
   require(tpo_group_create(&options, &group));

@@ -4,6 +4,7 @@
 #include "harness/RankTensors.h"
 #include "runtime/transport/Processes.h"
 
+#include <filesystem>
 #include <gmock/gmock.h>
 #include <random>
 
@@ -19,6 +20,16 @@ constexpr tpo_device_t deviceOf(Link link) {
 /// Has NCCL, and tpo, take this process for a host of its own that loopback reaches. That is the
 /// only way in which NCCL lets ranks share a GPU.
 void poseAsHost(int index);
+
+/// A new one, which goes with all that it holds.
+struct TemporaryFolder {
+  TemporaryFolder();
+  TemporaryFolder(const TemporaryFolder &) = delete;
+  TemporaryFolder &operator=(const TemporaryFolder &) = delete;
+  ~TemporaryFolder() { std::filesystem::remove_all(path); }
+
+  const std::filesystem::path path;
+};
 
 /// One rank's group.
 class Member {
@@ -72,7 +83,8 @@ public:
 constexpr std::array strategies = {"serial", "chunked", "pipelined", "fused", "direct"};
 
 /// A decoder layer that runs `strategy` at every token count. "training" is a pipelined one with a
-/// backward, whose key heads have two holders at tp=4.
+/// backward, whose key heads have two holders at tp=4. "replicated" is a serial one without
+/// sequence parallelism, and those named "wide_*" have GEMMs that fill a GPU.
 plan::Plan planFor(const std::string &strategy, int tp);
 
 /// One with all its rows on the last rank, one of a single token, an empty one, then ragged ones.

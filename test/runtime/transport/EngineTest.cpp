@@ -4,6 +4,8 @@
 #include "support/Error.h"
 
 #include <list>
+#include <sys/socket.h>
+#include <thread>
 
 namespace tpo::test {
 namespace {
@@ -144,6 +146,93 @@ TEST_P(LentCommunicator, ServesBothAndIsStoppedByAFailure) {
 
 INSTANTIATE_TEST_SUITE_P(Gpu, LentCommunicator,
                          testing::Combine(testing::Values(Link::Nccl), testing::Bool()),
+                         nameOfCase);
+
+/// The TCP connections that this process holds.
+std::vector<int> listConnections() {
+  std::vector<int> numbers;
+  for (const auto &entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    const int number = std::stoi(entry.path().filename());
+    sockaddr_storage peer{};
+    if (socklen_t bytes = sizeof(peer);
+        getpeername(number, reinterpret_cast<sockaddr *>(&peer), &bytes) == 0 &&
+        peer.ss_family != AF_UNIX)
+      numbers.push_back(number);
+  }
+  return numbers;
+}
+
+using NcclBesidePeerMemory = TransportTest<>;
+
+// NCCL takes the processes for hosts of their own, and tpo sees the one host that there is.
+TEST_P(NcclBesidePeerMemory, RunsTheSerialScheduleAndItsErrorsAreNamed) {
+  const TemporaryFolder cache;
+  const Exchange exchange(2);
+  runProcesses(exchange.size, [&](int rank) {
+    setenv("TPO_CACHE_DIR", cache.path.c_str(), 1);
+    const std::vector<int> inherited = listConnections();
+    EngineNccl nccl(exchange, rank);
+    std::vector<int> ofNccl = listConnections();
+    std::erase_if(ofNccl, [&](int number) { return std::ranges::count(inherited, number) > 0; });
+    Member member(exchange, rank, link, [&](tpo_group_options_t &options) {
+      options.nccl_communicator = nccl.communicator;
+      options.abort_communicator = EngineNccl::abort;
+      options.abort_context = &nccl;
+      options.trial = TPO_TRIAL_AUTO;
+    });
+    EXPECT_THAT(member.info().report, HasSubstr(" us by peer copies and "));
+    Model serial(member, planFor("serial", exchange.size));
+    Model fused(member, planFor("fused", exchange.size));
+    const Batch batch{{1500, 41}};
+    const Graph graph(member, [&] { require(serial.launch(batch)); });
+    for (Model *model : {&serial, &fused, &serial, &fused})
+      model->expectToRun({batch});
+    expectToReplay(serial, graph, batch, batch);
+
+    // It fails on NCCL's own thread, after the call has returned.
+    serial.tensors.prepare(batch);
+    enqueueOnHost(member.backend->stream(), [&] {
+      std::this_thread::sleep_for(std::chrono::milliseconds(300));
+      for (const int number : ofNccl)
+        shutdown(number, SHUT_RDWR);
+    });
+    member.shortenDeadline(std::chrono::minutes(1));
+    const auto start = std::chrono::steady_clock::now();
+    serial.launch(batch);
+    member.awaitFailure();
+    std::cout << "named after "
+              << (std::chrono::steady_clock::now() - start) / std::chrono::milliseconds(1)
+              << " ms\n";
+    EXPECT_EQ(serial.finish(), TPO_DEVICE_ERROR);
+    EXPECT_THAT(tpo_last_error(), HasSubstr(", NCCL "));
+    serial.expectNaN(batch);
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(Gpu, NcclBesidePeerMemory,
+                         testing::Combine(testing::Values(Link::CudaIpc)), nameOfCase);
+
+using PerThreadStream = TransportTest<>;
+
+// NCCL launches for a non-blocking communicator from another thread, which has another such stream.
+TEST_P(PerThreadStream, OrdersNcclsKernelsToo) {
+  const Exchange exchange(2);
+  runProcesses(exchange.size, [&](int rank) {
+    Member member(exchange, rank, link);
+    Model model(member, planFor("serial", exchange.size));
+    const Batch batch{{1500, 40}};
+    model.tensors.prepare(batch);
+    const tpo_batch_t request = batch.view();
+    const tpo_tensors_t tensors = model.tensors.view();
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): this is cudaStreamPerThread.
+    require(
+        tpo_executable_launch(model.executable, &request, &tensors, reinterpret_cast<void *>(2)));
+    require(tpo_group_synchronize(member.group));
+    model.expectRight(batch);
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(Gpu, PerThreadStream, testing::Combine(testing::Values(Link::Nccl)),
                          nameOfCase);
 
 using BadArguments = TransportTest<>;

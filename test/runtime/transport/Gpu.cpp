@@ -63,7 +63,65 @@ void loadModule() {
                 &kernel, module, "nothing"),
             CUDA_SUCCESS);
 }
+
+std::shared_ptr<void> fillGpuMemory() {
+  const auto blocks = std::make_shared<std::vector<runtime::Memory>>();
+  for (int64_t bytes = int64_t{64} << 30; bytes >= int64_t{1} << 20;) {
+    try {
+      blocks->push_back(runtime::cuda::allocate(bytes));
+    } catch (const Error &) {
+      bytes /= 2;
+    }
+  }
+  return blocks;
+}
+
+constexpr int heldSharedBytes = 96 << 10;
+
+SmHolder::SmHolder() : stream(runtime::cuda::createStream()) {
+  using runtime::cuda::findDriverFunction;
+  const std::string ptx = concat(".version 7.8\n.target ", isHopper() ? "sm_90" : "sm_80", R"(
+.address_size 64
+.visible .entry hold(.param .u64 length) )",
+                                 isHopper() ? ".reqnctapercluster 4, 1, 1" : "", R"(
+{
+  .reg .u64 now, end;
+  .reg .pred isEarly;
+  ld.param.u64 end, [length];
+  mov.u64 now, %globaltimer;
+  add.u64 end, end, now;
+again:
+  mov.u64 now, %globaltimer;
+  setp.lt.u64 isEarly, now, end;
+  @isEarly bra again;
+  ret;
+})");
+  CUmodule module = nullptr;
+  CUfunction function = nullptr;
+  EXPECT_EQ(
+      findDriverFunction<PFN_cuModuleLoadData_v2000>("cuModuleLoadData")(&module, ptx.c_str()),
+      CUDA_SUCCESS);
+  EXPECT_EQ(findDriverFunction<PFN_cuModuleGetFunction_v2000>("cuModuleGetFunction")(
+                &function, module, "hold"),
+            CUDA_SUCCESS);
+  EXPECT_EQ(findDriverFunction<PFN_cuFuncSetAttribute_v9000>("cuFuncSetAttribute")(
+                function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, heldSharedBytes),
+            CUDA_SUCCESS);
+  kernel = function;
+}
+
+void SmHolder::hold(int sms, std::chrono::nanoseconds length) const {
+  int64_t nanoseconds = length.count();
+  void *argument = &nanoseconds;
+  EXPECT_EQ(runtime::cuda::findDriverFunction<PFN_cuLaunchKernel_v4000>("cuLaunchKernel")(
+                static_cast<CUfunction>(kernel), sms, 1, 1, 640, 1, 1, heldSharedBytes,
+                static_cast<CUstream>(stream.get()), &argument, nullptr),
+            CUDA_SUCCESS);
+}
 #else
+std::shared_ptr<void> fillGpuMemory() { std::abort(); }
+SmHolder::SmHolder() { std::abort(); }
+void SmHolder::hold(int /*sms*/, std::chrono::nanoseconds /*length*/) const { std::abort(); }
 Graph::Graph(const Member & /*member*/, const std::function<void()> & /*enqueue*/) { std::abort(); }
 void Graph::replay() const { std::abort(); }
 void enqueueOnHost(tpo_stream_t /*stream*/, std::function<void()> /*action*/) { std::abort(); }

@@ -5,6 +5,7 @@
 #include "runtime/transport/Engine.h"
 
 #include <atomic>
+#include <chrono>
 
 namespace tpo::test {
 
@@ -27,6 +28,20 @@ bool isHopper();
 void synchronizeGpu();
 /// Loads a kernel that this process has not used yet, as its first launch would.
 void loadModule();
+
+/// Takes all the memory that the GPU has left, for as long as the result lives.
+std::shared_ptr<void> fillGpuMemory();
+
+/// A kernel like NCCL's: it takes whole SMs, on Hopper in clusters of four, on a stream of its own.
+class SmHolder {
+public:
+  SmHolder();
+  void hold(int sms, std::chrono::nanoseconds length) const;
+
+private:
+  [[maybe_unused]] void *kernel = nullptr;
+  std::shared_ptr<void> stream;
+};
 
 /// The engine's own NCCL communicator, over ranks that pose as hosts, with a stream to itself.
 class EngineNccl {

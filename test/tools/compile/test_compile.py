@@ -135,7 +135,13 @@ def test_gives_the_same_plan_as_the_passes_run_in_steps() -> None:
     ]:
         result = call(*command.split())
         assert result.returncode == 0, result.stderr
-    assert Path("steps.json").read_text() == Path("plan.json").read_text()
+    in_steps, at_once = (json.loads(Path(name).read_text()) for name in ("steps.json", "plan.json"))
+    # Only tpo compile adds the serial schedule, which may need more room.
+    held = [function.pop("serial_variants", None) for function in at_once["functions"]]
+    assert any(held)
+    for arena in ("scratch_bytes", "shared_bytes"):
+        assert at_once.pop(arena) >= in_steps.pop(arena)
+    assert in_steps == at_once
 
 
 @pytest.mark.parametrize(

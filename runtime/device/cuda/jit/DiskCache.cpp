@@ -1,12 +1,12 @@
 // An entry holds its key, a checksum of the image, and the image.
 #include "device/cuda/jit/DiskCache.h"
 
+#include "support/Cache.h"
 #include "support/Digest.h"
 #include "support/Error.h"
 #include "support/Files.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <filesystem>
 #include <iomanip>
 #include <vector>
@@ -23,12 +23,8 @@ std::string checksumOf(std::string_view bytes) {
 
 /// Empty if the environment names no folder.
 std::filesystem::path cachePathOf(const std::string &key) {
-  for (const auto &[variable, folder] :
-       {std::pair("TPO_CACHE_DIR", "kernels"), std::pair("XDG_CACHE_HOME", "tpo/kernels"),
-        std::pair("HOME", ".cache/tpo/kernels")})
-    if (const char *root = std::getenv(variable); root != nullptr && *root != '\0')
-      return std::filesystem::path(root) / folder / checksumOf(key);
-  return {};
+  const std::filesystem::path folder = cacheFolder("kernels");
+  return folder.empty() ? folder : folder / checksumOf(key);
 }
 
 void removeOldestEntries(const std::filesystem::path &folder) {

@@ -17,7 +17,8 @@ const CudaModule &loadModule() {
   void *library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (!library)
     throw Error(ErrorKind::Unsupported, "the CUDA executor could not be loaded (", dlerror(),
-                "); install cuBLAS, NVRTC and cuDNN 9 for CUDA 13, or add them to LD_LIBRARY_PATH");
+                "); install cuBLAS, NVRTC and cuDNN 9 for CUDA ", TPO_CUDA_MAJOR,
+                ", or add them to LD_LIBRARY_PATH");
   const auto *module = static_cast<const CudaModule *>(dlsym(library, "tpoCudaModule"));
   if (!module || module->version != TPO_VERSION)
     throw Error(ErrorKind::Unsupported, path, " is from another release; install tpo again");

@@ -241,6 +241,7 @@ void Gemms::multiply(const Prepared &gemm, const cublasLtMatmulAlgo_t &algorithm
   std::array<Layout, 3> layouts = layoutsOf(dataType, gemm.shape, operands.rows);
   Layout c = gemm.shape.addendPitch == 0 ? layouts[2]
                                          : addendLayoutOf(dataType, gemm.shape, operands.rows);
+  setAttribute(gemm.operation.get(), CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET, sms);
   const auto run = [&](const cublasLtMatmulAlgo_t &chosen) {
     if (operands.bias)
       setAttribute(gemm.operation.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, operands.bias);

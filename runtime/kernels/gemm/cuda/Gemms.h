@@ -65,6 +65,8 @@ public:
   /// Has the next launches of `rows` take one of those.
   void use(const GemmShape &shape, int64_t rows, const Offer &offer);
 
+  /// Later launches plan for this many SMs, or with 0 for all.
+  void useSms(int count) { sms = count; }
   /// output = scale * product + bias + addend, where `addend` may be absent.
   void launch(const GemmCall &call, cudaStream_t stream, float scale = 1,
               const Matrix &addend = {});
@@ -102,6 +104,7 @@ private:
 
   cudaDataType_t dataType;
   int64_t maxRows;
+  int32_t sms = 0;
   std::vector<plan::GemmChoice> choices;
   Owned<cublasLtHandle_t, cublasLtDestroy> handle;
   Memory workspace;

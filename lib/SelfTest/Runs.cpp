@@ -1,4 +1,4 @@
-#include "Trials.h"
+#include "Runs.h"
 
 #include "Plans.h"
 #include "Profiling/Timing/Median.h"
@@ -45,7 +45,7 @@ Batch raggedBatch(int64_t tokens, int ranks) {
 
 } // namespace
 
-struct Trials::Loaded {
+struct Runs::Loaded {
   Loaded(const std::shared_ptr<const plan::Plan> &plan, harness::Backend &backend,
          const tpo_group_t &group)
       : plan(*plan), seeds(*plan, 0), tensors(backend, *plan, {seeds}, group.group->rank),
@@ -64,7 +64,7 @@ struct Trials::Loaded {
   tpo_stream_t stream;
 };
 
-Trials::Trials(const tpo_group_options_t &options, Cluster cluster, int rounds)
+Runs::Runs(const tpo_group_options_t &options, Cluster cluster, int rounds)
     : bootstrap(options), cluster(std::move(cluster)), rounds(rounds),
       backend(harness::createBackend(options.device)) {
   tpo_group_t *joined = nullptr;
@@ -72,20 +72,20 @@ Trials::Trials(const tpo_group_options_t &options, Cluster cluster, int rounds)
   group.reset(joined);
 }
 
-tpo_group_info_t Trials::info() const {
+tpo_group_info_t Runs::info() const {
   tpo_group_info_t link{sizeof(link)};
   require(tpo_group_get_info(group.get(), &link));
   return link;
 }
 
-double Trials::worst(double own) const { return std::ranges::max(bootstrap.allGather(own)); }
+double Runs::worst(double own) const { return std::ranges::max(bootstrap.allGather(own)); }
 
-void Trials::finish() {
+void Runs::finish() {
   backend->synchronize();
   require(tpo_group_get_status(group.get()));
 }
 
-harness::Comparison Trials::check(Loaded &loaded, const Batch &batch) {
+harness::Comparison Runs::check(Loaded &loaded, const Batch &batch) {
   std::vector<harness::HostMatrix> &expected = references[batch.number];
   bootstrap.together([&] {
     if (expected.empty())
@@ -102,7 +102,7 @@ harness::Comparison Trials::check(Loaded &loaded, const Batch &batch) {
   return {worst(own.relativeError), worst(own.rowError)};
 }
 
-void Trials::time(Loaded &loaded, const Batch &batch, PlanRow &row) {
+void Runs::time(Loaded &loaded, const Batch &batch, PlanRow &row) {
   std::vector<double> micros;
   std::vector<double> hostMicros;
   for (int round = 0; round < rounds; ++round) {
@@ -120,9 +120,8 @@ void Trials::time(Loaded &loaded, const Batch &batch, PlanRow &row) {
   row.hostMicros = worst(median(hostMicros)) / launchesPerRound / layers;
 }
 
-std::vector<PlanRow> Trials::run(const std::shared_ptr<const plan::Plan> &plan,
-                                 const std::string &strategy,
-                                 std::span<const int64_t> tokenCounts) {
+std::vector<PlanRow> Runs::run(const std::shared_ptr<const plan::Plan> &plan,
+                               const std::string &strategy, std::span<const int64_t> tokenCounts) {
   std::optional<Loaded> loaded;
   bootstrap.together([&] { loaded.emplace(plan, *backend, *group); });
 
@@ -141,16 +140,55 @@ std::vector<PlanRow> Trials::run(const std::shared_ptr<const plan::Plan> &plan,
   return rows;
 }
 
-LinkRow Trials::timeAllGather(int64_t bytes) {
-  const runtime::Group &own = *group->group;
-  const int64_t slotBytes = bytes / own.size;
+std::string Runs::tryAfresh(const std::shared_ptr<const plan::Plan> &plan) {
+  return runtime::TriedExecutable(plan, group->group,
+                                  {.comparesResults = true, .comparesTimes = true})
+      .report;
+}
+
+double Runs::typical(const std::function<double()> &time) const {
   std::vector<double> micros(rounds);
-  for (double &each : micros)
-    each = runtime::timeAllGather(*own.transport, *own.device, slotBytes, launchesPerRound);
-  bytes = slotBytes * own.size;
-  return {bytes, worst(median(micros)),
-          collectiveMicros(cluster, plan::CollectiveKind::AllGather, own.size,
-                           static_cast<double>(bytes))};
+  std::ranges::generate(micros, time);
+  return worst(median(micros));
+}
+
+LinkRow Runs::timeAllGather(int64_t bytes) {
+  const runtime::Group &own = *group->group;
+  // Whole packets, as rows are.
+  const int64_t slotBytes = bytes / own.size / 16 * 16;
+  const auto time = [&](auto measure, runtime::Transport &transport, auto... more) {
+    return typical(
+        [&] { return measure(transport, *own.device, slotBytes, launchesPerRound, more...); });
+  };
+  LinkRow row{slotBytes * own.size, time(runtime::timeAllGather, own.serialTransport())};
+  row.predictedMicros = collectiveMicros(cluster, plan::CollectiveKind::AllGather, own.size,
+                                         static_cast<double>(row.bytes));
+  if (own.serialTransport().collectives() != nullptr) {
+    row.ncclMicros = row.measuredMicros;
+    row.ncclScatterMicros = time(runtime::timeReduceScatter, own.serialTransport());
+  }
+  if (own.transport->readyFlags() != nullptr)
+    row.peerMicros = time(runtime::timeFlaggedGather, *own.transport, 1);
+  else if (!own.transport->isTwoSided())
+    row.peerMicros = row.measuredMicros;
+  return row;
+}
+
+std::optional<SmallCosts> Runs::timeSmallTransfers() {
+  constexpr int manySends = 9;
+  const runtime::Group &own = *group->group;
+  if (own.transport->readyFlags() == nullptr)
+    return std::nullopt;
+  const auto time = [&](int sends) {
+    return typical([&] {
+      return timeFlaggedGather(*own.transport, *own.device, runtime::linkTestBytesPerRank,
+                               4 * launchesPerRound, sends);
+    });
+  };
+  const double flagsAlone = time(0);
+  const double once = time(1);
+  const double extra = std::max(time(manySends) - once, 0.0);
+  return SmallCosts{extra / ((manySends - 1) * (own.size - 1)), flagsAlone};
 }
 
 } // namespace tpo::selftest

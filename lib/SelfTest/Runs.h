@@ -11,22 +11,30 @@ namespace tpo::selftest {
 
 /// One rank's part in checking and timing plans of one model. All ranks make the same calls, which
 /// throw `Error`.
-class Trials {
+class Runs {
 public:
   /// `options` must outlive it.
-  Trials(const tpo_group_options_t &options, Cluster cluster, int rounds);
+  Runs(const tpo_group_options_t &options, Cluster cluster, int rounds);
 
   [[nodiscard]] tpo_group_info_t info() const;
   /// One row for each token count.
   std::vector<PlanRow> run(const std::shared_ptr<const plan::Plan> &plan,
                            const std::string &strategy, std::span<const int64_t> tokenCounts);
+  /// What a new executable's trial makes of the plan here, whatever an earlier one did.
+  std::string tryAfresh(const std::shared_ptr<const plan::Plan> &plan);
+
+  // These two come before any plan runs.
   LinkRow timeAllGather(int64_t bytes);
+  /// Empty without ready flags.
+  std::optional<SmallCosts> timeSmallTransfers();
 
 private:
   struct Loaded;
 
   /// The same on every rank.
   [[nodiscard]] double worst(double own) const;
+  /// The slowest rank's median.
+  double typical(const std::function<double()> &time) const;
   harness::Comparison check(Loaded &loaded, const harness::Batch &batch);
   void time(Loaded &loaded, const harness::Batch &batch, PlanRow &row);
   void finish();

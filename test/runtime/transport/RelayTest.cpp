@@ -1,16 +1,11 @@
-// All of the NCCL transport but NCCL: on the CPU, with threads and a communicator in memory.
-#include "api/Handles.h"
-#include "api/Status.h"
-#include "device/cpu/CpuDevice.h"
-#include "harness/Session.h"
+// How ranks that share no memory watch each other.
+#include "transport/nccl/Relay.h"
 #include "harness/backend/Threads.h"
 #include "runtime/transport/Engine.h"
-#include "transport/nccl/NcclTransport.h"
-#include "transport/nccl/Relay.h"
 #include "transport/nccl/Sockets.h"
 #include "transport/watchdog/Watchdog.h"
 
-#include <deque>
+#include <csignal>
 
 namespace tpo::runtime {
 namespace {
@@ -19,100 +14,6 @@ using namespace std::chrono_literals;
 using testing::HasSubstr;
 
 constexpr int ranks = 4;
-
-/// Messages in order between each pair of ranks.
-struct Post {
-  std::mutex mutex;
-  std::condition_variable changed;
-  std::map<std::pair<int, int>, std::deque<std::vector<std::byte>>> queues;
-  bool isAborted = false;
-  bool corrupts = false;
-};
-
-class PostCommunicator final : public Communicator {
-public:
-  PostCommunicator(Post &post, int rank) : post(post), rank(rank) {}
-
-  [[nodiscard]] std::string describe() const override { return "post"; }
-
-  void exchange(std::span<const Exchange> exchanges, void * /*stream*/) override {
-    std::unique_lock lock(post.mutex);
-    for (const Exchange &each : exchanges)
-      if (!each.outgoing.empty())
-        post.queues[{rank, each.receiver}].emplace_back(each.outgoing.begin(), each.outgoing.end());
-    post.changed.notify_all();
-    for (const Exchange &each : exchanges)
-      if (!each.incoming.empty())
-        receive(each, lock);
-  }
-
-  void abort() override {
-    const std::scoped_lock lock(post.mutex);
-    post.isAborted = true;
-    post.changed.notify_all();
-  }
-
-private:
-  void receive(const Exchange &exchange, std::unique_lock<std::mutex> &lock) {
-    auto &queue = post.queues[{exchange.sender, rank}];
-    post.changed.wait_for(lock, 1min, [&] { return !queue.empty() || post.isAborted; });
-    if (queue.empty() || queue.front().size() != exchange.incoming.size())
-      throw Error(ErrorKind::Device, "no send matches a receive");
-    std::ranges::copy(queue.front(), exchange.incoming.begin());
-    queue.pop_front();
-    if (post.corrupts && rank == 1 && exchange.sender == 3)
-      exchange.incoming.back() ^= std::byte{1};
-  }
-
-  Post &post;
-  int rank;
-};
-
-harness::SessionOptions over(Post &post) {
-  return {.createGroup = [&post](const tpo_group_options_t *options, tpo_group_t **group) {
-    return guarded([&] {
-      const Bootstrap bootstrap(*options);
-      const auto device = createCpuDevice();
-      auto transport = createNcclTransport(bootstrap, /*isOneHost=*/true, device,
-                                           std::make_unique<PostCommunicator>(post, options->rank),
-                                           options->shared_bytes);
-      bootstrap.together([&] { testLink(*transport, *device); });
-      *group = new tpo_group_t{
-          std::make_shared<Group>(options->rank, options->size, device, std::move(transport))};
-    });
-  }};
-}
-
-TEST(TwoSided, EveryReceiveMatchesASend) {
-  for (const char *strategy : {"serial", "chunked", "pipelined", "fused", "training"}) {
-    SCOPED_TRACE(strategy);
-    Post post;
-    const auto plan = std::make_shared<const plan::Plan>(test::planFor(strategy, ranks));
-    harness::Session session(plan, over(post));
-    for (const harness::Batch &batch : test::drawBatches(*plan, test::Link::SharedMemory, 5))
-      EXPECT_TRUE(session.check(batch, session.run(batch)).passes(plan->dtype)) << batch.number;
-    for (const auto &[pair, queue] : post.queues)
-      EXPECT_TRUE(queue.empty());
-  }
-}
-
-TEST(TwoSided, AFlowMovesTheCallersShards) {
-  Post post;
-  const auto plan = std::make_shared<const plan::Plan>(test::planFor("flow-training", ranks));
-  harness::Session session(plan, over(post));
-  for (const harness::Batch &batch : {harness::Batch{{170, 30}}, {{201}, {0, 9, 192, 0}}})
-    EXPECT_TRUE(session.check(batch, session.run(batch)).passes(plan->dtype));
-  for (const auto &[pair, queue] : post.queues)
-    EXPECT_TRUE(queue.empty());
-}
-
-TEST(TwoSided, TheLinkTestFindsOneWrongBit) {
-  Post post{.corrupts = true};
-  const auto plan = std::make_shared<const plan::Plan>(test::planFor("serial", ranks));
-  EXPECT_THAT([&] { harness::Session(plan, over(post)); },
-              testing::ThrowsMessage<Error>(
-                  HasSubstr("a test transfer from rank 3 to rank 1 delivered wrong bytes")));
-}
 
 /// Watchdogs that hear of each other by sockets, and of their devices from the test.
 class Relayed : public testing::Test {
@@ -146,12 +47,27 @@ protected:
       members[index].mark = StepMark{.isBackward = true, .call = 5, .step = 7}.encode();
   }
 
+  /// Each device has last given NCCL this step.
+  void standInNccl(const std::array<size_t, ranks> &steps, int failingRank = -1) {
+    for (int index = 0; index < ranks; ++index) {
+      members[index].controlBlock->mark =
+          StepMark{.step = steps[index]}.encode() | StepMark::inNccl;
+      members[index].watchdog->watchNccl({[=] {
+                                            return index == failingRank
+                                                       ? std::optional<std::string>("remote error")
+                                                       : std::nullopt;
+                                          },
+                                          [this] { ++aborts; }});
+    }
+  }
+
   std::string failureOnceReleased(int index) {
     while (!members[index].isReleased)
       std::this_thread::sleep_for(1ms);
     return members[index].watchdog->failure()->what();
   }
 
+  std::atomic<int> aborts = 0;
   std::array<Rank, ranks> members;
 };
 
@@ -162,6 +78,58 @@ TEST_F(Relayed, AStalledDeviceNamesItsStepAndTheLaggard) {
                             "for rows from rank 2, which is furthest behind";
   EXPECT_EQ(failureOnceReleased(0), cause);
   EXPECT_EQ(failureOnceReleased(3), "rank 3 stopped after an error on rank 0: " + cause);
+}
+
+// NCCL's mark does not say whether the device waits, so the one that stalls has a deadline too.
+TEST_F(Relayed, ADeviceThatStallsOverNcclBlamesNoOther) {
+  standInNccl({9, 9, 4, 9});
+  members[2].watchdog->setDeadline(200ms);
+  members[0].watchdog->setDeadline(700ms);
+  EXPECT_THAT(
+      failureOnceReleased(2),
+      testing::ContainsRegex("from rank 2, which is furthest behind|and rank 2 is furthest"));
+  while (aborts == 0)
+    std::this_thread::sleep_for(1ms);
+}
+
+TEST_F(Relayed, AnAsynchronousErrorOfNcclNeedsNoDeadline) {
+  for (Rank &rank : members)
+    rank.watchdog->setDeadline(1h);
+  standInNccl({4, 4, 4, 4}, /*failingRank=*/3);
+  EXPECT_EQ(failureOnceReleased(0), "rank 0 stopped after an error on rank 3: call 0 of the plan, "
+                                    "step 4: on rank 3, NCCL has failed: remote error");
+}
+
+TEST(Relay, ADeathShowsThoughAForkedWorkerLivesOn) {
+  const test::Exchange exchange(2);
+  const auto live = [&](int rank) {
+    std::pair context(&exchange, rank);
+    const tpo_group_options_t options{
+        .rank = rank,
+        .size = exchange.size,
+        .all_gather =
+            [](void *self, const void *mine, void *everyone, size_t bytes) {
+              const auto [ranksOfGroup, own] = *static_cast<decltype(context) *>(self);
+              ranksOfGroup->allGather(own, mine, everyone, bytes);
+              return 0;
+            },
+        .all_gather_context = &context};
+    Watchdog watchdog(createRelay(rank, std::make_shared<ControlBlock>(),
+                                  connectSockets(Bootstrap(options), /*isOneHost=*/true)),
+                      {[] { return Watchdog::Observation{}; }, [] {}});
+    if (rank == 1 && fork() == 0) {
+      exchange.barrier();
+      _exit(0);
+    }
+    if (rank == 1)
+      raise(SIGKILL);
+    watchdog.setDeadline(20s);
+    EXPECT_THAT([&] { checkLaunch(watchdog, {}); },
+                testing::ThrowsMessage<Error>(HasSubstr("from rank 1, which has died")));
+    // This lets the worker go.
+    exchange.barrier();
+  };
+  test::runProcesses(exchange.size, live, /*victim=*/1);
 }
 
 TEST_F(Relayed, ADeviceThatNeedsADepartedRankFailsBeforeTheDeadline) {

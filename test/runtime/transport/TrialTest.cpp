@@ -1,0 +1,175 @@
+// A new executable tries its plan's schedules against the serial one.
+#include "plan/json/PlanJson.h"
+#include "plan/serial/SerialPlan.h"
+#include "plan/validate/Validate.h"
+#include "runtime/transport/Faulty.h"
+#include "runtime/transport/TransportTest.h"
+
+namespace tpo::test {
+namespace {
+
+using runtime::TrialPoint;
+using runtime::TrialVerdict;
+using testing::HasSubstr;
+
+/// As if `auto` had chosen the strategy.
+plan::Plan chosenPlan(const std::string &strategy) {
+  plan::Plan plan = planFor(strategy, 2);
+  plan.isStrategyForced = false;
+  return plan;
+}
+
+tpo_executable_info_t infoOf(const Model &model) {
+  tpo_executable_info_t info{sizeof(info)};
+  harness::require(tpo_executable_get_info(model.executable, &info));
+  return info;
+}
+
+/// Rank 1's flaw.
+class Trials : public TransportTest<Flaw> {
+protected:
+  /// Each rank is a new process, which knows of earlier ones only through the disk.
+  void onRanks(Flaw flaw, const plan::Plan &plan, const std::function<void(Model &)> &body) const {
+    const Exchange exchange(plan.tp);
+    runProcesses(exchange.size, [&](int rank) {
+      setenv("TPO_CACHE_DIR", cache.path.c_str(), 1);
+      const Flaw own = rank == 1 ? flaw : Flaw::None;
+      Member member(exchange, rank, link, [](auto &options) { options.trial = TPO_TRIAL_ON; });
+      Faulty::spoil(member, own);
+      Model model(member, plan);
+      body(model);
+      model.expectToRun({{{50, 11}}});
+    });
+  }
+
+  const TemporaryFolder cache;
+  const Flaw flaw = std::get<Flaw>(GetParam());
+};
+
+class WrongResults : public Trials {};
+
+TEST_P(WrongResults, AreCaughtAndTheSerialScheduleRuns) {
+  for (const char *strategy : {"brief", "brief_training", "brief_flow"}) {
+    // Even where the user has named the strategy.
+    onRanks(flaw, planFor(strategy, 2), [](Model &model) {
+      EXPECT_THAT(
+          infoOf(model).trial_report,
+          testing::StartsWith("1-64 tokens: serial, since the plan's schedule gives other"));
+      EXPECT_THAT(infoOf(model).warning, HasSubstr("so only the serial one will run"));
+    });
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Links, WrongResults,
+                         testing::Combine(testing::Values(Link::SharedMemory, Link::CudaIpc),
+                                          testing::Values(Flaw::EarlyFlag, Flaw::DroppedRow)),
+                         nameOfCase);
+
+class Times : public Trials {};
+
+TEST_P(Times, DecideOnceForTheMachine) {
+  const bool fallsBack = flaw == Flaw::SlowSends;
+  const auto expectVerdict = [&](Model &model) {
+    EXPECT_THAT(infoOf(model).trial_report,
+                testing::StartsWith(fallsBack
+                                        ? "1-64 tokens: serial, since the plan's schedule takes"
+                                        : "1-64 tokens: as planned, in "));
+    EXPECT_EQ(std::string_view(infoOf(model).warning).empty(), !fallsBack);
+    int sends = 0;
+    model.member.group->group->stepObserver = [&](const auto &, const plan::Step &step, bool) {
+      sends += plan::isAnyOf<plan::Send>(step.operation) ? 1 : 0;
+    };
+    model.expectToRun({{{64}}});
+    model.member.group->group->stepObserver = nullptr;
+    model.tensors.zeroGradients();
+    EXPECT_EQ(sends == 0, fallsBack);
+  };
+  onRanks(flaw, chosenPlan("brief"), expectVerdict);
+  onRanks(fallsBack ? Flaw::SlowCollectives : Flaw::SlowSends, chosenPlan("brief"), expectVerdict);
+}
+
+INSTANTIATE_TEST_SUITE_P(Links, Times,
+                         testing::Combine(testing::Values(Link::SharedMemory),
+                                          testing::Values(Flaw::SlowSends, Flaw::SlowCollectives)),
+                         nameOfCase);
+
+using Healthy = TransportTest<>;
+
+TEST_P(Healthy, LinksKeepTheStrategyThatWasAskedFor) {
+  const TemporaryFolder cache;
+  const bool isGpu = deviceOf(link) == TPO_DEVICE_CUDA;
+  const Exchange exchange(2);
+  runProcesses(exchange.size, [&](int rank) {
+    setenv("TPO_CACHE_DIR", cache.path.c_str(), 1);
+    Member member(exchange, rank, link,
+                  [&](auto &options) { options.trial = isGpu ? TPO_TRIAL_AUTO : TPO_TRIAL_ON; });
+    Model training(member, planFor("brief_flow", exchange.size));
+    Model model(member, planFor(isGpu ? "direct" : "brief", exchange.size));
+    for (Model *each : {&training, &model}) {
+      EXPECT_THAT(infoOf(*each).trial_report,
+                  testing::EndsWith("tokens: as planned, with the results of serial; not timed"));
+      EXPECT_STREQ(infoOf(*each).warning, "");
+      each->expectToRun({{{20, 12}}});
+    }
+    // Three launches of the engine's have come before it.
+    EXPECT_EQ(model.launch({{20 + rank}}), TPO_MISMATCH);
+    EXPECT_THAT(tpo_last_error(), HasSubstr("launch 4, before step 0: "));
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(Links, Healthy, testing::Combine(everyLink), nameOfCase);
+
+TEST(Trial, RanksThatTryOtherPlansAreToldSo) {
+  const Exchange exchange(2);
+  runProcesses(exchange.size, [&](int rank) {
+    Member member(exchange, rank, Link::SharedMemory,
+                  [](auto &options) { options.trial = TPO_TRIAL_ON; });
+    EXPECT_THAT([&] { Model(member, planFor(rank == 0 ? "brief" : "brief_training", 2)); },
+                testing::ThrowsMessage<Error>(HasSubstr("launched another plan than rank")));
+  });
+}
+
+TEST(Trial, TheSerialScheduleIsValidatedWithItsPlan) {
+  EXPECT_FALSE(plan::serialPlanOf(planFor("serial", 2)));
+  plan::Plan plan = planFor("pipelined", 2);
+  EXPECT_TRUE(plan::parsePlan(plan::toJson(plan)) == plan);
+  plan.functions.back().serialVariants.at(0).buffers.at(0).offsetBytes = int64_t{1} << 40;
+  EXPECT_THAT([&] { plan::validate(plan); },
+              testing::ThrowsMessage<Error>(HasSubstr("in the serial schedule, function ")));
+}
+
+/// One overlapped variant up to `tokens`.
+plan::Plan overlappedUpTo(int64_t tokens) {
+  plan::Variant variant{.maxTokens = tokens, .steps = {{plan::Signal{}}}};
+  return {.maxTokens = tokens, .functions = {{.variants = {{.maxTokens = 16}, variant}}}};
+}
+
+TEST(Verdict, FindsWhereOverlapBeginsToPay) {
+  const auto measure = [](int64_t tokens) {
+    return TrialPoint{tokens, true, 700.0 + (0.3 * tokens), 1.0 * tokens};
+  };
+  const TrialVerdict verdict =
+      TrialVerdict::fromText(TrialVerdict::reach(overlappedUpTo(4096), 4096, measure).toText());
+  EXPECT_FALSE(verdict.fallsBackAt(16));
+  for (int64_t tokens = 17; tokens <= 4096; ++tokens) {
+    const double ratio = measure(tokens).timeRatio();
+    EXPECT_TRUE(verdict.fallsBackAt(tokens) ? ratio > 0.97 : ratio < 1.02) << tokens;
+  }
+  EXPECT_EQ(verdict.warning(), "");
+}
+
+TEST(Verdict, ARangeWithNoMemoryFollowsTheOneBelowOrElseRunsSerial) {
+  plan::Plan plan = overlappedUpTo(100);
+  plan.functions[0].variants.push_back(overlappedUpTo(4096).functions[0].variants.back());
+  const auto measure = [](int64_t tokens) {
+    EXPECT_LE(tokens, 64);
+    return TrialPoint{tokens, true, 1, 2};
+  };
+  EXPECT_FALSE(TrialVerdict::reach(plan, 64, measure).everFallsBack());
+  const TrialVerdict untried = TrialVerdict::reach(plan, 0, {});
+  EXPECT_TRUE(untried.fallsBackAt(4096));
+  EXPECT_THAT(untried.warning(), HasSubstr("no memory to try the overlapped schedule"));
+}
+
+} // namespace
+} // namespace tpo::test
