@@ -16,3 +16,6 @@ node_link:
 
 # No measured curves: collectives follow the peer-copy figures.
 collectives: {}
+
+direct:
+  available: false          # loads from a peer wait too long on PCIe

@@ -8,6 +8,7 @@ gpu:
   memory_gb_per_s: 7700     # the same
 
 gemm:
+  throttle_loss: 0          # not measured; tflops is a sustained rate
   thin_rows: 0              # the kernel is for Hopper
   tflops: 1745              # the best measured bf16 GEMM; stas00/ml-engineering
 

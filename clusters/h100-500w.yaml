@@ -7,6 +7,7 @@ gpu:
   memory_gb_per_s: 2400     # the same
 
 gemm:
+  throttle_loss: 0          # not measured; tflops is a sustained rate
   tflops: 650               # the main loop; whole GEMMs reach 573 to 621 in yifuwang/symm-mem-recipes
 
 fused:

@@ -8,6 +8,7 @@ gpu:
   memory_gb_per_s: 2000     # the same
 
 gemm:
+  throttle_loss: 0          # not measured; tflops is a sustained rate
   tflops: 530               # estimate: 70% of the 756.5 peak
 
 fused:
@@ -25,3 +26,6 @@ node_link:
 
 # No measured curves: collectives follow the peer-copy figures.
 collectives: {}
+
+direct:
+  available: false          # loads from a peer wait too long on PCIe

@@ -8,6 +8,7 @@ gpu:
   memory_gb_per_s: 4000     # the same
 
 gemm:
+  throttle_loss: 0          # not measured; tflops is a sustained rate
   tflops: 140               # estimate: 95% of the 148 peak, as fp8 GEMMs reach in InferSim
 
 fused:

@@ -8,6 +8,7 @@ gpu:
   memory_gb_per_s: 864      # ai-dynamo/aiconfigurator, systems/l40s.yaml
 
 gemm:
+  throttle_loss: 0          # not measured; tflops is a sustained rate
   thin_rows: 0              # the kernel is for Hopper
   tflops: 258               # the best measured bf16 GEMM; ai-dynamo/aiconfigurator
 
@@ -33,3 +34,6 @@ network:                    # estimates
 # That source's curves for four and eight cards come from one badly connected machine (4.7 and
 # 1.2 GB/s), so collectives follow the peer-copy figures instead.
 collectives: {}
+
+direct:
+  available: false          # loads from a peer wait too long on PCIe
