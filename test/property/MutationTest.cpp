@@ -6,7 +6,7 @@
 #include "plan/check/Samples.h"
 #include "plan/check/VariantChecker.h"
 #include "plan/check/Violation.h"
-#include "plan/fusion/Fusion.h"
+#include "plan/fusion/Direct.h"
 #include "plan/validate/Validate.h"
 #include "property/Draw.h"
 #include "property/RandomGraph.h"
@@ -242,6 +242,16 @@ RC_GTEST_PROP(Mutant, WithAnEarlyAnnouncementIsRefused, ()) {
   for (const FusedGroup &group : fusedGroupsOf(*site.variant))
     if (const auto member = std::ranges::find(group.steps, awaited); member != group.steps.end())
       awaited = *std::prev(member);
+  RC_ASSERT(isRefused(plan));
+}
+
+RC_GTEST_PROP(Mutant, WithCollectivesOnTwoLanesIsRefused, ()) {
+  Plan plan = compile(drawOverlappedJob("direct"));
+  const Site site = drawSite(plan, [](const Site &site) {
+    return is<Collective>(site) &&
+           std::ranges::count_if(site.variant->steps, isDirectCollective, &Step::operation) > 1;
+  });
+  site.step().lane = maxLanes - 1;
   RC_ASSERT(isRefused(plan));
 }
 

@@ -81,7 +81,7 @@ Job drawJob(int64_t largestCapacity) {
 Job drawRealJob() { return drawJobOf(Shapes::Real, draw(512, 16384)); }
 
 Job drawOverlappedJob() {
-  return drawOverlappedJob(drawFrom<std::string>({"pipelined", "fused", "chunked"}));
+  return drawOverlappedJob(drawFrom<std::string>({"pipelined", "fused", "chunked", "direct"}));
 }
 
 Job drawOverlappedJob(const std::string &strategy) {

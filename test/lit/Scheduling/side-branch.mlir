@@ -1,9 +1,11 @@
 // RUN: tpo-opt %s --tpo-pipeline="tp=8 mode=train" -o %t %remarks 2>&1 \
 // RUN:   | FileCheck %s --implicit-check-not="internal error"
+// RUN: tpo-opt %s --tpo-pipeline="tp=8 mode=train strategy=pipelined" -o %t %remarks 2>&1 \
+// RUN:   | FileCheck %s --implicit-check-not="internal error"
 
 // LoRA on the queries of a Llama-3-70B attention block. The adapter's gradient reads one part of
 // the rows of dQ, dK and dV while their other parts are still to be written.
-// CHECK: remark: {{.*}}pipelined in blocks
+// CHECK: remark: {{.*}}{{direct|pipelined}} in blocks
 !h = tensor<?x8192xbf16>
 !kv = tensor<?x1024xbf16>
 !r = tensor<?x16xbf16>
