@@ -8,7 +8,7 @@ import matplotlib.pyplot as plt
 
 from figures import hidden_share, mode_of
 
-COLORS = {"chunked": "#999999", "pipelined": "#0072b2", "fused": "#d55e00"}
+COLORS = {"chunked": "#999999", "pipelined": "#0072b2", "fused": "#d55e00", "direct": "#009e73"}
 MODELS = {"qwen3-32b": "Qwen3-32B", "llama-3-70b": "Llama-3-70B"}
 TICKS = (1024, 2048, 4096, 8192, 16384)
 

@@ -17,7 +17,9 @@ def mode_of(row: Row) -> str:
 def hidden_share(row: Row, strategy: str = "auto") -> float:
     """A multi-GEMM kernel fuses the activation, so the baseline gets what that would save it."""
     times = row["measured_us"]
-    is_multi_gemm = re.match(r"(flowing )?(fused|direct) \d", row.get("schedule", {}).get(strategy, ""))
+    is_multi_gemm = re.match(
+        r"(flowing )?(fused|direct) \d", row.get("schedule", {}).get(strategy, "")
+    )
     saved = times["serial"] - times[strategy] - (row.get("epilogue_us", 0) if is_multi_gemm else 0)
     return float(saved / (times["serial"] - row["compute_us"]))
 

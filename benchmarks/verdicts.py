@@ -174,7 +174,9 @@ def whole_layer_targets(results: Results) -> Iterator[Verdict]:
     if rows := results["whole_layers"]:
         yield from whole_layer_shares(rows)
         times = [row["measured_us"] for row in rows]
-        yield at_most("layers: worst auto / serial", max(t["auto"] / t["serial"] for t in times), 1.02)
+        yield at_most(
+            "layers: worst auto / serial", max(t["auto"] / t["serial"] for t in times), 1.02
+        )
         nominal = [row for row in rows if row["link"] == "nominal"]
         yield at_most("layers: worst auto / best strategy", max(map(auto_over_best, nominal)), 1.03)
         if large := [row for row in nominal if row["tokens"] >= 2048]:

@@ -16,7 +16,8 @@ def results(**rows: list[Any]) -> dict[str, Any]:
 
 def region(auto: float, **changes: object) -> dict[str, Any]:
     """Its transfers take 100 us, on top of 100 us of compute."""
-    times = {"serial": 200.0, "chunked": 150.0, "pipelined": 130.0, "fused": 110.0, "auto": auto}
+    times = {"serial": 200.0, "chunked": 150.0, "pipelined": 130.0, "fused": 110.0, "direct": 140.0}
+    times["auto"] = auto
     return {
         "model": "m",
         "tp": 8,
@@ -100,9 +101,9 @@ def test_auto_is_compared_with_fused_too() -> None:
 def test_held_out_rows_alone_judge_the_prediction() -> None:
     held_out = region(110, held_out=True, model="other")
     held_out["predicted_us"] = {**held_out["measured_us"], "serial": 240.0, "chunked": 120.0}
-    assert prediction_error([held_out]) == pytest.approx(0.08)
+    assert prediction_error([held_out]) == pytest.approx(0.4 / 6)
     found = outcomes(targets(results(regions=[region(110), held_out])))
-    assert found["mean error of the prediction, held out"] == ("0.080", False)
+    assert found["mean error of the prediction, held out"] == ("0.067", False)
     assert "hidden share, other, 4096 tokens" not in found
 
 
@@ -143,3 +144,42 @@ def test_the_report_shows_what_is_missing(capsys: pytest.CaptureFixture[str]) ->
         "note: n",
     ]
     assert lines[-1].split() == ["5003", "8", "8", "100", "101", "-", "1.010", "-"]
+
+
+def whole_layer(auto: float, **changes: object) -> dict[str, Any]:
+    labels = {"mode": "infer", "held_out": False, "link": "nominal", "host_us": 22.0}
+    return region(auto, **labels | changes)
+
+
+def test_a_whole_layer_is_judged_by_its_link_and_its_group() -> None:
+    rows = [
+        whole_layer(110),
+        whole_layer(110, link="harsh"),
+        whole_layer(110, tp=4),
+        whole_layer(110, tp=4, link="harsh"),
+    ]
+    found = outcomes(targets(results(whole_layers=rows)))
+    assert {what: each for what, each in found.items() if what.startswith("hidden")} == {
+        "hidden share of a layer, m, TP8, 4096 tokens, nominal": ("90.0%", False),
+        "hidden share of a layer, m, TP8, 4096 tokens, harsh": ("90.0%", True),
+        "hidden share of a layer, m, TP4, 4096 tokens, nominal": ("90.0%", False),
+    }
+    assert found["layers: host time / GPU time, from 2048 tokens"] == ("0.200", True)
+
+
+def test_auto_must_not_lose_to_serial_on_either_link() -> None:
+    found = outcomes(
+        targets(results(whole_layers=[whole_layer(110), whole_layer(206, link="harsh")]))
+    )
+    assert found["layers: worst auto / serial"] == ("1.030", False)
+    assert found["layers: worst auto / best strategy"] == ("1.000", True)
+
+
+def test_a_decode_step_is_judged_by_its_worst_batch_up_to_32_tokens() -> None:
+    steps = [
+        {"model": "m", "tokens": tokens, "tpo_us": us, "pytorch_us": 100.0}
+        for tokens, us in [(1, 50.0), (32, 80.0), (64, 200.0)]
+    ]
+    assert outcomes(targets(results(decode_steps=steps))) == {
+        "least speed-up of a decode layer over torch.compile and NCCL, m": ("1.250", True)
+    }
