@@ -117,7 +117,7 @@ std::optional<std::string> Topology::whyNoPeerAccess() const {
 }
 
 std::string Topology::describe() const {
-  const std::string within =
+  std::string within =
       furthest == Path::SameGpu ? "" : concat("GPUs joined by ", describePath(furthest));
   if (hosts == 1)
     return within;
