@@ -56,7 +56,11 @@ std::string findSecret(bool mayCreate) {
     throw Error(ErrorKind::InvalidArgument, "there is no secret at '", path.string(),
                 "'; share the home folder between the hosts, or give every rank the same "
                 "TPO_SELFTEST_SECRET");
-  return readTextFile(path, 4096, "secret");
+  std::string secret = readTextFile(path, 4096, "secret");
+  if (llvm::StringRef(secret).trim().empty())
+    throw Error(ErrorKind::InvalidArgument, "the secret at '", path.string(),
+                "' is empty; delete that file");
+  return secret;
 }
 
 std::optional<int> admitGuest(const Descriptor &socket, const std::string &key) {

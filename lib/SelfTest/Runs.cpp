@@ -143,7 +143,7 @@ std::vector<PlanRow> Runs::run(const std::shared_ptr<const plan::Plan> &plan,
 std::string Runs::tryAfresh(const std::shared_ptr<const plan::Plan> &plan) {
   return runtime::TriedExecutable(plan, group->group,
                                   {.comparesResults = true, .comparesTimes = true})
-      .report;
+      .report();
 }
 
 double Runs::typical(const std::function<double()> &time) const {

@@ -98,6 +98,19 @@ class _Resident(Protocol):
     def _move_to(self, group_handle: Any) -> Any: ...
 
 
+class _Remembered:
+    """As `cached_property`, whose lock before Python 3.12 deadlocks ranks that are threads."""
+
+    def __init__(self, find: Callable[[Group], str | None]) -> None:
+        self._find, self.__doc__ = find, find.__doc__
+
+    def __get__(self, group: Group | None, _: object = None) -> str | None:
+        if group is None:
+            return None
+        found = group.__dict__[self._find.__name__] = self._find(group)
+        return found
+
+
 class Group:
     """The ranks of a process group, by default the whole job. All make it, and close it, together.
 
@@ -169,7 +182,7 @@ class Group:
             _defaults[key] = cls(group)
         return _defaults[key]
 
-    @functools.cached_property
+    @_Remembered
     def gpu_name(self) -> str | None:
         """Rank 0's, since all ranks must compile the same plan. They first ask for it together."""
         if self.device.type != "cuda":
@@ -177,7 +190,7 @@ class Group:
         mine = torch.cuda.get_device_name(self.device).encode()[:_NAME_BYTES]
         return self.all_gather(mine.ljust(_NAME_BYTES))[0].decode(errors="replace").strip()
 
-    @functools.cached_property
+    @_Remembered
     def links(self) -> str | None:
         """How the GPUs are joined, for `tpo.compile`. The ranks first ask for it together."""
         if self.device.type != "cuda" or self.size == 1:

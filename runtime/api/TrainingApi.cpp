@@ -10,7 +10,7 @@ tpo_status_t tpo_executable_get_info(const tpo_executable_t *executable,
     const TriedExecutable &tried = required(executable, "executable").executable;
     writeSized(info, "info",
                {.device_bytes = tried.deviceBytes(),
-                .trial_report = tried.report.c_str(),
+                .trial_report = tried.report().c_str(),
                 .warning = tried.warning.c_str()});
   });
 }

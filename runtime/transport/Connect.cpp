@@ -257,12 +257,17 @@ private:
     warnOfSlowLink(static_cast<double>(slotBytes * (bootstrap.size - 1)) / 1e3 /
                    std::min(peerMicros, ncclMicros));
 
-    bool isNcclFaster =
+    const bool seemsNcclFaster =
         allDifferIn(&Place::device) && peerMicros > copyEngineAdvantage * ncclMicros;
-    if (bootstrap.rank == 0)
-      isNcclFaster =
-          keepFirstInCache("transports", machineDigest(), isNcclFaster ? "nccl" : "peer") == "nccl";
-    return bootstrap.allGather(isNcclFaster ? 1 : 0).front() == 1;
+    const bool chooses =
+        bootstrap.rank == 0 && keepFirstInCache("transports", machineDigest(),
+                                                seemsNcclFaster ? "nccl" : "peer") == "nccl";
+    const bool isNcclFaster = bootstrap.allGather(chooses ? 1 : 0).front() == 1;
+    if (isNcclFaster || seemsNcclFaster)
+      remark += concat(
+          isNcclFaster == seemsNcclFaster ? "; the choice is" : "; an earlier choice is",
+          " kept in '", cacheFolder("transports").string(), "', so delete that to choose again");
+    return isNcclFaster;
   }
 
   /// The floors are about a quarter of the slowest profile of each kind.

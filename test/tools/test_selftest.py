@@ -54,6 +54,17 @@ def test_three_ranks_report_every_strategy_and_both_bandwidths(tmp_path):
     assert report_of(compiled)["cluster"] == str(profile)
 
 
+def test_a_bad_output_folder_and_an_empty_secret_are_refused_at_once(tmp_path):
+    first, _ = start(SRUN, 2, *BRIEFLY, f"-o={tmp_path}/absent/here")
+    assert "give -o a name in a writable folder" in message_of(first)
+
+    (tmp_path / "selftest-secret").write_text("\n")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"--address=127.0.0.1:{free.getsockname()[1]}"
+    place = variables(TORCHRUN, 0, 2, 0) | {"TPO_CACHE_DIR": str(tmp_path)}
+    assert "is empty" in message_of(call("tpo-selftest", *BRIEFLY, address, env=place))
+
+
 def test_ranks_of_several_hosts_meet_at_an_address_that_admits_no_other(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"--address=127.0.0.1:{free.getsockname()[1]}"

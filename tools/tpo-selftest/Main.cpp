@@ -4,6 +4,9 @@
 #include "support/Files.h"
 #include "tpo/SelfTest/SelfTest.h"
 
+#include <filesystem>
+#include <unistd.h>
+
 namespace cl = llvm::cl;
 
 namespace tpo::selftest {
@@ -31,6 +34,12 @@ TextOption output("o", listed, cl::value_desc("NAME"),
                            "tpo-selftest on GPUs, and no files on the CPU)"));
 cl::opt<bool> json("json", listed, cl::desc("Print one JSON object"));
 
+void checkOutput() {
+  const std::filesystem::path folder = std::filesystem::absolute(output.getValue()).parent_path();
+  if (access((folder / ".").c_str(), W_OK) != 0)
+    refuse("cannot write to '", folder.string(), "'; give -o a name in a writable folder");
+}
+
 Options readOptions(const Job &job) {
   Options options{.model = model,
                   .cluster = clusterName,
@@ -43,6 +52,8 @@ Options readOptions(const Job &job) {
     options.model = "qwen3-32b";
   if (!isGiven(output) && isGpu)
     output = "tpo-selftest";
+  if (job.rank == 0 && !output.empty())
+    checkOutput();
   options.tokenCounts = parseCounts(tokens, job.size, plan::limits::tokens);
   options.rounds = static_cast<int>(parseCount(rounds, 1, 1000));
   return options;

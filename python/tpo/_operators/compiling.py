@@ -13,7 +13,7 @@ from tpo.errors import ArgumentError
 from tpo.group import Group
 from tpo.plan import Plan
 
-_TRAINING_OPTIONS = ("recompute", "regather", "deterministic", "no_dropout", "no_loss")
+_TRAINING_OPTIONS = ("recompute", "regather", "no_dropout", "no_loss")
 _DERIVED_OPTIONS = ("tp", "mode", "dtype", "freeze")
 
 

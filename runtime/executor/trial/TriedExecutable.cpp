@@ -79,13 +79,19 @@ TriedExecutable::TriedExecutable(const std::shared_ptr<const plan::Plan> &plan,
   serialPlan = std::make_shared<const plan::Plan>(std::move(*held));
   const uint64_t subject = Digest().add(plan::toJson(*plan)).value();
   group->runTrial(subject, [&] { decide(group, wanted, subject); });
-  report = decided.report();
+  plainReport = reportWithoutFlow = decided.report();
+  for (const plan::Plan &flow : plan->flows)
+    for (const plan::Range served : flow.servedTokens)
+      reportWithoutFlow += concat("\n", served.begin, "-", served.end() - 1,
+                                  " tokens: tried with the flow, which the engine's attention ",
+                                  "replaces by untried steps");
   warning = decided.warning();
 }
 
 TriedExecutable::TriedExecutable(const TriedExecutable &source, const std::shared_ptr<Group> &group)
-    : report(source.report), warning(source.warning), plan(source.plan),
-      serialPlan(source.serialPlan), planned(plan, group), decided(source.decided) {
+    : warning(source.warning), plan(source.plan), serialPlan(source.serialPlan),
+      planned(plan, group), decided(source.decided), plainReport(source.plainReport),
+      reportWithoutFlow(source.reportWithoutFlow) {
   if (source.serial)
     serial.emplace(serialPlan, group);
 }
@@ -126,6 +132,7 @@ Executable &TriedExecutable::forBatch(const tpo_batch_t &batch) {
 
 void TriedExecutable::setAttention(tpo_attention_fn callback, void *context, uint32_t features) {
   planned.setAttention(callback, context, features);
+  hasEngineAttention = callback != nullptr;
   if (serial)
     serial->setAttention(callback, context, features);
 }

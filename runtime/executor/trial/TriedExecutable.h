@@ -26,7 +26,9 @@ public:
 
   [[nodiscard]] const TrialVerdict &verdict() const { return decided; }
   /// See tpo_executable_info_t.
-  std::string report;
+  [[nodiscard]] const std::string &report() const {
+    return hasEngineAttention ? reportWithoutFlow : plainReport;
+  }
   std::string warning;
 
 private:
@@ -38,6 +40,9 @@ private:
   /// Only if some range falls back.
   std::optional<Executable> serial;
   TrialVerdict decided;
+  std::string plainReport;
+  std::string reportWithoutFlow;
+  bool hasEngineAttention = false;
 };
 
 } // namespace tpo::runtime

@@ -1,6 +1,7 @@
 #include "executor/trial/Verdict.h"
 
 #include "plan/serial/SerialPlan.h"
+#include "support/Cache.h"
 #include "support/Error.h"
 
 #include <cmath>
@@ -11,8 +12,15 @@ namespace {
 
 using Outcome = TrialRange::Outcome;
 
+/// Small batches often lose a little, with no fault of the machine's.
+bool blamesLink(const TrialRange &range) {
+  constexpr double farSlower = 1.1;
+  return range.outcome == Outcome::Slower && range.point.timeRatio() > farSlower;
+}
+
 bool fallsBack(const TrialRange &range) {
-  return range.outcome != Outcome::AlreadySerial && range.outcome != Outcome::Kept;
+  return range.outcome != Outcome::AlreadySerial && range.outcome != Outcome::Kept &&
+         range.outcome != Outcome::TooLarge;
 }
 
 /// The last token count of each range over which the plan runs the same steps.
@@ -51,11 +59,9 @@ public:
       : measure(measure), ranges(ranges) {}
 
   void judge(int64_t first, int64_t last) {
-    // Little changes within a narrow range.
-    constexpr double clearMargin = 0.08;
+    // Most ranges end on whole tiles and even shards, and so begin on neither.
     const TrialPoint high = at(last);
-    const bool isClear = std::abs(high.timeRatio() - 1) > clearMargin && 2 * last <= 3 * first;
-    divide(first == last || isClear ? high : at(first), high, /*cutsLeft=*/8);
+    divide(first == last ? high : at(first), high, /*cutsLeft=*/8);
   }
 
   std::optional<TrialPoint> wrong;
@@ -109,6 +115,8 @@ std::string describeOutcome(const TrialRange &range) {
   case Outcome::Wrong:
     return concat("serial, since the plan's schedule gives other results at ", point.tokens,
                   " tokens");
+  case Outcome::TooLarge:
+    return "as planned, and too large to try";
   case Outcome::Untried:
     break;
   }
@@ -122,17 +130,20 @@ TrialVerdict TrialVerdict::reach(const plan::Plan &plan, int64_t mostTokens,
   TrialVerdict verdict;
   std::vector<TrialRange> &ranges = verdict.ranges;
   RangeJudge judge(measure, ranges);
-  TrialRange latest{.outcome = plan.isStrategyForced ? Outcome::Kept : Outcome::Untried};
+  TrialRange beyond{.outcome = Outcome::TooLarge};
+  if (mostTokens == 0)
+    beyond.outcome = plan.isStrategyForced ? Outcome::Kept : Outcome::Untried;
   int64_t first = 1;
   for (const int64_t last : rangeEndsOf(plan)) {
     if (isSerialAt(plan, last)) {
       ranges.push_back({last, Outcome::AlreadySerial});
-    } else if (first > mostTokens) {
-      ranges.push_back({last, latest.outcome, latest.point});
     } else {
-      judge.judge(first, std::min(last, mostTokens));
-      ranges.back().upToTokens = last;
-      latest = ranges.back();
+      if (first <= mostTokens) {
+        judge.judge(first, std::min(last, mostTokens));
+        beyond = blamesLink(ranges.back()) ? ranges.back() : TrialRange{0, Outcome::TooLarge};
+      }
+      if (last > mostTokens)
+        ranges.push_back({last, beyond.outcome, beyond.point});
     }
     if (judge.wrong)
       return {{{plan.maxTokens, Outcome::Wrong, *judge.wrong}}};
@@ -181,22 +192,23 @@ std::string TrialVerdict::report() const {
 }
 
 std::string TrialVerdict::warning() const {
-  // Small batches often lose a little, with no fault of the machine's.
-  constexpr double farSlower = 1.1;
   if (ranges.empty())
     return "";
   const TrialRange &largest = ranges.back();
+  const std::string again = concat("; to try again, delete '", cacheFolder("trials").string(), "'");
   if (largest.outcome == Outcome::Wrong)
     return concat("in a trial, the overlapped schedule gave other results than the serial one at ",
                   largest.point.tokens, " tokens, so only the serial one will run; the link may ",
-                  "lose or reorder writes, so run tpo-selftest, and check ACS and the IOMMU");
-  if (largest.outcome != Outcome::AlreadySerial && largest.point.tokens == 0)
+                  "lose or reorder writes, so run tpo-selftest, and check ACS and the IOMMU",
+                  again);
+  if (largest.outcome == Outcome::Untried ||
+      (largest.outcome == Outcome::Kept && largest.point.tokens == 0))
     return concat("the GPU had no memory to try the overlapped schedule, so ",
                   fallsBack(largest) ? "the serial one will run" : "it will run untried",
                   "; make the executable before memory fills up, or turn the trial off");
-  if (largest.outcome == Outcome::Slower && largest.point.timeRatio() > farSlower)
+  if (blamesLink(largest))
     return concat("the largest batches will run ", describeOutcome(largest),
-                  "; the link is far below its profile, so measure one with tpo-selftest");
+                  "; the link is far below its profile, so measure one with tpo-selftest", again);
   return "";
 }
 

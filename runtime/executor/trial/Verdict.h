@@ -21,12 +21,12 @@ struct TrialPoint {
 };
 
 struct TrialRange {
-  enum class Outcome { AlreadySerial, Kept, Slower, Wrong, Untried };
+  enum class Outcome { AlreadySerial, Kept, Slower, Wrong, Untried, TooLarge };
 
   /// It starts after the previous range.
   int64_t upToTokens = 0;
   Outcome outcome = Outcome::Kept;
-  /// What decided it. Its tokens lie below the range if the trial had no memory for that.
+  /// What decided it. Its tokens lie below the range if that is too large to try.
   TrialPoint point;
 };
 

@@ -147,6 +147,7 @@ TEST_F(OverNccl, BesidePeerMemoryItRunsOnlyTheSerialSchedule) {
     writeToCache("transports", std::stoull(entry.path().filename(), nullptr, 16), "nccl");
   EXPECT_EQ(reportOf(lending()).transport, TPO_TRANSPORT_NCCL);
   EXPECT_THAT(reports[0].warning, HasSubstr("peer memory is slower here (an all-gather of 16 MiB"));
+  EXPECT_THAT(reports[0].warning, HasSubstr("an earlier choice is kept in '"));
   EXPECT_EQ(reports[0].links, "nccl");
 }
 

@@ -158,7 +158,7 @@ TEST(Verdict, FindsWhereOverlapBeginsToPay) {
   EXPECT_EQ(verdict.warning(), "");
 }
 
-TEST(Verdict, ARangeWithNoMemoryFollowsTheOneBelowOrElseRunsSerial) {
+TEST(Verdict, ARangeThatIsNotTriedFallsBackOnlyForASlowLinkOrNoMemory) {
   plan::Plan plan = overlappedUpTo(100);
   plan.functions[0].variants.push_back(overlappedUpTo(4096).functions[0].variants.back());
   const auto measure = [](int64_t tokens) {
@@ -166,9 +166,25 @@ TEST(Verdict, ARangeWithNoMemoryFollowsTheOneBelowOrElseRunsSerial) {
     return TrialPoint{tokens, true, 1, 2};
   };
   EXPECT_FALSE(TrialVerdict::reach(plan, 64, measure).everFallsBack());
+  const auto losing = [&](double ratio) {
+    return TrialVerdict::reach(plan, 64,
+                               [=](int64_t tokens) { return TrialPoint{tokens, true, ratio, 1}; });
+  };
+  EXPECT_TRUE(losing(1.05).fallsBackAt(64));
+  EXPECT_FALSE(losing(1.05).fallsBackAt(65));
+  EXPECT_THAT(losing(1.05).report(), HasSubstr("65-4096 tokens: as planned, and too large to try"));
+  EXPECT_TRUE(losing(3).fallsBackAt(4096));
+  EXPECT_THAT(losing(3).warning(), HasSubstr("to try again, delete"));
+  EXPECT_EQ(TrialVerdict::reach(plan, 8, measure).warning(), "");
+
   const TrialVerdict untried = TrialVerdict::reach(plan, 0, {});
   EXPECT_TRUE(untried.fallsBackAt(4096));
   EXPECT_THAT(untried.warning(), HasSubstr("no memory to try the overlapped schedule"));
+}
+
+TEST(Verdict, ANarrowRangeIsCheckedOnUnevenShardsToo) {
+  const auto measure = [](int64_t tokens) { return TrialPoint{tokens, tokens % 2 == 0, 1, 2}; };
+  EXPECT_TRUE(TrialVerdict::reach(overlappedUpTo(24), 24, measure).fallsBackAt(24));
 }
 
 } // namespace
