@@ -32,7 +32,9 @@ def hidden_share_between_attentions(compiled: Json) -> float:
 
 def test_weight_gradients_cover_transfers_even_for_a_small_gain(tmp_path: Path) -> None:
     profile = tmp_path / "copies.yaml"
-    profile.write_text("version: 1\nbase: h20\ndirect: {available: false}\n")
+    profile.write_text(
+        "version: 1\nbase: h20\ndirect: {available: false}\nfused: {in_auto: false}\n"
+    )
     compiled = report(tmp_path, f"qwen3-32b --tp 2 --layers 2 --mode train --cluster {profile}")
     forward, backward = (
         each["choices"][-1] for each in compiled["regions"] if "between" in each["label"]
