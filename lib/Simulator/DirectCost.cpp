@@ -53,8 +53,9 @@ public:
     timing.hostMicros +=
         (kernel.stages.empty() ? cluster.host.kernelMicros : 2 * cluster.fused.hostMicros) +
         (static_cast<double>(kernel.exchanges.size()) * cluster.direct.hostMicros);
+    // Beside stages, a norm takes no time of its own.
     for (const Exchange &exchange : kernel.exchanges)
-      if (exchange.launch != Exchange::none)
+      if (exchange.launch != Exchange::none && kernel.stages.empty())
         timing.computeMicros += stepMicros(cluster, binding, steps[exchange.launch]);
     const double micros = isPushed(binding, kernel) ? push(kernel.exchanges.front()) : pull(kernel);
     timing.deviceMicros += micros;
@@ -168,9 +169,10 @@ StepCost::Stage directStageOf(const Cluster &cluster, const plan::Binding &bindi
   const plan::Gemm gemm = gemmOf(step.operation);
   const int64_t rows = binding.rowCount(step.rows);
   const int64_t columns = binding.columnsOf(gemm.output).count;
-  const int64_t pairs = pairsOfMultiGemm(cluster, 0);
-  StepCost::Stage cost = stageOf(cluster, binding.plan.dtype, rows, columns,
-                                 binding.columnsOf(gemm.input).count, pairs, stage.isTail);
+  const int64_t pairs = pairsOfMultiGemm(cluster, plan::leastSpareSms);
+  StepCost::Stage cost =
+      stageOf(cluster, binding.plan.dtype, rows, columns, binding.columnsOf(gemm.input).count,
+              pairs, binding.window.tokens.count, stage.isTail);
   if (gemm.transposesWeight && stage.activation != plan::FusedGroup::noActivation)
     cost.tileMicros += cluster.direct.gradientMicros / plan::wideStageTile *
                        plan::tilesOfStage(rows, columns, pairs).width;

@@ -13,8 +13,9 @@ using namespace mlir;
 namespace tpo {
 namespace {
 
-/// A flow costs start-up time and memory, so a tie goes to the regions.
-constexpr double worthFlowing = 0.995;
+/// A flow costs start-up time and memory, and its attention is the least certain of the prices. So
+/// it must win by as much as any overlap must.
+constexpr double worthFlowing = 0.97;
 
 /// Where either program changes its schedule. No range spans more than a doubling.
 std::set<int64_t> findRangeEnds(const plan::Plan &regions, const plan::Plan &flow) {

@@ -39,6 +39,8 @@ plan::DirectSupport directSupportFor(const plan::Plan &plan) {
       if (plan::isDirect(plan, variant))
         most = std::max(most, variant.blocks.size() > 1 ? plan::DirectSupport::Persistent
                                                         : plan::DirectSupport::Exchanges);
+  for (const plan::Plan &flow : plan.flows)
+    most = std::max(most, directSupportFor(flow));
   return most;
 }
 

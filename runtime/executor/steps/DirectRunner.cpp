@@ -30,7 +30,7 @@ void DirectRunner::run(const Binding &binding, const DirectKernel &kernel,
                         .isPushed = peers.links().inboxes != nullptr && isPushed(binding, kernel),
                         .products = std::span(products).first(findStages(kernel)),
                         .stages = std::span(stages).first(kernel.stages.size()),
-                        .spareSms = group.reservedSms};
+                        .spareSms = std::max(group.reservedSms, plan::leastSpareSms)};
   peers.meet();
   kernels.direct(call);
   peers.meet();

@@ -233,7 +233,11 @@ void Attentions::launchPacked(const Buckets &buckets, const AttentionJob &job,
       return countFitting(bucket.shape, job, sequences, left);
     };
     // Of those that take the most sequences from here on, the shortest.
-    const Bucket &best = *std::ranges::max_element(buckets, {}, count);
+    auto found = std::ranges::max_element(buckets, {}, count);
+    // But cuDNN pays for each sequence that a bucket could hold, and the first could hold the most.
+    if (found == buckets.begin() && buckets.size() > 1 && count(buckets[1]) == count(*found))
+      ++found;
+    const Bucket &best = *found;
     const Shape &shape = best.shape;
     const int64_t taken = count(best);
     tables.fill(sequences, {left.begin - all.begin, taken}, job.block, shape, operands, stream);
