@@ -20,7 +20,7 @@ gemm:
     [128, 192, 1.0], [128, 176, 1.0], [128, 160, 1.0], [128, 144, 1.0], [128, 128, 0.99],
     [128, 112, 0.99], [128, 96, 0.99], [128, 80, 0.97], [128, 64, 0.95], [128, 48, 0.87],
     [64, 64, 0.82], [64, 48, 0.73], [64, 32, 0.58]]
-  throttle_loss: 0.17       # fitted, as are the next
+  throttle_loss: 0.12       # fitted, as are the next
   throttle_onset_us: 1000
   thin_rows: 64
   thin_efficiency: 0.85
@@ -45,7 +45,7 @@ fused:
 direct:
   available: true
   hop_us: 2.0               # an assumption about NVLink
-  edge_us: 3.5              # fitted, as are the next
+  edge_us: 2.5              # fitted, as are the next
   row_us: 4.5
   gradient_us: 8.0
   launch_us: 3.0

@@ -169,10 +169,9 @@ StepCost::Stage directStageOf(const Cluster &cluster, const plan::Binding &bindi
   const plan::Gemm gemm = gemmOf(step.operation);
   const int64_t rows = binding.rowCount(step.rows);
   const int64_t columns = binding.columnsOf(gemm.output).count;
-  const int64_t pairs = pairsOfMultiGemm(cluster, plan::leastSpareSms);
-  StepCost::Stage cost =
-      stageOf(cluster, binding.plan.dtype, rows, columns, binding.columnsOf(gemm.input).count,
-              pairs, binding.window.tokens.count, stage.isTail);
+  const int64_t pairs = pairsOfMultiGemm(cluster, 0);
+  StepCost::Stage cost = stageOf(cluster, binding.plan.dtype, rows, columns,
+                                 binding.columnsOf(gemm.input).count, pairs, stage.isTail);
   if (gemm.transposesWeight && stage.activation != plan::FusedGroup::noActivation)
     cost.tileMicros += cluster.direct.gradientMicros / plan::wideStageTile *
                        plan::tilesOfStage(rows, columns, pairs).width;

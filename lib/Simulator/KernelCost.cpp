@@ -32,7 +32,7 @@ double tiledMicros(const Cluster &cluster, int64_t rows, int64_t columns, int64_
         mathMicros(cluster, waveFlops, tile.efficiency) + cluster.gemm.waveMicros;
     micros = std::min(micros, llvm::divideCeil(tiles, cluster.multiprocessors) * waveMicros);
   }
-  return throttledMicros(cluster, micros);
+  return micros;
 }
 
 /// How many keys a query sees, on average over a sequence.
@@ -155,8 +155,14 @@ StepCost kernelCost(const Cluster &cluster, const plan::Binding &binding, const 
   const plan::KernelTraits &traits = launch.kernel->traits;
   const plan::Work work = launch.kernel->workOf(binding, launch);
   const plan::DType dtype = binding.plan.dtype;
-  if (traits.kind == plan::KernelClass::Gemm)
-    return onAllSms(libraryGemmMicros(cluster, dtype, work, rows), cluster.host.gemmMicros);
+  if (traits.kind == plan::KernelClass::Gemm) {
+    // Cutting a GEMM into blocks gives the clock no rest.
+    const double flops = 2.0 * binding.window.tokens.count * work.outputColumns * work.inputColumns;
+    const double whole = std::max(mathMicros(cluster, flops, 1), 1.0);
+    const double slowdown = throttledMicros(cluster, whole) / whole;
+    return onAllSms(slowdown * libraryGemmMicros(cluster, dtype, work, rows),
+                    cluster.host.gemmMicros);
+  }
   if (traits.kind == plan::KernelClass::Attention)
     return attentionCost(cluster, binding, step);
 

@@ -60,17 +60,14 @@ int64_t pairsOfMultiGemm(const Cluster &cluster, int64_t spareSms) {
 }
 
 StepCost::Stage stageOf(const Cluster &cluster, plan::DType dtype, int64_t rows, int64_t columns,
-                        int64_t depth, int64_t pairs, int64_t batchRows, bool isTail) {
+                        int64_t depth, int64_t pairs, bool isTail) {
   const FusedCosts &fused = cluster.fused;
   const plan::StageTiles tiles = plan::tilesOfStage(rows, columns, pairs, isTail);
 
   const double teraflops =
       fused.multiGemmTeraflops > 0 ? fused.multiGemmTeraflops : fused.teraflops;
   const double pairFlopsPerMicro = 2 * teraflops * 1e6 / cluster.multiprocessors;
-  // The clock falls as it does under the whole GEMM that the stage is a block of.
-  const double wholeMicros = std::max(2.0 * batchRows * columns * depth / (teraflops * 1e6), 1.0);
-  const double slowdown = throttledMicros(cluster, wholeMicros) / wholeMicros;
-  const double mathMicros = slowdown * 2.0 * plan::fusedTileRows * tiles.width * depth /
+  const double mathMicros = 2.0 * plan::fusedTileRows * tiles.width * depth /
                             (pairFlopsPerMicro * efficiencyOf(cluster, tiles.width));
   // Each stage reads its weights anew.
   const double waves = std::max(1.0, static_cast<double>(tiles.count()) / pairs);
@@ -85,8 +82,7 @@ StepCost stageCost(const Cluster &cluster, const plan::Binding &binding, const p
   const plan::Gemm gemm = gemmOf(step.operation);
   const StepCost::Stage stage =
       stageOf(cluster, binding.plan.dtype, binding.rowCount(step.rows),
-              binding.columnsOf(gemm.output).count, binding.columnsOf(gemm.input).count, pairs,
-              binding.window.tokens.count);
+              binding.columnsOf(gemm.output).count, binding.columnsOf(gemm.input).count, pairs);
   const double micros = stage.tiles * stage.tileMicros / pairs;
   return {.deviceMicros = micros, .smMicros = micros, .isFused = true, .stage = stage};
 }

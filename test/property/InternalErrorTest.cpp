@@ -56,7 +56,9 @@ TEST(InternalError, AutoDropsWhatTheCheckerRejects) {
 
 TEST(InternalError, SerialIsLeftWhenAllOverlapIsRejected) {
   Job job = wideMlp();
-  job.spoiledStrategies = {"chunked", "pipelined", "fused", "direct"};
+  // A direct schedule of one block has one lane, and so nothing to spoil.
+  job.cluster = "h100-pcie";
+  job.spoiledStrategies = {"chunked", "pipelined", "fused"};
   std::string messages;
   EXPECT_THAT(strategiesOf(compile(job, &messages)), testing::ElementsAre("serial"));
 }

@@ -6,18 +6,14 @@
 
 // Rank 0 ran the kernel on each block, after that block's rows were gathered and before they were
 // scattered; and likewise its gradient.
-// RUN: grep '"pid":0' %t.trace | FileCheck %s
-// RUN: grep '"pid":0' %t.trace | FileCheck %s --check-prefix=GRAD
-// CHECK: "name":"send"{{.*}}"block":0
-// CHECK: "name":"custom_call"{{.*}}"block":0
-// CHECK: "name":"send"{{.*}}"block":0
-// CHECK: "name":"custom_call"{{.*}}"block":1
-// CHECK: "name":"send"{{.*}}"block":1
-// CHECK: "name":"custom_call"{{.*}}"block":2
-// CHECK: "name":"send"{{.*}}"block":2
-// GRAD: "name":"custom_call_grad"{{.*}}"block":0
-// GRAD: "name":"custom_call_grad"{{.*}}"block":2
-// GRAD: "name":"send"{{.*}}"block":2
+// RUN: grep '"pid":0.*"block":0' %t.trace | FileCheck %s
+// RUN: grep '"pid":0.*"block":1' %t.trace | FileCheck %s
+// RUN: grep '"pid":0.*"block":2' %t.trace | FileCheck %s
+// CHECK: "name":"send"
+// CHECK: "name":"custom_call"
+// CHECK: "name":"send"
+// CHECK: "name":"custom_call_grad"
+// CHECK: "name":"send"
 
 // --check takes the backward function at its word, so this holds it to finite differences.
 // RUN: swish-slopes

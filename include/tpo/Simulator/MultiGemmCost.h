@@ -33,7 +33,7 @@ private:
 int64_t pairsOfMultiGemm(const Cluster &cluster, int64_t spareSms);
 
 StepCost::Stage stageOf(const Cluster &cluster, plan::DType dtype, int64_t rows, int64_t columns,
-                        int64_t depth, int64_t pairs, int64_t batchRows, bool isTail = false);
+                        int64_t depth, int64_t pairs, bool isTail = false);
 
 /// `step` is a GEMM.
 StepCost stageCost(const Cluster &cluster, const plan::Binding &binding, const plan::Step &step,

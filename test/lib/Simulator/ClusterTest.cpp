@@ -144,8 +144,9 @@ TEST(ClusterTest, RefusesBadDocuments) {
 
 TEST(ClusterTest, RefusesBadKeysAndValues) {
   const std::pair<std::string, std::string> cases[] = {
-      {"peer_copy: {gbps: 1}", "unknown key 'peer_copy.gbps'; use one of gb_per_s, latency_us, "
-                               "per_copy_us (the closest is gb_per_s)"},
+      {"peer_copy: {gbps: 1}",
+       "unknown key 'peer_copy.gbps'; use one of available, gb_per_s, latency_us, "
+       "per_copy_us, per_flag_us (the closest is gb_per_s)"},
       {"training: {fp8_sped_up: 2}",
        "unknown key 'training.fp8_sped_up'; use one of sustained_share, fp8_speedup, fp4_speedup, "
        "host_gb_per_s, "

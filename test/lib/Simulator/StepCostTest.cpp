@@ -114,8 +114,11 @@ TEST_F(StepCostTest, RowKernelsCountEachOperandInItsOwnType) {
       makeLaunch(kernels::embedGrad, {{Tokens}, {0}}).set(kernels::embedGrad.ids, ids),
       {plan::Rows::allBlocks}};
   EXPECT_DOUBLE_EQ(micros(scatter, {5, 5}), 2 + 5 + 0.04 + 10);
-  variant.blocks = {1, 1, 1};
-  EXPECT_DOUBLE_EQ(micros(scatter, {5, 5}), (3 * 2) + 5 + 0.04 + 10);
+  // A launch takes a limited number of pieces.
+  variant.blocks.assign(plan::limits::runs / 2, 1);
+  EXPECT_DOUBLE_EQ(micros(scatter, {5, 5}), 2 + 5 + 0.04 + 10);
+  variant.blocks.push_back(1);
+  EXPECT_DOUBLE_EQ(micros(scatter, {5, 5}), (2 * 2) + 5 + 0.04 + 10);
 }
 
 TEST_F(StepCostTest, ACustomCallCostsTheRanksShareOfWhatItDeclares) {

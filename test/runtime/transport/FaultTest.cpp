@@ -133,9 +133,7 @@ protected:
                                             member.backend->stream()));
       graph->replay();
     } else {
-      // After an abort, each of NCCL's queued kernels still spins for a while before it gives up.
-      const int queued = link == Link::Nccl ? 4 : 40;
-      for (int calls = moment == Moment::OnDevice ? queued : 1; calls > 0; --calls)
+      for (int calls = moment == Moment::OnDevice ? 40 : 1; calls > 0; --calls)
         model.launch(batch);
     }
     expectBroken(model, batch, TPO_TIMEOUT,
