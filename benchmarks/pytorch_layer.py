@@ -24,6 +24,8 @@ try:
 except ImportError:
     sys.exit(f"error: {sys.executable} has no PyTorch")
 
+__all__ = ["DEVICE", "Sizes", "draw", "functional", "normalize", "time_alternatives", "torch"]
+
 DEVICE = "cuda"
 ROUNDS = 15
 REPEATS = 3

@@ -105,8 +105,8 @@ public:
     for (const bool isHarsh : {false, true}) {
       Json row = rowOf(times, isHarsh, lengths, tokens);
       if (plain)
-        row.update({{"plain_compute_us", times.at("plain").micros},
-                    {"epilogue_us", epilogueMicros}});
+        row.update(
+            {{"plain_compute_us", times.at("plain").micros}, {"epilogue_us", epilogueMicros}});
       row.update(link.rates());
       rows.push_back(row);
     }

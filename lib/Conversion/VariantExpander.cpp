@@ -24,6 +24,11 @@ bool holdsAllReduce(Operation *op) {
 LogicalResult VariantExpander::run() {
   for (Operation &op : source.front().without_terminator()) {
     steps.setLoc(op.getLoc());
+    if (auto kernel = dyn_cast<KernelOpInterface>(op);
+        kernel && steps.isFlowing() && isCausalAttention(kernel)) {
+      expandByBlock(kernel);
+      continue;
+    }
     const bool isExpanded =
         TypeSwitch<Operation *, bool>(&op)
             .Case<FusedGemmOp, InputGradOp, WeightGradOp, BiasGradOp, FusedReduceAddNormOp,
@@ -42,8 +47,6 @@ LogicalResult VariantExpander::run() {
 }
 
 void VariantExpander::expand(KernelOpInterface op) {
-  if (steps.isFlowing() && isCausalAttention(op))
-    return expandByBlock(op);
   KernelUse use = op.getKernelUse();
   const plan::Kernel &kernel = *use.kernel;
   const plan::RowMode rowMode = kernel.traits.rowMode;

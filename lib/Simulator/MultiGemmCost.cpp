@@ -44,7 +44,8 @@ double TilePool::run(const StepCost::Stage &stage, double readyAt) {
     const int64_t taken = std::min(pairs, left);
     endAt = std::max(at, blockedUntil) + stage.tileMicros;
     left -= taken;
-    if ((pairs -= taken) == 0)
+    pairs -= taken;
+    if (pairs == 0)
       freeAt.pop_back();
     const auto place = std::ranges::lower_bound(freeAt, endAt, std::greater(), &Pairs::first);
     if (place != freeAt.end() && place->first == endAt)

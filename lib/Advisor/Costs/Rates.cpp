@@ -73,8 +73,9 @@ Cluster clusterUnder(const Job &job, const Kernels &kernels) {
   const TrainingRates &rates = job.cluster.training;
   const double sustained = job.mode == Mode::Train ? rates.sustainedShare : 1;
   Cluster cluster = job.cluster;
-  // A stack's efficiencies were fitted to whole runs, and so include it.
-  cluster.gemm.throttleLoss = 0;
+  // The sustained share includes it.
+  if (job.mode == Mode::Train)
+    cluster.gemm.throttleLoss = 0;
   cluster.attention.efficiency =
       sustained * attentionShare(job, kernels) * times.attentionEfficiency;
   if (kernels.tp <= cluster.topology.gpusPerNode)

@@ -29,6 +29,8 @@ std::string describeEffect(const Choice &choice) {
     return "leaves " + exposed + " of communication exposed";
   if (saved < 0)
     return "costs " + inMicros(-saved) + " more than no overlap";
+  if (choice.strategy == plan::strategies::direct && saved == 0)
+    return "runs as serial does: kernels move rows only among up to 8 ranks on NVLink";
   if (choice.strategy == plan::strategies::direct && choice.blocks.size() == 1)
     return "kernels that move the rows save " + inMicros(saved) + " of the " + exposed +
            " that collectives take";

@@ -279,7 +279,7 @@ def test_every_layout_for_inference_or_experts_is_one_that_advise_takes() -> Non
 
 
 def test_the_verdict_follows_the_gain_and_not_the_share_of_communication() -> None:
-    job = "advise llama-3-70b --mode decode --cluster h100 --gpus 8 --tp 8 --seq 4096 --mbs 8"
+    job = "advise llama-3-70b --mode decode --cluster l40s --gpus 8 --tp 8 --seq 4096 --mbs 8"
     answer = ask(job)
     assert answer["tp_comm_share"] > 0.15
     pays_from = min(filter(None, answer["break_even_tokens"].values()))

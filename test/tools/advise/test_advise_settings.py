@@ -276,7 +276,7 @@ def test_no_overlap_beats_the_gemm_alone_and_fluxs_sum_is_a_range() -> None:
 
 def test_a_faster_link_is_not_slower_where_the_compilers_choice_changes() -> None:
     job = "advise llama-3.1-405b --cluster h200 --gpus 64 --tp 16 --pp 4 --seq 2048 --mbs 1"
-    rates = [round(25 * 1.25**power) for power in range(10, 25)]
+    rates = [round(25 * 1.25**power) for power in range(6, 25)]
     steps = [step(f"{job} --gbs 32 --overlap tpo --link {r}Gbit/s")["step_ms"] for r in rates]
     assert max(after / before for before, after in pairwise(steps)) < 1 + 1e-9
     assert steps[-1] < 0.8 * steps[0]

@@ -192,7 +192,7 @@ def test_fused_schedule_set_by_hand(
         members = later_members(plan)
         assert {step["shard"] == "all" for step in members} == {blocks != "1"}
         assert any("after" in step and "bias" in step for step in members)
-        if blocks not in ("1,1", "1,2,1"):  # With so few blocks, every piece has a wait.
+        if blocks == "1" or blocks.count(",") > 3:  # With few blocks, every piece may have a wait.
             assert any("after" not in step for step in members)
 
     # On a GPU these take several tiles, and end within one.

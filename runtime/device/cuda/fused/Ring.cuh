@@ -125,8 +125,8 @@ struct Loader {
 /// keeps its registers and runs `assist()`. With `startsNext`, the next kernel may start early.
 /// Inside a call that is not inlined, ptxas waits for each MMA before it issues the next.
 template <typename Ring, typename Load, typename Multiply, typename Assist = std::nullptr_t>
-__device__ __forceinline__ void runPair(Ring &shared, Load load, Multiply multiply, Assist assist = nullptr,
-                        bool startsNext = true) {
+__device__ __forceinline__ void runPair(Ring &shared, Load load, Multiply multiply,
+                                        Assist assist = nullptr, bool startsNext = true) {
   constexpr bool hasAssistants = !std::is_null_pointer_v<Assist>;
   // The shuffle tells the compiler that a warp's threads agree.
   const int warp = __shfl_sync(~0U, static_cast<int>(threadIdx.x / 32), 0);

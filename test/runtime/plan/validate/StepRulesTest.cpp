@@ -34,8 +34,7 @@ TEST_F(StepRules, Lanes) {
   EXPECT_REFUSED(
       step(gather, 1).lane = 4,
       "function gather, variant 1, step 1 (wait): lane 4 does not exist; the count is 4");
-  EXPECT_REFUSED(step(gather, 9).lane = 1,
-                 "GEMMs and attention run on lane 0, not lane 1");
+  EXPECT_REFUSED(step(gather, 9).lane = 1, "GEMMs and attention run on lane 0, not lane 1");
   EXPECT_REFUSED(step(gather, 3).after = {3},
                  "it comes after step 3, which is not an earlier step");
   EXPECT_REFUSED(step(gather, 3).after = {1}, "it comes after step 1, which is on its own lane");
