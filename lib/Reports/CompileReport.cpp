@@ -37,6 +37,8 @@ const char *allReduceOf(const Choice &choice) {
 bool overlaps(const Choice &choice) {
   if (choice.strategy == plan::strategies::pipelined)
     return choice.blocks.size() > 1 || choice.hasWeightGradients;
+  if (choice.strategy == plan::strategies::direct)
+    return choice.blocks.size() > 1;
   return choice.strategy != plan::strategies::serial;
 }
 
