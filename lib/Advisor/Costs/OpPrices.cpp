@@ -99,7 +99,9 @@ PerPass OpPrices::gemms() const {
     const double speed = op.isExpert ? job.stack.times.expertEfficiency : 1;
     const double leastMicros = held > 1 ? rowKernelMicros(own, weights * elementBytes) : 0;
     const auto product = [&](int64_t columns, int64_t depth) {
-      return std::max(gemmMicros(own, dtype, rows, columns, depth), leastMicros) / speed;
+      const double whole = std::max(2e-6 * rows * columns * depth / own.gemm.teraflops, 1.0);
+      const double slowdown = throttledMicros(own, whole) / whole;
+      return std::max(slowdown * gemmMicros(own, dtype, rows, columns, depth), leastMicros) / speed;
     };
     micros.forward += product(op.outputWidth, op.inputWidth);
     micros.backward += product(op.inputWidth, op.outputWidth);
