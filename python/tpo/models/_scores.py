@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import enum
+import functools
+import importlib.util
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -29,11 +33,14 @@ class Scoring:
     """All logits are divided by `temperature` first."""
 
     temperature: float = 1.0
-    #: Those of the last two scores that are wanted, since each takes another pass.
+    #: Those of the last two scores that are wanted, since each may take another pass.
     extras: frozenset[Score] = frozenset()
 
     def measure(self, logits: torch.Tensor, labels: torch.Tensor, first: int) -> torch.Tensor:
         """What `combine` needs of these columns, which start at `first` in the vocabulary."""
+        if kernels := _kernels_for(logits):
+            measures: torch.Tensor = kernels.measure(logits, labels, first, self.temperature)
+            return measures
         top, best = logits.max(1)
         top = (top.float() / self.temperature).clamp_(min=_LOWEST)
         sums = top.new_zeros(4, len(top))
@@ -82,10 +89,18 @@ class Scoring:
         be `logits`."""
         of_log_probs = gradients[0][:, None] / self.temperature
         of_entropy = None if gradients[1] is None else gradients[1][:, None] / self.temperature
-        columns, is_own = _find_labels(logits, labels, first)
-        of_label, factor = of_log_probs.where(is_own[:, None], 0), -of_log_probs
+        factor = -of_log_probs
         if of_entropy is not None:
             factor = factor - of_entropy * scores[:, Score.ENTROPY, None]
+        if kernels := _kernels_for(logits):
+            slope = torch.zeros_like(factor) if of_entropy is None else -of_entropy
+            factors = [scores[:, Score.LOG_SUM_EXP, None], factor, slope, of_log_probs]
+            kernels.differentiate(
+                logits, labels, first, self.temperature, torch.cat(factors, 1), out
+            )
+            return
+        columns, is_own = _find_labels(logits, labels, first)
+        of_label = of_log_probs.where(is_own[:, None], 0)
         for rows in _slices(logits):
             log_probs = self._shift(logits[rows], scores[rows, Score.LOG_SUM_EXP])
             if of_entropy is None:
@@ -99,6 +114,27 @@ class Scoring:
     def _shift(self, logits: torch.Tensor, by: torch.Tensor) -> torch.Tensor:
         """In float32."""
         return torch.add(-by[:, None], logits, alpha=1 / self.temperature)
+
+
+def _kernels_for(logits: torch.Tensor) -> Any:
+    """None where PyTorch's own kernels must do, in several passes."""
+    is_suited = logits.is_cuda and logits.numel() > 0 and logits.stride(1) == 1
+    return _load_kernels(logits.device) if is_suited else None
+
+
+@functools.cache
+def _load_kernels(device: torch.device) -> Any:
+    if importlib.util.find_spec("triton") is None:
+        return None
+    try:
+        from tpo._operators import score_kernels
+
+        one = torch.zeros(1, 1, dtype=torch.bfloat16, device=device)
+        score_kernels.measure(one, one[0].int(), 0, 1.0)
+    except Exception as error:  # Triton needs a C compiler, and Python's headers.
+        warnings.warn(f"log-probabilities are slower, since Triton failed: {error}", stacklevel=1)
+        return None
+    return score_kernels
 
 
 def _slices(logits: torch.Tensor) -> Iterator[slice]:

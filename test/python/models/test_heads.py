@@ -29,6 +29,7 @@ from torch.utils._pytree import tree_leaves
 from tuning import objective, padded_batch, plain_scores
 
 import tpo
+from tpo.models._scores import Score, Scoring
 
 GEMMA2 = TINY_GEMMA2 | {"vocab_size": VOCABULARY}
 EXTRAS = ("is_top1", "mean_logits", "log_sum_sq_probs")
@@ -79,6 +80,41 @@ def check_scores(device, config):
 @pytest.mark.parametrize("config", [LLAMA, GEMMA2], ids=["llama", "gemma2"])
 def test_scores_and_their_gradients(two_ranks, device, config):
     two_ranks.run(check_scores, device.name, config)
+
+
+@pytest.mark.filterwarnings("error:log-probabilities are slower")
+@pytest.mark.parametrize("has_entropy", [False, True])
+def test_scores_of_wide_logits_with_ties_and_masked_columns(device, has_entropy):
+    """Two ranks' columns, each more than a kernel takes at once."""
+    torch.manual_seed(0)
+    logits = (4 * torch.randn(6, 19001)).half()
+    labels = torch.tensor([0, 19000, 9000, 4500, 5, 14000], dtype=torch.int32)
+    logits[0, 1:9000] = logits[1, :9000] = -torch.inf
+    logits[2, 9000] = logits[3, [7, 4500]] = logits[4, [5, 6000]] = 20
+    whole = logits.double().requires_grad_()
+    log_probs = (whole / 0.7).log_softmax(1)
+    expected = {
+        Score.LOG_PROBS: log_probs[range(6), labels],
+        Score.ENTROPY: -(log_probs.exp() * log_probs.clamp(min=-1e30)).sum(1),
+        Score.IS_TOP1: whole.argmax(1) == labels,
+        Score.LOG_SUM_SQ_PROBS: (2 * log_probs).logsumexp(1),
+    }
+    weights = torch.randn(2, 6)
+    total = weights[0] * expected[Score.LOG_PROBS]
+    (total + has_entropy * weights[1] * expected[Score.ENTROPY]).sum().backward()
+
+    scoring = Scoring(0.7, frozenset(Score))
+    logits, labels, weights = (each.to(device.name) for each in (logits, labels, weights))
+    parts = {0: logits[:, :9000], 9000: logits[:, 9000:]}
+    measures = [scoring.measure(each, labels, first) for first, each in parts.items()]
+    scores = scoring.combine(torch.stack(measures), 19001)
+    for score, values in expected.items():
+        expect_close(scores[:, score], values, torch.float32, score.name)
+    expect_close(scores[2:, Score.MEAN_LOGITS], whole[2:].mean(1) / 0.7, torch.float32)
+    gradients = weights[0], weights[1] if has_entropy else None
+    for first, each in parts.items():
+        scoring.differentiate(each, labels, first, scores, gradients, each)
+    expect_close(logits, whole.grad, torch.float16)
 
 
 def check_replicas(wrap):

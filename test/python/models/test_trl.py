@@ -150,6 +150,41 @@ def test_ten_steps_match_the_unsharded_model(alone, pools, tmp_path, name, repli
         pools[4].run(check_training, name, tmp_path, has_adapters, resume)
 
 
+def check_on_gpu(name, folder, has_adapters):
+    """With TRL's defaults there: autocast to bfloat16, and gradient checkpointing."""
+    mesh, original = mesh_of(dist.get_world_size()), load_model(folder)
+    changes = {"use_cpu": False, "ddp_backend": None, "bf16": True, "dataloader_pin_memory": True}
+    changes |= {"adapters": lora(init_lora_weights=True, r=8)} if has_adapters else {}
+    model = tpo.shard(original, mesh["tp"], max_tokens=512, head_tokens=32)
+    trainer = make_trainer(name, model, folder / "ours", 1, **changes)
+    trainer.train()
+    figures, weights = results_of(name, trainer, tpo.full_state_dict(trainer.model))
+    assert all(each.isfinite().all() for each in (*figures.values(), *weights.values()))
+    assert len(figures["grad_norm"]) == STEPS
+    assert figures["grad_norm"].all()
+    assert all(each.any() for key, each in weights.items() if "lora_B" in key)
+    if not has_adapters:
+        expected, state = torch.load(folder / "expected.pt")
+        for key in ("loss", "grad_norm", "entropy"):
+            expect_close(figures[key], expected[key], torch.bfloat16, key)
+        expect_all_close(weights, state, torch.bfloat16)
+    return {key: each.tolist() for key, each in figures.items()}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("tp", [1, 2])
+def test_the_trainers_run_on_a_gpu(alone, tmp_path, tp):
+    """Adapters and sampled tokens follow the device's random numbers, so they have no reference."""
+    random_model(CONFIG).save_pretrained(tmp_path / "start")
+    with Pool(tp, "nccl") as pool:
+        for name in FIGURES:
+            first, *others = pool.run(check_on_gpu, name, tmp_path, True)
+            assert all(each == first for each in others)
+            if name != "grpo":
+                alone.run(train_plainly, name, tmp_path, False)
+                pool.run(check_on_gpu, name, tmp_path, False)
+
+
 def check_refusals(folder):
     refused = {
         "use_vllm": ("grpo", {"use_vllm": True}),
