@@ -46,6 +46,7 @@ def main() -> None:
         lr_scheduler_type="constant",
         per_device_train_batch_size=1,
         packing=True,
+        packing_strategy="bfd_split",  # The default drops the end of a long paragraph.
         max_length=arguments.max_tokens,
         pad_to_multiple_of=None,
         gradient_checkpointing=False,

@@ -142,6 +142,8 @@ def _match(own: Mapping[str, Any], given: Mapping[str, Any], origin: str) -> lis
     unknown = sorted(given.keys() - own.keys())
     if missing := sorted(name for name, each in own.items() if id(each) not in found):
         instead = f"; it has others, such as {unknown[0]!r}" if unknown else ""
+        if any(".lora_" in name for name in missing):
+            instead += ". Load a base model's checkpoint before you add adapters"
         raise ArgumentError(
             f"{origin} lacks {len(missing)} of the model's tensors: {missing[:3]}{instead}"
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import sys
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import nn
@@ -22,6 +22,7 @@ from tpo.models._cloning import replace_parameters
 _VARIANTS = (
     *("use_dora", "use_qalora", "use_bdlora", "alora_invocation_tokens", "arrow_config"),
     *("target_parameters", "trainable_token_indices", "layer_replication", "megatron_config"),
+    *("velora_config", "monteclora_config", "kasa_config"),
 )
 #: The others read or change the model's weights.
 _PLAIN_INITIALIZATIONS = (True, False, "gaussian", "orthogonal")
@@ -53,10 +54,14 @@ def require_plain_lora(configs: Iterable[Any], allows_dropout: bool, is_sharded:
 def require_linears(model: nn.Module) -> None:
     for path, layer in model.named_modules():
         if getattr(layer, "lora_embedding_A", None):
-            raise ArgumentError(
-                f"{path} is an embedding, and tpo runs LoRA only on linears; move it from "
-                "target_modules to modules_to_save"
-            )
+            refuse_embedding(path)
+
+
+def refuse_embedding(path: str) -> NoReturn:
+    raise ArgumentError(
+        f"{path} is an embedding, and tpo runs LoRA only on linears; move it from "
+        "target_modules to modules_to_save"
+    )
 
 
 def wrap_like(original: Any, inner: nn.Module) -> Any:

@@ -12,6 +12,7 @@ from torch import nn
 from tpo._import.lower.carried import Samples
 from tpo._sharding.inner import Work, run_inside
 from tpo.batch import even_shards
+from tpo.errors import UnsupportedError
 from tpo.group import Group
 from tpo.models._calls import Call, Given
 from tpo.models._decoding import Step
@@ -166,6 +167,11 @@ class Pass:
     def _dtype_of(self, call: Call) -> torch.dtype:
         """The first call decides, once FSDP has gathered its parameters in their compute type."""
         self._dtype = self._dtype or self._choose_dtype([call.largest_parameter()])
+        if self._dtype is torch.float32 and self._group.device.type == "cuda":
+            raise UnsupportedError(
+                "on a GPU, tpo computes in bfloat16 or float16, and not in float32; call the model "
+                "under autocast, or give tpo.shard compute_dtype=torch.bfloat16"
+            )
         return self._dtype
 
     def _samples(self) -> Samples:

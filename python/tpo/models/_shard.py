@@ -98,6 +98,9 @@ def shard(
         return wrap_like(model, inner)
     with all_or_none([group]):
         sources = _check_sources(model, options)
+        # transformers holds adapters without PEFT's wrappers.
+        configs = vars(model).get("peft_config", {}).values()
+        require_plain_lora(configs, bool(options.get("no_dropout")), is_sharded=False)
         require_linears(model)
         dtype = compute_dtype or own_dtype(model)
         settings = Settings(dtype, options, bool(options.pop("no_dropout", False)))

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import json
 import sys
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from types import MethodType
 from typing import Any
@@ -47,7 +49,15 @@ def install() -> None:
             _adopt(self, keywords.get("args", next(iter(arguments[1:]), None)))
         construct(self, *arguments, **keywords)
 
-    trainer.__init__ = wrapped
+    def create(kind: type, *arguments: Any, **keywords: Any) -> Any:
+        """A trainer applies PEFT first, and only later sets each dropout to 0."""
+        sharded = find_sharded(keywords.get("model", next(iter(arguments), None)))
+        given = *arguments, keywords.get("args")
+        if sharded is not None and any(getattr(each, "disable_dropout", False) for each in given):
+            sharded._settings = dataclasses.replace(sharded._settings, allows_dropout=True)
+        return object.__new__(kind)
+
+    trainer.__init__, trainer.__new__ = wrapped, staticmethod(create)
 
 
 def _adopt(trainer: Any, arguments: Any) -> None:
@@ -95,16 +105,19 @@ def _add_fused_lm_head(
             )
         utils.add_fused_lm_head(model, temperature, cast_lm_head_to_fp32, outputs)
         return
-    previous = model.forward
+    # Unbound, since a copy of the model must compute with its own weights.
+    bound: Any = model.forward
+    is_method = getattr(bound, "__self__", None) is model
+    previous = bound.__func__ if is_method else lambda _, *given, **named: bound(*given, **named)
     extras = [each for each in outputs if each not in ("log_probs", "entropy")]
 
     @functools.wraps(type(model).forward)
-    def forward(_: Any, *arguments: Any, fused_lm_head: bool = False, **keywords: Any) -> Any:
+    def forward(self: Any, *arguments: Any, fused_lm_head: bool = False, **keywords: Any) -> Any:
         if not fused_lm_head:
-            return previous(*arguments, **keywords)
+            return previous(self, *arguments, **keywords)
         keywords |= {"return_log_probs": True, "temperature": temperature, "token_scores": extras}
         keywords |= {"return_logits": False, "use_cache": False, "return_dict": True}
-        output = previous(*arguments, **keywords)
+        output = previous(self, *arguments, **keywords)
         # TRL leaves out the first label, which nothing predicts.
         scored = slice(1 if keywords.get("shift_labels") is None else 0, None)
         found = {name: output[name][..., scored] for name in {"log_probs", *outputs}}
@@ -157,8 +170,35 @@ class _Grpo(_Trl):
                     f"multiple of num_generations={generations}; raise "
                     f"per_device_{mode}_batch_size, which counts for a whole group"
                 )
-            if mode == "train":
-                arguments.generation_batch_size = total
+        total = arguments.per_device_train_batch_size * groups * arguments.steps_per_generation
+        if total != arguments.generation_batch_size and self.accelerator.is_main_process:
+            # By now the config no longer says which of its two settings was given.
+            warnings.warn(
+                f"tpo: generation_batch_size is {total}, and not "
+                f"{arguments.generation_batch_size}, since a group counts as one device; "
+                "steps_per_generation sets it",
+                stacklevel=1,
+            )
+        arguments.generation_batch_size = total
+        self._warn_of_capacity()
+
+    def _warn_of_capacity(self) -> None:
+        """Whether a batch is too large depends on what is sampled, perhaps hours later."""
+        rows, length = self.args.per_device_train_batch_size, self.args.max_completion_length
+        sharded: Any = find_sharded(self.model)
+        capacity = sharded._current_calls()[0][0].plan.max_tokens
+        if length and rows * length >= capacity and self.accelerator.is_main_process:
+            warnings.warn(
+                f"tpo: {rows} completions of up to {length} tokens and their prompts may exceed "
+                f"max_tokens={capacity}, which would stop training; give tpo.shard at least "
+                f"max_tokens={rows} * (the longest prompt + {length})",
+                stacklevel=1,
+            )
+
+    def _generate(self, *arguments: Any, **keywords: Any) -> Any:
+        """PEFT's `generate` goes round accelerate's autocast, and a GPU has no float32 plans."""
+        with self.accelerator.autocast() if self.args.device.type == "cuda" else nullcontext():
+            return super()._generate(*arguments, **keywords)
 
     def _generate_and_score_completions(self, *arguments: Any, **keywords: Any) -> Any:
         with _gathering_over(self.accelerator.leaders):

@@ -1,8 +1,10 @@
 """Ten steps of TRL's trainers on a sharded model, against the same on the unsharded one."""
 
+import copy
 import os
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import datasets
@@ -172,17 +174,16 @@ def check_on_gpu(name, folder, has_adapters):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("tp", [1, 2])
-def test_the_trainers_run_on_a_gpu(alone, tmp_path, tp):
+@pytest.mark.parametrize("name", FIGURES)
+def test_the_trainers_run_on_a_gpu(alone, tmp_path, name):
     """Adapters and sampled tokens follow the device's random numbers, so they have no reference."""
     random_model(CONFIG).save_pretrained(tmp_path / "start")
-    with Pool(tp, "nccl") as pool:
-        for name in FIGURES:
-            first, *others = pool.run(check_on_gpu, name, tmp_path, True)
-            assert all(each == first for each in others)
-            if name != "grpo":
-                alone.run(train_plainly, name, tmp_path, False)
-                pool.run(check_on_gpu, name, tmp_path, False)
+    with Pool(2, "nccl") as pool:
+        first, second = pool.run(check_on_gpu, name, tmp_path, True)
+        assert first == second
+        if name != "grpo":
+            alone.run(train_plainly, name, tmp_path, False)
+            pool.run(check_on_gpu, name, tmp_path, False)
 
 
 def check_refusals(folder):
@@ -205,6 +206,38 @@ def check_refusals(folder):
 
 def test_settings_are_refused_by_name(pools, tmp_path):
     pools[2].run(check_refusals, tmp_path)
+
+
+def check_later_trainers(folder):
+    model, ids = shard_on(mesh_of(2), random_model(CONFIG)), torch.arange(2, 12)[None]
+    make_trainer("sft", model, folder, 1)
+    reference = copy.deepcopy(model)
+    with torch.no_grad():
+        expected = model(ids, labels=ids).loss
+        model.model.norm.weight.mul_(2)
+        for is_fused in (False, True):
+            assert model(ids, labels=ids, fused_lm_head=is_fused).loss != expected
+            loss = reference(ids, labels=ids, fused_lm_head=is_fused).loss
+            expect_close(loss, expected, torch.float32)
+
+    given = {"tokenizer": make_tokenizer(), "max_new_tokens": 3}
+    assert torch.equal(
+        reference.generate(ids, **given), random_model(CONFIG).generate(ids, **given)
+    )
+
+    # DPO turns dropout off by default.
+    trainer = make_trainer("dpo", model, folder, 1, adapters=lora(lora_dropout=0.05))
+    assert trainer.model.train()(ids, labels=ids).loss.isfinite()
+    changes = {"generation_batch_size": 16, "max_completion_length": 32, "beta": 0}
+    with warnings.catch_warnings(record=True) as seen:
+        warnings.simplefilter("always")
+        make_trainer("grpo", reference, folder, 1, **changes)
+    expected = ("generation_batch_size is 8, and not 16", "may exceed max_tokens=128")
+    return [any(each in str(warning.message) for warning in seen) for each in expected]
+
+
+def test_a_trained_model_is_copied_and_goes_to_other_trainers(pools, tmp_path):
+    assert pools[2].run(check_later_trainers, tmp_path) == [[True] * 2, [False] * 2]
 
 
 def test_the_example_tunes_gpt2_resumes_and_merges(tmp_path):

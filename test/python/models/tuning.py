@@ -69,7 +69,8 @@ def as_torchrun():
     os.environ.update(CI="1", HF_HUB_DISABLE_TELEMETRY="1", OMP_NUM_THREADS="1")
     if (size := dist.get_world_size()) > 1:
         rank = dist.get_rank()
-        place = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": size, "LOCAL_WORLD_SIZE": size}
+        local = 0 if dist.get_backend() == "nccl" else rank  # The ranks share one GPU.
+        place = {"RANK": rank, "LOCAL_RANK": local, "WORLD_SIZE": size, "LOCAL_WORLD_SIZE": size}
         os.environ.update(
             {name: str(each) for name, each in place.items()}, MASTER_ADDR="127.0.0.1"
         )
