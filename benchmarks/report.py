@@ -133,6 +133,11 @@ def print_report(results: Results) -> None:
         map(whole_layer_cells, results["whole_layers"]),
     )
     print_table(
+        "The same with LoRA on all linears, and the layer in full fine-tuning, in us",
+        "model,tp,mode,tokens,link,compute,serial,auto,best,predicted,host,hidden,auto is,full",
+        ([*whole_layer_cells(row), row["full_us"]] for row in results.get("lora_layers", [])),
+    )
+    print_table(
         "Paced links, emulated: a replayed decode layer at TP8 with its two all-reduces, in us",
         "model,tokens,tpo,tpo on harsh,torch.compile + NCCL,speed-up",
         map(decode_step_cells, results["decode_steps"]),

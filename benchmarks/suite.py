@@ -32,6 +32,7 @@ LAYER_TOKENS = {
 LAYER_TRAIN_TOKENS = (4096,)
 # What `auto` is held against, beside `serial`.
 LAYER_RIVALS = ("pipelined", "fused", "direct")
+LORA_RANK = 16
 HOST_TOKENS = (256, 4096, 16384)
 DECODE_TOKENS = (1, 2, 4, 8, 16, 32, 48, 64)
 # Each has weights of its own, so none stays in the L2 cache.
@@ -63,7 +64,7 @@ PYTORCH_SECONDS = 400
 REPLAY_SECONDS = 400
 LISTS = (
     "regions operators lengths gemms plain_gemms row_kernels layers hosts compiles notes failures"
-    " steps decodes whole_layers decode_steps trials"
+    " steps decodes whole_layers decode_steps trials lora_layers"
 )
 
 
@@ -102,6 +103,8 @@ class Suite:
                 yield f"whole-layers/{name}", partial(self.whole_layers, model, tp, counts, mode)
                 replay = partial(self.replay, model, tp, counts, mode, ("auto", *LAYER_RIVALS))
                 yield f"replay/whole-layers/{name}", replay
+        for tp in (4, 8):
+            yield f"lora/{MODELS[0]}/tp{tp}", partial(self.lora_layers, MODELS[0], tp)
         yield "host", self.host
         yield "trials", self.trials
         for model, tp in HELD_OUT_MODELS.items():
@@ -141,11 +144,14 @@ class Suite:
         profile: Path,
         strategies: Sequence[str] = STRATEGIES,
         mode: str = "infer",
+        lora_rank: int = 0,
     ) -> list[object]:
         """Returns the arguments that give the plans to tpo-bench."""
         options = ["--tp", tp, "--max-tokens", CAPACITY, "--cluster", profile, "--mode", mode]
         if isinstance(source, str):
             options += ["--layers", 2]
+        if lora_rank:
+            options += ["--lora-rank", lora_rank]
 
         def compile_plan(strategy: str) -> list[object]:
             plan = self.folder / f"{strategy}.json"
@@ -214,6 +220,20 @@ class Suite:
         labels = {"model": model, "tp": tp, "mode": mode, "held_out": model in HELD_OUT_MODELS}
         rows = self.time_plans("layers", plans, tokens)
         self.results["whole_layers"] += [{**labels, **row} for row in rows]
+
+    def lora_layers(self, model: str, tp: int) -> None:
+        """Rows as `whole_layers` gives, with the time of full fine-tuning beside each."""
+        found = []
+        for rank in (LORA_RANK, 0):
+            plans = self.compile_plans(model, tp, self.profile(), ("serial", "auto"), "train", rank)
+            if self.lengths_files:
+                plans += ["--lengths-file", self.lengths_files[0]]
+            found.append(self.time_plans("layers", plans, LAYER_TRAIN_TOKENS))
+        labels = {"model": model, "tp": tp, "mode": "train", "rank": LORA_RANK}
+        self.results["lora_layers"] += [
+            {**labels, **row, "full_us": full["measured_us"]["auto"]}
+            for row, full in zip(*found, strict=True)
+        ]
 
     def layers(self) -> None:
         rows, files = [], []

@@ -148,6 +148,16 @@ def step_targets(steps: list[Row]) -> Iterator[Verdict]:
         yield at_most(f"memory with log-probabilities / with the loss, {size}", ratio, 1.1)
 
 
+def lora_targets(layers: list[Row]) -> Iterator[Verdict]:
+    for row in (each for each in layers if each["link"] == "nominal"):
+        share, counts = hidden_share(row), has_honest_baseline(row)
+        where = f"{row['model']}, TP{row['tp']}, {row['tokens']} tokens"
+        shown = f"{share:.1%}{'' if counts else '*'}"
+        yield Verdict(f"hidden share with LoRA, {where}", shown, ">= 80%", counts and share >= 0.8)
+        ratio = row["measured_us"]["auto"] / row["full_us"]
+        yield at_most(f"LoRA's layer / full fine-tuning's, {where}", ratio, 1)
+
+
 def decode_targets(decodes: list[Row]) -> Iterator[Verdict]:
     rows = [row for row in decodes if row["tokens"] <= 64]
     for model in dict.fromkeys(row["model"] for row in rows):
@@ -199,6 +209,7 @@ def targets(results: Results) -> Iterator[Verdict]:
     yield from hidden_shares(results, TRAIN_HIDDEN_SHARE_TARGETS, "train")
     yield from layer_targets(results)
     yield from step_targets(results["steps"])
+    yield from lora_targets(results.get("lora_layers", []))
     yield from decode_targets(results["decodes"])
     for row in results["operators"]:
         ratio = row["measured_us"]["auto"] / row["gemm_us"]

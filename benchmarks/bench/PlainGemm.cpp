@@ -30,7 +30,7 @@ PlainGemms::PlainGemms(plan::DType dtype, cudaStream_t stream)
 }
 
 std::function<void()> PlainGemms::prepare(const Operand &left, const Operand &right,
-                                          const Operand &product, bool accumulates) const {
+                                          const Operand &product, Sum sum) const {
   const auto gemm = std::make_shared<Descriptors>();
   checkBlas(cublasLtMatmulDescInit(&gemm->operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
   for (const auto &[key, operand] : {std::pair{CUBLASLT_MATMUL_DESC_TRANSA, right},
@@ -45,7 +45,7 @@ std::function<void()> PlainGemms::prepare(const Operand &left, const Operand &ri
   };
   describe(&gemm->right, type, right);
   describe(&gemm->left, type, left);
-  describe(&gemm->product, accumulates ? CUDA_R_32F : type, product);
+  describe(&gemm->product, sum == Sum::Floats ? CUDA_R_32F : type, product);
 
   cublasLtMatmulPreferenceOpaque_t preference{};
   checkBlas(cublasLtMatmulPreferenceInit(&preference));
@@ -57,7 +57,7 @@ std::function<void()> PlainGemms::prepare(const Operand &left, const Operand &ri
                                            1, &gemm->choice, &found));
   return [=, this] {
     const float one = 1;
-    const float kept = accumulates ? 1 : 0;
+    const float kept = sum == Sum::None ? 0 : 1;
     checkBlas(cublasLtMatmul(handle.get(), &gemm->operation, &one, right.data, &gemm->right,
                              left.data, &gemm->left, &kept, product.data, &gemm->product,
                              product.data, &gemm->product, &gemm->choice.algo, workspace.get(),

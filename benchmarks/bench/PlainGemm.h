@@ -19,12 +19,14 @@ public:
     bool isTransposed = false;
   };
 
+  /// product = left * right, or product += left * right in the factors' type, or in f32.
+  enum class Sum : uint8_t { None, Rounded, Floats };
+
   PlainGemms(plan::DType dtype, cudaStream_t stream);
 
-  /// Returns what enqueues product = left * right or, into f32, product += left * right. It must
-  /// not outlive this object.
+  /// Returns what enqueues it, which must not outlive this object.
   [[nodiscard]] std::function<void()> prepare(const Operand &left, const Operand &right,
-                                              const Operand &product, bool accumulates) const;
+                                              const Operand &product, Sum sum) const;
 
 private:
   cudaDataType_t type;

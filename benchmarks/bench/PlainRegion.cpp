@@ -25,21 +25,29 @@ Matrix columnsOf(const Matrix &matrix, int64_t first, int64_t count) {
 } // namespace
 
 bool PlainRegion::isDecoder(const plan::Plan &region) {
-  return launchesOf(kernels::gemm, region.functions[0]).size() == 4 &&
+  return (launchesOf(kernels::gemm, region.functions[0]).size() == 4 ||
+          launchesOf(kernels::adaptedGemm, region.functions[0]).size() == 4) &&
          launchesOf(kernels::scaledGemm, region.functions[0]).empty() &&
          launchesOf(kernels::qkNormRope, region.functions[0]).size() == 1;
 }
 
-PlainRegion::PlainRegion(harness::Backend &backend, const plan::Plan &region, int64_t tokens)
+PlainRegion::PlainRegion(harness::Backend &backend, const plan::Plan &region, int64_t tokens,
+                         bool keepsAdapters)
     : backend(backend), stream(static_cast<cudaStream_t>(backend.stream())), dtype(region.dtype),
       tp(region.tp), tokens(tokens), gemms(dtype, stream), gpu(dtype, tokens, stream) {
   const plan::Function &function = region.functions[0];
-  const auto steps = launchesOf(kernels::gemm, function);
+  auto steps = launchesOf(kernels::gemm, function);
+  if (steps.empty())
+    steps = launchesOf(kernels::adaptedGemm, function);
   if (!isDecoder(region) && steps.size() != 1)
     throw Error(ErrorKind::InvalidArgument,
                 "the serial plan's region is neither a decoder layer's nor one GEMM");
   const auto weightOf = [&](int gemm) {
-    return function.weights[steps[gemm][kernels::gemm.weight]];
+    return function.weights[plan::gemmOf(steps[gemm]).weight];
+  };
+  const auto ranksOf = [&](int gemm) {
+    const std::optional<plan::Adapter> adapter = plan::adapterOf(steps[gemm]);
+    return adapter && keepsAdapters ? function.weights[adapter->down].rowsOn(0, tp) : 0;
   };
   const auto widthOf = [&](int gemm) { return weightOf(gemm).rowsOn(0, tp); };
 
@@ -49,11 +57,12 @@ PlainRegion::PlainRegion(harness::Backend &backend, const plan::Plan &region, in
     backend.synchronize();
     return;
   }
-  const Matrix normed = addReduce("reduce_1", addGemm("projection", attended, widthOf(0)));
-  const Matrix gateAndUp = addGemm("fc1", normed, widthOf(1));
+  const Matrix normed =
+      addReduce("reduce_1", addGemm("projection", attended, widthOf(0), ranksOf(0)));
+  const Matrix gateAndUp = addGemm("fc1", normed, widthOf(1), ranksOf(1));
   const Matrix gated = addGate(gateAndUp);
-  const Matrix next = addReduce("reduce_2", addGemm("fc2", gated, widthOf(2)));
-  addHeads(addGemm("qkv", next, widthOf(3)), function);
+  const Matrix next = addReduce("reduce_2", addGemm("fc2", gated, widthOf(2), ranksOf(2)));
+  addHeads(addGemm("qkv", next, widthOf(3), ranksOf(3)), function);
   if (gated.columns % plan::fusedColumnGrain == 0) {
     const float radius = std::sqrt(3.0F / static_cast<float>(normed.columns));
     const void *weight = matrix(widthOf(1), normed.columns, radius).data;
@@ -148,9 +157,9 @@ float *PlainRegion::gradient(int64_t count) {
 
 void PlainRegion::addProduct(std::string name, const PlainGemms::Operand &left,
                              const PlainGemms::Operand &right, const PlainGemms::Operand &product,
-                             bool accumulates) {
-  kernels.push_back({std::move(name), gemms.prepare(left, right, product, accumulates),
-                     product.rows, product.columns, left.isTransposed ? left.rows : left.columns});
+                             PlainGemms::Sum sum) {
+  kernels.push_back({std::move(name), gemms.prepare(left, right, product, sum), product.rows,
+                     product.columns, left.isTransposed ? left.rows : left.columns});
 }
 
 void PlainRegion::addRowKernel(std::string name, KernelCall call, int64_t bytes) {
@@ -164,7 +173,10 @@ std::vector<Matrix> PlainRegion::partialSums(const Matrix &own) {
   return addends;
 }
 
-Matrix PlainRegion::addGemm(const std::string &name, const Matrix &input, int64_t columns) {
+Matrix PlainRegion::addGemm(const std::string &name, const Matrix &input, int64_t columns,
+                            int64_t ranks) {
+  if (ranks > 0)
+    return addAdaptedGemm(name, input, columns, ranks);
   const int64_t depth = input.columns;
   void *weight = matrix(columns, depth, std::sqrt(3.0F / static_cast<float>(depth))).data;
   const Matrix output = matrix(tokens, columns);
@@ -175,7 +187,41 @@ Matrix PlainRegion::addGemm(const std::string &name, const Matrix &input, int64_
     addProduct(name + "_grad", {outputGrad.data, tokens, columns}, {weight, columns, depth},
                {inputGrad.data, tokens, depth});
     addProduct(name + "_weight_grad", {outputGrad.data, tokens, columns, true},
-               {input.data, tokens, depth}, {gradient(columns * depth), columns, depth}, true);
+               {input.data, tokens, depth}, {gradient(columns * depth), columns, depth},
+               PlainGemms::Sum::Floats);
+    return inputGrad;
+  });
+  return output;
+}
+
+Matrix PlainRegion::addAdaptedGemm(const std::string &name, const Matrix &input, int64_t columns,
+                                   int64_t ranks) {
+  using enum PlainGemms::Sum;
+  const int64_t depth = input.columns;
+  const float radius = std::sqrt(3.0F / static_cast<float>(depth));
+  void *weight = matrix(columns, depth, radius).data;
+  void *down = matrix(ranks, depth, radius).data;
+  void *up = matrix(columns, ranks, radius).data;
+  void *low = matrix(tokens, ranks).data;
+  const Matrix output = matrix(tokens, columns);
+  const PlainGemms::Operand rows{input.data, tokens, depth};
+  addProduct(name + "_down", rows, {down, ranks, depth, true}, {low, tokens, ranks});
+  addProduct(name + "_up", {low, tokens, ranks}, {up, columns, ranks, true},
+             {output.data, tokens, columns});
+  addProduct(name, rows, {weight, columns, depth, true}, {output.data, tokens, columns}, Rounded);
+  tape.emplace_back([=, this](const Matrix &outputGrad) {
+    const Matrix inputGrad = matrix(tokens, depth);
+    void *lowGrad = matrix(tokens, ranks).data;
+    addProduct(name + "_up_grad", {outputGrad.data, tokens, columns}, {up, columns, ranks},
+               {lowGrad, tokens, ranks});
+    addProduct(name + "_down_grad", {lowGrad, tokens, ranks}, {down, ranks, depth},
+               {inputGrad.data, tokens, depth});
+    addProduct(name + "_grad", {outputGrad.data, tokens, columns}, {weight, columns, depth},
+               {inputGrad.data, tokens, depth}, Rounded);
+    addProduct(name + "_up_weight_grad", {outputGrad.data, tokens, columns, true},
+               {low, tokens, ranks}, {gradient(columns * ranks), columns, ranks}, Floats);
+    addProduct(name + "_down_weight_grad", {lowGrad, tokens, ranks, true}, rows,
+               {gradient(ranks * depth), ranks, depth}, Floats);
     return inputGrad;
   });
   return output;

@@ -23,12 +23,13 @@ public:
     int64_t bytes = 0;
   };
 
-  /// Whether its GEMMs are those of a gated-MLP decoder with no adapters.
+  /// Whether its GEMMs are those of a gated-MLP decoder, all with adapters or none.
   static bool isDecoder(const plan::Plan &region);
 
   /// Takes only its sizes from `region`, which must be a gated-MLP decoder's. A region with one
   /// GEMM becomes that bare GEMM, without even the sum that a reduce-scatter needs.
-  PlainRegion(harness::Backend &backend, const plan::Plan &region, int64_t tokens);
+  PlainRegion(harness::Backend &backend, const plan::Plan &region, int64_t tokens,
+              bool keepsAdapters = true);
 
   /// The serial schedule's kernels, in order. In training, the backward's follow.
   std::vector<Kernel> kernels;
@@ -48,12 +49,16 @@ private:
   float *gradient(int64_t count);
   void addProduct(std::string name, const PlainGemms::Operand &left,
                   const PlainGemms::Operand &right, const PlainGemms::Operand &product,
-                  bool accumulates = false);
+                  PlainGemms::Sum sum = PlainGemms::Sum::None);
   void addRowKernel(std::string name, runtime::KernelCall call, int64_t bytes);
   std::vector<runtime::Matrix> partialSums(const runtime::Matrix &own);
 
   // Each of these also leaves its gradient on the tape.
-  runtime::Matrix addGemm(const std::string &name, const runtime::Matrix &input, int64_t columns);
+  runtime::Matrix addGemm(const std::string &name, const runtime::Matrix &input, int64_t columns,
+                          int64_t ranks = 0);
+  /// A stack's adapters count as one, of all their ranks.
+  runtime::Matrix addAdaptedGemm(const std::string &name, const runtime::Matrix &input,
+                                 int64_t columns, int64_t ranks);
   runtime::Matrix addReduce(const std::string &name, const runtime::Matrix &partial);
   runtime::Matrix addGate(const runtime::Matrix &gateAndUp);
   void addHeads(const runtime::Matrix &qkv, const plan::Function &function);

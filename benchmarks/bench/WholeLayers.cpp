@@ -3,6 +3,7 @@
 #include "bench/PacedLink.h"
 #include "bench/PlainRegion.h"
 #include "harness/files/Lengths.h"
+#include "kernels/gemm/AdaptedGemm.h"
 #include "plan/Window.h"
 #include "plan/flow/Flow.h"
 #include "support/Files.h"
@@ -101,6 +102,9 @@ public:
     for (const auto &[name, rank] : ranks)
       if (name == "auto")
         rank->requireFiniteOutputs();
+    // The baseline runs adapters inside their GEMMs too, so an epilogue saves no more beside them.
+    if (plain && !launchesOf(kernels::adaptedGemm, computeOnly->region->functions[0]).empty())
+      plain.emplace(*backend, *computeOnly->region, tokens, /*keepsAdapters=*/false);
     const double epilogueMicros = plain ? plain->timeEpilogueSaving(request.rounds) : 0;
     for (const bool isHarsh : {false, true}) {
       Json row = rowOf(times, isHarsh, lengths, tokens);

@@ -22,8 +22,13 @@ bool holdsAllReduce(Operation *op) {
 } // namespace
 
 LogicalResult VariantExpander::run() {
+  findAdapters();
   for (Operation &op : source.front().without_terminator()) {
     steps.setLoc(op.getLoc());
+    if (const auto found = adaptedProducts.find(&op); found != adaptedProducts.end())
+      addAdaptedGemm(found->second);
+    if (adapted.contains(&op))
+      continue;
     if (auto kernel = dyn_cast<KernelOpInterface>(op);
         kernel && steps.isFlowing() && isCausalAttention(kernel)) {
       expandByBlock(kernel);

@@ -53,6 +53,27 @@ private:
   mlir::Value readAddends(mlir::ValueRange addends, plan::RowSpace space);
   [[nodiscard]] llvm::SmallVector<plan::Rows> gemmRows(mlir::Value input, mlir::Value output) const;
 
+  // In ExpandAdapters.cpp.
+  struct AdaptedProduct {
+    using Values = llvm::SmallVector<mlir::Value, 3>;
+    mlir::Value input;
+    Values weights;
+    Values biases;
+    Values downs;
+    Values ups;
+    Values lows;
+    Values outputs;
+    double scale = 1;
+    bool transposesWeight = false;
+    /// Those that it stands for.
+    llvm::SmallVector<mlir::Operation *> ops;
+  };
+  static std::optional<AdaptedProduct> matchAdapters(FusedGemmOp op);
+  static std::optional<AdaptedProduct> matchAdapters(InputGradOp op);
+  void findAdapters();
+  void addAdaptedGemm(const AdaptedProduct &product);
+  mlir::Value placeLow(mlir::ValueRange lows);
+
   // In ExpandSplitNorms.cpp. Only a norm that spans the ranks is left out of the fused ops.
   void expand(RmsNormOp op);
   void expand(NormGradOp op);
@@ -76,6 +97,9 @@ private:
   /// By the first of the addends.
   llvm::DenseMap<mlir::Value, mlir::Value> addendBuffers;
   llvm::DenseSet<mlir::Value> placedAddends;
+  /// By the first of their ops, and all of those ops.
+  llvm::DenseMap<mlir::Operation *, AdaptedProduct> adaptedProducts;
+  llvm::DenseSet<mlir::Operation *> adapted;
 };
 
 } // namespace tpo

@@ -170,8 +170,13 @@ StepCost::Stage directStageOf(const Cluster &cluster, const plan::Binding &bindi
   const int64_t rows = binding.rowCount(step.rows);
   const int64_t columns = binding.columnsOf(gemm.output).count;
   const int64_t pairs = pairsOfMultiGemm(cluster, 0);
-  StepCost::Stage cost = stageOf(cluster, binding.plan.dtype, rows, columns,
-                                 binding.columnsOf(gemm.input).count, pairs, stage.isTail);
+  // Adapters count as more depth.
+  const auto &launch = std::get<plan::Launch>(step.operation);
+  const plan::Work work = launch.kernel->workOf(binding, launch);
+  const int64_t depth =
+      work.inputColumns + (static_cast<int64_t>(work.flops) / std::max<int64_t>(2 * columns, 1));
+  StepCost::Stage cost =
+      stageOf(cluster, binding.plan.dtype, rows, columns, depth, pairs, stage.isTail);
   if (gemm.transposesWeight && stage.activation != plan::FusedGroup::noActivation)
     cost.tileMicros += cluster.direct.gradientMicros / plan::wideStageTile *
                        plan::tilesOfStage(rows, columns, pairs).width;

@@ -2,6 +2,7 @@
 
 #include "AttentionCost.h"
 #include "plan/Limits.h"
+#include "plan/fusion/Adapter.h"
 #include "support/Arithmetic.h"
 #include "tpo/Network/Units.h"
 
@@ -73,6 +74,18 @@ double libraryGemmMicros(const Cluster &cluster, plan::DType dtype, const plan::
     if (choice.covers(work.gemmKind, rows, work.inputColumns, work.outputColumns))
       return micros * timeShare;
   return micros;
+}
+
+/// The GEMM takes `micros` without its adapters.
+StepCost adaptedGemmCost(const Cluster &cluster, const plan::Adapter &adapter,
+                         const plan::Work &work, int64_t rows, double micros) {
+  if (cluster.fused.isAvailable && rows >= plan::fewestRowsOfAdaptedKernel)
+    return onAllSms(micros + mathMicros(cluster, work.flops * rows, bestGemmEfficiency(cluster)),
+                    2 * cluster.fused.hostMicros);
+  const int products = 1 + adapter.partCount;
+  return onAllSms(micros + (products * cluster.gemm.launchMicros) +
+                      memoryMicros(cluster, work.extraBytes * rows),
+                  (1 + products) * cluster.host.gemmMicros);
 }
 
 /// The bytes of a row of each buffer of a launch, which it moves once.
@@ -160,8 +173,10 @@ StepCost kernelCost(const Cluster &cluster, const plan::Binding &binding, const 
     const double flops = 2.0 * binding.window.tokens.count * work.outputColumns * work.inputColumns;
     const double whole = std::max(mathMicros(cluster, flops, 1), 1.0);
     const double slowdown = throttledMicros(cluster, whole) / whole;
-    return onAllSms(slowdown * libraryGemmMicros(cluster, dtype, work, rows),
-                    cluster.host.gemmMicros);
+    const double micros = slowdown * libraryGemmMicros(cluster, dtype, work, rows);
+    if (const std::optional<plan::Adapter> adapter = adapterOf(step.operation))
+      return adaptedGemmCost(cluster, *adapter, work, rows, micros);
+    return onAllSms(micros, cluster.host.gemmMicros);
   }
   if (traits.kind == plan::KernelClass::Attention)
     return attentionCost(cluster, binding, step);

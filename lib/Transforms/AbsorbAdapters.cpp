@@ -109,11 +109,18 @@ private:
     for (Adapter &adapter : adapters)
       first = adapter.base->isBeforeInBlock(first) ? adapter.base : first;
     const bool isStackWhole = bases == adapters.size();
+    // Scaled in its first half, an adapter is only more depth for its linear's GEMM.
+    const double scale = adapters.front().scale;
+    const bool scalesFirst = llvm::all_of(adapters, [&](Adapter &adapter) {
+      return adapter.scale == scale && adapter.down->hasOneUse();
+    });
 
     for (auto [index, adapter] : llvm::enumerate(adapters)) {
       // The first halves run as one product, apart from the model's weights, which then need no
       // copy. The second halves each write a buffer of their own.
       adapter.down.setStack(firstStack);
+      if (scalesFirst)
+        adapter.down.setScale(std::exchange(adapter.scale, 1));
       const uint64_t stack = firstStack + 1 + index;
       if (liesAs(adapter.base, Placement::Partial))
         addBefore(adapter, adapter.base, stack);

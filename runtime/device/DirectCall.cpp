@@ -95,7 +95,8 @@ Prerequisites prerequisitesOf(const Task &task, std::span<const Task> earlier) {
 
 TaskOrder orderTasks(std::span<const MultiGemmProduct> products,
                      std::span<const MultiGemmStage> stages,
-                     std::span<const ExchangeCall> exchanges, int rank) {
+                     std::span<const ExchangeCall> exchanges, int rank,
+                     std::span<const AdapterCall> adapters) {
   TaskOrder order;
   std::array<Task, plan::maxMultiGemmStages + plan::maxExchanges> tasks;
   int stage = 0;
@@ -108,6 +109,8 @@ TaskOrder orderTasks(std::span<const MultiGemmProduct> products,
       continue;
     }
     task = taskOf(products[stages[stage].product], stages[stage].rows, stage);
+    if (!adapters.empty())
+      task.writes.add({adapters[stages[stage].product].low, stages[stage].rows});
     order.stages[stage++] = prerequisitesOf(task, std::span(tasks).first(count));
   }
   return order;

@@ -1,8 +1,8 @@
 // What the executor hands to a kernel that moves rows; see `plan::DirectKernel`.
 #pragma once
 
+#include "device/AdapterCall.h"
 #include "device/Arguments.h"
-#include "device/GemmCalls.h"
 #include "device/PeerLinks.h"
 
 namespace tpo::runtime {
@@ -47,6 +47,8 @@ struct DirectCall {
   bool isPushed = false;
   /// Stages have no waits and no counters of their own.
   std::span<const MultiGemmProduct> products;
+  /// By product, or empty if none has any.
+  std::span<const AdapterCall> adapters;
   std::span<const MultiGemmStage> stages;
   /// For other libraries' kernels.
   int spareSms = 0;
@@ -69,6 +71,7 @@ struct TaskOrder {
 /// is. Elements have 16 bits.
 TaskOrder orderTasks(std::span<const MultiGemmProduct> products,
                      std::span<const MultiGemmStage> stages,
-                     std::span<const ExchangeCall> exchanges = {}, int rank = 0);
+                     std::span<const ExchangeCall> exchanges = {}, int rank = 0,
+                     std::span<const AdapterCall> adapters = {});
 
 } // namespace tpo::runtime

@@ -5,6 +5,7 @@
 #include "kernels/copy/Copy.h"
 #include "kernels/custom_call/CustomCall.h"
 #include "kernels/embed/Embed.h"
+#include "kernels/gemm/AdaptedGemm.h"
 #include "kernels/gemm/Gemm.h"
 #include "kernels/loss/Loss.h"
 #include "kernels/map/Map.h"
@@ -15,6 +16,7 @@
 namespace tpo::kernels {
 
 void forEachKernel(const auto &visit) {
+  visit(adaptedGemm);
   visit(attention);
   visit(attentionGrad);
   visit(batchCustomCall);

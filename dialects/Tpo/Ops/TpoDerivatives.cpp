@@ -54,10 +54,14 @@ void LinearOp::differentiate(Adjoints &adjoints) {
       return adjoints.partialSum(linear);
     return isRowParallel ? adjoints.replicatedSum(linear) : adjoints.sum(linear);
   });
-  for (auto [addend, part] : llvm::zip(stack.addends, parts))
-    adjoints.add(addend, part);
   const Value outputGrad =
       parts.size() == 1 ? parts.front() : adjoints.create<PackOp>(ValueRange(parts)).getResult();
+  // The adapters read the tuple, so that each part has one reader, and is written into it.
+  ValueRange ofAddends = parts;
+  if (stack.addends.size() > 1)
+    ofAddends = adjoints.create<UnpackOp>(outputGrad).getResults();
+  for (auto [addend, part] : llvm::zip(stack.addends, ofAddends))
+    adjoints.add(addend, part);
   const bool takesAllRows = isColumnParallel || staysPartial;
   const Value input = takesAllRows ? getInput() : adjoints.ownRows(getInput());
   Type inputGradType = input.getType();

@@ -112,10 +112,10 @@ def DecomposeAllReducePass : Pass<"tpo-decompose-all-reduce", "::mlir::ModuleOp"
 def AbsorbAdaptersPass : Pass<"tpo-absorb-adapters", "::mlir::ModuleOp"> {
   let summary = "Let the GEMMs of a sharded graph add their LoRA adapters";
   let description = [{
-    Finds `linear(x, W) + s * linear(linear(x, A), B)`, where `W` is split. The second half of the
-    adapter takes `s` as its `times`, and becomes the `plus` of the linear of `W`, so no kernel is
-    left to scale or to add. Beside a row-parallel linear the adapter stays a partial sum, which
-    saves its all-reduce.
+    Finds `linear(x, W) + s * linear(linear(x, A), B)`, where `W` is split. The first half of the
+    adapter takes `s` as its `times`, or the second if the adapters of one input differ in it. The
+    second becomes the `plus` of the linear of `W`, so no kernel is left to scale or to add. Beside
+    a row-parallel linear the adapter stays a partial sum, which saves its all-reduce.
 
     Linears that share an input, such as Q, K and V, keep running as one product. If only some of
     them have adapters, each adapter takes its linear's result as its own `plus` instead.

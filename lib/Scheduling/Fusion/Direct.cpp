@@ -2,6 +2,7 @@
 
 #include "Scheduling/Lanes/Merging.h"
 #include "Scheduling/Lanes/OrderSearch.h"
+#include "kernels/gemm/Gemm.h"
 #include "plan/Operands.h"
 #include "plan/fusion/FusedTiles.h"
 #include "tpo/Simulator/DirectCost.h"
@@ -91,17 +92,31 @@ private:
     return exchange.first() == exchange.last() ? plan::Exchange() : withCopy(exchange);
   }
 
+  [[nodiscard]] bool isWeightGrad(int step) const {
+    return launchOf(kernels::weightGrad, variant.steps[step].operation) != nullptr;
+  }
+
+  /// Such as an adapter's first half, computed again. It would take a product of the kernel's few.
+  [[nodiscard]] bool onlyFeedsGradients(int step) const {
+    return isGemm(variant.steps[step].operation) && !successors[step].empty() &&
+           llvm::all_of(successors[step], [&](int next) { return isWeightGrad(next); });
+  }
+
   [[nodiscard]] DirectTask taskFrom(int step) const {
     DirectTask task{.steps = {step}, .exchange = exchangeFrom(step)};
     if (const plan::Exchange &exchange = task.exchange; exchange.last() != plan::Exchange::none) {
       task.kind = DirectTask::Kind::Exchange;
       task.steps = {exchange.scatter, exchange.launch, exchange.gather, exchange.copy};
       llvm::erase(task.steps, plan::Exchange::none);
-    } else if (canBeStage(model.plan, model.function, variant, step)) {
+    } else if (canBeStage(model.plan, model.function, variant, step) && !onlyFeedsGradients(step)) {
       task.kind = DirectTask::Kind::Stage;
-      if (successors[step].size() == 1 &&
-          canBeEpilogue(model.plan, model.function, variant, step, successors[step].front()))
-        task.steps.push_back(successors[step].front());
+      // An adapter's first half has readers of its own.
+      const auto others = llvm::filter_to_vector(successors[step], [&](int next) {
+        return isGemm(variant.steps[step].operation) || !isWeightGrad(next);
+      });
+      if (others.size() == 1 &&
+          canBeEpilogue(model.plan, model.function, variant, step, others.front()))
+        task.steps.push_back(others.front());
     }
     return task;
   }

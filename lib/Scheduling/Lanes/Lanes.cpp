@@ -6,6 +6,7 @@
 #include "Scheduling/Fusion/Grouping.h"
 #include "Scheduling/Fusion/MultiGemm.h"
 #include "kernels/gemm/Gemm.h"
+#include "plan/fusion/Adapter.h"
 #include "plan/fusion/Direct.h"
 #include "tpo/Simulator/FusedCost.h"
 
@@ -143,7 +144,7 @@ std::optional<std::string> whyNotFusable(const CostModel &model, const plan::Var
     if (traitsOf(step.operation).runsEngineCode)
       return "a custom call could deadlock with a kernel that spins on a flag";
   for (const plan::Step &step : variant.steps)
-    if (launchOf(kernels::scaledGemm, step.operation) != nullptr)
+    if (launchOf(kernels::scaledGemm, step.operation) != nullptr || adapterOf(step.operation))
       return "the fused kernel does not add an adapter's result";
   const plan::Window window = model.evenWindow(variant.maxTokens);
   // Ranks differ only in whether they take a remainder, as the first do.

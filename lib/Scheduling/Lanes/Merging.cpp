@@ -2,6 +2,7 @@
 
 #include "OrderSearch.h"
 #include "kernels/gemm/Gemm.h"
+#include "plan/fusion/Adapter.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/Sequence.h"
@@ -14,12 +15,14 @@ bool isAttention(const plan::Step &step) {
 }
 
 bool isWeightGradient(const plan::Step &step) {
-  return traitsOf(step.operation).kind == plan::KernelClass::Gemm && !isGemm(step.operation);
+  return traitsOf(step.operation).kind == plan::KernelClass::Gemm && !isGemm(step.operation) &&
+         !adapterOf(step.operation);
 }
 
 bool isMergeable(const plan::Operation &operation) {
   // A row count applies to each step by itself.
-  return isGemm(operation) || launchOf(kernels::scaledGemm, operation) != nullptr ||
+  return isGemm(operation) || adapterOf(operation) ||
+         launchOf(kernels::scaledGemm, operation) != nullptr ||
          (traitsOf(operation).isElementWise &&
           !std::get<plan::Launch>(operation).rowCount.isPresent());
 }

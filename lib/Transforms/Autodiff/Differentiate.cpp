@@ -177,6 +177,33 @@ bool isThroughAdapter(Value gradient) {
   return isa_and_present<InputGradOp>(low.getDefiningOp());
 }
 
+/// Moves an adapter's scale to the half that its gradient meets first, as in the forward pass.
+void scaleFirstHalf(InputGradOp down) {
+  const Value low = down.getOutputGrad();
+  const double scale = down.getScale();
+  auto pack = low.getDefiningOp<PackOp>();
+  const ValueRange parts = pack ? ValueRange(pack->getOperands()) : ValueRange(low);
+  const auto isOwnProduct = [&](Value part) {
+    auto up = part.getDefiningOp<InputGradOp>();
+    return up && !up.getAddend() && (!pack || part.hasOneUse());
+  };
+  const auto scalesIt = [&](Operation *user) {
+    auto gradient = dyn_cast<WeightGradOp>(user);
+    return user == down ||
+           (gradient && gradient.getOutputGrad() == low && gradient.getScale() == scale);
+  };
+  if (!llvm::all_of(parts, isOwnProduct) || !llvm::all_of(low.getUsers(), scalesIt))
+    return;
+  for (const Value part : parts) {
+    auto up = part.getDefiningOp<InputGradOp>();
+    up.setScale(up.getScale() * scale);
+  }
+  for (Operation *user : low.getUsers())
+    if (auto gradient = dyn_cast<WeightGradOp>(user))
+      gradient.setScale(1);
+  down.setScale(1);
+}
+
 /// Lets the input gradient of each linear add those of its adapters.
 void absorbAdapterGradients(func::FuncOp backward) {
   for (AddOp sum : llvm::make_early_inc_range(backward.getOps<AddOp>()))
@@ -185,6 +212,7 @@ void absorbAdapterGradients(func::FuncOp backward) {
       const Value other = sum->getOperand(1 - side);
       if (!product || product.getAddend() || !product->hasOneUse() || !isThroughAdapter(other))
         continue;
+      scaleFirstHalf(other.getDefiningOp<InputGradOp>());
       product->moveBefore(sum);
       product.getAddendMutable().assign(other);
       sum.getResult().replaceAllUsesWith(product.getResult());

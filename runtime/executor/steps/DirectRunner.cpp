@@ -29,6 +29,7 @@ void DirectRunner::run(const Binding &binding, const DirectKernel &kernel,
                         .exchanges = std::span(exchanges).first(kernel.exchanges.size()),
                         .isPushed = peers.links().inboxes != nullptr && isPushed(binding, kernel),
                         .products = std::span(products).first(findStages(kernel)),
+                        .adapters = adapters,
                         .stages = std::span(stages).first(kernel.stages.size()),
                         .spareSms = std::max(group.reservedSms, plan::leastSpareSms)};
   peers.meet();
@@ -139,11 +140,13 @@ size_t DirectRunner::findStages(const DirectKernel &kernel) {
   }
   int count = 0;
   for (const DirectKernel::Stage stage : kernel.stages)
-    if (stage.product == count)
+    if (stage.product == count) {
+      adapters[count] = operands.adapterCallOf(steps[stage.gemm].operation);
       products[count++] = operands.productOf(gemmOf(steps[stage.gemm].operation),
                                              stage.activation == FusedGroup::noActivation
                                                  ? nullptr
                                                  : &steps[stage.activation].operation);
+    }
   return count;
 }
 

@@ -34,6 +34,7 @@ private:
 
   std::array<ExchangeCall, plan::maxExchanges> exchanges;
   std::array<MultiGemmProduct, plan::maxMultiGemmProducts> products;
+  std::array<AdapterCall, plan::maxMultiGemmProducts> adapters;
   std::array<MultiGemmStage, plan::maxMultiGemmStages> stages;
 };
 

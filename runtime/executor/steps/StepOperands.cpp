@@ -221,6 +221,20 @@ MultiGemmProduct StepOperands::productOf(const Gemm &gemm, const Operation *acti
   return product;
 }
 
+AdapterCall StepOperands::adapterCallOf(const Operation &gemm) const {
+  const std::optional<Adapter> adapter = adapterOf(gemm);
+  if (!adapter)
+    return {};
+  AdapterCall call{.low = matrixAt(adapter->low, bound->firstRow(adapter->low.buffer, Rows{})),
+                   .down = memory->weights[adapter->down],
+                   .scale = static_cast<float>(adapter->scale)};
+  for (const WeightIndex up : std::span(adapter->ups).first(adapter->partCount)) {
+    const BoundOperand shape = shapeOfWeight(*bound, up);
+    call.add(memory->weights[up], shape.share.local.count, shape.matrix.columns);
+  }
+  return call;
+}
+
 Range StepOperands::stageRows(const Step &gemm) const {
   const int input = gemmOf(gemm.operation).input.buffer;
   return {bound->firstRow(input, gemm.rows) - bound->firstRow(input, Rows{}),

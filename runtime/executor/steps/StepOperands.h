@@ -1,5 +1,6 @@
 #pragma once
 
+#include "device/AdapterCall.h"
 #include "device/Kernels.h"
 #include "executor/RoundedGradients.h"
 #include "plan/Binding.h"
@@ -66,6 +67,8 @@ public:
   /// Over the window's rows. `activation` is a step for its epilogue, or null.
   [[nodiscard]] MultiGemmProduct productOf(const plan::Gemm &gemm,
                                            const plan::Operation *activation) const;
+  /// Over the same rows. It has no parts unless `gemm` has adapters.
+  [[nodiscard]] AdapterCall adapterCallOf(const plan::Operation &gemm) const;
   /// Among the rows of that product.
   [[nodiscard]] plan::Range stageRows(const plan::Step &gemm) const;
 

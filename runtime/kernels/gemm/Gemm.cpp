@@ -1,5 +1,6 @@
 #include "kernels/gemm/Gemm.h"
 
+#include "kernels/gemm/AdaptedGemm.h"
 #include "plan/Binding.h"
 #include "plan/validate/StepScope.h"
 
@@ -76,11 +77,13 @@ namespace tpo::plan {
 bool isGemm(const Operation &operation) { return launchOf(kernels::gemm, operation) != nullptr; }
 
 Gemm gemmOf(const Operation &operation) {
-  const auto &kernel = kernels::gemm;
   const auto &launch = std::get<Launch>(operation);
-  return {launch[kernel.input], launch[kernel.weight],
-          launch.has(kernel.bias) ? std::optional(launch[kernel.bias]) : std::nullopt,
-          launch[kernel.output], launch[kernel.transposesWeight]};
+  const auto read = [&](const auto &kernel) -> Gemm {
+    return {launch[kernel.input], launch[kernel.weight],
+            launch.has(kernel.bias) ? std::optional(launch[kernel.bias]) : std::nullopt,
+            launch[kernel.output], launch[kernel.transposesWeight]};
+  };
+  return launch.is(kernels::gemm) ? read(kernels::gemm) : read(kernels::adaptedGemm);
 }
 
 Launch launchOf(const Gemm &gemm) {

@@ -2,6 +2,7 @@
 #include "device/cpu/Blas.h"
 #include "device/cpu/Blocks.h"
 #include "device/cpu/Context.h"
+#include "kernels/gemm/AdaptedGemm.h"
 #include "kernels/gemm/Gemm.h"
 
 namespace tpo::kernels {
@@ -162,6 +163,14 @@ Launcher ScaledGemm::prepare(cpu::Context &context, const Arguments &shapes) con
           factor = static_cast<float>(shapes[scale])](const Arguments &args) {
     panels.run({args.rows, args[input], args[weight], args[bias], args[output], transposes}, factor,
                args[addend]);
+  };
+}
+
+Launcher AdaptedGemm::prepare(cpu::Context &context, const Arguments & /*shapes*/) const {
+  return [this, &panels = context.shared.get<PanelGemm>(context.dtype)](const Arguments &args) {
+    forEachProduct(args, [&](const Product &each) {
+      panels.run(each.call, each.scale, each.accumulates ? each.call.output : Matrix());
+    });
   };
 }
 

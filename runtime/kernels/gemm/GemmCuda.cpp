@@ -1,5 +1,7 @@
 #include "device/cuda/Context.h"
+#include "kernels/gemm/AdaptedGemm.h"
 #include "kernels/gemm/Gemm.h"
+#include "kernels/gemm/cuda/AdaptedGemms.h"
 #include "kernels/gemm/cuda/Gemms.h"
 #include "kernels/gemm/cuda/ThinGemm.h"
 
@@ -53,6 +55,32 @@ Launcher ScaledGemm::prepare(cuda::Context &context, const Arguments &shapes) co
     library.launch(runtime::GemmCall{args.rows, args[input], args[weight], args[bias], args[output],
                                      transposes},
                    context.queue.stream, factor, args[addend]);
+  };
+}
+
+Launcher AdaptedGemm::prepare(cuda::Context &context, const Arguments &shapes) const {
+  const auto kind = shapes[transposesWeight] ? plan::GemmKind::InputGrad : plan::GemmKind::Forward;
+  cuda::Gemms *library = nullptr;
+  forEachProduct(shapes, [&](const Product &each) {
+    const runtime::BoundOperand to{.matrix = each.call.output, .firstColumn = each.outputColumn};
+    library = &prepareLibrary(context, {.matrix = each.call.input, .firstColumn = each.inputColumn},
+                              to, each.accumulates && shapes.has(bias), kind, /*isRounded=*/false,
+                              each.accumulates ? to : runtime::BoundOperand());
+  });
+  const auto *own =
+      cuda::isHopper() ? &context.shared.get<cuda::AdaptedGemms>(context.dtype) : nullptr;
+  return [this, &context, library, own](const Arguments &args) {
+    const runtime::GemmCall call = gemmOf(args);
+    if (const runtime::AdapterCall adapter = adapterOf(args);
+        own && cuda::AdaptedGemms::takes(call, adapter)) {
+      own->launch(call, adapter, context.gemmSms, context.queue.stream);
+      return;
+    }
+    library->useSms(context.gemmSms);
+    forEachProduct(args, [library, &context](const Product &each) {
+      library->launch(each.call, context.queue.stream, each.scale,
+                      each.accumulates ? each.call.output : runtime::Matrix());
+    });
   };
 }
 

@@ -1,6 +1,7 @@
 #include "plan/fusion/Direct.h"
 
 #include "plan/Operands.h"
+#include "plan/fusion/Adapter.h"
 #include "plan/fusion/FusedTiles.h"
 
 namespace tpo::plan {
@@ -18,6 +19,18 @@ public:
     return first.plan.elementOf(first.shapeOf(view.buffer)) == first.plan.dtype &&
            !findOddWidth(first, Gemm{.input = view, .output = view}) &&
            !findOddWidth(last, Gemm{.input = view, .output = view});
+  }
+  [[nodiscard]] bool hasWholeParts(const Adapter &adapter) const {
+    const int tp = first.plan.tp;
+    const auto isWhole = [&](WeightIndex up) {
+      const WeightShape &shape = first.function.weights[up];
+      return std::ranges::all_of(std::array{0, tp - 1}, [&](int rank) {
+        return shape.rowsOn(rank, tp) % fusedColumnGrain == 0 &&
+               shape.columns.on(rank, tp).count % fusedColumnGrain == 0;
+      });
+    };
+    return areWholePackets(adapter.low) &&
+           std::ranges::all_of(std::span(adapter.ups).first(adapter.partCount), isWhole);
   }
   [[nodiscard]] bool liesIn(int buffer, Arena arena) const {
     return !first.isArgument(buffer) && first.localBuffer(buffer).arena == arena;
@@ -99,12 +112,18 @@ public:
 
   void add(DirectKernel::Stage stage) {
     const bool activates = stage.activation != FusedGroup::noActivation;
-    const Product product{gemmOf(variant.steps[stage.gemm].operation),
+    const Operation &gemm = variant.steps[stage.gemm].operation;
+    const std::optional<Adapter> adapter = adapterOf(gemm);
+    const int newMaps = 5 + (adapter ? 3 + adapter->partCount : 0);
+    const int newStages = adapter ? 2 : 1;
+    const Product product{gemmOf(gemm), adapter,
                           activates ? variant.steps[stage.activation].operation : Operation()};
     const auto isNew = [&] { return std::ranges::count(products, product) == 0; };
-    if (open.stages.size() == maxMultiGemmStages ||
-        (isNew() && products.size() == maxMultiGemmProducts))
+    if (open.stages.size() == maxMultiGemmStages || stages + newStages > maxKernelStages ||
+        (isNew() && (products.size() == maxMultiGemmProducts || maps + newMaps > maxKernelMaps)))
       close();
+    maps += isNew() ? newMaps : 0;
+    stages += newStages;
     stage.product = static_cast<int>(std::ranges::find(products, product) - products.begin());
     if (isNew())
       products.push_back(product);
@@ -123,12 +142,13 @@ public:
       kernels.push_back(open);
     open = {};
     products.clear();
+    maps = stages = 0;
   }
 
   std::vector<DirectKernel> kernels;
 
 private:
-  using Product = std::pair<Gemm, Operation>;
+  using Product = std::tuple<Gemm, std::optional<Adapter>, Operation>;
 
   void extend(int first, int last) {
     if (open.steps.count == 0)
@@ -139,6 +159,9 @@ private:
   const Variant &variant;
   DirectKernel open;
   std::vector<Product> products;
+  /// See `maxKernelMaps`.
+  int maps = 0;
+  int stages = 0;
 };
 
 } // namespace
@@ -191,12 +214,15 @@ bool canKeepGathered(const Plan &plan, const Function &function, const Variant &
 
 bool canBeStage(const Plan &plan, const Function &function, const Variant &variant, int gemm) {
   const Step &step = variant.steps[gemm];
-  if (!isGemm(step.operation) || variant.blocks.size() == 1 || step.rows.block == Rows::allBlocks ||
-      step.rows.shard != Rows::allShards || std::get<Launch>(step.operation).rowCount.isPresent())
+  const std::optional<Adapter> adapter = adapterOf(step.operation);
+  if ((!isGemm(step.operation) && !adapter) || variant.blocks.size() == 1 ||
+      step.rows.block == Rows::allBlocks || step.rows.shard != Rows::allShards ||
+      std::get<Launch>(step.operation).rowCount.isPresent())
     return false;
   const DirectWidths widths(plan, function, variant);
   const Gemm operands = gemmOf(step.operation);
-  return widths.areWholePackets(operands.input) && widths.areWholePackets(operands.output);
+  return widths.areWholePackets(operands.input) && widths.areWholePackets(operands.output) &&
+         (!adapter || widths.hasWholeParts(*adapter));
 }
 
 bool canBeEpilogue(const Plan &plan, const Function &function, const Variant &variant, int gemm,
@@ -216,12 +242,15 @@ bool canBeEpilogue(const Plan &plan, const Function &function, const Variant &va
     return false;
   const Operands touched = operandsOf(step.operation);
   // Its outputs are written while the GEMM still reads.
-  const auto mayOverwriteInput = [&](View output) {
+  const auto mayOverlap = [&](View input, View output) {
     const auto bothLieIn = [&](Arena arena) {
-      return widths.liesIn(operands.input.buffer, arena) && widths.liesIn(output.buffer, arena);
+      return widths.liesIn(input.buffer, arena) && widths.liesIn(output.buffer, arena);
     };
-    return output.buffer == operands.input.buffer || bothLieIn(Arena::Scratch) ||
-           bothLieIn(Arena::Shared);
+    return output.buffer == input.buffer || bothLieIn(Arena::Scratch) || bothLieIn(Arena::Shared);
+  };
+  const std::optional<Adapter> adapter = adapterOf(variant.steps[gemm].operation);
+  const auto mayOverwriteInput = [&](View output) {
+    return mayOverlap(operands.input, output) || (adapter && mayOverlap(adapter->low, output));
   };
   const auto isWhole = [&](View view) { return widths.areWholePackets(view); };
   if (std::ranges::any_of(touched.writes, mayOverwriteInput) ||

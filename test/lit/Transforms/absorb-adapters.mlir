@@ -18,10 +18,13 @@
 // RUN: %{run}
 // REDEFINE: %{options} = --strategy direct --dtype bf16
 // RUN: %{run}
+// RUN: FileCheck %s --input-file %t.json --check-prefix=PLAN
+// PLAN: "adapted_gemm"{{.*}}"up2"{{.*}}"scale"
+// PLAN: "adapted_gemm"{{.*}}"up2"{{.*}}"transposes_weight"{{.*}}"scale"
 
 // CHECK: %[[X:.*]] = tpo.all_gather
-// CHECK: %[[LOW:.*]] = tpo.linear %[[X]], {{.*}} -> tensor<?x4xf32, #tpo.replicated>
-// CHECK: %[[UPDATE:.*]] = tpo.linear %[[LOW]], %{{.*}} times 2.0
+// CHECK: %[[LOW:.*]] = tpo.linear %[[X]], %{{.*}} times 2.0{{.*}} -> tensor<?x4xf32, #tpo.replicated>
+// CHECK: %[[UPDATE:.*]] = tpo.linear %[[LOW]], %{{[0-9a-z_A-Z.]*}} stack
 // CHECK: tpo.linear %[[X]], %{{.*}} plus %[[UPDATE]]
 // CHECK: %[[INNER:.*]] = tpo.activate
 // CHECK: %[[LOW:.*]] = tpo.linear %[[INNER]], {{.*}} -> tensor<?x4xf32, #tpo.partial>

@@ -10,6 +10,7 @@ import torch.distributed as dist
 import transformers
 from comparing import dtype_for, expect_all_close, expect_close, gradients_of
 from oracle import random_model
+from peft.utils import hotswap
 from sharding import AWKWARD, GPT2, LLAMA, QWEN, ddp, fsdp, mesh_of, shard, shard_on
 from torch.distributed.tensor import DTensor
 from tuning import adapted, lora, objective, padded_batch, plain_scores, with_lora
@@ -52,6 +53,7 @@ def check_adapters(device, config, adapters, is_after, options):
     ("config", "adapters", "is_after", "options"),
     [
         (QWEN, lora(), False, {"strategy": "pipelined"}),
+        (LLAMA, lora(r=8), True, {"strategy": "direct"}),
         (QWEN2, lora(use_rslora=True, bias="all"), True, {"recompute": "full"}),
         (GPT2, lora(fan_in_fan_out=True), True, {"strategy": "chunked"}),
         (
@@ -65,7 +67,7 @@ def check_adapters(device, config, adapters, is_after, options):
             {"layers_per_call": 1, "recompute": "selective", "regather": True},
         ),
     ],
-    ids=["qwen3", "biases", "gpt2", "some-linears"],
+    ids=["qwen3", "direct", "biases", "gpt2", "some-linears"],
 )
 def test_gradients(two_ranks, device, slow_cluster, config, adapters, is_after, options):
     options = {"cluster": slow_cluster, **options}
@@ -99,13 +101,18 @@ def check_life_cycle(folder):
     model = peft.get_peft_model(plain, lora())
     model(**batch)
     assert 0 < count_collectives(model) <= expected
-    kernels = re.findall(r'"op": ?"(\w+)"', model.current_plans()[0].text.decode())
-    assert "scaled_gemm" in kernels
+    text = model.current_plans()[0].text.decode()
+    assert re.search(r'"adapted_gemm"[^}]*"up2"[^}]*"transposes_weight"', text)
+    assert '"addend"' not in text
 
     def expect_same_loss(ours, theirs):
         with torch.no_grad():
             expect_close(ours(**batch).loss, theirs(**batch).loss, torch.float32)
 
+    with model.disable_adapter():
+        expect_same_loss(model, random_model(LLAMA))
+    model.merge_adapter()
+    expect_same_loss(model, original)
     with model.disable_adapter():
         expect_same_loss(model, random_model(LLAMA))
     expect_same_step(model, original)
@@ -136,25 +143,44 @@ def test_adapters_are_disabled_saved_loaded_added_and_merged(two_ranks, tmp_path
     two_ranks.run(check_life_cycle, tmp_path)
 
 
-def check_refusals():
+def check_refusals(folder):
     refused = {
         "not IA3": peft.IA3Config(target_modules=["k_proj"], feedforward_modules=[]),
         "not PROMPT_TUNING": peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2),
         "use_dora": lora(use_dora=True),
+        "velora_config": lora(velora_config=peft.VeloraConfig()),
         "lora_dropout is 0.1": lora(lora_dropout=0.1),
         "target_parameters": lora(target_modules=[], target_parameters=["q_proj.weight"]),
         "model.embed_tokens is an embedding": lora(target_modules=["embed_tokens"]),
     }
+    plain = shard(random_model(LLAMA), "cpu")
     for message, config in refused.items():
         with pytest.raises(tpo.ArgumentError, match=message):
             shard(adapted(LLAMA, config), "cpu")
         with pytest.raises(tpo.ArgumentError, match=message):
-            with_lora(shard(random_model(LLAMA), "cpu"), config)
+            with_lora(plain, config)
+    with pytest.raises(tpo.ArgumentError, match="use_dora"):
+        shard(peft.inject_adapter_in_model(lora(use_dora=True), random_model(LLAMA)), "cpu")
     with pytest.raises(tpo.ArgumentError, match="'pissa' needs whole weights"):
-        with_lora(shard(random_model(LLAMA), "cpu"), lora(init_lora_weights="pissa"))
+        with_lora(plain, lora(init_lora_weights="pissa"))
+
+    # None of those has changed the model.
+    model, ids = with_lora(plain, lora()).eval(), torch.arange(4)[None]
+    expect_same_step(model, adapted(LLAMA, lora()))
+    calls = {
+        "adapter_names": lambda: model(ids, adapter_names=["default"]),
+        "combination_type='svd'": lambda: model.add_weighted_adapter(["default"], [1], "new"),
+        "hotswap_adapter": lambda: hotswap.hotswap_adapter_from_state_dict(model, {}, "default"),
+        "path_initial_model": lambda: model.save_pretrained(
+            folder, path_initial_model_for_weight_conversion=folder
+        ),
+    }
+    for message, call in calls.items():
+        with pytest.raises(tpo.ArgumentError, match=message):
+            call()
     model = shard(adapted(LLAMA, lora(lora_dropout=0.1)), "cpu", no_dropout=True)
     expect_same_step(model.train(), adapted(LLAMA, lora()))
 
 
-def test_other_methods_are_refused_by_name(two_ranks):
-    two_ranks.run(check_refusals)
+def test_other_methods_are_refused_by_name(two_ranks, tmp_path):
+    two_ranks.run(check_refusals, tmp_path)

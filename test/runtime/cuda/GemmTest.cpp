@@ -1,5 +1,7 @@
 #include "runtime/cuda/Rig.h"
 
+#include <numeric>
+
 namespace tpo::runtime::cuda {
 namespace {
 
@@ -48,6 +50,54 @@ TEST_P(KernelTest, GemmsOfFewRows) {
       rig.run({KernelCall(gemm, rows, {input, weight, output}).set(gemm.bias, rig.weight(outputs)),
                KernelCall(gemm, rows, {input, weight, rig.output(rows, outputs)})});
     });
+}
+
+/// Both passes of a stack whose parts have these widths, each with an adapter of `rank`.
+void runAdapted(Rig &rig, int64_t rows, int64_t inputs, const std::vector<int64_t> &parts,
+                int64_t rank) {
+  const int64_t outputs = std::reduce(parts.begin(), parts.end());
+  const int64_t ranks = rank * std::ssize(parts);
+  const Matrix weight = rig.weight(outputs, inputs);
+  const Matrix down = rig.weight(ranks, inputs);
+  KernelCall forward(adaptedGemm);
+  KernelCall backward(adaptedGemm);
+  // `low` may round the other way, and so may the update where that is a GEMM of its own.
+  forward
+      .bind(rows, {rig.input(rows, inputs, 0.25F),
+                   weight,
+                   down,
+                   {},
+                   rig.output(rows, ranks),
+                   rig.output(rows, outputs, 3)})
+      .set(adaptedGemm.bias, rig.weight(outputs));
+  backward
+      .bind(rows, {rig.input(rows, outputs, 0.25F),
+                   weight,
+                   down,
+                   {},
+                   rig.output(rows, ranks),
+                   rig.output(rows, inputs, 3)})
+      .set(adaptedGemm.transposesWeight, true);
+  for (size_t index = 0; index < parts.size(); ++index) {
+    const Matrix up = rig.weight(parts[index], rank);
+    for (KernelCall *call : {&forward, &backward})
+      call->set(adaptedGemm.ups[index], up)
+          .setShare(adaptedGemm.ups[index], {{0, parts[index]}})
+          .set(adaptedGemm.scale, 0.75);
+  }
+  rig.load(rows);
+  rig.run({forward, backward});
+}
+
+TEST_P(KernelTest, AdaptedGemms) {
+  // Few rows, and a rank that TMA cannot take, run in the library.
+  compare([](Rig &rig) { runAdapted(rig, 70, 72, {64, 16, 16}, 8); });
+  compare([](Rig &rig) { runAdapted(rig, 600, 72, {40, 40}, 3); });
+  // A depth too short to wait in, parts that end inside a tile, ranks of several steps, and more
+  // tiles than one wave.
+  compare([](Rig &rig) { runAdapted(rig, 515, 72, {200, 24, 24}, 16); });
+  compare([](Rig &rig) { runAdapted(rig, 700, 328, {264, 264}, 72); });
+  compare([](Rig &rig) { runAdapted(rig, 4099, 264, {1032}, 8); });
 }
 
 TEST_F(GpuTest, APassSeesWeightsThatThePreviousKernelWrote) {

@@ -47,14 +47,20 @@ constexpr const char *bodyOfEveryOperand =
     "y0 = x0 + v0; y1 = x1 * v1; y2 = x2 - v2; y3 = x3 * v3; "
     "y4 = x7; y5 = -x6; y6 = x4 + x5; y7 = x5";
 
+/// Which optional operands a launch gives. A kernel's numbered ones may have to differ in size.
+enum class Optional : uint8_t { None, Unnumbered, All };
+
 /// Every buffer is the middle one of three parts, if it can be, and every count is half its width.
-Launch guessLaunch(const Kernel &kernel, bool givesOptional) {
+Launch guessLaunch(const Kernel &kernel, Optional given) {
+  const bool givesOptional = given == Optional::All;
   Launch launch(kernel);
   for (size_t index = 0; index < kernel.operands.size(); ++index) {
     const OperandSpec &spec = kernel.operands[index];
     const bool isPart =
         spec.columns == 0 && (spec.access == Access::Read || spec.access == Access::Write);
-    if (spec.with.index >= 0 ? launch.has(spec.with) : givesOptional || !spec.isOptional)
+    const bool isGiven = givesOptional || !spec.isOptional ||
+                         (given == Optional::Unnumbered && std::isdigit(spec.name.back()) == 0);
+    if (spec.with.index >= 0 ? launch.has(spec.with) : isGiven)
       launch.operands[index] = {0, isPart ? 1 : View::allParts};
   }
   for (int index = 0; const AttributeSpec &spec : kernel.attributes) {
@@ -71,7 +77,7 @@ Launch guessLaunch(const Kernel &kernel, bool givesOptional) {
   return launch;
 }
 
-Sample guess(const Kernel &kernel, bool givesOptional, bool interleaves) {
+Sample guess(const Kernel &kernel, Optional given, bool interleaves) {
   const bool takesBatch = kernel.traits.rowMode == RowMode::WholeBatch;
   const auto shapeOf = [&](size_t index) -> Shape {
     const OperandSpec &spec = kernel.operands[index];
@@ -93,7 +99,7 @@ Sample guess(const Kernel &kernel, bool givesOptional, bool interleaves) {
     return {{width}, spec.isVector ? Extent{1} : width, 1, spec.element};
   };
   return isolate("a guess", 3, takesBatch ? std::vector<int64_t>{1} : std::vector<int64_t>{1, 2, 1},
-                 {takesBatch ? 0 : 1}, guessLaunch(kernel, givesOptional), shapeOf, weightOf);
+                 {takesBatch ? 0 : 1}, guessLaunch(kernel, given), shapeOf, weightOf);
 }
 
 bool isValid(const Sample &sample) {
@@ -149,9 +155,9 @@ const std::vector<Plan> &examplePlans() {
 
 std::vector<Sample> guessSamples(const Kernel &kernel) {
   std::vector<Sample> samples;
-  for (const bool givesOptional : {false, true})
+  for (const Optional given : {Optional::None, Optional::Unnumbered, Optional::All})
     for (const bool interleaves : {false, true})
-      if (Sample sample = guess(kernel, givesOptional, interleaves);
+      if (Sample sample = guess(kernel, given, interleaves);
           isValid(sample) && std::ranges::count(samples, sample.plan, &Sample::plan) == 0)
         samples.push_back(std::move(sample));
   return samples;

@@ -21,9 +21,32 @@ struct Form {
   /// On a GPU.
   int64_t hidden = 1224;
   std::string element = "bf16";
+  /// Of the adapters on a gated MLP's linears, if not 0.
+  int64_t rank = 0;
 };
 
 void PrintTo(const Form &form, std::ostream *stream) { *stream << form.name; }
+
+/// A linear of `from` and `to` columns, with an adapter.
+std::string adaptedLinear(const Form &form, const std::string &result, const std::string &input,
+                          const std::string &weight, int64_t from, int64_t to) {
+  const auto type = [&](const auto &rows, int64_t columns) {
+    return concat("tensor<", rows, "x", columns, "x", form.element, ">");
+  };
+  const auto linear = [&](const char *name, const std::string &x, const std::string &by,
+                          int64_t inputs, int64_t outputs) {
+    return concat("\n", result, name, " = tpo.linear ", x, ", ", by, " : ", type("?", inputs), ", ",
+                  type(outputs, inputs), " -> ", type("?", outputs));
+  };
+  const std::string whole = type("?", to);
+  return concat("\n", weight, "a = tpo.parameter \"", weight, "a\" : ", type(form.rank, from), "\n",
+                weight, "b = tpo.parameter \"", weight, "b\" : ", type(to, form.rank),
+                linear("base", input, weight, from, to),
+                linear("low", input, weight + "a", from, form.rank),
+                linear("up", result + "low", weight + "b", form.rank, to), "\n", result,
+                "update = tpo.scale ", result, "up by 0.75 : (", whole, ") -> ", whole, "\n",
+                result, " = tpo.add ", result, "base, ", result, "update : ", whole);
+}
 
 /// Two MLPs in one region, so that it starts with a gather, has a whole exchange, and ends with a
 /// scatter.
@@ -50,12 +73,22 @@ std::string graphOf(const Form &form, int64_t hidden, int64_t inner) {
     %a# = tpo.activate gelu %u# : !inner
     %d# = tpo.linear %a#, %down# : !inner, !down -> !hidden
     %y# = tpo.bias %d#, %bias# : !hidden, !vector)";
+  const std::string lora = concat(R"(
+    %gate# = tpo.parameter "gate#" frozen : !up
+    %normed# = tpo.rms_norm %x#, %scale# epsilon = 1.0e-5 : !hidden, !vector)",
+                                  adaptedLinear(form, "%g#", "%normed#", "%gate#", hidden, inner),
+                                  adaptedLinear(form, "%u#", "%normed#", "%up#", hidden, inner),
+                                  "\n%a# = tpo.activate silu %g#, %u# : !inner",
+                                  adaptedLinear(form, "%y#", "%a#", "%down#", inner, hidden));
+  const std::string &gated = form.rank > 0 ? lora : llama;
+  const char *frozen = form.rank > 0 ? " frozen" : "";
   for (const char index : {'0', '1'}) {
     std::string mlp = concat(R"(
     %scale# = tpo.parameter "scale#" : !vector
-    %up# = tpo.parameter "up#" : !up
-    %down# = tpo.parameter "down#" : !down)",
-                             form.isGpt ? gpt : llama, "\n%x", index - '0' + 1,
+    %up# = tpo.parameter "up#")",
+                             frozen, R"( : !up
+    %down# = tpo.parameter "down#")",
+                             frozen, " : !down", form.isGpt ? gpt : gated, "\n%x", index - '0' + 1,
                              " = tpo.add %x#, %y# : !hidden\n");
     std::ranges::replace(mlp, '#', index);
     text += mlp;
@@ -155,6 +188,8 @@ const std::vector<Form> forms{
     {"training", 4, "", true, true},
     {"training_by_block", 8, byBlock, true, true},
     {"training_gpt", 3, byBlock, true, true, true},
+    {"lora", 4, byBlock, true, false, false, 1224, "f16", 16},
+    {"training_lora", 8, byBlock, true, true, false, 1224, "bf16", 16},
 };
 
 std::string nameOfForm(const testing::TestParamInfo<Direct::ParamType> &info) {

@@ -174,7 +174,8 @@ void Exchanger::launch(const DirectCall &call, const Room &room) const {
     pulls.exchanges[pulls.count++] = pulledOf(each, call.links);
   const std::span exchanges = std::span(pulls.exchanges).first(pulls.count);
   const GradientSums sums(exchanges, partials.data<float>());
-  const TaskOrder order = orderTasks(call.products, call.stages, call.exchanges, call.links.rank);
+  const TaskOrder order =
+      orderTasks(call.products, call.stages, call.exchanges, call.links.rank, call.adapters);
   int items = 0;
   for (size_t index = 0; index < exchanges.size(); ++index) {
     exchanges[index].endItem = items += exchanges[index].reduceItems + exchanges[index].gatherItems;

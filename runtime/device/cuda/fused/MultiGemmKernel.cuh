@@ -108,9 +108,18 @@ __device__ void loadStages(const Stages &call, MultiGemmShared &shared, Await aw
       const TileIndex corner = queue.corner();
       // Under an activation, one block loads the gate's weights and the other the multiplier's.
       const int secondHalf = product.activates ? product.outputColumns : width / 2;
-      loader.loadTile(product.input, corner.row, product.weight,
-                      corner.column + blockInPair() * secondHalf, width, weightBoxRows,
-                      product.depthSteps, product.transposesWeight);
+      const int column = corner.column + blockInPair() * secondHalf;
+#pragma unroll 1
+      for (int index = product.firstTerm; index < product.endTerm; ++index) {
+        if (index == product.waitingTerm) {
+          spinUntil({queue.stage().done, queue.stage().lowValue});
+          fenceAsyncProxy();
+        }
+        const Term &term = call.terms[index];
+        loader.loadTile(call.maps[term.input], corner.row, call.maps[term.weight],
+                        column - term.firstColumn, width, weightBoxRows, term.depthSteps,
+                        product.transposesWeight, term.firstDepth);
+      }
     }
     __syncwarp();
   }
@@ -180,6 +189,8 @@ private:
       store<Width / 2>(tile, Output, corner);
       return;
     }
+    if (IsDirect && product.scale != 1)
+      tile.scale(product.scale);
     if (!IsTransposed && product.bias)
       tile.addBias(product.bias, corner.column, product.outputColumns);
     store<Width>(tile, Output, corner);
@@ -240,7 +251,7 @@ private:
     const int row = rowOf(corner);
     const int rows = queue.stage().endRow - row;
     if (rows >= warpRows)
-      tile.template store<Columns, First>(product.storedMaps[which], row, corner.column);
+      tile.template store<Columns, First>(call.maps[product.storedMaps[which]], row, corner.column);
     else if (rows > 0)
       tile.template storeCorner<Columns, First>(
           static_cast<Element *>(target.data) + row * target.pitch + corner.column, target.pitch,

@@ -13,15 +13,32 @@ constexpr int weightBoxRows = plan::narrowStageTile / 2;
 enum Stored : uint8_t { Output, Gate, Multiplier, StoredCount };
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array's accessors are host functions.
-/// One of the kernel's GEMMs, over all of its rows.
+/// input * weight^T, or a part of that sum. TMA reads zeros beyond the weight, so a term adds only
+/// to the columns, and takes only the depth, that its weight has.
+struct Term {
+  /// Among `Stages::maps`.
+  uint8_t input = 0;
+  uint8_t weight = 0;
+  int depthSteps = 0;
+  /// Where the weight starts among the input's columns, and among the product's.
+  int firstDepth = 0;
+  int firstColumn = 0;
+};
+
+/// One of the kernel's GEMMs, over all of its rows. It is the sum of its terms.
 struct Product {
-  CUtensorMap input;
-  CUtensorMap weight;
-  CUtensorMap storedMaps[StoredCount]{};
   Matrix stored[StoredCount]{};
   const void *bias = nullptr;
   int outputColumns = 0;
+  /// Of all terms.
   int depthSteps = 0;
+  /// Only without an activation.
+  float scale = 1;
+  uint8_t storedMaps[StoredCount]{};
+  uint8_t firstTerm = 0;
+  uint8_t endTerm = 0;
+  /// The term that waits for a stage's `lowValue`, if any.
+  uint8_t waitingTerm = UINT8_MAX;
   /// The weight and the bias have twice the output's columns: the gate's, then the multiplier's.
   bool activates = false;
   plan::Activation function = plan::Activation::Silu;
@@ -48,11 +65,16 @@ struct GemmStage {
   /// Gains one for each math warp and tile, and so ends at `doneValue`.
   uint32_t *done = nullptr;
   uint32_t doneValue = 0;
+  /// An adapter's first half is the stage before, and counts in `done` too, up to this.
+  uint32_t lowValue = 0;
 };
 
+/// Only the kernel with exchanges takes adapters. Each adds a product, and a stage to each stage.
 struct Stages {
-  Product products[plan::maxMultiGemmProducts];
-  GemmStage stages[plan::maxMultiGemmStages];
+  CUtensorMap maps[plan::maxKernelMaps];
+  Term terms[plan::maxMultiGemmProducts * (2 + plan::maxAdapterParts)];
+  Product products[2 * plan::maxMultiGemmProducts];
+  GemmStage stages[plan::maxKernelStages];
   int stageCount = 0;
   /// Deals out the tiles. It holds `firstTicket` when the kernel starts.
   uint32_t *tickets = nullptr;

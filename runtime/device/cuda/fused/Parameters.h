@@ -18,6 +18,8 @@ constexpr int blockRows = tileRows / 2;
 constexpr std::array<int, 7> tileWidths = {64, 96, 128, 160, 192, 224, 256};
 /// One 128-byte swizzle atom of 16-bit elements.
 constexpr int stepDepth = 64;
+/// A math warp has announced its earlier tiles by the end of this step of a tile, or of its last.
+constexpr int announcingStep = 3;
 constexpr int rowBytes = stepDepth * 2;
 constexpr int warpgroupThreads = 4 * warpLanes;
 /// Each of a block's warps stores its own rows, in chunks of this many columns.

@@ -93,10 +93,11 @@ __device__ inline void publishStores() {
 template <typename Ring>
 struct Loader {
   /// Loads this block's rows from `inputRow` on, and for both blocks, its half of a tile's weights
-  /// from `weightRow` on. `weight` has boxes of `boxRows` rows.
+  /// from `weightRow` on. `weight` has boxes of `boxRows` rows, and meets the input's columns from
+  /// `firstDepth` on.
   __device__ void loadTile(const CUtensorMap &input, int inputRow, const CUtensorMap &weight,
                            int weightRow, int width, int boxRows, int depthSteps,
-                           bool isTransposed = false) {
+                           bool isTransposed = false, int firstDepth = 0) {
     constexpr auto hint = static_cast<uint64_t>(cute::TMA::CacheHintSm90::EVICT_NORMAL);
     constexpr uint16_t bothBlocks = 0b11;
     // A tile of one box is the first block's to load.
@@ -106,7 +107,8 @@ struct Loader {
       auto *filled = reinterpret_cast<uint64_t *>(&shared.filled[cursor.index]);
       shared.emptied[cursor.index].wait(cursor.phase ^ 1U);
       shared.filled[cursor.index].arrive_and_expect_tx((blockRows + width) * rowBytes);
-      cute::SM90_TMA_LOAD_2D::copy(&input, filled, hint, stage.input, step * stepDepth, inputRow);
+      cute::SM90_TMA_LOAD_2D::copy(&input, filled, hint, stage.input, firstDepth + step * stepDepth,
+                                   inputRow);
       for (int row = 0; row < share; row += boxRows)
         cute::SM90_TMA_LOAD_MULTICAST_2D::copy(&weight, filled, bothBlocks, hint,
                                                stage.weight +

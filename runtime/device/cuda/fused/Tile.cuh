@@ -56,7 +56,7 @@ public:
     const uint64_t firstWeight = describeRows(shared.stage[0].weight, IsTransposed);
     // In units of 16 bytes, for 16 of the depth.
     constexpr int weightSlice = IsTransposed ? rowBytes : 2;
-    const int quietStep = min(3, depthSteps - 1);
+    const int quietStep = min(announcingStep, depthSteps - 1);
     auto &cursor = warp.cursor;
     int previous = 0;
     pin<sumCount>(sums);
@@ -92,6 +92,12 @@ public:
         for (int element = 0; element < 4; ++element)
           sums[First / 2 + index + element] +=
               static_cast<float>(static_cast<const Element *>(bias)[column + element % 2]);
+  }
+
+  __device__ void scale(float factor) {
+#pragma unroll
+    for (int index = 0; index < sumCount; ++index)
+      sums[index] *= factor;
   }
 
   /// Turns the left half of the tile into function(left) * right.
