@@ -147,6 +147,9 @@ void loadHeadsKernels(plan::DType dtype) {
   });
 }
 
+} // namespace
+
+// With CUDA 12's nvcc, a type of an unnamed namespace cannot be a shared resource.
 struct FrequencyTables {
   [[nodiscard]] int64_t allocatedBytes() const {
     int64_t bytes = 0;
@@ -157,8 +160,6 @@ struct FrequencyTables {
 
   std::map<std::vector<float>, Workspace> tables;
 };
-
-} // namespace
 
 Rotations::Table Rotations::prepare(Context &context, const Arguments &shapes,
                                     const kernels::HeadFunction &function, int64_t headDim) {
