@@ -49,6 +49,9 @@ public:
     return plan::DirectSupport::Exchanges;
   }
 
+  /// False if attention runs one sequence at a time, through padded copies.
+  [[nodiscard]] virtual bool packsAttention() const { return true; }
+
   // Set-up. These may allocate and block.
 
   virtual Memory allocate(int64_t bytes) = 0;

@@ -1,5 +1,6 @@
 #include "device/cuda/CudaDevice.h"
 
+#include "device/cuda/AttentionLayout.h"
 #include "device/cuda/CudaKernels.h"
 #include "device/cuda/CudaSupport.h"
 #include "device/cuda/DeviceScope.h"
@@ -54,6 +55,11 @@ public:
   [[nodiscard]] plan::DirectSupport directSupport() const override {
     const cuda::DeviceScope scope(ordinal);
     return cuda::directSupport();
+  }
+
+  [[nodiscard]] bool packsAttention() const override {
+    const cuda::DeviceScope scope(ordinal);
+    return cuda::bestAttentionLayout() != cuda::AttentionLayout::Staged;
   }
 
   Memory allocate(int64_t bytes) override {

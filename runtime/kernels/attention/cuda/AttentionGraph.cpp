@@ -190,12 +190,21 @@ private:
 } // namespace
 
 std::shared_ptr<AttentionGraph> AttentionGraph::get(cudnnHandle_t handle, const Shape &shape) {
+  struct Entry {
+    /// Held while the graph is built, which other shapes need not wait for.
+    std::mutex mutex;
+    std::weak_ptr<AttentionGraph> graph;
+  };
   static std::mutex mutex;
-  static std::map<Shape, std::weak_ptr<AttentionGraph>> graphs;
-  const std::scoped_lock lock(mutex);
-  std::shared_ptr<AttentionGraph> graph = graphs[shape].lock();
+  static std::map<Shape, Entry> entries;
+  Entry &entry = [&]() -> Entry & {
+    const std::scoped_lock lock(mutex);
+    return entries[shape];
+  }();
+  const std::scoped_lock lock(entry.mutex);
+  std::shared_ptr<AttentionGraph> graph = entry.graph.lock();
   if (!graph)
-    graphs[shape] = graph = std::make_shared<FrontendGraph>(handle, shape);
+    entry.graph = graph = std::make_shared<FrontendGraph>(handle, shape);
   return graph;
 }
 

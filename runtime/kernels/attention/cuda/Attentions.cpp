@@ -3,7 +3,7 @@
 #include "kernels/copy/cuda/Moves.h"
 #include "plan/flow/Flow.h"
 
-#include <cstdlib>
+#include <future>
 #include <utility>
 
 namespace tpo::runtime::cuda {
@@ -13,7 +13,6 @@ using Pass = AttentionGraph::Pass;
 using Shape = AttentionGraph::Shape;
 
 constexpr int64_t shortestBucket = kernels::AttentionBucket::shortestLength;
-constexpr size_t firstCudnnWithPortablePacking = 91801;
 
 AttentionGraph::Scores scoresOf(const kernels::AttentionCall &call) {
   return {call.scoreScale(), static_cast<float>(call.softCap), call.window, call.isCausal};
@@ -22,6 +21,12 @@ AttentionGraph::Scores scoresOf(const kernels::AttentionCall &call) {
 void checkDnn(cudnnStatus_t status, const char *action) {
   if (status != CUDNN_STATUS_SUCCESS)
     throw Error(ErrorKind::Device, "cuDNN could not ", action, ": ", cudnnGetErrorString(status));
+}
+
+Owned<cudnnHandle_t, cudnnDestroy> createHandle() {
+  cudnnHandle_t created = nullptr;
+  checkDnn(cudnnCreate(&created), "start");
+  return Owned<cudnnHandle_t, cudnnDestroy>(created);
 }
 
 int64_t rowBytes(const Shape &shape, int operand) {
@@ -94,20 +99,6 @@ int64_t countFitting(const Shape &bucket, const AttentionJob &job, const Sequenc
 
 } // namespace
 
-AttentionLayout bestAttentionLayout() {
-  if (const char *name = std::getenv("TPO_ATTENTION_LAYOUT"); name != nullptr && *name != '\0') {
-    if (const auto layout = plan::fromString<AttentionLayout>(name))
-      return *layout;
-    throw Error(ErrorKind::InvalidArgument, "TPO_ATTENTION_LAYOUT is '", name,
-                "'; use packed, portable or staged, or unset it");
-  }
-  const int major = currentDeviceAttribute(cudaDevAttrComputeCapabilityMajor);
-  if (major == 9 || major == 10)
-    return AttentionLayout::Packed;
-  return cudnnGetVersion() >= firstCudnnWithPortablePacking ? AttentionLayout::Portable
-                                                            : AttentionLayout::Staged;
-}
-
 AttentionJob::AttentionJob(const kernels::AttentionCall &call, std::optional<plan::Range> block)
     : pass(call.stats.columns > 0 ? Pass::ForwardWithStats : Pass::Forward),
       matrices{call.query, call.key, call.value, call.output, call.stats}, headDim(call.headDim),
@@ -142,7 +133,7 @@ AttentionJob Attentions::asCudnnRuns(AttentionJob job) const {
   return job;
 }
 
-Attentions::Buckets Attentions::compile(const AttentionJob &job, AttentionLayout tried) const {
+Attentions::Buckets Attentions::compile(const AttentionJob &job, AttentionLayout tried) {
   Shape shape = shapeOf(job);
   check(cudaGetDevice(&shape.deviceOrdinal), "query the current device");
   shape.isPortable = tried == AttentionLayout::Portable;
@@ -154,12 +145,25 @@ Attentions::Buckets Attentions::compile(const AttentionJob &job, AttentionLayout
   if (shape.isPortable && shape.pass == Pass::DeterministicBackward)
     return compile(job, AttentionLayout::Staged);
   try {
+    // cuDNN compiles a kernel for each, which is most of an executable's start-up.
+    const std::vector<Shape> shapes = bucketsOf(shape);
+    while (builders.size() < shapes.size())
+      builders.push_back(createHandle());
+    std::vector<std::future<Bucket>> building;
+    for (const Shape &bucket : shapes)
+      building.push_back(
+          std::async(std::launch::async, [&, builder = builders[building.size()].get()] {
+            check(cudaSetDevice(bucket.deviceOrdinal), "select the device");
+            return Bucket{bucket, AttentionGraph::get(builder, bucket)};
+          }));
     Buckets buckets;
-    for (const Shape &bucket : bucketsOf(shape))
-      buckets.push_back({bucket, AttentionGraph::get(handle.get(), bucket)});
+    for (std::future<Bucket> &each : building)
+      buckets.push_back(each.get());
     return buckets;
   } catch (const Error &error) {
-    if (!shape.isPortable || error.kind() != ErrorKind::Unsupported)
+    // Blackwell has no deterministic gradient of packed sequences either.
+    const bool mayBeRefused = shape.isPortable || shape.pass == Pass::DeterministicBackward;
+    if (!shape.isRagged || !mayBeRefused || error.kind() != ErrorKind::Unsupported)
       throw;
     return compile(job, AttentionLayout::Staged);
   }
@@ -174,11 +178,8 @@ void Attentions::prepare(const AttentionJob &job) {
   const AttentionJob cudnnJob = asCudnnRuns(job);
   if (prepared.contains(shapeOf(cudnnJob)))
     return;
-  if (!handle) {
-    cudnnHandle_t created = nullptr;
-    checkDnn(cudnnCreate(&created), "start");
-    handle.reset(created);
-  }
+  if (!handle)
+    handle = createHandle();
 
   const Buckets &buckets =
       prepared.emplace(shapeOf(cudnnJob), compile(cudnnJob, layout)).first->second;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "device/cuda/AttentionLayout.h"
 #include "device/cuda/Workspace.h"
 #include "kernels/attention/Attention.h"
 #include "kernels/attention/cuda/KeyGradCarry.h"
@@ -8,22 +9,6 @@
 #include <map>
 
 namespace tpo::runtime::cuda {
-
-enum class AttentionLayout {
-  /// cuDNN reads the packed sequences where they are.
-  Packed,
-  /// The same with the kernels that cuDNN has for other GPUs than Hopper and Blackwell, from 9.18.1
-  /// on. Whatever it refuses to run that way is staged.
-  Portable,
-  /// Each sequence is copied out, padded to a power of two, and run alone.
-  Staged,
-};
-constexpr auto namesOf(AttentionLayout /*tag*/) {
-  return std::array{"packed", "portable", "staged"};
-}
-
-/// For the current device, unless TPO_ATTENTION_LAYOUT names one.
-AttentionLayout bestAttentionLayout();
 
 /// An attention or its gradient, with the operands in cuDNN's order.
 struct AttentionJob {
@@ -66,7 +51,7 @@ private:
   [[nodiscard]] AttentionGraph::Shape shapeOf(const AttentionJob &job) const;
   /// A block's gradients of keys and values go through `carry`.
   [[nodiscard]] AttentionJob asCudnnRuns(AttentionJob job) const;
-  [[nodiscard]] Buckets compile(const AttentionJob &job, AttentionLayout tried) const;
+  [[nodiscard]] Buckets compile(const AttentionJob &job, AttentionLayout tried);
   void warmUp(const Buckets &buckets);
   void launchPacked(const Buckets &buckets, const AttentionJob &job, const Sequences &sequences,
                     cudaStream_t stream);
@@ -77,6 +62,8 @@ private:
   int64_t maxTokens;
   AttentionLayout layout;
   Owned<cudnnHandle_t, cudnnDestroy> handle;
+  /// One for each thread that builds a graph.
+  std::vector<Owned<cudnnHandle_t, cudnnDestroy>> builders;
   std::map<AttentionGraph::Shape, Buckets> prepared;
   RaggedTables tables;
   Workspace workspace;

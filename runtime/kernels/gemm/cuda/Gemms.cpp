@@ -1,6 +1,10 @@
 #include "kernels/gemm/cuda/Gemms.h"
 
+#include "device/cuda/jit/DiskCache.h"
 #include "plan/memory/CudaMemory.h"
+#include "support/Digest.h"
+
+#include <cstring>
 
 namespace tpo::runtime::cuda {
 namespace {
@@ -95,11 +99,22 @@ std::string nameOf(const cublasLtMatmulAlgo_t &algorithm) {
   return concat(name, '.', settingOf<uint16_t>(algorithm, CUBLASLT_ALGO_CONFIG_CLUSTER_SHAPE_ID));
 }
 
+/// All of the current one that the library's choices may depend on.
+std::string describeGpu() {
+  int ordinal = 0;
+  int driver = 0;
+  cudaDeviceProp properties{};
+  check(cudaGetDevice(&ordinal), "query the current device");
+  check(cudaGetDeviceProperties(&properties, ordinal), "query the GPU");
+  check(cudaDriverGetVersion(&driver), "query the driver");
+  return concat(properties.name, " with ", properties.multiProcessorCount, " SMs, driver ", driver);
+}
+
 } // namespace
 
 Gemms::Gemms(plan::DType dtype, int64_t maxRows, std::vector<plan::GemmChoice> choices)
     : dataType(dtype == plan::DType::F16 ? CUDA_R_16F : CUDA_R_16BF), maxRows(maxRows),
-      choices(std::move(choices)), workspace(allocate(workspaceBytes)) {
+      choices(std::move(choices)), gpu(describeGpu()), workspace(allocate(workspaceBytes)) {
   cublasLtHandle_t created = nullptr;
   checkBlas(cublasLtCreate(&created), "start");
   handle.reset(created);
@@ -137,9 +152,10 @@ void Gemms::prepare(const GemmShape &shape) {
     return;
   }
 
-  gemm.algorithms.clear();
-  for (const int64_t rows : gemm.buckets)
-    gemm.algorithms.push_back(chooseAlgorithm(gemm, rows));
+  gemm.algorithms = firstChoicesFor(gemm);
+  for (size_t bucket = 0; bucket < gemm.buckets.size(); ++bucket)
+    if (const auto timed = findTimedChoice(gemm.shape, gemm.buckets[bucket]))
+      gemm.algorithms[bucket] = *timed;
   loadAlgorithms(gemm);
 }
 
@@ -157,8 +173,35 @@ void Gemms::use(const GemmShape &shape, int64_t rows, const Offer &offer) {
       offer.algorithm;
 }
 
-cublasLtMatmulAlgo_t Gemms::chooseAlgorithm(const Prepared &gemm, int64_t rows) const {
+// To ask for every bucket is most of an executable's start-up. An algorithm is plain data, which
+// the same release of the library takes back.
+std::vector<cublasLtMatmulAlgo_t> Gemms::firstChoicesFor(const Prepared &gemm) const {
   const GemmShape &shape = gemm.shape;
+  std::string key =
+      concat("// cuBLASLt ", cublasLtGetVersion(), " on ", gpu, ": ", dataType, " ", workspaceBytes,
+             " ", shape.inputAlignmentBytes, " ", shape.outputAlignmentBytes);
+  for (const int64_t field : keyOf(shape))
+    key += concat(" ", field);
+  Digest rowCounts;
+  for (const int64_t rows : gemm.buckets)
+    rowCounts.add(rows);
+  key += concat(" ", rowCounts.value(), "\n");
+
+  std::vector<cublasLtMatmulAlgo_t> algorithms(gemm.buckets.size());
+  const size_t bytes = std::span(algorithms).size_bytes();
+  if (const std::optional<std::string> kept = readCachedKernel(key);
+      kept && kept->size() == bytes) {
+    std::memcpy(algorithms.data(), kept->data(), bytes);
+    return algorithms;
+  }
+  for (size_t bucket = 0; bucket < algorithms.size(); ++bucket)
+    algorithms[bucket] = askLibrary(gemm, gemm.buckets[bucket], 1).front().algo;
+  writeCachedKernel(key, {reinterpret_cast<const char *>(algorithms.data()), bytes});
+  return algorithms;
+}
+
+std::optional<cublasLtMatmulAlgo_t> Gemms::findTimedChoice(const GemmShape &shape,
+                                                           int64_t rows) const {
   const auto choice = std::ranges::find_if(choices, [&](const plan::GemmChoice &each) {
     return each.covers(shape.kind, rows, shape.input.columns, shape.output.columns);
   });
@@ -166,7 +209,7 @@ cublasLtMatmulAlgo_t Gemms::chooseAlgorithm(const Prepared &gemm, int64_t rows) 
     for (const Offer &offer : offersFor(shape, choice->mostRows))
       if (offer.name == choice->algorithm)
         return offer.algorithm;
-  return askLibrary(gemm, rows, 1).front().algo;
+  return std::nullopt;
 }
 
 std::vector<cublasLtMatmulHeuristicResult_t> Gemms::askLibrary(const Prepared &gemm, int64_t rows,

@@ -95,7 +95,11 @@ private:
   static Key keyOf(const GemmShape &shape);
   [[nodiscard]] std::vector<cublasLtMatmulHeuristicResult_t>
   askLibrary(const Prepared &gemm, int64_t rows, int most) const;
-  [[nodiscard]] cublasLtMatmulAlgo_t chooseAlgorithm(const Prepared &gemm, int64_t rows) const;
+  /// The library's, for each bucket. They are cached on disk.
+  [[nodiscard]] std::vector<cublasLtMatmulAlgo_t> firstChoicesFor(const Prepared &gemm) const;
+  /// The plan's, if it has one that the library offers.
+  [[nodiscard]] std::optional<cublasLtMatmulAlgo_t> findTimedChoice(const GemmShape &shape,
+                                                                    int64_t rows) const;
   /// Runs each algorithm once, since CUDA loads a kernel on first use and may block to do so.
   void loadAlgorithms(const Prepared &gemm) const;
   void multiply(const Prepared &gemm, const Operands &operands, cudaStream_t stream) const;
@@ -106,6 +110,7 @@ private:
   int64_t maxRows;
   int32_t sms = 0;
   std::vector<plan::GemmChoice> choices;
+  std::string gpu;
   Owned<cublasLtHandle_t, cublasLtDestroy> handle;
   Memory workspace;
   std::map<Key, Prepared> prepared;
