@@ -4,5 +4,5 @@ add_library(TpoExecutor STATIC
   flow/FlowTensors.cpp flow/Resharding.cpp steps/DirectRunner.cpp
   steps/FusedSteps.cpp steps/StepGroups.cpp
   steps/StepMessages.cpp steps/StepOperands.cpp steps/StepRunner.cpp
-  trial/TrialBatch.cpp trial/TrialRuns.cpp trial/TriedExecutable.cpp trial/Verdict.cpp)
+  trial/Excerpt.cpp trial/TrialBatch.cpp trial/TrialRuns.cpp trial/TriedExecutable.cpp trial/Verdict.cpp)
 target_link_libraries(TpoExecutor PUBLIC TpoTransport PRIVATE TpoCpu)

@@ -195,7 +195,7 @@ void Executable::accept(const Pass &pass) {
   customCalls.requireTargets(pass);
   accept(pass.batch);
   // The engine's attention takes whole batches.
-  const bool flows = !engineAttention && programFor(*plan, batch.tokens()).isFlowing;
+  const bool flows = !engineAttention && !avoidsFlow && programFor(*plan, batch.tokens()).isFlowing;
   program = flows ? &programs.back() : &programs.front();
   table.locate(pass, batch, flows);
   if (flows)

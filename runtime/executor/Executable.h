@@ -29,6 +29,9 @@ public:
     customCalls.setTarget(name, target);
   }
 
+  /// From now on every batch runs by regions, as it would with the engine's attention.
+  void avoidFlow() { avoidsFlow = true; }
+
   [[nodiscard]] int64_t deviceBytes() const { return kernels->allocatedBytes(); }
 
 private:
@@ -78,6 +81,7 @@ private:
   StepRunner runner;
   GradientSum gradientSum;
   std::optional<EngineAttention> engineAttention;
+  bool avoidsFlow = false;
   uint64_t planDigest;
   Buckets buckets;
 

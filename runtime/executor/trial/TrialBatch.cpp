@@ -2,6 +2,7 @@
 
 #include "device/cpu/Elements.h"
 #include "kernels/copy/Copy.h"
+#include "plan/serial/SerialPlan.h"
 
 #include <cmath>
 #include <cstring>
@@ -27,6 +28,17 @@ int64_t largestShard(const plan::Plan &plan, int64_t tokens) {
 
 int64_t savedBytesFor(const plan::Plan &plan, int64_t tokens) {
   return plan::savedBytes(plan, tokens, largestShard(plan, tokens));
+}
+
+/// For either schedule.
+int64_t scratchBytesFor(const plan::Plan &plan, int64_t tokens) {
+  if (tokens == plan.maxTokens)
+    return plan.scratchBytes;
+  const plan::Plan serial = plan::serialPlanOf(plan).value();
+  int64_t bytes = plan::ScratchLayout(serial).packFor(tokens);
+  for (const plan::Plan *program : programsOf(plan))
+    bytes = std::max(bytes, plan::ScratchLayout(*program).packFor(tokens));
+  return bytes;
 }
 
 bool isAnySplit(std::span<const plan::Extent> parts) {
@@ -78,14 +90,6 @@ bool doRowsAgree(const TrialBatch::Sample &serial, const TrialBatch::Sample &pla
 
 } // namespace
 
-int64_t TrialBatch::activationBytes(const plan::Plan &plan, int64_t mostTokens) {
-  int64_t bytes = savedBytesFor(plan, mostTokens);
-  for (const plan::Tensor &tensor : plan.tensors)
-    if (tensor.role != TensorRole::Temporary && tensor.role != TensorRole::Saved)
-      bytes += plan.bytesOf(tensor, mostTokens, largestShard(plan, mostTokens));
-  return bytes;
-}
-
 TrialBatch::TrialBatch(const plan::Plan &plan, Group &group, int64_t mostTokens)
     : plan(plan), group(group), device(*group.device), stream(device.spareStream()),
       kernels(device.createKernels(noPlan)),
@@ -122,7 +126,7 @@ TrialBatch::TrialBatch(const plan::Plan &plan, Group &group, int64_t mostTokens)
 
   for (const auto &[key, bytes] : poolBytes)
     pools[key] = reserve(bytes);
-  scratch = reserve(plan.scratchBytes);
+  scratch = reserve(scratchBytesFor(plan, mostTokens));
   saved = reserve(savedBytesFor(plan, mostTokens));
   gradient = reserve(gradientBytes);
   counts = reserve(countBytes);
@@ -252,14 +256,13 @@ void TrialBatch::passOn(const tpo_custom_call_t &call) {
   }
 }
 
-void TrialBatch::standIn(Executable &executable, bool isOn) {
+void TrialBatch::standIn(Executable &executable) {
   const tpo_custom_fn function = [](void *self, const tpo_custom_call_t *call) {
     static_cast<TrialBatch *>(self)->passOn(*call);
     return 0;
   };
   for (const auto &[name, use] : targetsOf(plan))
-    executable.setTarget(name, isOn ? tpo_target_t{sizeof(tpo_target_t), function, function, this}
-                                    : tpo_target_t{});
+    executable.setTarget(name, {sizeof(tpo_target_t), function, function, this});
 }
 
 TrialBatch::Sample TrialBatch::sample(const std::byte *data, DType element, int64_t rows,

@@ -19,15 +19,11 @@ public:
     bool isRepeatable = true;
   };
 
-  /// The part of its memory that grows with `mostTokens`. It is the same on all ranks.
-  static int64_t activationBytes(const plan::Plan &plan, int64_t mostTokens);
-
   /// Throws `Error`, also if the device has no room.
   TrialBatch(const plan::Plan &plan, Group &group, int64_t mostTokens);
 
-  /// Gives `executable` custom calls that pass their input on, or with `isOn` false takes them
-  /// away.
-  void standIn(Executable &executable, bool isOn);
+  /// Gives `executable` custom calls that pass their input on.
+  void standIn(Executable &executable);
   /// Takes a batch of `count` tokens, and writes NaN wherever a pass writes. The group's arena is
   /// spared for a mirror that delivers no rows, since a GPU runs faster on NaN.
   void poison(int64_t count, bool sparesArena);

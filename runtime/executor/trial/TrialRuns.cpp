@@ -1,6 +1,8 @@
 #include "executor/trial/TrialRuns.h"
 
+#include "executor/trial/Excerpt.h"
 #include "executor/trial/TrialBatch.h"
+#include "plan/serial/SerialPlan.h"
 
 #include <bit>
 #include <chrono>
@@ -8,9 +10,6 @@
 
 namespace tpo::runtime {
 namespace {
-
-/// Beyond the scratch memory, and one weight with its gradient.
-constexpr int64_t mostActivationBytes = int64_t{4} << 30;
 
 bool holdsOnAllRanks(Group &group, bool isTrue) {
   return std::ranges::min(group.exchange(isTrue ? 1 : 0)) == 1;
@@ -95,8 +94,7 @@ private:
   double latestMicros = 0;
 };
 
-} // namespace
-
+/// All ranks call this together.
 bool fitsOnAllRanks(Group &group, const std::function<void()> &allocate) {
   bool fits = true;
   try {
@@ -109,42 +107,62 @@ bool fitsOnAllRanks(Group &group, const std::function<void()> &allocate) {
   return holdsOnAllRanks(group, fits);
 }
 
-TrialResult compareSchedules(const plan::Plan &plan, Group &group, Executable &planned,
-                             Executable &serial, const TrialOptions &options) {
-  int64_t mostTokens = plan.maxTokens;
-  while (mostTokens > 1 && TrialBatch::activationBytes(plan, mostTokens) > mostActivationBytes)
-    mostTokens /= 2;
-
-  TrialResult result;
-  std::optional<TrialBatch> batch;
-  for (; mostTokens > 0; mostTokens /= 4) {
-    if (fitsOnAllRanks(group, [&] { batch.emplace(plan, group, mostTokens); }))
-      break;
-    batch.reset();
-    result.lackedMemory = true;
-  }
-
-  if (!batch) {
-    result.verdict = TrialVerdict::reach(plan, 0, {});
-    return result;
-  }
-  const auto standIn = [&](bool isOn) {
-    batch->standIn(planned, isOn);
-    batch->standIn(serial, isOn);
+/// The batches that a flow serves run by regions once the engine has set its own attention.
+TrialResult judgePrograms(const plan::Plan &plan, int64_t mostTokens, Executable &planned,
+                          TrialRunner &runner) {
+  std::map<int64_t, TrialPoint> ofRegions;
+  const auto measure = [&](const plan::Plan &program, int64_t tokens) {
+    if (programFor(program, tokens).isFlowing)
+      return runner.measure(tokens);
+    if (!ofRegions.contains(tokens))
+      ofRegions[tokens] = runner.measure(tokens);
+    return ofRegions[tokens];
   };
-  standIn(true);
-  TrialRunner runner(group, *batch, planned, serial, options);
+  const auto judge = [&](const plan::Plan &program) {
+    return TrialVerdict::reach(program, mostTokens, std::bind_front(measure, std::cref(program)));
+  };
+  TrialResult result{judge(plan)};
+  if (plan.flows.empty() || plan.isTraining() || result.verdict.isWrong())
+    return result;
+  plan::Plan regions = plan;
+  regions.flows.clear();
+  planned.avoidFlow();
+  result.withoutFlow = judge(regions);
+  return result.withoutFlow.isWrong() ? TrialResult{result.withoutFlow} : result;
+}
+
+} // namespace
+
+TrialResult compareSchedules(const plan::Plan &plan, const std::shared_ptr<Group> &group,
+                             const TrialOptions &options) {
+  const auto tried = std::make_shared<const plan::Plan>(excerptOf(plan).value_or(plan));
+  std::optional<Executable> planned;
+  std::optional<Executable> serial;
+  const bool canRun = fitsOnAllRanks(*group, [&] {
+    planned.emplace(tried, group);
+    serial.emplace(std::make_shared<const plan::Plan>(plan::serialPlanOf(*tried).value()), group);
+  });
+  std::optional<TrialBatch> batch;
+  int64_t mostTokens = canRun ? plan.maxTokens : 0;
+  while (mostTokens > 0 &&
+         !fitsOnAllRanks(*group, [&] { batch.emplace(*tried, *group, mostTokens); })) {
+    batch.reset();
+    mostTokens /= 2;
+  }
+  if (!batch)
+    return {TrialVerdict::reach(plan, 0, {})};
+
+  batch->standIn(*planned);
+  batch->standIn(*serial);
+  TrialRunner runner(*group, *batch, *planned, *serial, options);
   try {
-    result.verdict =
-        TrialVerdict::reach(plan, mostTokens, std::bind_front(&TrialRunner::measure, &runner));
+    return judgePrograms(*tried, mostTokens, *planned, runner);
   } catch (const Error &error) {
     // The device must have left the batch's memory before that goes.
-    group.fail(error);
-    group.device->drain();
+    group->fail(error);
+    group->device->drain();
     throw;
   }
-  standIn(false);
-  return result;
 }
 
 } // namespace tpo::runtime

@@ -13,18 +13,9 @@ struct TrialOptions {
   uint64_t machineDigest = 0;
 };
 
-struct TrialResult {
-  TrialVerdict verdict;
-  /// Another run might then find more memory, and try more.
-  bool lackedMemory = false;
-};
-
-/// Whether `allocate` finds the memory on every rank. All ranks call this together.
-bool fitsOnAllRanks(Group &group, const std::function<void()> &allocate);
-
-/// Runs both executables of `plan` on made-up batches. All ranks call this together, within
-/// `Group::runTrial`, and get the same result. Throws `Error`.
-TrialResult compareSchedules(const plan::Plan &plan, Group &group, Executable &planned,
-                             Executable &serial, const TrialOptions &options);
+/// Runs an excerpt of `plan` and of its serial schedule on made-up batches. All ranks call this
+/// together, within `Group::runTrial`, and get the same result. Throws `Error`.
+TrialResult compareSchedules(const plan::Plan &plan, const std::shared_ptr<Group> &group,
+                             const TrialOptions &options);
 
 } // namespace tpo::runtime

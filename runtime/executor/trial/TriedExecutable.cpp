@@ -38,9 +38,8 @@ public:
     if (!isUsed)
       return;
     const std::scoped_lock lock(mutex);
-    remembered[inProcess] = result.verdict.toText();
-    if (!result.lackedMemory)
-      writeToCache(trialsFolder, onDisk, remembered[inProcess]);
+    remembered[inProcess] = result.toText();
+    writeToCache(trialsFolder, onDisk, remembered[inProcess]);
   }
 
 private:
@@ -79,19 +78,13 @@ TriedExecutable::TriedExecutable(const std::shared_ptr<const plan::Plan> &plan,
   serialPlan = std::make_shared<const plan::Plan>(std::move(*held));
   const uint64_t subject = Digest().add(plan::toJson(*plan)).value();
   group->runTrial(subject, [&] { decide(group, wanted, subject); });
-  plainReport = reportWithoutFlow = decided.report();
-  for (const plan::Plan &flow : plan->flows)
-    for (const plan::Range served : flow.servedTokens)
-      reportWithoutFlow += concat("\n", served.begin, "-", served.end() - 1,
-                                  " tokens: tried with the flow, which the engine's attention ",
-                                  "replaces by untried steps");
-  warning = decided.warning();
+  reports = {decided.verdictFor(false).report(), decided.verdictFor(true).report()};
+  warning = decided.verdict.warning();
 }
 
 TriedExecutable::TriedExecutable(const TriedExecutable &source, const std::shared_ptr<Group> &group)
     : warning(source.warning), plan(source.plan), serialPlan(source.serialPlan),
-      planned(plan, group), decided(source.decided), plainReport(source.plainReport),
-      reportWithoutFlow(source.reportWithoutFlow) {
+      planned(plan, group), decided(source.decided), reports(source.reports) {
   if (source.serial)
     serial.emplace(serialPlan, group);
 }
@@ -99,26 +92,22 @@ TriedExecutable::TriedExecutable(const TriedExecutable &source, const std::share
 void TriedExecutable::decide(const std::shared_ptr<Group> &group, const TrialOptions &options,
                              uint64_t subject) {
   const VerdictStore store(subject, options);
-  decided = TrialVerdict::fromText(textOfRankZero(*group, group->rank == 0 ? store.find() : ""));
-  if (decided.everFallsBack())
-    serial.emplace(serialPlan, group);
-  if (decided.ranges.empty()) {
-    TrialResult result{{{{plan->maxTokens, TrialRange::Outcome::Kept}}}, /*lackedMemory=*/true};
-    if (fitsOnAllRanks(*group, [&] { serial.emplace(serialPlan, group); }))
-      result = compareSchedules(*plan, *group, planned, *serial, options);
+  decided = TrialResult::fromText(textOfRankZero(*group, group->rank == 0 ? store.find() : ""));
+  if (decided.verdict.ranges.empty()) {
+    const TrialResult result = compareSchedules(*plan, group, options);
     if (group->rank == 0)
       store.keep(result);
     // As a later run will read it.
-    decided = TrialVerdict::fromText(result.verdict.toText());
+    decided = TrialResult::fromText(result.toText());
   }
-  if (!decided.everFallsBack())
-    serial.reset();
+  if (decided.everFallsBack())
+    serial.emplace(serialPlan, group);
   // To free memory waits for all kernels on the GPU, so no rank that shares it may launch yet.
   std::ignore = group->exchange(0);
 }
 
 Executable &TriedExecutable::forTokens(int64_t tokens) {
-  return serial && decided.fallsBackAt(tokens) ? *serial : planned;
+  return serial && verdict().fallsBackAt(tokens) ? *serial : planned;
 }
 
 Executable &TriedExecutable::forBatch(const tpo_batch_t &batch) {

@@ -24,11 +24,11 @@ public:
   void setTarget(std::string_view name, const tpo_target_t &target);
   [[nodiscard]] int64_t deviceBytes() const;
 
-  [[nodiscard]] const TrialVerdict &verdict() const { return decided; }
-  /// See tpo_executable_info_t.
-  [[nodiscard]] const std::string &report() const {
-    return hasEngineAttention ? reportWithoutFlow : plainReport;
+  [[nodiscard]] const TrialVerdict &verdict() const {
+    return decided.verdictFor(hasEngineAttention);
   }
+  /// See tpo_executable_info_t.
+  [[nodiscard]] const std::string &report() const { return reports[hasEngineAttention ? 1 : 0]; }
   std::string warning;
 
 private:
@@ -39,9 +39,9 @@ private:
   Executable planned;
   /// Only if some range falls back.
   std::optional<Executable> serial;
-  TrialVerdict decided;
-  std::string plainReport;
-  std::string reportWithoutFlow;
+  TrialResult decided;
+  /// With the built-in attention, and with the engine's.
+  std::array<std::string, 2> reports;
   bool hasEngineAttention = false;
 };
 

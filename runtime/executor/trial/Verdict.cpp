@@ -12,15 +12,20 @@ namespace {
 
 using Outcome = TrialRange::Outcome;
 
+constexpr std::string_view withoutFlowHeading = "without the flow\n";
+
 /// Small batches often lose a little, with no fault of the machine's.
 bool blamesLink(const TrialRange &range) {
   constexpr double farSlower = 1.1;
   return range.outcome == Outcome::Slower && range.point.timeRatio() > farSlower;
 }
 
+bool isUntried(const TrialRange &range) {
+  return range.outcome != Outcome::AlreadySerial && range.point.tokens == 0;
+}
+
 bool fallsBack(const TrialRange &range) {
-  return range.outcome != Outcome::AlreadySerial && range.outcome != Outcome::Kept &&
-         range.outcome != Outcome::TooLarge;
+  return range.outcome != Outcome::AlreadySerial && range.outcome != Outcome::Kept;
 }
 
 /// The last token count of each range over which the plan runs the same steps.
@@ -115,8 +120,6 @@ std::string describeOutcome(const TrialRange &range) {
   case Outcome::Wrong:
     return concat("serial, since the plan's schedule gives other results at ", point.tokens,
                   " tokens");
-  case Outcome::TooLarge:
-    return "as planned, and too large to try";
   case Outcome::Untried:
     break;
   }
@@ -130,20 +133,16 @@ TrialVerdict TrialVerdict::reach(const plan::Plan &plan, int64_t mostTokens,
   TrialVerdict verdict;
   std::vector<TrialRange> &ranges = verdict.ranges;
   RangeJudge judge(measure, ranges);
-  TrialRange beyond{.outcome = Outcome::TooLarge};
-  if (mostTokens == 0)
-    beyond.outcome = plan.isStrategyForced ? Outcome::Kept : Outcome::Untried;
+  const Outcome beyond = plan.isStrategyForced ? Outcome::Kept : Outcome::Untried;
   int64_t first = 1;
   for (const int64_t last : rangeEndsOf(plan)) {
     if (isSerialAt(plan, last)) {
       ranges.push_back({last, Outcome::AlreadySerial});
     } else {
-      if (first <= mostTokens) {
+      if (first <= mostTokens)
         judge.judge(first, std::min(last, mostTokens));
-        beyond = blamesLink(ranges.back()) ? ranges.back() : TrialRange{0, Outcome::TooLarge};
-      }
       if (last > mostTokens)
-        ranges.push_back({last, beyond.outcome, beyond.point});
+        ranges.push_back({last, beyond});
     }
     if (judge.wrong)
       return {{{plan.maxTokens, Outcome::Wrong, *judge.wrong}}};
@@ -179,11 +178,16 @@ bool TrialVerdict::fallsBackAt(int64_t tokens) const {
 
 bool TrialVerdict::everFallsBack() const { return std::ranges::any_of(ranges, fallsBack); }
 
+bool TrialVerdict::isWrong() const {
+  return !ranges.empty() && ranges.back().outcome == Outcome::Wrong;
+}
+
 std::string TrialVerdict::report() const {
   std::string text;
   int64_t first = 1;
   for (auto range = ranges.begin(); range != ranges.end(); ++range)
-    if (range + 1 == ranges.end() || range[1].outcome != range->outcome) {
+    if (range + 1 == ranges.end() || range[1].outcome != range->outcome ||
+        isUntried(range[1]) != isUntried(*range)) {
       text += concat(text.empty() ? "" : "\n", first, "-", range->upToTokens,
                      " tokens: ", describeOutcome(*range));
       first = range->upToTokens + 1;
@@ -196,20 +200,31 @@ std::string TrialVerdict::warning() const {
     return "";
   const TrialRange &largest = ranges.back();
   const std::string again = concat("; to try again, delete '", cacheFolder("trials").string(), "'");
-  if (largest.outcome == Outcome::Wrong)
+  if (isWrong())
     return concat("in a trial, the overlapped schedule gave other results than the serial one at ",
                   largest.point.tokens, " tokens, so only the serial one will run; the link may ",
                   "lose or reorder writes, so run tpo-selftest, and check ACS and the IOMMU",
                   again);
-  if (largest.outcome == Outcome::Untried ||
-      (largest.outcome == Outcome::Kept && largest.point.tokens == 0))
-    return concat("the GPU had no memory to try the overlapped schedule, so ",
-                  fallsBack(largest) ? "the serial one will run" : "it will run untried",
-                  "; make the executable before memory fills up, or turn the trial off");
+  if (const auto untried = std::ranges::find_if(ranges, isUntried); untried != ranges.end())
+    return concat("the GPU had no memory to try the overlapped schedule above ",
+                  untried == ranges.begin() ? 0 : untried[-1].upToTokens, " tokens, so there ",
+                  fallsBack(*untried) ? "the serial one will run" : "it will run untried",
+                  "; make the executable before memory fills up, or turn the trial off", again);
   if (blamesLink(largest))
     return concat("the largest batches will run ", describeOutcome(largest),
                   "; the link is far below its profile, so measure one with tpo-selftest", again);
   return "";
+}
+
+TrialResult TrialResult::fromText(const std::string &text) {
+  const size_t second = text.find(withoutFlowHeading);
+  return {TrialVerdict::fromText(text),
+          TrialVerdict::fromText(
+              second == std::string::npos ? "" : text.substr(second + withoutFlowHeading.size()))};
+}
+
+std::string TrialResult::toText() const {
+  return concat(verdict.toText(), withoutFlowHeading, withoutFlow.toText());
 }
 
 } // namespace tpo::runtime

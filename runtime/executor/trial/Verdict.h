@@ -21,12 +21,12 @@ struct TrialPoint {
 };
 
 struct TrialRange {
-  enum class Outcome { AlreadySerial, Kept, Slower, Wrong, Untried, TooLarge };
+  enum class Outcome { AlreadySerial, Kept, Slower, Wrong, Untried };
 
   /// It starts after the previous range.
   int64_t upToTokens = 0;
   Outcome outcome = Outcome::Kept;
-  /// What decided it. Its tokens lie below the range if that is too large to try.
+  /// What decided it. It has no tokens if the range was not tried.
   TrialPoint point;
 };
 
@@ -40,12 +40,30 @@ struct TrialVerdict {
 
   [[nodiscard]] bool fallsBackAt(int64_t tokens) const;
   [[nodiscard]] bool everFallsBack() const;
+  [[nodiscard]] bool isWrong() const;
   /// See tpo_executable_info_t.
   [[nodiscard]] std::string report() const;
   [[nodiscard]] std::string warning() const;
 
   /// Empty if there was no trial.
   std::vector<TrialRange> ranges;
+};
+
+struct TrialResult {
+  /// Reads what `toText` has written.
+  static TrialResult fromText(const std::string &text);
+  [[nodiscard]] std::string toText() const;
+
+  [[nodiscard]] const TrialVerdict &verdictFor(bool hasEngineAttention) const {
+    return hasEngineAttention && !withoutFlow.ranges.empty() ? withoutFlow : verdict;
+  }
+  [[nodiscard]] bool everFallsBack() const {
+    return verdict.everFallsBack() || withoutFlow.everFallsBack();
+  }
+
+  TrialVerdict verdict;
+  /// Of the regions alone. Empty if `verdict` covers them.
+  TrialVerdict withoutFlow;
 };
 
 } // namespace tpo::runtime

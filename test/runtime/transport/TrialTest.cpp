@@ -1,4 +1,5 @@
 // A new executable tries its plan's schedules against the serial one.
+#include "executor/trial/Excerpt.h"
 #include "plan/json/PlanJson.h"
 #include "plan/serial/SerialPlan.h"
 #include "plan/validate/Validate.h"
@@ -119,6 +120,53 @@ TEST_P(Healthy, LinksKeepTheStrategyThatWasAskedFor) {
 
 INSTANTIATE_TEST_SUITE_P(Links, Healthy, testing::Combine(everyLink), nameOfCase);
 
+/// Runs `body` on a model that has had its trial, and counts each program's sends at full size.
+void afterTrial(const plan::Plan &plan,
+                const std::function<void(Model &, std::map<std::string, int> &)> &body) {
+  const TemporaryFolder cache;
+  const Exchange exchange(plan.tp);
+  runProcesses(exchange.size, [&](int rank) {
+    setenv("TPO_CACHE_DIR", cache.path.c_str(), 1);
+    Member member(exchange, rank, Link::SharedMemory,
+                  [](auto &options) { options.trial = TPO_TRIAL_ON; });
+    std::map<std::string, int> sends;
+    member.group->group->stepObserver = [&](const plan::Binding &binding, const plan::Step &step,
+                                            bool) {
+      if (plan::isAnyOf<plan::Send>(step.operation) &&
+          binding.window.tokens.count == plan.maxTokens)
+        ++sends[binding.plan.isFlowing ? "flow" : "regions"];
+    };
+    Model model(member, plan);
+    body(model, sends);
+  });
+}
+
+TEST(Trial, CoversTheRegionsThatAnEnginesAttentionWouldRun) {
+  afterTrial(planFor("deep_flow", 2), [](Model &model, std::map<std::string, int> &sends) {
+    EXPECT_GT(sends["flow"], 0);
+    EXPECT_GT(sends["regions"], 0);
+    const tpo_attention_fn attention = [](void *, const tpo_attention_call_t *) { return 0; };
+    harness::require(tpo_executable_set_attention(model.executable, attention, nullptr));
+    EXPECT_STREQ(infoOf(model).trial_report,
+                 "1-32 tokens: as planned, with the results of serial; not timed");
+  });
+}
+
+TEST(Trial, AnExcerptStandsForADeepModel) {
+  const plan::Plan whole = planFor("deep_training", 2);
+  const plan::Plan excerpt = runtime::excerptOf(whole).value();
+  EXPECT_TRUE(excerpt.functions == whole.functions);
+  EXPECT_LT(2 * plan::savedBytes(excerpt, 32, 16), plan::savedBytes(whole, 32, 16));
+  EXPECT_LT(2 * excerpt.flows.at(0).backwardCalls.size(), whole.flows.at(0).backwardCalls.size());
+  EXPECT_FALSE(runtime::excerptOf(planFor("brief_training", 2)));
+  // The flow and the serial schedule still compute the same.
+  afterTrial(whole, [](Model &model, std::map<std::string, int> &sends) {
+    EXPECT_GT(sends["flow"], 0);
+    EXPECT_STREQ(infoOf(model).trial_report,
+                 "1-32 tokens: as planned, with the results of serial; not timed");
+  });
+}
+
 TEST(Trial, RanksThatTryOtherPlansAreToldSo) {
   const Exchange exchange(2);
   runProcesses(exchange.size, [&](int rank) {
@@ -158,28 +206,25 @@ TEST(Verdict, FindsWhereOverlapBeginsToPay) {
   EXPECT_EQ(verdict.warning(), "");
 }
 
-TEST(Verdict, ARangeThatIsNotTriedFallsBackOnlyForASlowLinkOrNoMemory) {
+TEST(Verdict, ARangeWithNoMemoryForItsTrialFallsBackAndWarns) {
   plan::Plan plan = overlappedUpTo(100);
   plan.functions[0].variants.push_back(overlappedUpTo(4096).functions[0].variants.back());
   const auto measure = [](int64_t tokens) {
     EXPECT_LE(tokens, 64);
     return TrialPoint{tokens, true, 1, 2};
   };
-  EXPECT_FALSE(TrialVerdict::reach(plan, 64, measure).everFallsBack());
-  const auto losing = [&](double ratio) {
-    return TrialVerdict::reach(plan, 64,
-                               [=](int64_t tokens) { return TrialPoint{tokens, true, ratio, 1}; });
-  };
-  EXPECT_TRUE(losing(1.05).fallsBackAt(64));
-  EXPECT_FALSE(losing(1.05).fallsBackAt(65));
-  EXPECT_THAT(losing(1.05).report(), HasSubstr("65-4096 tokens: as planned, and too large to try"));
-  EXPECT_TRUE(losing(3).fallsBackAt(4096));
-  EXPECT_THAT(losing(3).warning(), HasSubstr("to try again, delete"));
-  EXPECT_EQ(TrialVerdict::reach(plan, 8, measure).warning(), "");
+  const TrialVerdict partial = TrialVerdict::reach(plan, 64, measure);
+  EXPECT_FALSE(partial.fallsBackAt(64));
+  EXPECT_TRUE(partial.fallsBackAt(65));
+  EXPECT_THAT(partial.warning(), HasSubstr("no memory to try the overlapped schedule above 64 "
+                                           "tokens, so there the serial one will run"));
+  EXPECT_TRUE(TrialVerdict::reach(plan, 0, {}).fallsBackAt(17));
 
-  const TrialVerdict untried = TrialVerdict::reach(plan, 0, {});
-  EXPECT_TRUE(untried.fallsBackAt(4096));
-  EXPECT_THAT(untried.warning(), HasSubstr("no memory to try the overlapped schedule"));
+  plan.isStrategyForced = true;
+  const TrialVerdict forced = TrialVerdict::reach(plan, 64, measure);
+  EXPECT_FALSE(forced.everFallsBack());
+  EXPECT_THAT(forced.report(), HasSubstr("65-4096 tokens: as planned, with no memory for a trial"));
+  EXPECT_THAT(forced.warning(), HasSubstr("above 64 tokens, so there it will run untried"));
 }
 
 TEST(Verdict, ANarrowRangeIsCheckedOnUnevenShardsToo) {
