@@ -32,7 +32,7 @@ harness::Session recordingSession(const std::shared_ptr<const plan::Plan> &regio
                                   Recording &recording) {
   const auto createGroup = [&](const tpo_group_options_t *options, tpo_group_t **group) {
     return guarded([&] {
-      auto [device, peers, nccl, report] =
+      auto [device, peers, nccl, report, communicator] =
           connectGroup(*options, [] { return createCudaDevice(0); });
       *group = new tpo_group_t{std::make_shared<Group>(
           options->rank, options->size, device,

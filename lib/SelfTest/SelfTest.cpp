@@ -34,11 +34,10 @@ int64_t gatheredBytes(const plan::Plan &plan, int64_t count) {
 }
 
 /// A plan's memory depends on the links, and a group's on the plan, so a first group finds them.
-std::string findLinks(const tpo_group_options_t &options) {
+std::unique_ptr<tpo_group_t> probeLinks(const tpo_group_options_t &options) {
   tpo_group_t *group = nullptr;
   harness::require(tpo_group_create(&options, &group));
-  const std::unique_ptr<tpo_group_t> owner(group);
-  return group->report.links;
+  return std::unique_ptr<tpo_group_t>(group);
 }
 
 } // namespace
@@ -57,7 +56,8 @@ Report testJob(Job &job, const Options &options) {
   std::string gpu;
   std::vector<std::string> texts(strategies.size());
   bootstrap.together([&] { gpu = isGpu ? chooseGpu(job.localRank) : ""; });
-  const std::string links = isGpu ? findLinks(group) : "";
+  std::unique_ptr<tpo_group_t> probe = isGpu ? probeLinks(group) : nullptr;
+  const std::string links = probe ? probe->report.links : "";
   bootstrap.together([&] {
     if (job.rank == 0)
       texts = compilePlans(
@@ -75,7 +75,9 @@ Report testJob(Job &job, const Options &options) {
   }
 
   const Cluster cluster = requireCluster(plans.front()->cluster);
+  group.shares_nccl_with = probe.get();
   Runs runs(group, cluster, options.rounds);
+  probe.reset();
   Report report{.ranks = job.size,
                 .hasOwnGpus = isGpu && std::ranges::max(
                                            bootstrap.allGather(runs.info().ranks_on_device)) == 1,

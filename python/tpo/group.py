@@ -159,6 +159,8 @@ class Group:
         self._warnings: set[str] = set()
         # The runtime's groups, by growing size. Only a captured executable keeps an earlier one.
         self._handles: list[Any] = []
+        # The one that found the links, until the first of those takes over its NCCL communicator.
+        self._probes: list[Any] = []
         self._executables: weakref.WeakSet[_Resident] = weakref.WeakSet()
         #: Those of `Executable.of`.
         self._shared: dict[Plan, Any] = {}
@@ -167,6 +169,8 @@ class Group:
         self.is_closed = False
         self._restart()
         on_release(self, self.device, _destroy, self._handles)
+        if self.device.type == "cuda" and self.size > 1:
+            on_release(self, self.device, _destroy, self._probes)
 
     @classmethod
     def of(cls, group: GroupLike) -> Group:
@@ -199,11 +203,8 @@ class Group:
             return link.links or None
         # A plan's memory depends on the links, so a group with none finds them.
         self.check()
-        handle = self._create(0)
-        try:
-            return Link._of(handle).links or None
-        finally:
-            _destroy([handle])
+        self._probes.append(self._create(0))
+        return Link._of(self._probes[-1]).links or None
 
     @property
     def link(self) -> Link | None:
@@ -294,6 +295,7 @@ class Group:
             executable.close()
         self._shared.clear()
         wait_for(self.device)
+        _destroy(self._probes)
         with self._guard.lock:
             if _destroy(self._handles) or self._lost_step:
                 set_recovering(True)
@@ -395,6 +397,7 @@ class Group:
         self.check()
         self.barrier()
         latest = self._create(shared_bytes)
+        _destroy(self._probes)
         self._options.shared_bytes = shared_bytes
         for earlier in self._handles:
             library.tpo_group_share_launch_checks(earlier, latest)
@@ -439,6 +442,7 @@ class Group:
             ffi.new("tpo_group_t **"),
         )
         options.shared_bytes = shared_bytes
+        options.shares_nccl_with = [ffi.NULL, *self._probes, *self._handles][-1]
         try:
             _take_interrupts()
             create_group(options, self._exchange, handle)

@@ -19,6 +19,7 @@ struct tpo_group_t {
   std::shared_ptr<tpo::runtime::Group> group;
   tpo::runtime::LinkReport report = {};
   tpo::runtime::TrialOptions trial = {};
+  std::weak_ptr<tpo::runtime::Communicator> communicator = {};
 };
 
 struct tpo_executable_t {

@@ -21,6 +21,11 @@ void checkOptions(const tpo_group_options_t &options) {
   if (options.size > 1 && !options.all_gather)
     throw Error(ErrorKind::InvalidArgument, "a group of ", options.size,
                 " ranks needs an all_gather callback");
+  if (const tpo_group_t *earlier = options.shares_nccl_with;
+      earlier && (earlier->group->rank != options.rank || earlier->group->size != options.size))
+    throw Error(ErrorKind::InvalidArgument, "shares_nccl_with is rank ", earlier->group->rank,
+                " of ", earlier->group->size, ", but the options say rank ", options.rank, " of ",
+                options.size, "; pass a group of the same ranks");
 }
 
 TrialOptions trialOptionsFor(const tpo_group_options_t &options, const LinkReport &report) {
@@ -43,13 +48,16 @@ tpo_status_t tpo_group_create(const tpo_group_options_t *options, tpo_group_t **
     tpo_group_t *&result = required(group, "group");
     const tpo_group_options_t given = readSized(options, "options");
     checkOptions(given);
-    auto [device, transport, ncclBeside, report] =
-        startGroup(given, [&] { return createDevice(given.device, given.cuda_ordinal); });
+    Surroundings surroundings;
+    if (given.shares_nccl_with)
+      surroundings.earlierCommunicator = given.shares_nccl_with->communicator;
+    auto [device, transport, ncclBeside, report, communicator] = startGroup(
+        given, [&] { return createDevice(given.device, given.cuda_ordinal); }, surroundings);
     const TrialOptions trial = trialOptionsFor(given, report);
     result = new tpo_group_t{std::make_shared<Group>(given.rank, given.size, device,
                                                      std::move(transport), given.reserved_sms,
                                                      std::move(ncclBeside)),
-                             std::move(report), trial};
+                             std::move(report), trial, std::move(communicator)};
   });
 }
 

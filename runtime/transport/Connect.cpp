@@ -142,6 +142,13 @@ private:
   }
   [[nodiscard]] int ncclSms() const { return plan::smsOfNccl(topology.furthest == Path::NvLink); }
 
+  /// On every rank, since all must compile the same plan.
+  [[nodiscard]] bool packsAttention() const {
+    int packs = 1;
+    bootstrap.together([&] { packs = device->packsAttention() ? 1 : 0; });
+    return std::ranges::min(bootstrap.allGather(packs)) == 1;
+  }
+
   void disconnect() {
     ncclBeside.reset();
     transport.reset();
@@ -155,10 +162,20 @@ private:
     name = concat("peer memory (", allShare(&Place::process) ? "one process" : means, ")");
   }
 
+  std::shared_ptr<Communicator> findCommunicator() {
+    std::shared_ptr<Communicator> found = surroundings.earlierCommunicator.lock();
+    const bool serves = found && !found->attachment->isAborted() && !options.nccl_communicator &&
+                        found->isOwnOn(device->id());
+    if (std::ranges::min(bootstrap.allGather(serves ? 1 : 0)) == 0)
+      found = Communicator::connect(surroundings.findNccl, bootstrap, *device, options);
+    latestCommunicator = found;
+    return found;
+  }
+
   void useNccl(std::shared_ptr<Communicator> communicator = nullptr) {
     disconnect();
     if (!communicator)
-      communicator = Communicator::connect(surroundings.findNccl, bootstrap, *device, options);
+      communicator = findCommunicator();
     name = communicator->describe() + ", with fused GEMMs run piece by piece";
     transport = createNcclTransport(bootstrap, topology.hosts == 1, device, std::move(communicator),
                                     ncclSms(), arenaBytes);
@@ -203,9 +220,7 @@ private:
 
   void addNccl() {
     std::shared_ptr<Communicator> communicator;
-    std::optional<Error> failure = failureOf([&] {
-      communicator = Communicator::connect(surroundings.findNccl, bootstrap, *device, options);
-    });
+    std::optional<Error> failure = failureOf([&] { communicator = findCommunicator(); });
     if (failure)
       return doWithoutNccl(*failure);
     bool isNcclFaster = false;
@@ -305,6 +320,8 @@ private:
     report.hasNccl = isOverNccl || ncclBeside;
     report.hasOwnGpus = isGpu() && allDifferIn(&Place::device);
     report.links = topology.linksFlag(isOverNccl);
+    if (isGpu() && !packsAttention())
+      report.links += report.links.empty() ? "staged" : ",staged";
     report.requestDigest = requestDigest();
     report.machineDigest = machineDigest();
     if (isGpu())
@@ -318,7 +335,8 @@ private:
       report.text += concat("; ", report.ranksOnDevice, " ranks share this GPU");
     for (const std::string &more : {topology.describe(), remark})
       report.text += more.empty() ? "" : "; " + more;
-    return {device, std::move(transport), std::move(ncclBeside), std::move(report)};
+    return {device, std::move(transport), std::move(ncclBeside), std::move(report),
+            latestCommunicator};
   }
 
   const Bootstrap &bootstrap;
@@ -331,6 +349,7 @@ private:
 
   std::unique_ptr<Transport> transport;
   std::unique_ptr<Transport> ncclBeside;
+  std::weak_ptr<Communicator> latestCommunicator;
   LinkReport report;
   /// Of the transport, and what else the report says of the choice.
   std::string name;

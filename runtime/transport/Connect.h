@@ -6,6 +6,8 @@
 
 namespace tpo::runtime {
 
+class Communicator;
+
 /// See tpo_group_info_t.
 struct LinkReport {
   tpo_transport_t transport = TPO_TRANSPORT_PEER;
@@ -29,6 +31,8 @@ struct Connection {
   /// Set if that is peer memory, and the group has NCCL too.
   std::unique_ptr<Transport> ncclBeside;
   LinkReport report;
+  /// Of whichever transport is NCCL.
+  std::weak_ptr<Communicator> communicator;
 };
 
 /// Where start-up learns of the machine.
@@ -36,6 +40,8 @@ struct Surroundings {
   const NcclLibrary &(*findNccl)() = NcclLibrary::get;
   const Nvml *(*findNvml)() = Nvml::get;
   std::function<Place(const DeviceId &)> findPlace = Place::ofThisProcess;
+  /// See tpo_group_options_t.shares_nccl_with.
+  std::weak_ptr<Communicator> earlierCommunicator;
 };
 
 /// Joins a group by the transport that the options name, or else by the faster of those that the

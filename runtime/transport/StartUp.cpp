@@ -31,17 +31,20 @@ public:
     }
   }
 
-  Connection connect() {
+  Connection connect(const Surroundings &surroundings) {
     tpo_group_options_t options = given;
     options.all_gather_context = this;
     options.all_gather = [](void *self, const void *mine, void *everyone, size_t bytes) {
       return static_cast<StartUp *>(self)->gather(mine, everyone, bytes);
     };
-    return connectGroup(options, [&] {
-      if (deviceFailure)
-        std::rethrow_exception(deviceFailure);
-      return device;
-    });
+    return connectGroup(
+        options,
+        [&] {
+          if (deviceFailure)
+            std::rethrow_exception(deviceFailure);
+          return device;
+        },
+        surroundings);
   }
 
   /// Once this has returned an error, the engine's all-gather is not called again.
@@ -95,9 +98,11 @@ private:
 } // namespace
 
 Connection startGroup(const tpo_group_options_t &options,
-                      const std::function<std::shared_ptr<Device>()> &createDevice) {
+                      const std::function<std::shared_ptr<Device>()> &createDevice,
+                      const Surroundings &surroundings) {
   const auto startUp = std::make_shared<StartUp>(options, createDevice);
-  std::packaged_task<Connection()> task([startUp] { return startUp->connect(); });
+  std::packaged_task<Connection()> task(
+      [startUp, surroundings] { return startUp->connect(surroundings); });
   std::future<Connection> connection = task.get_future();
   std::thread thread(std::move(task));
   while (connection.wait_for(pollPeriod) != std::future_status::ready)

@@ -10,6 +10,7 @@ namespace tpo::runtime {
 /// thread. If the deadline passes, that thread is left to finish its present call and clean up.
 /// `createDevice` runs on the caller's.
 Connection startGroup(const tpo_group_options_t &options,
-                      const std::function<std::shared_ptr<Device>()> &createDevice);
+                      const std::function<std::shared_ptr<Device>()> &createDevice,
+                      const Surroundings &surroundings);
 
 } // namespace tpo::runtime

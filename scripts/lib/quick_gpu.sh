@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
 # quick_gpu.sh BUILD: the quick set of scripts/test, from the test programs that BUILD holds.
+# It needs no compiler, so BUILD/test may be a copy from another machine.
 set -euo pipefail
 programs=$1/test/bin
-export TPO_REQUIRE_GPU=1
+export TPO_REQUIRE_GPU=1 TPO_PLANS_DIR=$1/test/runtime/transport
 logs=$(mktemp -d)
 trap 'rm -rf "$logs"' EXIT
 jobs=()

@@ -1,7 +1,5 @@
 #include "transport/nccl/Communicator.h"
 
-#include <thread>
-
 namespace tpo::runtime {
 namespace {
 
@@ -48,8 +46,9 @@ std::shared_ptr<Communicator> borrowCommunicator(const NcclLibrary &nccl,
     stop = std::bind_front(nccl.revoke, handle, 0);
   else
     return nullptr;
-  return std::make_shared<Communicator>(nccl, handle, rank, "the engine's communicator",
-                                        std::move(stop));
+  return std::make_shared<Communicator>(nccl,
+                                        std::make_unique<Attachment>(nccl, handle, std::move(stop)),
+                                        rank, "the engine's communicator");
 }
 
 } // namespace
@@ -77,77 +76,24 @@ std::shared_ptr<Communicator> Communicator::connect(const NcclLibrary &(*findLib
   bootstrap.together([&] {
     const NcclLibrary &nccl = findLibrary();
     const CallScope makesDeviceCurrent(device);
-    NcclLibrary::Handle handle = nullptr;
-    NcclLibrary::Config config{.isBlocking = 0};
-    NcclLibrary::Result result =
-        nccl.initRank(&handle, bootstrap.size, id, bootstrap.rank, &config);
-    if (handle) {
-      communicator = std::make_shared<Communicator>(nccl, handle, bootstrap.rank, origin);
-      // A rank whose own start has failed never joins, and waits in `together` for the others.
-      const auto patience = std::min<Clock::duration>(deadlineOf(options), 2min) + 30s;
-      result = communicator->outcomeOf(result, Clock::now() + patience);
-      if (result != 0)
-        communicator->abort();
-    }
-    if (result == NcclLibrary::inProgress)
-      throw Error(ErrorKind::Timeout, "NCCL did not make its communicator in time; run with ",
-                  "NCCL_DEBUG=INFO, and check NCCL_SOCKET_IFNAME");
-    nccl.check(result, "make a communicator");
+    // A rank whose own start has failed never joins, and waits in `together` for the others.
+    const auto end = Attachment::Clock::now() + 30s +
+                     std::min<Attachment::Clock::duration>(deadlineOf(options), 2min);
+    communicator = std::make_shared<Communicator>(
+        nccl, std::make_unique<Attachment>(nccl, id, bootstrap.rank, bootstrap.size, end),
+        bootstrap.rank, origin, device.id());
   });
   return communicator;
 }
 
-Communicator::Communicator(const NcclLibrary &nccl, NcclLibrary::Handle handle, int rank,
-                           const char *origin, std::function<void()> stopBorrowed)
-    : nccl(nccl), handle(handle), rank(rank), origin(origin),
-      stopBorrowed(std::move(stopBorrowed)) {}
-
-// Finalizing sends what NCCL's threads still hold for the peers. It may also wait for those peers,
-// who need not be leaving yet.
-Communicator::~Communicator() {
-  if (stopBorrowed || isAborted)
-    return;
-  if (outcomeOf(nccl.finalize(handle), Clock::now() + 2s) == 0)
-    nccl.destroy(handle);
-  else
-    nccl.abort(handle);
-}
+Communicator::Communicator(const NcclLibrary &nccl, std::unique_ptr<Attachment> attachment,
+                           int rank, const char *origin, std::optional<DeviceId> madeOn)
+    : attachment(std::move(attachment)), nccl(nccl), rank(rank), origin(origin), madeOn(madeOn) {}
 
 std::string Communicator::describe() const { return concat(nccl.name(), ", on ", origin); }
 
-NcclLibrary::Result Communicator::outcomeOf(NcclLibrary::Result result, Clock::time_point end) {
-  // To enqueue takes microseconds, and to connect may take seconds.
-  const Clock::time_point spinEnd = Clock::now() + 2ms;
-  while (result == NcclLibrary::inProgress && !isAborted) {
-    if (const NcclLibrary::Result failure = nccl.getAsyncError(handle, &result))
-      return failure;
-    const Clock::time_point now = Clock::now();
-    if (result != NcclLibrary::inProgress || now >= end)
-      break;
-    if (now < spinEnd)
-      std::this_thread::yield();
-    else
-      std::this_thread::sleep_for(100us);
-  }
-  return result;
-}
-
-// Until the call is out of progress its kernel is not on the stream, so nothing may follow it.
-void Communicator::inGroup(const char *action, const auto &enqueue) {
-  const std::scoped_lock lock(mutex);
-  if (!isAborted) {
-    nccl.check(nccl.groupStart(), action);
-    // An error inside a group is kept for its end.
-    enqueue();
-    if (const NcclLibrary::Result result = outcomeOf(nccl.groupEnd());
-        result != NcclLibrary::inProgress)
-      return nccl.check(result, action);
-  }
-  throw Error(ErrorKind::Device, "the NCCL communicator has been aborted");
-}
-
 void Communicator::exchange(std::span<const Exchange> exchanges, void *stream) {
-  inGroup("send and receive rows", [&] {
+  attachment->launch("send and receive rows", [&](NcclLibrary::Handle handle) {
     for (const auto &[receiver, outgoing, sender, incoming] : exchanges) {
       if (!outgoing.empty())
         nccl.send(outgoing.data(), outgoing.size(), NcclLibrary::int8, receiver, handle, stream);
@@ -160,11 +106,13 @@ void Communicator::exchange(std::span<const Exchange> exchanges, void *stream) {
 void Communicator::run(const CollectiveCall &call, void *stream) {
   switch (call.kind) {
   case plan::CollectiveKind::AllGather:
-    return inGroup("run an all-gather", [&] { gather(call, stream); });
+    return attachment->launch("run an all-gather",
+                              [&](NcclLibrary::Handle handle) { gather(call, handle, stream); });
   case plan::CollectiveKind::ReduceScatter:
-    return inGroup("run a reduce-scatter", [&] { scatter(call, stream); });
+    return attachment->launch("run a reduce-scatter",
+                              [&](NcclLibrary::Handle handle) { scatter(call, handle, stream); });
   case plan::CollectiveKind::AllReduce:
-    return inGroup("run an all-reduce", [&] {
+    return attachment->launch("run an all-reduce", [&](NcclLibrary::Handle handle) {
       const std::span<std::byte> rows = call.pieces.front();
       nccl.allReduce(rows.data(), call.sum, rows.size() / byteSize(call.element),
                      ncclTypeOf(call.element), NcclLibrary::sum, handle, stream);
@@ -174,7 +122,7 @@ void Communicator::run(const CollectiveCall &call, void *stream) {
 
 // A broadcast or a reduce for each piece follows the same ring, and so crosses between nodes no
 // more often than the regular form does.
-void Communicator::gather(const CollectiveCall &call, void *stream) {
+void Communicator::gather(const CollectiveCall &call, NcclLibrary::Handle handle, void *stream) {
   const auto pieces = call.pieces;
   if (areRegular(pieces)) {
     nccl.allGather(pieces[rank].data(), pieces.front().data(), pieces[rank].size(),
@@ -187,7 +135,7 @@ void Communicator::gather(const CollectiveCall &call, void *stream) {
                      stream);
 }
 
-void Communicator::scatter(const CollectiveCall &call, void *stream) {
+void Communicator::scatter(const CollectiveCall &call, NcclLibrary::Handle handle, void *stream) {
   const auto pieces = call.pieces;
   const int type = ncclTypeOf(call.element);
   const int64_t elementBytes = byteSize(call.element);
@@ -200,33 +148,6 @@ void Communicator::scatter(const CollectiveCall &call, void *stream) {
     if (const std::span<std::byte> rows = pieces[owner]; !rows.empty())
       nccl.reduce(rows.data(), call.sum, rows.size() / elementBytes, type, NcclLibrary::sum, owner,
                   handle, stream);
-}
-
-std::optional<std::string> Communicator::findError() {
-  // A thread that holds the lock is asking too.
-  const std::unique_lock lock(mutex, std::try_to_lock);
-  if (!lock || isAborted)
-    return std::nullopt;
-  NcclLibrary::Result result = 0;
-  if (const NcclLibrary::Result failure = nccl.getAsyncError(handle, &result))
-    result = failure;
-  if (result == 0 || result == NcclLibrary::inProgress)
-    return std::nullopt;
-  return nccl.describe(result);
-}
-
-void Communicator::abort() {
-  if (isAborted.exchange(true))
-    return;
-  // A thread that keeps the lock is stuck inside a blocking communicator of the engine's, and only
-  // the abort will free it. The abort itself waits for graphs to be destroyed, so it must not hold
-  // the lock.
-  if (mutex.try_lock_for(1s))
-    mutex.unlock();
-  if (stopBorrowed)
-    stopBorrowed();
-  else
-    nccl.abort(handle);
 }
 
 } // namespace tpo::runtime

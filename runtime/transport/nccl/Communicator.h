@@ -2,16 +2,11 @@
 
 #include "transport/Bootstrap.h"
 #include "transport/Collectives.h"
-#include "transport/nccl/NcclLibrary.h"
-
-#include <atomic>
-#include <chrono>
-#include <mutex>
+#include "transport/nccl/Attachment.h"
 
 namespace tpo::runtime {
 
-/// One rank's NCCL communicator. Those that tpo makes are non-blocking, since NCCL can abort no
-/// other kind while a thread is inside it. Its functions throw `Error`.
+/// One rank's NCCL communicator. Its functions throw `Error`.
 class Communicator {
 public:
   /// A send and a receive. Either is left out if it has no bytes.
@@ -28,44 +23,28 @@ public:
                                                const Bootstrap &bootstrap, Device &device,
                                                const tpo_group_options_t &options);
 
-  /// It owns `handle`, unless `stopBorrowed` is set.
-  Communicator(const NcclLibrary &nccl, NcclLibrary::Handle handle, int rank, const char *origin,
-               std::function<void()> stopBorrowed = {});
-  Communicator(const Communicator &) = delete;
-  Communicator &operator=(const Communicator &) = delete;
-  ~Communicator();
+  Communicator(const NcclLibrary &nccl, std::unique_ptr<Attachment> attachment, int rank,
+               const char *origin, std::optional<DeviceId> madeOn = {});
 
+  /// False for the engine's.
+  [[nodiscard]] bool isOwnOn(const DeviceId &gpu) const { return madeOn == gpu; }
   /// For the report.
   [[nodiscard]] std::string describe() const;
   /// Each enqueues one operation.
   void exchange(std::span<const Exchange> exchanges, void *stream);
   void run(const CollectiveCall &call, void *stream);
 
-  // These two are for another thread.
-
-  /// What NCCL's own threads have met, such as a broken connection.
-  [[nodiscard]] std::optional<std::string> findError();
-  /// Makes enqueued operations end, and later ones throw.
-  void abort();
+  /// Any thread may ask it for errors, and abort it.
+  const std::unique_ptr<Attachment> attachment;
 
 private:
-  using Clock = std::chrono::steady_clock;
-
-  void inGroup(const char *action, const auto &enqueue);
-  /// What a call that returned `result` comes to. Still `inProgress` after an abort or at `end`.
-  [[nodiscard]] NcclLibrary::Result outcomeOf(NcclLibrary::Result result,
-                                              Clock::time_point end = Clock::time_point::max());
-  void gather(const CollectiveCall &call, void *stream);
-  void scatter(const CollectiveCall &call, void *stream);
+  void gather(const CollectiveCall &call, NcclLibrary::Handle handle, void *stream);
+  void scatter(const CollectiveCall &call, NcclLibrary::Handle handle, void *stream);
 
   const NcclLibrary &nccl;
-  NcclLibrary::Handle handle;
   const int rank;
   const char *const origin;
-  const std::function<void()> stopBorrowed;
-  /// NCCL lets one thread at a time use a communicator.
-  std::timed_mutex mutex;
-  std::atomic<bool> isAborted = false;
+  const std::optional<DeviceId> madeOn;
 };
 
 } // namespace tpo::runtime

@@ -37,6 +37,7 @@ NcclLibrary loadNccl() {
   load(nccl.getAsyncError, "ncclCommGetAsyncError");
   load(nccl.getUniqueId, "ncclGetUniqueId");
   load(nccl.initRank, "ncclCommInitRankConfig");
+  load(nccl.split, "ncclCommSplit");
   load(nccl.count, "ncclCommCount");
   load(nccl.userRank, "ncclCommUserRank");
   load(nccl.groupStart, "ncclGroupStart");
@@ -49,7 +50,6 @@ NcclLibrary loadNccl() {
   load(nccl.reduce, "ncclReduce");
   load(nccl.allReduce, "ncclAllReduce");
   load(nccl.abort, "ncclCommAbort");
-  load(nccl.finalize, "ncclCommFinalize");
   load(nccl.destroy, "ncclCommDestroy");
   nccl.revoke = reinterpret_cast<decltype(nccl.revoke)>(dlsym(module, "ncclCommRevoke"));
   return nccl;

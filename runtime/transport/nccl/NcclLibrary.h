@@ -14,6 +14,7 @@ struct NcclLibrary {
   using Stream = void *;
   using UniqueId = std::array<char, 128>;
 
+  static constexpr Result systemError = 2;
   static constexpr Result inProgress = 7;
   // Of ncclDataType_t and ncclRedOp_t.
   static constexpr int int8 = 0;
@@ -23,18 +24,19 @@ struct NcclLibrary {
   static constexpr int bfloat16 = 9;
   static constexpr int sum = 0;
 
-  /// ncclConfig_t as release 2.17 has it. Later ones give their own fields their defaults.
+  /// ncclConfig_t as release 2.18 has it. Later ones give their own fields their defaults.
   struct Config {
     static constexpr int unset = INT_MIN;
 
     size_t size = sizeof(Config);
     unsigned magic = 0xCAFEBEEF;
-    unsigned version = 21700;
+    unsigned version = 21800;
     int isBlocking = unset;
     int clusterSize = unset;
     int leastBlocks = unset;
     int mostBlocks = unset;
     const char *network = nullptr;
+    int sharesWithSplits = unset;
   };
 
   /// The process's copy. Throws `Error` if there is none, or it is too old.
@@ -51,6 +53,7 @@ struct NcclLibrary {
   Result (*getAsyncError)(Handle, Result *) = nullptr;
   Result (*getUniqueId)(UniqueId *) = nullptr;
   Result (*initRank)(Handle *, int size, UniqueId, int rank, Config *) = nullptr;
+  Result (*split)(Handle, int color, int key, Handle *, Config *) = nullptr;
   Result (*count)(Handle, int *) = nullptr;
   Result (*userRank)(Handle, int *) = nullptr;
   Result (*groupStart)() = nullptr;
@@ -64,7 +67,6 @@ struct NcclLibrary {
                    Stream) = nullptr;
   Result (*allReduce)(const void *, void *, size_t, int type, int op, Handle, Stream) = nullptr;
   Result (*abort)(Handle) = nullptr;
-  Result (*finalize)(Handle) = nullptr;
   Result (*destroy)(Handle) = nullptr;
   /// Null in older releases.
   Result (*revoke)(Handle, int flags) = nullptr;

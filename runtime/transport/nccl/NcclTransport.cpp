@@ -30,8 +30,8 @@ public:
         home(std::move(home)) {
     exchanges.reserve(guard.roster().size());
     // The watchdog is the last to need it.
-    guard.watchNccl(
-        {[link] { return link->findError(); }, [link = std::move(link)] { link->abort(); }});
+    guard.watchNccl({[link] { return link->attachment->findError(); },
+                     [link = std::move(link)] { link->attachment->abort(); }});
   }
 
   [[nodiscard]] std::span<std::byte> sharedArena() const override { return arena; }

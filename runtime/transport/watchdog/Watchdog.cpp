@@ -332,12 +332,11 @@ void Watchdog::release() {
         look.wait();
       repeat(hooks.releaseOnDevice);
     });
-  // An abort waits for the device, which may first need the others.
-  const std::jthread inNccl(repeat, [this] {
+  repeat([this] {
     if (hasNccl)
       nccl.abort();
+    hooks.release();
   });
-  repeat(hooks.release);
 }
 
 void Watchdog::watch() {

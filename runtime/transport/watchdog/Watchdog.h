@@ -58,10 +58,10 @@ public:
     /// The part of `release` that needs the device, if any does.
     std::function<void()> releaseOnDevice;
   };
+  /// Neither blocks.
   struct NcclHooks {
-    /// Never blocks.
     std::function<std::optional<std::string>()> findError;
-    /// As `Hooks::release`, but it may block.
+    /// As `Hooks::release`.
     std::function<void()> abort;
   };
 

@@ -21,6 +21,10 @@ endfunction()
 foreach(strategy serial chunked pipelined fused direct)
   tpo_add_test_plan(${strategy} 2 --strategy ${strategy})
   tpo_add_test_plan(${strategy} 4 --strategy ${strategy})
+  foreach(tp 2 4)
+    tpo_add_test_plan(soak_${strategy} ${tp} MODEL ${PROJECT_SOURCE_DIR}/examples/mlp.mlir TOKENS 64
+      --strategy ${strategy} --mode train)
+  endforeach()
 endforeach()
 tpo_add_test_plan(training 4 --strategy pipelined --mode train)
 foreach(tp 2 4)
@@ -30,6 +34,9 @@ endforeach()
 tpo_add_test_plan(flow-training 4 --flow always --strategy pipelined --mode train)
 tpo_add_test_plan(replicated 4 --strategy serial --sequence-parallel off)
 tpo_add_test_plan(brief_flow 2 TOKENS 64 --flow always --strategy pipelined --mode train)
+set(deep MODEL ${CMAKE_CURRENT_SOURCE_DIR}/Inputs/deep/config.json TOKENS 32)
+tpo_add_test_plan(deep_flow 2 --flow always --strategy pipelined ${deep})
+tpo_add_test_plan(deep_training 2 --flow always --strategy pipelined --mode train ${deep})
 tpo_add_test_plan(brief 2 TOKENS 64 --strategy pipelined)
 tpo_add_test_plan(brief_training 2 TOKENS 64 --strategy pipelined --mode train)
 foreach(strategy fused direct)
@@ -59,6 +66,7 @@ tpo_add_gtest(TransportTests
     OwnGpuTest.cpp
     Processes.cpp
     RelayTest.cpp
+    SoakTest.cpp
     TrialTest.cpp
   LIBRARIES TpoHarness
   ALONE *FullMemory*)
@@ -71,7 +79,7 @@ function(tpo_sanitize_runtime name sanitizers)
     INSTRUMENT TpoApi TpoCpu TpoDevice TpoExecutor TpoTransport
     TESTS ExecutorTests TrainingTests TransportTests
     LIBRARIES PlanExamples TpoHarness
-    FILTER -*cuda*:*Endurance*:*Cycles*:*Subgroups*:*_between_*:*_in_attention_*:*cpu_stop_*:${skipped}
+    FILTER -*cuda*:*Endurance*:*Cycles*:*Subgroups*:*Soak*:Trial.*Regions*:*_between_*:*_in_attention_*:*cpu_stop_*:${skipped}
     DEPENDS TransportPlans)
   # The kernels' loops would otherwise take most of the run.
   set_property(SOURCE ${CMAKE_CURRENT_BINARY_DIR}/${name}-TpoCpu.cc PROPERTY COMPILE_OPTIONS -O1)

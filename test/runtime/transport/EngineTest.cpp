@@ -212,9 +212,37 @@ TEST_P(NcclBesidePeerMemory, RunsTheSerialScheduleAndItsErrorsAreNamed) {
 INSTANTIATE_TEST_SUITE_P(Gpu, NcclBesidePeerMemory,
                          testing::Combine(testing::Values(Link::CudaIpc)), nameOfCase);
 
+using Teardown = TransportTest<bool>;
+
+// The parameter is whether the group has broken by then.
+TEST_P(Teardown, DoesNotWaitForAGraph) {
+  const Exchange exchange(2);
+  runProcesses(exchange.size, [&](int rank) {
+    std::optional<Graph> graph;
+    const Batch batch{{60, 4}};
+    {
+      Member member(exchange, rank, link);
+      Model model(member, planFor("serial", exchange.size));
+      graph.emplace(member, [&] { require(model.launch(batch)); });
+      expectToReplay(model, *graph, batch, batch);
+      if (std::get<bool>(GetParam()))
+        EXPECT_EQ(model.launch({{20 + rank}}), TPO_MISMATCH);
+    }
+    Member member(exchange, rank, link);
+    Model model(member, planFor("serial", exchange.size));
+    model.expectToRun({batch});
+    graph.reset();
+    model.expectToRun({batch});
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(Gpu, Teardown,
+                         testing::Combine(testing::Values(Link::Nccl), testing::Bool()),
+                         nameOfCase);
+
 using PerThreadStream = TransportTest<>;
 
-// NCCL launches for a non-blocking communicator from another thread, which has another such stream.
+// NCCL may launch from another thread, which has another such stream.
 TEST_P(PerThreadStream, OrdersNcclsKernelsToo) {
   const Exchange exchange(2);
   runProcesses(exchange.size, [&](int rank) {

@@ -18,7 +18,9 @@ struct FakeNccl::Communicator {
   bool isBlocking = false;
   std::atomic<NcclLibrary::Result> state = 0;
   /// Under the world's mutex.
-  bool isAborted = false;
+  std::shared_ptr<bool> isAborted = std::make_shared<bool>();
+  bool sharesWithSplits = false;
+  std::atomic<bool> isInCall = false;
   std::jthread worker;
 };
 
@@ -52,8 +54,8 @@ void take(Fake &self, int peer, void *data, size_t bytes) {
   if (world->failingRank == self.rank)
     throw Result{remoteError};
   auto &queue = world->queues[{peer, self.rank}];
-  world->changed.wait(lock, [&] { return (!queue.empty() && !world->isStuck) || self.isAborted; });
-  if (self.isAborted || queue.front().size() != bytes)
+  world->changed.wait(lock, [&] { return (!queue.empty() && !world->isStuck) || *self.isAborted; });
+  if (*self.isAborted || queue.front().size() != bytes)
     throw Result{invalidUsage};
   std::memcpy(data, queue.front().data(), bytes);
   queue.pop_front();
@@ -124,15 +126,17 @@ Result endGroup() {
     }
   });
   if (!self.isBlocking)
-    return NcclLibrary::inProgress;
+    return countCall("thread"), NcclLibrary::inProgress;
+  self.isInCall = true;
   self.worker.join();
+  self.isInCall = false;
   return self.state;
 }
 
 Result stop(void *handle) {
   const std::scoped_lock lock(world->mutex);
   ++world->calls["abort"];
-  static_cast<Fake *>(handle)->isAborted = true;
+  *static_cast<Fake *>(handle)->isAborted = true;
   world->changed.notify_all();
   return 0;
 }
@@ -185,9 +189,16 @@ NcclLibrary makeLibrary() {
   nccl.initRank = [](void **handle, int size, NcclLibrary::UniqueId, int rank,
                      NcclLibrary::Config *config) {
     countCall(config->isBlocking == 0 ? "init" : "blocking init");
-    *handle = world->lend(rank, size);
-    static_cast<Fake *>(*handle)->isBlocking = config->isBlocking != 0;
+    *handle = world->lend(rank, size, config->isBlocking != 0);
+    static_cast<Fake *>(*handle)->sharesWithSplits = config->sharesWithSplits == 1;
     return NcclLibrary::inProgress;
+  };
+  nccl.split = [](void *handle, int, int, void **split, NcclLibrary::Config *config) {
+    const Fake &root = *static_cast<Fake *>(handle);
+    *split = world->lend(root.rank, root.size, config->isBlocking != 0);
+    if (root.sharesWithSplits)
+      static_cast<Fake *>(*split)->isAborted = root.isAborted;
+    return 0;
   };
   nccl.count = [](void *handle, int *size) { return *size = static_cast<Fake *>(handle)->size, 0; };
   nccl.userRank = [](void *handle, int *rank) {
@@ -202,12 +213,11 @@ NcclLibrary makeLibrary() {
     return addToGroup("receive", handle, [=](Fake &self) { take(self, peer, data, bytes); });
   };
   nccl.abort = [](void *handle) {
-    stop(handle);
-    static_cast<Fake *>(handle)->worker = {};
-    return 0;
+    if (static_cast<Fake *>(handle)->isInCall)
+      countCall("abort beside a call");
+    return stop(handle);
   };
   nccl.revoke = [](void *handle, int) { return stop(handle); };
-  nccl.finalize = [](void *) { return NcclLibrary::inProgress; };
   nccl.destroy = [](void *) { return countCall("destroy"), 0; };
   addCollectives(nccl);
   return nccl;
@@ -227,9 +237,9 @@ const NcclLibrary &FakeNccl::library() {
   return nccl;
 }
 
-void *FakeNccl::lend(int rank, int size) {
+void *FakeNccl::lend(int rank, int size, bool isBlocking) {
   const std::scoped_lock lock(mutex);
-  return &communicators.emplace_back(rank, size, /*isBlocking=*/true);
+  return &communicators.emplace_back(rank, size, isBlocking);
 }
 
 harness::SessionOptions FakeNccl::sessionOver(tpo_transport_t transport, const Adjust &adjust,
@@ -246,12 +256,16 @@ harness::SessionOptions FakeNccl::sessionOver(tpo_transport_t transport, const A
                                          }};
       if (adjust)
         adjust(options, surroundings);
-      auto [device, link, beside, report] =
+      auto [device, link, beside, report, communicator] =
           runtime::connectGroup(options, runtime::createCpuDevice, surroundings);
       if (reports != nullptr)
         reports->at(options.rank) = report;
-      *group = new tpo_group_t{std::make_shared<runtime::Group>(
-          options.rank, options.size, device, std::move(link), 0, std::move(beside))};
+      *group =
+          new tpo_group_t{std::make_shared<runtime::Group>(options.rank, options.size, device,
+                                                           std::move(link), 0, std::move(beside)),
+                          report,
+                          {},
+                          communicator};
     });
   }};
 }

@@ -1,5 +1,5 @@
 // NCCL for threads on the CPU. It follows rings as NCCL does, rounds at every hop, and works on a
-// thread of its own behind a non-blocking communicator.
+// thread of its own.
 #pragma once
 
 #include "harness/Session.h"
@@ -25,7 +25,7 @@ public:
 
   static const runtime::NcclLibrary &library();
   /// As an engine would have made it.
-  void *lend(int rank, int size);
+  void *lend(int rank, int size, bool isBlocking = true);
 
   /// Joins a group of CPU threads, which start-up takes for a GPU each. `adjust` may change its
   /// options.

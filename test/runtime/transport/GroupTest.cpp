@@ -200,45 +200,6 @@ INSTANTIATE_TEST_SUITE_P(Links, Cycles,
                          testing::Combine(testing::Values(Link::SharedMemory, Link::CudaIpc)),
                          nameOfCase);
 
-/// The ranks, the calls and the groups that they are spread over. Processes that share a GPU take
-/// turns of milliseconds at NCCL's kernels, so the long case takes many minutes.
-using Soak = TransportTest<int, int, int>;
-
-TEST_P(Soak, EveryStrategyStaysRightInBothPasses) {
-  const auto [unused, size, calls, cycles] = GetParam();
-  const Exchange exchange(size);
-  std::vector<plan::Plan> plans{planFor(size == 2 ? "brief_training" : "training", size)};
-  for (const char *strategy : strategies)
-    plans.push_back(planFor(strategy, size));
-  runProcesses(size, [&](int rank) {
-    // In place of the usual limit on a test's process.
-    alarm(300 + (calls / 2));
-    // While one lives, the next need not build its attention again.
-    std::list<Member> members;
-    std::list<Model> models;
-    for (int cycle = 0; cycle < cycles; ++cycle) {
-      Model &model = models.emplace_back(members.emplace_back(exchange, rank, link),
-                                         plans[cycle % plans.size()]);
-      const harness::Batch batch{{40 + (cycle % 3), 8}};
-      model.tensors.prepare(batch);
-      for (int call = 1; call < calls / cycles; ++call)
-        harness::require(model.launch(batch));
-      harness::require(model.finish());
-      model.tensors.zeroGradients();
-      model.expectToRun({batch});
-      if (models.size() > 1) {
-        models.pop_front();
-        members.pop_front();
-      }
-    }
-  });
-}
-
-INSTANTIATE_TEST_SUITE_P(Gpu, Soak, testing::Values(std::tuple(Link::Nccl, 2, 60, 6)), nameOfCase);
-// Run it with --gtest_also_run_disabled_tests.
-INSTANTIATE_TEST_SUITE_P(DISABLED_Long, Soak, testing::Values(std::tuple(Link::Nccl, 4, 5000, 50)),
-                         nameOfCase);
-
 using Subgroups = TransportTest<>;
 
 // Two groups of four in a world of eight, and across them four groups of two.

@@ -1,4 +1,5 @@
 // Start-up and the NCCL transport, on the CPU, with a stand-in for NCCL and one for NVML.
+#include "api/Handles.h"
 #include "runtime/transport/Engine.h"
 #include "runtime/transport/FakeNccl.h"
 #include "support/Cache.h"
@@ -101,12 +102,42 @@ TEST_F(OverNccl, ADeterministicPlanAddsInRankOrderAsOverPeerMemory) {
   EXPECT_TRUE(overNccl == start(plan, TPO_TRANSPORT_PEER).run(ragged));
 }
 
-TEST_F(OverNccl, ItsCommunicatorsAreNonBlockingAndDestroyed) {
-  start(planFor("serial", ncclRanks), TPO_TRANSPORT_NCCL);
+TEST_F(OverNccl, ItJoinsWithoutBlockingAndLaunchesWithoutAThread) {
+  start(planFor("serial", ncclRanks), TPO_TRANSPORT_NCCL).run(even);
   EXPECT_EQ(nccl.calls["init"], ncclRanks);
-  EXPECT_EQ(nccl.calls["destroy"], ncclRanks);
-  EXPECT_EQ(nccl.calls["abort"], 0);
   EXPECT_EQ(nccl.calls["blocking init"], 0);
+  EXPECT_EQ(nccl.calls["thread"], 0);
+  EXPECT_EQ(nccl.calls["destroy"], 2 * ncclRanks);
+  EXPECT_EQ(nccl.calls["abort"], 0);
+}
+
+TEST_F(OverNccl, ItWaitsOutEachCallOnAnEnginesNonBlockingCommunicator) {
+  callsOf(planFor("serial", ncclRanks), {even, ragged}, TPO_TRANSPORT_NCCL,
+          [&](tpo_group_options_t &options, Surroundings &) {
+            options.nccl_communicator = nccl.lend(options.rank, options.size, /*isBlocking=*/false);
+          });
+  EXPECT_GT(nccl.calls["thread"], 0);
+}
+
+TEST_F(OverNccl, ALaterGroupSharesTheCommunicatorAndMayOutliveTheFirst) {
+  std::array<std::weak_ptr<runtime::Communicator>, ncclRanks> communicators;
+  harness::SessionOptions options = FakeNccl::sessionOver(
+      TPO_TRANSPORT_NCCL, [&](tpo_group_options_t &own, Surroundings &surroundings) {
+        surroundings.earlierCommunicator = communicators[own.rank];
+      });
+  options.createGroup = [&, create = options.createGroup](const tpo_group_options_t *own,
+                                                          tpo_group_t **group) {
+    const tpo_status_t status = create(own, group);
+    communicators[own->rank] = (*group)->communicator;
+    return status;
+  };
+  const auto plan = std::make_shared<const plan::Plan>(planFor("serial", ncclRanks));
+  std::optional<harness::Session> first(std::in_place, plan, options);
+  harness::Session second(plan, options);
+  first.reset();
+  EXPECT_TRUE(second.check(even, second.run(even)).passes(plan->dtype));
+  EXPECT_EQ(nccl.calls["init"], ncclRanks);
+  EXPECT_EQ(nccl.calls["destroy"], 0);
 }
 
 TEST_F(OverNccl, TheLinkTestFindsOneWrongBit) {
@@ -130,6 +161,8 @@ TEST_F(OverNccl, AStuckCallEndsAtTheDeadline) {
   nccl.isStuck = true;
   EXPECT_THAT([&] { session.run(even); },
               testing::ThrowsMessage<Error>(HasSubstr("waited 1500 ms in a call of NCCL")));
+  const std::scoped_lock lock(nccl.mutex);
+  EXPECT_EQ(nccl.calls["abort beside a call"], 0);
 }
 
 TEST_F(OverNccl, BesidePeerMemoryItRunsOnlyTheSerialSchedule) {
