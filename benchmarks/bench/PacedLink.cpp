@@ -32,7 +32,7 @@ PacedLink::PacedLink(harness::Backend &backend, const Cluster &cluster)
       row(backend.allocate(2 * rowColumns * sizeof(uint16_t))), stopwatch(stream) {
   pace.linkBytesPerMicro = cluster.peerCopy.gigabytesPerSecond * cluster.linkScale * 1e3;
   pace.collectiveMicros = [this, cluster](plan::CollectiveKind kind, int64_t bytes) {
-    return collectiveMicros(cluster, kind, groupSize, static_cast<double>(bytes));
+    return ncclMicros(cluster, kind, groupSize, static_cast<double>(bytes));
   };
   // The copy in front lets the host get ahead.
   stopwatch.leadWith([this] { clock.upload(probeBytes); });

@@ -161,8 +161,9 @@ LinkRow Runs::timeAllGather(int64_t bytes) {
         [&] { return measure(transport, *own.device, slotBytes, launchesPerRound, more...); });
   };
   LinkRow row{slotBytes * own.size, time(runtime::timeAllGather, own.serialTransport())};
-  row.predictedMicros = collectiveMicros(cluster, plan::CollectiveKind::AllGather, own.size,
-                                         static_cast<double>(row.bytes));
+  const auto predict = own.serialTransport().collectives() ? ncclMicros : collectiveMicros;
+  row.predictedMicros =
+      predict(cluster, plan::CollectiveKind::AllGather, own.size, static_cast<double>(row.bytes));
   if (own.serialTransport().collectives() != nullptr) {
     row.ncclMicros = row.measuredMicros;
     row.ncclScatterMicros = time(runtime::timeReduceScatter, own.serialTransport());

@@ -92,7 +92,10 @@ StepCost attentionCost(const Cluster &cluster, const plan::Binding &binding,
     cost.hostMicros += count * cluster.host.kernelMicros;
   };
 
-  if (cluster.attention.isPacked) {
+  // Only Hopper, which alone has the fused kernel, packs a deterministic gradient.
+  const bool isRefused =
+      binding.plan.isDeterministic && !cluster.fused.isAvailable && work.products > 2;
+  if (cluster.attention.isPacked && !isRefused) {
     AttentionLoad load(work);
     forEachSequenceOf(cluster, binding.window, rows,
                       [&](plan::Range queries, double copies) { load.add(queries, copies); });

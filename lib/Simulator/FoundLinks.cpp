@@ -16,8 +16,11 @@ std::optional<int64_t> gpusPerNodeIn(llvm::StringRef word) {
   return gpus;
 }
 
+/// What only start-up can know, so that it changes a user's own profile too.
+bool isOfSoftware(llvm::StringRef word) { return word == "nccl" || word == "staged"; }
+
 bool isLinkWord(llvm::StringRef word) {
-  return word == "nvlink" || word == "pcie" || word == "nccl" || gpusPerNodeIn(word);
+  return word == "nvlink" || word == "pcie" || isOfSoftware(word) || gpusPerNodeIn(word);
 }
 
 /// Returns false if the cluster is like that already.
@@ -25,6 +28,8 @@ bool applyLinkWord(llvm::StringRef word, Cluster &cluster) {
   network::Topology &topology = cluster.topology;
   if (word == "nccl")
     return std::exchange(cluster.peerCopy.isAvailable, false);
+  if (word == "staged")
+    return std::exchange(cluster.attention.isPacked, false);
   // A rack's NVLink spans its hosts.
   if (const std::optional<int64_t> gpus = gpusPerNodeIn(word))
     return topology.hostsPerNode() == 1 && std::exchange(topology.gpusPerNode, *gpus) != *gpus;
@@ -65,8 +70,8 @@ std::string nameWithLinks(const Cluster &cluster, llvm::StringRef links) {
   for (const llvm::StringRef word : llvm::split(links, ',')) {
     if (!word.empty() && !isLinkWord(word))
       throw Error(ErrorKind::InvalidArgument, "--links cannot hold '", word.str(),
-                  "'; use nvlink, pcie, nccl or N-per-node, with commas between");
-    if (!word.empty() && (isBuiltin || word == "nccl") && applyLinkWord(word, changed))
+                  "'; use nvlink, pcie, nccl, staged or N-per-node, with commas between");
+    if (!word.empty() && (isBuiltin || isOfSoftware(word)) && applyLinkWord(word, changed))
       changed.name += "+" + word.str();
   }
   return changed.name;

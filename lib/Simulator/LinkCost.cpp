@@ -51,7 +51,26 @@ int64_t wholeRowsOf(const plan::Binding &binding, const plan::Collective &collec
   return binding.plan.tp * mostRows;
 }
 
+/// Uneven pieces each go round the ring alone, and miss one hop. So the busiest hop carries all but
+/// the smallest, as it would for this many rows in even pieces.
+double ringRowsOf(const plan::Binding &binding, plan::Rows rows) {
+  const int64_t all = binding.rowCount({rows.block, plan::Rows::allShards});
+  int64_t least = all;
+  for (int shard = 0; shard < binding.plan.tp; ++shard)
+    least = std::min(least, binding.rowCount({rows.block, shard}));
+  return static_cast<double>((all - least) * binding.plan.tp) / std::max(binding.plan.tp - 1, 1);
+}
+
 } // namespace
+
+double ncclMicros(const Cluster &cluster, plan::CollectiveKind kind, int ranks, double bytes) {
+  network::Op op = network::Op::AllGather;
+  if (kind != plan::CollectiveKind::AllGather)
+    op = kind == plan::CollectiveKind::AllReduce ? network::Op::AllReduce
+                                                 : network::Op::ReduceScatter;
+  return network::estimate(cluster.topology, {op, cluster.topology.pack(ranks), bytes}).micros /
+         cluster.linkScale;
+}
 
 double collectiveMicros(const Cluster &cluster, plan::CollectiveKind kind, int ranks,
                         double bytes) {
@@ -114,10 +133,13 @@ network::Transfer ncclTransferOf(const Cluster &cluster, const plan::Binding &bi
   const double bytes =
       wholeRowsOf(binding, collective, rows) * rowBytes(binding, collective.source);
   const network::Group group = cluster.topology.pack(ranks);
+  const double ringBytes = ringRowsOf(binding, rows) * rowBytes(binding, collective.source);
   if (collective.kind == plan::CollectiveKind::AllGather)
-    return {network::Op::AllGather, group, bytes};
+    return {network::Op::AllGather, group, ringBytes};
+  if (isSummed && isOneShot)
+    return {network::Op::AllReduce, group, bytes};
   if (isSummed)
-    return {isOneShot ? network::Op::AllReduce : network::Op::ReduceScatter, group, bytes};
+    return {network::Op::ReduceScatter, group, ringBytes};
   return {network::Op::AllToAll, group, isOneShot ? bytes * ranks : bytes};
 }
 

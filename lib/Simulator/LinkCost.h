@@ -13,7 +13,8 @@ StepCost sendCost(const Cluster &cluster, const plan::Binding &binding, const pl
 StepCost collectiveCost(const Cluster &cluster, const plan::Binding &binding,
                         const plan::Collective &collective, plan::Rows rows);
 
-/// Changes the costs of the variant's steps to those in a group that has no peer memory.
+/// Changes the costs of the variant's steps to NCCL's, which runs a serial schedule in any group,
+/// and all others in one that has no peer memory.
 void repriceForNccl(const Cluster &cluster, const plan::Binding &binding,
                     std::span<StepCost> costs);
 

@@ -2,6 +2,7 @@
 
 #include "KernelCost.h"
 #include "LinkCost.h"
+#include "plan/serial/SerialPlan.h"
 #include "tpo/Simulator/FusedCost.h"
 #include "tpo/Simulator/MultiGemmCost.h"
 
@@ -51,7 +52,7 @@ std::vector<StepCost> stepCosts(const Cluster &cluster, const plan::Binding &bin
       }
   for (const plan::FusedGroup &group : groups)
     (group.isMultiGemm ? priceMultiGemm : priceGroup)(cluster, binding, group, costs);
-  if (cluster.isOverNccl(binding.plan.tp))
+  if (cluster.isOverNccl(binding.plan.tp) || plan::isSerial(binding.variant))
     repriceForNccl(cluster, binding, costs);
   return costs;
 }

@@ -25,7 +25,7 @@ TextOption clusterName("cluster", inCommand, cl::value_desc("C"), cl::init(defau
 TextOption gpu("gpu", inCommand, cl::value_desc("NAME"),
                cl::desc("Without --cluster, use the profile of the GPU that nvidia-smi names so"));
 TextOption links("links", inCommand, cl::value_desc("L,..."),
-                 cl::desc("What a group has found: nvlink, pcie, nccl, N-per-node"));
+                 cl::desc("What a group has found: nvlink, pcie, nccl, staged, N-per-node"));
 TextOption maxTokens("max-tokens", inCommand, cl::value_desc("N"),
                      cl::init(std::to_string(defaults.maxTokens)),
                      cl::desc("The most tokens in one batch (default 16384)"));

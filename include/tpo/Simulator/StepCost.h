@@ -81,6 +81,8 @@ double attentionGradMicros(const Cluster &cluster, plan::DType dtype, const Atte
 /// Device time of a whole collective. `bytes` counts the whole buffer, as nccl-tests does. An
 /// all-reduce is the runtime's one-shot exchange, without the kernel that adds up.
 double collectiveMicros(const Cluster &cluster, plan::CollectiveKind kind, int ranks, double bytes);
+/// The same by NCCL's own collective, as a serial schedule runs it.
+double ncclMicros(const Cluster &cluster, plan::CollectiveKind kind, int ranks, double bytes);
 
 /// What NCCL is asked for in the place of a step that is a whole collective. Unless it `isSummed`,
 /// a reduction sends each rank's rows straight to their receivers.

@@ -20,9 +20,8 @@ struct Bytes {
   double ofRing = 0;
 };
 
-Bytes expectedBytes(const plan::Plan &plan) {
+Bytes expectedBytes(const plan::Plan &plan, const std::vector<int64_t> &shards) {
   const Cluster cluster = requireCluster(plan.cluster);
-  const std::vector<int64_t> shards = plan::evenShards(trafficTokens, plan.tp);
   Bytes bytes;
   for (const plan::Call &call : plan.calls) {
     const plan::Function &function = plan.functions[call.function];
@@ -51,19 +50,27 @@ TEST(Traffic, BetweenNodesIsWhatIsPricedAndARings) {
         plan::loadPlan(concat(moved ? moved : TPO_PLANS_DIR, "/", name, "-tp16.json")));
     FakeNccl nccl;
     harness::Session session(plan, FakeNccl::sessionOver(TPO_TRANSPORT_NCCL));
-    const auto countFor = [&](int64_t tokens) {
+    const auto countFor = [&](int64_t tokens, const std::vector<int64_t> &shards = {}) {
       nccl.bytesSent.clear();
-      session.run({{tokens}});
+      session.run({{tokens}, shards});
       double crossed = 0;
       for (const auto &[ends, bytes] : nccl.bytesSent)
         crossed += ends.first / ranksPerNode != ends.second / ranksPerNode ? bytes : 0;
       return crossed;
     };
-    const Bytes expected = expectedBytes(*plan);
+    const Bytes expected = expectedBytes(*plan, plan::evenShards(trafficTokens, plan->tp));
     EXPECT_GT(expected.priced, 0) << name;
     EXPECT_DOUBLE_EQ(countFor(trafficTokens), expected.priced) << name;
     EXPECT_LE(expected.priced, 1.1 * expected.ofRing) << name;
     EXPECT_LE(countFor(trafficTokens - 5), 1.1 * expected.ofRing) << name;
+    // The price is of the busiest hop. With no rows beside them, so are those between the nodes.
+    std::vector<int64_t> uneven(plan->tp, trafficTokens / plan->tp);
+    for (const int first : {0, ranksPerNode}) {
+      uneven[first] = uneven[first + ranksPerNode - 1] = 0;
+      uneven[first + 1] = uneven[first + 2] = 2 * trafficTokens / plan->tp;
+    }
+    const double priced = expectedBytes(*plan, uneven).priced;
+    EXPECT_NEAR(countFor(trafficTokens, uneven), priced, 0.01 * priced) << name;
   }
 }
 

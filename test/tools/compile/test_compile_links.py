@@ -34,6 +34,19 @@ def test_pcie_and_smaller_nodes_are_slower(tmp_path):
     assert micros("nccl,4-per-node") > 1.2 * micros("nccl")
 
 
+def test_attention_that_is_not_packed_is_priced_so(tmp_path):
+    def micros(*flags):
+        return compiled(tmp_path, "--strategy=serial", *flags)[0]["predicted_us"]
+
+    def loss(*flags):
+        return micros(*flags, "--mode=train", "--links=staged") - micros(*flags, "--mode=train")
+
+    assert loss() > 0
+    assert loss("--deterministic") == pytest.approx(loss())
+    # There a deterministic gradient is staged in any case.
+    assert loss("--cluster=a100-sxm", "--deterministic") < 0.9 * loss("--cluster=a100-sxm")
+
+
 def test_over_nccl_nothing_is_fused_and_the_serial_schedule_is_held(tmp_path):
     _, plan = compiled(tmp_path, "--links=nccl", "--strategy=fused")
     assert plan["is_strategy_forced"]
@@ -46,5 +59,5 @@ def test_over_nccl_nothing_is_fused_and_the_serial_schedule_is_held(tmp_path):
 def test_an_unknown_link_is_refused(tmp_path):
     result = call("tpo", *LAYER, "--links=pcie,ib", f"-o={tmp_path}/plan.json")
     assert message_of(result).startswith(
-        "--links cannot hold 'ib'; use nvlink, pcie, nccl or N-per"
+        "--links cannot hold 'ib'; use nvlink, pcie, nccl, staged or N-per"
     )
