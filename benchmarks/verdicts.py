@@ -201,6 +201,16 @@ def whole_layer_targets(results: Results) -> Iterator[Verdict]:
         yield Verdict(what, f"{least:.3f}", ">= 1.2", least >= 1.2)
 
 
+def trial_targets(rows: list[Row]) -> Iterator[Verdict]:
+    if not rows:
+        return
+    for against, limit in (("best", 1.03), ("serial", 1.02)):
+        worst = max(row["chosen_us"] / row[f"{against}_us"] for row in rows)
+        yield at_most(f"worst choice of a trial / {against} schedule", worst, limit)
+    yield at_most("first start-up, seconds", max(row["start_up_s"] for row in rows), 20)
+    yield at_most("later start-up, seconds", max(row["cached_start_up_s"] for row in rows), 2)
+
+
 def targets(results: Results) -> Iterator[Verdict]:
     regions = results["regions"]
     yield from whole_layer_targets(results)
@@ -211,6 +221,7 @@ def targets(results: Results) -> Iterator[Verdict]:
     yield from step_targets(results["steps"])
     yield from lora_targets(results.get("lora_layers", []))
     yield from decode_targets(results["decodes"])
+    yield from trial_targets(results.get("trials", []))
     for row in results["operators"]:
         ratio = row["measured_us"]["auto"] / row["gemm_us"]
         yield at_most(f"{row['operator']}: auto / bare GEMM", ratio, 1.10)

@@ -183,3 +183,14 @@ def test_a_decode_step_is_judged_by_its_worst_batch_up_to_32_tokens() -> None:
     assert outcomes(targets(results(decode_steps=steps))) == {
         "least speed-up of a decode layer over torch.compile and NCCL, m": ("1.250", True)
     }
+
+
+def test_a_trial_is_judged_by_its_worst_row() -> None:
+    row = {"serial_us": 100.0, "best_us": 80.0, "start_up_s": 5.0, "cached_start_up_s": 2.5}
+    rows = [row | {"chosen_us": 80.0}, row | {"chosen_us": 100.0}]
+    assert outcomes(targets(results(trials=rows))) == {
+        "worst choice of a trial / best schedule": ("1.250", False),
+        "worst choice of a trial / serial schedule": ("1.000", True),
+        "first start-up, seconds": ("5.000", True),
+        "later start-up, seconds": ("2.500", False),
+    }
