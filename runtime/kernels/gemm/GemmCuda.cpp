@@ -12,14 +12,16 @@ namespace {
 
 cuda::Gemms &prepareLibrary(cuda::Context &context, const runtime::BoundOperand &input,
                             const runtime::BoundOperand &output, bool hasBias, plan::GemmKind kind,
-                            bool isRounded = false, const runtime::BoundOperand &addend = {}) {
+                            bool isRounded = false, const runtime::BoundOperand &addend = {},
+                            int64_t mostRows = INT64_MAX) {
   auto &library =
       context.shared.get<cuda::Gemms>(context.dtype, context.maxTokens, context.gemmChoices);
   library.prepare({input.matrix, output.matrix, hasBias,
                    cuda::alignmentBytes(input.firstColumn, input.matrix.pitch),
                    std::min(cuda::alignmentBytes(output.firstColumn, output.matrix.pitch),
                             cuda::alignmentBytes(addend.firstColumn, addend.matrix.pitch)),
-                   kind, isRounded, addend.matrix.pitch});
+                   kind, isRounded, addend.matrix.pitch},
+                  mostRows);
   return library;
 }
 
@@ -60,15 +62,19 @@ Launcher ScaledGemm::prepare(cuda::Context &context, const Arguments &shapes) co
 
 Launcher AdaptedGemm::prepare(cuda::Context &context, const Arguments &shapes) const {
   const auto kind = shapes[transposesWeight] ? plan::GemmKind::InputGrad : plan::GemmKind::Forward;
+  const auto *own =
+      cuda::isHopper() ? &context.shared.get<cuda::AdaptedGemms>(context.dtype) : nullptr;
+  runtime::GemmCall large = gemmOf(shapes);
+  large.rows = plan::fewestRowsOfAdaptedKernel;
+  const int64_t mostRows =
+      own && cuda::AdaptedGemms::takes(large, adapterOf(shapes)) ? large.rows : INT64_MAX;
   cuda::Gemms *library = nullptr;
   forEachProduct(shapes, [&](const Product &each) {
     const runtime::BoundOperand to{.matrix = each.call.output, .firstColumn = each.outputColumn};
     library = &prepareLibrary(context, {.matrix = each.call.input, .firstColumn = each.inputColumn},
                               to, each.accumulates && shapes.has(bias), kind, /*isRounded=*/false,
-                              each.accumulates ? to : runtime::BoundOperand());
+                              each.accumulates ? to : runtime::BoundOperand(), mostRows);
   });
-  const auto *own =
-      cuda::isHopper() ? &context.shared.get<cuda::AdaptedGemms>(context.dtype) : nullptr;
   return [this, &context, library, own](const Arguments &args) {
     const runtime::GemmCall call = gemmOf(args);
     if (const runtime::AdapterCall adapter = adapterOf(args);

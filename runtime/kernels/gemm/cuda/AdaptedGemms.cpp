@@ -41,7 +41,7 @@ void AdaptedGemms::launch(const GemmCall &call, const AdapterCall &adapter, int 
                  .products = {&product, 1},
                  .adapters = {&adapter, 1},
                  .stages = std::span(stages).first(count)},
-                {}, {.links = links}, 2 * pairs, stream);
+                {}, {.links = links, .startsNext = true}, 2 * pairs, stream);
 }
 
 } // namespace tpo::runtime::cuda

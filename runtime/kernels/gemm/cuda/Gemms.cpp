@@ -126,12 +126,15 @@ Gemms::Key Gemms::keyOf(const GemmShape &shape) {
           shape.isRounded ? 1 : 0, shape.addendPitch};
 }
 
-void Gemms::prepare(const GemmShape &shape) {
+void Gemms::prepare(const GemmShape &shape, int64_t mostRows) {
   auto [entry, isNew] = prepared.try_emplace(keyOf(shape));
   Prepared &gemm = entry->second;
+  mostRows = std::min(mostRows, maxRows);
+  const bool grows = isNew || gemm.buckets.back() < mostRows;
+  if (grows)
+    gemm.buckets = bucketsUpTo(mostRows, shape.kind);
   if (isNew) {
     gemm.shape = shape;
-    gemm.buckets = bucketsUpTo(maxRows, shape.kind);
     cublasLtMatmulDesc_t operation = nullptr;
     checkBlas(cublasLtMatmulDescCreate(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F),
               "describe a GEMM");
@@ -148,7 +151,7 @@ void Gemms::prepare(const GemmShape &shape) {
         std::min(gemm.shape.inputAlignmentBytes, shape.inputAlignmentBytes);
     gemm.shape.outputAlignmentBytes =
         std::min(gemm.shape.outputAlignmentBytes, shape.outputAlignmentBytes);
-  } else {
+  } else if (!grows) {
     return;
   }
 
@@ -303,7 +306,9 @@ void Gemms::multiply(const Prepared &gemm, const cublasLtMatmulAlgo_t &algorithm
 }
 
 void Gemms::multiply(const Prepared &gemm, const Operands &operands, cudaStream_t stream) const {
-  const auto bucket = std::ranges::lower_bound(gemm.buckets, operands.rows) - gemm.buckets.begin();
+  const auto bucket =
+      std::lower_bound(gemm.buckets.begin(), gemm.buckets.end() - 1, operands.rows) -
+      gemm.buckets.begin();
   multiply(gemm, gemm.algorithms[bucket], operands, stream);
 }
 

@@ -59,7 +59,9 @@ public:
 
   [[nodiscard]] int64_t allocatedBytes() const { return plan::gemmWorkspaceBytes; }
 
-  void prepare(const GemmShape &shape);
+  /// Choosing takes a while for each bucket. Launches beyond `mostRows` share the last one's
+  /// choice.
+  void prepare(const GemmShape &shape, int64_t mostRows = INT64_MAX);
   /// For a prepared shape, with the library's first choice first.
   [[nodiscard]] std::vector<Offer> offersFor(const GemmShape &shape, int64_t rows) const;
   /// Has the next launches of `rows` take one of those.
