@@ -2,29 +2,40 @@
 
 #include "support/Error.h"
 
+#include <future>
 #include <thread>
 
 namespace tpo::runtime {
-namespace {
 
 using namespace std::chrono_literals;
 
-/// Longer than NCCL takes to free a communicator that nothing holds up.
-constexpr auto teardownPatience = 3s;
+/// Work on another thread, which may never end.
+class Attachment::Errand {
+public:
+  explicit Errand(std::function<void()> work) {
+    std::packaged_task<void()> task(std::move(work));
+    done = task.get_future();
+    thread = std::thread(std::move(task));
+  }
+  Errand(const Errand &) = delete;
+  Errand &operator=(const Errand &) = delete;
+  ~Errand() {
+    if (thread.joinable())
+      finish();
+  }
 
-/// Unlike `std::async`'s, the result does not wait for the thread when it goes.
-std::future<void> startDetached(std::function<void()> work) {
-  std::packaged_task<void()> task(std::move(work));
-  std::future<void> done = task.get_future();
-  std::thread(std::move(task)).detach();
-  return done;
-}
+  /// Returns false, and leaves it running, if it takes longer than NCCL does to free a communicator
+  /// that nothing holds up.
+  bool finish() {
+    const bool hasEnded = done.wait_for(3s) == std::future_status::ready;
+    hasEnded ? thread.join() : thread.detach();
+    return hasEnded;
+  }
 
-bool endsInTime(const std::future<void> &work) {
-  return work.wait_for(teardownPatience) == std::future_status::ready;
-}
-
-} // namespace
+private:
+  std::future<void> done;
+  std::thread thread;
+};
 
 struct Attachment::Handles {
   /// Null if `launcher` is borrowed.
@@ -74,18 +85,12 @@ void Attachment::join(const NcclLibrary::UniqueId &id, int rank, int size, Clock
 }
 
 Attachment::~Attachment() {
-  if (hasAborted) {
-    std::ignore = endsInTime(aborting);
-    return;
-  }
-  if (handles->root == nullptr)
+  if (hasAborted || handles->root == nullptr)
     return;
   // To destroy sends what NCCL's threads still hold for the peers. It may also wait for those
   // peers, who need not be leaving yet.
-  const bool isOrderly =
-      endsInTime(startDetached(std::bind_front(nccl.destroy, handles->launcher)));
-  std::ignore = endsInTime(
-      startDetached(std::bind_front(isOrderly ? nccl.destroy : nccl.abort, handles->root)));
+  const bool isOrderly = Errand(std::bind_front(nccl.destroy, handles->launcher)).finish();
+  Errand(std::bind_front(isOrderly ? nccl.destroy : nccl.abort, handles->root)).finish();
 }
 
 NcclLibrary::Result Attachment::stateOf(NcclLibrary::Handle handle) {
@@ -145,7 +150,7 @@ void Attachment::abort() {
   const std::scoped_lock lock(stateMutex);
   if (hasAborted.exchange(true))
     return;
-  aborting = startDetached([abort = nccl.abort, handles = handles] {
+  aborting = std::make_unique<Errand>([abort = nccl.abort, handles = handles] {
     if (handles->root != nullptr)
       abort(handles->root);
     // A thread that keeps the lock is in a communicator that only its own abort will end.

@@ -5,7 +5,6 @@
 #include <atomic>
 #include <chrono>
 #include <functional>
-#include <future>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -48,6 +47,7 @@ public:
 private:
   /// What the threads that end the handles need.
   struct Handles;
+  class Errand;
 
   void launchBy(const char *action, const std::function<void(NcclLibrary::Handle)> &enqueue);
   void join(const NcclLibrary::UniqueId &id, int rank, int size, Clock::time_point end);
@@ -63,7 +63,7 @@ private:
   std::atomic<bool> hasAborted = false;
   /// Whether the latest launch was finished when NCCL returned.
   std::atomic<bool> isBlocking = false;
-  std::future<void> aborting;
+  std::unique_ptr<Errand> aborting;
 };
 
 } // namespace tpo::runtime
