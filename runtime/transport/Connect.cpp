@@ -13,6 +13,7 @@ namespace {
 
 /// Large enough to time a link's rate, and not its latency.
 constexpr int64_t raceBytes = int64_t{16} << 20;
+constexpr int raceRepeats = 4;
 /// Copies take no SMs, which is worth this much of their time.
 constexpr double copyEngineAdvantage = 1.25;
 
@@ -109,7 +110,7 @@ public:
         places(greet(bootstrap, options, surroundings.findPlace(this->device->id()))),
         topology(Topology::find(bootstrap, places, surroundings.findNvml)),
         arenaBytes(std::max({options.shared_bytes, options.size * linkTestBytesPerRank,
-                             wantsNcclBeside() ? raceBytes : 0})) {}
+                             wantsNcclBeside() || hasOwnGpus() ? raceBytes : 0})) {}
 
   Connection connect() && {
     if (options.transport == TPO_TRANSPORT_NCCL)
@@ -118,6 +119,8 @@ public:
       usePeerMemory();
     else
       useEither();
+    if (transport->collectives() && hasOwnGpus() && report.warning.empty())
+      warnOfSlowLink(timeNccl(*transport));
     return finish();
   }
 
@@ -130,6 +133,9 @@ private:
     return std::ranges::all_of(places, [&](const Place &place) {
       return std::ranges::count(places, place.*field, field) == 1;
     });
+  }
+  [[nodiscard]] bool hasOwnGpus() const {
+    return isGpu() && bootstrap.size > 1 && allDifferIn(&Place::device);
   }
   /// NCCL refuses two ranks on one GPU, and its threads of one process can block each other.
   [[nodiscard]] bool wantsNcclBeside() const {
@@ -256,21 +262,24 @@ private:
     return std::ranges::max(bootstrap.allGather(best));
   }
 
+  [[nodiscard]] int64_t raceSlotBytes() const {
+    return raceBytes / bootstrap.size / linkTestBytesPerRank * linkTestBytesPerRank;
+  }
+
+  double timeNccl(Transport &nccl) {
+    return timeTogether([&] { return timeAllGather(nccl, *device, raceSlotBytes(), raceRepeats); });
+  }
+
   /// Whether NCCL is the faster. The two add in different orders, so a machine keeps its answer.
   bool race() {
-    constexpr int repeats = 4;
-    const int64_t slotBytes =
-        raceBytes / bootstrap.size / linkTestBytesPerRank * linkTestBytesPerRank;
     const double peerMicros = timeTogether([&] {
-      return canTestFlags() ? timeFlaggedGather(*transport, *device, slotBytes, repeats)
-                            : timeAllGather(*transport, *device, slotBytes, repeats);
+      return canTestFlags() ? timeFlaggedGather(*transport, *device, raceSlotBytes(), raceRepeats)
+                            : timeAllGather(*transport, *device, raceSlotBytes(), raceRepeats);
     });
-    const double ncclMicros =
-        timeTogether([&] { return timeAllGather(*ncclBeside, *device, slotBytes, repeats); });
+    const double ncclMicros = timeNccl(*ncclBeside);
     remark = concat("an all-gather of 16 MiB takes ", std::lround(peerMicros),
                     " us by peer copies and ", std::lround(ncclMicros), " us by NCCL");
-    warnOfSlowLink(static_cast<double>(slotBytes * (bootstrap.size - 1)) / 1e3 /
-                   std::min(peerMicros, ncclMicros));
+    warnOfSlowLink(std::min(peerMicros, ncclMicros));
 
     const bool seemsNcclFaster =
         allDifferIn(&Place::device) && peerMicros > copyEngineAdvantage * ncclMicros;
@@ -286,13 +295,22 @@ private:
   }
 
   /// The floors are about a quarter of the slowest profile of each kind.
-  void warnOfSlowLink(double gigabytesPerSecond) {
-    const bool isNvLink = topology.furthest == Path::NvLink;
-    if ((isNvLink || topology.isPcie()) && gigabytesPerSecond < (isNvLink ? 40 : 4))
-      report.warning = concat(
-          "the link moves ", std::lround(gigabytesPerSecond), " GB/s, far below any profile of ",
-          topology.describe(), "; check for other jobs, and ",
-          isNvLink ? "nvidia-smi nvlink -s" : "the slots' width and generation");
+  void warnOfSlowLink(double gatherMicros) {
+    const double gigabytesPerSecond =
+        static_cast<double>(raceSlotBytes() * (bootstrap.size - 1)) / 1e3 / gatherMicros;
+    const auto warnBelow = [&](double floor, const char *suspect) {
+      if (gigabytesPerSecond < floor)
+        report.warning = concat("the link moves ", std::round(gigabytesPerSecond * 10) / 10,
+                                " GB/s, far below any profile of ", topology.describe(),
+                                "; check for other jobs, and ", suspect);
+    };
+    if (topology.hosts > 1)
+      warnBelow(3, "with NCCL_DEBUG=INFO that NCCL uses InfiniBand or RoCE, and not sockets");
+    else if (topology.isPcie())
+      warnBelow(4, "the slots' width and generation");
+    else if (topology.furthest == Path::NvLink)
+      warnBelow(40, topology.whyNoPeerAccess() ? "NCCL_P2P_DISABLE and NCCL_P2P_LEVEL"
+                                               : "nvidia-smi nvlink -s");
   }
 
   [[nodiscard]] uint64_t requestDigest() const {
@@ -318,7 +336,7 @@ private:
     const bool isOverNccl = transport->collectives() != nullptr;
     report.transport = isOverNccl ? TPO_TRANSPORT_NCCL : TPO_TRANSPORT_PEER;
     report.hasNccl = isOverNccl || ncclBeside;
-    report.hasOwnGpus = isGpu() && allDifferIn(&Place::device);
+    report.hasOwnGpus = hasOwnGpus();
     report.links = topology.linksFlag(isOverNccl);
     if (isGpu() && !packsAttention())
       report.links += report.links.empty() ? "staged" : ",staged";

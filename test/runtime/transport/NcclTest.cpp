@@ -191,7 +191,8 @@ TEST_F(OverNccl, PeerMemoryGoesOnWithoutAnNcclThatFailsItsTest) {
   EXPECT_THAT(reports[0].warning, HasSubstr("delivered wrong bytes"));
 }
 
-TEST_F(OverNccl, AContainerForEachGpuIsWarnedOfButTwoMachinesAreNot) {
+TEST_F(OverNccl, AContainerForEachGpuAndASlowNetworkAreWarnedOf) {
+  nccl.delayMillis = 5;
   for (const bool isOneMachine : {true, false}) {
     const runtime::LinkReport &report = reportOf([&](auto &options, Surroundings &surroundings) {
       surroundings.findPlace = [&](const runtime::DeviceId &) {
@@ -203,6 +204,7 @@ TEST_F(OverNccl, AContainerForEachGpuIsWarnedOfButTwoMachinesAreNot) {
     EXPECT_EQ(report.links, "nccl,2-per-node");
     EXPECT_EQ(report.warning.find("check that they share one container") != std::string::npos,
               isOneMachine);
+    EXPECT_EQ(report.warning.find("InfiniBand or RoCE") != std::string::npos, !isOneMachine);
   }
 }
 
