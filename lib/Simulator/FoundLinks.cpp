@@ -16,11 +16,9 @@ std::optional<int64_t> gpusPerNodeIn(llvm::StringRef word) {
   return gpus;
 }
 
-/// What only start-up can know, so that it changes a user's own profile too.
-bool isOfSoftware(llvm::StringRef word) { return word == "nccl" || word == "staged"; }
-
 bool isLinkWord(llvm::StringRef word) {
-  return word == "nvlink" || word == "pcie" || isOfSoftware(word) || gpusPerNodeIn(word);
+  return word == "nvlink" || word == "pcie" || word == "nccl" || word == "staged" ||
+         gpusPerNodeIn(word);
 }
 
 /// Returns false if the cluster is like that already.
@@ -65,13 +63,12 @@ void applyLinks(llvm::StringRef name, Cluster &cluster) {
 }
 
 std::string nameWithLinks(const Cluster &cluster, llvm::StringRef links) {
-  const bool isBuiltin = llvm::is_contained(builtinClusterNames(), withoutLinks(cluster.name));
   Cluster changed = cluster;
   for (const llvm::StringRef word : llvm::split(links, ',')) {
     if (!word.empty() && !isLinkWord(word))
       throw Error(ErrorKind::InvalidArgument, "--links cannot hold '", word.str(),
                   "'; use nvlink, pcie, nccl, staged or N-per-node, with commas between");
-    if (!word.empty() && (isBuiltin || isOfSoftware(word)) && applyLinkWord(word, changed))
+    if (!word.empty() && applyLinkWord(word, changed))
       changed.name += "+" + word.str();
   }
   return changed.name;

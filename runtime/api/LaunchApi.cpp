@@ -49,8 +49,10 @@ tpo_status_t tpo_group_create(const tpo_group_options_t *options, tpo_group_t **
     const tpo_group_options_t given = readSized(options, "options");
     checkOptions(given);
     Surroundings surroundings;
-    if (given.shares_nccl_with)
-      surroundings.earlierCommunicator = given.shares_nccl_with->communicator;
+    if (const tpo_group_t *earlier = given.shares_nccl_with; earlier && earlier->report.hasNccl) {
+      surroundings.earlierCommunicator = earlier->communicator;
+      surroundings.earlierChoice = earlier->report.transport;
+    }
     auto [device, transport, ncclBeside, report, communicator] = startGroup(
         given, [&] { return createDevice(given.device, given.cuda_ordinal); }, surroundings);
     const TrialOptions trial = trialOptionsFor(given, report);

@@ -3,6 +3,7 @@
 #include "support/Digest.h"
 #include "support/Posix.h"
 #include "transport/ControlBlock.h"
+#include "transport/nccl/Settings.h"
 
 #include <climits>
 #include <fstream>
@@ -18,8 +19,8 @@ std::string bootId() {
 
 /// As NCCL tells hosts apart, so that its override holds for both.
 std::string hostName() {
-  if (const char *given = std::getenv("NCCL_HOSTID"))
-    return given;
+  if (const std::optional<std::string> given = readNcclSetting("NCCL_HOSTID"))
+    return *given;
   std::array<char, HOST_NAME_MAX + 1> name{};
   gethostname(name.data(), HOST_NAME_MAX);
   return name.data() + bootId();

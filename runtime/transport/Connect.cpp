@@ -3,7 +3,9 @@
 #include "plan/serial/SerialPlan.h"
 #include "support/Cache.h"
 #include "support/Digest.h"
+#include "transport/Race.h"
 #include "transport/nccl/NcclTransport.h"
+#include "transport/nccl/Settings.h"
 #include "transport/peer/PeerTransport.h"
 
 #include <cmath>
@@ -14,8 +16,6 @@ namespace {
 /// Large enough to time a link's rate, and not its latency.
 constexpr int64_t raceBytes = int64_t{16} << 20;
 constexpr int raceRepeats = 4;
-/// Copies take no SMs, which is worth this much of their time.
-constexpr double copyEngineAdvantage = 1.25;
 
 /// What must be the same on every rank.
 struct Terms {
@@ -73,20 +73,6 @@ std::vector<Place> greet(const Bootstrap &bootstrap, const tpo_group_options_t &
   return places;
 }
 
-/// NCCL's settings change its speed. Some, such as a log's name, differ from run to run.
-uint64_t digestNcclSettings() {
-  Digest digest;
-  for (const char *name :
-       {"NCCL_ALGO", "NCCL_PROTO", "NCCL_P2P_DISABLE", "NCCL_P2P_LEVEL", "NCCL_SHM_DISABLE",
-        "NCCL_NVLS_ENABLE", "NCCL_IB_DISABLE", "NCCL_NET", "NCCL_MIN_CTAS", "NCCL_MAX_CTAS",
-        "NCCL_MIN_NCHANNELS", "NCCL_MAX_NCHANNELS", "CUDA_DEVICE_MAX_CONNECTIONS",
-        "CUDA_LAUNCH_BLOCKING"}) {
-    const char *value = std::getenv(name);
-    digest.add(std::string_view(value ? value : ""));
-  }
-  return digest.value();
-}
-
 /// What `attempt` throws, if it does. Every rank throws at the same point of an
 /// attempt, so all of them go on to the next together.
 std::optional<Error> failureOf(const std::function<void()> &attempt) {
@@ -109,6 +95,7 @@ public:
         device(std::move(device)),
         places(greet(bootstrap, options, surroundings.findPlace(this->device->id()))),
         topology(Topology::find(bootstrap, places, surroundings.findNvml)),
+        settingsDigests(bootstrap.allGather(digestNcclSettings())),
         arenaBytes(std::max({options.shared_bytes, options.size * linkTestBytesPerRank,
                              wantsNcclBeside() || hasOwnGpus() ? raceBytes : 0})) {}
 
@@ -146,7 +133,9 @@ private:
   [[nodiscard]] bool canTestFlags() const {
     return bootstrap.size > 1 && transport->readyFlags() && allDifferIn(&Place::process);
   }
-  [[nodiscard]] int ncclSms() const { return plan::smsOfNccl(topology.furthest == Path::NvLink); }
+  [[nodiscard]] int ncclSms() const {
+    return plan::smsOfNccl(topology.usesNvLink(/*isOverNccl=*/true));
+  }
 
   /// On every rank, since all must compile the same plan.
   [[nodiscard]] bool packsAttention() const {
@@ -242,9 +231,6 @@ private:
       usePeerMemory();
       doWithoutNccl(*failure);
     } else if (isNcclFaster) {
-      report.warning =
-          concat("rows move by NCCL, which overlaps less, since peer memory is ", "slower here (",
-                 remark, "); check ACS, the IOMMU and ", "nvidia-smi topo -m");
       remark = "peer memory is slower: " + remark;
       useNccl(communicator);
     } else {
@@ -270,7 +256,7 @@ private:
     return timeTogether([&] { return timeAllGather(nccl, *device, raceSlotBytes(), raceRepeats); });
   }
 
-  /// Whether NCCL is the faster. The two add in different orders, so a machine keeps its answer.
+  /// Whether all rows are to move by NCCL.
   bool race() {
     const double peerMicros = timeTogether([&] {
       return canTestFlags() ? timeFlaggedGather(*transport, *device, raceSlotBytes(), raceRepeats)
@@ -279,19 +265,29 @@ private:
     const double ncclMicros = timeNccl(*ncclBeside);
     remark = concat("an all-gather of 16 MiB takes ", std::lround(peerMicros),
                     " us by peer copies and ", std::lround(ncclMicros), " us by NCCL");
-    warnOfSlowLink(std::min(peerMicros, ncclMicros));
-
-    const bool seemsNcclFaster =
-        allDifferIn(&Place::device) && peerMicros > copyEngineAdvantage * ncclMicros;
-    const bool chooses =
+    // The times of ranks that share a GPU decide nothing.
+    const Race times = hasOwnGpus() ? Race{peerMicros, ncclMicros} : Race{};
+    const bool isCached =
         bootstrap.rank == 0 && keepFirstInCache("transports", machineDigest(),
-                                                seemsNcclFaster ? "nccl" : "peer") == "nccl";
-    const bool isNcclFaster = bootstrap.allGather(chooses ? 1 : 0).front() == 1;
-    if (isNcclFaster || seemsNcclFaster)
-      remark += concat(
-          isNcclFaster == seemsNcclFaster ? "; the choice is" : "; an earlier choice is",
-          " kept in '", cacheFolder("transports").string(), "', so delete that to choose again");
-    return isNcclFaster;
+                                                times.favoursNccl() ? "nccl" : "peer") == "nccl";
+    std::optional<bool> inherited;
+    if (surroundings.earlierChoice)
+      inherited = surroundings.earlierChoice == TPO_TRANSPORT_NCCL;
+    const bool choosesNccl =
+        bootstrap.allGather(times.choosesNccl(isCached, inherited) ? 1 : 0).front() == 1;
+
+    if (choosesNccl || times.favoursNccl())
+      remark += concat("; the first choice is kept in '", cacheFolder("transports").string(),
+                       "', so delete that to choose again");
+    constexpr const char *suspects = "); check ACS, the IOMMU and nvidia-smi topo -m";
+    if (choosesNccl)
+      report.warning = concat("rows move by NCCL, which overlaps less, since peer memory is ",
+                              "slower here (", remark, suspects);
+    else if (times.isPeerFarSlower())
+      report.warning = concat("peer memory has become far slower than NCCL (", remark, suspects);
+    else
+      warnOfSlowLink(peerMicros);
+    return choosesNccl;
   }
 
   /// The floors are about a quarter of the slowest profile of each kind.
@@ -306,11 +302,10 @@ private:
     };
     if (topology.hosts > 1)
       warnBelow(3, "with NCCL_DEBUG=INFO that NCCL uses InfiniBand or RoCE, and not sockets");
-    else if (topology.isPcie())
-      warnBelow(4, "the slots' width and generation");
-    else if (topology.furthest == Path::NvLink)
-      warnBelow(40, topology.whyNoPeerAccess() ? "NCCL_P2P_DISABLE and NCCL_P2P_LEVEL"
-                                               : "nvidia-smi nvlink -s");
+    else if (topology.usesNvLink(/*isOverNccl=*/transport->collectives() != nullptr))
+      warnBelow(40, "nvidia-smi nvlink -s");
+    else if (topology.furthest != Path::SameGpu)
+      warnBelow(4, "the PCIe slots' width and generation");
   }
 
   [[nodiscard]] uint64_t requestDigest() const {
@@ -322,10 +317,11 @@ private:
 
   [[nodiscard]] uint64_t machineDigest() const {
     const bool hasNccl = ncclBeside || transport->collectives();
-    return Digest()
-        .add(requestDigest())
+    Digest digest;
+    for (const uint64_t each : settingsDigests)
+      digest.add(each);
+    return digest.add(requestDigest())
         .add(TPO_VERSION)
-        .add(digestNcclSettings())
         .add(hasNccl ? surroundings.findNccl().version : 0)
         .add(transport->collectives() ? 1 : 0)
         .value();
@@ -363,6 +359,7 @@ private:
   const std::shared_ptr<Device> device;
   const std::vector<Place> places;
   const Topology topology;
+  const std::vector<uint64_t> settingsDigests;
   const int64_t arenaBytes;
 
   std::unique_ptr<Transport> transport;

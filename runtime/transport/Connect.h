@@ -42,6 +42,8 @@ struct Surroundings {
   std::function<Place(const DeviceId &)> findPlace = Place::ofThisProcess;
   /// See tpo_group_options_t.shares_nccl_with.
   std::weak_ptr<Communicator> earlierCommunicator;
+  /// Of that group too, if it had NCCL to choose from.
+  std::optional<tpo_transport_t> earlierChoice;
 };
 
 /// Joins a group by the transport that the options name, or else by the faster of those that the

@@ -12,8 +12,7 @@ llvm::StringRef withoutLinks(llvm::StringRef name);
 /// Applies the words that follow the profile in `name`.
 void applyLinks(llvm::StringRef name, Cluster &cluster);
 
-/// The name of `cluster` with those of the comma-separated `links` that change it. A measured
-/// profile knows its own links, so a file takes only "nccl". Throws `Error`.
+/// The name of `cluster` with those of the comma-separated `links` that change it. Throws `Error`.
 std::string nameWithLinks(const Cluster &cluster, llvm::StringRef links);
 
 } // namespace tpo

@@ -257,9 +257,9 @@ typedef struct tpo_group_options_t {
   void (*abort_communicator)(void *context);
   void *abort_context;
   tpo_trial_t trial;
-  /** NULL, or a group of the same ranks on the same GPUs. If that has made an NCCL communicator,
-   * the two share it, which saves seconds. Either may be destroyed first, but a failure stops NCCL
-   * for both, and one thread must launch on both. */
+  /** NULL, or a group of the same ranks on the same GPUs. If that has NCCL, the two choose the same
+   * transport and share a communicator, which saves seconds. Either may be destroyed first, but a
+   * failure stops NCCL for both, and one thread must launch on both. */
   const tpo_group_t *shares_nccl_with;
 } tpo_group_options_t;
 

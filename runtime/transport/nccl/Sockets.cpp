@@ -1,5 +1,7 @@
 #include "transport/nccl/Sockets.h"
 
+#include "transport/nccl/Settings.h"
+
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <netinet/in.h>
@@ -34,10 +36,10 @@ bool isUsable(const ifaddrs &entry, int family) {
 
 Listing chooseAddress(bool isOneHost) {
   std::vector<std::string_view> patterns = {"ib", "^docker,lo,virbr", "docker", "lo"};
-  const char *given = std::getenv("NCCL_SOCKET_IFNAME");
+  const std::string given = readNcclSetting("NCCL_SOCKET_IFNAME").value_or("");
   if (isOneHost)
     patterns = {"=lo"};
-  else if (given && *given)
+  else if (!given.empty())
     patterns = {given};
 
   ifaddrs *first = nullptr;

@@ -1,5 +1,7 @@
 #include "transport/topology/Topology.h"
 
+#include "transport/nccl/Settings.h"
+
 #include <charconv>
 #include <iomanip>
 #include <set>
@@ -19,8 +21,7 @@ const char *describePath(Path path) {
   return names.at(static_cast<size_t>(path));
 }
 
-std::optional<int> readWholeNumber(const char *text) {
-  const std::string_view digits = text ? text : "";
+std::optional<int> readWholeNumber(std::string_view digits) {
   int number = 0;
   if (std::from_chars(digits.begin(), digits.end(), number).ec != std::errc())
     return std::nullopt;
@@ -59,11 +60,9 @@ Path findPath(const Nvml *nvml, const DeviceId &from, const DeviceId &to) {
 }
 
 std::optional<Path> readPeerAccessLimit() {
-  if (readWholeNumber(std::getenv("NCCL_P2P_DISABLE")) == 1)
+  if (readWholeNumber(readNcclSetting("NCCL_P2P_DISABLE").value_or("")) == 1)
     return Path::SameGpu;
-  const char *level = std::getenv("NCCL_P2P_LEVEL");
-  if (!level)
-    return std::nullopt;
+  const std::string level = readNcclSetting("NCCL_P2P_LEVEL").value_or("");
   using enum Path;
   constexpr std::array<std::pair<const char *, Path>, 7> names = {{{"LOC", SameGpu},
                                                                    {"NVL", NvLink},
@@ -73,7 +72,7 @@ std::optional<Path> readPeerAccessLimit() {
                                                                    {"PHB", HostBridge},
                                                                    {"SYS", Sockets}}};
   for (const auto &[name, path] : names)
-    if (strcasecmp(level, name) == 0)
+    if (strcasecmp(level.c_str(), name) == 0)
       return path;
   constexpr std::array numbered = {SameGpu, Switch, Switches, HostBridge, Sockets};
   if (const std::optional<int> number = readWholeNumber(level); number && *number >= 0)
@@ -129,8 +128,10 @@ std::string Topology::linksFlag(bool isOverNccl) const {
   const auto add = [&](const auto &...pieces) {
     flag += concat(flag.empty() ? "" : ",", pieces...);
   };
-  if (isPcie() || furthest == Path::NvLink)
-    add(isPcie() ? "pcie" : "nvlink");
+  if (usesNvLink(isOverNccl))
+    add("nvlink");
+  else if (furthest != Path::SameGpu && furthest != Path::Unknown)
+    add("pcie");
   if (isOverNccl)
     add("nccl");
   if (hosts > 1)

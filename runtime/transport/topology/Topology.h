@@ -30,7 +30,10 @@ struct Topology {
   [[nodiscard]] std::string describe() const;
   /// What `tpo compile --links` takes.
   [[nodiscard]] std::string linksFlag(bool isOverNccl) const;
-  [[nodiscard]] bool isPcie() const { return furthest >= Path::Switch && furthest < Path::Unknown; }
+  /// Where its settings forbid that, NCCL goes through the host's memory.
+  [[nodiscard]] bool usesNvLink(bool isOverNccl) const {
+    return furthest == Path::NvLink && !(isOverNccl && limit == Path::SameGpu);
+  }
 
   /// Between any two ranks of one host.
   Path furthest = Path::SameGpu;

@@ -3,8 +3,10 @@
 #include "runtime/transport/Engine.h"
 #include "runtime/transport/FakeNccl.h"
 #include "support/Cache.h"
+#include "transport/Race.h"
 
 #include <filesystem>
+#include <fstream>
 
 namespace tpo::test {
 namespace {
@@ -20,7 +22,8 @@ class OverNccl : public testing::Test {
 protected:
   void SetUp() override { setenv("TPO_CACHE_DIR", cache.path.c_str(), 1); }
   void TearDown() override {
-    for (const char *name : {"TPO_CACHE_DIR", "NCCL_P2P_DISABLE", "NCCL_P2P_LEVEL"})
+    for (const char *name : {"TPO_CACHE_DIR", "NCCL_P2P_DISABLE", "NCCL_P2P_LEVEL",
+                             "NCCL_CONF_FILE", "NCCL_DEBUG", "NCCL_IB_HCA"})
       unsetenv(name);
   }
 
@@ -172,15 +175,13 @@ TEST_F(OverNccl, BesidePeerMemoryItRunsOnlyTheSerialSchedule) {
   EXPECT_EQ(reports[0].transport, TPO_TRANSPORT_PEER);
   EXPECT_THAT(reports[0].text, HasSubstr("and for whole collectives NCCL 2.99.1"));
   EXPECT_EQ(reports[0].warning, "");
-  // However the two compare now, the machine keeps its first choice.
-  nccl.delayMillis = 0;
   EXPECT_EQ(callsOf(planFor("pipelined", ncclRanks), {even}, TPO_TRANSPORT_AUTO, lending()), "");
 
   for (const auto &entry : std::filesystem::directory_iterator(cache.path / "transports"))
     writeToCache("transports", std::stoull(entry.path().filename(), nullptr, 16), "nccl");
   EXPECT_EQ(reportOf(lending()).transport, TPO_TRANSPORT_NCCL);
   EXPECT_THAT(reports[0].warning, HasSubstr("peer memory is slower here (an all-gather of 16 MiB"));
-  EXPECT_THAT(reports[0].warning, HasSubstr("an earlier choice is kept in '"));
+  EXPECT_THAT(reports[0].warning, HasSubstr("the first choice is kept in '"));
   EXPECT_EQ(reports[0].links, "nccl");
 }
 
@@ -250,13 +251,38 @@ TEST_F(OverNccl, PeerMemoryGoesAsFarAsNcclsWould) {
            {20, "NCCL_P2P_LEVEL", "pix", "pcie,nccl", "forbids it across several PCIe switches"},
            {byNvLink, "NCCL_P2P_LEVEL", "NVL", "nvlink", "peer memory ("},
            {byNvLink, "NCCL_P2P_DISABLE", "0", "nvlink", "peer memory ("},
-           {byNvLink, "NCCL_P2P_DISABLE", "1", "nvlink,nccl", "forbids it across NVLink"}}) {
+           {byNvLink, "NCCL_P2P_DISABLE", "1", "pcie,nccl", "forbids it across NVLink"}}) {
     levelBetweenPairs = level;
     setenv(variable, value, 1);
     EXPECT_EQ(reportOf(withNvml).links, links) << level << variable << value;
     EXPECT_THAT(reports[0].text, HasSubstr(text));
     unsetenv(variable);
   }
+}
+
+TEST_F(OverNccl, ItsSettingsCountFromItsFileTooAndTheEnvironmentWins) {
+  levelBetweenPairs = byNvLink;
+  const std::filesystem::path file = cache.path / "nccl.conf";
+  std::ofstream(file) << "#NCCL_P2P_DISABLE=0\nNCCL_P2P_DISABLE=1\n";
+  setenv("NCCL_CONF_FILE", file.c_str(), 1);
+  EXPECT_EQ(reportOf(withNvml).transport, TPO_TRANSPORT_NCCL);
+  setenv("NCCL_P2P_DISABLE", "0", 1);
+  EXPECT_EQ(reportOf(withNvml).transport, TPO_TRANSPORT_PEER);
+
+  const uint64_t machine = reports[0].machineDigest;
+  setenv("NCCL_DEBUG", "INFO", 1);
+  EXPECT_EQ(reportOf(withNvml).machineDigest, machine);
+  setenv("NCCL_IB_HCA", "mlx5_1", 1);
+  EXPECT_NE(reportOf(withNvml).machineDigest, machine);
+}
+
+TEST(Race, ACachedChoiceYieldsToAPeerLinkThatHasGoneBadAndAnInheritedOneNever) {
+  using runtime::Race;
+  EXPECT_FALSE((Race{150, 100}.choosesNccl(/*cached=*/false, {})));
+  EXPECT_TRUE((Race{50, 100}.choosesNccl(/*cached=*/true, {})));
+  EXPECT_TRUE((Race{1000, 100}.choosesNccl(/*cached=*/false, {})));
+  EXPECT_FALSE((Race{1000, 100}.choosesNccl(/*cached=*/true, /*inherits=*/false)));
+  EXPECT_TRUE((Race{50, 100}.choosesNccl(/*cached=*/false, /*inherits=*/true)));
 }
 
 TEST_F(OverNccl, WithoutItPeerMemoryCrossesABridgeUnlessThatIsForbidden) {

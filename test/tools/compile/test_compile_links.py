@@ -34,6 +34,16 @@ def test_pcie_and_smaller_nodes_are_slower(tmp_path):
     assert micros("nccl,4-per-node") > 1.2 * micros("nccl")
 
 
+def test_a_profile_from_a_file_takes_the_links_too(tmp_path):
+    (profile := tmp_path / "own.yaml").write_text("version: 1\nbase: h100-sxm\n")
+    for links in ("--links=pcie,nccl", "--links=nvlink,nccl,4-per-node"):
+        own, built_in = (
+            compiled(tmp_path, "--strategy=serial", links, f"--cluster={name}")[0]["predicted_us"]
+            for name in (profile, "h100-sxm")
+        )
+        assert own == built_in
+
+
 def test_attention_that_is_not_packed_is_priced_so(tmp_path):
     def micros(*flags):
         return compiled(tmp_path, "--strategy=serial", *flags)[0]["predicted_us"]
