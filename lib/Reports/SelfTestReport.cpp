@@ -61,7 +61,7 @@ const PlanRow *Report::firstWrong() const {
 }
 
 void Report::printText(llvm::raw_ostream &out) const {
-  out << (firstWrong() ? "FAILED: not every strategy matches" : "Passed: every strategy matches")
+  out << (hasPassed() ? "Passed: every strategy matches" : "FAILED: not every strategy matches")
       << " the unsharded model on " << ranks << " ranks (" << device << ").\n"
       << "Transport: " << transport << ".\n";
   if (!warning.empty())
@@ -91,6 +91,8 @@ void Report::printText(llvm::raw_ostream &out) const {
   times.print(out);
   if (!trial.empty())
     out << "\nWhat a trial makes of auto here:\n" << trial << "\n";
+  if (!trialWarning.empty())
+    out << "Warning: " << trialWarning << ".\n";
 
   out << "\nAn all-gather alone. Algorithm bandwidth is size / time, and bus bandwidth is that x "
       << ranks - 1 << "/" << ranks << ":\n";
@@ -126,21 +128,28 @@ void Report::printJson(llvm::raw_ostream &out) const {
   const auto costOf = [&](double SmallCosts::*field) {
     return smallCosts ? llvm::json::Value((*smallCosts).*field) : nullptr;
   };
-  printJsonObject(out, Object{{"passed", !firstWrong()},
-                              {"ranks", ranks},
-                              {"each_rank_has_a_gpu", hasOwnGpus},
-                              {"device", jsonText(device)},
-                              {"model", jsonText(model)},
-                              {"cluster", jsonText(cluster)},
-                              {"transport", jsonText(transport)},
-                              {"layers", std::move(layerRows)},
-                              {"all_gathers", toJson(links, ranks)},
-                              {"sweep", toJson(sweep, ranks)},
-                              {"copy_us", costOf(&SmallCosts::copyMicros)},
-                              {"flag_round_us", costOf(&SmallCosts::flagRoundMicros)},
-                              {"trial", trial},
-                              {"warning", jsonText(warning)},
-                              {"profile", jsonText(profile)}});
+  Object settingByName;
+  for (const auto &[name, value] : setting)
+    settingByName[llvm::json::fixUTF8(name)] = jsonText(value);
+  printJsonObject(out,
+                  Object{{"passed", hasPassed()},
+                         {"error", error.empty() ? llvm::json::Value(nullptr) : jsonText(error)},
+                         {"setting", std::move(settingByName)},
+                         {"ranks", ranks},
+                         {"each_rank_has_a_gpu", hasOwnGpus},
+                         {"device", jsonText(device)},
+                         {"model", jsonText(model)},
+                         {"cluster", jsonText(cluster)},
+                         {"transport", jsonText(transport)},
+                         {"layers", std::move(layerRows)},
+                         {"all_gathers", toJson(links, ranks)},
+                         {"sweep", toJson(sweep, ranks)},
+                         {"copy_us", costOf(&SmallCosts::copyMicros)},
+                         {"flag_round_us", costOf(&SmallCosts::flagRoundMicros)},
+                         {"trial", trial},
+                         {"trial_warning", jsonText(trialWarning)},
+                         {"warning", jsonText(warning)},
+                         {"profile", jsonText(profile)}});
 }
 
 } // namespace tpo::selftest

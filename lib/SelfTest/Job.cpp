@@ -19,6 +19,7 @@ using runtime::sendAll;
 constexpr std::chrono::seconds timeToJoin = 2min;
 /// A stranger that says nothing holds up the ranks behind it this long.
 constexpr std::chrono::seconds timeToProve = 3s;
+constexpr std::chrono::seconds timeToReport = 5s;
 /// As the runtime's default deadline.
 constexpr std::chrono::seconds timeToAnswer = 10min;
 
@@ -199,7 +200,18 @@ std::string Job::broadcast(std::string text) const {
     if (broadcast(text.data(), bytes))
       return text;
   }
-  throw Error(ErrorKind::Timeout, "rank ", rank, " has lost another rank; see that one's message");
+  hasLost = true;
+  throw Error(ErrorKind::Timeout, "rank ", rank, " has lost another rank");
+}
+
+void Job::leave() const {
+  if (rank == 0)
+    return;
+  shutdown(sockets.front().get(), SHUT_WR);
+  const timeval patience{timeToReport.count(), 0};
+  setsockopt(sockets.front().get(), SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
+  for (char unread = 0; receiveAll(sockets.front(), &unread, 1);) {
+  }
 }
 
 bool Job::allGather(const void *mine, void *everyone, size_t bytes) const {
@@ -218,7 +230,9 @@ tpo_group_options_t Job::groupOptions() {
           .size = size,
           .all_gather =
               [](void *job, const void *mine, void *everyone, size_t bytes) {
-                return static_cast<Job *>(job)->allGather(mine, everyone, bytes) ? 0 : 1;
+                const Job &self = *static_cast<Job *>(job);
+                self.hasLost = !self.allGather(mine, everyone, bytes);
+                return self.hasLost ? 1 : 0;
               },
           .all_gather_context = this};
 }

@@ -140,10 +140,10 @@ std::vector<PlanRow> Runs::run(const std::shared_ptr<const plan::Plan> &plan,
   return rows;
 }
 
-std::string Runs::tryAfresh(const std::shared_ptr<const plan::Plan> &plan) {
+runtime::TrialVerdict Runs::tryAfresh(const std::shared_ptr<const plan::Plan> &plan) {
   return runtime::TriedExecutable(plan, group->group,
                                   {.comparesResults = true, .comparesTimes = true})
-      .report();
+      .verdict();
 }
 
 double Runs::typical(const std::function<double()> &time) const {

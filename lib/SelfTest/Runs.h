@@ -21,7 +21,7 @@ public:
   std::vector<PlanRow> run(const std::shared_ptr<const plan::Plan> &plan,
                            const std::string &strategy, std::span<const int64_t> tokenCounts);
   /// What a new executable's trial makes of the plan here, whatever an earlier one did.
-  std::string tryAfresh(const std::shared_ptr<const plan::Plan> &plan);
+  runtime::TrialVerdict tryAfresh(const std::shared_ptr<const plan::Plan> &plan);
 
   // These two come before any plan runs.
   LinkRow timeAllGather(int64_t bytes);

@@ -1,6 +1,7 @@
 """tpo-selftest, started as each launcher starts it."""
 
 import json
+import os
 import re
 import shutil
 import socket
@@ -55,7 +56,8 @@ def test_three_ranks_report_every_strategy_and_both_bandwidths(tmp_path):
 
 
 def test_a_bad_output_folder_and_an_empty_secret_are_refused_at_once(tmp_path):
-    first, _ = start(SRUN, 2, *BRIEFLY, f"-o={tmp_path}/absent/here")
+    first, second = start(SRUN, 2, *BRIEFLY, f"-o={tmp_path}/absent/here")
+    assert message_of(second) == "rank 1 has lost another rank; see that one's message"
     assert "give -o a name in a writable folder" in message_of(first)
 
     (tmp_path / "selftest-secret").write_text("\n")
@@ -119,11 +121,43 @@ for word; do case $word in -o=*chunked*) sed -i s/sigmoid/tanh/ "${{word#-o=}}";
     assert first.returncode == 1
     assert first.stdout.startswith("FAILED")
     assert re.findall(r"(\w+)  .* WRONG", first.stdout.replace("48  ", "")) == ["chunked"]
-    assert first.stderr.startswith("error: chunked has a relative error of 0.")
+    assert first.stderr.splitlines()[-1].startswith("error: chunked has a relative error of 0.")
+
+
+def test_ranks_with_other_options_are_refused_at_once():
+    def run(rank):
+        flags = ["--device=cpu", "--tokens=8", f"--rounds={rank + 1}"]
+        return call("tpo-selftest", *flags, env=variables(TORCHRUN, rank, 2, rank))
+
+    with ThreadPoolExecutor(2) as pool:
+        for result in pool.map(run, range(2)):
+            assert message_of(result).startswith("rank 1 has other options than rank 0; give")
+
+
+def test_a_death_leaves_a_report_of_what_was_found(tmp_path):
+    flags = ["--device=cpu", "--tokens=64", "--rounds=1000", f"-o={tmp_path}/dead"]
+    first, second = (
+        subprocess.Popen(
+            [BIN_DIR / "tpo-selftest", *flags],
+            env=os.environ | variables(TORCHRUN, rank, 2, rank) | {"NCCL_ALGO": "Ring"},
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        for rank in range(2)
+    )
+    with first, second:
+        assert "tpo-selftest: running serial\n" in iter(first.stderr)
+        second.kill()
+        assert first.stderr.read().endswith("dead.json has what was found so far\n")
+    report = json.loads((tmp_path / "dead.json").read_text())
+    assert (first.returncode, report["passed"]) == (1, False)
+    assert re.match("while running .*(rank 1, which has died|lost another rank)", report["error"])
+    assert "shared memory" in report["transport"]
+    assert (report["setting"]["NCCL_ALGO"], len(report["sweep"])) == ("Ring", 3)
 
 
 def test_every_rank_hears_why_the_model_does_not_compile():
-    first, second = start(TORCHRUN, 2, "--device=cpu", "--model=no-such-model")
+    first, second = start(TORCHRUN, 2, "--device=cpu", "--model=no-such-model", "--json")
     assert message_of(first).startswith("tpo compile failed for serial: ")
     assert "no-such-model" in message_of(first)
     assert message_of(second).startswith("on rank 0, tpo compile failed for serial: ")

@@ -2,6 +2,7 @@
 
 #include "llvm/Support/raw_ostream.h"
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -48,6 +49,12 @@ struct Report {
   /// Null if all are right.
   [[nodiscard]] const PlanRow *firstWrong() const;
 
+  [[nodiscard]] bool hasPassed() const { return error.empty() && !firstWrong() && !isTrialWrong; }
+
+  /// Why it is incomplete, if it is. It then has no text form.
+  std::string error;
+  /// Releases, options and variables, by name.
+  std::map<std::string, std::string> setting;
   int ranks = 0;
   /// Otherwise the times are not those that the profile predicts.
   bool hasOwnGpus = false;
@@ -63,6 +70,8 @@ struct Report {
   std::optional<SmallCosts> smallCosts;
   /// See tpo_executable_info_t. It is of the `auto` plan.
   std::string trial;
+  std::string trialWarning;
+  bool isTrialWrong = false;
   /// YAML.
   std::string profile;
 };

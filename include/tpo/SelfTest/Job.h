@@ -3,6 +3,7 @@
 #include "support/Posix.h"
 #include "tpo/tpo.h"
 
+#include <atomic>
 #include <vector>
 
 namespace tpo::selftest {
@@ -20,6 +21,11 @@ public:
   [[nodiscard]] tpo_group_options_t groupOptions();
   /// Gives every rank what rank 0 passes.
   [[nodiscard]] std::string broadcast(std::string text) const;
+  /// Whether an exchange has failed, since a rank has gone.
+  [[nodiscard]] bool hasLostRank() const { return hasLost; }
+  /// For a rank that has failed: lets rank 0 notice that and write its report, before the launcher
+  /// ends it too.
+  void leave() const;
 
   int rank = 0;
   int size = 1;
@@ -36,6 +42,7 @@ private:
 
   /// On rank 0, one for each other rank in order. Elsewhere, the one to rank 0.
   std::vector<Descriptor> sockets;
+  mutable std::atomic<bool> hasLost = false;
 };
 
 } // namespace tpo::selftest

@@ -3,6 +3,8 @@
 #include "tpo/Reports/SelfTestReport.h"
 #include "tpo/SelfTest/Job.h"
 
+#include <functional>
+
 namespace tpo::selftest {
 
 struct Options {
@@ -15,9 +17,12 @@ struct Options {
   std::vector<int64_t> tokenCounts;
   /// Timings of which each figure is the median.
   int rounds = 1;
+  int64_t deadlineSeconds = 0;
 };
 
-/// Checks and times every strategy. All ranks call it alike. Throws `Error`.
-Report testJob(Job &job, const Options &options);
+/// Checks and times every strategy, and fills in `report` as it goes. `onStage` hears of each stage
+/// as that begins. All ranks call it alike. Throws `Error`.
+void testJob(Job &job, const Options &options, Report &report,
+             const std::function<void(const std::string &)> &onStage);
 
 } // namespace tpo::selftest
