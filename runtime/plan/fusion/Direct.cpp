@@ -4,6 +4,8 @@
 #include "plan/fusion/Adapter.h"
 #include "plan/fusion/FusedTiles.h"
 
+#include <tuple>
+
 namespace tpo::plan {
 namespace {
 
