@@ -36,15 +36,18 @@ std::optional<std::string> readFromCache(const char *folder, uint64_t key) try {
   return std::nullopt;
 }
 
-void writeToCache(const char *folder, uint64_t key, const std::string &text) try {
+bool writeToCache(const char *folder, uint64_t key, const std::string &text) try {
   const std::filesystem::path root = cacheFolder(folder);
   if (root.empty())
-    return;
+    return false;
   std::filesystem::create_directories(root);
-  if (const std::filesystem::path path = root / concat(std::hex, key);
-      !std::filesystem::is_other(path))
-    writeFileAtomically(path, entryFor(text));
-} catch (const std::runtime_error &) { // NOLINT(bugprone-empty-catch): the next process measures.
+  const std::filesystem::path path = root / concat(std::hex, key);
+  if (std::filesystem::is_other(path))
+    return false;
+  writeFileAtomically(path, entryFor(text));
+  return true;
+} catch (const std::runtime_error &) {
+  return false;
 }
 
 std::string keepFirstInCache(const char *folder, uint64_t key, const std::string &text) {

@@ -14,7 +14,8 @@ std::filesystem::path cacheFolder(const char *name);
 
 /// Empty unless a whole entry is there.
 std::optional<std::string> readFromCache(const char *folder, uint64_t key);
-void writeToCache(const char *folder, uint64_t key, const std::string &text);
+/// Returns whether it could.
+bool writeToCache(const char *folder, uint64_t key, const std::string &text);
 /// The entry that is there, or else `text`, which becomes it.
 std::string keepFirstInCache(const char *folder, uint64_t key, const std::string &text);
 

@@ -34,12 +34,13 @@ public:
     return text;
   }
 
-  void keep(const TrialResult &result) const {
+  /// Returns false if a later process will not find it.
+  [[nodiscard]] bool keep(const TrialResult &result) const {
     if (!isUsed)
-      return;
+      return true;
     const std::scoped_lock lock(mutex);
     remembered[inProcess] = result.toText();
-    writeToCache(trialsFolder, onDisk, remembered[inProcess]);
+    return writeToCache(trialsFolder, onDisk, remembered[inProcess]);
   }
 
 private:
@@ -69,7 +70,7 @@ TriedExecutable::TriedExecutable(const std::shared_ptr<const plan::Plan> &plan,
                                  const std::shared_ptr<Group> &group, const TrialOptions &options)
     : plan(plan), planned(plan, group) {
   TrialOptions wanted = options;
-  wanted.comparesTimes = options.comparesTimes && !plan->isStrategyForced;
+  wanted.comparesTimes = options.comparesTimes && !isScheduleFixed(*plan);
   if (group->size == 1 || (!wanted.comparesResults && !wanted.comparesTimes))
     return;
   std::optional<plan::Plan> held = plan::serialPlanOf(*plan);
@@ -79,7 +80,8 @@ TriedExecutable::TriedExecutable(const std::shared_ptr<const plan::Plan> &plan,
   const uint64_t subject = Digest().add(plan::toJson(*plan)).value();
   group->runTrial(subject, [&] { decide(group, wanted, subject); });
   reports = {decided.verdictFor(false).report(), decided.verdictFor(true).report()};
-  warning = decided.verdict.warning();
+  if (std::string graver = decided.verdict.warning(); !graver.empty())
+    warning = std::move(graver);
 }
 
 TriedExecutable::TriedExecutable(const TriedExecutable &source, const std::shared_ptr<Group> &group)
@@ -95,8 +97,10 @@ void TriedExecutable::decide(const std::shared_ptr<Group> &group, const TrialOpt
   decided = TrialResult::fromText(textOfRankZero(*group, group->rank == 0 ? store.find() : ""));
   if (decided.verdict.ranges.empty()) {
     const TrialResult result = compareSchedules(*plan, group, options);
-    if (group->rank == 0)
-      store.keep(result);
+    if (group->rank == 0 && !store.keep(result) && options.comparesTimes)
+      warning = concat("a trial's verdict cannot be kept in '", cacheFolder(trialsFolder).string(),
+                       "', so every start repeats the trial, and may choose otherwise; set ",
+                       "TPO_CACHE_DIR to a writable folder");
     // As a later run will read it.
     decided = TrialResult::fromText(result.toText());
   }

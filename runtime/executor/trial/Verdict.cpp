@@ -133,7 +133,7 @@ TrialVerdict TrialVerdict::reach(const plan::Plan &plan, int64_t mostTokens,
   TrialVerdict verdict;
   std::vector<TrialRange> &ranges = verdict.ranges;
   RangeJudge judge(measure, ranges);
-  const Outcome beyond = plan.isStrategyForced ? Outcome::Kept : Outcome::Untried;
+  const Outcome beyond = isScheduleFixed(plan) ? Outcome::Kept : Outcome::Untried;
   int64_t first = 1;
   for (const int64_t last : rangeEndsOf(plan)) {
     if (isSerialAt(plan, last)) {
@@ -199,7 +199,8 @@ std::string TrialVerdict::warning() const {
   if (ranges.empty())
     return "";
   const TrialRange &largest = ranges.back();
-  const std::string again = concat("; to try again, delete '", cacheFolder("trials").string(), "'");
+  const std::string again =
+      concat("; to try again, delete '", cacheFolder("trials").string(), "' on rank 0's host");
   if (isWrong())
     return concat("in a trial, the overlapped schedule gave other results than the serial one at ",
                   largest.point.tokens, " tokens, so only the serial one will run; the link may ",

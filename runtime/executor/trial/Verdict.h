@@ -30,6 +30,12 @@ struct TrialRange {
   TrialPoint point;
 };
 
+/// Whether only wrong results may replace its schedule. Another schedule rounds gradients
+/// otherwise, and times differ between machines, so that holds for a deterministic plan too.
+inline bool isScheduleFixed(const plan::Plan &plan) {
+  return plan.isStrategyForced || plan.isDeterministic;
+}
+
 struct TrialVerdict {
   /// Tries `plan` at token counts up to `mostTokens`. One wrong result puts every range in doubt.
   static TrialVerdict reach(const plan::Plan &plan, int64_t mostTokens,

@@ -79,7 +79,7 @@ function(tpo_sanitize_runtime name sanitizers)
     INSTRUMENT TpoApi TpoCpu TpoDevice TpoExecutor TpoTransport
     TESTS ExecutorTests TrainingTests TransportTests
     LIBRARIES PlanExamples TpoHarness
-    FILTER -*cuda*:*Endurance*:*Cycles*:*Subgroups*:*Soak*:Trial.*Regions*:*_between_*:*_in_attention_*:*cpu_stop_*:${skipped}
+    FILTER -*cuda*:*Endurance*:*Cycles*:*Subgroups*:*Soak*:Trial.*Regions*:Trial.*Timed*:*_between_*:*_in_attention_*:*cpu_stop_*:${skipped}
     DEPENDS TransportPlans)
   # The kernels' loops would otherwise take most of the run.
   set_property(SOURCE ${CMAKE_CURRENT_BINARY_DIR}/${name}-TpoCpu.cc PROPERTY COMPILE_OPTIONS -O1)

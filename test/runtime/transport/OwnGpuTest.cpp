@@ -93,7 +93,8 @@ TEST_P(FullMemory, DoesNotKeepAGroupFromFailing) {
     limitConnections(1);
     Flaw flaw = Flaw::None;
     Member member(exchange, rank, link);
-    Faulty::spoil(member, flaw);
+    if (link != Link::Nccl)
+      Faulty::spoil(member, flaw);
     Model model(member, planFor("pipelined", exchange.size));
     const harness::Batch batch{{1500, 11}};
     model.expectToRun({batch});
@@ -101,6 +102,9 @@ TEST_P(FullMemory, DoesNotKeepAGroupFromFailing) {
     const std::shared_ptr<void> ballast = fillGpuMemory();
     member.shortenDeadline(1s);
     flaw = rank == 1 ? Flaw::LostFlag : Flaw::None;
+    // NCCL has no flag to lose.
+    if (link == Link::Nccl && rank == 1)
+      enqueueOnHost(member.backend->stream(), [&] { member.awaitFailure(); });
     model.launch(batch);
     EXPECT_EQ(model.finish(), TPO_TIMEOUT);
     EXPECT_THAT(tpo_last_error(), testing::HasSubstr(" from rank 1"));
@@ -108,8 +112,7 @@ TEST_P(FullMemory, DoesNotKeepAGroupFromFailing) {
   });
 }
 
-INSTANTIATE_TEST_SUITE_P(Gpu, FullMemory, testing::Combine(testing::Values(Link::CudaIpc)),
-                         nameOfCase);
+INSTANTIATE_TEST_SUITE_P(Gpu, FullMemory, testing::Combine(gpuLinks), nameOfCase);
 
 } // namespace
 } // namespace tpo::test

@@ -167,6 +167,23 @@ TEST(Trial, AnExcerptStandsForADeepModel) {
   });
 }
 
+TEST(Trial, ADeterministicPlanIsNotTimedAndALostVerdictIsWarnedOf) {
+  const Exchange exchange(2);
+  runProcesses(exchange.size, [&](int rank) {
+    setenv("TPO_CACHE_DIR", "/dev/null/absent", 1);
+    Member member(exchange, rank, Link::SharedMemory,
+                  [](auto &options) { options.trial = TPO_TRIAL_ON; });
+    const Flaw flaw = Flaw::SlowCollectives;
+    Faulty::spoil(member, flaw);
+    plan::Plan plan = chosenPlan("brief");
+    EXPECT_EQ(std::string_view(infoOf(Model(member, plan)).warning)
+                  .starts_with("a trial's verdict cannot be kept in '/dev/null/"),
+              rank == 0);
+    plan.isDeterministic = true;
+    EXPECT_THAT(infoOf(Model(member, plan)).trial_report, testing::EndsWith("not timed"));
+  });
+}
+
 TEST(Trial, RanksThatTryOtherPlansAreToldSo) {
   const Exchange exchange(2);
   runProcesses(exchange.size, [&](int rank) {
