@@ -21,6 +21,11 @@ double busRate(int64_t bytes, double micros, int ranks) {
 
 std::string formatRate(double rate) { return llvm::formatv("{0:f2} GB/s", rate); }
 
+std::string formatSize(int64_t bytes) {
+  return bytes < (1 << 20) ? llvm::formatv("{0} KiB", (bytes + 512) / 1024).str()
+                           : formatBytes(bytes);
+}
+
 std::string formatIfTimed(std::optional<double> micros) {
   return micros ? formatTime(*micros) : "-";
 }
@@ -45,7 +50,7 @@ void printTransports(const Report &report, llvm::raw_ostream &out) {
   out << "\nThe same by each way of moving rows:\n";
   Table table({{"size"}, {"tpo's peer copies"}, {"NCCL"}, {"NCCL's reduce-scatter"}});
   for (const LinkRow &row : report.sweep)
-    table.addRow({formatBytes(row.bytes), formatIfTimed(row.peerMicros),
+    table.addRow({formatSize(row.bytes), formatIfTimed(row.peerMicros),
                   formatIfTimed(row.ncclMicros), formatIfTimed(row.ncclScatterMicros)});
   table.print(out);
   if (report.smallCosts)
@@ -103,7 +108,7 @@ void Report::printText(llvm::raw_ostream &out) const {
                {"bus bandwidth"},
                {"predicted bus bandwidth"}});
   for (const LinkRow &row : links)
-    rates.addRow({formatBytes(row.bytes), formatTime(row.measuredMicros),
+    rates.addRow({formatSize(row.bytes), formatTime(row.measuredMicros),
                   formatTime(row.predictedMicros),
                   formatRate(algorithmRate(row.bytes, row.measuredMicros)),
                   formatRate(busRate(row.bytes, row.measuredMicros, ranks)),

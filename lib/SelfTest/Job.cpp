@@ -5,6 +5,7 @@
 
 #include <charconv>
 #include <cstring>
+#include <iostream>
 #include <netdb.h>
 #include <sys/un.h>
 #include <thread>
@@ -22,6 +23,9 @@ constexpr std::chrono::seconds timeToProve = 3s;
 constexpr std::chrono::seconds timeToReport = 5s;
 /// As the runtime's default deadline.
 constexpr std::chrono::seconds timeToAnswer = 10min;
+
+constexpr const char *meetingRule = "on several hosts, give every rank one --address that all can "
+                                    "reach, and by hand, one MASTER_PORT";
 
 /// The variables that it sets.
 struct Launcher {
@@ -46,7 +50,8 @@ const Launcher &findLauncher() {
       return each;
   throw Error(ErrorKind::InvalidArgument,
               "no launcher has set this process's rank; run torchrun --nproc-per-node N "
-              "--no-python tpo-selftest, or mpirun -n N tpo-selftest");
+              "--no-python tpo-selftest, or mpirun -n N tpo-selftest, or set RANK, WORLD_SIZE, "
+              "LOCAL_RANK and MASTER_PORT");
 }
 
 int readVariable(const char *name, int least, int most) {
@@ -82,15 +87,29 @@ struct Job::Address {
 
   static Address parse(const std::string &text) {
     const size_t colon = text.rfind(':');
+    std::string host = text.substr(0, colon);
+    if (host.starts_with('[') && host.ends_with(']'))
+      host = host.substr(1, host.size() - 2);
+    const std::string port = colon == std::string::npos ? "" : text.substr(colon + 1);
+    uint16_t number = 0;
+    const auto [end, fault] = std::from_chars(port.data(), port.data() + port.size(), number);
     const addrinfo wanted{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
     addrinfo *found = nullptr;
-    if (colon == std::string::npos || colon + 1 == text.size() ||
-        getaddrinfo(text.substr(0, colon).c_str(), &text[colon + 1], &wanted, &found) != 0)
+    if (fault != std::errc() || *end != '\0' || number == 0 ||
+        getaddrinfo(host.c_str(), port.c_str(), &wanted, &found) != 0)
       throw Error(ErrorKind::InvalidArgument, "--address cannot be '", text,
-                  "'; give rank 0's host and a free port, as HOST:PORT");
+                  "'; give rank 0's host and a free port from 1 to 65535, as HOST:PORT");
     Address address{text, {}, found->ai_addrlen};
     std::memcpy(&address.storage, found->ai_addr, found->ai_addrlen);
     freeaddrinfo(found);
+    std::array<char, NI_MAXHOST> digits{};
+    getnameinfo(address.generic(), address.bytes, digits.data(), digits.size(), nullptr, 0,
+                NI_NUMERICHOST);
+    if (const std::string numeric = digits.data(); numeric != host) {
+      address.name += concat(" (", numeric, ")");
+      address.isNameOfLoopback =
+          host != "localhost" && (numeric.starts_with("127.") || numeric == "::1");
+    }
     return address;
   }
 
@@ -124,6 +143,8 @@ struct Job::Address {
   std::string name;
   sockaddr_storage storage{};
   socklen_t bytes = 0;
+  /// As Debian's /etc/hosts makes a host's own name.
+  bool isNameOfLoopback = false;
 };
 
 Job::Job(const std::string &address) {
@@ -149,12 +170,16 @@ void Job::admitRanks(const Address &address) {
   checkSystem(bind(listener.get(), address.generic(), address.bytes), action);
   checkSystem(listen(listener.get(), size), action);
 
+  if (address.isNameOfLoopback)
+    std::cerr << concat("warning: ", address.name, " is a loopback address here, which no other ",
+                        "host can reach; give --address this host's IP address\n");
+
   sockets.resize(size - 1);
   const auto missing = [&] { return std::ranges::find_if(sockets, std::logical_not()); };
   while (missing() != sockets.end()) {
     if (std::chrono::steady_clock::now() >= end)
-      throw Error(ErrorKind::Timeout, "rank ", missing() - sockets.begin() + 1, " did not join in ",
-                  timeToJoin.count(), " s; on several hosts, give every rank one --address");
+      throw Error(ErrorKind::Timeout, "rank ", missing() - sockets.begin() + 1, " did not join at ",
+                  address.name, " in ", timeToJoin.count(), " s; ", meetingRule);
     Descriptor socket(accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
     if (!socket || !address.isOwnUser(socket))
       continue;
@@ -168,10 +193,15 @@ void Job::admitRanks(const Address &address) {
 }
 
 void Job::joinRankZero(const Address &address) {
+  int fault = 0;
   for (const auto end = std::chrono::steady_clock::now() + timeToJoin;
        std::chrono::steady_clock::now() < end; std::this_thread::sleep_for(20ms)) {
     Descriptor socket = address.open(timeToJoin);
-    if (connect(socket.get(), address.generic(), address.bytes) != 0 || !address.isOwnUser(socket))
+    if (connect(socket.get(), address.generic(), address.bytes) != 0)
+      fault = errno;
+    else
+      fault = address.isOwnUser(socket) ? 0 : EACCES;
+    if (fault != 0)
       continue;
     // Rank 0 has made the secret by the time that it listens.
     if (!proveRank(socket, address.key(rank, size), rank))
@@ -184,7 +214,8 @@ void Job::joinRankZero(const Address &address) {
     return;
   }
   throw Error(ErrorKind::Timeout, "rank 0 did not answer at ", address.name, " in ",
-              timeToJoin.count(), " s; on several hosts, give every rank one --address");
+              timeToJoin.count(), " s (", std::system_category().message(fault), "); ",
+              meetingRule);
 }
 
 bool Job::broadcast(void *data, size_t bytes) const {

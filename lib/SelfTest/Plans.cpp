@@ -14,12 +14,13 @@ namespace {
 
 namespace sys = llvm::sys;
 
-std::string smallModel(int tp) {
-  return concat(R"({"model_type": "qwen3", "num_hidden_layers": )", layers,
-                R"(, "hidden_size": 256, "intermediate_size": )", 192 * tp,
-                R"(, "num_attention_heads": )", 2 * tp, R"(, "num_key_value_heads": )", tp,
-                R"(, "head_dim": 32, "hidden_act": "silu", "rms_norm_eps": 1e-6,)",
-                R"( "rope_theta": 1000000})");
+/// For any number of ranks. A large one gives each what it has of Qwen3-32B at tp=8.
+std::string madeUpModel(int tp, bool isLarge) {
+  return concat(R"({"model_type": "qwen3", "num_hidden_layers": )", layers, R"(, "hidden_size": )",
+                isLarge ? 5120 : 256, R"(, "intermediate_size": )", (isLarge ? 3200 : 192) * tp,
+                R"(, "num_attention_heads": )", (isLarge ? 8 : 2) * tp,
+                R"(, "num_key_value_heads": )", tp, R"(, "head_dim": )", isLarge ? 128 : 32,
+                R"(, "hidden_act": "silu", "rms_norm_eps": 1e-6,)", R"( "rope_theta": 1000000})");
 }
 
 std::string findCompiler() {
@@ -51,7 +52,8 @@ std::vector<std::string> compilePlans(const PlanRequest &request,
 
   std::string model = request.model;
   if (model.empty())
-    writeFileAtomically(model = inFolder("config.json"), smallModel(request.tp));
+    writeFileAtomically(model = inFolder("config.json"),
+                        madeUpModel(request.tp, /*isLarge=*/!request.gpu.empty()));
 
   std::vector<sys::ProcessInfo> compilers;
   for (const std::string &strategy : strategies) {

@@ -16,12 +16,20 @@ std::string profileFrom(const Report &report, Cluster cluster) {
         curve.points.push_back({static_cast<double>(row.bytes), (row.*micros).value_or(0)});
     }
   }
-  if (largest.peerMicros) {
+  // Without peer copies, NCCL's rate is all that is known of the link.
+  const auto timed = largest.peerMicros ? &LinkRow::peerMicros : &LinkRow::ncclMicros;
+  if (const std::optional<double> micros = largest.*timed) {
     // What the smallest size takes is latency, unless noise has swamped the difference.
-    const double wireMicros = std::max(
-        *largest.peerMicros - report.sweep.front().peerMicros.value_or(0), *largest.peerMicros / 2);
-    topology.nodeLink.gigabytesPerSecond =
+    const double wireMicros =
+        std::max(*micros - (report.sweep.front().*timed).value_or(0), *micros / 2);
+    const double rate =
         static_cast<double>(largest.bytes) * (report.ranks - 1) / report.ranks / wireMicros / 1e3;
+    if (report.ranks <= topology.gpusPerNode || largest.peerMicros)
+      topology.nodeLink.gigabytesPerSecond = rate;
+    else // A ring leaves a node through as many NICs as it has ranks there.
+      topology.nics.lineGigabytesPerSecond *= std::min(
+          1.0, rate / topology.nics.gigabytesPerSecond() /
+                   static_cast<double>(std::min(topology.nics.perNode, topology.gpusPerNode)));
   }
   if (report.smallCosts)
     cluster.peerCopy.perCopyMicros = report.smallCosts->copyMicros;

@@ -90,7 +90,9 @@ void testJob(Job &job, const Options &options, Report &report,
   std::string gpu;
   std::vector<std::string> texts(strategies.size());
   report.ranks = job.size;
-  report.model = options.model.empty() ? "a small model" : options.model;
+  report.model = options.model;
+  if (report.model.empty())
+    report.model = isGpu ? concat("a model for ", job.size, " ranks") : "a small model";
   report.setting.merge(describeSetting());
   requireSameOptions(bootstrap, options);
   bootstrap.together([&] { gpu = isGpu ? chooseGpu(job.localRank) : ""; });

@@ -61,6 +61,23 @@ double ringRowsOf(const plan::Binding &binding, plan::Rows rows) {
   return static_cast<double>((all - least) * binding.plan.tp) / std::max(binding.plan.tp - 1, 1);
 }
 
+/// A send is no faster than its share of a measured all-gather of such pieces.
+double leastNcclSendMicros(const Cluster &cluster, const plan::Binding &binding,
+                           const plan::Send &send, plan::Rows rows) {
+  const int ranks = binding.plan.tp;
+  int64_t sentRows = 0;
+  for (const int distance : send.peers)
+    sentRows += binding.rowCount(
+        {rows.block, rows.shard == plan::Rows::receiverShard ? distance : rows.shard});
+  if (sentRows == 0)
+    return 0;
+  const auto peers = static_cast<double>(send.peers.size());
+  const double wholeBytes = sentRows * rowBytes(binding, send.source) / peers * ranks;
+  const std::optional<double> micros = network::curveMicros(
+      cluster.topology, {network::Op::AllGather, cluster.topology.pack(ranks), wholeBytes});
+  return micros.value_or(0) * peers / (ranks - 1) / cluster.linkScale;
+}
+
 } // namespace
 
 double ncclMicros(const Cluster &cluster, plan::CollectiveKind kind, int ranks, double bytes) {
@@ -162,6 +179,10 @@ void repriceForNccl(const Cluster &cluster, const plan::Binding &binding,
       const double micros =
           network::estimate(cluster.topology, transfer).micros / cluster.linkScale;
       cost = {micros, micros, micros > 0 ? cluster.host.collectiveMicros : 0};
+    } else if (const auto *send = std::get_if<plan::Send>(&step.operation)) {
+      const double least = leastNcclSendMicros(cluster, binding, *send, step.rows);
+      cost.deviceMicros = std::max(cost.deviceMicros, least);
+      cost.linkMicros = std::max(cost.linkMicros, least);
     } else if (plan::isAnyOf<plan::Signal, plan::Wait>(step.operation)) {
       cost = {};
     } else if (traitsOf(step.operation).kind == plan::KernelClass::Gemm) {

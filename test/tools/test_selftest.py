@@ -171,6 +171,8 @@ def test_every_rank_hears_why_the_model_does_not_compile():
         ((2, 2, 0), "--json", "RANK is '2'; start the job so that it is from 0 to 1"),
         ((1, 2, 0), "--json", "rank 1 is in a job on several hosts; give every rank --address"),
         ((1, 2, 0), "--address=127.0.0.1", "--address cannot be '127.0.0.1'; give rank 0's host"),
+        ((0, 2, 0), "--address=127.0.0.1:95260", "--address cannot be '127.0.0.1:95260'"),
+        ((0, 2, 0), "--address=127.0.0.1:0", "--address cannot be '127.0.0.1:0'"),
     ],
 )
 def test_a_bad_start_is_named(place, flag, cause):

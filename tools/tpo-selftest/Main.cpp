@@ -37,6 +37,9 @@ TextOption output("o", listed, cl::value_desc("NAME"),
 cl::opt<bool> json("json", listed, cl::desc("Print one JSON object"));
 
 void checkOutput() {
+  if (!std::filesystem::path(output.getValue()).has_filename())
+    refuse("-o cannot be the folder '", output.getValue(), "'; add a name, as in ",
+           output.getValue(), "report");
   const std::filesystem::path folder = std::filesystem::absolute(output.getValue()).parent_path();
   if (access((folder / ".").c_str(), W_OK) != 0)
     refuse("cannot write to '", folder.string(), "'; give -o a name in a writable folder");
@@ -50,7 +53,8 @@ Options readOptions(const Job &job) {
   const bool isGpu = options.device == TPO_DEVICE_CUDA;
   if (!isGiven(tokens))
     tokens = isGpu ? "2048,8192" : "64,256";
-  if (model.empty() && isGpu)
+  constexpr int defaultModelsHeads = 64;
+  if (model.empty() && isGpu && defaultModelsHeads % job.size == 0)
     options.model = "qwen3-32b";
   if (!isGiven(output) && isGpu)
     output = "tpo-selftest";

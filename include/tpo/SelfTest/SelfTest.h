@@ -8,7 +8,7 @@
 namespace tpo::selftest {
 
 struct Options {
-  /// Empty for one that is small enough for a CPU.
+  /// Empty for a made-up one that suits the device and the number of ranks.
   std::string model;
   /// Empty for the profile of the GPU.
   std::string cluster;

@@ -6,6 +6,13 @@ import pytest
 from running import call, message_of, report_of
 
 LAYER = ["compile", "qwen3-32b", "--tp=8", "--layers=1", "--max-tokens=4096", "--json"]
+SLOW = """version: 1
+base: h100-sxm
+peer_copy: {available: false}
+collectives:
+  all_gather: {8: [[65536, 300], [67108864, 48000]]}
+  reduce_scatter: {8: [[65536, 300], [67108864, 48000]]}
+"""
 
 
 def compiled(folder, *flags):
@@ -42,6 +49,15 @@ def test_a_profile_from_a_file_takes_the_links_too(tmp_path):
             for name in (profile, "h100-sxm")
         )
         assert own == built_in
+
+
+def test_no_send_beats_a_measured_nccl(tmp_path):
+    (profile := tmp_path / "slow.yaml").write_text(SLOW)
+    serial, chunked = (
+        compiled(tmp_path, f"--strategy={name}", f"--cluster={profile}")[0]["predicted_us"]
+        for name in ("serial", "chunked")
+    )
+    assert chunked > 0.9 * serial
 
 
 def test_attention_that_is_not_packed_is_priced_so(tmp_path):
