@@ -28,7 +28,8 @@ std::map<std::string, std::string> readNcclSettings() {
   std::map<std::string, std::string> settings;
   // The first to give a variable wins.
   const auto add = [&](std::string_view line) {
-    if (const size_t sign = line.find('='); line.starts_with("NCCL_") && sign != line.npos)
+    if (const size_t sign = line.find('=');
+        line.starts_with("NCCL_") && sign != std::string_view::npos)
       settings.emplace(line.substr(0, sign), line.substr(sign + 1));
   };
   for (char **variable = environ; variable != nullptr && *variable != nullptr; ++variable)
