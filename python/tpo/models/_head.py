@@ -142,9 +142,10 @@ class _Gradients:
             self._of_rows[block.own] = found
 
     def scale(self, factor: torch.Tensor) -> None:
-        for each in (self._of_rows, *self._sums.values()):
-            if each is not None:
-                each.mul_(factor)
+        if self._of_rows is not None:
+            self._of_rows.mul_(factor)
+        if self._sums:  # `mul_` by a tensor is not vectorized.
+            torch._foreach_mul_(list(self._sums.values()), factor)
 
     def finish(self, parameters: Tensors) -> list[torch.Tensor | None]:
         variant, local = self._job.variant, locals_of(parameters)
