@@ -7,7 +7,8 @@ find_package(nlohmann_json REQUIRED)
 add_executable(tpo-bench
   bench/Batches.cpp bench/Fused.cpp bench/Kernels.cpp bench/Layer.cpp bench/Main.cpp
   bench/MirroredRank.cpp bench/Overheads.cpp bench/Paced.cpp bench/PacedLink.cpp bench/Pcie.cpp
-  bench/PlainGemm.cpp bench/PlainRegion.cpp bench/Region.cpp
+  bench/PlainGemm.cpp bench/PlainRegion.cpp bench/Region.cpp bench/Replay.cpp bench/Request.cpp
+  bench/Checks.cpp
   bench/Decode.cpp bench/ReadAll.cu bench/Trials.cpp bench/WholeLayers.cpp)
 target_include_directories(tpo-bench PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(tpo-bench PRIVATE

@@ -30,8 +30,7 @@ LAYER_TOKENS = {
     ("qwen3-8b", 2): (1024, 2048, 4096, 5003),
 }
 LAYER_TRAIN_TOKENS = (4096,)
-# What `auto` is held against, beside `serial`.
-LAYER_RIVALS = ("pipelined", "fused", "direct")
+LAYER_STRATEGIES = ("serial", "pipelined", "fused", "direct", "auto")
 LORA_RANK = 16
 HOST_TOKENS = (256, 4096, 16384)
 DECODE_TOKENS = (1, 2, 4, 8, 16, 32, 48, 64)
@@ -60,7 +59,7 @@ ROUNDS = {
 TRAIN_ROUNDS = 21
 # torch.compile is slow from cold.
 PYTORCH_SECONDS = 400
-# A training replay downloads every rank's gradients.
+# A replay runs every rank, several times.
 REPLAY_SECONDS = 400
 LISTS = (
     "regions operators lengths gemms plain_gemms row_kernels layers hosts compiles notes failures"
@@ -95,13 +94,14 @@ class Suite:
             yield f"train/{model}/tp8", partial(self.train, model)
             yield f"replay/{model}/tp8/train", partial(self.replay, model, 8, TRAIN_TOKENS, "train")
             yield f"decode/{model}/tp8", partial(self.decode, model)
+            yield f"replay/decode/{model}/tp8", partial(self.replay_decode, model)
             for tp in (2, 4):
                 yield f"pcie/{model}/tp{tp}", partial(self.pcie, model, tp)
         for (model, tp), tokens in LAYER_TOKENS.items():
             for mode, counts in (("infer", tokens), ("train", LAYER_TRAIN_TOKENS)):
                 name = f"{model}/tp{tp}/{mode}"
                 yield f"whole-layers/{name}", partial(self.whole_layers, model, tp, counts, mode)
-                replay = partial(self.replay, model, tp, counts, mode, ("auto", *LAYER_RIVALS))
+                replay = partial(self.replay, model, tp, counts, mode, LAYER_STRATEGIES)
                 yield f"replay/whole-layers/{name}", replay
         for tp in (4, 8):
             yield f"lora/{MODELS[0]}/tp{tp}", partial(self.lora_layers, MODELS[0], tp)
@@ -111,7 +111,8 @@ class Suite:
             yield f"held-out/{model}/tp{tp}", partial(self.paced, model, tp, 1.0, HELD_OUT_TOKENS)
             layers = partial(self.whole_layers, model, tp, HELD_OUT_TOKENS, "infer")
             yield f"whole-layers/{model}/tp{tp}/infer", layers
-            yield f"replay/{model}/tp{tp}", partial(self.replay, model, tp, HELD_OUT_TOKENS)
+            replay = partial(self.replay, model, tp, HELD_OUT_TOKENS)
+            yield f"replay/whole-layers/{model}/tp{tp}/infer", replay
         for name in OPERATORS:
             graph = HERE / "graphs" / f"{name}.mlir"
             yield f"operator/{name}", partial(self.operator, graph)
@@ -196,16 +197,24 @@ class Suite:
         tp: int,
         tokens: Sequence[int],
         mode: str = "infer",
-        strategies: Sequence[str] = STRATEGIES[1:],
+        strategies: Sequence[str] = STRATEGIES,
         **link: Any,
     ) -> None:
-        """The paced link cannot show a missing wait, so its schedules are checked over PCIe."""
-        plans = self.compile_plans(source, tp, self.profile(**link), ("serial", *strategies), mode)
-        rows = self.time_plans("replay", plans, tokens, rounds=1)
-        count = len({(row["tokens"], row["schedule"]) for row in rows})
+        plans = self.compile_plans(source, tp, self.profile(**link), strategies, mode)
         name = source.stem if isinstance(source, Path) else source
-        note = f"{name}, {mode}: {count} paced schedules passed on PCIe"
-        self.results["notes"].append(note)
+        self.check(f"{name}, TP{tp}, {mode}", plans + self.lengths_option(), tokens)
+
+    def replay_decode(self, model: str) -> None:
+        plans = [*self.compile_decode_plans(model, layers=2), "--length", 1]
+        self.check(f"{model}, TP8, decode", plans, DECODE_TOKENS)
+
+    def check(self, what: str, plans: list[object], tokens: Sequence[int]) -> None:
+        """The paced link cannot show a missing wait, so its schedules also run on real rows."""
+        count = len(self.time_plans("replay", plans, tokens, rounds=1))
+        self.results["notes"].append(f"{what}: {count} runs passed on PCIe and under random delays")
+
+    def lengths_option(self) -> list[object]:
+        return ["--lengths-file", self.lengths_files[0]] if self.lengths_files else []
 
     def train(self, model: str) -> None:
         plans = self.compile_plans(model, 8, self.profile(), mode="train")
@@ -213,10 +222,8 @@ class Suite:
         self.add_regions(rows, model, tp=8, link="paced", link_scale=1.0, mode="train")
 
     def whole_layers(self, model: str, tp: int, tokens: Sequence[int], mode: str) -> None:
-        strategies = ("serial", "auto", *LAYER_RIVALS)
-        plans = self.compile_plans(model, tp, self.profile(), strategies, mode)
-        if self.lengths_files:
-            plans += ["--lengths-file", self.lengths_files[0]]
+        plans = self.compile_plans(model, tp, self.profile(), LAYER_STRATEGIES, mode)
+        plans += self.lengths_option()
         labels = {"model": model, "tp": tp, "mode": mode, "held_out": model in HELD_OUT_MODELS}
         rows = self.time_plans("layers", plans, tokens)
         self.results["whole_layers"] += [{**labels, **row} for row in rows]
@@ -257,15 +264,19 @@ class Suite:
         rows = self.time_plans("host", plans, HOST_TOKENS)
         self.results["hosts"] = [{"model": model, "tp": 8, **row} for row in rows]
 
-    def decode(self, model: str) -> None:
-        tokens = self.tokens or DECODE_TOKENS
-        options = ["--tp", 8, "--layers", DECODE_LAYERS, "--sequence-parallel", "off"]
-        options += ["--max-tokens", max(tokens), "--cluster", self.profile()]
+    def compile_decode_plans(self, model: str, layers: int) -> list[object]:
+        options = ["--tp", 8, "--layers", layers, "--sequence-parallel", "off"]
+        options += ["--max-tokens", max(self.tokens or DECODE_TOKENS), "--cluster", self.profile()]
         plans: list[object] = ["--cluster", self.profile()]
         for strategy in ("serial", "auto"):
             plan = self.folder / f"{strategy}.json"
             run(find("tpo"), "compile", model, *options, "--strategy", strategy, "-o", plan)
             plans += ["--plan", strategy, plan]
+        return plans
+
+    def decode(self, model: str) -> None:
+        tokens = self.tokens or DECODE_TOKENS
+        plans = self.compile_decode_plans(model, DECODE_LAYERS)
         found = self.time_plans("decode", plans, tokens, rounds=9)
         rows = [{"model": model, "tp": 8, **row} for row in found["rows"]]
         self.results["decodes"] += rows

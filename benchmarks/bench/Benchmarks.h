@@ -23,6 +23,9 @@ struct Request {
   std::string machine = "nominal";
 };
 
+/// The file's first sequences, or else those of the given length. The last is cut to fit.
+std::vector<int64_t> lengthsFor(const Request &request, int64_t tokens);
+
 /// A row for each token count, on a link that is paced to the cluster's. A training plan's row is
 /// the forward and the backward together.
 Json timePacedRegions(const Request &request);
@@ -35,8 +38,9 @@ Json timeTrials(const Request &request);
 Json timePackedBatches(const Request &request);
 /// A row for each token count, with every message crossing PCIe. Throws if a result is wrong.
 Json timePcieRegions(const Request &request);
-/// The same with no timing: a row for each plan and token count that gave the right bits.
-Json checkPcieReplays(const Request &request);
+/// Runs each whole plan over PCIe, and with all ranks real under random delays. Throws if a result
+/// is not the serial plan's. A row for each plan and token count.
+Json checkSchedules(const Request &request);
 /// Each kernel of the region alone, beside the GPU's copy bandwidth.
 Json timeKernels(const Request &request);
 /// One rank's whole layer with no transfers, for each token count, and that layer's sizes.

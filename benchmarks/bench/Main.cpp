@@ -26,14 +26,15 @@ int run(int argc, char **argv) {
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false))
       ->check(CLI::PositiveNumber);
   app.add_option("--lengths-file", request.lengthsFile,
-                 "For batches and layers: one length a line");
+                 "For batches, layers and replay: one length a line");
   app.add_option("--machine", request.machine, "For trials: the peer link")
       ->check(CLI::IsMember({"nominal", "harsh", "slow"}));
   app.add_option_function<std::string>(
       "--cache", [](const std::string &path) { setenv("TPO_CACHE_DIR", path.c_str(), 1); },
       "A folder to use in place of the user's cache");
   app.add_option("--rounds", request.rounds)->check(CLI::PositiveNumber);
-  app.add_option("--length", request.sequenceLength, "For layer and layers: of each sequence")
+  app.add_option("--length", request.sequenceLength,
+                 "For layer, layers and replay: of each sequence")
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false))
       ->check(CLI::PositiveNumber);
   CLI11_PARSE(app, argc, argv);
@@ -58,7 +59,7 @@ int run(int argc, char **argv) {
   else if (!request.plans.contains("serial"))
     throw std::runtime_error("there is no baseline; add --plan serial FILE");
   else if (measurement == "replay")
-    std::cout << checkPcieReplays(request) << '\n';
+    std::cout << checkSchedules(request) << '\n';
   else if (measurement == "layer")
     std::cout << timeLayers(request) << '\n';
   else if (measurement == "layers")

@@ -72,12 +72,6 @@ harness::Slice MirroredRank::output(size_t index) const {
              : tensors.downloadGradient(harness::trainedParametersOf(*region)[index - results]);
 }
 
-bool MirroredRank::hasDirectKernels(int64_t tokens) const {
-  return std::ranges::any_of(region->functions, [&](const plan::Function &function) {
-    return isDirect(*region, function.variants[function.variantIndexFor(tokens)]);
-  });
-}
-
 void MirroredRank::requireFiniteOutputs() const {
   const std::vector<int> outputs = region->tensorsWith(plan::Tensor::Role::Output);
   for (size_t index = 0; index < outputs.size(); ++index) {

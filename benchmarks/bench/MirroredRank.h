@@ -31,7 +31,6 @@ public:
   void refillPeersRows();
   /// A GPU draws less power on NaN, and so runs faster.
   void requireFiniteOutputs() const;
-  [[nodiscard]] bool hasDirectKernels(int64_t tokens) const;
   void zeroGradients() { tensors.zeroGradients(); }
   /// Numbered as by `harness::Session::run`: the outputs, and then the weights' gradients.
   [[nodiscard]] harness::Slice output(size_t index) const;

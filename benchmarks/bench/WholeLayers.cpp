@@ -2,11 +2,9 @@
 // one.
 #include "bench/PacedLink.h"
 #include "bench/PlainRegion.h"
-#include "harness/files/Lengths.h"
 #include "kernels/gemm/AdaptedGemm.h"
 #include "plan/Window.h"
 #include "plan/flow/Flow.h"
-#include "support/Files.h"
 #include "tpo/Simulator/Simulator.h"
 
 namespace tpo::bench {
@@ -14,21 +12,6 @@ namespace {
 
 constexpr int layersPerLaunch = 4;
 constexpr std::array<const char *, 2> linkNames{"nominal", "harsh"};
-
-/// The file's first sequences, or else those of the given length. The last is cut to fit.
-std::vector<int64_t> lengthsFor(const Request &request, int64_t tokens) {
-  std::vector<harness::LengthsFile::Entry> entries{{request.sequenceLength}};
-  if (const std::string &path = request.lengthsFile; !path.empty())
-    entries = harness::parseLengths(
-                  readTextFile(path, harness::maxLengthsFileBytes, "lengths file"), path)
-                  .entries;
-  if (std::ranges::none_of(entries, [](const auto &entry) { return entry.length > 0; }))
-    throw Error(ErrorKind::InvalidArgument, request.lengthsFile, " has no tokens");
-  std::vector<int64_t> lengths;
-  for (size_t index = 0; tokens > 0; tokens -= lengths.back(), ++index)
-    lengths.push_back(std::min(tokens, entries[index % entries.size()].length));
-  return lengths;
-}
 
 Timing predict(const Cluster &cluster, const plan::Plan &layer, std::span<const int64_t> lengths,
                int64_t tokens) {

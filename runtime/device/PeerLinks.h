@@ -64,7 +64,7 @@ struct PeerLinks {
   DirectBoard *board = nullptr;
   /// By receiver, this rank included: the first flag that this rank raises there.
   uint64_t *flags[plan::maxDirectRanks]{};
-  /// By sender. Null if rows cannot be pushed.
+  /// By sender.
   Mailbox *inboxes = nullptr;
   /// By receiver.
   Mailbox *outboxes[plan::maxDirectRanks]{};

@@ -7,7 +7,7 @@ target_link_libraries(TpoLengths PUBLIC TpoPlan)
 find_package(nlohmann_json 3.11 REQUIRED)
 tpo_kernel_sources(kernels reference)
 add_library(TpoHarness STATIC
-  Batch.cpp check/Compare.cpp Memory.cpp Model.cpp RankTensors.cpp check/Reach.cpp Seeds.cpp
+  Batch.cpp Delays.cpp check/Compare.cpp Memory.cpp Model.cpp RankTensors.cpp check/Reach.cpp Seeds.cpp
   Session.cpp Slice.cpp StepTrace.cpp Values.cpp check/Verdict.cpp
   backend/Backend.cpp backend/CpuBackend.cpp
   backend/Threads.cpp files/Checkpoint.cpp files/Dump.cpp files/Mapping.cpp files/ResultFiles.cpp

@@ -162,6 +162,10 @@ Output Session::gradientOf(const Parameter &parameter) const {
   return gradient;
 }
 
+Slice Session::gradientOn(int rank, const Parameter &parameter) const {
+  return ranks[rank]->tensors.downloadGradient(parameter);
+}
+
 std::vector<Output> Session::run(const Batch &batch) {
   zeroGradients();
   std::vector<Output> results = accumulate(batch);

@@ -54,6 +54,7 @@ public:
   /// One entry for each of `trainedParametersOf(plan)`.
   [[nodiscard]] std::vector<Output> gradients() const;
   [[nodiscard]] Output gradientOf(const Parameter &parameter) const;
+  [[nodiscard]] Slice gradientOn(int rank, const Parameter &parameter) const;
 
   /// Each rank launches all the forwards, then all the backwards, before it waits for any, and goes
   /// on after a failure. Adds to the gradients. Returns outcomes by batch, then by rank.

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "device/Device.h"
-#include "device/PeerLinks.h"
+#include "device/DirectCall.h"
 
 namespace tpo::runtime {
 
@@ -23,6 +23,8 @@ public:
   [[nodiscard]] virtual const PeerLinks &links() const = 0;
   /// Once for each direct collective, in the listed order, with one pull for each peer.
   virtual void locate(std::span<const Pull> pulls, std::span<const std::byte *> addresses) = 0;
+  /// Comes before a kernel to which the peers push rows. Only a replay has anything to do.
+  virtual void expectPushes(const ExchangeCall & /*exchange*/) {}
   /// Comes before and after each kernel. On the CPU it is the kernel's barrier. Ranks that are
   /// threads wait here for each other, since loading code could deadlock with a kernel that spins.
   virtual void meet() {}

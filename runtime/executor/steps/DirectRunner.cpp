@@ -27,11 +27,13 @@ void DirectRunner::run(const Binding &binding, const DirectKernel &kernel,
   PeerMemory &peers = *group.transport->peerMemory();
   const DirectCall call{.links = peers.links(),
                         .exchanges = std::span(exchanges).first(kernel.exchanges.size()),
-                        .isPushed = peers.links().inboxes != nullptr && isPushed(binding, kernel),
+                        .isPushed = isPushed(binding, kernel),
                         .products = std::span(products).first(findStages(kernel)),
                         .adapters = adapters,
                         .stages = std::span(stages).first(kernel.stages.size()),
                         .spareSms = std::max(group.reservedSms, plan::leastSpareSms)};
+  if (call.isPushed)
+    peers.expectPushes(call.exchanges.front());
   peers.meet();
   kernels.direct(call);
   peers.meet();

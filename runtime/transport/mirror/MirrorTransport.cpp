@@ -5,13 +5,16 @@
 namespace tpo::runtime {
 namespace {
 
+constexpr int spareLane = plan::maxLanes - 1;
+
 DirectArea areaBehind(int64_t arenaBytes, int ranks) {
   return {ReadyFlagCopier::bytesWithFlags(arenaBytes), ranks};
 }
 
 } // namespace
 
-MirrorTransport::MirrorTransport(std::shared_ptr<Device> owner, int ranks, int64_t arenaBytes)
+MirrorTransport::MirrorTransport(std::shared_ptr<Device> owner, int ranks, int64_t arenaBytes,
+                                 uint32_t mail)
     : device(std::move(owner)), ranks(ranks), arenaBytes(arenaBytes),
       arena(device->allocate(
           areaBehind(arenaBytes, std::min(ranks, plan::maxDirectRanks)).endBytes())),
@@ -23,7 +26,7 @@ MirrorTransport::MirrorTransport(std::shared_ptr<Device> owner, int ranks, int64
   if (!DirectArea::isNeeded(*device, ranks))
     return;
   const DirectArea area = areaBehind(arenaBytes, ranks);
-  peerLinks = area.open(*device, arena.get(), 0, /*mail=*/0);
+  peerLinks = area.open(*device, arena.get(), 0, mail);
   for (int receiver = 0; receiver < ranks; ++receiver)
     area.route(peerLinks, receiver, arena.get(), (ranks - receiver) % ranks);
 }
@@ -112,9 +115,9 @@ void PacedTransport::collective(int lane, plan::CollectiveKind kind, int64_t who
 
 ReplayTransport::ReplayTransport(std::shared_ptr<Device> owner, int ranks, int64_t arenaBytes,
                                  const Recording &recording, std::byte *outbox)
-    : MirrorTransport(std::move(owner), ranks, arenaBytes), recording(recording), outbox(outbox) {
-  // No peer is there to push.
-  peerLinks.inboxes = nullptr;
+    : MirrorTransport(std::move(owner), ranks, arenaBytes, Mailbox::empty), recording(recording),
+      outbox(outbox), peersMailbox(device->allocateHost(sizeof(Mailbox))) {
+  std::ranges::fill(peerLinks.outboxes, reinterpret_cast<Mailbox *>(peersMailbox.get()));
 }
 
 const Recording::Exchange &ReplayTransport::takeExchange() {
@@ -130,9 +133,31 @@ void ReplayTransport::locate(std::span<const Pull> pulls, std::span<const std::b
         addresses[index] = recording.incoming.data.get() + entry.storedAt;
 }
 
+void ReplayTransport::expectPushes(const ExchangeCall &exchange) {
+  const bool isOneShot = exchange.gathered.columns == 0;
+  const int64_t rowBytes = exchange.scattered.columns * int64_t{sizeof(uint16_t)};
+  copies.clear();
+  const auto deliver = [&](int sender, const void *source, plan::Range rows) {
+    for (int64_t row = rows.begin; row < rows.end(); ++row)
+      copies.push_back(
+          {reinterpret_cast<std::byte *>(peerLinks.inboxes[sender].rows[turns[row] ? 1 : 0][row]),
+           static_cast<const std::byte *>(source) + ((row - rows.begin) * rowBytes), rowBytes});
+  };
+  for (int sender = 1; sender < peerLinks.ranks; ++sender) {
+    deliver(sender, exchange.partials[sender].data,
+            isOneShot ? plan::Range{0, exchange.rows} : exchange.pieces[0].rows);
+    if (!isOneShot)
+      deliver(sender, exchange.pieces[sender].source, exchange.pieces[sender].rows);
+  }
+  for (int64_t row = 0; row < exchange.rows; ++row)
+    turns.flip(row);
+  // Earlier kernels have emptied the mailboxes by then.
+  device->order(plan::computeLane, spareLane);
+  for (const ByteCopy &copy : copies)
+    device->copy(spareLane, {&copy, 1});
+}
+
 void ReplayTransport::send(int lane, std::span<const Message> messages) {
-  // The link is full duplex, and one stream would use the two directions in turn.
-  constexpr int outgoingLane = plan::maxLanes - 1;
   const Recording::Exchange &exchange = takeExchange();
 
   copies.clear();
@@ -140,8 +165,9 @@ void ReplayTransport::send(int lane, std::span<const Message> messages) {
     if (messages[index].bytes > 0)
       copies.push_back({outbox + exchange.outgoing.at(index).storedAt, messages[index].source,
                         messages[index].bytes});
-  device->order(lane, outgoingLane);
-  device->copy(outgoingLane, copies);
+  // The link is full duplex, and one stream would use the two directions in turn.
+  device->order(lane, spareLane);
+  device->copy(spareLane, copies);
 
   copies.clear();
   for (const Recording::Entry &entry : exchange.incoming)
@@ -149,7 +175,7 @@ void ReplayTransport::send(int lane, std::span<const Message> messages) {
       copies.push_back({sharedArena().data() + entry.offsetBytes,
                         recording.incoming.data.get() + entry.storedAt, entry.bytes});
   device->copy(lane, copies);
-  device->order(outgoingLane, lane);
+  device->order(spareLane, lane);
 }
 
 void ReplayTransport::collective(int lane, plan::CollectiveKind /*kind*/, int64_t /*wholeBytes*/,

@@ -8,6 +8,7 @@
 #include "transport/ReadyFlags.h"
 #include "transport/mirror/Recording.h"
 
+#include <bitset>
 #include <functional>
 
 namespace tpo::runtime {
@@ -15,7 +16,8 @@ namespace tpo::runtime {
 /// The signals of rank 0, whose peers mirror it. Subclasses stand in for the link.
 class MirrorTransport : public Transport, private ReadyFlags, protected PeerMemory {
 public:
-  MirrorTransport(std::shared_ptr<Device> owner, int ranks, int64_t arenaBytes);
+  /// The mailboxes start with `mail` in every word.
+  MirrorTransport(std::shared_ptr<Device> owner, int ranks, int64_t arenaBytes, uint32_t mail = 0);
 
   [[nodiscard]] std::span<std::byte> sharedArena() const override {
     return {arena.get(), static_cast<size_t>(arenaBytes)};
@@ -111,11 +113,17 @@ public:
 private:
   /// A kernel reads the recording where it lies.
   void locate(std::span<const Pull> pulls, std::span<const std::byte *> addresses) override;
+  /// The copy engine brings the peers' rows while the kernel waits for them.
+  void expectPushes(const ExchangeCall &exchange) override;
   const Recording::Exchange &takeExchange();
 
   const Recording &recording;
   std::byte *outbox;
   size_t nextExchange = 0;
+  /// In host memory, for the rows that this rank pushes.
+  Memory peersMailbox;
+  /// As `DirectBoard::turns` will be at the next kernel.
+  std::bitset<plan::maxPushedRows> turns;
 };
 
 } // namespace tpo::runtime

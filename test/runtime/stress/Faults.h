@@ -1,22 +1,9 @@
-// Transports that misbehave on purpose, around the real one.
+// Transports that lose signals on purpose, around the real one.
 #pragma once
 
-#include "harness/Session.h"
-
-#include <atomic>
+#include "harness/Delays.h"
 
 namespace tpo::stress {
-
-struct Delays {
-  /// Change these two only while no rank is launching.
-  bool isOn = false;
-  uint64_t seed = 0;
-
-  /// By rank, of functions that use ready flags.
-  std::array<std::atomic<int64_t>, plan::maxRanks> functionsEnqueued{};
-  /// Whether a rank went on while a peer's kernel could still lack what it waits for.
-  std::atomic<bool> hasLeftEarly = false;
-};
 
 /// The signals from one rank to another, of which one can get lost.
 struct Loss {
@@ -27,10 +14,6 @@ struct Loss {
   /// Counted up by the sender.
   int64_t signals = 0;
 };
-
-/// Ranks that sleep, and on a GPU also hold up a lane, at random points of their transfers.
-/// `delays` must outlive the session.
-harness::SessionOptions withDelays(harness::SessionOptions options, Delays &delays);
 
 /// `loss` must outlive the session.
 harness::SessionOptions withLoss(harness::SessionOptions options, Loss &loss);

@@ -12,6 +12,7 @@ namespace tpo::stress {
 namespace {
 
 using harness::Batch;
+using harness::Delays;
 using harness::Outcome;
 using harness::Session;
 using testing::HasSubstr;

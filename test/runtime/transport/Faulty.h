@@ -1,7 +1,7 @@
 #pragma once
 
 #include "api/Handles.h"
-#include "runtime/transport/Forwarding.h"
+#include "harness/Forwarding.h"
 #include "runtime/transport/Gpu.h"
 
 #include <thread>

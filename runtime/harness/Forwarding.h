@@ -6,7 +6,7 @@
 
 namespace tpo::runtime {
 
-/// Another group's transport, for a test to change a part of.
+/// Another group's transport, for a check to change a part of.
 class Forwarding : public Transport, protected ReadyFlags, protected PeerMemory {
 public:
   explicit Forwarding(std::shared_ptr<Group> real) : real(std::move(real)) {}
