@@ -57,11 +57,13 @@ void MirroredRank::launch(int64_t tokens) { launch(tpo_batch_t{sizeof(tpo_batch_
 
 void MirroredRank::launch(const tpo_batch_t &request) {
   const tpo_tensors_t view = tensors.view();
-  executable.run({request, view, backend.stream()});
+  const std::span<std::byte> saved = tensors.saved();
+  Pass pass{request, view, backend.stream(), saved.data(), std::ssize(saved)};
+  executable.run(pass);
   if (region->isTraining()) {
     const tpo_gradients_t gradients = tensors.gradients();
-    executable.run(
-        {.batch = request, .tensors = view, .stream = backend.stream(), .gradients = &gradients});
+    pass.gradients = &gradients;
+    executable.run(pass);
   }
 }
 

@@ -73,6 +73,13 @@ public:
     awaitCount(board.itemsGathered[exchange].value, 1);
   }
 
+  /// Keeps the kernel from ending while peers read this rank's rows.
+  __device__ void awaitAllTaken() const {
+    for (int exchange = 0; exchange < call.count; ++exchange)
+      if (call.exchanges[exchange].pieceCount > 0)
+        await(exchange, DirectBoard::RowsTaken);
+  }
+
   /// Whether this was the last of `total`. What the block wrote before is published with it.
   __device__ static bool countUp(uint32_t &counter, uint32_t total) {
     uint32_t before = 0;
@@ -84,8 +91,8 @@ public:
     return __shfl_sync(~0U, before, 0) + 1 == total;
   }
 
-  /// By one warp of each block, once the block is done. The last keeps the kernel from ending while
-  /// peers read this rank's rows, and readies the board for the next launch.
+  /// By one warp of each block, once the block is done. The last readies the board for the next
+  /// launch.
   __device__ void leave() const {
     if (!countUp(board.blocksLeft.value, gridDim.x))
       return;
@@ -97,9 +104,6 @@ public:
       board.blocksLeft.value = board.tileTickets.value = board.itemTickets.value = 0;
       board.launches.value = launch;
     }
-    for (int exchange = 0; exchange < call.count; ++exchange)
-      if (call.exchanges[exchange].pieceCount > 0)
-        await(exchange, DirectBoard::RowsTaken);
   }
 
 private:
@@ -213,10 +217,10 @@ __device__ inline void gatherChunk(const PeerLinks &links, const Pulled &pulled,
   constexpr int perRound = gatherPackets * plan::exchangeThreads;
   const Pulled::Piece &piece = pulled.pieces[item % pulled.pieceCount];
   const int64_t chunks = pulled.gatherItems / pulled.pieceCount;
-  const int64_t rounds = (piece.packets + chunks * perRound - 1) / (chunks * perRound);
-  const int64_t begin = item / pulled.pieceCount * rounds * perRound;
-  const int count =
-      static_cast<int>(max(int64_t{0}, min(piece.packets - begin, rounds * perRound)));
+  // Equal chunks end together, so the first to end tells that the link will soon be free.
+  const int64_t share = (piece.packets + chunks * warpLanes - 1) / (chunks * warpLanes) * warpLanes;
+  const int64_t begin = item / pulled.pieceCount * share;
+  const int count = static_cast<int>(max(int64_t{0}, min(piece.packets - begin, share)));
   const uint4 *const source = piece.source + begin;
 
 #pragma unroll 1
@@ -305,8 +309,12 @@ __device__ void pullItems(const Pulls &call, PullShared &memory) {
     const int item = memory.item;
     while (exchange < call.count && item >= call.exchanges[exchange].endItem)
       ++exchange;
-    if (exchange == call.count)
+    if (exchange == call.count) {
+      // The first to run out of items, so that the waits pass under the last tiles.
+      if (item == call.exchanges[exchange - 1].endItem && team.isFirstWarp())
+        flags.awaitAllTaken();
       return;
+    }
     pullItem<P>(call, flags, exchange,
                 item - (exchange == 0 ? 0 : call.exchanges[exchange - 1].endItem), team);
   }

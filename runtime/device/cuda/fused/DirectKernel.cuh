@@ -1,7 +1,7 @@
 // The persistent multi-GEMM kernel, with a fourth warpgroup in each block that runs exchanges.
 //
-// It waits for no other kernel of its rank, so it needs no spare SMs, and is safe in a CUDA graph,
-// whose branches may run one after another.
+// It waits for no other kernel of its rank, so it is safe in a CUDA graph, whose branches may run
+// one after another.
 #pragma once
 
 #include "device/cuda/exchange/Pull.cuh"
