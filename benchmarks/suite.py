@@ -105,6 +105,7 @@ class Suite:
                 yield f"replay/whole-layers/{name}", replay
         for tp in (4, 8):
             yield f"lora/{MODELS[0]}/tp{tp}", partial(self.lora_layers, MODELS[0], tp)
+            yield f"replay/lora/{MODELS[0]}/tp{tp}", partial(self.replay_lora, MODELS[0], tp)
         yield "host", self.host
         yield "trials", self.trials
         for model, tp in HELD_OUT_MODELS.items():
@@ -208,6 +209,10 @@ class Suite:
         plans = [*self.compile_decode_plans(model, layers=2), "--length", 1]
         self.check(f"{model}, TP8, decode", plans, DECODE_TOKENS)
 
+    def replay_lora(self, model: str, tp: int) -> None:
+        plans = self.compile_plans(model, tp, self.profile(), ("serial", "auto"), "train", LORA_RANK)
+        self.check(f"{model}, TP{tp}, LoRA", plans + self.lengths_option(), LAYER_TRAIN_TOKENS)
+
     def check(self, what: str, plans: list[object], tokens: Sequence[int]) -> None:
         """The paced link cannot show a missing wait, so its schedules also run on real rows."""
         count = len(self.time_plans("replay", plans, tokens, rounds=1))
@@ -233,8 +238,7 @@ class Suite:
         found = []
         for rank in (LORA_RANK, 0):
             plans = self.compile_plans(model, tp, self.profile(), ("serial", "auto"), "train", rank)
-            if self.lengths_files:
-                plans += ["--lengths-file", self.lengths_files[0]]
+            plans += self.lengths_option()
             found.append(self.time_plans("layers", plans, LAYER_TRAIN_TOKENS))
         labels = {"model": model, "tp": tp, "mode": "train", "rank": LORA_RANK}
         self.results["lora_layers"] += [

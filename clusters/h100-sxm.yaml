@@ -37,7 +37,7 @@ fused:
     [256, 1.0], [224, 0.985], [192, 0.98], [160, 0.96], [128, 0.91], [96, 0.76], [64, 0.58]]
   spare_sms: 2
   row_kernel_speed: 0.4     # measured in a timeline of a fused region
-  row_kernel_loss: 0.0
+  row_kernel_loss: 0.2
   edge_us: 6.0
   beacon_us: 2.0
   host_us: 5.133            # profiled
@@ -45,10 +45,10 @@ fused:
 direct:
   available: true
   hop_us: 2.0               # an assumption about NVLink
-  edge_us: 2.5              # fitted, as are the next
+  edge_us: 2.2              # fitted to whole layers on an H200, as are the next
   row_us: 4.5
-  gradient_us: 8.0
-  launch_us: 3.0
+  gradient_us: 28.0
+  launch_us: 1.0
   host_us: 2.0
 
 kernel:
@@ -58,7 +58,8 @@ kernel:
 
 attention:
   efficiency: 0.67          # measured: cuDNN takes 258 us for 4 x 4,096 tokens and 8 heads
-  launch_us: 8.0            # estimate
+  launch_us: 15.0           # fitted to whole layers on an H200, as is the next
+  tile_us: 3.5
   sequence_tokens: 4096     # an assumption about the workload
 
 training:                   # read by tpo advise only; docs/accuracy.md says what they are fitted to

@@ -11,6 +11,7 @@ gemm:
   tflops: 788.643
   launch_us: 4.416
   wave_us: 1.718
+  throttle_loss: 0.2        # ...except this, which is fitted to whole layers
 
 fused:
   tflops: 851.864

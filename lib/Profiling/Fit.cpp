@@ -211,9 +211,9 @@ double predictMultiGemm(const Cluster &cluster, const GemmSample &sample) {
   for (const auto &[columns, depth] :
        {std::pair(sample.columns, sample.depth), std::pair(sample.depth, sample.columns / 2)})
     for (double &block : endAt)
-      block = pool.run(
-          stageOf(cluster, plan::DType::BF16, sample.rows / multiGemmBlocks, columns, depth, pairs),
-          block);
+      block = pool.run(stageOf(cluster, plan::DType::BF16,
+                               {sample.rows / multiGemmBlocks, columns, depth}, pairs),
+                       block);
   return std::ranges::max(endAt);
 }
 

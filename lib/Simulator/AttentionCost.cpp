@@ -3,6 +3,7 @@
 #include "KernelCost.h"
 #include "kernels/attention/Attention.h"
 #include "plan/flow/Flow.h"
+#include "support/Arithmetic.h"
 
 #include "llvm/Support/MathExtras.h"
 
@@ -30,19 +31,26 @@ public:
       own = (2 * own) - static_cast<double>(queries.count);
     pairs += copies * own;
     rows += copies * static_cast<double>(queries.count);
+    tiles += copies * static_cast<double>(ceilDiv(queries.count, attentionTileRows));
     const int64_t reach = work.products > 2 ? queries.count : queries.end();
     longest = std::max(longest, work.window == 0 ? reach : std::min(reach, work.window));
   }
 
-  /// No launch is shorter than its longest thread block, which has one SM.
+  /// Long sequences run at the profile's efficiency. Short ones pay for each thread block's start,
+  /// and for the longest block, which has one SM and may be the last to get it.
   [[nodiscard]] double micros(const Cluster &cluster, plan::DType dtype, int64_t headDim) const {
-    const double allColumns = pairs * static_cast<double>(work.inputColumns);
-    const double oneTile = static_cast<double>(longest * std::min(longest, attentionTileRows)) *
-                           static_cast<double>(headDim * cluster.multiprocessors);
-    const double flops = 2.0 * work.products * std::max(allColumns, oneTile);
-    return cluster.attention.launchMicros +
-           std::max(mathMicros(cluster, flops, cluster.attention.efficiency),
-                    memoryMicros(cluster, bytes(dtype)));
+    const AttentionCosts &costs = cluster.attention;
+    const double flops = 2.0 * work.products * pairs * static_cast<double>(work.inputColumns);
+    const auto sms = static_cast<double>(cluster.multiprocessors);
+    const double longestFlops =
+        2.0 * work.products *
+        static_cast<double>(longest * std::min(longest, attentionTileRows) * headDim);
+    const double blocks =
+        tiles * static_cast<double>(work.inputColumns) / static_cast<double>(headDim);
+    const double byBlocks = mathMicros(cluster, flops + (sms * longestFlops), 1) +
+                            (costs.tileMicros * work.products / 2 * (1 + (blocks / sms)));
+    return costs.launchMicros + std::max({mathMicros(cluster, flops, costs.efficiency), byBlocks,
+                                          memoryMicros(cluster, bytes(dtype))});
   }
 
   [[nodiscard]] double bytes(plan::DType dtype) const {
@@ -53,6 +61,8 @@ private:
   const plan::Work &work;
   double pairs = 0;
   double rows = 0;
+  /// Of one head.
+  double tiles = 0;
   int64_t longest = 0;
 };
 

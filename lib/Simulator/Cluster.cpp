@@ -175,6 +175,7 @@ std::vector<Field> fieldsOf(Cluster &cluster) {
       number("kernel.launch_us", cluster.kernel.launchMicros, overheadMicros),
       number("attention.efficiency", cluster.attention.efficiency, share),
       number("attention.launch_us", cluster.attention.launchMicros, overheadMicros),
+      optional(number("attention.tile_us", cluster.attention.tileMicros, overheadMicros)),
       number("attention.sequence_tokens", cluster.attention.sequenceTokens, count),
       optional(flag("attention.packed", cluster.attention.isPacked)),
       optional(number("training.sustained_share", training.sustainedShare, share)),

@@ -141,7 +141,7 @@ private:
     playStagesBefore(kernel.steps.end());
     // The kernel ends once the peers have taken its rows.
     const bool gathers = kernel.exchanges.back().gather != Exchange::none;
-    return (kernel.stages.empty() ? 0 : cluster.fused.launchMicros) + cluster.direct.launchMicros +
+    return cluster.direct.launchMicros +
            std::max(endAt[0], endAt[1] + (gathers ? cluster.direct.hopMicros : 0));
   }
 
@@ -166,20 +166,13 @@ plan::DirectSupport directSupportOf(const Cluster &cluster, int tp) {
 StepCost::Stage directStageOf(const Cluster &cluster, const plan::Binding &binding,
                               const plan::DirectKernel::Stage &stage) {
   const plan::Step &step = binding.variant.steps[stage.gemm];
-  const plan::Gemm gemm = gemmOf(step.operation);
-  const int64_t rows = binding.rowCount(step.rows);
-  const int64_t columns = binding.columnsOf(gemm.output).count;
-  const int64_t pairs = pairsOfMultiGemm(cluster, 0);
-  // Adapters count as more depth.
-  const auto &launch = std::get<plan::Launch>(step.operation);
-  const plan::Work work = launch.kernel->workOf(binding, launch);
-  const int64_t depth =
-      work.inputColumns + (static_cast<int64_t>(work.flops) / std::max<int64_t>(2 * columns, 1));
-  StepCost::Stage cost =
-      stageOf(cluster, binding.plan.dtype, rows, columns, depth, pairs, stage.isTail);
-  if (gemm.transposesWeight && stage.activation != plan::FusedGroup::noActivation)
+  const int64_t pairs = pairsOfMultiGemm(cluster, plan::leastSpareSms);
+  StageShape shape = shapeOfStage(cluster, binding, step);
+  shape.isTail = stage.isTail;
+  StepCost::Stage cost = stageOf(cluster, binding.plan.dtype, shape, pairs);
+  if (gemmOf(step.operation).transposesWeight && stage.activation != plan::FusedGroup::noActivation)
     cost.tileMicros += cluster.direct.gradientMicros / plan::wideStageTile *
-                       plan::tilesOfStage(rows, columns, pairs).width;
+                       plan::tilesOfStage(shape.rows, shape.columns, pairs).width;
   return cost;
 }
 

@@ -53,7 +53,8 @@ Tiling chooseTiling(const Cluster &cluster, int64_t pairs, llvm::ArrayRef<int64_
   }
   const size_t chosen = plan::chooseTileWidth(micros, across, tileRows, pairs, hasInKernelWaits);
   return {across[chosen], ceilDiv(allTileRows * across[chosen], pairs),
-          throttledMicros(cluster, micros[chosen])};
+          micros[chosen] *
+              slowdownOf(cluster, 2.0 * allTileRows * plan::fusedTileRows * columns * depth)};
 }
 
 } // namespace

@@ -65,6 +65,7 @@ double libraryGemmMicros(const Cluster &cluster, plan::DType dtype, const plan::
                          int64_t rows) {
   if (work.gemmKind == plan::GemmKind::Forward && rows <= cluster.gemm.thinRows)
     return cluster.gemm.thinLaunchMicros +
+           mathMicros(cluster, 2.0 * rows * work.outputColumns * work.inputColumns, 1) +
            (gemmMemoryMicros(cluster, dtype, rows, work.outputColumns, work.inputColumns) *
             cluster.kernel.memoryEfficiency / cluster.gemm.thinEfficiency);
   const double micros =
@@ -101,9 +102,9 @@ double rowBytesOf(const plan::Binding &binding, const plan::Launch &launch) {
 
 } // namespace
 
-double throttledMicros(const Cluster &cluster, double micros) {
-  const GemmCosts &gemm = cluster.gemm;
-  return micros * (1 + (gemm.throttleLoss * micros / (micros + gemm.throttleOnsetMicros)));
+double slowdownOf(const Cluster &cluster, double flops) {
+  const double micros = mathMicros(cluster, flops, 1);
+  return 1 + (cluster.gemm.throttleLoss * micros / (micros + cluster.gemm.throttleOnsetMicros));
 }
 
 double memoryMicros(const Cluster &cluster, double bytes) {
@@ -169,11 +170,9 @@ StepCost kernelCost(const Cluster &cluster, const plan::Binding &binding, const 
   const plan::Work work = launch.kernel->workOf(binding, launch);
   const plan::DType dtype = binding.plan.dtype;
   if (traits.kind == plan::KernelClass::Gemm) {
-    // Cutting a GEMM into blocks gives the clock no rest.
     const double flops = 2.0 * binding.window.tokens.count * work.outputColumns * work.inputColumns;
-    const double whole = std::max(mathMicros(cluster, flops, 1), 1.0);
-    const double slowdown = throttledMicros(cluster, whole) / whole;
-    const double micros = slowdown * libraryGemmMicros(cluster, dtype, work, rows);
+    const double micros =
+        slowdownOf(cluster, flops) * libraryGemmMicros(cluster, dtype, work, rows);
     if (const std::optional<plan::Adapter> adapter = adapterOf(step.operation))
       return adaptedGemmCost(cluster, *adapter, work, rows, micros);
     return onAllSms(micros, cluster.host.gemmMicros);

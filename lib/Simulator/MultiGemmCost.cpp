@@ -9,6 +9,9 @@
 namespace tpo {
 namespace {
 
+/// About the size of the GEMMs on which tpo-profile measures `fused.chain_tflops`.
+constexpr double profiledFlops = 4e11;
+
 /// The efficiency of the profile's tile that is nearest to `width`.
 double efficiencyOf(const Cluster &cluster, int64_t width) {
   return llvm::min_element(cluster.fused.tiles,
@@ -39,10 +42,19 @@ int producerOf(const plan::Variant &variant, const plan::FusedGroup &group, size
 double TilePool::run(const StepCost::Stage &stage, double readyAt) {
   blockedUntil = std::max(blockedUntil, readyAt);
   double endAt = blockedUntil;
+  // Pairs that come free in the first half of its tiles' time, and find none of them left, are
+  // idle.
+  int64_t idle = -stage.tiles;
+  const double halfway = nextFreeAt() + (stage.tileMicros / 2);
+  for (const auto &[at, pairs] : freeAt)
+    idle += at < halfway ? pairs : 0;
+  const double busy =
+      1 - (static_cast<double>(std::max<int64_t>(idle, 0)) / static_cast<double>(allPairs));
+  const double tileMicros = stage.tileMicros + (stage.crowdedMicros * busy * busy);
   for (int64_t left = stage.tiles; left > 0;) {
     auto &[at, pairs] = freeAt.back();
     const int64_t taken = std::min(pairs, left);
-    endAt = std::max(at, blockedUntil) + stage.tileMicros;
+    endAt = std::max(at, blockedUntil) + tileMicros;
     left -= taken;
     pairs -= taken;
     if (pairs == 0)
@@ -60,30 +72,51 @@ int64_t pairsOfMultiGemm(const Cluster &cluster, int64_t spareSms) {
   return std::max<int64_t>(1, (cluster.multiprocessors - spareSms) / 2);
 }
 
-StepCost::Stage stageOf(const Cluster &cluster, plan::DType dtype, int64_t rows, int64_t columns,
-                        int64_t depth, int64_t pairs, bool isTail) {
+StageShape shapeOfStage(const Cluster &cluster, const plan::Binding &binding,
+                        const plan::Step &step) {
+  const auto &launch = std::get<plan::Launch>(step.operation);
+  const plan::Work work = launch.kernel->workOf(binding, launch);
+  const int64_t columns = binding.columnsOf(gemmOf(step.operation).output).count;
+  // Adapters count as more depth.
+  const int64_t depth =
+      work.inputColumns + (static_cast<int64_t>(work.flops) / std::max<int64_t>(2 * columns, 1));
+  const double flops = 2.0 * binding.window.tokens.count * columns * depth;
+  return {binding.rowCount(step.rows), columns, depth,
+          slowdownOf(cluster, flops) / slowdownOf(cluster, profiledFlops)};
+}
+
+StepCost::Stage stageOf(const Cluster &cluster, plan::DType dtype, const StageShape &shape,
+                        int64_t pairs) {
+  const auto [rows, columns, depth, slowdown, isTail] = shape;
   const FusedCosts &fused = cluster.fused;
   const plan::StageTiles tiles = plan::tilesOfStage(rows, columns, pairs, isTail);
 
+  const auto microsAt = [&](double teraflops) {
+    return 1.0 * plan::fusedTileRows * tiles.width * depth * cluster.multiprocessors /
+           (teraflops * 1e6);
+  };
   const double teraflops =
       fused.multiGemmTeraflops > 0 ? fused.multiGemmTeraflops : fused.teraflops;
-  const double pairFlopsPerMicro = 2 * teraflops * 1e6 / cluster.multiprocessors;
-  const double mathMicros = 2.0 * plan::fusedTileRows * tiles.width * depth /
-                            (pairFlopsPerMicro * efficiencyOf(cluster, tiles.width));
+  const double mathMicros = slowdown * microsAt(teraflops) / efficiencyOf(cluster, tiles.width);
   // Each stage reads its weights anew.
   const double waves = std::max(1.0, static_cast<double>(tiles.count()) / pairs);
   const double memoryMicros = gemmMemoryMicros(cluster, dtype, rows, columns, depth) / waves;
   // Where the two times are near, the shared-memory ring is too short to hide one under the other.
   const double busyMicros = std::cbrt(std::pow(mathMicros, 3) + std::pow(memoryMicros, 3));
-  return {.tiles = tiles.count(), .tileMicros = fused.waveMicros + busyMicros, .pairs = pairs};
+  // The L2 cache only just feeds all SMs with wide tiles, and narrower ones load more for each sum.
+  const auto loadsOf = [](double width) { return (plan::fusedTileRows + width) / width; };
+  const double cacheMicros =
+      microsAt(fused.teraflops) * loadsOf(tiles.width) / loadsOf(plan::wideStageTile);
+  return {.tiles = tiles.count(),
+          .tileMicros = fused.waveMicros + busyMicros,
+          .crowdedMicros = std::max(0.0, cacheMicros - busyMicros),
+          .pairs = pairs};
 }
 
 StepCost stageCost(const Cluster &cluster, const plan::Binding &binding, const plan::Step &step,
                    int64_t pairs) {
-  const plan::Gemm gemm = gemmOf(step.operation);
   const StepCost::Stage stage =
-      stageOf(cluster, binding.plan.dtype, binding.rowCount(step.rows),
-              binding.columnsOf(gemm.output).count, binding.columnsOf(gemm.input).count, pairs);
+      stageOf(cluster, binding.plan.dtype, shapeOfStage(cluster, binding, step), pairs);
   const double micros = stage.tiles * stage.tileMicros / pairs;
   return {.deviceMicros = micros, .smMicros = micros, .isFused = true, .stage = stage};
 }

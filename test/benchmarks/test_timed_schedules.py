@@ -28,5 +28,5 @@ def test_passes_over_pcie_and_under_random_delays(case, tmp_path):
 
 def test_every_case_on_a_paced_link_has_such_a_check():
     for name in CASES:
-        if name.startswith(("whole-layers/", "decode/")):
+        if name.startswith(("whole-layers/", "decode/", "lora/")):
             assert f"replay/{name}" in CASES

@@ -112,6 +112,8 @@ struct AttentionCosts {
   /// Its rate, as a share of a GEMM's.
   double efficiency = 0;
   double launchMicros = 0;
+  /// What a thread block of the forward pass takes beside its arithmetic.
+  double tileMicros = 0;
   /// Plans know token counts only, so batches are taken to hold sequences of this length.
   int64_t sequenceTokens = 0;
   /// Otherwise cuDNN takes one sequence at a time, copied out and padded to a power of two.

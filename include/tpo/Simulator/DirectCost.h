@@ -28,7 +28,7 @@ StepCost::Stage directStageOf(const Cluster &cluster, const plan::Binding &bindi
 class DirectPool {
 public:
   explicit DirectPool(const Cluster &cluster)
-      : pairs(pairsOfMultiGemm(cluster, 0)), tiles(pairs, 0),
+      : pairs(pairsOfMultiGemm(cluster, plan::leastSpareSms)), tiles(pairs, 0),
         edgeMicros(cluster.direct.edgeMicros) {}
 
   // Each returns when those that follow it may start.

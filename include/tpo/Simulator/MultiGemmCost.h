@@ -13,7 +13,7 @@ namespace tpo {
 class TilePool {
 public:
   TilePool() = default;
-  TilePool(int64_t pairs, double startMicros) : freeAt{{startMicros, pairs}} {}
+  TilePool(int64_t pairs, double startMicros) : allPairs(pairs), freeAt{{startMicros, pairs}} {}
 
   /// When the next tile could start.
   [[nodiscard]] double nextFreeAt() const { return std::max(freeAt.back().first, blockedUntil); }
@@ -25,6 +25,7 @@ private:
   /// When some pairs come free, and how many.
   using Pairs = std::pair<double, int64_t>;
 
+  int64_t allPairs = 0;
   /// The earliest is last.
   std::vector<Pairs> freeAt;
   double blockedUntil = 0;
@@ -32,8 +33,20 @@ private:
 
 int64_t pairsOfMultiGemm(const Cluster &cluster, int64_t spareSms);
 
-StepCost::Stage stageOf(const Cluster &cluster, plan::DType dtype, int64_t rows, int64_t columns,
-                        int64_t depth, int64_t pairs, bool isTail = false);
+struct StageShape {
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t depth = 0;
+  /// How far the clock falls under the whole GEMM, against those that the profile measured.
+  double slowdown = 1;
+  bool isTail = false;
+};
+
+/// `step` is a GEMM.
+StageShape shapeOfStage(const Cluster &cluster, const plan::Binding &binding,
+                        const plan::Step &step);
+StepCost::Stage stageOf(const Cluster &cluster, plan::DType dtype, const StageShape &shape,
+                        int64_t pairs);
 
 /// `step` is a GEMM.
 StepCost stageCost(const Cluster &cluster, const plan::Binding &binding, const plan::Step &step,

@@ -17,6 +17,8 @@ struct StepCost {
 
     int64_t tiles = 0;
     double tileMicros = 0;
+    /// What a tile takes on top of that once all SMs are at work.
+    double crowdedMicros = 0;
     /// Of SMs, in the whole kernel.
     int64_t pairs = 0;
     /// The stage whose result it reads.
@@ -48,8 +50,9 @@ std::vector<StepCost> stepCosts(const Cluster &cluster, const plan::Binding &bin
 double gemmMicros(const Cluster &cluster, plan::DType dtype, int64_t rows, int64_t columns,
                   int64_t depth);
 
-/// What `micros` of arithmetic take, once the clock has fallen under them.
-double throttledMicros(const Cluster &cluster, double micros);
+/// How many times as long a GEMM of `flops` takes, once the clock has fallen under it. Cutting it
+/// into blocks gives the clock no rest, so they count together.
+double slowdownOf(const Cluster &cluster, double flops);
 
 /// The time that such a product needs to touch each of its elements once.
 double gemmMemoryMicros(const Cluster &cluster, plan::DType dtype, int64_t rows, int64_t columns,

@@ -99,8 +99,7 @@ PerPass OpPrices::gemms() const {
     const double speed = op.isExpert ? job.stack.times.expertEfficiency : 1;
     const double leastMicros = held > 1 ? rowKernelMicros(own, weights * elementBytes) : 0;
     const auto product = [&](int64_t columns, int64_t depth) {
-      const double whole = std::max(2e-6 * rows * columns * depth / own.gemm.teraflops, 1.0);
-      const double slowdown = throttledMicros(own, whole) / whole;
+      const double slowdown = slowdownOf(own, 2.0 * rows * columns * depth);
       return std::max(slowdown * gemmMicros(own, dtype, rows, columns, depth), leastMicros) / speed;
     };
     micros.forward += product(op.outputWidth, op.inputWidth);

@@ -1,5 +1,6 @@
 #include "ListScheduler.h"
 
+#include "Merging.h"
 #include "tpo/Simulator/StepCost.h"
 
 #include "llvm/ADT/DenseMap.h"
@@ -27,10 +28,6 @@ bool multiplies(const plan::Operation &operation) {
   return traitsOf(operation).kind == plan::KernelClass::Gemm;
 }
 
-bool attends(const plan::Step &step) {
-  return traitsOf(step.operation).kind == plan::KernelClass::Attention;
-}
-
 } // namespace
 
 ListScheduler::ListScheduler(const Cluster &cluster, const plan::Binding &binding)
@@ -48,12 +45,12 @@ ListScheduler::ListScheduler(const Cluster &cluster, const plan::Binding &bindin
                      ? static_cast<int>(binding.variant.blocks.size()) - 1 - step.rows.block
                      : step.rows.block;
     task.micros = costs[index].deviceMicros;
-    task.fillsSms = (multiplies(step.operation) || attends(step)) && !costs[index].isFused;
+    task.fillsSms = (multiplies(step.operation) || isAttention(step)) && !costs[index].isFused;
     // A kernel between a GEMM and attention has no transfer to wait for.
     const bool isBesideAttention =
         task.kind == Kind::Kernel &&
         llvm::any_of(llvm::concat<const int>(task.predecessors, task.successors),
-                     [&](int other) { return attends(steps[other]); });
+                     [&](int other) { return isAttention(steps[other]); });
     if (binding.variant.blocks.size() > 1 && suitsRowLane(step.operation) && !isBesideAttention)
       task.lane = rowLane;
     if (task.kind != Kind::Kernel) {

@@ -10,10 +10,6 @@
 namespace tpo {
 namespace {
 
-bool isAttention(const plan::Step &step) {
-  return traitsOf(step.operation).kind == plan::KernelClass::Attention;
-}
-
 bool isWeightGradient(const plan::Step &step) {
   return traitsOf(step.operation).kind == plan::KernelClass::Gemm && !isGemm(step.operation) &&
          !adapterOf(step.operation);
@@ -80,6 +76,10 @@ Merged merge(const plan::Variant &variant, llvm::ArrayRef<int> runs) {
 }
 
 } // namespace
+
+bool isAttention(const plan::Step &step) {
+  return traitsOf(step.operation).kind == plan::KernelClass::Attention;
+}
 
 bool hasWeightGradients(const plan::Variant &variant) {
   return llvm::any_of(variant.steps, isWeightGradient);

@@ -9,6 +9,7 @@
 
 namespace tpo {
 
+bool isAttention(const plan::Step &step);
 bool hasWeightGradients(const plan::Variant &variant);
 
 /// Whether a variant, as `assignLanes` takes it, has several blocks and a weight gradient or

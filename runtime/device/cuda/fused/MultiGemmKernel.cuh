@@ -134,8 +134,10 @@ public:
 
   __device__ __forceinline__ void run() {
     while (queue.next()) {
-      // Until its first operands arrive, this tile may be waiting for the ones not yet counted.
-      if (!__all_sync(~0U, warp.shared.filled[warp.cursor.index].test_wait(warp.cursor.phase)))
+      // Until its first operands arrive, this tile may be waiting for the ones not yet counted. And
+      // the link is idle until the first stage is.
+      if ((IsDirect && uncountedStage == 0) ||
+          !__all_sync(~0U, warp.shared.filled[warp.cursor.index].test_wait(warp.cursor.phase)))
         announce();
       if (IsDirect && queue.product().transposesWeight)
         computeTile<IsDirect>();
