@@ -252,11 +252,18 @@ private:
             !group.whyNotFusable(index));
   }
 
-  static void keepFastest(std::vector<Finalist> &tried, size_t count) {
+  /// The fastest with one block stays too. A cut may lose at the low end of the range, where its
+  /// last tiles are nearly empty.
+  void keepFastest(std::vector<Finalist> &tried, size_t count) const {
     std::ranges::sort(tried, {}, [](const Finalist &each) {
       return std::tuple(each.expectedMicros, each.scheduled.pick.candidate,
                         each.scheduled.pick.rowAlignment, each.scheduled.pick.blocks);
     });
+    const auto whole = std::ranges::find_if(tried, [&](const Finalist &each) {
+      return group.candidates[each.scheduled.pick.candidate].cut.blocks.size() == 1;
+    });
+    if (whole != tried.end() && std::cmp_greater_equal(whole - tried.begin(), count))
+      std::iter_swap(whole, tried.begin() + static_cast<ptrdiff_t>(count++));
     tried.resize(std::min(tried.size(), count));
   }
 
