@@ -33,17 +33,26 @@ Json checkSchedules(const Request &request) {
   Json rows = Json::array();
   for (const auto &[strategy, path] : request.plans) {
     const auto plan = load(strategy);
+    const auto check = [&](const char *how, const auto &run) {
+      for (const int64_t tokens : request.tokens) {
+        const std::string what = concat(strategy, " at ", tokens, " tokens, ", how);
+        requireClose(run(lengthsFor(request, tokens), what), expected.at(tokens), plan->dtype,
+                     what);
+      }
+    };
     replay.load(plan);
+    check("recorded", [&](const auto &lengths, const std::string &what) {
+      return replay.verify(lengths, what);
+    });
+    // The GPU may not hold all ranks twice.
+    replay.takeRank();
     harness::Delays delays{.isOn = true, .seed = rows.size()};
     harness::Session delayed(plan, withDelays({.device = TPO_DEVICE_CUDA}, delays));
-    for (const int64_t tokens : request.tokens) {
-      const std::vector<int64_t> lengths = lengthsFor(request, tokens);
-      const std::string what = concat(strategy, " at ", tokens, " tokens");
-      requireClose(replay.verify(lengths, what), expected.at(tokens), plan->dtype, what);
-      requireClose(runAllRanks(delayed, *plan, lengths), expected.at(tokens), plan->dtype,
-                   what + ", under delays");
+    check("under delays", [&](const auto &lengths, const std::string & /*what*/) {
+      return runAllRanks(delayed, *plan, lengths);
+    });
+    for (const int64_t tokens : request.tokens)
       rows.push_back({{"tokens", tokens}, {"strategy", strategy}});
-    }
   }
   return rows;
 }

@@ -1,5 +1,6 @@
 #include "tpo/Simulator/DirectCost.h"
 
+#include "KernelCost.h"
 #include "plan/Operands.h"
 #include "plan/fusion/FusedTiles.h"
 #include "tpo/Network/Units.h"
@@ -105,6 +106,27 @@ private:
     }
   }
 
+  /// They take a share of the SMs, the memory and the power from the stages, as a row kernel does.
+  void chargeForExchanges(const plan::DirectKernel &kernel,
+                          std::span<StepCost::Stage> costs) const {
+    double bytes = 0;
+    for (const Exchange &exchange : kernel.exchanges) {
+      const Shot scatter(cluster, binding, exchange.scatter);
+      const Shot gather(cluster, binding, exchange.gather);
+      // Gathered rows are read and then written.
+      bytes += static_cast<double>(binding.plan.tp * ((scatter.rows * scatter.rowBytes) +
+                                                      (2 * gather.rows * gather.rowBytes)));
+    }
+    double pairMicros = 0;
+    for (const StepCost::Stage &cost : costs)
+      pairMicros +=
+          static_cast<double>(cost.tiles) * cost.tileMicros / static_cast<double>(cost.pairs);
+    const double lostMicros =
+        memoryMicros(cluster, bytes) * cluster.fused.rowKernelLoss / cluster.fused.rowKernelSpeed;
+    for (StepCost::Stage &cost : costs)
+      cost.tileMicros *= 1 + (lostMicros / pairMicros);
+  }
+
   double pull(const plan::DirectKernel &kernel) {
     DirectPool pool(cluster);
     llvm::SmallVector<StepCost::Stage, plan::maxMultiGemmStages> costs;
@@ -113,6 +135,8 @@ private:
       timing.computeMicros +=
           static_cast<double>(cost.tiles) * cost.tileMicros / static_cast<double>(pool.pairs);
     }
+
+    chargeForExchanges(kernel, costs);
 
     writtenAt.clear();
     // A trace shows one stage, and one exchange, at a time.

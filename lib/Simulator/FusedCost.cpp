@@ -38,9 +38,10 @@ struct Tiling {
   double micros = 0;
 };
 
-Tiling chooseTiling(const Cluster &cluster, int64_t pairs, llvm::ArrayRef<int64_t> tileRows,
-                    int64_t columns, int64_t depth, bool hasInKernelWaits) {
-  const double pairFlopsPerMicro = 2 * cluster.fused.teraflops * 1e6 / cluster.multiprocessors;
+Tiling chooseTiling(const Cluster &cluster, double teraflops, int64_t pairs,
+                    llvm::ArrayRef<int64_t> tileRows, int64_t columns, int64_t depth,
+                    bool hasInKernelWaits) {
+  const double pairFlopsPerMicro = 2 * teraflops * 1e6 / cluster.multiprocessors;
   const int64_t allTileRows = std::accumulate(tileRows.begin(), tileRows.end(), int64_t{0});
   llvm::SmallVector<double, 8> micros;
   llvm::SmallVector<int64_t, 8> across;
@@ -74,7 +75,8 @@ std::optional<std::string> whyNotFusable(const Cluster &cluster, const plan::Bin
 }
 
 double fusedGemmMicros(const Cluster &cluster, int64_t rows, int64_t columns, int64_t depth) {
-  const Tiling tiling = chooseTiling(cluster, std::max<int64_t>(1, cluster.multiprocessors / 2),
+  const Tiling tiling = chooseTiling(cluster, cluster.fused.teraflops,
+                                     std::max<int64_t>(1, cluster.multiprocessors / 2),
                                      {ceilDiv(rows, plan::fusedTileRows)}, columns, depth, false);
   return cluster.fused.launchMicros +
          std::max(tiling.micros,
@@ -97,8 +99,10 @@ void priceGroup(const Cluster &cluster, const plan::Binding &binding, const plan
     rows += binding.rowCount(binding.variant.steps[member].rows);
   const int64_t pairs =
       std::max<int64_t>(1, (cluster.multiprocessors - std::get<plan::Launch>(first).spareSms) / 2);
+  // Beside transfers and row kernels, its main loop no longer beats the library's.
+  const double teraflops = std::min(cluster.fused.teraflops, cluster.gemm.teraflops);
   const Tiling tiling =
-      chooseTiling(cluster, pairs, tileRows, columns, depth, group.hasInKernelWaits);
+      chooseTiling(cluster, teraflops, pairs, tileRows, columns, depth, group.hasInKernelWaits);
   const double waveMicros =
       std::max(tiling.micros, gemmMemoryMicros(cluster, binding.plan.dtype, rows, columns, depth)) /
       tiling.waves;
