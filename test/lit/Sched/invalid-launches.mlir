@@ -6,7 +6,7 @@
 sched.plan "m" tp 2 dtype bf16 max_tokens 8 max_shard_rows 8 cluster "h200" {
   sched.function @f inputs(%x: !x) {
     sched.variant serial up_to 8 {
-      // expected-error @below {{there is no kernel 'combine'; use one of attention, attention_grad, }}
+      // expected-error @below {{there is no kernel 'combine'; use one of adapted_gemm, attention, }}
       sched.launch combine <block 0 of all> input(%x : !x) output(%x : !x)
     }
   }
@@ -18,7 +18,7 @@ sched.plan "m" tp 2 dtype bf16 max_tokens 8 max_shard_rows 8 cluster "h200" {
 sched.plan "m" tp 2 dtype bf16 max_tokens 8 max_shard_rows 8 cluster "h200" {
   sched.function @f inputs(%x: !x) {
     sched.variant serial up_to 8 {
-      // expected-error @below {{there is no kernel 'combine'; use one of attention, attention_grad, }}
+      // expected-error @below {{there is no kernel 'combine'; use one of adapted_gemm, attention, }}
       %0 = "sched.launch"(%x) <{kernel = "combine", rows = #sched.rows<block 0 of all>,
           names = ["input"], operandSegmentSizes = array<i32: 1, 0, 0>}>
           : (!x) -> !sched.token
