@@ -192,6 +192,16 @@ def test_16_bit_gradients_are_rounded_once(two_ranks, device):
     two_ranks.run(check_rounded_gradients, device.name)
 
 
+def test_a_bfloat16_loss_is_scaled_after_its_blocks_are_differentiated(device):
+    narrow, batch, gradients = random_model(LLAMA).bfloat16(), padded_batch(), []
+    with tpo.Group(tpo.Ranks(0, 1, lambda mine: [mine]), device=device.name) as group:
+        for head_tokens in (16, 64):
+            model = tpo.shard(narrow, group, max_tokens=64, head_tokens=head_tokens)
+            (3 * model(**batch).loss).backward()
+            gradients.append(tpo.full_state_dict(model, gradients=True))
+    expect_all_close(*gradients, torch.bfloat16)
+
+
 def test_a_lone_ranks_layers_share_one_plan():
     original, batch = random_model(AWKWARD), padded_batch()
     with tpo.Group(tpo.Ranks(0, 1, lambda mine: [mine]), device="cpu") as group:
