@@ -72,10 +72,12 @@ private:
   }
 
   double push(const Exchange &exchange) {
-    double micros = cluster.direct.edgeMicros;
+    // Its rows announce themselves, so a second shot adds only their way across the link.
+    double micros = 2 * cluster.direct.edgeMicros;
     for (const int step : {exchange.scatter, exchange.gather})
       if (const Shot shot(cluster, binding, step); shot.rows > 0) {
-        micros += cluster.direct.hopMicros + shot.linkMicros + (cluster.direct.edgeMicros / 2);
+        // Reading and emptying the mailboxes takes about as long as the link.
+        micros += cluster.direct.hopMicros + (2 * shot.linkMicros);
         timing.transferMicros += shot.linkMicros;
       }
     addSpan(exchange.first(), 0, micros);

@@ -75,6 +75,17 @@ TEST(TilePool, AStageStartsOnThePairsThatTheOneBeforeLeaves) {
   EXPECT_EQ(pool.run({.tiles = 3, .tileMicros = 100}, 0), 210);
 }
 
+TEST(TilePool, TilesSlowDownAsMoreSmsAreAtWork) {
+  const auto endOf = [](int64_t earlierTiles, int64_t tiles) {
+    TilePool pool(/*pairs=*/4, /*startMicros=*/0);
+    pool.run({.tiles = earlierTiles, .tileMicros = 1000}, 0);
+    return pool.run({.tiles = tiles, .tileMicros = 100, .crowdedMicros = 40}, 0);
+  };
+  EXPECT_EQ(endOf(0, 2), 110);
+  EXPECT_EQ(endOf(0, 4), 140);
+  EXPECT_EQ(endOf(2, 2), 140);
+}
+
 TEST(TilePool, AnInKernelWaitHoldsUpLaterStagesToo) {
   TilePool pool(/*pairs=*/4, /*startMicros=*/0);
   EXPECT_EQ(pool.run({.tiles = 1, .tileMicros = 100}, 50), 150);

@@ -77,6 +77,18 @@ TEST_F(StepCostTest, AttentionCountsVisibleTokens) {
   EXPECT_DOUBLE_EQ(micros({attention}, {3, 3}), 7 + (3 + 4 + 5 + 5 + 4 + 3));
 }
 
+TEST_F(StepCostTest, ShortSequencesPayForEachThreadBlock) {
+  const plan::Launch attention =
+      makeLaunch(kernels::attention, {{Tokens}, {Tokens}, {Tokens}, {Tokens}})
+          .set(kernels::attention.headDim, 50);
+  const auto microsWith = [&](double tileMicros) {
+    cluster.attention.tileMicros = tileMicros;
+    return micros({attention}, {99, 99});
+  };
+  // The SMs share a tile for each sequence and head, and one more comes last.
+  EXPECT_DOUBLE_EQ(microsWith(2e5) - microsWith(1e5), 1e5 * (1 + (2.0 * 5 / cluster.multiprocessors)));
+}
+
 TEST_F(StepCostTest, AttentionGradMakesFiveProductsForTwo) {
   const plan::View all{Tokens};
   const plan::Launch grad =
