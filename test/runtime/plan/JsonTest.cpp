@@ -114,7 +114,7 @@ TEST(Json, Types) {
               HasSubstr(R"(shard: expected a distance, "all" or "receiver", found "mine")"));
   EXPECT_THAT(
       refusalOfEdit(R"("gemm")", R"("conv")"),
-      HasSubstr(R"(op: expected one of "send", "signal", "wait", "collective", "attention", )"));
+      HasSubstr(R"(op: expected one of "send", "signal", "wait", "collective", "adapted_gemm", )"));
 }
 
 TEST(Json, IntegersOutOfRange) {
