@@ -20,7 +20,8 @@ tpo_add_compiler_library(TpoDialect
   SOURCES ElementTypes.cpp KnownAttributes.cpp Layout.cpp RotaryScalingAttr.cpp ShardingRuleAttr.cpp
     Stack.cpp TpoAttrs.cpp TpoDialect.cpp TpoOps.cpp Interfaces/Adjoints.cpp Interfaces/Maps.cpp
     Interfaces/ShardingRule.cpp Interfaces/WorkInterface.cpp Ops/MapBody.cpp Ops/Shapes.cpp
-    Ops/TpoCustomCallOps.cpp Ops/TpoDerivatives.cpp Ops/TpoFusedOps.cpp Ops/TpoGradientOps.cpp
+    Ops/TpoCustomCallOps.cpp Ops/TpoDerivatives.cpp Ops/TpoExpertOps.cpp
+    Ops/TpoFusedOps.cpp Ops/TpoGradientOps.cpp
     Ops/TpoKernelUses.cpp Ops/TpoMapOps.cpp Ops/TpoModelOps.cpp Ops/TpoOpAliases.cpp
     Ops/TpoOpRules.cpp Ops/TpoOpSyntax.cpp Ops/TpoPrimitiveOps.cpp
   LIBRARIES MLIRArithDialect MLIRControlFlowInterfaces MLIRFunctionInterfaces MLIRIR MLIRMathDialect

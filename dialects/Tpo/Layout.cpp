@@ -56,7 +56,7 @@ bool isPack(Type type) {
 
 bool isData(Type type) {
   return isActivation(type) || isPack(type) ||
-         isa<IdsType, LossesType, StatsType, TotalsType>(type);
+         isa<IdsType, LossesType, RoutingType, SlotsType, StatsType, TotalsType>(type);
 }
 
 SmallVector<Type, 3> getParts(Type type) {

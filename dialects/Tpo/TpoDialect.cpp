@@ -81,7 +81,7 @@ void TpoDialect::initialize() {
 #define GET_ATTRDEF_LIST
 #include "Tpo/TpoAttrs.cpp.inc"
       >();
-  addTypes<IdsType, LossesType, SequencesType, StatsType, TotalsType>();
+  addTypes<IdsType, LossesType, RoutingType, SequencesType, SlotsType, StatsType, TotalsType>();
   addOperationsWithKnownProperties<
 #define GET_OP_LIST
 #include "Tpo/TpoOps.cpp.inc"

@@ -115,4 +115,29 @@ def Tpo_StatsType : TypeDef<Tpo_Dialect, "Stats"> {
   let assemblyFormat = "`<` $heads `>`";
 }
 
+def Tpo_RoutingType : TypeDef<Tpo_Dialect, "Routing"> {
+  let mnemonic = "routing";
+  let summary = "each token's experts";
+  let description = [{
+    `!tpo.routing<2 of 8>` has two slots for each token, and in each the index of one of eight
+    experts, as a 32-bit integer. Every rank holds them all. It may be an argument or a result of the
+    graph. An index out of range gives its token NaN.
+  }];
+  let parameters = (ins "int64_t":$slots, "int64_t":$experts);
+  let assemblyFormat = "`<` $slots `of` $experts `>`";
+  let genVerifyDecl = 1;
+}
+
+def Tpo_SlotsType : TypeDef<Tpo_Dialect, "Slots"> {
+  let mnemonic = "slots";
+  let summary = "a row for each of a token's experts";
+  let description = [{
+    `!tpo.slots<2, 512>` has 512 columns of the plan's type for each of a token's two slots. Every
+    rank has room for them all, and fills those whose expert it holds.
+  }];
+  let parameters = (ins "int64_t":$slots, "int64_t":$width);
+  let assemblyFormat = "`<` $slots `,` $width `>`";
+  let genVerifyDecl = 1;
+}
+
 #endif // TPO_DIALECT_TD

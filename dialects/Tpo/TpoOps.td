@@ -4,6 +4,7 @@
 
 include "Tpo/TpoBase.td"
 include "Tpo/Ops/TpoCustomCallOps.td"
+include "Tpo/Ops/TpoExpertOps.td"
 include "Tpo/Ops/TpoFusedOps.td"
 include "Tpo/Ops/TpoGradientOps.td"
 include "Tpo/Ops/TpoMapOps.td"

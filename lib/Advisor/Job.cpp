@@ -68,6 +68,10 @@ double modelFlopsPerToken(const Job &job) {
 
 std::string findTpoCaveat(const Job &job, const Recipe &recipe) {
   std::vector<std::string> features = listUnsupportedFeatures(job.model);
+  // The advisor prices experts with a sparse exchange and fast grouped GEMMs, which no plan has.
+  std::erase(features, otherExpertsFeature);
+  if (llvm::any_of(job.model.layers, [](const LayerSpec &layer) { return layer.hasExperts; }))
+    features.insert(features.begin(), "a mixture of experts (MoE)");
   if (recipe.precision == Precision::Fp8)
     features.emplace_back("FP8");
   if (recipe.precision == Precision::Fp4)

@@ -114,6 +114,13 @@ void VariantExpander::expand(WeightGradOp op) {
                          .set(kernel.isShare, isShare));
 }
 
+void VariantExpander::expand(GroupedWeightGradOp op) {
+  KernelUse use = op.getKernelUse();
+  for (auto [spec, value] : llvm::zip_equal(use.kernel->operands, use.operands))
+    value = spec.isWeight() ? buffers.stack(value) : buffers.readContiguous(value);
+  steps.launch(Rows{steps.window()}, use);
+}
+
 void VariantExpander::expand(BiasGradOp op) {
   const auto &kernel = kernels::biasGrad;
   KernelUse use(kernel);

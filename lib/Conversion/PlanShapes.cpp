@@ -25,6 +25,10 @@ plan::Shape getShape(TypeRange data, plan::RowSpace space, Type dtype) {
   const Type first = data.front();
   if (isa<IdsType>(first))
     return {space, {{1, 0}}, plan::DType::I32};
+  if (const auto routing = dyn_cast<RoutingType>(first))
+    return {space, {{routing.getSlots(), 0}}, plan::DType::I32};
+  if (const auto slots = dyn_cast<SlotsType>(first))
+    return {space, {{slots.getSlots() * slots.getWidth(), 0}}};
   if (isa<LossesType, TotalsType>(first))
     return {space, {{2, 0}}, plan::DType::F32};
   if (const auto stats = dyn_cast<StatsType>(first))

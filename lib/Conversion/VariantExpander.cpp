@@ -36,9 +36,9 @@ LogicalResult VariantExpander::run() {
     }
     const bool isExpanded =
         TypeSwitch<Operation *, bool>(&op)
-            .Case<FusedGemmOp, InputGradOp, WeightGradOp, BiasGradOp, FusedReduceAddNormOp,
-                  RmsNormOp, NormGradOp, CrossEntropyOp, AllGatherOp, LocalRowsOp, PackOp, UnpackOp,
-                  KernelOpInterface>([&](auto known) {
+            .Case<FusedGemmOp, InputGradOp, WeightGradOp, BiasGradOp, GroupedWeightGradOp,
+                  FusedReduceAddNormOp, RmsNormOp, NormGradOp, CrossEntropyOp, AllGatherOp,
+                  LocalRowsOp, PackOp, UnpackOp, KernelOpInterface>([&](auto known) {
               expand(known);
               return true;
             })

@@ -36,6 +36,7 @@ private:
   void expand(InputGradOp op);
   void expand(WeightGradOp op);
   void expand(BiasGradOp op);
+  void expand(GroupedWeightGradOp op);
   struct Product {
     mlir::Value input;
     mlir::ValueRange weights;

@@ -65,6 +65,17 @@ std::optional<Node> describe(Operation *op) {
       .Default(std::nullopt);
 }
 
+/// Of an input, or of a kernel's result. Nothing for what the reference cannot hold.
+std::optional<int64_t> getColumns(Type type) {
+  if (isActivation(type))
+    return getWidth(type);
+  if (const auto routing = dyn_cast<RoutingType>(type))
+    return routing.getSlots();
+  if (isa<IdsType>(type))
+    return 1;
+  return isa<TotalsType>(type) ? std::optional<int64_t>(2) : std::nullopt;
+}
+
 /// The node for the first result of an op that the reference knows only by its kernel.
 Node describeKernel(KernelOpInterface op, const DenseMap<Value, int> &nodes) {
   const KernelUse use = op.getKernelUse();
@@ -77,7 +88,7 @@ Node describeKernel(KernelOpInterface op, const DenseMap<Value, int> &nodes) {
       node.operands.push_back(nodes.at(value));
     }
   for (const OpResult result : op->getResults()) {
-    node.outputColumns.push_back(getWidth(result.getType()));
+    node.outputColumns.push_back(getColumns(result.getType()).value_or(0));
     launch.operands[llvm::find(use.operands, result) - use.operands.begin()] = {
         static_cast<int>(node.operands.size() + result.getResultNumber())};
   }
@@ -97,10 +108,7 @@ FailureOr<plan::Graph> exportGraph(ModuleOp reference) {
   plan::Graph graph;
   DenseMap<Value, int> nodes;
   const auto add = [&](Value value, Node node) {
-    if (isActivation(value.getType()))
-      node.columns = getWidth(value.getType());
-    else if (isa<IdsType>(value.getType()))
-      node.columns = 1;
+    node.columns = getColumns(value.getType()).value_or(node.columns);
     nodes[value] = static_cast<int>(graph.nodes.size());
     graph.nodes.push_back(std::move(node));
   };
@@ -128,8 +136,9 @@ FailureOr<plan::Graph> exportGraph(ModuleOp reference) {
         std::ranges::reverse(node->operands);
       add(op.getResult(0), std::move(*node));
     } else if (auto kernel = dyn_cast<KernelOpInterface>(op);
-               kernel && op.getNumResults() > 0 &&
-               llvm::all_of(op.getResultTypes(), isActivation)) {
+               kernel && op.getNumResults() > 0 && llvm::all_of(op.getResultTypes(), [](Type type) {
+                 return getColumns(type).has_value();
+               })) {
       for (Node each = describeKernel(kernel, nodes); const Value result : op.getResults()) {
         add(result, each);
         ++each.output;

@@ -35,7 +35,8 @@ void addAdapters(func::FuncOp model, StringRef prefix, int64_t rank) {
     parameter.setFrozen(true);
   for (LinearOp linear : llvm::to_vector(model.getOps<LinearOp>())) {
     StringRef name = linear.getWeight().getDefiningOp<ParameterOp>().getName();
-    if (name.starts_with(prefix) && name.consume_back(".weight"))
+    const bool isRouter = name.ends_with("gate.weight");
+    if (!isRouter && name.starts_with(prefix) && name.consume_back(".weight"))
       adaptLinear(linear, name, rank);
   }
 }

@@ -69,6 +69,28 @@ void refuseDropout(const ModelSpec &spec, const GraphExtent &extent) {
                   place, "; give --no-dropout to train without it");
 }
 
+void describeRouters(const ModelSpec &spec, const ImportOptions &options, GraphExtent &extent) {
+  extent.routing = options.routing;
+  extent.runsExperts =
+      !options.allowsUnsupported &&
+      std::any_of(spec.layers.begin() + extent.beginLayer, spec.layers.begin() + extent.endLayer,
+                  [](const LayerSpec &layer) { return layer.hasExperts; });
+  if (!extent.runsExperts && options.routing != RoutingUse::Internal)
+    throw badConfig(spec.name, ": these layers have no experts; leave out --routing");
+  if (!extent.runsExperts || !options.isTraining)
+    return;
+  const RouterSpec &router = *spec.experts->router;
+  if (router.jitter > 0 && !options.ignoresDropout)
+    throw Error(ErrorKind::Unsupported, spec.name,
+                ": router jitter is not supported, and the config asks for ", router.jitter,
+                "; give --no-dropout to train without it");
+  extent.balanceCoefficient = router.balanceCoefficient;
+  if (router.balanceCoefficient && !extent.hasLoss)
+    throw Error(ErrorKind::Unsupported, spec.name,
+                ": the balancing loss needs a plan with the head and its loss; compile those too, "
+                "or set \"output_router_logits\" to false");
+}
+
 Type getElementType(const std::string &dtype, const ModelSpec &spec, MLIRContext *context) {
   if (dtype == "f16" || (dtype.empty() && spec.isFloat16))
     return Float16Type::get(context);
@@ -113,6 +135,7 @@ OwningOpRef<ModuleOp> buildModel(const ModelSpec &spec, const ImportOptions &opt
                                                    : listUnsupportedFeatures(spec));
     if (options.isTraining && !options.ignoresDropout)
       refuseDropout(spec, extent);
+    describeRouters(spec, options, extent);
   } catch (const Error &error) {
     emitError(loc, error.what());
     return nullptr;

@@ -9,8 +9,9 @@ namespace {
 
 class LayerBuilder {
 public:
-  LayerBuilder(ModuleBuilder &ops, const LayerSpec &layer, Value sequences)
-      : ops(ops), builder(ops.builder), spec(ops.spec), layer(layer), sequences(sequences) {}
+  LayerBuilder(ModuleBuilder &ops, const LayerSpec &layer, Value sequences, RouterValues *router)
+      : ops(ops), builder(ops.builder), spec(ops.spec), layer(layer), sequences(sequences),
+        router(router) {}
 
   Value build(Value input) {
     const Value normed = inputNorm(input, ops.names.attentionNorm);
@@ -110,7 +111,8 @@ private:
 
   Value feedForward(Value input) {
     if (layer.hasExperts && spec.experts)
-      return mixture(input, *spec.experts);
+      return router != nullptr ? mixture(input, *spec.experts)
+                               : pricedMixture(input, *spec.experts);
     return mlp(input, spec.intermediateSize, "mlp.gate_proj", ops.names.up, ops.names.down);
   }
 
@@ -129,7 +131,47 @@ private:
     return ops.linear(activated, down, spec.hiddenSize, spec.hasMlpBias);
   }
 
+  /// A linear that is not split gets a stack of its own. Where every rank runs it on all rows, they
+  /// then run the same GEMM, whatever their shares of the others are, and choose the same experts.
+  Value wholeLinear(Value input, StringRef name, int64_t width, int64_t stack) {
+    const Value result = ops.linear(input, name, width, /*hasBias=*/false);
+    result.getDefiningOp<LinearOp>().setStack(stack);
+    return result;
+  }
+
   Value mixture(Value input, const ExpertsSpec &experts) {
+    router->logits = wholeLinear(input, "mlp.gate", experts.count, /*stack=*/1);
+    if (!router->routing)
+      router->routing = TopKOp::create(
+          builder, builder.getType<RoutingType>(experts.perToken, experts.count), router->logits);
+    const Value weights =
+        RoutingWeightsOp::create(builder, ops.activationType(experts.perToken), router->logits,
+                                 router->routing, experts.router->normalizes);
+    const Value gateUp =
+        ops.parameter("mlp.experts.gate_up_proj",
+                      {experts.count * 2 * experts.intermediateSize, spec.hiddenSize});
+    const Value down = ops.parameter("mlp.experts.down_proj",
+                                     {experts.count * spec.hiddenSize, experts.intermediateSize});
+    const Value routed =
+        GroupedMlpOp::create(builder, input.getType(), /*projected=*/Type(), input, weights, gateUp,
+                             down, /*biases=*/ValueRange(), router->routing, spec.activation)
+            .getResult();
+    return experts.sharedSize == 0 ? routed : ops.add(routed, sharedExpert(input, experts));
+  }
+
+  /// The gate comes before the last linear, whose partial sum can then join the experts'.
+  Value sharedExpert(Value input, const ExpertsSpec &experts) {
+    const Value gate = ops.linear(input, "mlp.shared_expert.gate_proj", experts.sharedSize, false);
+    const Value up = ops.linear(input, "mlp.shared_expert.up_proj", experts.sharedSize, false);
+    Value inner = ActivateOp::create(builder, gate.getType(), gate, up, spec.activation);
+    if (experts.hasSharedGate)
+      inner = GateOp::create(builder, inner.getType(), inner,
+                             wholeLinear(input, "mlp.shared_expert_gate", 1, /*stack=*/2));
+    return ops.linear(inner, "mlp.shared_expert.down_proj", spec.hiddenSize, false);
+  }
+
+  /// As training frameworks run it, for the advisor.
+  Value pricedMixture(Value input, const ExpertsSpec &experts) {
     const Value scores = ops.linear(input, "mlp.gate", experts.count, experts.hasRouterBias);
     const Value routing = RouteOp::create(builder, scores.getType(), scores, experts.perToken);
     const int64_t upRows = experts.count * experts.intermediateSize * (spec.isGated ? 2 : 1);
@@ -158,12 +200,14 @@ private:
   const ModelSpec &spec;
   const LayerSpec &layer;
   Value sequences;
+  RouterValues *router;
 };
 
 } // namespace
 
-Value buildLayer(ModuleBuilder &ops, const LayerSpec &layer, Value input, Value sequences) {
-  return LayerBuilder(ops, layer, sequences).build(input);
+Value buildLayer(ModuleBuilder &ops, const LayerSpec &layer, Value input, Value sequences,
+                 RouterValues *router) {
+  return LayerBuilder(ops, layer, sequences, router).build(input);
 }
 
 } // namespace tpo

@@ -71,6 +71,73 @@ func::FuncOp createEntry(ModuleBuilder &ops, const GraphExtent &extent) {
   return entry;
 }
 
+/// Gives the entry point what the routers take and yield, after its other arguments and results.
+class Routers {
+public:
+  Routers(ModuleBuilder &ops, const GraphExtent &extent, func::FuncOp entry)
+      : ops(ops), extent(extent), entry(entry) {}
+
+  /// Null for a layer with no experts that run.
+  RouterValues *begin(int64_t layer) {
+    current = {};
+    if (!extent.runsExperts || !ops.spec.layers[layer].hasExperts)
+      return nullptr;
+    name = ("routing." + Twine(layer)).str();
+    if (extent.routing == RoutingUse::Input) {
+      const ExpertsSpec &experts = *ops.spec.experts;
+      (void)entry.insertArgument(entry.getNumArguments(),
+                                 ops.builder.getType<RoutingType>(experts.perToken, experts.count),
+                                 named(name), entry.getLoc());
+      current.routing = entry.getArguments().back();
+    }
+    return &current;
+  }
+
+  void end() {
+    if (!current.logits)
+      return;
+    ++count;
+    if (extent.routing == RoutingUse::Output)
+      routings.emplace_back(name, current.routing);
+    if (!extent.balanceCoefficient)
+      return;
+    const Value own = RouterLoadOp::create(
+        ops.builder,
+        ops.activationType(2 * ops.spec.experts->count).clone(ops.builder.getF32Type()),
+        current.logits, current.routing);
+    load = load ? ops.add(load, own) : own;
+  }
+
+  void addResults(SmallVectorImpl<Value> &results) {
+    const auto add = [&](StringRef resultName, Value value) {
+      (void)entry.insertResult(results.size(), value.getType(), named(resultName));
+      results.push_back(value);
+    };
+    if (load)
+      add("balance_loss", BalanceLossOp::create(
+                              ops.builder, ops.builder.getType<TotalsType>(), load,
+                              /*labels=*/entry.getArgument(2), count, *extent.balanceCoefficient));
+    for (const auto &[routingName, routing] : routings)
+      add(routingName, routing);
+  }
+
+private:
+  [[nodiscard]] DictionaryAttr named(StringRef text) const {
+    return ops.builder.getDictionaryAttr(
+        {{TpoDialect::nameAttrName, ops.builder.getStringAttr(text)}});
+  }
+
+  ModuleBuilder &ops;
+  const GraphExtent &extent;
+  func::FuncOp entry;
+  RouterValues current;
+  /// Of the current layer's routing.
+  std::string name;
+  int64_t count = 0;
+  Value load;
+  SmallVector<std::pair<std::string, Value>> routings;
+};
+
 } // namespace
 
 void buildModelGraph(ModuleOp module, const ModelSpec &spec, const GraphExtent &extent,
@@ -84,10 +151,12 @@ void buildModelGraph(ModuleOp module, const ModelSpec &spec, const GraphExtent &
   Value hidden = entry.getArgument(0);
   if (extent.hasEmbedding)
     hidden = embed(ops, hidden, sequences);
+  Routers routers(ops, extent, entry);
   for (int64_t index = extent.beginLayer; index < extent.endLayer; ++index) {
     ModuleBuilder layerOps(builder, spec, elementType,
                            (ops.names.layers + "." + Twine(index) + ".").str());
-    hidden = buildLayer(layerOps, spec.layers[index], hidden, sequences);
+    hidden = buildLayer(layerOps, spec.layers[index], hidden, sequences, routers.begin(index));
+    routers.end();
   }
 
   SmallVector<Value> results = {extent.hasHead ? predict(ops, hidden) : hidden};
@@ -96,6 +165,7 @@ void buildModelGraph(ModuleOp module, const ModelSpec &spec, const GraphExtent &
     const Value losses = CrossEntropyOp::create(builder, results.front(), labels);
     results.push_back(LossSumOp::create(builder, losses, labels));
   }
+  routers.addResults(results);
   func::ReturnOp::create(builder, results);
   if (extent.loraRank > 0)
     addAdapters(entry, ops.names.layers, extent.loraRank);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tpo/Import/ModelSpec.h"
+#include "tpo/Import/HfConfig.h"
 
 #include "mlir/IR/BuiltinOps.h"
 
@@ -15,6 +15,10 @@ struct GraphExtent {
   bool hasLoss = false;
   /// As in `ImportOptions`.
   int64_t loraRank = 0;
+  /// Some layer has experts, and they get the ops that run.
+  bool runsExperts = false;
+  RoutingUse routing = RoutingUse::Internal;
+  std::optional<double> balanceCoefficient;
 };
 
 /// Adds `@main`, from `token_ids` or `hidden_states` to `logits` or `output`. With a loss it also

@@ -51,7 +51,9 @@ std::vector<std::string> listUnsupportedFeatures(const ModelSpec &spec) {
     if (isUsed)
       features.emplace_back(feature);
   };
-  note(std::ranges::any_of(spec.layers, &LayerSpec::hasExperts), "a mixture of experts (MoE)");
+  note(std::ranges::any_of(spec.layers, &LayerSpec::hasExperts) &&
+           !(spec.experts && spec.experts->router),
+       otherExpertsFeature);
   note(spec.latent.has_value(), "latent attention (MLA)");
   note(spec.hasSinks, "attention sinks");
   note(spec.positions == PositionKind::Alibi, "ALiBi");

@@ -27,7 +27,9 @@ std::set<GemmFamily> gemmsOf(const plan::Plan &plan) {
         if (traitsOf(step.operation).kind == plan::KernelClass::Gemm) {
           const auto &launch = std::get<plan::Launch>(step.operation);
           const plan::Work work = launch.kernel->workOf(binding, launch);
-          families.insert({work.gemmKind, work.inputColumns, work.outputColumns, plan.maxTokens});
+          // The experts' products are not the library's, and state no shape.
+          if (work.inputColumns > 0)
+            families.insert({work.gemmKind, work.inputColumns, work.outputColumns, plan.maxTokens});
         }
     }
   return families;

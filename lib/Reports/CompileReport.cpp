@@ -1,5 +1,6 @@
 #include "tpo/Reports/CompileReport.h"
 
+#include "kernels/experts/Experts.h"
 #include "plan/flow/Flow.h"
 #include "support/Error.h"
 #include "tpo/Reports/Output.h"
@@ -11,6 +12,12 @@
 
 namespace tpo {
 namespace {
+
+bool runsExperts(const plan::Function &function) {
+  return llvm::any_of(function.variants.front().steps, [](const plan::Step &step) {
+    return kernels::groupedMlpOf(step.operation) != nullptr;
+  });
+}
 
 /// The share of the serial schedule's communication that is hidden.
 double hiddenShare(const PassTime &time) {
@@ -207,6 +214,9 @@ void CompileReport::print(llvm::raw_ostream &out, bool showsRegions) const {
                          nameOf(options.recompute), options.regathers ? "regathered" : "kept");
   out << llvm::formatv("Wrote {0}: {1}, tp={2}, {3}, for {4}.\n", planPath, plan.model, plan.tp,
                        plan::toString(plan.dtype), cluster.name);
+  if (llvm::any_of(plan.functions, runsExperts))
+    out << "These times take the experts to be evenly loaded and as fast as cuBLASLt; their "
+           "kernels are slower.\n";
   if (plan.tp > cluster.topology.gpusPerNode)
     out << llvm::formatv("A node has {0} GPUs, so these times include the network.\n",
                          cluster.topology.gpusPerNode);

@@ -1,6 +1,7 @@
 #include "KernelCost.h"
 
 #include "AttentionCost.h"
+#include "ExpertCost.h"
 #include "plan/Limits.h"
 #include "plan/fusion/Adapter.h"
 #include "support/Arithmetic.h"
@@ -170,6 +171,8 @@ StepCost kernelCost(const Cluster &cluster, const plan::Binding &binding, const 
   const plan::Work work = launch.kernel->workOf(binding, launch);
   const plan::DType dtype = binding.plan.dtype;
   if (traits.kind == plan::KernelClass::Gemm) {
+    if (const std::optional<StepCost> cost = expertCost(cluster, binding, step))
+      return *cost;
     const double flops = 2.0 * binding.window.tokens.count * work.outputColumns * work.inputColumns;
     const double micros =
         slowdownOf(cluster, flops) * libraryGemmMicros(cluster, dtype, work, rows);

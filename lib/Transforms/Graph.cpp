@@ -21,7 +21,7 @@ LogicalResult checkAttributes(func::FuncOp entry) {
 LogicalResult checkSignature(func::FuncOp entry) {
   for (const BlockArgument argument : entry.getArguments()) {
     const Type type = argument.getType();
-    if (!isActivation(type) && !isa<IdsType, SequencesType>(type))
+    if (!isActivation(type) && !isa<IdsType, RoutingType, SequencesType>(type))
       return emitError(entry.getLoc(), "argument ")
              << argument.getArgNumber() << " has type " << type
              << "; pass ?xW tensors of bf16, f16 or f32 or !tpo.ids, and take weights from "
@@ -36,7 +36,7 @@ LogicalResult checkSignature(func::FuncOp entry) {
   if (entry.getNumResults() == 0)
     return emitError(entry.getLoc(), "the graph has no result; return an activation");
   for (auto [index, type] : llvm::enumerate(entry.getResultTypes()))
-    if (!isActivation(type) && !isa<TotalsType>(type))
+    if (!isActivation(type) && !isa<RoutingType, TotalsType>(type))
       return emitError(entry.getLoc(), "result ")
              << index << " has type " << type << "; return only activations and !tpo.totals";
   return success();

@@ -35,7 +35,12 @@ void moveOpsToTheirUsers(Block &graph, Depths &depths) {
       for (OpOperand &use : llvm::make_early_inc_range(result.getUses())) {
         // A whole-batch op reads a buffer of its own, which need be filled only once.
         Operation *user = use.getOwner();
-        const unsigned depth = depths.at(runsOnWholeBatch(user) ? op : user);
+        unsigned depth = depths.at(runsOnWholeBatch(user) ? op : user);
+        // Slots can pass between calls, so they come from the first copy that a sum has needed.
+        if (isa<SlotsType>(result.getType()))
+          depth = copies.empty()
+                      ? depths.at(op)
+                      : std::min(depth, *llvm::min_element(llvm::make_first_range(copies)));
         Operation *&copy = copies[depth];
         if (copy == nullptr) {
           copy = builder.clone(*op);

@@ -46,7 +46,8 @@ class Part:
 
     def view_of(self, source: torch.Tensor) -> torch.Tensor:
         """This part of a weight, as a matrix that views the checkpoint's tensor `source_name`."""
-        matrix = source.unsqueeze(1) if source.dim() == 1 else source
+        # A layer's experts lie one above the other.
+        matrix = source.unsqueeze(1) if source.dim() == 1 else source.flatten(0, -2)
         matrix = matrix.T if self.source_is_transposed else matrix
         rows = matrix.narrow(0, self.source_first_row + self.first_row, self.rows)
         return rows.narrow(1, self.first_column, self.columns)

@@ -11,7 +11,8 @@ add_library(TpoHarness STATIC
   Session.cpp Slice.cpp StepTrace.cpp Values.cpp check/Verdict.cpp
   backend/Backend.cpp backend/CpuBackend.cpp
   backend/Threads.cpp files/Checkpoint.cpp files/Dump.cpp files/Mapping.cpp files/ResultFiles.cpp
-  files/Safetensors.cpp files/TokenIds.cpp reference/Attention.cpp reference/Operators.cpp
+  files/Safetensors.cpp files/StoredParts.cpp files/TokenIds.cpp
+  reference/Attention.cpp reference/Operators.cpp
   reference/KernelNodes.cpp reference/Reference.cpp reference/CustomCalls.cpp Targets.cpp
   ${kernels})
 target_link_libraries(TpoHarness

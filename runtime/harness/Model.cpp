@@ -1,6 +1,7 @@
 #include "harness/Model.h"
 
 #include "kernels/embed/Embed.h"
+#include "kernels/experts/Experts.h"
 #include "kernels/loss/Loss.h"
 #include "kernels/qk_norm_rope/QkNormRope.h"
 #include "kernels/reduce_add_norm/ReduceAddNorm.h"
@@ -105,6 +106,24 @@ std::set<std::string> labelInputsOf(const plan::Plan &plan) {
   for (const std::string &ids : inputsOf(kernels::embed, kernels::embed.ids))
     labels.erase(ids);
   return labels;
+}
+
+std::map<std::string, int64_t> routingInputsOf(const plan::Plan &plan) {
+  using kernels::groupedMlp;
+  std::map<std::string, int64_t> inputs;
+  if (!plan.reference)
+    return inputs;
+  // A step may read a reordered copy, so the reference says it more plainly.
+  for (const plan::GraphNode &node : plan.reference->nodes) {
+    if (node.kind != plan::GraphNode::Kind::Kernel)
+      continue;
+    if (const plan::Launch *launch = launchOf(groupedMlp, *node.launch))
+      if (const plan::GraphNode &routing =
+              plan.reference->nodes[node.operands[(*launch)[groupedMlp.routing].buffer]];
+          routing.kind == plan::GraphNode::Kind::Input)
+        inputs[routing.name] = (*launch)[groupedMlp.experts];
+  }
+  return inputs;
 }
 
 TokenLimits tokenLimitsOf(const plan::Plan &plan) {

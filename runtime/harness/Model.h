@@ -3,6 +3,7 @@
 
 #include "plan/Plan.h"
 
+#include <map>
 #include <set>
 
 namespace tpo::harness {
@@ -36,6 +37,9 @@ std::set<std::string> normWeightsOf(const plan::Plan &plan);
 
 /// The names of the inputs that a loss reads and no embedding does.
 std::set<std::string> labelInputsOf(const plan::Plan &plan);
+
+/// For each input that is a routing, by name, the number of experts.
+std::map<std::string, int64_t> routingInputsOf(const plan::Plan &plan);
 
 struct TokenLimits {
   /// Nothing if the plan takes neither ids nor labels.

@@ -18,7 +18,8 @@ constexpr uint64_t ignoredPeriod = 8;
 
 Seeds::Seeds(const plan::Plan &plan, uint64_t seed)
     : seed(seed), vocabulary(tokenLimitsOf(plan).vocabulary.value_or(1)),
-      normWeights(normWeightsOf(plan)), labelInputs(labelInputsOf(plan)) {}
+      normWeights(normWeightsOf(plan)), labelInputs(labelInputsOf(plan)),
+      routings(routingInputsOf(plan)) {}
 
 uint64_t Seeds::keyOf(const std::string &name) const {
   uint64_t key = hash(seed, name.size());
@@ -42,12 +43,13 @@ RandomTensor Seeds::input(const std::string &name, int64_t batchNumber) const {
 std::vector<int32_t> Seeds::ids(const std::string &name, int64_t batchNumber, int64_t count) const {
   const bool mayIgnore = areLabels(name);
   const uint64_t key = input(name, batchNumber).key;
+  const int64_t limit = isRouting(name) ? routings.at(name) : vocabulary;
   std::vector<int32_t> values(count);
   for (int64_t token = 0; token < count; ++token) {
     const uint64_t bits = hash(key, token);
     values[token] = mayIgnore && bits % ignoredPeriod == 0
                         ? plan::ignoredLabel
-                        : static_cast<int32_t>(bits / ignoredPeriod % vocabulary);
+                        : static_cast<int32_t>(bits / ignoredPeriod % limit);
   }
   return values;
 }

@@ -9,7 +9,10 @@ void Slice::readRow(int64_t token, std::span<float> wholeRow) const {
   const int64_t rowBytes = std::ssize(bytes) / rows.count;
   const std::byte *source = bytes.data() + ((token - rows.begin) * rowBytes);
   for (const plan::Range part : columns) {
-    elements.load(source, wholeRow.subspan(part.begin, part.count));
+    if (dtype == plan::DType::I32)
+      std::copy_n(reinterpret_cast<const int32_t *>(source), part.count, &wholeRow[part.begin]);
+    else
+      elements.load(source, wholeRow.subspan(part.begin, part.count));
     source += elements.bytes(part.count);
   }
 }

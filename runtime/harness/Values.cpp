@@ -78,7 +78,7 @@ std::vector<int32_t> Values::idsOf(const plan::Tensor &input, const Batch &batch
   // Row counts, which leave no row out.
   if (input.shape.space == plan::RowSpace::Single)
     return std::vector(columns, static_cast<int32_t>(batch.tokens()));
-  if (!batch.tokenIds.empty() && columns == 1)
+  if (!batch.tokenIds.empty() && columns == 1 && !seeds.isRouting(input.name))
     return seeds.areLabels(input.name) ? batch.labels : batch.tokenIds;
   return seeds.ids(input.name, batch.number, batch.tokens() * columns);
 }

@@ -5,12 +5,14 @@
 #include "kernels/copy/Copy.h"
 #include "kernels/custom_call/CustomCall.h"
 #include "kernels/embed/Embed.h"
+#include "kernels/experts/Experts.h"
 #include "kernels/gemm/AdaptedGemm.h"
 #include "kernels/gemm/Gemm.h"
 #include "kernels/loss/Loss.h"
 #include "kernels/map/Map.h"
 #include "kernels/qk_norm_rope/QkNormRope.h"
 #include "kernels/reduce_add_norm/ReduceAddNorm.h"
+#include "kernels/routing/Routing.h"
 #include "kernels/split_norm/SplitNorm.h"
 
 namespace tpo::kernels {
@@ -19,6 +21,8 @@ void forEachKernel(const auto &visit) {
   visit(adaptedGemm);
   visit(attention);
   visit(attentionGrad);
+  visit(balanceLoss);
+  visit(balanceLossGrad);
   visit(batchCustomCall);
   visit(batchCustomCallGrad);
   visit(biasGrad);
@@ -29,7 +33,12 @@ void forEachKernel(const auto &visit) {
   visit(customCallGrad);
   visit(embed);
   visit(embedGrad);
+  visit(rowGate);
+  visit(rowGateGrad);
   visit(gemm);
+  visit(groupedMlp);
+  visit(groupedMlpGrad);
+  visit(groupedWeightGrad);
   visit(logitStats);
   visit(loss);
   visit(lossGrad);
@@ -40,9 +49,14 @@ void forEachKernel(const auto &visit) {
   visit(qkNormRope);
   visit(qkNormRopeGrad);
   visit(reduceAddNorm);
+  visit(routerLoad);
+  visit(routerLoadGrad);
+  visit(routingWeights);
+  visit(routingWeightsGrad);
   visit(scaledGemm);
   visit(splitNorm);
   visit(splitNormGrad);
+  visit(topK);
   visit(weightGrad);
 }
 

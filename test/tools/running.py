@@ -87,6 +87,17 @@ TINY_GEMMA3 |= {"rope_theta": 1e6, "rope_scaling": {"rope_type": "linear", "fact
 TINY_PHI = tiny_family("phi", "Phi", hidden_act="gelu_new", hidden_size=128)
 TINY_PHI |= {"partial_rotary_factor": 0.4, "tie_word_embeddings": False}
 
+# Four ranks divide none of their counts of experts. Qwen2's second layer is dense.
+_QWEN_MOE = {"moe_intermediate_size": 24, "num_experts_per_tok": 3}
+TINY_MIXTURES: dict[str, Json] = {
+    "mixtral": tiny_family("mixtral", "Mixtral", num_local_experts=5, intermediate_size=40),
+    "qwen2_moe": tiny_family("qwen2_moe", "Qwen2Moe", num_experts=6, **_QWEN_MOE)
+    | {"shared_expert_intermediate_size": 96, "num_hidden_layers": 3, "mlp_only_layers": [1]},
+    "qwen3_moe": tiny_family(
+        "qwen3_moe", "Qwen3Moe", num_experts=7, norm_topk_prob=True, **_QWEN_MOE
+    ),
+}
+
 
 def ragged(tokens: int, pattern: Sequence[int] = (150, 1, 37, 64, 9)) -> list[int]:
     """Uneven sequence lengths that add up to `tokens`."""

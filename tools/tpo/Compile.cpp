@@ -20,6 +20,10 @@ TextOption model(cl::Positional, inCommand,
                  cl::desc("<config.json, its folder, a built-in name, or a graph in .mlir>"));
 TextOption output("o", inCommand, cl::value_desc("PLAN"), cl::desc("Where to write the plan"));
 TextOption tp("tp", inCommand, cl::value_desc("N"), cl::desc("Tensor-parallel ranks"));
+TextOption ep("ep", inCommand, cl::value_desc("N"),
+              cl::desc("The ranks that the experts are spread over; only --tp, the default, runs"));
+TextOption routing("routing", inCommand, cl::value_desc("R"), cl::init("internal"),
+                   cl::desc("Each token's experts: internal (default), output or input"));
 TextOption clusterName("cluster", inCommand, cl::value_desc("C"), cl::init(defaults.cluster),
                        cl::desc("A built-in profile or a YAML file (default h100-sxm)"));
 TextOption gpu("gpu", inCommand, cl::value_desc("NAME"),
@@ -78,6 +82,15 @@ std::string chooseCluster() {
   return clusterName;
 }
 
+void requireExpertRanks(int64_t ranks) {
+  const int64_t experts = isGiven(ep) ? parseCount(ep, 1, plan::maxRanks) : ranks;
+  if (experts % ranks != 0)
+    refuse("--tp ", ranks, " does not divide --ep ", experts, "; use --ep ", ranks);
+  if (experts != ranks)
+    refuse("experts on more ranks than the TP group are not supported: --ep ", experts,
+           " with --tp ", ranks, "; use --ep ", ranks, " or --tp ", experts);
+}
+
 CompileOptions readCompileOptions() {
   if (model.empty())
     refuse("no model was given; name a config.json, its folder, a built-in model or an .mlir file");
@@ -111,6 +124,7 @@ CompileOptions readCompileOptions() {
       .flow = plan::fromString<FlowMode>(flow.getValue()).value_or(FlowMode::Auto)};
   if (const std::optional<std::string> conflict = findConflict(options))
     refuse(*conflict);
+  requireExpertRanks(options.tp);
   for (const cl::opt<bool> *flag : {&compare, &noDropout, &noLoss})
     if (*flag && !options.isTraining)
       refuse(flag->ArgStr.str(), " is only for training; use mode train, or leave it out");
@@ -122,7 +136,7 @@ ModelSource readModel(bool isTraining) {
       model,
       {.dtype = dtype, .isTraining = isTraining, .ignoresDropout = noDropout, .omitsLoss = noLoss}};
   for (const cl::Option *option : std::initializer_list<cl::Option *>{
-           &layers, &layerRange, &ends, &dtype, &noDropout, &noLoss, &loraRank})
+           &layers, &layerRange, &ends, &dtype, &noDropout, &noLoss, &loraRank, &routing})
     if (source.isGraphFile() && isGiven(*option))
       refuse("an .mlir graph states its own layers and types; leave out --", option->ArgStr.str());
   if (isGiven(layers))
@@ -133,6 +147,9 @@ ModelSource readModel(bool isTraining) {
     source.options.loraRank = parseCount(loraRank, 1, largestCount);
   if (isGiven(ends))
     source.options.ends = parseEnds(ends);
+  requireOneOf(routing, namesOf(RoutingUse()));
+  source.options.routing =
+      plan::fromString<RoutingUse>(routing.getValue()).value_or(RoutingUse::Internal);
   return source;
 }
 

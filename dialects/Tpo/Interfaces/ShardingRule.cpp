@@ -108,10 +108,11 @@ LogicalResult verifyLayouts(ShardingOpInterface op) {
   llvm::copy_if(op->getResultTypes(), std::back_inserter(tensors), llvm::IsaPred<RankedTensorType>);
 
   const ShardingRule rule = op.getShardingRule();
-  const bool mixesTypes = isa<MapOpInterface, CustomCallOp>(*op);
+  const bool mixesTypes = isa<MapOpInterface, CustomCallOp, RouterLoadOp>(*op);
   if ((!mixesTypes && failed(verifyOneElementType(op, tensors))) ||
       failed(verifyPartialUses(op, rule)) ||
-      failed(verifyUnits(op, maySpanRanks(op, rule) ? 1 : rule.unit, tensors)))
+      (rule.operandUnits.empty() &&
+       failed(verifyUnits(op, maySpanRanks(op, rule) ? 1 : rule.unit, tensors))))
     return failure();
 
   Signature actual;

@@ -28,6 +28,8 @@ struct ShardingRule {
   llvm::SmallVector<unsigned, 2> copyableOperands;
   /// Its features are split unless there are fewer than ranks, whatever that gains.
   bool prefersSplit = false;
+  /// If not empty, each tensor operand has a unit of its own, which the op's verifier checks.
+  llvm::SmallVector<int64_t, 0> operandUnits;
 };
 
 /// Marks an op that changes how the ranks hold a tensor, and not its value.

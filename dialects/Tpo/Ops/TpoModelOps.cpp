@@ -109,14 +109,4 @@ ShardingRule ExpertsOp::getShardingRule() {
   return {.signatures = {signature}};
 }
 
-LogicalResult GateOp::verify() {
-  if (failed(verifyWidth(*this, "gate", getGate().getType(), 1)))
-    return failure();
-  return verifyResultAndLayouts(*this);
-}
-
-ShardingRule GateOp::getShardingRule() {
-  return {.signatures = {{{Replicated, Replicated}, Replicated}, {{Split0, Split0}, Split0}}};
-}
-
 } // namespace tpo

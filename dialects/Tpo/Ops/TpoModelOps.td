@@ -76,7 +76,8 @@ def Tpo_RouteOp : Tpo_ModelOp<"route"> {
     %routing = tpo.route %scores top_k = 2 : (tensor<?x8xbf16>) -> tensor<?x8xbf16>
     ```
 
-    Both are split<0>: a rank routes its own tokens.
+    Both are split<0>: a rank routes its own tokens. A graph that runs has `tpo.top_k` and
+    `tpo.routing_weights` instead.
   }];
   let arguments = (ins Tpo_ActivationTensor:$scores, ConfinedAttr<I64Attr, [IntPositive]>:$top_k);
   let assemblyFormat = [{
@@ -97,7 +98,8 @@ def Tpo_ExpertsOp : Tpo_ModelOp<"experts"> {
     ```
 
     Activations are split<0>. Weights count as replicated: experts are divided over groups of their
-    own, and the transfers to and from those groups are part of the op's work.
+    own, and the transfers to and from those groups are part of the op's work. A graph that runs has
+    `tpo.grouped_mlp` instead.
   }];
   let arguments = (ins Tpo_ActivationTensor:$input, Tpo_ActivationTensor:$routing, Tpo_Weight:$up,
                        Tpo_Weight:$down, Variadic<Tpo_Vector>:$biases, Tpo_Activation:$function,
@@ -106,19 +108,6 @@ def Tpo_ExpertsOp : Tpo_ModelOp<"experts"> {
     custom<Activation>($function) $input `,` $routing `,` $up `,` $down (`biases` $biases^)?
     `top_k` `=` $top_k attr-dict `:` functional-type(operands, results)
   }];
-}
-
-def Tpo_GateOp : Tpo_ModelOp<"gate"> {
-  let summary = "Multiplies each row by the sigmoid of one number (advice only)";
-  let description = [{
-    ```mlir
-    %y = tpo.gate %x, %g : (tensor<?x2048xbf16>, tensor<?x1xbf16>) -> tensor<?x2048xbf16>
-    ```
-
-    All three are replicated, or all split<0>.
-  }];
-  let arguments = (ins Tpo_ActivationTensor:$input, Tpo_ActivationTensor:$gate);
-  let assemblyFormat = "$input `,` $gate attr-dict `:` functional-type(operands, results)";
 }
 
 #endif // TPO_MODEL_OPS_TD

@@ -21,6 +21,10 @@ struct LayerRange {
 /// loss.
 enum class Ends : uint8_t { None, Embedding, Head, Both };
 
+/// Whether each layer's routing is also an output, or is an input in the place of the router's own.
+enum class RoutingUse : uint8_t { Internal, Output, Input };
+constexpr auto namesOf(RoutingUse /*tag*/) { return std::array{"internal", "output", "input"}; }
+
 /// These read "4:8", "4:" or ":8", and "none", "embedding", "head" or "both". They throw `Error`.
 LayerRange parseLayerRange(llvm::StringRef text);
 Ends parseEnds(llvm::StringRef text);
@@ -39,10 +43,12 @@ struct ImportOptions {
   bool ignoresDropout = false;
   /// In training, the logits then take a gradient from the caller's own loss.
   bool omitsLoss = false;
-  /// Build a model that the runtime cannot run, for its layouts and costs, if it has ops.
+  /// Build a model that the runtime cannot run, for its layouts and costs, if it has ops. Any
+  /// experts then have the ops that the advisor prices.
   bool allowsUnsupported = false;
   /// If not 0, each linear of a layer gets a LoRA adapter of this rank, and the rest is frozen.
   int64_t loraRank = 0;
+  RoutingUse routing = RoutingUse::Internal;
 };
 
 /// On failure, emits one error and returns null.

@@ -87,6 +87,16 @@ struct KvSpec {
   bool keysAreValues = false;
 };
 
+/// A softmax over all experts, of which a token takes the likeliest.
+struct RouterSpec {
+  /// A token's weights are divided by their sum.
+  bool normalizes = false;
+  /// What the balancing loss is multiplied by, if training has one.
+  std::optional<double> balanceCoefficient;
+  /// Noise on its input, which matters only in training.
+  double jitter = 0;
+};
+
 struct ExpertsSpec {
   int64_t count = 0;
   int64_t perToken = 0;
@@ -105,6 +115,8 @@ struct ExpertsSpec {
   int64_t latentSize = 0;
   /// The router, the experts' input, their result and the shared MLP's result each have a norm.
   bool hasOwnNorms = false;
+  /// Empty for a family whose experts do not run.
+  std::optional<RouterSpec> router;
 };
 
 enum class WeightFormat : uint8_t { Bf16, Fp8, Int8, Mxfp4, Nvfp4, Int4 };
@@ -232,6 +244,9 @@ ModelSpec loadModelSpec(std::string_view model);
 ModelSpec parseModelSpec(std::string_view text);
 
 std::vector<std::string> listBuiltinModels();
+
+/// How `listUnsupportedFeatures` names experts that have no `ExpertsSpec::router`.
+constexpr const char *otherExpertsFeature = "this family's mixture of experts (MoE)";
 
 /// What keeps the runtime from running the model, as in "latent attention (MLA)". Dropout is not
 /// listed, since inference has none.

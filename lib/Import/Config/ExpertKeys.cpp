@@ -27,7 +27,26 @@ ExpertsSpec &readGroupedExperts(const ConfigObject &json, ModelSpec &spec) {
   return experts;
 }
 
+RouterSpec &readRouter(const ConfigObject &json, ModelSpec &spec) {
+  constexpr double usualCoefficient = 0.001;
+  constexpr StringRef key = "router_aux_loss_coef";
+  RouterSpec &router = spec.experts->router.emplace();
+  if (json.boolean("output_router_logits").value_or(false))
+    router.balanceCoefficient = json.has(key) ? json.probability(key) : usualCoefficient;
+  return router;
+}
+
 } // namespace
+
+void readMixtralRouter(const ConfigObject &json, ModelSpec &spec) {
+  RouterSpec &router = readRouter(json, spec);
+  router.normalizes = true;
+  router.jitter = json.probability("router_jitter_noise");
+}
+
+void readQwenRouter(const ConfigObject &json, ModelSpec &spec) {
+  readRouter(json, spec).normalizes = json.boolean("norm_topk_prob").value_or(false);
+}
 
 void readMixtralExperts(const ConfigObject &json, ModelSpec &spec) {
   readExperts(json, spec, json.pickKey({"num_experts", "num_local_experts"}), "intermediate_size");

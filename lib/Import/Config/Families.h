@@ -62,7 +62,7 @@ struct Family {
   /// What the runtime lacks to run any of its models, where no field of the spec shows that.
   llvm::StringRef unsupported;
   /// They run last and in order, for the keys that few families have.
-  std::array<Reader, 3> readers{};
+  std::array<Reader, 4> readers{};
 };
 
 /// `fallbackType` stands in for an absent `model_type`. Throws `Error` on an unknown family.
@@ -81,8 +81,10 @@ void readGemma4Experts(const ConfigObject &json, ModelSpec &spec);
 void readGptOssExperts(const ConfigObject &json, ModelSpec &spec);
 void readLlama4Experts(const ConfigObject &json, ModelSpec &spec);
 void readMixtralExperts(const ConfigObject &json, ModelSpec &spec);
+void readMixtralRouter(const ConfigObject &json, ModelSpec &spec);
 void readNemotronExperts(const ConfigObject &json, ModelSpec &spec);
 void readQwenExperts(const ConfigObject &json, ModelSpec &spec);
+void readQwenRouter(const ConfigObject &json, ModelSpec &spec);
 void readQwenSharedExpert(const ConfigObject &json, ModelSpec &spec);
 
 // Readers of what takes plain attention's place.

@@ -1,6 +1,7 @@
 #include "Merging.h"
 
 #include "OrderSearch.h"
+#include "kernels/experts/Experts.h"
 #include "kernels/gemm/Gemm.h"
 #include "plan/fusion/Adapter.h"
 
@@ -12,13 +13,14 @@ namespace {
 
 bool isWeightGradient(const plan::Step &step) {
   return traitsOf(step.operation).kind == plan::KernelClass::Gemm && !isGemm(step.operation) &&
-         !adapterOf(step.operation);
+         !adapterOf(step.operation) && kernels::groupedMlpOf(step.operation) == nullptr;
 }
 
 bool isMergeable(const plan::Operation &operation) {
   // A row count applies to each step by itself.
   return isGemm(operation) || adapterOf(operation) ||
          launchOf(kernels::scaledGemm, operation) != nullptr ||
+         kernels::groupedMlpOf(operation) != nullptr ||
          (traitsOf(operation).isElementWise &&
           !std::get<plan::Launch>(operation).rowCount.isPresent());
 }

@@ -71,7 +71,8 @@ DenseSet<Value> findNeededValues(func::FuncOp forward) {
     if (parameter ? parameter.getFrozen()
                   : llvm::none_of(op.getOperands(), [&](Value in) { return needed.contains(in); }))
       continue;
-    needed.insert_range(op.getResults());
+    if (!isa<TopKOp>(op))
+      needed.insert_range(op.getResults());
     // A stack's linears write the gradient of its biases.
     if (auto bias = dyn_cast<BiasOp>(op); bias && findStack(bias))
       needed.insert(bias.getInput());

@@ -37,6 +37,10 @@ void addCheapValues(func::FuncOp forward, Values &recomputed) {
     if ((isNorm(&op) || isa<MapOpInterface, RotaryOp>(op)) &&
         llvm::all_of(op.getOperands(), isAtHand))
       recomputed.insert_range(op.getResults());
+  // A rank keeps room for the slots of all experts, so these are a layer's largest value by far.
+  for (GroupedMlpOp experts : forward.getOps<GroupedMlpOp>())
+    if (const Value projected = experts.getProjected())
+      recomputed.insert(projected);
 }
 
 /// The input of the norm before the head, or null if there is none.
@@ -164,6 +168,12 @@ void recomputeValues(func::FuncOp forward, func::FuncOp backward, Recompute reco
     addCheapValues(forward, recomputed);
   if (recompute == Recompute::Full)
     addWholeLayers(forward, recomputed);
+  // Other blocks may round the logits otherwise, and a near tie would then choose another expert.
+  for (TopKOp routing : forward.getOps<TopKOp>())
+    recomputed.erase(routing);
+  // Its gradient runs first, so recomputing it would free nothing.
+  for (BalanceLossOp loss : forward.getOps<BalanceLossOp>())
+    recomputed.erase(loss.getLoad());
   // The caller keeps these anyway.
   for (const Value result : forward.front().getTerminator()->getOperands())
     recomputed.erase(result);

@@ -27,7 +27,8 @@ bool readsTokenOrder(OpOperand &use) {
 /// As far as the function that holds `value` is concerned.
 bool allowsBlockOrder(Value value) {
   const std::optional<Placement> placement = getPlacement(value.getType());
-  if (!isData(value.getType()) || !placement || placement == Placement::Split0)
+  if (!isa<RoutingType, SlotsType>(value.getType()) &&
+      (!isData(value.getType()) || !placement || placement == Placement::Split0))
     return false;
   if (Operation *producer = value.getDefiningOp())
     if (needsWholeBatch(producer) || worksOnHeads(producer))

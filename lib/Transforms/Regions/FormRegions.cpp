@@ -207,7 +207,7 @@ StringRef whyNoFlow(ModuleOp module, func::FuncOp entry) {
   if (hasRegions(module))
     return "it is already cut into regions";
   const auto isMixing = [](Operation &op) {
-    return needsWholeBatch(&op) && !isCausalAttention(&op) && !isa<LossSumOp>(op);
+    return needsWholeBatch(&op) && !isCausalAttention(&op) && !isa<LossSumOp, BalanceLossOp>(op);
   };
   if (llvm::any_of(entry.getOps(), isMixing))
     return "it has attention that is not causal, or a custom call that mixes tokens";

@@ -91,9 +91,11 @@ private:
              << op->getName()
              << "' is written as partial, which its operands do not allow; remove that layout";
 
-    for (auto [operand, placement] : llvm::zip(op->getOpOperands(), signature.operands))
-      operand.set(
-          convert(operand.get(), withPlacement(operand.get().getType(), placement, choices.unit)));
+    auto units = cast<ShardingOpInterface>(op).getShardingRule().operandUnits;
+    units.resize(signature.operands.size(), choices.unit);
+    for (auto [operand, placement, unit] :
+         llvm::zip(op->getOpOperands(), signature.operands, units))
+      operand.set(convert(operand.get(), withPlacement(operand.get().getType(), placement, unit)));
 
     if (op->getNumOperands() == 1 && signature.operands == ArrayRef(Placement::Partial) &&
         !getPlacement(op->getResult(0).getType()))

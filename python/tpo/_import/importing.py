@@ -164,14 +164,15 @@ def _cut(result: Node) -> tuple[list[tuple[Node, str | None]], tuple[Step, ...],
 
 
 def _require_sharded(piece: Piece) -> None:
-    """Experts are such a case."""
+    """Experts of another kind than tpo's are such a case."""
     total = sum(math.prod(each.shape) for each in piece.weights)
     for call in piece.calls:
         held = [each for each in call.code.parameters if sum(e > 8 for e in each.row_shape) > 1]
         if 2 * sum(math.prod(each.row_shape) for each in held) > total:
             raise CompileError(
                 f"{call.place} uses most of its block's weights in operators that tpo cannot split "
-                f"({', '.join(call.operators)}); write them as linears. Experts do not run yet"
+                f"({', '.join(call.operators)}); write them as linears. Of experts, only those "
+                "with a softmax router and gated MLPs run, as in Mixtral"
             )
 
 

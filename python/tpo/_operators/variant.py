@@ -288,6 +288,8 @@ class Variant:
                 pieces = total.split_with_sizes(
                     [p.rows for p in self.signature.weights[index].parts]
                 )
+            if parameters[stack[0]].dim() == 3:
+                pieces = [total.view(parameters[stack[0]].shape)]
             for place, piece in zip(stack, pieces, strict=True):
                 if parameters[place].dtype is piece.dtype:
                     gradients.append(without_offset(piece))
@@ -322,6 +324,8 @@ class Variant:
         targets: list[torch.Tensor] = []
         for index, info in enumerate(self.signature.weights):
             parts = [parameters[number] for number in stacks.get(index, ())]
+            if parts and parts[0].dim() == 3:
+                parts = [as_matrix(parts[0])]
             if parts and all(each.dtype is dtypes[index] for each in parts):
                 weights.append(stack_rows(parts, dtypes[index]))
                 continue

@@ -30,6 +30,9 @@ def allocate_block(count: int, device: torch.device) -> torch.Tensor:
 
 
 def as_matrix(tensor: torch.Tensor) -> torch.Tensor:
+    """A layer's experts lie one above the other."""
+    if tensor.dim() == 3:
+        return tensor.flatten(0, 1)
     return tensor.unsqueeze(1) if tensor.dim() == 1 else tensor
 
 

@@ -61,16 +61,22 @@ class Layout:
         return f"a DTensor of {list(self.shape)} with {self.placement!r} on the group's mesh"
 
     def box(self, rank: int, ranks: int) -> Box:
-        spans = [range(size) for size in (*self.shape, 1)[:2]]
+        """Of the matrix that plans take, in which experts lie one above the other."""
+        spans = self._spans(rank, ranks)
+        if len(spans) == 3:
+            rows = self.shape[1]
+            return Box(range(spans[0].start * rows, spans[0].stop * rows), spans[2])
+        return Box(*(*spans, range(1))[:2])
+
+    def local_shape(self, rank: int, ranks: int) -> tuple[int, ...]:
+        return tuple(map(len, self._spans(rank, ranks)))
+
+    def _spans(self, rank: int, ranks: int) -> list[range]:
+        spans = [range(size) for size in self.shape]
         if self.dimension is not None:
             width = -(-self.shape[self.dimension] // ranks)
             spans[self.dimension] = spans[self.dimension][rank * width : (rank + 1) * width]
-        return Box(*spans)
-
-    def local_shape(self, rank: int, ranks: int) -> tuple[int, ...]:
-        if self.dimension is None:
-            return self.shape
-        return (*map(len, self.box(rank, ranks)), *self.shape[2:])[: len(self.shape)]
+        return spans
 
 
 def choose_layouts(plan: Plan, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Layout]:

@@ -83,8 +83,14 @@ class Call:
         self._names = [stretch.names[name] for name in layouts]
         self._slots = {name: _slot(model, name) for name in self._tied}
         self._owners, self._leaves = zip(*map(self._slots.get, self._names), strict=True)
-        self._layouts = layouts
         self._shapes = [tuple(each.shape) for each in self.parameters()]
+        # Experts are stored as they are, and the plan takes a view of a rank's.
+        self._layouts = {
+            name: dataclasses.replace(layout, shape=shape)
+            if len(shape) == 3 and len(layout.shape) == 2
+            else layout
+            for (name, layout), shape in zip(layouts.items(), self._shapes, strict=True)
+        }
         self._largest = self._shapes.index(max(self._shapes, key=math.prod))
         blocks = [model.get_submodule(each.block) for each in steps if each.block is not None]
         if any(getattr(each, "gradient_checkpointing", False) for each in blocks) and not inside:

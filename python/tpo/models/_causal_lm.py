@@ -40,6 +40,7 @@ from tpo.models._state import State
 
 #: Arguments of transformers' own, with the value that asks for what a sharded model does anyway.
 _NEUTRAL_ARGUMENTS = {"is_causal": True, "output_attentions": False, "ignore_index": IGNORED_LABEL}
+_NEUTRAL_ARGUMENTS |= {"output_router_logits": False}
 #: Two only size FlashAttention's grid. `generate` hands on the others, which no model reads.
 _HINTS = ("max_length_q", "max_length_k", "tokenizer", "assistant_tokenizer")
 

@@ -63,6 +63,19 @@ std::optional<std::string> findName(const std::map<std::string, std::string> &te
   return std::nullopt;
 }
 
+/// The way to store a parameter whose first tensor the checkpoint has, under the checkpoint's
+/// names. Empty if there is none.
+StoredParts findParts(const std::map<std::string, std::string> &tensors,
+                      const Parameter &parameter) {
+  for (StoredParts &parts : waysToStore(parameter))
+    if (findName(tensors, parts.front().name)) {
+      for (StoredPart &part : parts)
+        part.name = findName(tensors, part.name).value_or(part.name);
+      return std::move(parts);
+    }
+  return {};
+}
+
 bool isEmbedding(const Parameter &parameter) {
   return parameter.name.ends_with("embed_tokens.weight") || parameter.name.ends_with("wte.weight");
 }
@@ -137,20 +150,18 @@ Checkpoint::Checkpoint(const std::string &path, const plan::Plan &plan) {
 
   std::set<std::string> used;
   for (const Parameter &parameter : parameters) {
-    std::optional<std::string> name = findName(tensors, parameter.source.tensor);
-    if (!name && isTiedToStoredHead(parameter))
-      name = headName;
-    if (!name)
-      throw Error(ErrorKind::InvalidArgument, "checkpoint '", path, "' has no tensor '",
-                  parameter.source.tensor,
-                  "'; compile the plan from this checkpoint's config.json");
-    const SafetensorsReader &file = open(tensors.at(*name));
-    Location &location = locations[parameter.name];
-    location = {&file, file.find(*name), parameter.source};
-    location.source.tensor = *name;
-    requireFit(tensors.at(*name), *name, location.tensor, parameter.storedShape());
-    used.insert(*name);
-    if (name != headName && isTiedToStoredHead(parameter))
+    StoredParts parts = findParts(tensors, parameter);
+    if (parts.empty())
+      parts.push_back({isTiedToStoredHead(parameter) ? headName : parameter.source.tensor,
+                       parameter.storedShape()});
+    for (const StoredPart &part : parts) {
+      if (!tensors.contains(part.name))
+        throw Error(ErrorKind::InvalidArgument, "checkpoint '", path, "' has no tensor '",
+                    part.name, "'; compile the plan from this checkpoint's config.json");
+      used.insert(part.name);
+    }
+    locations[parameter.name] = locate(parameter, parts, tensors);
+    if (parts.front().name != headName && isTiedToStoredHead(parameter))
       requireTied(parameter.name, tensors.at(headName));
   }
   // So that a bias on a tied head is refused too.
@@ -160,12 +171,25 @@ Checkpoint::Checkpoint(const std::string &path, const plan::Plan &plan) {
   requireWholeLayers(path, tensors, used);
 }
 
+Checkpoint::Location Checkpoint::locate(const Parameter &parameter, StoredParts parts,
+                                        const std::map<std::string, std::string> &paths) {
+  Location location{.parts = std::move(parts), .source = parameter.source};
+  for (const auto &[name, shape] : location.parts) {
+    const SafetensorsReader &file = open(paths.at(name));
+    requireFit(paths.at(name), name, file.find(name), shape);
+    StoredTensor &matrix = location.tensors.emplace_back(&file, *file.find(name)).second;
+    if (shape.size() == 3)
+      matrix.shape = {shape[0] * shape[1], shape[2]};
+  }
+  return location;
+}
+
 void Checkpoint::requireTied(const std::string &table, const std::string &headFile) {
   constexpr int64_t elementsAtOnce = int64_t{1} << 20;
   const SafetensorsReader &file = open(headFile);
   const StoredTensor *head = file.find(headName);
-  const Location &embedding = locationOf(table);
-  requireFit(headFile, headName, head, embedding.tensor->shape);
+  const auto &[tableFile, embedding] = locationOf(table).tensors.front();
+  requireFit(headFile, headName, head, embedding.shape);
   const plan::Range columns{0, head->shape.size() > 1 ? head->shape[1] : 1};
   std::vector<float> own;
   std::vector<float> tied;
@@ -174,7 +198,7 @@ void Checkpoint::requireTied(const std::string &table, const std::string &headFi
         own.resize(rows.count * columns.count);
         tied.resize(own.size());
         file.read(*head, rows, columns, own.data());
-        embedding.file->read(*embedding.tensor, rows, columns, tied.data());
+        tableFile->read(embedding, rows, columns, tied.data());
         // By their bits, since rows that no token uses may hold NaN.
         if (!std::ranges::equal(std::as_bytes(std::span(own)), std::as_bytes(std::span(tied))))
           throw Error(ErrorKind::InvalidArgument, "checkpoint file '", headFile, "': tensor '",
@@ -209,20 +233,27 @@ const Checkpoint::Location &Checkpoint::locationOf(const std::string &parameter)
   return found->second;
 }
 
-const std::string &Checkpoint::storedName(const std::string &parameter) const {
-  return locationOf(parameter).source.tensor;
+const StoredParts &Checkpoint::partsOf(const std::string &parameter) const {
+  return locationOf(parameter).parts;
 }
 
 void Checkpoint::read(const std::string &parameter, plan::Range rows, plan::Range columns,
                       float *values) const {
-  const auto &[file, tensor, source] = locationOf(parameter);
+  const auto &[parts, tensors, source] = locationOf(parameter);
+  const auto &[file, tensor] = tensors.front();
   rows.begin += source.firstRow;
   if (!source.isTransposed) {
-    file->read(*tensor, rows, columns, values);
+    const int64_t each = tensor.shape.front();
+    for (int64_t row = rows.begin; row < rows.end();) {
+      const plan::Range inPart{row % each, std::min(each - (row % each), rows.end() - row)};
+      const auto &[partFile, part] = tensors[row / each];
+      partFile->read(part, inPart, columns, values + ((row - rows.begin) * columns.count));
+      row += inPart.count;
+    }
     return;
   }
   std::vector<float> stored(columns.count * rows.count);
-  file->read(*tensor, columns, rows, stored.data());
+  file->read(tensor, columns, rows, stored.data());
   for (int64_t row = 0; row < rows.count; ++row)
     for (int64_t column = 0; column < columns.count; ++column)
       *values++ = stored[(column * rows.count) + row];

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "harness/Model.h"
 #include "harness/files/Safetensors.h"
+#include "harness/files/StoredParts.h"
 
 namespace tpo::harness {
 
@@ -17,16 +17,20 @@ public:
   /// it. Several threads may read at once.
   void read(const std::string &parameter, plan::Range rows, plan::Range columns,
             float *values) const;
-  /// What the checkpoint calls the tensor that holds a parameter.
-  [[nodiscard]] const std::string &storedName(const std::string &parameter) const;
+  /// The checkpoint's tensors that hold a parameter.
+  [[nodiscard]] const StoredParts &partsOf(const std::string &parameter) const;
 
 private:
   struct Location {
-    const SafetensorsReader *file = nullptr;
-    const StoredTensor *tensor = nullptr;
+    StoredParts parts;
+    /// For each part, its file, and the tensor as a matrix or a vector.
+    std::vector<std::pair<const SafetensorsReader *, StoredTensor>> tensors;
     plan::WeightSource source;
   };
 
+  /// `paths` has the file of each tensor.
+  Location locate(const Parameter &parameter, StoredParts parts,
+                  const std::map<std::string, std::string> &paths);
   /// Throws unless the head in `headFile` is a copy of the parameter `table`.
   void requireTied(const std::string &table, const std::string &headFile);
   const SafetensorsReader &open(const std::string &path);

@@ -40,13 +40,14 @@ ResultFiles::ResultFiles(const std::string &folder, const plan::Plan &plan,
 
   SafetensorsWriter::Shapes gradients;
   for (const Parameter &parameter : trainedParametersOf(plan))
-    gradients[storedName(parameter)] = parameter.storedShape();
+    for (const StoredPart &part : partsOf(parameter))
+      gradients[part.name] = part.shape;
   if (plan.isTraining())
     gradientFile.emplace(folder + "/gradients.safetensors", gradients);
 }
 
-std::string ResultFiles::storedName(const Parameter &parameter) const {
-  return checkpoint ? checkpoint->storedName(parameter.name) : parameter.source.tensor;
+StoredParts ResultFiles::partsOf(const Parameter &parameter) const {
+  return checkpoint ? checkpoint->partsOf(parameter.name) : waysToStore(parameter).front();
 }
 
 void ResultFiles::add(std::span<const Output> results, int64_t tokens) {
@@ -64,8 +65,11 @@ void ResultFiles::add(std::span<const Output> results, int64_t tokens) {
 }
 
 void ResultFiles::writeGradient(const Parameter &parameter, const Output &gradient, float factor) {
-  float *const stored = gradientFile->values(storedName(parameter)).data();
+  std::vector<float *> stored;
+  for (const StoredPart &part : partsOf(parameter))
+    stored.push_back(gradientFile->values(part.name).data());
   const plan::WeightSource &source = parameter.source;
+  const int64_t each = source.storedRows / std::ssize(stored);
   const int64_t columns = parameter.columns.size;
   std::vector<float> band(bandRows * columns);
   runtime::cpu::forEachBlock({0, parameter.rows.size}, bandRows, [&](plan::Range rows) {
@@ -74,12 +78,15 @@ void ResultFiles::writeGradient(const Parameter &parameter, const Output &gradie
     runtime::cpu::scale(values, factor);
     const int64_t firstRow = source.firstRow + rows.begin;
     if (!source.isTransposed) {
-      std::ranges::copy(values, stored + (firstRow * columns));
+      for (int64_t row = firstRow; row < firstRow + rows.count; ++row)
+        std::copy_n(&values[(row - firstRow) * columns], columns,
+                    stored[row / each] + (row % each * columns));
       return;
     }
     for (int64_t column = 0; column < columns; ++column)
       for (int64_t row = 0; row < rows.count; ++row)
-        stored[(column * source.storedRows) + firstRow + row] = values[(row * columns) + column];
+        stored.front()[(column * source.storedRows) + firstRow + row] =
+            values[(row * columns) + column];
   });
 }
 

@@ -42,7 +42,7 @@ public:
   void finish(const std::function<Output(const Parameter &)> &gradientOf);
 
 private:
-  [[nodiscard]] std::string storedName(const Parameter &parameter) const;
+  [[nodiscard]] StoredParts partsOf(const Parameter &parameter) const;
   void writeGradient(const Parameter &parameter, const Output &gradient, float factor);
 
   const plan::Plan &plan;

@@ -1,8 +1,11 @@
 #include "harness/reference/CustomCalls.h"
 #include "harness/reference/Operators.h"
 #include "kernels/Kernels.h"
+#include "plan/NodeValue.h"
 #include "support/Arithmetic.h"
 #include "support/Error.h"
+
+#include <bit>
 
 namespace tpo::harness {
 namespace {
@@ -36,7 +39,7 @@ void Operators::runKernel(const plan::GraphNode &node, Operands operands, float 
     columns.push_back(operandOf(node, position).columns);
   }
   for (const int64_t width : node.outputColumns) {
-    values.emplace_back(tokens * width);
+    values.emplace_back(rowsOf(node) * width);
     columns.push_back(width);
   }
   const size_t own = operands.size() + node.output;
@@ -53,6 +56,14 @@ void Operators::runKernel(const plan::GraphNode &node, Operands operands, float 
         view.isPresent()
             ? kernels::ReferenceMatrix{values[view.buffer], sums[view.buffer], columns[view.buffer]}
             : kernels::ReferenceMatrix());
+  // The caller's integers become numbers, as those of a kernel are.
+  for (size_t index = 0; index < call.operands.size(); ++index)
+    if (const plan::View view = call.launch.operands[index];
+        takesIndices(call.launch.kernel->operands[index]) &&
+        plan::Range{0, std::ssize(operands)}.contains(view.buffer) &&
+        operandOf(node, view.buffer).kind == plan::GraphNode::Kind::Input)
+      for (float &value : values[view.buffer])
+        value = static_cast<float>(std::bit_cast<int32_t>(value));
   if (const kernels::CustomCall *custom = kernels::customCallOf(*node.launch))
     runCustomCall(*custom, call, targets, differentiates);
   else

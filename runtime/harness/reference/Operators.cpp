@@ -1,6 +1,7 @@
 #include "harness/reference/Operators.h"
 
 #include "device/cpu/Blocks.h"
+#include "plan/NodeValue.h"
 #include "plan/Rotary.h"
 
 #include <numbers>
@@ -55,7 +56,7 @@ Operators::Operators(Backend &backend, const plan::Graph &graph, const Batch &ba
 }
 
 int64_t Operators::rowsOf(const GraphNode &node) const {
-  if (node.kind == Kind::CrossEntropy)
+  if (valueOf(node) == plan::NodeValue::Totals)
     return 1;
   return node.kind == Kind::Parameter ? node.rows : tokens;
 }

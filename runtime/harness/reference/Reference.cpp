@@ -3,6 +3,7 @@
 
 #include "harness/Model.h"
 #include "harness/reference/Operators.h"
+#include "plan/NodeValue.h"
 #include "support/Error.h"
 
 #include <map>
@@ -150,7 +151,7 @@ private:
 
   /// A plan keeps the loss in f32, as it does the gradients of parameters.
   void round(const GraphNode &node, const Buffer &buffer) {
-    if (node.kind != Kind::CrossEntropy)
+    if (valueOf(node) == plan::NodeValue::Numbers)
       operators.round(floats(buffer), operators.elementsOf(node));
   }
 

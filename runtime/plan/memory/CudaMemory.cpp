@@ -22,7 +22,8 @@ int64_t cudaExecutorBytes(const Plan &plan, int rank) {
   bool hasGemm = false;
   bool hasExchange = false;
   std::bitset<maxLanes> summingLanes;
-  int64_t workspaceBytes = 0;
+  // Attention has a workspace, and the experts have another.
+  std::array<int64_t, 2> workspaceBytes{};
   for (const Plan *program : programsOf(plan))
     for (const Function &function : program->functions)
       for (const Variant &variant : function.variants)
@@ -31,15 +32,16 @@ int64_t cudaExecutorBytes(const Plan &plan, int rank) {
           hasExchange = hasExchange || isDirectCollective(step.operation);
           if (sumsColumns(step.operation))
             summingLanes.set(step.lane);
-          if (const auto *launch = std::get_if<Launch>(&step.operation))
-            workspaceBytes = std::max(
-                workspaceBytes,
-                launch->kernel->workspaceBytes({plan, function, variant, noRows, rank}, *launch));
+          if (const auto *launch = std::get_if<Launch>(&step.operation)) {
+            int64_t &most = workspaceBytes[launch->kernel->traits.kind == KernelClass::Gemm];
+            most = std::max(most, launch->kernel->workspaceBytes(
+                                      {plan, function, variant, noRows, rank}, *launch));
+          }
         }
   // Where each sequence starts, and each token's position.
   const int64_t sequenceBytes = 2 * plan.maxTokens * int64_t{sizeof(int32_t)};
-  return (hasGemm ? gemmWorkspaceBytes : 0) + workspaceBytes + sequenceBytes +
-         (hasExchange && plan.isTraining() ? exchangeFloats * floatBytes : 0) +
+  return (hasGemm ? gemmWorkspaceBytes : 0) + workspaceBytes[0] + workspaceBytes[1] +
+         sequenceBytes + (hasExchange && plan.isTraining() ? exchangeFloats * floatBytes : 0) +
          (static_cast<int64_t>(summingLanes.count()) * partialFloats * floatBytes);
 }
 

@@ -1,4 +1,5 @@
 #include "plan/Limits.h"
+#include "plan/NodeValue.h"
 #include "plan/Plan.h"
 #include "plan/validate/StepScope.h"
 
@@ -131,8 +132,10 @@ private:
               (isOutput || spec.isWeight() == (operand(view.buffer).kind == Kind::Parameter)),
           "it cannot take operand ", view.buffer, " as '", spec.name, "'");
       if (!isOutput && !spec.isWeight())
-        static_cast<void>(activation(view.buffer));
+        requireTakenAs(view.buffer, spec);
       place.requireIndex("operand", view.buffer, function.arguments.size());
+      if (isOutput && spec.addressing == Addressing::SingleRow)
+        function.arguments[view.buffer].shape.space = RowSpace::Single;
       (spec.isWeight() ? function.weights[view.buffer].element
                        : function.arguments[view.buffer].shape.element) = spec.element;
     }
@@ -147,13 +150,21 @@ private:
   [[nodiscard]] const GraphNode &activation(size_t position) const {
     place.require(operand(position).kind != Kind::Parameter, "node ", node.operands[position],
                   " is a parameter, where an activation is needed");
-    place.require(operand(position).kind != Kind::CrossEntropy && !holdsIds(position), "node ",
+    place.require(valueOf(operand(position)) == NodeValue::Numbers && !holdsIds(position), "node ",
                   node.operands[position], " holds ids or a loss, where an activation is needed");
     return operand(position);
   }
 
   [[nodiscard]] bool holdsIds(size_t position) const {
     return operand(position).kind == Kind::Input && idInputs.contains(operand(position).name);
+  }
+
+  void requireTakenAs(size_t position, const OperandSpec &spec) const {
+    if (takesIndices(spec))
+      place.require(holdsIds(position) || valueOf(operand(position)) == NodeValue::Indices, "node ",
+                    node.operands[position], " holds no integers, which '", spec.name, "' needs");
+    else
+      static_cast<void>(activation(position));
   }
 
   void requireIds(size_t position) const {
@@ -226,10 +237,12 @@ void checkResults(const Place &place, const Plan &plan, const Graph &graph) {
     const GraphNode &node = graph.nodes[graph.results[index]];
     const Shape &shape = plan.tensors[outputs[index]].shape;
     const int64_t columns = totalSize(shape.parts);
-    const bool isLoss = node.kind == Kind::CrossEntropy;
-    place.require(isLoss == (shape.space == RowSpace::Single) &&
-                      (isLoss ? shape.element == DType::F32 : shape.element != DType::I32),
-                  "result ", index, " differs from its output in its rows or its elements");
+    const bool isLoss = valueOf(node) == NodeValue::Totals;
+    const bool isIndices = valueOf(node) == NodeValue::Indices;
+    place.require(
+        isLoss == (shape.space == RowSpace::Single) &&
+            (isLoss ? shape.element == DType::F32 : (shape.element == DType::I32) == isIndices),
+        "result ", index, " differs from its output in its rows or its elements");
     place.require(node.kind != Kind::Parameter && node.columns == columns, "result ", index,
                   " is not an activation of ", columns, " columns");
   }

@@ -129,7 +129,7 @@ def check_refusals():
             group_on("cpu"),
         )
     with pytest.raises(tpo.Error, match="most of its block's weights"):
-        tpo.shard(small_model(small_config("mixtral")), group_on("cpu"))
+        tpo.shard(small_model(small_config("gpt_oss", num_local_experts=8)), group_on("cpu"))
 
 
 def test_what_would_stay_unsharded_is_refused(two_ranks):

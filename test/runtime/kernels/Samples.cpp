@@ -4,6 +4,7 @@
 #include "plan/validate/StepScope.h"
 #include "runtime/plan/TrainingExample.h"
 
+#include <map>
 #include <ranges>
 #include <set>
 
@@ -102,6 +103,60 @@ Sample guess(const Kernel &kernel, Optional given, bool interleaves) {
                  {takesBatch ? 0 : 1}, guessLaunch(kernel, given), shapeOf, weightOf);
 }
 
+/// The operands of a mixture of experts' kernels have widths that depend on each other. Every rank
+/// holds all experts here, so that it touches every slot.
+void sizeForExperts(Sample &sample, int64_t hidden, int64_t inner) {
+  constexpr int64_t experts = 4;
+  constexpr int64_t slots = 2;
+  Function &function = sample.plan.functions.front();
+  auto &launch = std::get<Launch>(function.variants.front().steps.front().operation);
+  const auto indexOf = [](const auto &specs, std::string_view name) {
+    const auto found = std::ranges::find_if(specs, [&](auto &spec) { return spec.name == name; });
+    return found == specs.end() ? -1 : static_cast<int>(found - specs.begin());
+  };
+  const std::vector<OperandSpec> &operands = launch.kernel->operands;
+  const bool isGrouped = indexOf(launch.kernel->attributes, "experts") >= 0;
+  const int input = indexOf(operands, "input");
+  const int64_t inputColumns = input >= 0 && launch.has({input}) ? hidden : 1;
+  const std::map<std::string, int64_t> columns{{"routing", slots},
+                                               {"routing_weights", slots},
+                                               {"routing_weights_grad", slots},
+                                               {"logits", experts},
+                                               {"logits_grad", experts},
+                                               {"load", 2 * experts},
+                                               {"load_grad", 2 * experts},
+                                               {"logit", 1},
+                                               {"logit_grad", 1},
+                                               {"projected", slots * 2 * inner},
+                                               {"projected_grad", slots * 2 * inner},
+                                               {"activated", slots * inner}};
+  const std::map<std::string, std::pair<int64_t, int64_t>> matrices{
+      {"gate_up", {2 * inner, hidden}},
+      {"gate_up_bias", {2 * inner, 1}},
+      {"down", {hidden, inner}},
+      {"down_bias", {hidden, 1}},
+      {"weight", {hidden, inputColumns}}};
+  const int64_t others = isGrouped || indexOf(operands, "routing") < 0 ? hidden : slots;
+  for (size_t index = 0; index < operands.size(); ++index) {
+    const std::string &name = operands[index].name;
+    if (operands[index].isWeight())
+      function.weights[index] = {{{experts * matrices.at(name).first}}, {matrices.at(name).second}};
+    else if (operands[index].columns == 0)
+      std::ranges::fill(function.arguments[index].shape.parts,
+                        Extent{columns.contains(name) ? columns.at(name) : others});
+  }
+  if (isGrouped)
+    launch.attributes.set(indexOf(launch.kernel->attributes, "experts"), experts);
+  if (const int activation = indexOf(launch.kernel->attributes, "function"); activation >= 0)
+    launch.attributes.set(activation, std::string("silu"));
+}
+
+bool isOfExperts(const Kernel &kernel) {
+  return std::ranges::any_of(kernel.operands, [](const OperandSpec &spec) {
+    return spec.name == "routing" || spec.name == "logit" || spec.name == "load_grad";
+  });
+}
+
 bool isValid(const Sample &sample) {
   try {
     const rules::Place place("sample");
@@ -156,10 +211,13 @@ const std::vector<Plan> &examplePlans() {
 std::vector<Sample> guessSamples(const Kernel &kernel) {
   std::vector<Sample> samples;
   for (const Optional given : {Optional::None, Optional::Unnumbered, Optional::All})
-    for (const bool interleaves : {false, true})
-      if (Sample sample = guess(kernel, given, interleaves);
-          isValid(sample) && std::ranges::count(samples, sample.plan, &Sample::plan) == 0)
+    for (const bool isIrregular : {false, true}) {
+      Sample sample = guess(kernel, given, /*interleaves=*/isIrregular);
+      if (isOfExperts(kernel))
+        sizeForExperts(sample, isIrregular ? 37 : 136, isIrregular ? 11 : 40);
+      if (isValid(sample) && std::ranges::count(samples, sample.plan, &Sample::plan) == 0)
         samples.push_back(std::move(sample));
+    }
   return samples;
 }
 

@@ -57,9 +57,13 @@ class Value:
     operands: tuple[Value | Weight, ...] = ()
     place: Place | None = None
     is_predicate: bool = False
+    #: Unless 0, it is a routing among this many.
+    experts: int = 0
 
     @property
     def type(self) -> str:
+        if self.experts:
+            return f"!tpo.routing<{self.width} of {self.experts}>"
         return activation_type(self.width, "i1" if self.is_predicate else "!element")
 
 

@@ -32,6 +32,10 @@ def linear(x: Value, weight: Weight, bias: Weight | None, place: Place) -> Value
     return Value(product.width, _BIAS, (product, bias), place) if bias else product
 
 
+def is_bare_linear(value: Value) -> bool:
+    return value.form == _LINEAR
+
+
 def part_of_linear(whole: Value, columns: range, unparted: Collection[str]) -> Value | None:
     """Those columns of a linear's result, from a linear of their own. It may have adapters."""
     if whole.form.startswith("tpo.splat "):

@@ -16,6 +16,7 @@ from tpo._import.lower.calls import Call, Side
 from tpo._import.lower.elementwise import Builder, is_elementwise, splat
 from tpo._import.lower.ir import UnfitError, Value, Weight, in_order, print_function
 from tpo._import.lower.kernels import LINEARS, Kernels, part_of_linear
+from tpo._import.lower.mixtures import Mixtures
 from tpo._import.lower.positions import sinusoid
 from tpo._import.lower.probing import Code
 from tpo._import.lower.rows import Rows
@@ -105,6 +106,7 @@ class _Lowering:
         self._context, self._unparted = context, unparted
         self._weights = Weights(block, context.dtype)
         self._kernels = Kernels(self._weights, self._demand, context.attentions)
+        self._mixtures = Mixtures(self._weights, self._demand)
         #: The nodes that the plan computes. Others that read rows wait for a call to take them.
         self._rows: dict[Node, Rows] = {}
         self._sides: dict[Value, Side] = {}
@@ -150,6 +152,8 @@ class _Lowering:
             return self._rows[node.inputs[0]]
         if node.name in views.VIEWS or views.is_split_off(node):
             return self._as_part(node, views.view(node, self._rows))
+        if (value := self._mixtures.lower(node)) is not None:
+            return Rows.of(value, node)
         if is_elementwise(node) or node.name == "mean":
             # An operator on nothing but a call's result joins that call.
             operands = [each for each in node.inputs if each.reads & (Reads.ROWS | Reads.GIVEN)]

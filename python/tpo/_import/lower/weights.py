@@ -58,5 +58,12 @@ class Weights:
         shape = node.row_shape[:: -1 if is_transposed else 1]
         return Weight(self.source(node), shape, shape[0], 0, is_transposed)
 
+    def stacked(self, node: Node) -> Weight:
+        """A matrix for each expert, one above the other."""
+        if not isinstance(node.op, Parameter):
+            raise UnfitError
+        experts, rows, columns = node.row_shape
+        return Weight(self.source(node), (experts * rows, columns), experts * rows)
+
     def _is_cast(self, node: Node) -> bool:
         return keeps_values(node, self._own_type)

@@ -22,6 +22,7 @@ from tpo._import.trace.blocks import Blocks
 from tpo._import.trace.conversion import Conversion, WriteThroughViewError
 from tpo._import.trace.hugging_face import Interfaces
 from tpo._import.trace.leaves import Callee, Leaves
+from tpo._import.trace.mixtures import mark_mixtures
 from tpo._import.trace.recorder import Recorder, RefusalError, Site, UntraceableError
 from tpo._import.trace.twin import Twin, random_states, state_of
 from tpo.errors import ArgumentError, CompileError
@@ -123,6 +124,7 @@ class _Attempt:
         ]
         for path, module in twin.modules.items():
             self._watch_hooks(subject.name(path), module)
+        mark_mixtures(twin)
         self._blocks = Blocks(twin, subject.survey)
         self._interfaces = Interfaces(twin, self._recorder, subject.makes_masks)
         root = type("Root", (nn.Module,), {"forward": lambda _, inputs: self._forward(inputs)})()
