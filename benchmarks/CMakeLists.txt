@@ -5,11 +5,11 @@ find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 add_executable(tpo-bench
-  bench/Batches.cpp bench/Fused.cpp bench/Kernels.cpp bench/Layer.cpp bench/Main.cpp
-  bench/MirroredRank.cpp bench/Overheads.cpp bench/Paced.cpp bench/PacedLink.cpp bench/Pcie.cpp
-  bench/PlainGemm.cpp bench/PlainRegion.cpp bench/Region.cpp bench/Replay.cpp bench/Request.cpp
-  bench/Checks.cpp
-  bench/Decode.cpp bench/ReadAll.cu bench/Trials.cpp bench/WholeLayers.cpp)
+  bench/Batches.cpp bench/Checks.cpp bench/Decode.cpp bench/Fused.cpp bench/Kernels.cpp
+  bench/Layer.cpp bench/Main.cpp bench/Overheads.cpp bench/Paced.cpp bench/Pcie.cpp
+  bench/PlainGemm.cpp bench/PlainRegion.cpp bench/ReadAll.cu bench/Request.cpp bench/Trials.cpp
+  bench/WholeLayers.cpp bench/ranks/MirroredRank.cpp bench/ranks/PacedLink.cpp
+  bench/ranks/Region.cpp bench/ranks/Replay.cpp)
 target_include_directories(tpo-bench PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(tpo-bench PRIVATE
   TpoSimulator TpoTiming CLI11::CLI11 nlohmann_json::nlohmann_json)

@@ -23,14 +23,16 @@ PACED_TOKENS = {
     0.7: (2048, 4096, 5003, 16384),
 }
 TRAIN_TOKENS = (4096, 16384)
-# By model and TP. The first two also run the smallest and the largest batches.
+# By model and TP. The first two also run the largest batch.
+SMALL_LAYER_TOKENS = (1, 64, 256, 1024, 2048, 4096, 5003)
 LAYER_TOKENS = {
-    **dict.fromkeys(((model, 8) for model in MODELS), (1, 64, 256, 1024, 2048, 4096, 5003, 16384)),
-    ("qwen3-32b", 4): (1024, 2048, 4096, 5003),
-    ("qwen3-8b", 2): (1024, 2048, 4096, 5003),
+    **dict.fromkeys(((model, 8) for model in MODELS), (*SMALL_LAYER_TOKENS, 16384)),
+    ("qwen3-32b", 4): SMALL_LAYER_TOKENS,
+    ("qwen3-8b", 2): SMALL_LAYER_TOKENS,
 }
 LAYER_TRAIN_TOKENS = (4096,)
-LAYER_STRATEGIES = ("serial", "pipelined", "fused", "direct", "auto")
+# By mode. "flow" is `auto` with blocks that flow through attention at every size.
+LAYER_STRATEGIES = {"infer": (*STRATEGIES, "flow"), "train": STRATEGIES}
 LORA_RANK = 16
 HOST_TOKENS = (256, 4096, 16384)
 DECODE_TOKENS = (1, 2, 4, 8, 16, 32, 48, 64)
@@ -101,7 +103,7 @@ class Suite:
             for mode, counts in (("infer", tokens), ("train", LAYER_TRAIN_TOKENS)):
                 name = f"{model}/tp{tp}/{mode}"
                 yield f"whole-layers/{name}", partial(self.whole_layers, model, tp, counts, mode)
-                replay = partial(self.replay, model, tp, counts, mode, LAYER_STRATEGIES)
+                replay = partial(self.replay, model, tp, counts, mode, LAYER_STRATEGIES[mode])
                 yield f"replay/whole-layers/{name}", replay
         for tp in (4, 8):
             yield f"lora/{MODELS[0]}/tp{tp}", partial(self.lora_layers, MODELS[0], tp)
@@ -112,7 +114,9 @@ class Suite:
             yield f"held-out/{model}/tp{tp}", partial(self.paced, model, tp, 1.0, HELD_OUT_TOKENS)
             layers = partial(self.whole_layers, model, tp, HELD_OUT_TOKENS, "infer")
             yield f"whole-layers/{model}/tp{tp}/infer", layers
-            replay = partial(self.replay, model, tp, HELD_OUT_TOKENS)
+            replay = partial(
+                self.replay, model, tp, HELD_OUT_TOKENS, "infer", LAYER_STRATEGIES["infer"]
+            )
             yield f"replay/whole-layers/{model}/tp{tp}/infer", replay
         for name in OPERATORS:
             graph = HERE / "graphs" / f"{name}.mlir"
@@ -157,7 +161,8 @@ class Suite:
 
         def compile_plan(strategy: str) -> list[object]:
             plan = self.folder / f"{strategy}.json"
-            run(find("tpo"), "compile", source, *options, "--strategy", strategy, "-o", plan)
+            choice = ["--flow", "always"] if strategy == "flow" else ["--strategy", strategy]
+            run(find("tpo"), "compile", source, *options, *choice, "-o", plan)
             return ["--plan", strategy, plan]
 
         with ThreadPoolExecutor() as pool:
@@ -210,7 +215,9 @@ class Suite:
         self.check(f"{model}, TP8, decode", plans, DECODE_TOKENS)
 
     def replay_lora(self, model: str, tp: int) -> None:
-        plans = self.compile_plans(model, tp, self.profile(), ("serial", "auto"), "train", LORA_RANK)
+        plans = self.compile_plans(
+            model, tp, self.profile(), ("serial", "auto"), "train", LORA_RANK
+        )
         self.check(f"{model}, TP{tp}, LoRA", plans + self.lengths_option(), LAYER_TRAIN_TOKENS)
 
     def check(self, what: str, plans: list[object], tokens: Sequence[int]) -> None:
@@ -227,7 +234,7 @@ class Suite:
         self.add_regions(rows, model, tp=8, link="paced", link_scale=1.0, mode="train")
 
     def whole_layers(self, model: str, tp: int, tokens: Sequence[int], mode: str) -> None:
-        plans = self.compile_plans(model, tp, self.profile(), LAYER_STRATEGIES, mode)
+        plans = self.compile_plans(model, tp, self.profile(), LAYER_STRATEGIES[mode], mode)
         plans += self.lengths_option()
         labels = {"model": model, "tp": tp, "mode": mode, "held_out": model in HELD_OUT_MODELS}
         rows = self.time_plans("layers", plans, tokens)

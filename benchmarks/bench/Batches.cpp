@@ -1,4 +1,4 @@
-#include "bench/PacedLink.h"
+#include "bench/ranks/PacedLink.h"
 #include "harness/files/Lengths.h"
 #include "support/Files.h"
 

@@ -1,6 +1,8 @@
 // A paced link cannot show a missing wait, so whole plans run where their results can be checked.
-#include "bench/Replay.h"
+#include "bench/ranks/Region.h"
+#include "bench/ranks/Replay.h"
 #include "harness/Delays.h"
+#include "plan/Strategies.h"
 #include "plan/json/PlanJson.h"
 
 namespace tpo::bench {
@@ -44,6 +46,13 @@ Json checkSchedules(const Request &request) {
     check("recorded", [&](const auto &lengths, const std::string &what) {
       return replay.verify(lengths, what);
     });
+    // Rank 0's tokens come first and attend to no others, and a direct kernel sends nothing that
+    // could be compared. But a region's outputs have every rank's rows.
+    if (strategy == plan::strategies::direct && !plan->isTraining()) {
+      replay.load(std::make_shared<const plan::Plan>(loadRegion(path, 1)));
+      for (const int64_t tokens : request.tokens)
+        replay.verify({tokens}, concat("a region of ", strategy, " at ", tokens, " tokens"));
+    }
     // The GPU may not hold all ranks twice.
     replay.takeRank();
     harness::Delays delays{.isOn = true, .seed = rows.size()};

@@ -1,7 +1,7 @@
 // A decode step of one rank as a CUDA graph: on the paced links, and with no transfers beside the
 // time that reading its weights takes.
-#include "bench/PacedLink.h"
 #include "bench/ReadAll.h"
+#include "bench/ranks/PacedLink.h"
 #include "device/cuda/CudaDevice.h"
 #include "plan/json/PlanJson.h"
 #include "tpo/Network/Model.h"

@@ -1,6 +1,6 @@
 #include "bench/Benchmarks.h"
 #include "bench/PlainRegion.h"
-#include "bench/Region.h"
+#include "bench/ranks/Region.h"
 #include "device/cuda/CudaDevice.h"
 #include "tpo/Simulator/StepCost.h"
 

@@ -1,5 +1,5 @@
 // What one layer costs the GPU with no transfers, and what it costs the host.
-#include "bench/PacedLink.h"
+#include "bench/ranks/PacedLink.h"
 #include "device/cuda/CudaDevice.h"
 #include "kernels/Kernels.h"
 

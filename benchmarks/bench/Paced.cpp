@@ -1,5 +1,5 @@
-#include "bench/PacedLink.h"
 #include "bench/PlainRegion.h"
+#include "bench/ranks/PacedLink.h"
 
 namespace tpo::bench {
 

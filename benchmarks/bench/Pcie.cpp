@@ -1,7 +1,7 @@
 // A region timed with every message crossing PCIe.
 #include "bench/PlainRegion.h"
-#include "bench/Region.h"
-#include "bench/Replay.h"
+#include "bench/ranks/Region.h"
+#include "bench/ranks/Replay.h"
 #include "device/cuda/CudaDevice.h"
 
 #include <list>

@@ -1,6 +1,6 @@
 #include "bench/PlainRegion.h"
 
-#include "bench/Region.h"
+#include "bench/ranks/Region.h"
 #include "device/cuda/exchange/Exchanger.h"
 #include "device/cuda/fused/FusedGemm.h"
 #include "device/cuda/fused/MultiGemm.h"

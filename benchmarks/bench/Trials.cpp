@@ -1,6 +1,6 @@
 // What a trial chooses on a mirrored machine, beside every schedule that it might have had.
 #include "Profiling/Timing/RandomFill.h"
-#include "bench/PacedLink.h"
+#include "bench/ranks/PacedLink.h"
 #include "device/cuda/CudaDevice.h"
 #include "executor/trial/TriedExecutable.h"
 #include "plan/json/PlanJson.h"

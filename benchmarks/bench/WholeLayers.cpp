@@ -1,7 +1,7 @@
 // One layer of a deep model, attention included, on the paced link as profiled and on the harsh
 // one.
-#include "bench/PacedLink.h"
 #include "bench/PlainRegion.h"
+#include "bench/ranks/PacedLink.h"
 #include "kernels/gemm/AdaptedGemm.h"
 #include "plan/Window.h"
 #include "plan/flow/Flow.h"

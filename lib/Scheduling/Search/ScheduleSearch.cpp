@@ -16,6 +16,8 @@ namespace {
 /// Overlap must take at most this share of the serial time. Closer than that, the cost model cannot
 /// tell them apart, and serial is the safer one.
 constexpr double worthOverlapping = 0.97;
+/// On the doubted machine it may lose this much, which is within the cost model's error.
+constexpr double worstOnDoubt = 1.02;
 /// A range keeps the schedule of the range above unless that is this much slower than its own best.
 constexpr double worthSwitching = 1.005;
 /// How many of the fastest at the end of a range are timed across it.
@@ -229,7 +231,7 @@ private:
   /// Whether it may take the place of the plain serial schedule.
   [[nodiscard]] bool isAllowed(RangeJudge::Score score) const {
     return (forced && forced != plan::strategies::serial) ||
-           (score.worst <= worthOverlapping && score.worstDoubted <= 1);
+           (score.worst <= worthOverlapping && score.worstDoubted <= worstOnDoubt);
   }
 
   [[nodiscard]] bool isWorthTrying(size_t index, int64_t tokens) const {

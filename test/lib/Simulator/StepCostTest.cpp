@@ -86,7 +86,8 @@ TEST_F(StepCostTest, ShortSequencesPayForEachThreadBlock) {
     return micros({attention}, {99, 99});
   };
   // The SMs share a tile for each sequence and head, and one more comes last.
-  EXPECT_DOUBLE_EQ(microsWith(2e5) - microsWith(1e5), 1e5 * (1 + (2.0 * 5 / cluster.multiprocessors)));
+  EXPECT_DOUBLE_EQ(microsWith(2e5) - microsWith(1e5),
+                   1e5 * (1 + (2.0 * 5 / cluster.multiprocessors)));
 }
 
 TEST_F(StepCostTest, AttentionGradMakesFiveProductsForTwo) {

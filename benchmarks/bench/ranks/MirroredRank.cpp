@@ -1,6 +1,6 @@
-#include "bench/MirroredRank.h"
+#include "bench/ranks/MirroredRank.h"
 
-#include "bench/Region.h"
+#include "bench/ranks/Region.h"
 #include "device/cuda/CudaDevice.h"
 #include "plan/Window.h"
 #include "tpo/Simulator/Simulator.h"

@@ -1,4 +1,4 @@
-#include "bench/Region.h"
+#include "bench/ranks/Region.h"
 
 #include "plan/Plan.h"
 #include "plan/flow/Flow.h"

@@ -1,20 +1,27 @@
 // Rank 0 on the `pcie` link: its peers' messages come from a recorded run of all ranks.
 #pragma once
 
-#include "bench/MirroredRank.h"
+#include "bench/ranks/MirroredRank.h"
 #include "harness/Session.h"
 #include "transport/mirror/Recording.h"
 
 namespace tpo::bench {
 
-/// Rank 0's slices of the outputs, and then of the weights' gradients.
-using RankResults = std::vector<harness::Slice>;
+struct RankResults {
+  /// Rank 0's slices of the outputs, and then of the weights' gradients.
+  std::vector<harness::Slice> first;
+  /// The other ranks' slices of the outputs, where those ranks ran.
+  std::vector<harness::Slice> others;
+
+  bool operator==(const RankResults &) const = default;
+};
 
 /// Starts from zero gradients.
 RankResults runAllRanks(harness::Session &session, const plan::Plan &plan,
                         const std::vector<int64_t> &lengths);
 
-/// Returns the worst relative error, or throws if it is over the type's tolerance.
+/// Compares all that `found` has. Returns the worst relative error, or throws if it is over the
+/// type's tolerance.
 double requireClose(const RankResults &found, const RankResults &expected, plan::DType dtype,
                     const std::string &what);
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "bench/MirroredRank.h"
-#include "bench/Region.h"
+#include "bench/ranks/MirroredRank.h"
+#include "bench/ranks/Region.h"
 #include "transport/mirror/MirrorTransport.h"
 
 namespace tpo::bench {

@@ -1,4 +1,4 @@
-#include "bench/Replay.h"
+#include "bench/ranks/Replay.h"
 
 #include "api/Handles.h"
 #include "api/Status.h"
@@ -9,6 +9,7 @@
 #include "transport/mirror/MirrorTransport.h"
 
 #include <cstring>
+#include <future>
 #include <numeric>
 
 namespace tpo::bench {
@@ -25,6 +26,19 @@ harness::Slice standingAlone(harness::Slice slice) {
   slice.rows.begin = 0;
   slice.columns = {{0, columns}};
   return slice;
+}
+
+double requireSliceClose(const harness::Slice &found, const harness::Slice &expected,
+                         plan::DType dtype, const std::string &what) {
+  if (expected.bytes.empty())
+    return 0;
+  const harness::Slice slice = standingAlone(found);
+  const harness::Comparison comparison =
+      harness::compare({&slice, 1}, harness::assemble({standingAlone(expected)}));
+  if (!comparison.passes(dtype))
+    throw Error(ErrorKind::Device, what, " is off by ", comparison.relativeError, ", and its row ",
+                comparison.worstRow, " by ", comparison.rowError);
+  return comparison.relativeError;
 }
 
 bool hasDirectKernels(const plan::Plan &plan, int64_t tokens) {
@@ -46,26 +60,30 @@ RankResults runAllRanks(harness::Session &session, const plan::Plan &plan,
                         const std::vector<int64_t> &lengths) {
   RankResults results;
   session.zeroGradients();
-  for (harness::Output &output : session.accumulate({lengths}))
-    results.push_back(std::move(output.front()));
+  for (harness::Output &output : session.accumulate({lengths})) {
+    results.first.push_back(std::move(output.front()));
+    std::move(output.begin() + 1, output.end(), std::back_inserter(results.others));
+  }
   for (const harness::Parameter &parameter : harness::trainedParametersOf(plan))
-    results.push_back(session.gradientOn(0, parameter));
+    results.first.push_back(session.gradientOn(0, parameter));
   return results;
 }
 
 double requireClose(const RankResults &found, const RankResults &expected, plan::DType dtype,
                     const std::string &what) {
+  std::vector<std::future<double>> errors;
+  const auto start = [&](std::span<const harness::Slice> slices,
+                         std::span<const harness::Slice> right, const char *whose) {
+    for (size_t index = 0; index < slices.size(); ++index)
+      errors.push_back(std::async(std::launch::async, requireSliceClose, std::cref(slices[index]),
+                                  std::cref(right[index]), dtype,
+                                  concat(what, ": slice ", index, " of ", whose)));
+  };
+  start(found.first, expected.first, "rank 0");
+  start(found.others, expected.others, "the other ranks");
   double worst = 0;
-  for (size_t index = 0; index < expected.size(); ++index) {
-    const harness::Slice slice = standingAlone(found[index]);
-    const harness::Comparison comparison =
-        harness::compare({&slice, 1}, harness::assemble({standingAlone(expected[index])}));
-    if (!comparison.passes(dtype))
-      throw Error(ErrorKind::Device, what, ": output ", index, " is off by ",
-                  comparison.relativeError, ", and its row ", comparison.worstRow, " by ",
-                  comparison.rowError);
-    worst = std::max(worst, comparison.relativeError);
-  }
+  for (std::future<double> &error : errors)
+    worst = std::max(worst, error.get());
   return worst;
 }
 
@@ -113,7 +131,7 @@ RankResults Replay::replay(const std::vector<int64_t> &lengths, size_t count) {
   rank->launch();
   RankResults results;
   for (size_t index = 0; index < count; ++index)
-    results.push_back(rank->output(index));
+    results.first.push_back(rank->output(index));
   return results;
 }
 
@@ -121,7 +139,7 @@ RankResults Replay::verify(const std::vector<int64_t> &lengths, const std::strin
   const plan::Plan &plan = *rank->region;
   recording.clear();
   RankResults recorded = runAllRanks(*session, plan, lengths);
-  const RankResults replayed = replay(lengths, recorded.size());
+  const RankResults replayed = replay(lengths, recorded.first.size());
   // The recorded run takes an exchange's steps one by one, and so rounds otherwise. No rows go out,
   // since the peers would have fetched them.
   const bool isDirect = hasDirectKernels(plan, std::reduce(lengths.begin(), lengths.end()));
@@ -129,9 +147,9 @@ RankResults Replay::verify(const std::vector<int64_t> &lengths, const std::strin
     requireClose(replayed, recorded, plan.dtype, what + ", replayed");
   if (!isRepeatable(plan))
     return recorded;
-  if (isDirect && replay(lengths, recorded.size()) != replayed)
+  if (isDirect && replay(lengths, recorded.first.size()) != replayed)
     throw Error(ErrorKind::Device, what, ": two replays differ");
-  if (!isDirect && replayed != recorded)
+  if (!isDirect && replayed.first != recorded.first)
     throw Error(ErrorKind::Device, what, ": the replay differs from the run of all ranks");
   if (!isDirect &&
       std::memcmp(outbox.get(), recording.outgoing.data.get(), recording.outgoing.usedBytes) != 0)

@@ -1,4 +1,4 @@
-#include "bench/PacedLink.h"
+#include "bench/ranks/PacedLink.h"
 
 #include "device/cuda/CudaDevice.h"
 #include "kernels/copy/cuda/Moves.h"
