@@ -95,7 +95,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
 
     def _load_from_checkpoint(self, resume_from_checkpoint: str, *_: object) -> None:
         if is_peft_model(self.model):
-            super()._load_from_checkpoint(resume_from_checkpoint)
+            _load_adapters(self.model, Path(resume_from_checkpoint))
         else:
             load_checkpoint(self.model, resume_from_checkpoint)
 
@@ -125,6 +125,23 @@ class TrainerMixin(_Base):  # type: ignore[misc]
 
 class Trainer(TrainerMixin, transformers.Trainer):  # type: ignore[misc]
     """`transformers.Trainer`, for what `tpo.shard` returns."""
+
+
+def _load_adapters(model: Any, checkpoint: Path) -> None:
+    """PEFT saves the default adapter at the top, and the others in folders of their own. Where
+    there are such folders, as for TRL's reference adapter, `Trainer` leaves out the default one."""
+    with all_or_none([model.group]):
+        folders = {
+            name: checkpoint if name == "default" else checkpoint / name
+            for name in model.peft_config
+        }
+        for name, folder in folders.items():
+            if not (folder / "adapter_config.json").is_file():
+                raise ArgumentError(
+                    f"{checkpoint} has no adapter '{name}'; resume with the saved adapters only"
+                )
+    for name, folder in folders.items():
+        model.load_adapter(str(folder), name, is_trainable=True)
 
 
 def _wait_for_all() -> None:

@@ -152,6 +152,25 @@ def test_ten_steps_match_the_unsharded_model(alone, pools, tmp_path, name, repli
         pools[4].run(check_training, name, tmp_path, has_adapters, resume)
 
 
+def check_resuming_a_trained_adapter(folder):
+    def train(name, resume=None):
+        model = shard_on(mesh_of(2), load_model(folder), max_tokens=512, head_tokens=32)
+        trainer = make_trainer(
+            "dpo", with_lora(model, lora()), folder / name, 1, max_steps=2, save_steps=1
+        )
+        trainer.train(resume)
+        assert set(trainer.model.peft_config) == {"default", "ref"}
+        return tpo.full_state_dict(trainer.model)
+
+    whole = train("whole")
+    expect_all_close(train("resumed", str(folder / "whole/checkpoint-1")), whole, torch.float32)
+
+
+def test_resuming_loads_the_trained_adapter_beside_the_reference_one(pools, tmp_path):
+    random_model(CONFIG).save_pretrained(tmp_path / "start")
+    pools[2].run(check_resuming_a_trained_adapter, tmp_path)
+
+
 def check_on_gpu(name, folder, has_adapters):
     """With TRL's defaults there: autocast to bfloat16, and gradient checkpointing."""
     mesh, original = mesh_of(dist.get_world_size()), load_model(folder)
