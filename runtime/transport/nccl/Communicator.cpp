@@ -122,7 +122,8 @@ void Communicator::run(const CollectiveCall &call, void *stream) {
 
 // A broadcast or a reduce for each piece follows the same ring, and so crosses between nodes no
 // more often than the regular form does.
-void Communicator::gather(const CollectiveCall &call, NcclLibrary::Handle handle, void *stream) {
+void Communicator::gather(const CollectiveCall &call, NcclLibrary::Handle handle,
+                          void *stream) const {
   const auto pieces = call.pieces;
   if (areRegular(pieces)) {
     nccl.allGather(pieces[rank].data(), pieces.front().data(), pieces[rank].size(),
@@ -135,7 +136,8 @@ void Communicator::gather(const CollectiveCall &call, NcclLibrary::Handle handle
                      stream);
 }
 
-void Communicator::scatter(const CollectiveCall &call, NcclLibrary::Handle handle, void *stream) {
+void Communicator::scatter(const CollectiveCall &call, NcclLibrary::Handle handle,
+                           void *stream) const {
   const auto pieces = call.pieces;
   const int type = ncclTypeOf(call.element);
   const int64_t elementBytes = byteSize(call.element);

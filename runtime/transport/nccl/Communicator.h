@@ -38,8 +38,8 @@ public:
   const std::unique_ptr<Attachment> attachment;
 
 private:
-  void gather(const CollectiveCall &call, NcclLibrary::Handle handle, void *stream);
-  void scatter(const CollectiveCall &call, NcclLibrary::Handle handle, void *stream);
+  void gather(const CollectiveCall &call, NcclLibrary::Handle handle, void *stream) const;
+  void scatter(const CollectiveCall &call, NcclLibrary::Handle handle, void *stream) const;
 
   const NcclLibrary &nccl;
   const int rank;

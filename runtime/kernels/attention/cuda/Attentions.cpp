@@ -150,6 +150,7 @@ Attentions::Buckets Attentions::compile(const AttentionJob &job, AttentionLayout
     while (builders.size() < shapes.size())
       builders.push_back(createHandle());
     std::vector<std::future<Bucket>> building;
+    building.reserve(shapes.size());
     for (const Shape &bucket : shapes)
       building.push_back(
           std::async(std::launch::async, [&, builder = builders[building.size()].get()] {
