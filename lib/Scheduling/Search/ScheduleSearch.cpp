@@ -16,8 +16,6 @@ namespace {
 /// Overlap must take at most this share of the serial time. Closer than that, the cost model cannot
 /// tell them apart, and serial is the safer one.
 constexpr double worthOverlapping = 0.97;
-/// On the doubted machine it may lose this much, which is within the cost model's error.
-constexpr double worstOnDoubt = 1.02;
 /// A range keeps the schedule of the range above unless that is this much slower than its own best.
 constexpr double worthSwitching = 1.005;
 /// How many of the fastest at the end of a range are timed across it.
@@ -97,7 +95,8 @@ struct Outlook {
   }
 
   Timing timing;
-  /// On the harsh link, with a slow host.
+  /// On the harsh link, and there with a slow host.
+  double harshMicros = 0;
   double doubtedMicros = 0;
 };
 
@@ -110,7 +109,7 @@ public:
     const Timing doubted = group.time(scheduled, tokens, harsh);
     return {tokens == scheduled.pick.maxTokens ? scheduled.timing
                                                : group.time(scheduled, tokens, group.cluster),
-            std::max(doubted.micros, harsh.doubt.hostFactor * doubted.hostMicros)};
+            doubted.micros, std::max(doubted.micros, harsh.doubt.hostFactor * doubted.hostMicros)};
   }
 
 private:
@@ -149,13 +148,11 @@ public:
       score.expectedAtTop = outlook.expectedMicros() / serial.expectedMicros();
       score.expectedMean += weight * score.expectedAtTop;
       score.worst = std::max(score.worst, outlook.timing.micros / serial.timing.micros);
-      score.worstDoubted =
-          std::max(score.worstDoubted, outlook.doubtedMicros / serial.doubtedMicros);
+      score.worstDoubted = std::max({score.worstDoubted, outlook.harshMicros / serial.harshMicros,
+                                     outlook.doubtedMicros / serial.doubtedMicros});
     }
     return score;
   }
-
-  [[nodiscard]] double serialMicros() const { return serials.back().expectedMicros(); }
 
 private:
   /// The first count is one row past a whole tile, which few batches are. Many fill a round size.
@@ -171,20 +168,21 @@ public:
   Search(const RegionGroup &group, std::optional<std::string> asked)
       : group(group), forecaster(group), asked(std::move(asked)) {}
 
-  /// Decides the range just below those decided so far.
-  void decide(int64_t from, int64_t upTo) {
+  /// Decides the range just below those decided so far, or its upper part if only there something
+  /// beats the serial schedule. Returns the first count that it has decided.
+  int64_t decide(int64_t from, int64_t upTo) {
     std::string fallbackReason = asked == plan::strategies::fused ? whyNotFusableAt(upTo) : "";
     forced = fallbackReason.empty() ? asked : std::nullopt;
 
     ScheduledCandidate serial = group.schedule({.maxTokens = upTo});
-    // Fewer rows than ranks take no less time than a row each, and far longer to simulate.
-    const RangeJudge judge(forecaster, serial, std::clamp<int64_t>(group.plan.tp, from, upTo),
-                           upTo);
-    ScheduledCandidate best = serial;
     alternatives.clear();
-    serialMicros = judge.serialMicros();
+    serialMicros = forecaster.at(serial, upTo).expectedMicros();
+    std::vector<Finalist> fastest = fastestAt(upTo);
+    from = firstWonCount(fastest, serial, from);
+    const RangeJudge judge = judgeFrom(serial, from);
+    ScheduledCandidate best = serial;
     std::optional<RangeJudge::Score> bestScore;
-    for (Finalist &finalist : fastestAt(upTo))
+    for (Finalist &finalist : fastest)
       if (const auto score = judge.score(finalist.scheduled);
           isAllowed(score) && (!bestScore || score.expectedMean < bestScore->expectedMean)) {
         bestScore = score;
@@ -201,18 +199,44 @@ public:
       };
       if (isSerial ? !bestScore : keepsUp(judge.score(above))) {
         decisions.back().fromTokens = from;
-        return;
+        return from;
       }
     }
     std::ranges::sort(alternatives, {}, &Alternative::shareOfSerial);
     decisions.push_back(
         {from, std::move(best), std::move(serial), std::move(fallbackReason), alternatives});
+    return from;
   }
 
   /// By falling token count.
   std::vector<RangeDecision> decisions;
 
 private:
+  [[nodiscard]] RangeJudge judgeFrom(const ScheduledCandidate &serial, int64_t from) const {
+    const int64_t upTo = serial.pick.maxTokens;
+    // Fewer rows than ranks take no less time than a row each, and far longer to simulate.
+    return {forecaster, serial, std::clamp<int64_t>(group.plan.tp, from, upTo), upTo};
+  }
+
+  /// The start of the range, or of its upper half or quarter: the first from which a finalist may
+  /// run. With no such, `from`.
+  [[nodiscard]] int64_t firstWonCount(const std::vector<Finalist> &fastest,
+                                      const ScheduledCandidate &serial, int64_t from) const {
+    constexpr int64_t leastWidth = 16;
+    const int64_t end = serial.pick.maxTokens + 1;
+    for (const int64_t parts : {1, 2, 4}) {
+      const int64_t width = (end - from) / parts;
+      if (width < leastWidth)
+        break;
+      const RangeJudge judge = judgeFrom(serial, end - width);
+      if (llvm::any_of(fastest, [&](const Finalist &each) {
+            return isAllowed(judge.score(each.scheduled));
+          }))
+        return end - width;
+    }
+    return from;
+  }
+
   /// Empty if some fused candidate suits this many tokens.
   [[nodiscard]] std::string whyNotFusableAt(int64_t tokens) const {
     std::string found;
@@ -231,7 +255,7 @@ private:
   /// Whether it may take the place of the plain serial schedule.
   [[nodiscard]] bool isAllowed(RangeJudge::Score score) const {
     return (forced && forced != plan::strategies::serial) ||
-           (score.worst <= worthOverlapping && score.worstDoubted <= worstOnDoubt);
+           (score.worst <= worthOverlapping && score.worstDoubted <= 1);
   }
 
   [[nodiscard]] bool isWorthTrying(size_t index, int64_t tokens) const {
@@ -345,11 +369,8 @@ std::vector<RangeDecision> searchSchedules(const RegionGroup &group, int64_t fro
   // A variant's steps are ordered for the end of its range. Going downwards, a range that joins the
   // one above is therefore judged on the very steps that it will run.
   Search search(group, forced);
-  for (int64_t upTo = group.plan.maxTokens; upTo >= fromTokens;) {
-    const int64_t below = boundaryBelow(group, upTo);
-    search.decide(std::max(fromTokens, below + 1), upTo);
-    upTo = below;
-  }
+  for (int64_t upTo = group.plan.maxTokens; upTo >= fromTokens;)
+    upTo = search.decide(std::max(fromTokens, boundaryBelow(group, upTo) + 1), upTo) - 1;
   std::ranges::reverse(search.decisions);
   return std::move(search.decisions);
 }
