@@ -41,15 +41,8 @@ public:
   [[nodiscard]] double micros(const Cluster &cluster, plan::DType dtype, int64_t headDim) const {
     const AttentionCosts &costs = cluster.attention;
     const double flops = 2.0 * work.products * pairs * static_cast<double>(work.inputColumns);
-    const auto sms = static_cast<double>(cluster.multiprocessors);
-    const double longestFlops =
-        2.0 * work.products *
-        static_cast<double>(longest * std::min(longest, attentionTileRows) * headDim);
-    const double blocks =
-        tiles * static_cast<double>(work.inputColumns) / static_cast<double>(headDim);
-    const double byBlocks = mathMicros(cluster, flops + (sms * longestFlops), 1) +
-                            (costs.tileMicros * work.products / 2 * (1 + (blocks / sms)));
-    return costs.launchMicros + std::max({mathMicros(cluster, flops, costs.efficiency), byBlocks,
+    return costs.launchMicros + std::max({mathMicros(cluster, flops, costs.efficiency),
+                                          headDim > 0 ? microsByBlocks(cluster, flops, headDim) : 0,
                                           memoryMicros(cluster, bytes(dtype))});
   }
 
@@ -58,6 +51,17 @@ public:
   }
 
 private:
+  [[nodiscard]] double microsByBlocks(const Cluster &cluster, double flops, int64_t headDim) const {
+    const auto sms = static_cast<double>(cluster.multiprocessors);
+    const double longestFlops =
+        2.0 * work.products *
+        static_cast<double>(longest * std::min(longest, attentionTileRows) * headDim);
+    const double blocks =
+        tiles * static_cast<double>(work.inputColumns) / static_cast<double>(headDim);
+    return mathMicros(cluster, flops + (sms * longestFlops), 1) +
+           (cluster.attention.tileMicros * work.products / 2 * (1 + (blocks / sms)));
+  }
+
   const plan::Work &work;
   double pairs = 0;
   double rows = 0;
@@ -86,7 +90,36 @@ void forEachSequenceOf(const Cluster &cluster, const plan::Window &window, plan:
     visit(plan::Range{0, length}, static_cast<double>(rows.count) / static_cast<double>(length));
 }
 
+/// For a kernel that makes `products` matrix products as large as Q * K^T.
+double productsMicros(const Cluster &cluster, plan::DType dtype, const AttentionWork &shape,
+                      int products) {
+  if (shape.tokens == 0)
+    return 0;
+  plan::Work work;
+  work.inputColumns = shape.queryColumns;
+  work.outputColumns = shape.movedColumns;
+  work.products = products;
+  work.window = shape.window;
+  work.isCausal = shape.isCausal;
+  const int64_t length = std::min(shape.tokens, shape.sequenceTokens);
+  AttentionLoad load(work);
+  load.add({0, length}, static_cast<double>(shape.tokens) / static_cast<double>(length));
+  return load.micros(cluster, dtype, shape.headDim);
+}
+
 } // namespace
+
+double attentionMicros(const Cluster &cluster, plan::DType dtype, const AttentionWork &work) {
+  // Q * K^T and P * V.
+  return productsMicros(cluster, dtype, work, 2);
+}
+
+double attentionGradMicros(const Cluster &cluster, plan::DType dtype, const AttentionWork &work) {
+  // Q * K^T again, and the gradients of V, P, Q and K. Each tensor moves with its gradient.
+  AttentionWork backward = work;
+  backward.movedColumns *= 2;
+  return productsMicros(cluster, dtype, backward, 5);
+}
 
 StepCost attentionCost(const Cluster &cluster, const plan::Binding &binding,
                        const plan::Step &step) {

@@ -37,27 +37,6 @@ double tiledMicros(const Cluster &cluster, int64_t rows, int64_t columns, int64_
   return micros;
 }
 
-/// How many keys a query sees, on average over a sequence.
-double meanVisibleTokens(int64_t length, int64_t window, bool isCausal) {
-  const auto reach = static_cast<double>(window == 0 ? length : std::min(window, length));
-  const double upToItself = reach - (reach * (reach - 1) / (2.0 * length));
-  return isCausal ? upToItself : (2 * upToItself) - 1;
-}
-
-/// For a kernel that makes `products` matrix products as large as Q * K^T.
-double productsMicros(const Cluster &cluster, plan::DType dtype, const AttentionWork &work,
-                      int products) {
-  if (work.tokens == 0)
-    return 0;
-  const int64_t length = std::min(work.tokens, work.sequenceTokens);
-  const double flops = 2 * products * meanVisibleTokens(length, work.window, work.isCausal) *
-                       work.tokens * work.queryColumns;
-  const double bytes = static_cast<double>(work.tokens) * work.movedColumns * plan::byteSize(dtype);
-  return cluster.attention.launchMicros +
-         std::max(mathMicros(cluster, flops, cluster.attention.efficiency),
-                  memoryMicros(cluster, bytes));
-}
-
 StepCost onAllSms(double micros, double hostMicros) {
   return {.deviceMicros = micros, .hostMicros = hostMicros, .smMicros = micros};
 }
@@ -148,18 +127,6 @@ double weightGradMicros(const Cluster &cluster, plan::DType dtype, int64_t token
 
 double rowKernelMicros(const Cluster &cluster, double bytes) {
   return bytes == 0 ? 0 : cluster.kernel.launchMicros + memoryMicros(cluster, bytes);
-}
-
-double attentionMicros(const Cluster &cluster, plan::DType dtype, const AttentionWork &work) {
-  // Q * K^T and P * V.
-  return productsMicros(cluster, dtype, work, 2);
-}
-
-double attentionGradMicros(const Cluster &cluster, plan::DType dtype, const AttentionWork &work) {
-  // Q * K^T again, and the gradients of V, P, Q and K. Each tensor moves with its gradient.
-  AttentionWork backward = work;
-  backward.movedColumns *= 2;
-  return productsMicros(cluster, dtype, backward, 5);
 }
 
 StepCost kernelCost(const Cluster &cluster, const plan::Binding &binding, const plan::Step &step) {

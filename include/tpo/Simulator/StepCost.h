@@ -75,6 +75,8 @@ struct AttentionWork {
   /// Of the query, key, value and output together.
   int64_t movedColumns = 0;
   bool isCausal = true;
+  /// With 0, only the arithmetic and the bytes count, and not how they fall into thread blocks.
+  int64_t headDim = 0;
 };
 
 double attentionMicros(const Cluster &cluster, plan::DType dtype, const AttentionWork &work);

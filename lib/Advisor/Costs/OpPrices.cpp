@@ -191,9 +191,15 @@ PerPass OpPrices::softmaxAttention(const LayerOp &op, int64_t length) const {
   const double ringSpeed = usesRing() ? job.stack.times.ringEfficiency : 1;
   const double ownShare = (1 + ((recipe.cp - 1) / ringSpeed)) / recipe.cp / recipe.cp;
   const int64_t longest = op.reach == Reach::Chunk ? std::min(op.window, allTokens) : allTokens;
-  const AttentionWork shape{allTokens, std::min(length, longest), op.window,
+  // In training, the fitted efficiency stands for the thread blocks too.
+  const int64_t headDim = job.mode == Mode::Train ? 0 : paddedColumns / 2;
+  const AttentionWork shape{allTokens,
+                            std::min(length, longest),
+                            op.window,
                             op.heads * paddedColumns / 2,
-                            (op.heads + op.kvHeads) * (op.keyDim + op.valueDim)};
+                            (op.heads + op.kvHeads) * (op.keyDim + op.valueDim),
+                            /*isCausal=*/true,
+                            headDim};
   PerPass micros{ownShare * attentionMicros(rates, dtype, shape),
                  ownShare * attentionGradMicros(rates, dtype, shape) /
                      job.stack.times.attentionBackwardEfficiency};

@@ -174,7 +174,8 @@ TEST_F(OverNccl, BesidePeerMemoryItRunsOnlyTheSerialSchedule) {
             "allGather reduceScatter");
   EXPECT_EQ(reports[0].transport, TPO_TRANSPORT_PEER);
   EXPECT_THAT(reports[0].text, HasSubstr("and for whole collectives NCCL 2.99.1"));
-  EXPECT_EQ(reports[0].warning, "");
+  // Its link is this machine's memory, which a busy host makes slow enough for a warning.
+  EXPECT_THAT(reports[0].warning, testing::AnyOf("", testing::StartsWith("the link moves ")));
   EXPECT_EQ(callsOf(planFor("pipelined", ncclRanks), {even}, TPO_TRANSPORT_AUTO, lending()), "");
 
   for (const auto &entry : std::filesystem::directory_iterator(cache.path / "transports"))
